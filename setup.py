@@ -1,0 +1,18 @@
+"""Builds the C extension. It is optional: without a compiler avfeed installs and uses its NumPy kernels."""
+
+import sys
+from glob import glob
+
+from setuptools import Extension, setup
+
+native = Extension(
+    "avfeed._ops._native",
+    sources=sorted(glob("src/avfeed/_ops/csrc/*.c")),
+    depends=sorted(glob("src/avfeed/_ops/csrc/*.h")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=[] if sys.platform == "win32" else ["-O3", "-g0", "-std=gnu11", "-fvisibility=hidden"],
+    py_limited_api=True,
+    optional=True,
+)
+
+setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -1,0 +1,1 @@
+"""The table of items: scanning, manifest readers, opening packs, mapping over slices."""

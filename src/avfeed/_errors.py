@@ -1,0 +1,60 @@
+"""The exception types, and the two other ways in which avfeed speaks up: warnings and missing extras."""
+
+import importlib
+import os
+import warnings
+from typing import Any
+
+
+class AvfeedError(Exception):
+    """The base of every error that avfeed raises about data, storage or state."""
+
+
+class MediaError(AvfeedError):
+    """A file is missing, damaged, or not what it should be. A loader takes this, and only this, for a bad item."""
+
+    def __init__(self, path: str | os.PathLike[str], cause: str = "") -> None:
+        super().__init__(os.fspath(path), cause)
+        self.path = os.fspath(path)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}" if self.cause else self.path
+
+
+class ManifestError(AvfeedError):
+    """A source cannot be turned into rows: it is missing, empty or malformed."""
+
+
+class StateError(AvfeedError):
+    """A saved state does not fit this loader, or ranks disagree about the data."""
+
+
+class StorageError(AvfeedError):
+    """Storage failed in a way that says nothing about the file: an outage, a time-out, a full disk."""
+
+
+class AvfeedWarning(UserWarning):
+    """The category of every warning that avfeed gives."""
+
+
+def warn(message: str) -> None:
+    """Tell the user something that they should know but that stops nothing."""
+    warnings.warn(message, AvfeedWarning, stacklevel=2)
+
+
+class MissingExtraError(AvfeedError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name is None or error.name.partition(".")[0] != module.partition(".")[0]:
+            raise
+        raise MissingExtraError(
+            f"this needs {module}, which comes with avfeed's {extra!r} extra: "
+            f'run `pip install ".[{extra}]"` in the avfeed checkout'
+        ) from error

@@ -1,0 +1,1 @@
+"""Run a plan with a recipe: threads, processes, buffers, failures, state, device."""

@@ -1,0 +1,1 @@
+"""Bytes to arrays: video, audio and images; probing and packet indexes."""

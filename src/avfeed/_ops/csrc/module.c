@@ -1,0 +1,35 @@
+/* The extension module: gathers each area's functions and chooses the instruction set. */
+#include <Python.h>
+
+#include "common.h"
+
+int avfeed_avx2;
+
+extern PyMethodDef avfeed_flac_methods[], avfeed_wave_methods[], avfeed_mel_methods[], avfeed_pixel_methods[];
+
+static PyObject *use_avx2(PyObject *self, PyObject *wanted) {
+    avfeed_avx2 = 0;
+#ifdef AVFEED_X86
+    avfeed_avx2 = PyObject_IsTrue(wanted) == 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                  __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("pclmul");
+#endif
+    return PyBool_FromLong(avfeed_avx2);
+}
+
+static PyObject *uses_avx2(PyObject *self, PyObject *unused) { return PyBool_FromLong(avfeed_avx2); }
+
+static PyMethodDef methods[] = {
+    {"use_avx2", use_avx2, METH_O, "Turn AVX2 on, where the processor has it, or off. Returns whether it is on."},
+    {"uses_avx2", uses_avx2, METH_NOARGS, "Whether the AVX2 kernels are in use."},
+    {NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", "avfeed's C kernels.", -1, methods};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyMethodDef *areas[] = {avfeed_flac_methods, avfeed_wave_methods, avfeed_mel_methods, avfeed_pixel_methods};
+    PyObject *module = PyModule_Create(&definition);
+    for (size_t i = 0; module && i < sizeof areas / sizeof *areas; i++)
+        if (PyModule_AddFunctions(module, areas[i]) < 0) Py_CLEAR(module);
+    return module;
+}

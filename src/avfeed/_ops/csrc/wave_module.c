@@ -1,0 +1,3 @@
+#include <Python.h>
+
+PyMethodDef avfeed_wave_methods[] = {{NULL}};

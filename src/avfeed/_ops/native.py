@@ -1,0 +1,33 @@
+"""Chooses between the C kernels and their NumPy twins.
+
+`AVFEED_KERNELS` may be `numpy` (no C at all) or `baseline` (C without AVX2); the default is the fastest there is.
+Callers read `native.lib` at each call, so that tests can switch it.
+"""
+
+import importlib
+import os
+from typing import Any
+
+
+def _load() -> Any:
+    choice = os.environ.get("AVFEED_KERNELS", "")
+    if choice not in ("", "numpy", "baseline"):
+        raise ValueError(f"AVFEED_KERNELS must be 'numpy', 'baseline' or unset, got {choice!r}")
+    if choice == "numpy":
+        return None
+    try:
+        module = importlib.import_module("avfeed._ops._native")
+    except ImportError:
+        return None
+    module.use_avx2(choice != "baseline")
+    return module
+
+
+lib: Any = _load()
+
+
+def kernels() -> str:
+    """Name the kernels in use."""
+    if lib is None:
+        return "NumPy"
+    return "C, AVX2" if lib.uses_avx2() else "C, baseline"

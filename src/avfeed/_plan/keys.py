@@ -1,0 +1,40 @@
+"""Keyed randomness: integer hashing only, so that nothing here changes with NumPy's version.
+
+The hash is SplitMix64's finaliser. Every order and sample key derives from it, so it is part of the state format.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MASK = (1 << 64) - 1
+_GOLDEN = 0x9E3779B97F4A7C15
+_FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+
+
+def derive(key: int, *parts: int) -> int:
+    """Hash integers into one 64-bit key. `derive(key, 0)`, `derive(key, 1)`, ... are independent draws."""
+    for part in parts:
+        x = (key + (part + 1) * _GOLDEN) & _MASK
+        x = ((x ^ x >> 30) * _FIRST) & _MASK
+        x = ((x ^ x >> 27) * _SECOND) & _MASK
+        key = x ^ x >> 31
+    return key
+
+
+def derive_each(keys: NDArray[np.uint64] | int, parts: NDArray[np.integer] | int) -> NDArray[np.uint64]:
+    """`derive(key, part)` element by element."""
+    steps = np.atleast_1d(np.asarray(parts)).astype(np.uint64)
+    steps += np.uint64(1)
+    steps *= np.uint64(_GOLDEN)
+    x: NDArray[np.uint64] = steps + np.asarray(keys, dtype=np.uint64)
+    x ^= x >> np.uint64(30)
+    x *= np.uint64(_FIRST)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(_SECOND)
+    x ^= x >> np.uint64(31)
+    return x
+
+
+def generator(key: int) -> np.random.Generator:
+    """The generator that a recipe is given for a sample's key."""
+    return np.random.Generator(np.random.PCG64(key))

@@ -1,0 +1,1 @@
+"""Work done once, before training: writing packs and tokenising."""

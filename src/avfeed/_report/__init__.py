@@ -1,0 +1,1 @@
+"""Check, preview and profile, as data, text and HTML."""

@@ -1,0 +1,1 @@
+"""Drop-in replacements for five research loaders: change one import."""

@@ -1,0 +1,1 @@
+"""Glue for training frameworks. Each module imports only its own framework."""

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from avfeed._ops import native
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    RAY_USAGE_STATS_ENABLED="0",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    OMP_NUM_THREADS="1",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_outside_home(tmp_path_factory):
+    os.environ["AVFEED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("AVFEED_CACHE", str(folder))
+    return Path(folder)
+
+
+@pytest.fixture(params=["avx2", "baseline", "numpy"])
+def kernels(request, monkeypatch):
+    """Run a test once with each set of kernels."""
+    lib = native.lib
+    if request.param == "numpy":
+        monkeypatch.setattr(native, "lib", None)
+        yield request.param
+        return
+    if lib is None:
+        pytest.skip("the C extension is not built")
+    before = lib.uses_avx2()
+    if lib.use_avx2(request.param == "avx2") != (request.param == "avx2"):
+        pytest.skip("this processor has no AVX2")
+    yield request.param
+    lib.use_avx2(before)
