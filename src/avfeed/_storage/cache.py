@@ -1,0 +1,170 @@
+"""The cache folder: values that can be computed again, shared by every process of the machine.
+
+An entry is a payload followed by a trailer that holds its length, its checksum and a digest of its key. It appears by
+a rename, so readers see all of it or none. Whatever goes wrong with the folder, the value is computed instead.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import io
+import os
+import struct
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from avfeed._errors import warn
+from avfeed._storage.mapping import map_file
+
+T = TypeVar("T")
+Payload = NDArray[np.uint8]
+
+_MAGIC = b"avfeed\x00\x01"
+_TRAILER = struct.Struct("<8s16sQI")
+_MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a process has only so many maps.
+_warned: set[str] = set()
+
+
+def cache_folder() -> Path:
+    """`AVFEED_CACHE`, or `avfeed` in the user's cache folder. It need not exist."""
+    return Path(_folder())
+
+
+def cached_bytes(kind: str, key: str, compute: Callable[[], bytes]) -> bytes:
+    """The bytes stored under `key`, computed and stored if need be."""
+    return _cached(entry_path(kind, key), compute, lambda value, file: file.write(value), lambda data: data.tobytes())
+
+
+def cached_array(kind: str, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """The array stored under `key`, computed and stored if need be. Treat it as read-only."""
+    return _cached(entry_path(kind, key), compute, _write_array, _parse_array)
+
+
+def cached_table(kind: str, key: str, compute: Callable[[], pa.Table]) -> pa.Table:
+    """The table stored under `key`. If there is none, one process computes it while the others wait."""
+    path = entry_path(kind, key)
+    if (data := load_entry(path)) is not None:
+        return _parse_table(data)
+    with exclusively(path + ".lock"):
+        return _cached(path, compute, _write_table, _parse_table)
+
+
+def entry_path(kind: str, key: str) -> str:
+    """Where the entry of a key lies."""
+    name = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
+    return f"{_folder()}/{kind}/{name[:2]}/{name}"
+
+
+def load_entry(path: str) -> Payload | None:
+    """The payload of an entry, or None if it is absent or damaged."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            length = os.fstat(fd).st_size - _TRAILER.size
+            if length < 0:
+                return None
+            small = os.pread(fd, length, 0) if length < _MAP_FROM else None
+            checksum = _checksum(fd, length) if small is None else zlib.crc32(small)
+            if os.pread(fd, _TRAILER.size, length) != _trailer(path, length, checksum):
+                return None
+            return map_file(fd, length) if small is None else np.frombuffer(small, np.uint8)
+        finally:
+            os.close(fd)
+    except OSError:
+        return None
+
+
+def store_entry(path: str, write: Callable[[BinaryIO], object]) -> bool:
+    """Store what `write` writes, and say whether that worked."""
+    partial = f"{path}.{uuid.uuid4().hex}.partial"
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(partial, "x+b") as file:
+            write(file)
+            file.flush()
+            length = file.tell()
+            file.write(_trailer(path, length, _checksum(file.fileno(), length)))
+        os.replace(partial, path)
+    except OSError as error:
+        if (folder := _folder()) not in _warned:
+            _warned.add(folder)
+            warn(
+                f"cannot write to the cache folder {folder} ({error.strerror or error}), so indexes are rebuilt "
+                "in every run: set AVFEED_CACHE to a writable folder"
+            )
+        return False
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+    return True
+
+
+@contextlib.contextmanager
+def exclusively(path: str) -> Iterator[None]:
+    """Hold a lock file against other threads and processes, where the folder allows it. Death releases it."""
+    fd = -1
+    try:
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        if fd >= 0:
+            with contextlib.suppress(OSError):
+                fcntl.flock(fd, fcntl.LOCK_UN)  # Closing is not enough if a forked child shares the descriptor.
+            os.close(fd)
+
+
+def _folder() -> str:
+    if folder := os.environ.get("AVFEED_CACHE"):
+        return os.path.abspath(os.path.expanduser(folder))
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "avfeed")
+
+
+def _cached(
+    path: str, compute: Callable[[], T], write: Callable[[T, BinaryIO], object], parse: Callable[[Payload], T]
+) -> T:
+    if (data := load_entry(path)) is None:
+        value = compute()
+        if not store_entry(path, lambda file: write(value, file)) or (data := load_entry(path)) is None:
+            return value
+    return parse(data)
+
+
+def _trailer(path: str, length: int, checksum: int) -> bytes:
+    return _TRAILER.pack(_MAGIC, bytes.fromhex(path[-32:]), length, checksum)
+
+
+def _checksum(fd: int, length: int) -> int:
+    # Read, not mapped: pages touched through a map would count towards the memory of the process.
+    checksum = 0
+    for offset in range(0, length, 1 << 18):
+        checksum = zlib.crc32(os.pread(fd, min(1 << 18, length - offset), offset), checksum)
+    return checksum
+
+
+def _write_array(value: NDArray[Any], file: BinaryIO) -> None:
+    np.lib.format.write_array(file, np.asarray(value, order="C"), version=(1, 0), allow_pickle=False)
+
+
+def _parse_array(data: Payload) -> NDArray[Any]:
+    start = 10 + int.from_bytes(data[8:10].tobytes(), "little")
+    shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(data[8:start].tobytes()))
+    return data[start:].view(dtype).reshape(shape)
+
+
+def _write_table(value: pa.Table, file: BinaryIO) -> None:
+    with pa.ipc.new_file(file, value.schema) as writer:
+        writer.write_table(value)
+
+
+def _parse_table(data: Payload) -> pa.Table:
+    return pa.ipc.open_file(pa.py_buffer(data)).read_all()
