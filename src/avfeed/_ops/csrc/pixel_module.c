@@ -1,3 +1,212 @@
+/* Python's view of the picture kernels: checks every array, releases the GIL and walks the rows. */
 #include <Python.h>
+#include <stdlib.h>
+#include <string.h>
 
-PyMethodDef avfeed_pixel_methods[] = {{NULL}};
+#include "pixel.h"
+
+/* An array seen as [pictures, channels, rows, columns]. Axes that it lacks have length 1; None has no data. */
+typedef struct {
+    Py_buffer buffer;
+    char *data, type;
+    ptrdiff_t shape[4], strides[4];
+} array;
+
+enum { PICTURES, CHANNELS, ROWS, COLUMNS };
+enum { WRITABLE = 1, ANY_STRIDES = 2, NO_CHANNELS = 4, OPTIONAL = 8 };
+
+static int expect(int condition, const char *message) {
+    if (!condition) PyErr_SetString(PyExc_ValueError, message);
+    return condition;
+}
+
+/* `types` lists the struct codes allowed. A zeroed array may be released whether or not this succeeds. */
+static int view(PyObject *object, array *a, const char *name, const char *types, int flags) {
+    if (object == Py_None && flags & OPTIONAL) return 1;
+    Py_buffer *b = &a->buffer;
+    if (PyObject_GetBuffer(object, b, flags & WRITABLE ? PyBUF_RECORDS : PyBUF_RECORDS_RO) < 0) return 0;
+    int axis = b->ndim;
+    for (int i = COLUMNS; i >= PICTURES; i--) {
+        int present = axis > 0 && !(i == CHANNELS && flags & NO_CHANNELS);
+        axis -= present;
+        a->shape[i] = present ? b->shape[axis] : 1;
+        a->strides[i] = present ? b->strides[axis] : 0;
+    }
+    a->data = b->buf;
+    a->type = b->format[0];
+    const char *fault = NULL;
+    if (!a->type || b->format[1] || !strchr(types, a->type)) fault = "has the wrong type";
+    else if (axis > 0 || b->ndim == 0) fault = "has the wrong number of axes";
+    else if (!(flags & ANY_STRIDES) && a->shape[COLUMNS] > 1 && a->strides[COLUMNS] != b->itemsize)
+        fault = "must have contiguous rows";
+    if (fault) PyErr_Format(PyExc_ValueError, "%s %s", name, fault);
+    return !fault;
+}
+
+static void release(array *arrays, int count) {
+    for (int i = 0; i < count; i++)
+        if (arrays[i].buffer.obj) PyBuffer_Release(&arrays[i].buffer);
+}
+
+static int has_shape(const array *a, ptrdiff_t pictures, ptrdiff_t channels, ptrdiff_t rows, ptrdiff_t columns) {
+    return a->shape[PICTURES] == pictures && a->shape[CHANNELS] == channels && a->shape[ROWS] == rows &&
+           a->shape[COLUMNS] == columns;
+}
+
+static int same_shape(const array *a, const array *b) { return !memcmp(a->shape, b->shape, sizeof a->shape); }
+
+static void *row_of(const array *a, ptrdiff_t picture, ptrdiff_t channel, ptrdiff_t row) {
+    if (!a->data) return NULL;
+    return a->data + picture * a->strides[PICTURES] + channel * a->strides[CHANNELS] + row * a->strides[ROWS];
+}
+
+/* Where converted rows go: the first three arrays of a call. */
+enum { OUT, MASKED, MASK, SOURCE };
+
+static int view_targets(array *a, PyObject *out, PyObject *masked, PyObject *mask) {
+    if (!view(out, a + OUT, "out", "Bf", WRITABLE) || !view(masked, a + MASKED, "masked", "Bf", WRITABLE | OPTIONAL) ||
+        !expect(a[OUT].shape[CHANNELS] == 3, "out must have three channels"))
+        return 0;
+    if (!a[MASKED].data) return 1;
+    if (!view(mask, a + MASK, "mask", "f", OPTIONAL)) return 0;
+    int grey = a[MASK].shape[CHANNELS] == 1;
+    if (grey) a[MASK].strides[CHANNELS] = 0;
+    return expect(same_shape(a + MASKED, a + OUT) && a[MASKED].type == a[OUT].type,
+                  "masked must have the shape and type of out") &&
+           expect(has_shape(a + MASK, 1, grey ? 1 : 3, a[OUT].shape[ROWS], a[OUT].shape[COLUMNS]),
+                  "mask must be float32 [1 or 3, H, W]");
+}
+
+static void emit(const array *a, const uint8_t *levels, ptrdiff_t picture, int channel, ptrdiff_t row) {
+    void *out = row_of(a + OUT, picture, channel, row), *masked = row_of(a + MASKED, picture, channel, row);
+    const float *mask = row_of(a + MASK, 0, channel, row);
+    ptrdiff_t width = a[OUT].shape[COLUMNS];
+    if (a[OUT].type == 'f') {
+        avfeed_normalise_row(levels, out, masked, mask, width);
+        return;
+    }
+    if (out != levels) memmove(out, levels, (size_t)width);
+    if (masked) avfeed_mask_row(levels, masked, mask, width);
+}
+
+static PyObject *finish(array *arrays, int count, int ok) {
+    release(arrays, count);
+    if (ok) Py_RETURN_NONE;
+    return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+}
+
+static PyObject *yuv_to_planes(PyObject *self, PyObject *args) {
+    PyObject *planes[3], *out, *masked, *mask;
+    avfeed_factors f;
+    if (!PyArg_ParseTuple(args, "OOOOOOhhhhhh", planes, planes + 1, planes + 2, &out, &masked, &mask, &f.black, &f.gain,
+                          &f.v_red, &f.u_green, &f.v_green, &f.u_blue))
+        return NULL;
+    array a[6] = {0}, *y = a + SOURCE, *u = y + 1, *v = y + 2;
+    if (!view_targets(a, out, masked, mask) || !view(planes[0], y, "y", "B", NO_CHANNELS) ||
+        !view(planes[1], u, "u", "B", NO_CHANNELS) || !view(planes[2], v, "v", "B", NO_CHANNELS))
+        return finish(a, 6, 0);
+    const ptrdiff_t pictures = y->shape[PICTURES], height = y->shape[ROWS], width = y->shape[COLUMNS];
+    const int halved = !same_shape(u, y);
+    uint8_t *scratch = NULL;
+    if (!expect(has_shape(a + OUT, pictures, 3, height, width), "out must be as large as the picture") ||
+        !expect(same_shape(u, v) && (!halved || has_shape(u, pictures, 1, (height + 1) / 2, (width + 1) / 2)),
+                "u and v must be as large as y, or half as large") ||
+        !(scratch = malloc(3 * (size_t)width + 1)))
+        return finish(a, 6, 0);
+    Py_BEGIN_ALLOW_THREADS
+    for (ptrdiff_t t = 0; t < pictures; t++)
+        for (ptrdiff_t row = 0; row < height; row++) {
+            uint8_t *rgb[3];
+            for (int c = 0; c < 3; c++) rgb[c] = a[OUT].type == 'B' ? row_of(a + OUT, t, c, row) : scratch + c * width;
+            avfeed_yuv_row(row_of(y, t, 0, row), row_of(u, t, 0, row >> halved), row_of(v, t, 0, row >> halved), halved,
+                           &f, rgb, width);
+            for (int c = 0; c < 3; c++) emit(a, rgb[c], t, c, row);
+        }
+    avfeed_finish_stores();
+    Py_END_ALLOW_THREADS
+    free(scratch);
+    return finish(a, 6, 1);
+}
+
+static PyObject *rgb_to_planes(PyObject *self, PyObject *args) {
+    PyObject *levels, *out, *masked, *mask;
+    if (!PyArg_ParseTuple(args, "OOOO", &levels, &out, &masked, &mask)) return NULL;
+    array a[4] = {0}, *rgb = a + SOURCE;
+    uint8_t *scratch = NULL;
+    if (!view_targets(a, out, masked, mask) || !view(levels, rgb, "rgb", "B", ANY_STRIDES) ||
+        !expect(same_shape(rgb, a + OUT), "out must be as large as the picture") ||
+        !(scratch = malloc(3 * (size_t)rgb->shape[COLUMNS] + 1)))
+        return finish(a, 4, 0);
+    const ptrdiff_t width = rgb->shape[COLUMNS], step = rgb->strides[COLUMNS];
+    const int interleaved = step == 3 && rgb->strides[CHANNELS] == 1;
+    uint8_t *const gathered[3] = {scratch, scratch + width, scratch + 2 * width};
+    Py_BEGIN_ALLOW_THREADS
+    for (ptrdiff_t t = 0; t < rgb->shape[PICTURES]; t++)
+        for (ptrdiff_t row = 0; row < rgb->shape[ROWS]; row++) {
+            if (interleaved) avfeed_split_row(row_of(rgb, t, 0, row), gathered, width, 0);
+            for (int c = 0; c < 3; c++) {
+                const uint8_t *in = row_of(rgb, t, c, row);
+                if (step != 1 && !interleaved)
+                    for (ptrdiff_t x = 0; x < width; x++) gathered[c][x] = in[x * step];
+                emit(a, step == 1 ? in : gathered[c], t, c, row);
+            }
+        }
+    avfeed_finish_stores();
+    Py_END_ALLOW_THREADS
+    free(scratch);
+    return finish(a, 4, 1);
+}
+
+static PyObject *interleaved_to_planes(PyObject *self, PyObject *args) {
+    PyObject *pixels, *planes;
+    int flip;
+    if (!PyArg_ParseTuple(args, "OOp", &pixels, &planes, &flip)) return NULL;
+    array a[2] = {0}, *in = a, *out = a + 1;
+    if (!view(pixels, in, "hwc", "B", 0) || !view(planes, out, "out", "B", WRITABLE)) return finish(a, 2, 0);
+    /* The input's three axes are rows, columns and channels. */
+    const ptrdiff_t height = in->shape[1], width = in->shape[2];
+    if (!expect(has_shape(in, 1, height, width, 3) && (width < 2 || in->strides[2] == 3), "hwc must be packed RGB") ||
+        !expect(has_shape(out, 1, 3, height, width), "out must be as large as the picture"))
+        return finish(a, 2, 0);
+    Py_BEGIN_ALLOW_THREADS
+    for (ptrdiff_t row = 0; row < height; row++) {
+        uint8_t *const rgb[3] = {row_of(out, 0, 0, row), row_of(out, 0, 1, row), row_of(out, 0, 2, row)};
+        avfeed_split_row(row_of(in, 0, row, 0), rgb, width, flip);
+    }
+    Py_END_ALLOW_THREADS
+    return finish(a, 2, 1);
+}
+
+/* Views the tables that take an axis from `length` to `count` pixels, in a[0] and a[1]. */
+static int view_taps(PyObject *const tables[2], array *a, ptrdiff_t length, ptrdiff_t count, avfeed_taps *taps) {
+    if (!view(tables[0], a, "first", "i", 0) || !view(tables[1], a + 1, "weights", "f", 0)) return 0;
+    *taps = (avfeed_taps){(int32_t *)a[0].data, (float *)a[1].data, count, a[1].shape[COLUMNS]};
+    int ok = count > 0 && taps->width > 0 && has_shape(a, 1, 1, 1, count) && has_shape(a + 1, 1, 1, count, taps->width) &&
+             PyBuffer_IsContiguous(&a[1].buffer, 'C');
+    for (ptrdiff_t i = 0; ok && i < count; i++) ok = taps->first[i] >= 0 && taps->first[i] + taps->width <= length;
+    return expect(ok, "the taps do not fit the planes");
+}
+
+static PyObject *resize(PyObject *self, PyObject *args) {
+    PyObject *source, *target, *tables[4];
+    if (!PyArg_ParseTuple(args, "OOOOOO", &source, &target, tables, tables + 1, tables + 2, tables + 3)) return NULL;
+    array a[6] = {0}, *in = a, *out = a + 1;
+    avfeed_taps rows, columns;
+    int ok = view(source, in, "planes", "B", NO_CHANNELS) && view(target, out, "out", "B", NO_CHANNELS | WRITABLE) &&
+             expect(in->shape[PICTURES] == out->shape[PICTURES], "out must have as many planes as the input") &&
+             view_taps(tables, a + 2, in->shape[ROWS], out->shape[ROWS], &rows) &&
+             view_taps(tables + 2, a + 4, in->shape[COLUMNS], out->shape[COLUMNS], &columns);
+    Py_BEGIN_ALLOW_THREADS
+    for (ptrdiff_t i = 0; ok && i < in->shape[PICTURES]; i++)
+        ok = !avfeed_resize(row_of(in, i, 0, 0), in->strides[ROWS], row_of(out, i, 0, 0), out->strides[ROWS], &rows, &columns);
+    Py_END_ALLOW_THREADS
+    return finish(a, 6, ok);
+}
+
+PyMethodDef avfeed_pixel_methods[] = {
+    {"yuv_to_planes", yuv_to_planes, METH_VARARGS, "yuv_to_planes(y, u, v, out, masked, mask, *factors)"},
+    {"rgb_to_planes", rgb_to_planes, METH_VARARGS, "rgb_to_planes(rgb, out, masked, mask)"},
+    {"interleaved_to_planes", interleaved_to_planes, METH_VARARGS, "interleaved_to_planes(hwc, out, flip)"},
+    {"resize", resize, METH_VARARGS, "resize(planes, out, first_rows, row_weights, first_columns, column_weights)"},
+    {NULL},
+};
