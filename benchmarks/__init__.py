@@ -1,0 +1,1 @@
+"""Measures avfeed beside plain loaders and peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""The same jobs on other libraries, written as an expert would."""
