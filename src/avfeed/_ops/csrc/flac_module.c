@@ -1,3 +1,78 @@
+/* Python's way to the WAV parser and the FLAC decoder.
+ *
+ * A file is given as (size, head, fd, start, read). Bytes beyond `head` come from `fd`, in which the file begins at
+ * `start`, without the GIL; or, if `fd` is negative, from calling `read(offset, length)`.
+ */
 #include <Python.h>
+#include <unistd.h>
 
-PyMethodDef avfeed_flac_methods[] = {{NULL}};
+#include "flac.h"
+#include "wav.h"
+
+typedef struct {
+    avfeed_source source;
+    int fd;
+    unsigned long long start;
+    PyObject *read;
+} file;
+
+static int read_file(void *context, uint64_t offset, void *into, size_t count) {
+    file *f = context;
+    if (f->fd >= 0) return pread(f->fd, into, count, (off_t)(f->start + offset)) == (ssize_t)count;
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *bytes = PyErr_Occurred() ? NULL : PyObject_CallFunction(f->read, "Kn", (unsigned long long)offset, (Py_ssize_t)count);
+    int ok = bytes && PyBytes_Size(bytes) == (Py_ssize_t)count;
+    if (ok) memcpy(into, PyBytes_AsString(bytes), count);
+    Py_XDECREF(bytes);
+    PyGILState_Release(state);
+    return ok;
+}
+
+static int convert_file(PyObject *tuple, void *address) {
+    file *f = address;
+    unsigned long long size;
+    PyObject *head;
+    if (!PyArg_ParseTuple(tuple, "KSiKO", &size, &head, &f->fd, &f->start, &f->read)) return 0;
+    f->source = (avfeed_source){size, (const uint8_t *)PyBytes_AsString(head), (size_t)PyBytes_Size(head), read_file, f};
+    return 1;
+}
+
+static PyObject *declined(void) { return PyErr_Occurred() ? NULL : Py_NewRef(Py_None); }
+
+static PyObject *wav_parse(PyObject *self, PyObject *args) {
+    file f;
+    avfeed_wav wav;
+    if (!PyArg_ParseTuple(args, "O&", convert_file, &f)) return NULL;
+    if (!avfeed_wav_parse(&f.source, &wav)) return declined();
+    return Py_BuildValue("IIIIKK", wav.sample_rate, wav.channels, wav.encoding, wav.bits,
+                         (unsigned long long)wav.data_offset, (unsigned long long)wav.num_samples);
+}
+
+static PyObject *flac_parse(PyObject *self, PyObject *args) {
+    file f;
+    avfeed_flac flac;
+    if (!PyArg_ParseTuple(args, "O&", convert_file, &f)) return NULL;
+    if (!avfeed_flac_parse(&f.source, &flac)) return declined();
+    return Py_BuildValue("IIK", flac.sample_rate, flac.bits, (unsigned long long)flac.num_samples);
+}
+
+static PyObject *flac_decode(PyObject *self, PyObject *args) {
+    file f;
+    avfeed_flac flac;
+    unsigned long long start;
+    Py_buffer out;
+    int ok;
+    if (!PyArg_ParseTuple(args, "O&Kw*", convert_file, &f, &start, &out)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    ok = avfeed_flac_parse(&f.source, &flac) && avfeed_flac_decode(&f.source, &flac, start, (size_t)out.len / 2, out.buf);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&out);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(ok);
+}
+
+PyMethodDef avfeed_flac_methods[] = {
+    {"wav_parse", wav_parse, METH_VARARGS, "(file) -> (rate, channels, encoding, bits, offset, samples), or None."},
+    {"flac_parse", flac_parse, METH_VARARGS, "(file) -> (rate, bits, samples), or None if not for this decoder."},
+    {"flac_decode", flac_decode, METH_VARARGS, "(file, start, out: int16[N]) -> whether `out` was filled."},
+    {NULL},
+};

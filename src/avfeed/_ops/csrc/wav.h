@@ -1,0 +1,20 @@
+/* Finds the samples of a WAV or RF64 file. `avfeed._media.wav` has the Python twin. */
+#ifndef AVFEED_WAV_H
+#define AVFEED_WAV_H
+
+#include "source.h"
+
+enum { AVFEED_WAV_INTEGER = 1, AVFEED_WAV_FLOAT = 3 };
+
+typedef struct {
+    uint32_t sample_rate, channels;
+    uint32_t encoding;    /* AVFEED_WAV_INTEGER (unsigned at 8 bits, else signed) or AVFEED_WAV_FLOAT */
+    uint32_t bits;        /* stored per sample, little-endian, channels interleaved: 8, 16, 24, 32 or 64 */
+    uint64_t data_offset; /* of the first sample */
+    uint64_t num_samples; /* per channel; all of them lie within the file */
+} avfeed_wav;
+
+/* Returns 1 for a whole file of plain samples, and 0 for all else: another format, compressed, damaged or cut off. */
+int avfeed_wav_parse(const avfeed_source *source, avfeed_wav *wav);
+
+#endif
