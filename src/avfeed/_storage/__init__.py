@@ -4,10 +4,13 @@ from avfeed._storage.address import Address, absolute, is_remote, join, parent, 
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cached_table
 from avfeed._storage.cores import usable_cores
-from avfeed._storage.listing import list_files, list_names
+from avfeed._storage.listing import exists, is_folder, list_files, list_names
 from avfeed._storage.mapping import map_file
-from avfeed._storage.opening import exists, is_folder, local_range, open_blob, prefetch, read_bytes
+from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, read_bytes
 from avfeed._storage.recent import Recent
+from avfeed._storage.remote import forget_remote
+from avfeed._storage.stores import traffic
+from avfeed._storage.writing import delete, upload, write_bytes
 
 __all__ = [
     "Address",
@@ -18,7 +21,9 @@ __all__ = [
     "cached_array",
     "cached_bytes",
     "cached_table",
+    "delete",
     "exists",
+    "forget_remote",
     "is_folder",
     "is_remote",
     "join",
@@ -29,7 +34,11 @@ __all__ = [
     "open_blob",
     "parent",
     "prefetch",
+    "prefetch_all",
     "read_bytes",
     "split_range",
+    "traffic",
+    "upload",
     "usable_cores",
+    "write_bytes",
 ]

@@ -3,10 +3,14 @@
 import os
 import re
 
+from avfeed._errors import StorageError
+
 Address = str | os.PathLike[str]
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 _RANGE = re.compile(r"(.+):([0-9]{1,18}):([0-9]{1,18})", re.DOTALL)
+_ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|tar\.(?:gz|bz2|xz|zstd?|lz4))(?=/|\Z)", re.IGNORECASE)
+_ESCAPE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 def is_remote(address: Address) -> bool:
@@ -19,12 +23,13 @@ def absolute(address: Address) -> str:
     """An address of the same bytes that does not depend on the working folder. Links stay as they are."""
     text = os.fspath(address)
     if is_remote(text):
+        split_url(text)
         return text
     if ".." in text and ".." in (parts := text.split("/")):
         # "link/.." is the parent of the link's target, which only the file system knows.
         last = len(parts) - parts[::-1].index("..")
-        text = os.path.join(os.path.realpath("/".join(parts[:last])), *parts[last:])
-    return os.path.abspath(text)
+        text = "/".join([os.path.realpath("/".join(parts[:last])).rstrip("/"), *parts[last:]]) or "/"
+    return escaped(os.path.abspath(text))
 
 
 def join(base: Address, name: str) -> str:
@@ -49,3 +54,34 @@ def split_range(address: str) -> tuple[str, int, int] | None:
     if address[-1:].isdigit() and (match := _RANGE.fullmatch(address)):
         return match[1], int(match[2]), int(match[3])
     return None
+
+
+def split_archives(address: str) -> list[tuple[str, str]]:
+    """Each way to read the address as `(archive, name inside it)`, outermost first. The name may be empty."""
+    return [(address[: match.end()], address[match.end() + 1 :]) for match in _ARCHIVE.finditer(address)]
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """`("scheme://bucket", key)`. A URL that carries a secret is refused, since addresses end up in catalogs."""
+    scheme, _, rest = url.partition("://")
+    scheme = scheme.lower()
+    host, _, key = rest.partition("/")
+    signed = scheme.startswith("http") and "?" in rest
+    # Azure writes container@account. A secret key may itself hold slashes.
+    user = "@" in host and not scheme.startswith(("az", "abfs", "adl"))
+    if signed or user or re.match(r"[^/:]*:(?![0-9]+/)[^@]*@", rest):
+        raise StorageError(
+            f"a {scheme}:// address holds credentials or a query, which would end up in catalogs and logs: "
+            "give the plain address, and the credentials in the environment"
+        )
+    return f"{scheme}://{host}", key
+
+
+def escaped(path: str) -> str:
+    """The path as valid text: a byte that is not UTF-8 is written like `\\xe9`."""
+    return path if path.isascii() else path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def unescaped(path: str) -> str:
+    """The inverse of `escaped`."""
+    return _ESCAPE.sub(lambda match: chr(0xDC00 + int(match[1], 16)), path)

@@ -12,6 +12,7 @@ class Blob:
     address: str
     size: int
     remote = False
+    _start = 0
 
     @property
     def stamp(self) -> str:
@@ -39,6 +40,12 @@ class Blob:
 
     def prefetch(self, offset: int = 0, length: int | None = None) -> None:
         """Bring a range near, if it is far."""
+
+    def narrow(self, start: int, size: int) -> None:
+        """Become a range of the present bytes."""
+        self._check(start, size)
+        self._start += start
+        self.size = size
 
     def file(self) -> BinaryIO:
         """A seekable file object with a position of its own. Closing it leaves the blob open."""

@@ -1,6 +1,6 @@
 """The cache folder: values that can be computed again, shared by every process of the machine.
 
-An entry is a payload followed by a trailer that holds its length, its checksum and a digest of its key. It appears by
+An entry is a payload followed by a trailer that holds its length, its checksum and a digest of its name. It appears by
 a rename, so readers see all of it or none. Whatever goes wrong with the folder, the value is computed instead.
 """
 
@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from avfeed._errors import warn
 from avfeed._storage.mapping import map_file
+from avfeed._storage.recent import Recent
 
 T = TypeVar("T")
 Payload = NDArray[np.uint8]
@@ -30,6 +31,7 @@ _MAGIC = b"avfeed\x00\x01"
 _TRAILER = struct.Struct("<8s16sQI")
 _MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a process has only so many maps.
 _warned: set[str] = set()
+_verified = Recent(4096)  # Large entries are checksummed once in a process, however often they are mapped.
 
 
 def cache_folder() -> Path:
@@ -67,14 +69,19 @@ def load_entry(path: str) -> Payload | None:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            length = os.fstat(fd).st_size - _TRAILER.size
+            status = os.fstat(fd)
+            length = status.st_size - _TRAILER.size
             if length < 0:
                 return None
-            small = os.pread(fd, length, 0) if length < _MAP_FROM else None
-            checksum = _checksum(fd, length) if small is None else zlib.crc32(small)
-            if os.pread(fd, _TRAILER.size, length) != _trailer(path, length, checksum):
-                return None
-            return map_file(fd, length) if small is None else np.frombuffer(small, np.uint8)
+            if length < _MAP_FROM:
+                data = os.pread(fd, status.st_size, 0)
+                sound = data[length:] == _trailer(path, length, zlib.crc32(memoryview(data)[:length]))
+                return np.frombuffer(data, np.uint8, length) if sound else None
+            sound = _verified.get(
+                (path, status.st_ino, status.st_size, status.st_ctime_ns),
+                lambda: os.pread(fd, _TRAILER.size, length) == _trailer(path, length, _checksum(fd, length)),
+            )
+            return map_file(fd, length) if sound else None
         finally:
             os.close(fd)
     except OSError:
@@ -96,8 +103,8 @@ def store_entry(path: str, write: Callable[[BinaryIO], object]) -> bool:
         if (folder := _folder()) not in _warned:
             _warned.add(folder)
             warn(
-                f"cannot write to the cache folder {folder} ({error.strerror or error}), so indexes are rebuilt "
-                "in every run: set AVFEED_CACHE to a writable folder"
+                f"cannot write to the cache folder {folder} ({error.strerror or error}), so its work is done "
+                "again in every run: set AVFEED_CACHE to a writable folder"
             )
         return False
     finally:
@@ -140,7 +147,9 @@ def _cached(
 
 
 def _trailer(path: str, length: int, checksum: int) -> bytes:
-    return _TRAILER.pack(_MAGIC, bytes.fromhex(path[-32:]), length, checksum)
+    return _TRAILER.pack(
+        _MAGIC, hashlib.blake2b(os.fsencode(os.path.basename(path)), digest_size=16).digest(), length, checksum
+    )
 
 
 def _checksum(fd: int, length: int) -> int:

@@ -1,6 +1,7 @@
-"""Which I/O errors condemn a file, and which are retried."""
+"""Which I/O errors condemn a file, and how the others are retried."""
 
 import errno
+import os
 import random
 import time
 from collections.abc import Callable
@@ -10,13 +11,8 @@ from avfeed._errors import MediaError, StorageError
 
 T = TypeVar("T")
 
-LOCAL_PAUSES = (0.05, 0.25, 1.0, 4.0)
-"""Seconds before each further attempt at a local file."""
-
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 _PERMANENT = {
-    errno.ENOENT: "no such file",
-    errno.ENOTDIR: "no such file",
-    errno.ENAMETOOLONG: "no such file (the name is too long)",
     errno.EISDIR: "this is a folder, not a file",
     errno.EACCES: "permission denied",
     errno.EPERM: "permission denied",
@@ -26,25 +22,55 @@ _PERMANENT = {
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
 
-class Missing(Exception):
+class Missing(MediaError):
     """Nothing lies at this very path, which may yet name a byte range or an archive member."""
 
+    def __init__(self, path: str, cause: str = "no such file") -> None:
+        super().__init__(path, cause)
 
-def pause(seconds: float) -> None:
-    """Sleep about this long: ranks that failed together should not come back together."""
-    time.sleep(seconds * _jitter.uniform(0.75, 1.25))
+
+def patience() -> float:
+    """For how many seconds a failing read is tried again."""
+    text = os.environ.get("AVFEED_RETRY_SECONDS") or "60"
+    if not text.replace(".", "", 1).isdecimal():
+        raise ValueError(f"AVFEED_RETRY_SECONDS must be a number of seconds, got {text!r}")
+    return float(text)
+
+
+class Backoff:
+    """The pauses between the attempts at one action, made when the first has failed."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._began = time.monotonic()
+        self._attempts = 0
+
+    def wait(self, cause: str) -> None:
+        """Pause before another attempt, or give up with a StorageError."""
+        self._attempts += 1
+        spent = time.monotonic() - self._began
+        if (left := patience() - spent) <= 0:
+            raise StorageError(
+                f"{self._address}: {cause}; gave up after {self._attempts} attempts in {spent:.0f} s "
+                "(AVFEED_RETRY_SECONDS sets how long to try)"
+            )
+        # With jitter, ranks that failed together do not come back together.
+        time.sleep(min(0.025 * 2 ** min(self._attempts, 8) * _jitter.uniform(0.5, 1.5), left))
 
 
 def retried(address: str, action: Callable[[], T]) -> T:
     """Run a local I/O action. A fault of the file is a MediaError; any other is retried, then a StorageError."""
-    attempts = 0
+    backoff = None
     while True:
         try:
             return action()
         except OSError as error:
+            if error.errno in _ABSENT:
+                raise Missing(address) from None
             if error.errno in _PERMANENT:
                 raise MediaError(address, _PERMANENT[error.errno]) from None
-            if attempts == len(LOCAL_PAUSES):
-                raise StorageError(f"{address}: {error.strerror or error} (tried {attempts + 1} times)") from error
-        pause(LOCAL_PAUSES[attempts])
-        attempts += 1
+            if error.errno == errno.EBADF:
+                raise ValueError(f"{address} is closed") from None
+            cause = error.strerror or str(error)
+        backoff = backoff or Backoff(address)
+        backoff.wait(cause)

@@ -1,30 +1,120 @@
 """What lies in a folder, an archive or a URL prefix."""
 
+import itertools
 import os
+import stat
+from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from avfeed._storage.address import Address
-from avfeed._storage.local import file_stamp
+from avfeed._errors import MediaError
+from avfeed._storage.address import Address, is_remote, split_archives, split_range
+from avfeed._storage.archive import members_of, plain_name
+from avfeed._storage.failures import Missing
+from avfeed._storage.local import folder_names, status_of, walk
+from avfeed._storage.members import Members
+from avfeed._storage.opening import open_blob, open_file
+from avfeed._storage.remote import forget_version, has_objects, list_level, list_objects
+
+_SCHEMA = pa.schema({"name": pa.large_string(), "size": pa.int64(), "stamp": pa.large_string()})
+_HIDDEN = r"(^|/)(\.|__MACOSX/)"
 
 
 def list_files(address: Address) -> pa.Table:
-    """Every file below an address."""
-    rows = []
-    for folder, folders, names in os.walk(address):
-        folders[:] = [name for name in folders if name[0] != "."]
-        paths = [os.path.join(folder, name) for name in names if name[0] != "."]
-        rows += [(os.path.relpath(path, address), os.stat(path)) for path in paths]
-    rows.sort(key=lambda row: row[0])
-    return pa.table(
-        {
-            "name": pa.array([name for name, _ in rows], pa.large_string()),
-            "size": pa.array([status.st_size for _, status in rows], pa.int64()),
-            "stamp": pa.array([file_stamp(status) for _, status in rows], pa.large_string()),
-        }
-    )
+    """The `name`, `size` and `stamp` of every file below an address that is not hidden, sorted by name."""
+    text = os.fspath(address)
+    if found := _in_archive(text, fresh=True):
+        members, folder, stamp = found
+        rows = members.below(folder)
+        table = members.table.slice(rows.start, len(rows)).select(["name", "size"])
+        if folder:
+            table = table.set_column(0, "name", pc.utf8_slice_codeunits(table["name"], len(folder) + 1))
+        table = _visible(table)
+        return table.append_column("stamp", pa.repeat(pa.scalar(stamp, pa.large_string()), len(table)))
+    if is_remote(text):
+        return _without_folder_markers(_visible(_sorted_table(list_objects(text))))
+    return _sorted_table(walk(text))
 
 
 def list_names(address: Address) -> list[str]:
-    """The files directly inside an address."""
-    return sorted(entry.name for entry in os.scandir(address) if entry.name[0] != "." and entry.is_file())
+    """The files directly inside an address that are not hidden, sorted."""
+    text = os.fspath(address)
+    if found := _in_archive(text, fresh=False):
+        names = found[0].inside(found[1])
+    else:
+        names = list_level(text) if is_remote(text) else folder_names(text)
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def is_folder(address: Address) -> bool:
+    """Whether an address is a folder, an archive, a folder in one, or a prefix of objects."""
+    text = os.fspath(address)
+    if not is_remote(text) and (status := status_of(text)):
+        return stat.S_ISDIR(status.st_mode) or _names_archive(text)
+    if _names_archive(text) and _is_file(text.rstrip("/")):
+        return True
+    try:
+        return _in_archive(text, fresh=False) is not None or (is_remote(text) and has_objects(text))
+    except MediaError:
+        return False
+
+
+def exists(address: Address) -> bool:
+    """Whether an address names a file or a folder. An object store is always asked."""
+    text = os.fspath(address)
+    return (not is_remote(text) and status_of(text) is not None) or _is_file(text) or is_folder(text)
+
+
+def _names_archive(address: str) -> bool:
+    return any(not name for _, name in split_archives(address))
+
+
+def _is_file(address: str) -> bool:
+    span = split_range(address)
+    for path in (address, *(span or ())[:1], *(path for path, _ in split_archives(address))):
+        forget_version(path)
+    try:
+        open_blob(address).close()
+    except MediaError as error:
+        return not isinstance(error, Missing)
+    return True
+
+
+def _in_archive(address: str, *, fresh: bool) -> tuple[Members, str, str] | None:
+    """The member table, the folder in it and the archive's stamp, if the address is or lies in an archive."""
+    for path, name in split_archives(address):
+        if fresh:
+            forget_version(path)
+        try:
+            archive = open_file(path, path, shared=True)
+        except Missing:
+            continue
+        with archive:
+            members, folder = members_of(archive, path), plain_name(name)
+            if folder and not members.below(folder):
+                raise Missing(address, "the archive has no such folder")
+            return members, folder, archive.stamp
+    return None
+
+
+def _sorted_table(rows: Iterator[tuple[str, int, str]]) -> pa.Table:
+    batches = []
+    while batch := list(itertools.islice(rows, 1 << 16)):
+        batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=_SCHEMA))
+    return pa.Table.from_batches(batches, _SCHEMA).combine_chunks().sort_by("name")
+
+
+def _visible(table: pa.Table) -> pa.Table:
+    hidden = pc.match_substring_regex(table["name"], _HIDDEN)
+    return table.filter(pc.invert(hidden)) if pc.any(hidden).as_py() else table
+
+
+def _without_folder_markers(table: pa.Table) -> pa.Table:
+    """Consoles make an empty object for each folder, and the client lists it without its final slash."""
+    names, empty = table["name"], pc.equal(table["size"], 0)
+    if not pc.any(empty).as_py():
+        return table
+    folders = pc.unique(pc.replace_substring_regex(names, r"/?[^/]*$", "")).to_pylist()
+    above = {"/".join(parts[:n]) for folder in folders for parts in [folder.split("/")] for n in range(len(parts) + 1)}
+    return table.filter(pc.invert(pc.and_(empty, pc.is_in(names, pa.array(above, pa.large_string())))))

@@ -1,11 +1,16 @@
-"""Blobs in local files."""
+"""Local files and folders."""
 
 import os
 import stat
+from collections.abc import Iterator
+from functools import partial
+from time import perf_counter
 
-from avfeed._errors import MediaError
+from avfeed._errors import MediaError, warn
+from avfeed._storage import timing
+from avfeed._storage.address import escaped, unescaped
 from avfeed._storage.blob import Blob, cut_short
-from avfeed._storage.failures import retried
+from avfeed._storage.failures import Missing, retried
 
 
 def file_stamp(status: os.stat_result) -> str:
@@ -13,24 +18,30 @@ def file_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}"
 
 
+def system_path(path: str) -> str:
+    """The path as the system knows it: escapes become bytes again, unless a file has that very name."""
+    if "\0" in path:
+        raise Missing(path.replace("\0", "\\0"), "no such file (the name holds a null character)")
+    return unescaped(path) if "\\x" in path and not os.path.lexists(path) else path
+
+
 class LocalBlob(Blob):
     """A regular file, or a range of one."""
 
     _fd = -1
 
-    def __init__(self, path: str, address: str, start: int = 0, length: int | None = None) -> None:
+    def __init__(self, path: str, address: str) -> None:
         self.address = address
-        # O_NONBLOCK: opening a pipe must not wait for a writer.
-        self._fd = retried(address, lambda: os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-        self._status = os.fstat(self._fd)
+        self.path = system_path(path)
+        began = perf_counter()
+        self._status = retried(address, self._open)
+        timing.add("read", perf_counter() - began)
+        self.size = self._status.st_size
         if not stat.S_ISREG(self._status.st_mode):
             self.close()
+            if stat.S_ISDIR(self._status.st_mode):
+                raise Missing(address, "this is a folder, not a file")
             raise MediaError(address, "not a regular file")
-        self._start = start
-        self.size = self._status.st_size if length is None else length
-        if start + self.size > self._status.st_size:
-            self.close()
-            raise cut_short(address, start, self.size, self._status.st_size)
 
     @property
     def stamp(self) -> str:
@@ -47,8 +58,94 @@ class LocalBlob(Blob):
 
     __del__ = close
 
+    def _open(self) -> os.stat_result:
+        self.close()
+        self._fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)  # A pipe must not wait for a writer.
+        return os.fstat(self._fd)
+
     def _read(self, offset: int, length: int) -> bytes:
-        data = retried(self.address, lambda: os.pread(self._fd, length, self._start + offset))
-        if len(data) < length:
-            raise cut_short(self.address, offset, length, offset + len(data))
-        return data
+        began = perf_counter()
+        try:
+            data = os.pread(self._fd, length, self._start + offset)
+        except OSError:
+            data = b""
+        timing.add("read", perf_counter() - began)
+        if len(data) == length:
+            return data
+        buffer = bytearray(length)
+        self._read_into(offset, memoryview(buffer))
+        return bytes(buffer)
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        done = 0
+        while done < len(view):
+            with timing.stage("read"):
+                count = retried(self.address, partial(os.preadv, self._fd, [view[done:]], self._start + offset + done))
+            if count == 0:
+                raise cut_short(self.address, offset, len(view), offset + done)
+            done += count
+
+
+def status_of(path: str) -> os.stat_result | None:
+    """The status of what a path leads to, or None if it leads nowhere."""
+    try:
+        return retried(path, lambda: os.stat(system_path(path)))
+    except MediaError:
+        return None
+
+
+def folder_names(folder: str) -> list[str]:
+    """The files directly inside a folder, as `walk` would list them."""
+    return [
+        escaped(entry.name)
+        for entry in _entries(system_path(folder))
+        if entry.is_file(follow_symlinks=False) or _is_listed(status_of(entry.path))
+    ]
+
+
+def walk(root: str) -> Iterator[tuple[str, int, str]]:
+    """`(relative name, size, stamp)` of each file below a folder, in no order.
+
+    Links are followed, but not to a folder that they lie in. A broken link is listed, so that its loss gets reported.
+    """
+    root = system_path(root)
+    top = retried(root, lambda: os.stat(root))
+    pending = [(root, "", frozenset({(top.st_dev, top.st_ino)}))]
+    while pending:
+        folder, prefix, above = pending.pop()
+        try:
+            entries = _entries(folder)
+        except MediaError as error:
+            if not prefix:
+                raise
+            warn(f"left out the folder {error}")
+            continue
+        for entry in entries:
+            try:
+                status: os.stat_result | None = entry.stat()
+            except OSError:
+                status = status_of(entry.path)
+            name = prefix + escaped(entry.name)
+            if status is None:
+                yield name, 0, ""
+            elif stat.S_ISREG(status.st_mode):
+                yield name, status.st_size, file_stamp(status)
+            elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in above:
+                if not (entry.is_symlink() and _holds(entry.path, folder)):
+                    pending.append((entry.path, name + "/", above | {identity}))
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return os.path.realpath(inner).startswith(os.path.realpath(outer).rstrip("/") + "/")
+
+
+def _is_listed(status: os.stat_result | None) -> bool:
+    return status is None or stat.S_ISREG(status.st_mode)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    def read() -> list[os.DirEntry[str]]:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if entry.name[0] != "." and entry.name != "__MACOSX"]
+
+    return retried(escaped(folder), read)

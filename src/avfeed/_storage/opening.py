@@ -1,46 +1,116 @@
 """From an address to its bytes."""
 
 import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 from avfeed._errors import MediaError
-from avfeed._storage.address import Address, split_range
+from avfeed._storage.address import Address, is_remote, split_archives, split_range
+from avfeed._storage.archive import open_member
 from avfeed._storage.blob import Blob
+from avfeed._storage.failures import Missing
 from avfeed._storage.local import LocalBlob
+from avfeed._storage.remote import Changed, RemoteBlob, forget_version, trust_for_now
+
+Span = tuple[int, int | None]
+
+_HEADER: Span = 0, 16 << 10
+_WHOLE: Span = 0, None
 
 
 def open_blob(address: Address) -> Blob:
-    """Open the bytes at an address."""
-    text = os.fspath(address)
-    path, start, length = local_range(text) or (text, 0, -1)
-    return LocalBlob(path, text, start, None if length < 0 else length)
+    """Open the bytes at an address: a file, `archive/member` or `file:offset:length`, local or remote."""
+    return _open(os.fspath(address), _HEADER)
 
 
 def read_bytes(address: Address) -> bytes:
     """All the bytes at an address."""
-    with open_blob(address) as blob:
+    with _open(os.fspath(address), _WHOLE) as blob:
         return blob.read()
 
 
 def local_range(address: Address) -> tuple[str, int, int] | None:
-    """`(path, start, length or -1)` if the bytes lie as they are in a local file."""
+    """`(path, start, length or -1)` if the bytes lie as they are in a local file, and None if `open_blob` is needed.
+
+    A plain path is not looked at: it may be missing, or a pipe.
+    """
     text = os.fspath(address)
-    span = split_range(text)
-    return span if span and not os.path.lexists(text) else (text, 0, -1)
+    if is_remote(text) or "\\x" in text or "\0" in text:
+        return None
+    if span := split_range(text):
+        if os.access(text, os.F_OK):
+            return text, 0, -1
+        return span if all(not name for _, name in split_archives(span[0])) else None
+    for path, name in split_archives(text):
+        if name and not os.path.isdir(path):
+            try:
+                with open_blob(text) as blob:
+                    return (local := blob.local) and (path, local[1], blob.size)
+            except MediaError:
+                return None
+    return text, 0, -1
 
 
 def prefetch(address: Address, offset: int = 0, length: int | None = None) -> None:
-    """Fetch remote bytes ahead of their use."""
+    """Fetch remote bytes into memory, where later reads find them. Blocks until they are there."""
+    if is_remote(text := os.fspath(address)):
+        with _open(text, (offset, length)) as blob:
+            blob.prefetch(offset, length)
+        trust_for_now(text)
 
 
-def is_folder(address: Address) -> bool:
-    """Whether files can be listed at an address."""
-    return os.path.isdir(address)
+def prefetch_all(addresses: Iterable[str]) -> None:
+    """`prefetch` several whole files side by side, in the time of one round trip."""
+    if remote := [address for address in dict.fromkeys(addresses) if is_remote(address)]:
+        with ThreadPoolExecutor(min(len(remote), 16)) as pool:
+            list(pool.map(prefetch, remote))
 
 
-def exists(address: Address) -> bool:
-    """Whether an address names a file or a folder."""
+def open_file(path: str, address: str, first: Span = (0, 0), *, shared: bool = False) -> Blob:
+    """The file or object of exactly this name, under the address that errors should give."""
+    return RemoteBlob(path, address, first, shared=shared) if is_remote(path) else LocalBlob(path, address)
+
+
+def _open(address: str, first: Span) -> Blob:
+    span = split_range(address)
+    if span is None:
+        return _open_named(address, address, first, shared=False)
+    # Locally a file of this very name wins. Remotely that would cost each item a request, so the range is tried first.
+    if not is_remote(address) and os.access(address.replace("\0", ""), os.F_OK):
+        return LocalBlob(address, address)
+    path, start, size = span
+    offset, length = first
+    length = max(0, size - offset) if length is None else max(0, min(length, size - offset))
     try:
-        open_blob(address).close()
+        blob = _open_named(path, address, (start + offset, length), shared=True)
+    except Missing:
+        return _open_named(address, address, first, shared=False)
+    try:
+        blob.narrow(start, size)
     except MediaError:
-        return is_folder(address)
-    return True
+        blob.close()
+        forget_version(path)
+        raise
+    return blob
+
+
+def _open_named(path: str, address: str, first: Span, *, shared: bool) -> Blob:
+    for archive_path, name in split_archives(path):
+        if name:
+            try:
+                archive = open_file(archive_path, address, shared=True)
+            except Missing:
+                continue  # Perhaps a folder that is named like an archive.
+            try:
+                return _open_member(archive, archive_path, name, first)
+            except Changed:
+                return _open_member(open_file(archive_path, address), archive_path, name, first)
+    return open_file(path, address, first, shared=shared)
+
+
+def _open_member(archive: Blob, path: str, name: str, first: Span) -> Blob:
+    try:
+        return open_member(archive, path, name, first)
+    except BaseException:
+        archive.close()
+        raise

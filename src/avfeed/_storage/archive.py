@@ -1,0 +1,174 @@
+"""Members of zip and tar files, read in place."""
+
+import posixpath
+import struct
+import zlib
+
+from avfeed._errors import MediaError
+from avfeed._storage.address import absolute
+from avfeed._storage.blob import Blob
+from avfeed._storage.cache import cached_table
+from avfeed._storage.failures import Missing
+from avfeed._storage.members import DEFLATED, ENCRYPTED, LINK, SPARSE, STORED, Member, Members
+from avfeed._storage.recent import Recent
+from avfeed._storage.tar_table import read_tar_table
+from avfeed._storage.zip_table import read_zip_table
+
+MAX_INFLATED = 2 << 30
+"""The largest deflated member, in bytes. It is held in memory whole."""
+MAX_RATIO, RATIO_FROM = 200, 64 << 20
+"""By how much a member above `RATIO_FROM` bytes may expand."""
+
+_HEAD = 64 << 10
+_REFUSALS = {
+    ENCRYPTED: "this zip member is encrypted: unpack the zip with its password",
+    LINK: "this member is a symbolic link, not a file",
+    SPARSE: "this tar member is stored as a sparse file: unpack the tar, or make it again without --sparse",
+}
+_tables = Recent(1024)
+_inflated = Recent(128 << 20, weigh=len)
+
+
+def members_of(archive: Blob, path: str) -> Members:
+    """The member table of the version of the archive that is open."""
+    key = f"{path if path[0] == '/' else absolute(path)}\n{archive.stamp}"
+    members = _tables.peek(key)
+    if members is None:
+        members = _tables.get(key, lambda: _load(archive, path, key))
+    if isinstance(members, str):
+        raise MediaError(path, members)
+    assert isinstance(members, Members)
+    return members
+
+
+def _load(archive: Blob, path: str, key: str) -> Members | str:
+    parse = read_zip_table if _is_zip(path) else read_tar_table
+    try:
+        return Members(cached_table("members-1", key, lambda: parse(archive)))
+    except MediaError as error:
+        return error.cause  # Remembered, or each of its members would have the archive read again.
+
+
+def plain_name(name: str) -> str:
+    """A name inside an archive as the table has it."""
+    return posixpath.normpath("/" + name).strip("/")
+
+
+def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | None]) -> Blob:
+    """The blob of a member, which takes `archive` over. `first` is the range that will be read first."""
+    members = members_of(archive, path)
+    member = members.find(name) or members.find(plain_name(name))
+    if member is None:
+        raise Missing(archive.address, "the archive has no such file")
+    if member.method not in (STORED, DEFLATED):
+        other = f"zip compression method {member.method} cannot be read: unpack the zip, or remake it with `zip -0`"
+        raise MediaError(archive.address, _REFUSALS.get(member.method, other))
+    if not _is_zip(path):
+        archive.narrow(member.start, member.size)
+        return archive
+    if member.method == DEFLATED and member.size > min(MAX_INFLATED, max(RATIO_FROM, MAX_RATIO * member.packed)):
+        raise MediaError(
+            archive.address,
+            f"this member would expand from {member.packed:,} to {member.size:,} bytes, past the limit of "
+            f"{MAX_INFLATED >> 30} GiB or {MAX_RATIO} times: unpack the zip, or remake it with `zip -0`",
+        )
+    room = member.end - member.start
+    if room < 30 + member.packed or (member.method == STORED and member.packed != member.size):
+        raise MediaError(archive.address, "damaged zip: this member does not fit its place")
+    archive.narrow(member.start, room)
+    if archive.remote:  # The header and the first read in one request.
+        offset, length = first
+        near = offset + length if length is not None and member.method == STORED else room
+        archive.prefetch(0, room - member.packed + (near if offset <= _HEAD else 0))
+    signature, name_length, extra_length = struct.unpack("<4s22xHH", archive.read(0, 30))
+    if signature != b"PK\x03\x04" or 30 + name_length + extra_length + member.packed > room:
+        raise MediaError(archive.address, "damaged zip: this member's header is wrong")
+    archive.narrow(30 + name_length + extra_length, member.packed)
+    return (StoredMember if member.method == STORED else DeflatedMember)(archive, member)
+
+
+def _is_zip(path: str) -> bool:
+    return path[-4:].lower() == ".zip"
+
+
+class _ZipMember(Blob):
+    def __init__(self, packed: Blob, member: Member) -> None:
+        self.address, self.remote, self.size = packed.address, packed.remote, member.size
+        self._packed = packed
+        self._member = member
+
+    @property
+    def stamp(self) -> str:
+        return self._packed.stamp
+
+    def close(self) -> None:
+        self._packed.close()
+
+    def _verify(self, data: bytes | bytearray | memoryview) -> None:
+        if zlib.crc32(data) != self._member.crc:
+            raise MediaError(self.address, "damaged zip: this member's checksum is wrong")
+
+
+class StoredMember(_ZipMember):
+    """A member that lies in the zip as it is. A read of all of it is held against its checksum."""
+
+    @property
+    def local(self) -> tuple[int, int] | None:
+        local = self._packed.local
+        return local and (local[0], local[1] + self._start)
+
+    def prefetch(self, offset: int = 0, length: int | None = None) -> None:
+        self._packed.prefetch(self._start + offset, self.size - offset if length is None else length)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        data = self._packed._read(self._start + offset, length)
+        if length == self._member.size:
+            self._verify(data)
+        return data
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        self._packed._read_into(self._start + offset, view)
+        if len(view) == self._member.size:
+            self._verify(view)
+
+
+class DeflatedMember(_ZipMember):
+    """A compressed member. Reading its header inflates only that; any other read inflates all of it."""
+
+    _data: bytes | None = None
+
+    def prefetch(self, offset: int = 0, length: int | None = None) -> None:
+        self._packed.prefetch()
+
+    def close(self) -> None:
+        self._data = None
+        super().close()
+
+    def _read(self, offset: int, length: int) -> bytes:
+        offset += self._start
+        data = self._data
+        if data is None:
+            if self._member.size <= 4 * _HEAD:
+                data = self._inflate()
+            elif offset + length <= _HEAD and len(head := self._inflate_head(offset + length)) == offset + length:
+                return head[offset:]
+            else:
+                data = _inflated.get((self.address, self.stamp, self._member), self._inflate)
+            self._data = data
+        return data[offset : offset + length]
+
+    def _inflate_head(self, length: int) -> bytes:
+        return self._decompress(self._packed.read(0, min(length + 1024, self._packed.size)), length)
+
+    def _inflate(self) -> bytes:
+        data = self._decompress(self._packed.read(), self._member.size + 1)
+        if len(data) != self._member.size:
+            raise MediaError(self.address, f"damaged zip: this member does not have its {self._member.size:,} bytes")
+        self._verify(data)
+        return data
+
+    def _decompress(self, packed: bytes, limit: int) -> bytes:
+        try:
+            return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, limit)
+        except zlib.error as error:
+            raise MediaError(self.address, f"damaged zip: {error}") from None

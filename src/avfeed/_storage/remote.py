@@ -1,0 +1,226 @@
+"""Blobs in object stores, fetched by range in as few requests as can be."""
+
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from avfeed._errors import MediaError
+from avfeed._storage import disk_extents, timing
+from avfeed._storage.blob import Blob
+from avfeed._storage.extents import memory
+from avfeed._storage.failures import Missing
+from avfeed._storage.recent import Recent
+from avfeed._storage.stores import BadRange, count, request
+
+_PART = 8 << 20  # Longer reads are split, run side by side, and each part is retried on its own.
+_PARTS_AT_ONCE = 8
+_PAGE = 1000
+_READ_AHEAD = 64 << 10, 4 << 20
+_TRUST = 2.0
+"""For how many seconds a reply vouches for an object's version."""
+_TRUST_PREFETCHED = 300.0
+
+
+class Version(NamedTuple):
+    """What a reply says of the whole object."""
+
+    size: int
+    stamp: str
+
+
+class Changed(MediaError):
+    """The object is no longer the version that was opened."""
+
+
+_known = Recent(1 << 16)  # URL -> (Version or None if it is missing, until when that holds)
+
+
+def forget_remote() -> None:
+    """Drop what this process holds of remote objects, so that a measurement starts cold."""
+    _known.clear()
+    memory.clear()
+
+
+def forget_version(url: str) -> None:
+    """Have the next open of an object ask the store."""
+    _known.forget(url)
+
+
+def trust_for_now(url: str) -> None:
+    """Let opens of a prefetched object go without a request."""
+    if known := _known.peek(url):
+        _known.put(url, (known[0], time.monotonic() + _TRUST_PREFETCHED))
+
+
+class RemoteBlob(Blob):
+    """One version of an object, or a range of it.
+
+    `first` is the range that will be read first: if the version is not known, fetching that range tells it. The
+    version of a `shared` object, which holds many items, is not asked for again; every reply is held against it.
+    """
+
+    remote = True
+
+    def __init__(self, url: str, address: str, first: tuple[int, int | None], *, shared: bool) -> None:
+        self.address, self._url = address, url
+        known = _known.peek(url)
+        if known is None or (time.monotonic() > known[1] and not (shared and known[0])):
+            with timing.stage("read"):
+                known = (_first_contact(url, *first),)
+        if known[0] is None:
+            raise Missing(address, "no such object")
+        self._version: Version = known[0]
+        self._key = _cache_key(url, self._version)
+        self.size = self._version.size
+        self._streak = -1, 0  # Where the last read ended, and how many bytes were read in sequence up to there.
+
+    @property
+    def stamp(self) -> str:
+        return self._version.stamp
+
+    def prefetch(self, offset: int = 0, length: int | None = None) -> None:
+        stop = self.size if length is None else min(self.size, offset + length)
+        stop = min(stop, offset + memory.limit // 4)  # More would only push out what other items need.
+        self._pieces(self._start + max(offset, 0), self._start + stop, 0)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        end, streak = self._streak
+        streak = streak if offset == end else 0
+        self._streak = offset + length, streak + length
+        # Whoever reads on and on in small steps would otherwise wait a round trip for each.
+        ahead = min(max(2 * streak, _READ_AHEAD[0]), _READ_AHEAD[1], self.size - offset - length) if streak else 0
+        return b"".join(self._pieces(self._start + offset, self._start + offset + length, ahead))
+
+    def _pieces(self, start: int, stop: int, ahead: int) -> list[memoryview]:
+        pieces = []
+        while start < stop:
+            with timing.stage("read"):
+                piece = memory.at(self._key, start) or self._from_disk(start)
+                if piece is None:
+                    piece = memoryview(self._fetch(start, self._gap_end(start, stop + ahead)))
+            pieces.append(piece[: stop - start])
+            start += len(piece)
+        return pieces
+
+    def _gap_end(self, start: int, stop: int) -> int:
+        """Where the bytes that are in memory all the way to `stop` begin. Islands before that are fetched again."""
+        end = position = memory.next_start(self._key, start, stop)
+        while position < stop:
+            if piece := memory.at(self._key, position):
+                position += len(piece)
+            else:
+                end = position = memory.next_start(self._key, position, stop)
+        return min(end, stop)
+
+    def _from_disk(self, position: int) -> memoryview | None:
+        if not disk_extents.disk_limit() or (found := disk_extents.load(self._key, position)) is None:
+            return None
+        memory.add(self._key, *found)
+        return memoryview(found[1])[position - found[0] :]
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        if stop - start > _PART:
+            with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+                edges = range(start, stop, _PART)
+                return b"".join(pool.map(lambda edge: self._fetch(edge, min(edge + _PART, stop)), edges))
+        try:
+            version, data = _get(self._url, start, stop)
+            if version == self._version:
+                return data
+        except BadRange:
+            forget_version(self._url)
+        except Missing:
+            forget_version(self._url)
+            raise Missing(self.address, "no such object") from None
+        raise Changed(self.address, "the object changed while it was being read")
+
+
+def _first_contact(url: str, offset: int, length: int | None) -> Version | None:
+    try:
+        # With a disk cache the bytes may be here already, and only the version is needed to find them.
+        if length != 0 and not disk_extents.disk_limit():
+            try:
+                return _get(url, offset, offset + min(length or _PART, _PART))[0]
+            except BadRange:
+                pass
+        return _remember(url, request(url, lambda store, key: store.head(key)))
+    except Missing:
+        _known.put(url, (None, time.monotonic() + _TRUST))
+        return None
+
+
+def _get(url: str, start: int, stop: int) -> tuple[Version, bytes]:
+    def get(store: Any, key: str) -> tuple[Any, bytes]:
+        reply = store.get(key, options={"range": (start, stop)})
+        meta, data = reply.meta, bytes(reply.bytes())
+        count(size=len(data))
+        if len(data) != min(stop, meta["size"]) - start:
+            raise OSError("IncompleteBody")
+        return meta, data
+
+    meta, data = request(url, get)
+    version = _remember(url, meta)
+    memory.add(_cache_key(url, version), start, data)
+    if limit := disk_extents.disk_limit():
+        disk_extents.store(_cache_key(url, version), start, data, limit)
+    return version, data
+
+
+def _version(meta: Any) -> Version:
+    tag = (meta["e_tag"] or "").strip('"') or int(meta["last_modified"].timestamp())
+    return Version(meta["size"], f"{meta['size']}-{tag}")
+
+
+def _remember(url: str, meta: Any) -> Version:
+    version, until = _version(meta), time.monotonic() + _TRUST
+    known = _known.peek(url)
+    _known.put(url, (version, max(until, known[1]) if known and known[0] == version else until))
+    return version
+
+
+def _cache_key(url: str, version: Version) -> str:
+    return f"{url}\n{version.stamp}"
+
+
+def list_objects(url: str) -> Iterator[tuple[str, int, str]]:
+    """`(relative name, size, stamp)` of each object below a prefix. A page that fails is asked for again."""
+    url = url.rstrip("/")
+    pages: Any = None
+    last = None
+    skip = 0
+
+    def next_page(store: Any, key: str) -> Any:
+        nonlocal pages, skip
+        skip = len(key) + bool(key)
+        stream, pages = pages or store.list(key or None, offset=last, chunk_size=_PAGE), None
+        page = next(stream, [])
+        pages = stream
+        return page
+
+    while True:
+        page = request(url, next_page)
+        for meta in page:
+            name, version = meta["path"][skip:], _version(meta)
+            if (known := _known.peek(f"{url}/{name}")) and known[0] != version:
+                forget_version(f"{url}/{name}")
+            yield name, *version
+        if len(page) < _PAGE:
+            return
+        last = page[-1]["path"]
+
+
+def list_level(url: str) -> list[str]:
+    """The names of the objects directly below a prefix."""
+
+    def level(store: Any, key: str) -> list[str]:
+        objects = store.list_with_delimiter(key or None)["objects"]
+        return [os.path.basename(meta["path"]) for meta in objects if meta["path"] != key]
+
+    return request(url.rstrip("/"), level)
+
+
+def has_objects(url: str) -> bool:
+    """Whether any object lies below a prefix."""
+    return bool(request(url.rstrip("/"), lambda store, key: next(store.list(key or None, chunk_size=1), None)))

@@ -1,0 +1,187 @@
+"""Object stores: their clients and credentials, and requests with retries.
+
+A client's own errors quote the server's reply, which may quote the credentials. So they never leave this module:
+only a status, an error code or one of a few fixed phrases does.
+"""
+
+import configparser
+import dataclasses
+import os
+import re
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from avfeed._errors import MediaError, StorageError, require
+from avfeed._storage.address import split_url
+from avfeed._storage.failures import Backoff, Missing, patience
+from avfeed._storage.recent import Recent
+
+T = TypeVar("T")
+
+_ROLE_VARIABLES = (
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+)
+_PROFILE_KEYS = {
+    "aws_access_key_id": "access_key_id",
+    "aws_secret_access_key": "secret_access_key",
+    "aws_session_token": "session_token",
+}
+_PHRASES = {
+    "TimedOut|[Tt]imeout|timed out": "the request timed out",
+    "ConnectionRefused": "the connection was refused",
+    "dns error": "the host name is unknown",
+    "[Cc]ertificate": "the server's certificate is not trusted",
+    "IncompleteBody|UnexpectedEof|IncompleteMessage|ConnectionReset": "the reply was cut short",
+}
+_stores = Recent(256)
+
+
+@dataclasses.dataclass
+class Traffic:
+    """What this process has asked of object stores."""
+
+    requests: int = 0
+    bytes: int = 0
+
+
+_traffic = Traffic()
+_traffic_lock = threading.Lock()
+
+
+def traffic() -> Traffic:
+    """The requests made so far, failed ones too (a listing counts one per thousand names), and the bytes fetched."""
+    with _traffic_lock:
+        return dataclasses.replace(_traffic)
+
+
+def count(requests: int = 0, size: int = 0) -> None:
+    """Add to the traffic."""
+    with _traffic_lock:
+        _traffic.requests += requests
+        _traffic.bytes += size
+
+
+class BadRange(MediaError):
+    """The object ends before the range that was asked for begins."""
+
+
+def request(url: str, action: Callable[[Any, str], T]) -> T:
+    """Run `action(store, key)`, again if need be. What is not the object's fault ends as a StorageError."""
+    root, key = split_url(url)
+    errors = require("obstore.exceptions", "s3")
+    backoff, renewed = None, False
+    while True:
+        identity = (root, os.getpid(), *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")))
+        store = _stores.get(identity, lambda: _connect(root))
+        count(requests=1)
+        try:
+            return action(store, key)
+        except (errors.BaseError, OSError, ValueError) as error:
+            kind, text = type(error), str(error)
+        status, code, cause = _summary(text)
+        if code == "NoSuchBucket":
+            raise StorageError(f"{url}: the bucket does not exist")
+        if issubclass(kind, FileNotFoundError):
+            raise Missing(url, "no such object")
+        if status == 416 or "Wanted range starting at" in text:
+            raise BadRange(url, "cut short")
+        if kind is errors.InvalidPathError or "Could not parse path" in text:
+            raise MediaError(url, 'an object name is not valid: it has a control character, "//", "." or ".."')
+        if "Received redirect" in text:
+            raise StorageError(f"{url}: the bucket is in another region: set AWS_REGION")
+        if kind is errors.NotSupportedError or "Range request not supported" in text or status == 501:
+            raise StorageError(f"{url}: the server does not support this request")
+        _stores.forget(identity)  # The credentials may have been renewed since they were read.
+        if 400 <= status < 500 and status not in (408, 429) and code != "RequestTimeout":
+            if renewed:
+                raise StorageError(f"{url}: {cause}; check the credentials, their rights, the region and the endpoint")
+            renewed = True
+        else:
+            backoff = backoff or Backoff(url)
+            backoff.wait(cause)
+
+
+def _summary(text: str) -> tuple[int, str, str]:
+    """The HTTP status or 0, the store's error code or "", and the cause in words."""
+    code = match[1] if (match := re.search(r"<Code>((?:[A-Z][a-z]{1,15}){1,6})</Code>", text)) else ""
+    if match := re.search(r"status code: ([0-9]{3})\b", text):
+        return int(match[1]), code, f"the server answered {match[1]} {code}".rstrip()
+    phrase = next((words for pattern, words in _PHRASES.items() if re.search(pattern, text)), "the connection failed")
+    if "/latest/api/token" in text:
+        phrase = "no credentials were found in the environment, in ~/.aws or at the instance's metadata service"
+    return 0, code, phrase
+
+
+def _connect(root: str) -> Any:
+    stores, errors = require("obstore.store", "s3"), require("obstore.exceptions", "s3")
+    config = _s3_config(root) if root.startswith(("s3://", "s3a://")) else {}
+    options = {
+        "allow_http": config.get("endpoint", root).startswith("http://"),
+        "read_timeout": timedelta(seconds=min(max(patience() / 4, 1), 15)),
+        "timeout": timedelta(minutes=5),
+    }
+    if not options["allow_http"]:
+        del options["allow_http"]  # Leave it to the store's own variables.
+    try:
+        if root == "file://":
+            return stores.LocalStore()
+        return stores.from_url(root, client_options=options, retry_config={"max_retries": 0}, **config)
+    except (errors.BaseError, ValueError):
+        pass
+    raise StorageError(
+        f"{root}: cannot connect: the scheme is not one of s3, gs, az, abfs, http, https and file, "
+        "or the store's settings in the environment are incomplete"
+    )
+
+
+def _s3_config(root: str) -> dict[str, str]:
+    """What the AWS profile adds to the variables, which the client reads by itself."""
+    env = os.environ
+    name = env.get("AWS_PROFILE") or "default"
+    profile = _section(env.get("AWS_CONFIG_FILE") or "~/.aws/config", name, f"profile {name}")
+    profile |= _section(env.get("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials", name)
+    endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL") or env.get("AWS_ENDPOINT")
+    endpoint = endpoint or profile.get("endpoint_url")
+    if endpoint and not re.fullmatch(r"https?://[!-~]+", endpoint):
+        raise StorageError(f"{root}: the S3 endpoint must begin with http:// or https://")
+    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or profile.get("region")
+    config = {key: value for key, value in (("endpoint", endpoint), ("region", region)) if value}
+    if env.get("AWS_ACCESS_KEY_ID") or env.get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1"):
+        return config
+    if "aws_access_key_id" in profile:
+        return config | {ours: profile[theirs] for theirs, ours in _PROFILE_KEYS.items() if theirs in profile}
+    if any(map(env.get, _ROLE_VARIABLES)):
+        return config
+    if env.get("AWS_PROFILE") or {"sso_account_id", "role_arn", "credential_process"} & set(profile):
+        raise StorageError(
+            f"{root}: the AWS profile {name!r} has no access key: "
+            'run `eval "$(aws configure export-credentials --format env)"` first'
+        )
+    if env.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":  # The client would ask that service regardless.
+        raise StorageError(
+            f"{root}: no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "
+            "or AWS_SKIP_SIGNATURE=true for a public bucket"
+        )
+    return config
+
+
+def _section(path: str, *names: str) -> dict[str, str]:
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read(os.path.expanduser(path), encoding="utf-8-sig")
+        return {key: value for name in names if parser.has_section(name) for key, value in parser.items(name)}
+    except (configparser.Error, UnicodeError):
+        pass  # Its message quotes the line.
+    raise StorageError(f"{path}: this AWS settings file is malformed")
+
+
+def _after_fork() -> None:
+    global _traffic_lock
+    _traffic_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

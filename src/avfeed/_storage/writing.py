@@ -1,0 +1,71 @@
+"""Writing whole files and objects, so that a reader sees all of one or none."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from avfeed._errors import StorageError
+from avfeed._storage.address import Address, is_remote
+from avfeed._storage.failures import Missing
+from avfeed._storage.remote import forget_version
+from avfeed._storage.stores import request
+
+_PART = 16 << 20  # S3 takes 10,000 parts.
+
+
+def write_bytes(address: Address, data: bytes) -> None:
+    """Put bytes at an address, in place of what is there."""
+    if is_remote(text := os.fspath(address)):
+        _change(text, lambda store, key: store.put(key, data, chunk_size=_PART))
+    else:
+        _replace(text, lambda file: file.write(data))
+
+
+def upload(path: Address, address: Address) -> None:
+    """Copy a local file to an address, in parts if it is large."""
+    with open(path, "rb") as source:
+        if is_remote(text := os.fspath(address)):
+            _change(text, lambda store, key: store.put(key, Path(path), chunk_size=_PART, max_concurrency=4))
+        else:
+            _replace(text, lambda file: shutil.copyfileobj(source, file))
+
+
+def delete(address: Address) -> None:
+    """Remove a file or object, if it is there."""
+    try:
+        if is_remote(text := os.fspath(address)):
+            _change(text, lambda store, key: store.delete(key))
+        else:
+            os.unlink(text)
+    except (Missing, FileNotFoundError):
+        pass
+    except OSError as error:
+        raise StorageError(f"{text}: cannot delete it: {error.strerror}") from error
+
+
+def _change(url: str, action: Callable[[Any, str], object]) -> None:
+    try:
+        request(url, action)
+    finally:
+        forget_version(url)
+
+
+def _replace(path: str, write: Callable[[BinaryIO], object]) -> None:
+    folder = os.path.dirname(path) or "."
+    partial = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open(partial, "xb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        raise StorageError(f"{path}: cannot write it: {error.strerror}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
