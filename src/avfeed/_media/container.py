@@ -12,9 +12,8 @@ import av
 from av.container import InputContainer
 
 from avfeed._errors import AvfeedError, MediaError
+from avfeed._media.limits import MAX_PIXELS
 from avfeed._storage import Blob
-
-MAX_PIXELS = 1 << 27  # in one video frame; 8K has a quarter of this
 
 _VIDEO_FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,nut,mxf,dv,rm,wtv,ivf,yuv4mpegpipe,gif,apng,"

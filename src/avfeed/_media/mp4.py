@@ -1,0 +1,90 @@
+"""Reads from an MP4's header the little that FFmpeg's sample index leaves out: when each sample is displayed.
+
+A box is a 32-bit size (1: a 64-bit size follows the type; 0: to the end), a four-letter type and a body. A track's
+`stts` holds runs of (count, duration) and its `ctts` runs of (count, display time minus decode time).
+"""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._storage import Blob
+
+_MAX_BOXES = 256  # side by side; a file with more is fragmented or odd
+
+
+class _Unusual(Exception):
+    """The tables are not of the simple kind."""
+
+
+def sample_timing(blob: Blob, track: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
+    """The duration and the display offset of each of a track's `count` samples, in its ticks.
+
+    None unless one table describes all samples, with one codec configuration and at most one stretch shown.
+    """
+    try:
+        movie = list(_boxes(blob, *_find(blob, (0, blob.size), b"moov")))
+        tracks = [body for kind, body in movie if kind == b"trak"]
+        if any(kind == b"mvex" for kind, _ in movie) or track >= len(tracks):
+            raise _Unusual
+        parts = dict(_boxes(blob, *tracks[track]))
+        if b"edts" in parts and _stretches_shown(blob, _find(blob, parts[b"edts"], b"elst")) > 1:
+            raise _Unusual
+        tables = dict(_boxes(blob, *_find(blob, tracks[track], b"mdia", b"minf", b"stbl")))
+        if b"stts" not in tables or b"stsd" not in tables or _entries(blob, tables[b"stsd"], 0)[0] != 1:
+            raise _Unusual
+        offsets = _runs(blob, tables[b"ctts"], count) if b"ctts" in tables else np.zeros(count, np.int64)
+        return _runs(blob, tables[b"stts"], count), offsets
+    except _Unusual:
+        return None
+
+
+def _boxes(blob: Blob, start: int, stop: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
+    """The type and the body's range of each box in a range."""
+    for _ in range(_MAX_BOXES):
+        if start + 8 > stop:
+            return
+        head = blob.read(start, min(16, stop - start))
+        size, kind = struct.unpack_from(">I4s", head)
+        size, header = (int.from_bytes(head[8:]), 16) if size == 1 else (size or stop - start, 8)
+        if not header <= size <= stop - start:
+            break
+        yield kind, (start + header, start + size)
+        start += size
+    raise _Unusual
+
+
+def _find(blob: Blob, body: tuple[int, int], *path: bytes) -> tuple[int, int]:
+    for wanted in path:
+        found = next((inner for kind, inner in _boxes(blob, *body) if kind == wanted), None)
+        if found is None:
+            raise _Unusual
+        body = found
+    return body
+
+
+def _entries(blob: Blob, body: tuple[int, int], *sizes: int) -> tuple[int, bytes]:
+    """The number and the bytes of a table's entries, given the size of one in each version of the table."""
+    start, stop = body
+    if stop - start < 8:
+        raise _Unusual
+    version, count = struct.unpack(">B3xI", blob.read(start, 8))
+    length = count * sizes[min(version, len(sizes) - 1)]
+    if not count or length > stop - start - 8:
+        raise _Unusual
+    return count, blob.read(start + 8, length)
+
+
+def _stretches_shown(blob: Blob, body: tuple[int, int]) -> int:
+    count, data = _entries(blob, body, 12, 20)
+    edits = struct.iter_unpack(">Ii4x" if len(data) == 12 * count else ">Qq4x", data)
+    return count - (next(edits)[1] == -1)  # a leading empty edit only delays the track
+
+
+def _runs(blob: Blob, body: tuple[int, int], count: int) -> NDArray[np.int64]:
+    lengths, values = np.frombuffer(_entries(blob, body, 8)[1], ">i4").astype(np.int64).reshape(-1, 2).T
+    if lengths.min() < 0 or lengths.sum() != count:
+        raise _Unusual
+    return np.repeat(values, lengths)

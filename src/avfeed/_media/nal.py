@@ -1,0 +1,78 @@
+"""Reads the NAL headers of H.264 and HEVC packets, to find the pictures that no other picture depends on.
+
+A packet is a sequence of NAL units, each behind its length (MP4, Matroska) or behind the start code 00 00 01.
+Whatever is not understood counts as needed, so that the decoder sees it.
+"""
+
+import re
+
+_START_CODE = re.compile(b"\x00\x00\x01")
+
+# What a unit is to us: a slice that nothing refers to, a unit with no bearing on other pictures, a parameter set.
+_NEEDED, _LEAF, _NOTE, _PARAMETERS = range(4)
+_HEVC_SPS = 33
+
+
+def _h264_role(header: int) -> int:
+    kind = header & 0x9F  # with the forbidden bit
+    if kind == 1:
+        return _NEEDED if header & 0x60 else _LEAF
+    return _PARAMETERS if kind in (7, 8, 13, 15) else _NOTE if kind in (6, 9, 12) else _NEEDED
+
+
+def _hevc_role(header: int) -> int:
+    kind = header >> 1  # with the forbidden bit
+    if kind in (0, 2, 4, 6, 8):
+        return _NEEDED if header & 1 else _LEAF
+    return _PARAMETERS if kind in (32, 33, 34) else _NOTE if kind in (35, 38, 39, 40, 62) else _NEEDED
+
+
+_ROLES = {"h264": bytes(map(_h264_role, range(256))), "hevc": bytes(map(_hevc_role, range(256)))}
+NAL_CODECS = frozenset(_ROLES)
+
+
+class NalReader:
+    """Follows the packets that one decoder is given."""
+
+    def __init__(self, codec: str, extradata: bytes) -> None:
+        self._roles = _ROLES[codec]
+        self._hevc = codec == "hevc"
+        self._length_size = 0
+        # In HEVC a "non-reference" picture may still serve higher temporal layers, so only the top one's can go.
+        self._layers = 0
+        self.saw_parameters = False  # whether a packet has changed what the extradata told the decoder
+        where = 21 if self._hevc else 4
+        if len(extradata) > where and extradata[0] == 1:
+            self._length_size = (extradata[where] & 3) + 1
+            self._layers = extradata[where] >> 3 & 7 if self._hevc else 0
+
+    def is_leaf(self, packet: bytes | memoryview) -> bool:
+        """Whether leaving this packet out changes no other picture."""
+        leaf = needed = False
+        for start in self._unit_starts(packet):
+            if start + 2 > len(packet):
+                return False
+            role = self._roles[packet[start]]
+            if role == _LEAF and (not self._hevc or packet[start + 1] == self._layers > 0):
+                leaf = True
+            elif role != _NOTE:
+                needed = True
+                if role == _PARAMETERS:
+                    self.saw_parameters = True
+                    if self._hevc and packet[start] >> 1 == _HEVC_SPS and start + 2 < len(packet):
+                        self._layers = max(self._layers, (packet[start + 2] >> 1 & 7) + 1)
+        return leaf and not needed
+
+    def _unit_starts(self, packet: bytes | memoryview) -> list[int]:
+        """Where each unit's header lies. If the lengths do not add up, the last entry is the packet's end."""
+        step, end = self._length_size, len(packet)
+        if not step:
+            return [match.end() for match in _START_CODE.finditer(packet)]
+        starts, position = [], 0
+        while position < end:
+            length = int.from_bytes(packet[position : position + step])
+            starts.append(position + step)
+            position += step + length
+            if not length or position > end:
+                return [*starts[:-1], end]
+        return starts

@@ -1,0 +1,180 @@
+"""Lists a video stream's packets, and holds the list against what the container promised.
+
+An ordinary MP4 is listed from its header. Every other file is read through once, without decoding.
+"""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+from avfeed._errors import MediaError
+from avfeed._media.matroska import check_elements
+from avfeed._media.mp4 import sample_timing
+from avfeed._media.timeline import JUMP_SECONDS, Ticks
+from avfeed._storage import Blob
+
+UNKNOWN = np.iinfo(np.int64).min  # in place of a timestamp or a position
+
+_DECLARE_DURATION = ("flv", "asf", "mxf")
+_MISSING_SECONDS = 0.5  # how much less than the declared duration a whole file may hold
+_BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
+
+
+@dataclass(frozen=True)
+class PacketList:
+    """A stream's packets in decode order."""
+
+    position: Ticks  # as the demuxer states it
+    size: Ticks
+    pts: Ticks
+    dts: Ticks
+    duration: Ticks
+    key: NDArray[np.bool_]
+    hidden: NDArray[np.bool_]  # left out by an edit list
+    data_start: Ticks | None  # None unless each packet's bytes lie in one piece and are all that a decoder needs
+
+
+def video_stream(container: InputContainer, address: str) -> VideoStream:
+    """The first moving picture that the container has."""
+    for stream in container.streams.video:
+        if not stream.disposition & (Disposition.attached_pic | Disposition.timed_thumbnails):
+            if stream.codec_context is None or not stream.time_base:
+                raise MediaError(address, "its video codec is not one that FFmpeg can decode")
+            return stream
+    raise MediaError(address, "no video stream")
+
+
+def container_name(container: InputContainer) -> str:
+    """FFmpeg's first name for the format: "mov" for MP4, "matroska" for WebM."""
+    return container.format.name.partition(",")[0]
+
+
+def clock_may_jump(container: InputContainer) -> bool:
+    """Whether this is a broadcast stream, whose pieces may be cut and joined anywhere."""
+    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+
+
+class PacketLister:
+    """Iterating gives the stream's next packets, so that the caller can decode the first few; `finish` lists all."""
+
+    def __init__(self, blob: Blob, container: InputContainer, stream: VideoStream) -> None:
+        self._blob, self._container, self._stream = blob, container, stream
+        self._format = container_name(container)
+        self._promised = len(stream.index_entries) if self._format in ("mov", "avi") else 0
+        self._rows = array("q")
+        self._flawed: list[int] = []
+        self._in_place = not clock_may_jump(container)
+        self._last: dict[int, av.Packet[Any]] = {}
+        self._check_tables()
+        self._packets = self._demux()
+
+    def __iter__(self) -> Iterator["av.Packet[Any]"]:
+        return self._packets
+
+    def finish(self) -> PacketList:
+        """List the packets that iterating has given, and all that follow."""
+        if self._format == "mov" and (listed := self._from_tables()) is not None:
+            return listed
+        for _ in self._packets:
+            pass
+        listed = self._seen()
+        self._check_tables()  # a fragmented MP4's have grown meanwhile
+        self._check_flaws(listed)
+        self._check_length(listed)
+        return listed
+
+    def _demux(self) -> Iterator["av.Packet[Any]"]:
+        wanted = self._stream.index
+        for packet in self._container.demux():
+            if not packet.size:
+                continue
+            if packet.dts is not None:
+                self._last[packet.stream_index] = packet
+            if packet.stream_index != wanted:
+                continue
+            if packet.is_corrupt:
+                self._flawed.append(len(self._rows) // 8)
+            start = self._data_start(packet) if self._in_place else UNKNOWN
+            self._in_place = start != UNKNOWN
+            stated = (UNKNOWN if value is None else value for value in (packet.pos, packet.pts, packet.dts))
+            self._rows.extend(
+                (*stated, packet.size, packet.duration or 0, packet.is_keyframe, packet.is_discard, start)
+            )
+            yield packet
+
+    def _data_start(self, packet: "av.Packet[Any]") -> int:
+        position = packet.pos
+        if position is None or not 0 <= position < self._blob.size or packet.has_sidedata("new_extradata"):
+            return UNKNOWN
+        around = self._blob.read(position, min(packet.size + _BLOCK_HEADER, self._blob.size - position))
+        found = around.find(memoryview(packet))
+        return UNKNOWN if found < 0 else position + found
+
+    def _seen(self) -> PacketList:
+        position, pts, dts, size, duration, key, hidden, start = np.array(self._rows, np.int64).reshape(-1, 8).T
+        return PacketList(position, size, pts, dts, duration, key > 0, hidden > 0, start if self._in_place else None)
+
+    def _from_tables(self) -> PacketList | None:
+        """The list according to the header, if the packets seen so far bear it out."""
+        entries = self._stream.index_entries
+        timing = sample_timing(self._blob, self._stream.index, len(entries)) if self._in_place else None
+        if timing is None:
+            return None
+        rows = ((entry.pos, entry.size, entry.timestamp, entry.is_keyframe, entry.is_discard) for entry in entries)
+        position, size, dts, key, hidden = np.fromiter(rows, (np.int64, 5), len(entries)).T
+        seen = self._seen()
+        count = len(seen.size)
+        pts = dts + timing[1]
+        pts += seen.pts[0] - pts[0]
+        agreed = (position, seen.data_start), (size, seen.size), (pts, seen.pts), (hidden, seen.hidden)
+        if size.min() <= 0 or not all(np.array_equal(ours[:count], np.asarray(theirs)) for ours, theirs in agreed):
+            return None
+        return PacketList(position, size, pts, dts, timing[0], key > 0, hidden > 0, position)
+
+    def _check_tables(self) -> None:
+        if self._format != "mov":
+            return
+        for stream in self._container.streams:
+            if stream.type in ("video", "audio") and len(entries := stream.index_entries):
+                last = entries[len(entries) - 1]
+                if (end := last.pos + last.size) > self._blob.size:
+                    raise self._error(f"the file is cut off: it has {self._blob.size} bytes of at least {end}")
+
+    def _check_flaws(self, listed: PacketList) -> None:
+        """A packet that arrived incomplete is damage, unless it marks where two broadcast streams were joined."""
+        tick = float(self._stream.time_base or 0)
+        for number in self._flawed:
+            near = slice(max(number - 1, 0), number + 3)
+            steps = np.diff(listed.dts[near])
+            lost = (steps > 1.5 * listed.duration[number]) & (steps * tick <= JUMP_SECONDS)
+            if not clock_may_jump(self._container) or lost.any() or not listed.key[near].any():
+                raise self._error(f"the file is cut off or damaged at video packet {number}")
+
+    def _check_length(self, listed: PacketList) -> None:
+        if len(listed.size) < self._promised:
+            raise self._error(f"the file is damaged: {len(listed.size)} of its {self._promised} frames are there")
+        declared = (self._container.duration or 0) / av.time_base
+        if self._format == "avi":  # without its index, FFmpeg shrinks the declared duration to fit
+            stated = int.from_bytes(self._blob.read(4, 4), "little") + 8
+            if self._blob.size + 1 < stated < 1 << 32:
+                raise self._error(f"the file is cut off: it has {self._blob.size} bytes of {stated}")
+        ends = (((last.pts or last.dts or 0) + (last.duration or 0)) * last.time_base for last in self._last.values())
+        held = max([*map(float, ends), float((listed.pts + listed.duration).max() * (self._stream.time_base or 0))])
+        if self._format == "matroska":
+            # Its structure tells for certain, but costs a second reading: only where something could be missing.
+            steps = np.diff(np.sort(listed.pts))
+            if not 0 < declared <= held + 0.002 or (len(steps) and steps.max() > 1.5 * np.median(steps)):
+                check_elements(self._blob)
+        elif self._format in _DECLARE_DURATION and held < declared - _MISSING_SECONDS:
+            raise self._error(f"the file is cut off: it holds {held:.2f} s of {declared:.2f} s")
+
+    def _error(self, cause: str) -> MediaError:
+        return MediaError(self._blob.address, cause)

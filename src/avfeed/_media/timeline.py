@@ -1,0 +1,43 @@
+"""Turns a container's timestamps into a timeline: jumps, disorder, frame rate. Pure: arrays in, arrays out."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+JUMP_SECONDS = 10.0  # in a broadcast stream, a longer gap is a new clock and not a pause
+
+Ticks = NDArray[np.int64]
+
+
+def splice(stamps: Ticks, durations: Ticks, tick: float) -> Ticks:
+    """What to add to each decode timestamp so that the clock carries on where it goes back or leaps."""
+    steps = np.diff(stamps)
+    jumps = (steps < 0) | (steps * tick > JUMP_SECONDS)
+    offsets: Ticks = np.concatenate([[0], np.cumsum(np.where(jumps, durations[:-1] - steps, 0))])
+    return offsets
+
+
+def make_increasing(times: NDArray[np.float64], step: float) -> NDArray[np.float64]:
+    """Put a frame that is not later than the one before it `step` seconds after that one, and the rest with it."""
+    gaps = np.diff(times)
+    return times + np.concatenate([[0], np.cumsum(np.where(gaps > 0, 0, step - gaps))])
+
+
+def frame_rate(times: NDArray[np.float64], declared: Iterable[Fraction | None], tick: float) -> tuple[float, bool]:
+    """The frames per second of two or more frames, and whether that rate varies.
+
+    A declared rate is taken if it explains every time, to within the rounding of timestamps.
+    """
+    numbers = np.arange(len(times))
+
+    def drift(rate: float) -> float:
+        """In frames."""
+        return float(np.abs(times * rate - numbers).max())
+
+    for rate in map(float, filter(None, declared)):
+        if drift(rate) <= min(1.01 * tick * rate, 0.25):
+            return rate, False
+    mean = float(numbers[-1] / times[-1])
+    return mean, drift(mean) > 0.25

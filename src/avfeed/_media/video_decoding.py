@@ -1,0 +1,158 @@
+"""Decodes chosen frames in one forward pass, and vouches for each.
+
+A run is a stretch of packets from a key packet on. Each packet goes to the decoder with its number as its timestamp,
+so a frame says exactly which packet it is. A run must open with a whole key frame, and every packet given must come
+back as a frame, undamaged and in its turn. If the start is what fails, an earlier one is tried.
+"""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av.video.codeccontext import VideoCodecContext
+from av.video.frame import PictureType
+from numpy.typing import NDArray
+
+from avfeed._errors import MediaError
+from avfeed._media.container import open_container
+from avfeed._media.decoders import configure, give_back, take_decoder
+from avfeed._media.nal import NAL_CODECS, NalReader
+from avfeed._media.packet_list import video_stream
+from avfeed._media.packet_reading import SeekMissed, demux_packets, read_packets
+from avfeed._media.video_index import VideoIndex
+from avfeed._storage import Blob
+
+Frames = Generator[tuple[int, av.VideoFrame], None, None]
+
+_REOPENING_COST = 8  # in packets: without direct access, decoding through a shorter gap is cheaper than seeking
+
+
+class Run(NamedTuple):
+    """Packets `first` to `last`, of which `wanted` show the frames that were asked for."""
+
+    first: int
+    last: int
+    wanted: set[int]
+
+
+class _BadStart(Exception):
+    """Decoding cannot start at this packet, although it is marked as a key."""
+
+
+def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
+    """The fewest packets that give these frames, which are distinct and ascending."""
+    gap = 1 if index.facts.direct else _REOPENING_COST
+    runs: list[list[Any]] = []
+    for packet, entry in index.sources[frames].tolist():
+        if not runs or entry > runs[-1][1] + gap:
+            runs.append([entry, packet, set()])
+        run = runs[-1]
+        run[0], run[1] = min(run[0], entry), max(run[1], packet)
+        run[2].add(packet)
+    return [Run(*run) for run in runs]
+
+
+def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) -> Frames:
+    """Give each of these frames, which are distinct and ascending, with its number."""
+    for run in plan_runs(index, frames):
+        stride = 1
+        while True:
+            try:
+                yield from (_decode_direct if index.facts.direct else _decode_plain)(blob, index, run)
+                break
+            except (_BadStart, SeekMissed):
+                group = int(np.searchsorted(index.keys, np.int32(run.first)))
+                run = run._replace(first=int(index.keys[max(group - stride, 0)]))
+                stride *= 2
+
+
+def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
+    facts = index.facts
+    decoder = take_decoder(facts)
+    reader = NalReader(facts.codec, bytes.fromhex(facts.extradata)) if facts.codec in NAL_CODECS else None
+
+    def packets() -> Iterator[tuple[int, "av.Packet[Any]"]]:
+        for number, data in enumerate(read_packets(blob, index, run.first, run.last), run.first):
+            if reader is None or not reader.is_leaf(data) or number in run.wanted:
+                packet = av.Packet(len(data))  # unlike a packet made from the bytes, this has the padding FFmpeg needs
+                packet.update(data)
+                yield number, packet
+
+    yield from _decode(blob.address, decoder, packets(), index, run)
+    if reader is not None and not reader.saw_parameters:
+        give_back(facts, decoder)
+
+
+def _decode_plain(blob: Blob, index: VideoIndex, run: Run) -> Frames:
+    seek = index.facts.seek != "never" and run.first > index.keys[0]
+    with open_container(blob) as container:
+        stream = video_stream(container, blob.address)
+        decoder = configure(stream.codec_context)
+        decoder.reorder_depth = index.facts.reorder_depth
+        packets = demux_packets(blob, container, stream, index, run.first, run.last, seek=seek)
+        with closing(packets):
+            yield from _decode(blob.address, decoder, enumerate(packets, run.first), index, run)
+
+
+def _decode(
+    address: str,
+    decoder: VideoCodecContext,
+    packets: Iterable[tuple[int, "av.Packet[Any]"]],
+    index: VideoIndex,
+    run: Run,
+) -> Frames:
+    first, last, wanted = run
+    table = index.packets[first : last + 1]
+    shows = table["frame"].tolist()
+    started = first == index.keys[0]  # the file's own start was tried when it was indexed
+    # Frames that lead the key frame lack their references here, and nothing that follows depends on them.
+    skipped = set() if started else _leading(index, run)
+    awaited: set[int] = set()
+    previous = -1
+
+    def damage(number: int, cause: str) -> Exception:
+        if not started:
+            return _BadStart()
+        return MediaError(address, f"the picture is damaged near frame {max(shows[: number - first + 1])} ({cause})")
+
+    for number, packet in packets:
+        packet.pts, packet.dts = number, None
+        if shows[number - first] >= 0 and number not in skipped:
+            awaited.add(number)
+        try:
+            frames = decoder.decode(packet)
+            if number == last:
+                frames += decoder.decode(None)
+        except av.FFmpegError as error:
+            if number in skipped:
+                continue
+            raise damage(number, error.strerror or "decoding failed") from error
+        ready = []
+        for frame in frames:
+            source = frame.pts
+            if source is None or source in skipped:
+                continue
+            if frame.is_corrupt:
+                raise damage(number, "part of a frame is missing")
+            if not started and (source != first or not (frame.key_frame or frame.pict_type == PictureType.I)):
+                raise _BadStart
+            started = True
+            if source in awaited:
+                awaited.remove(source)
+                if shows[source - first] < previous:
+                    raise damage(number, "frames come in another order than their timestamps")
+                previous = shows[source - first]
+                if source in wanted:
+                    ready.append((previous, frame))
+        if number == last and awaited:
+            raise damage(min(awaited), "a frame is missing")
+        yield from ready
+
+
+def _leading(index: VideoIndex, run: Run) -> set[int]:
+    """The packets that lead the run's first key frame."""
+    following = index.keys[np.searchsorted(index.keys, np.int32(run.first), "right") :][:1].tolist()
+    leading = index.packets["leading"][run.first : min([run.last + 1, *following])]
+    return set((leading.nonzero()[0] + run.first).tolist())

@@ -1,0 +1,83 @@
+"""What is known about a video without opening its container: where each packet lies and when each frame shows.
+
+In the cache, or in a pack, it is one run of bytes: the length of a JSON header, the header, the packet table, the frame table.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+VERSION = 1  # raise it when the layout changes, or what an index would say of some file
+
+# In decode order. `start` is where the data lies if the stream is `direct`, and otherwise what the demuxer states.
+# `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its key
+# packet but is displayed before it, so it may need the group before.
+PACKET = np.dtype([("start", "<i8"), ("stamp", "<i8"), ("size", "<i4"), ("frame", "<i4"), ("leading", "<i8")])
+
+
+@dataclass(frozen=True)
+class StreamFacts:
+    """What holds for a whole video stream."""
+
+    codec: str  # the decoder's name
+    codec_tag: str
+    extradata: str  # in hexadecimal
+    stored: tuple[int, int]  # height and width of the first frame as it is decoded
+    color_range: int  # the container's tags, which a frame's own override
+    colorspace: int
+    reorder_depth: int
+    direct: bool  # packets can be read by byte range and given to a decoder of our own
+    seek: str  # how the container finds a packet: "bytes", "time" or "never"
+    shown: tuple[int, int]  # height and width on display
+    turn: tuple[bool, bool, bool]  # to set a frame upright: transpose, then flip top to bottom, then left to right
+    origin: float  # the container's time at the first frame, seconds
+    duration: float
+    slack: float  # how much the rounding of timestamps may have delayed a frame, seconds
+    fps: float
+    variable_rate: bool
+    soundtrack: dict[str, Any]  # the probe's columns
+
+
+@dataclass(frozen=True)
+class VideoIndex:
+    """The index of one file."""
+
+    facts: StreamFacts
+    packets: NDArray[np.void]  # of PACKET
+    times: NDArray[np.float64]  # of each frame, seconds from the first
+    sources: NDArray[np.int32]  # for each frame: its packet, and the key packet from which decoding reaches it
+    keys: NDArray[np.int32]  # the packets at which decoding can start
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it takes."""
+        return 2048 + self.packets.nbytes + self.times.nbytes + self.sources.nbytes + self.keys.nbytes
+
+    def to_bytes(self) -> NDArray[np.uint8]:
+        """The form in which it is cached."""
+        header = json.dumps([VERSION, asdict(self.facts), len(self.packets), len(self.times)]).encode()
+        header += b" " * (-len(header) % 8)
+        tables = (table.tobytes() for table in (self.packets, self.times, self.sources, self.keys))
+        return np.frombuffer(b"".join([len(header).to_bytes(8, "little"), header, *tables]), np.uint8)
+
+    @classmethod
+    def from_bytes(cls, data: NDArray[np.uint8]) -> Self | None:
+        """An index whose tables are views of `data`; None if it is of another version, and must be built again."""
+        start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+        version, *header = json.loads(data[8:start].tobytes())
+        if version != VERSION:
+            return None
+        facts, num_packets, num_frames = header
+        facts = {name: tuple(value) if isinstance(value, list) else value for name, value in facts.items()}
+        times = start + num_packets * PACKET.itemsize
+        sources, keys = times + 8 * num_frames, times + 16 * num_frames
+        return cls(
+            StreamFacts(**facts),
+            data[start:times].view(PACKET),
+            data[times:sources].view(np.float64),
+            data[sources:keys].view(np.int32).reshape(-1, 2),
+            data[keys:].view(np.int32),
+        )
