@@ -1,0 +1,160 @@
+"""Masks of whole blocks of frames, as data2vec 2.0 trains on.
+
+A mask is a function of its key alone, and the C kernel and the NumPy twin give the same bits. Each step reads its own
+stream of positions: the 32-bit halves of `derive(step_key, 0)`, `derive(step_key, 1)`, ..., scaled to the row. A
+uniform subset of some frames is those of them that the stream visits first.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._ops import native
+from avfeed._ops.encoder_frames import WAV2VEC_ENCODER, parse_encoder, receptive_field
+from avfeed._plan.keys import derive_each
+
+_LAY, _SETTLE, _GROW = range(3)
+_NEVER = np.iinfo(np.int32).max
+
+
+@dataclass(frozen=True, kw_only=True)
+class Masking:
+    """Block masks over an encoder's frames. Each mask of a clip is drawn on its own."""
+
+    prob: float = 0.5
+    """The share of frames that is masked."""
+    length: int = 5
+    """Frames in a block."""
+    adjust: float = 0.0
+    """Added to `prob` when blocks are laid, to make up for their overlap."""
+    clones: int = 1
+    """Masks for each clip."""
+    inverse: bool = False
+    """Lay blocks of visible frames, and mask the rest."""
+    exact_count: bool = True
+    """Set or clear single frames until exactly `prob` of them are masked."""
+    expand_adjacent: bool = False
+    """Reach that count by growing the blocks."""
+    dropout: float = 0.0
+    """Lay this share more, so that reaching the count leaves holes in the blocks."""
+    non_overlapping: bool = False
+    """Lay blocks on a grid."""
+    encoder: str | Sequence[Sequence[int]] = WAV2VEC_ENCODER
+    """The `(channels, kernel, stride)` of each of the model's convolutions, or fairseq's text for them."""
+
+    def __post_init__(self) -> None:
+        for name in ("length", "clones"):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or not 1 <= int(value) <= 1 << 20:
+                raise ValueError(f"the mask's {name} must be a positive integer, got {value!r}")
+        for name, low, high in (("prob", 0, 1), ("adjust", -1, 1), ("dropout", 0, 100)):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not low <= float(value) <= high:
+                raise ValueError(f"the mask's {name} must be between {low} and {high}, got {value!r}")
+        layers = parse_encoder(self.encoder)
+        if not layers:
+            raise ValueError(f"masks need the encoder's layers to count its frames, got {self.encoder!r}")
+        object.__setattr__(self, "encoder", layers)
+
+    def frames(self, num_samples: int) -> int:
+        """Give the number of frames that the encoder makes of `num_samples`; 0 if they are too few."""
+        field, hop = self._field
+        return max((num_samples - field) // hop + 1, 0)
+
+    @cached_property
+    def _field(self) -> tuple[int, int]:
+        return receptive_field(parse_encoder(self.encoder))
+
+    def _counts(self, frames: int) -> tuple[int, int, int, int]:
+        """Give (frames, blocks to lay, count to grow to, final count or -1). The order of the products matters."""
+        share = 1 - self.prob if self.inverse else self.prob
+        if self.non_overlapping:
+            cells = -(-frames // self.length)
+            blocks = min(int(cells * (share + self.adjust) * (1 + self.dropout)), cells)
+        else:
+            blocks = int(frames * ((share + self.adjust) / self.length) * (1 + self.dropout))
+        if not self.exact_count:
+            return frames, max(blocks, 0), 0, -1
+        final = int(frames * share)
+        grown = min(int(final * (1 + self.dropout)), frames) if self.expand_adjacent else 0
+        return frames, max(blocks, 0), grown, final
+
+
+def block_masks(masking: Masking, frames: int, key: int) -> NDArray[np.bool_]:
+    """Draw one clip's masks, `[clones, frames]`, True where masked."""
+    out = np.empty((1, masking.clones, frames), np.bool_)
+    write_block_masks(masking, [frames], [key], out)
+    return out.reshape(out.shape[1:])
+
+
+def write_block_masks(masking: Masking, frames: Sequence[int], keys: Sequence[int], out: NDArray[np.bool_]) -> None:
+    """Draw masks into `out`, `[B, clones, F]`. Row i covers `frames[i]`, and is False from there on."""
+    if native.lib is not None:
+        native.lib.block_masks(*mask_job(masking, frames, keys, out))
+        return
+    out[...] = False
+    for count in set(frames) - {0}:
+        rows = [i for i, own in enumerate(frames) if own == count]
+        clip_keys = np.array([keys[i] for i in rows], np.uint64)
+        drawn = _draw(masking, count, derive_each(clip_keys[:, None], np.arange(masking.clones)).ravel())
+        out[rows, :, :count] = drawn.reshape(len(rows), masking.clones, count)
+
+
+def mask_job(masking: Masking, frames: Sequence[int], keys: Sequence[int], out: NDArray[np.bool_]) -> tuple[Any, ...]:
+    """Give the C kernel's arguments for `write_block_masks`."""
+    counts = {count: masking._counts(count) for count in set(frames)}
+    rows = [(key, *counts[count]) for key, count in zip(keys, frames, strict=True)]
+    return rows, masking.length, masking.non_overlapping, masking.inverse, out
+
+
+def _draw(masking: Masking, frames: int, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    _, blocks, grown, final = masking._counts(frames)
+    length, lay_keys = masking.length, derive_each(keys, _LAY)
+    if masking.non_overlapping:
+        cells = np.ones((len(keys), -(-frames // length)), np.bool_)
+        masks = np.repeat(_choose(cells, np.full(len(keys), blocks), lay_keys), length, axis=1)[:, :frames]
+    else:
+        masks = np.zeros((len(keys), frames), np.bool_)
+        offsets = np.arange(max(-(length // 2), -frames), min(length - length // 2, frames))
+        covered = _positions(lay_keys, blocks, frames)[:, :, None] + offsets
+        masks[np.arange(len(keys))[:, None, None], covered.clip(0, frames - 1)] = True
+    while grown:
+        edges = np.zeros_like(masks)
+        edges[:, 1:] = masks[:, :-1]
+        edges[:, :-1] |= masks[:, 1:]
+        edges &= ~masks
+        wanted = np.minimum(grown - masks.sum(axis=1), edges.sum(axis=1)).clip(0)
+        if not wanted.any():
+            break
+        masks |= _choose(edges, wanted, derive_each(keys, _GROW))
+    if final >= 0:
+        excess = masks.sum(axis=1) - final
+        masks ^= _choose(masks == (excess > 0)[:, None], np.abs(excess), derive_each(keys, _SETTLE))
+    return ~masks if masking.inverse else masks
+
+
+def _positions(keys: NDArray[np.uint64], count: int, size: int) -> NDArray[np.int64]:
+    """The first `count` positions in 0..size-1 of each key's stream."""
+    halves = derive_each(keys[:, None], np.arange((count + 1) // 2)).astype("<u8", copy=False).view("<u4")
+    return halves[:, :count].astype(np.int64) * size >> 32
+
+
+def _choose(pool: NDArray[np.bool_], wanted: NDArray[np.int64], keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Mark a uniform subset of `wanted[r]` of the True places in each row of `pool`."""
+    chosen = pool & (wanted > 0)[:, None]
+    rows = np.flatnonzero((wanted > 0) & (wanted < pool.sum(axis=1)))
+    size, draws = pool.shape[1], 3 * int(wanted.max()) + 16
+    while len(rows):
+        visits = _positions(keys[rows], draws, size) + size * np.arange(len(rows))[:, None]
+        first = np.full((len(rows), size), _NEVER, np.int32)
+        np.minimum.at(first.ravel(), visits.ravel(), np.tile(np.arange(draws, dtype=np.int32), len(rows)))
+        first[~pool[rows]] = _NEVER
+        last = np.sort(first, axis=1)[np.arange(len(rows)), wanted[rows] - 1]
+        chosen[rows] = first <= last[:, None]
+        rows, draws = rows[last == _NEVER], 4 * draws
+    return chosen

@@ -1,0 +1,76 @@
+"""Layer norm and cropping of mono waveforms, float32 or int16 (which counts in 32768ths).
+
+A sample becomes `(x - shift) * scale` in float32, whoever computes it: C, NumPy or torch give the same bits, and so do
+the same values held as int16 or as float32.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._ops import native
+
+FULL_SCALE = 32768
+Moments = tuple[float, float]  # mean, variance
+
+
+def sums(samples: NDArray[Any]) -> tuple[float, float]:
+    """Give the sum of the samples and of their squares."""
+    if native.lib is not None:
+        total, squares = native.lib.wave_sums(np.ascontiguousarray(samples))
+    else:
+        wide = samples.astype(np.float64)
+        total, squares = float(wide.sum()), float(np.einsum("i,i->", wide, wide))
+    return (total / FULL_SCALE, squares / FULL_SCALE**2) if samples.dtype == np.int16 else (total, squares)
+
+
+def moments(total: float, squares: float, count: int) -> Moments:
+    """Turn the `sums` of `count` samples into their mean and variance."""
+    mean = total / max(count, 1)
+    return mean, max(squares / max(count, 1) - mean * mean, 0.0)
+
+
+def scaling(norm: Moments | None, dtype: Any) -> tuple[float, float]:
+    """Give the (shift, scale) that normalise samples of `dtype`, or with None only bring them to -1..1."""
+    shift, scale = (0.0, 1.0) if norm is None else (norm[0], 1 / math.sqrt(norm[1] + 1e-5))
+    return (shift * FULL_SCALE, scale / FULL_SCALE) if dtype == np.int16 else (shift, scale)
+
+
+def write_scaled(samples: NDArray[Any], shift: float, scale: float, out: NDArray[np.float32]) -> None:
+    """Write scaled samples at the start of `out`, and zeros after them."""
+    head = out[: len(samples)]
+    np.subtract(samples, np.float32(shift), out=head)
+    head *= np.float32(scale)
+    out[len(samples) :] = 0
+
+
+def layer_norm(samples: NDArray[Any]) -> NDArray[np.float32]:
+    """Give `(x - mean) / sqrt(variance + 1e-5)` over a whole clip."""
+    out = np.empty(len(samples), np.float32)
+    write_scaled(samples, *scaling(moments(*sums(samples), len(samples)), samples.dtype), out)
+    return out
+
+
+def mix_down(channels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give the mean of `[C, N]` over its channels."""
+    mono: NDArray[np.float32] = channels[0] if len(channels) == 1 else channels.mean(axis=0, dtype=np.float32)
+    return mono
+
+
+def as_pcm(samples: NDArray[Any]) -> NDArray[np.int16] | None:
+    """Give the samples as int16, or None unless that holds every one exactly."""
+    if samples.dtype == np.int16:
+        return samples
+    scaled = samples * FULL_SCALE
+    pcm: NDArray[np.int16] = scaled.clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+    return pcm if np.array_equal(pcm, scaled) else None
+
+
+def crop_start(place: int, count: int, length: int) -> int:
+    """Give where a crop of `length` out of `count` samples starts. It is uniform if the 64 bits of `place` are.
+
+    For one `place`, a shorter crop lies inside a longer one, so bytes can be fetched before a batch's width is known.
+    """
+    return place * (count - length + 1) >> 64
