@@ -1,0 +1,72 @@
+"""Where each packet of a sound stream lies, in the file and in time. With it, a window needs no container."""
+
+import dataclasses
+import json
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+# `offset` is of the packet's bytes in the file; or, if negative, `~offset` is their place in the index's `spill`.
+# A packet decodes to `count` samples from `position` on. `reach` is where it and all before it end.
+_COLUMNS = ("offset", "size", "position", "count", "reach")
+
+
+class SoundFormat(NamedTuple):
+    """What a decoder must be told, and what it gives."""
+
+    codec: str
+    sample_rate: int
+    channels: int
+    layout: str
+    bits: int | None = None
+    extradata: str = ""  # in hexadecimal
+
+
+@dataclasses.dataclass(frozen=True)
+class SoundIndex:
+    format: SoundFormat
+    start: float  # the container's time at sample 0, in seconds
+    num_samples: int
+    preroll: int  # packets to decode before the first that is wanted
+    table: NDArray[np.int64]  # [column, packet]
+    spill: NDArray[np.uint8]  # the packets that the container splits up, as MPEG-TS and Ogg do
+
+    @classmethod
+    def build(
+        cls,
+        format: SoundFormat,
+        *,
+        offsets: Any,
+        sizes: Any,
+        positions: NDArray[np.int64],
+        counts: NDArray[np.int64],
+        padding: int = 0,
+        start: float = 0.0,
+        preroll: int = 0,
+        spill: bytes | bytearray = b"",
+    ) -> Self:
+        """`positions` are negative for the encoder's priming; `padding` samples are dropped from the end."""
+        reach = np.maximum.accumulate(positions + counts)
+        table = np.array([offsets, sizes, positions, counts, reach], np.int64)
+        return cls(format, start, max(int(reach[-1]) - padding, 0), preroll, table, np.frombuffer(spill, np.uint8))
+
+    def packets_for(self, start: int, stop: int) -> tuple[int, int]:
+        """The range of packets that hold these samples."""
+        reach = self.table[_COLUMNS.index("reach")]
+        return int(reach.searchsorted(start, "right")), int(reach.searchsorted(stop, "left")) + 1
+
+    def to_array(self) -> NDArray[np.uint8]:
+        """The size of a JSON header, that header, the table and the spill."""
+        header = json.dumps([self.format, self.start, self.num_samples, self.preroll, self.table.shape[1]]).encode()
+        header += b" " * (-len(header) % 8)
+        parts = (len(header).to_bytes(8, "little"), header, self.table.tobytes(), self.spill.data)
+        return np.frombuffer(b"".join(parts), np.uint8)
+
+    @classmethod
+    def from_array(cls, data: NDArray[np.uint8]) -> Self:
+        begin = 8 + int.from_bytes(data[:8].tobytes(), "little")
+        fields, start, num_samples, preroll, packets = json.loads(data[8:begin].tobytes())
+        end = begin + 8 * len(_COLUMNS) * packets
+        table = data[begin:end].view(np.int64).reshape(len(_COLUMNS), packets)
+        return cls(SoundFormat(*fields), start, num_samples, preroll, table, data[end:])

@@ -1,0 +1,123 @@
+"""Lists the packets of a container's first sound stream, and finds their bytes in the file."""
+
+import array
+import dataclasses
+import struct
+
+import av
+import numpy as np
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+from av.stream import Discard
+
+from avfeed._errors import MediaError
+from avfeed._media.sound_codecs import opus_samples
+from avfeed._storage import Blob
+
+MAX_SPILL = 1 << 31
+NO_STAMP = -(1 << 63)
+
+_MAX_FRAMING = 600  # bytes that a container may put before a packet: a page or block header and its lacing
+
+
+def _integers() -> "array.array[int]":
+    return array.array("q")
+
+
+@dataclasses.dataclass
+class Packets:
+    """A row for each packet, in decoding order. `offsets` and `spill` are as in `SoundIndex`."""
+
+    offsets: "array.array[int]" = dataclasses.field(default_factory=_integers)
+    sizes: "array.array[int]" = dataclasses.field(default_factory=_integers)
+    stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # in the stream's time base
+    counts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # samples, if the packets say: Opus
+    spill: bytearray = dataclasses.field(default_factory=bytearray)
+    priming: int | None = None  # samples to drop at the start
+    padding: int = 0  # and at the end
+
+    def read(self, blob: Blob, i: int) -> bytes:
+        offset, size = self.offsets[i], self.sizes[i]
+        return blob.read(offset, size) if offset >= 0 else bytes(self.spill[~offset : ~offset + size])
+
+
+def is_mp4(container: InputContainer) -> bool:
+    return container.format.name.startswith("mov,")
+
+
+def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
+    """List the packets of a container that has just been opened."""
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = Discard.all
+    if is_mp4(container) and stream.frames and stream.codec_context.codec.canonical_name != "opus":
+        if packets := _from_tables(blob, container, stream):
+            return packets
+        container.seek(stream.index_entries[0].timestamp, stream=stream)
+    return _by_demuxing(blob, container, stream)
+
+
+def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets | None:
+    """An MP4's own tables say it all, so only its first and last packets are read. None if fragments follow."""
+    packets = Packets()
+    for entry in stream.index_entries:
+        if entry.size:
+            packets.offsets.append(entry.pos)
+            packets.sizes.append(entry.size)
+            packets.stamps.append(entry.timestamp)
+    if not packets.sizes:
+        return packets
+    offsets = np.asarray(packets.offsets)
+    needed = int((offsets + np.asarray(packets.sizes)).max())
+    if needed > blob.size or offsets.min() < 0:
+        raise MediaError(blob.address, f"cut off: its index needs {needed} bytes, and there are {blob.size}")
+    packets.priming = _trims(next(container.demux(stream)))[0]
+    container.seek(packets.stamps[-1], stream=stream)
+    for packet in container.demux(stream):
+        if packet.size:
+            if packet.pos not in packets.offsets[-64:]:
+                return None
+            packets.padding += _trims(packet)[1]
+    return packets
+
+
+def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
+    packets, file, end = Packets(), blob.file(), 0
+    is_opus = stream.codec_context.codec.canonical_name == "opus"
+    for packet in container.demux(stream):
+        if not packet.size:
+            continue
+        if packet.is_corrupt:
+            raise MediaError(blob.address, f"cut off or damaged: sound packet {len(packets.sizes)} is incomplete")
+        data = bytes(packet)
+        begin = max(packet.pos or 0, end)
+        file.seek(begin)
+        found = file.read(len(data) + _MAX_FRAMING).find(data)
+        if found >= 0:
+            packets.offsets.append(begin + found)
+            end = begin + found + len(data)
+        else:
+            packets.offsets.append(~len(packets.spill))
+            packets.spill += data
+            end = begin + len(data)
+            if len(packets.spill) > MAX_SPILL:
+                raise MediaError(
+                    blob.address, "its sound is over the limit of 2 GiB for this container; remux it to MKV"
+                )
+        priming, padding = _trims(packet)
+        if not packets.sizes:
+            packets.priming = priming
+        packets.padding = packets.padding + padding if padding else 0
+        packets.sizes.append(len(data))
+        packets.stamps.append(NO_STAMP if packet.pts is None else packet.pts)
+        if is_opus:
+            packets.counts.append(opus_samples(data[:2]))
+    return packets
+
+
+def _trims(packet: "av.Packet[AudioStream]") -> tuple[int | None, int]:
+    """The samples that the container wants dropped from the start of the stream, and from the end of this packet."""
+    if not packet.has_sidedata("skip_samples"):
+        return None, 0
+    priming, padding = struct.unpack_from("<II", bytes(packet.get_sidedata("skip_samples")))
+    return priming, padding

@@ -1,0 +1,46 @@
+"""Sample-rate conversion with soxr, of whole signals and of windows that agree with the whole."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import soxr
+from numpy.typing import NDArray
+
+Count = TypeVar("Count", int, NDArray[np.int64])
+Floats = NDArray[np.floating[Any]]
+
+_REACH = 192  # of the filter, in samples at the lower rate; what lies beyond weighs under 1e-7
+
+
+def resampled_length(n: Count, from_rate: Any, to_rate: Any) -> Count:
+    """How many samples `n` become. Each argument is an int or an int64 array."""
+    length: Count = (2 * n * to_rate + from_rate) // (2 * from_rate)
+    return length
+
+
+def resample(x: Floats, from_rate: int, to_rate: int) -> Floats:
+    """Resample float `[N]` or `[C, N]` to `resampled_length(N, ...)` samples, at soxr's high quality."""
+    if from_rate == to_rate:
+        return x
+    out = np.zeros((*x.shape[:-1], resampled_length(x.shape[-1], from_rate, to_rate)), x.dtype)
+    if out.size:
+        # soxr rounds the length in floating point, so at an exact half it may give one sample more or fewer.
+        result = soxr.resample(x.T, from_rate, to_rate, "HQ").T[..., : out.shape[-1]]
+        out[..., : result.shape[-1]] = result
+    return out
+
+
+def resample_window(
+    read: Callable[[int, int], Floats], length: int, start: int, stop: int, from_rate: int, to_rate: int
+) -> Floats:
+    """Samples `[start, stop)` of a resampled signal of `length` samples, of which `read(a, b)` gives the part needed."""
+    divisor = math.gcd(from_rate, to_rate)
+    step_in, step_out = from_rate // divisor, to_rate // divisor
+    margin = math.ceil(_REACH * max(1.0, to_rate / from_rate))
+    # The piece must begin where the two sample grids meet, or its samples would fall between those of the whole.
+    steps = max(start - margin, 0) // step_out
+    end = min(-(-(stop + margin) * step_in // step_out), length)
+    piece = resample(read(steps * step_in, end), from_rate, to_rate)
+    return piece[..., start - steps * step_out : stop - steps * step_out]
