@@ -16,15 +16,13 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
-from avfeed._media.matroska import check_elements
+from avfeed._media.framing import check_framing
 from avfeed._media.mp4 import sample_timing
 from avfeed._media.timeline import JUMP_SECONDS, Ticks
 from avfeed._storage import Blob
 
 UNKNOWN = np.iinfo(np.int64).min  # in place of a timestamp or a position
 
-_DECLARE_DURATION = ("flv", "asf", "mxf")
-_MISSING_SECONDS = 0.5  # how much less than the declared duration a whole file may hold
 _BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
 
 
@@ -62,17 +60,22 @@ def clock_may_jump(container: InputContainer) -> bool:
     return bool(container.format.flags & av.format.Flags.ts_discont.value)
 
 
+def _packets_promised(container_name: str, stream: VideoStream) -> int:
+    if container_name in ("mov", "avi"):  # their headers also count frames that are empty or never shown
+        return len(stream.index_entries)
+    return stream.duration or 0 if container_name == "mxf" else 0
+
+
 class PacketLister:
     """Iterating gives the stream's next packets, so that the caller can decode the first few; `finish` lists all."""
 
     def __init__(self, blob: Blob, container: InputContainer, stream: VideoStream) -> None:
         self._blob, self._container, self._stream = blob, container, stream
         self._format = container_name(container)
-        self._promised = len(stream.index_entries) if self._format in ("mov", "avi") else 0
+        self._promised = _packets_promised(self._format, stream)
         self._rows = array("q")
         self._flawed: list[int] = []
         self._in_place = not clock_may_jump(container)
-        self._last: dict[int, av.Packet[Any]] = {}
         self._check_tables()
         self._packets = self._demux()
 
@@ -81,24 +84,22 @@ class PacketLister:
 
     def finish(self) -> PacketList:
         """List the packets that iterating has given, and all that follow."""
-        if self._format == "mov" and (listed := self._from_tables()) is not None:
-            return listed
-        for _ in self._packets:
-            pass
-        listed = self._seen()
-        self._check_tables()  # a fragmented MP4's have grown meanwhile
-        self._check_flaws(listed)
-        self._check_length(listed)
+        listed = self._from_tables() if self._format == "mov" else None
+        if listed is None:
+            for _ in self._packets:
+                pass
+            listed = self._seen()
+            self._check_tables()  # a fragmented MP4's have grown meanwhile
+            self._check_flaws(listed)
+            self._check_length(listed)
+        # Some AVI writers are careless with their chunks, which does no harm if every frame is found.
+        if not (self._format == "avi" and len(listed.size) == self._stream.frames):
+            check_framing(self._blob, self._format)
         return listed
 
     def _demux(self) -> Iterator["av.Packet[Any]"]:
-        wanted = self._stream.index
-        for packet in self._container.demux():
+        for packet in self._container.demux(self._stream):
             if not packet.size:
-                continue
-            if packet.dts is not None:
-                self._last[packet.stream_index] = packet
-            if packet.stream_index != wanted:
                 continue
             if packet.is_corrupt:
                 self._flawed.append(len(self._rows) // 8)
@@ -161,20 +162,8 @@ class PacketLister:
     def _check_length(self, listed: PacketList) -> None:
         if len(listed.size) < self._promised:
             raise self._error(f"the file is damaged: {len(listed.size)} of its {self._promised} frames are there")
-        declared = (self._container.duration or 0) / av.time_base
-        if self._format == "avi":  # without its index, FFmpeg shrinks the declared duration to fit
-            stated = int.from_bytes(self._blob.read(4, 4), "little") + 8
-            if self._blob.size + 1 < stated < 1 << 32:
-                raise self._error(f"the file is cut off: it has {self._blob.size} bytes of {stated}")
-        ends = (((last.pts or last.dts or 0) + (last.duration or 0)) * last.time_base for last in self._last.values())
-        held = max([*map(float, ends), float((listed.pts + listed.duration).max() * (self._stream.time_base or 0))])
-        if self._format == "matroska":
-            # Its structure tells for certain, but costs a second reading: only where something could be missing.
-            steps = np.diff(np.sort(listed.pts))
-            if not 0 < declared <= held + 0.002 or (len(steps) and steps.max() > 1.5 * np.median(steps)):
-                check_elements(self._blob)
-        elif self._format in _DECLARE_DURATION and held < declared - _MISSING_SECONDS:
-            raise self._error(f"the file is cut off: it holds {held:.2f} s of {declared:.2f} s")
+        if self._format == "yuv4mpegpipe" and listed.position[-1] + listed.size[-1] + _BLOCK_HEADER < self._blob.size:
+            raise self._error(f"the file is cut off or damaged after frame {len(listed.size) - 1}")
 
     def _error(self, cause: str) -> MediaError:
         return MediaError(self._blob.address, cause)

@@ -51,6 +51,9 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
         run = runs[-1]
         run[0], run[1] = min(run[0], entry), max(run[1], packet)
         run[2].add(packet)
+    if not index.facts.direct:
+        for run in runs:  # a packet that shows nothing may be the second field of the frame before it
+            run[1] += int((index.packets["frame"][run[1] + 1 : run[1] + 2] < 0).sum())
     return [Run(*run) for run in runs]
 
 

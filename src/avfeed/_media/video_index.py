@@ -1,6 +1,6 @@
 """What is known about a video without opening its container: where each packet lies and when each frame shows.
 
-In the cache, or in a pack, it is one run of bytes: the length of a JSON header, the header, the packet table, the frame table.
+In the cache, or in a pack, it is one run of bytes: the length of a JSON header, the header, then the four tables.
 """
 
 import json

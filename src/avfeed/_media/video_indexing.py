@@ -25,6 +25,8 @@ from avfeed._media.video_index import PACKET, StreamFacts, VideoIndex
 from avfeed._storage import Blob
 
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
+_NEVER_SILENT = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # a packet of some size always gives a frame
+_EMPTY_PACKET = 32  # bytes; MPEG-4 repeats a frame with fewer
 _MAX_REORDER = 32  # packets between a frame's place in the file and its place on display
 _MAX_SLACK = 0.002
 
@@ -45,21 +47,21 @@ def build_index(blob: Blob) -> VideoIndex:
         order = _order_by_time(packets, pts, first) if _times_are_trusted(container, stream, packets, first) else None
         if order is None:
             order = _order_by_decoding(blob)
+            if context.name in _NEVER_SILENT and not first.interlaced_frame:
+                _check_none_lost(packets, order, blob.address)
         shown = order[~packets.hidden[order]]
         timing = _timing(container, stream, packets, pts, shown)
         times = timing.pop("times")
         turn = _turn(first)
         height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
         check_picture_size(blob.address, width, height)
-        raw = context.name == "rawvideo" and _is_bare_yuv420(stream, first, packets)
-        direct = packets.data_start is not None and (raw or context.codec.canonical_name in DIRECT_CODECS)
         facts = StreamFacts(
             codec=context.name,
             codec_tag=context.codec_tag,
             extradata=(context.extradata or b"").hex(),
             stored=(first.height, first.width),
             reorder_depth=max(context.reorder_depth, _reorder_depth(order)),
-            direct=direct,
+            direct=_is_direct(stream, first, packets, order),
             seek=_way_to_seek(container, packets),
             shown=(width, height) if turn[0] else (height, width),
             turn=turn,
@@ -150,6 +152,16 @@ def _order_by_decoding(blob: Blob) -> Ticks:
     return np.array(order, np.int64)
 
 
+def _check_none_lost(packets: PacketList, order: Ticks, address: str) -> None:
+    lost = (packets.size > _EMPTY_PACKET) & ~packets.hidden
+    lost[order] = False
+    # Frames before the first key, and those that lead it, are a cut's remains.
+    lost[packets.key.argmax() + 1 : order[1:].min(initial=len(lost))] = False
+    lost[: packets.key.argmax()] = False
+    if lost.any():
+        raise MediaError(address, f"video packet {lost.argmax()} is damaged")
+
+
 def _timing(
     container: InputContainer, stream: VideoStream, packets: PacketList, pts: Ticks, shown: Ticks
 ) -> dict[str, Any]:
@@ -161,7 +173,7 @@ def _timing(
     if container_name(container) == "avi":
         # The k-th chunk's time is the k-th frame's, whichever frame the chunk holds.
         stamps = np.sort(packets.dts[shown])
-    elif (np.diff(np.sort(shown)) > 0).all() and (np.diff(pts[np.sort(shown)]) > 0).all():
+    elif (np.diff(pts[np.sort(shown)]) > 0).all():  # decode times, posing as display times
         stamps = np.sort(stamps)
     if (stamps == UNKNOWN).any():
         origin, times = 0.0 if stamps[0] == UNKNOWN else stamps[0] * tick, np.arange(len(shown)) * step
@@ -192,6 +204,16 @@ def _turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
     return (True, b < 0, c < 0) if abs(b) + abs(c) > abs(a) + abs(d) else (False, d < 0, a < 0)
 
 
+def _is_direct(stream: VideoStream, first: av.VideoFrame, packets: PacketList, order: Ticks) -> bool:
+    codec = stream.codec_context.codec.canonical_name
+    if packets.data_start is None:
+        return False
+    if codec == "rawvideo":
+        return _is_bare_yuv420(stream, first, packets)
+    fields_apart = first.interlaced_frame and len(order) < len(packets.size)  # half a frame must never be left out
+    return codec in DIRECT_CODECS and not fields_apart
+
+
 def _is_bare_yuv420(stream: VideoStream, first: av.VideoFrame, packets: PacketList) -> bool:
     if first.format.name != "yuv420p" or stream.codec_context.codec_tag not in ("I420", "IYUV", "\0\0\0\0"):
         return False
@@ -219,7 +241,8 @@ def _tabulate(
     numbers = np.arange(len(packets.size))
     place = np.full(len(numbers), -1)
     place[order] = np.arange(len(order))
-    starts = packets.key & (place >= 0)
+    # Some muxers mark every packet as a key. A true one is displayed after all that came before it.
+    starts = packets.key & (place >= 0) & (place == np.maximum.accumulate(place))
     starts[packets.key.argmax()] = True
     keys = np.flatnonzero(starts)
     group = np.maximum(np.searchsorted(keys, numbers, "right") - 1, 0)
