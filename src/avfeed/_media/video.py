@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._errors import MediaError
-from avfeed._media.packet_reading import prefetch_packets
 from avfeed._media.picture import Picture
 from avfeed._media.soundtrack import read_soundtrack
 from avfeed._media.video_decoding import decode_frames, plan_runs
 from avfeed._media.video_index import VERSION, VideoIndex
 from avfeed._media.video_indexing import build_index
+from avfeed._media.video_packets import prefetch_packets
 from avfeed._storage import Blob, Recent, absolute, cached_array, open_blob
 
 _SPAN_OVERRUN = 0.5  # seconds by which a span may outlast the picture, as one measured on the sound does

@@ -19,9 +19,9 @@ from avfeed._errors import MediaError
 from avfeed._media.container import open_container
 from avfeed._media.decoders import configure, give_back, take_decoder
 from avfeed._media.nal import NAL_CODECS, NalReader
-from avfeed._media.packet_list import video_stream
-from avfeed._media.packet_reading import SeekMissed, demux_packets, read_packets
 from avfeed._media.video_index import VideoIndex
+from avfeed._media.video_listing import video_stream
+from avfeed._media.video_packets import SeekMissed, demux_packets, read_packets
 from avfeed._storage import Blob
 
 Frames = Generator[tuple[int, av.VideoFrame], None, None]
