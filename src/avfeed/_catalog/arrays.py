@@ -1,0 +1,97 @@
+"""Arrow columns at the level of their buffers: one chunk each, single cells in under a microsecond, digests."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+_MAX_STRING_BYTES = 2**31 - 1
+
+
+def is_text(array: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
+
+
+def is_number(array: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
+
+
+def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column as one array, copied only if it is in pieces."""
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if column.type == pa.string() and column.nbytes > _MAX_STRING_BYTES:
+        column = column.cast(pa.large_string())
+    return pa.concat_arrays(column.chunks) if column.num_chunks else pa.array([], column.type)
+
+
+def one_chunk(table: pa.Table) -> pa.Table:
+    return pa.Table.from_arrays([flat(column) for column in table.columns], table.column_names)
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    """Replace a column where it stands, or add it at the end."""
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, values)
+    return table.append_column(name, values)
+
+
+def text_buffers(array: pa.Array) -> tuple[NDArray[np.integer], memoryview]:
+    """The n + 1 offsets of a text array, and the bytes that they point into."""
+    _, offsets, data = array.buffers()
+    if not len(array):
+        return np.zeros(1, np.int64), memoryview(b"")
+    dtype = np.int64 if pa.types.is_large_string(array.type) else np.int32
+    bounds = np.frombuffer(offsets, dtype, array.offset + len(array) + 1)[array.offset :]
+    return bounds, memoryview(data or b"").cast("B")
+
+
+def prefixed(prefix: str, array: pa.Array) -> pa.Array:
+    """Put `prefix` before each string."""
+    if not prefix:
+        return array
+    if array.nbytes + len(array) * len(prefix.encode()) > _MAX_STRING_BYTES:
+        array = array.cast(pa.large_string())
+    return pc.binary_join_element_wise(pa.scalar(prefix, array.type), array, pa.scalar("", array.type))
+
+
+def cell_reader(array: pa.Array, prefix: str = "") -> Callable[[int], Any]:
+    """A function from a row number to that cell's Python value. `array[row].as_py()` costs several times more."""
+    read: Callable[[int], Any]
+    if is_text(array):
+        offsets, data = text_buffers(array)
+        bounds = offsets.data
+
+        def read(row: int) -> str:
+            return prefix + str(data[bounds[row] : bounds[row + 1]], "utf-8")
+
+    elif is_number(array) and len(array):
+        read = np.frombuffer(array.buffers()[1], _numpy_type(array), array.offset + len(array))[array.offset :].item
+    else:
+        return lambda row: array[row].as_py()
+    if not array.null_count:
+        return read
+    valid, shift = memoryview(array.buffers()[0]).cast("B"), array.offset
+    return lambda row: read(row) if valid[(row + shift) >> 3] >> ((row + shift) & 7) & 1 else None
+
+
+def _numpy_type(array: pa.Array) -> np.dtype[Any]:
+    return np.dtype(array.slice(0, 0).to_numpy(zero_copy_only=False).dtype)
+
+
+def digest(column: pa.Array | pa.ChunkedArray) -> str:
+    """A digest of the values of a column of text or numbers, whatever its offsets' width or its chunks."""
+    array = flat(column)
+    if is_text(array):
+        offsets, data = text_buffers(array.fill_null("") if array.null_count else array)
+        result = hashlib.sha256(data[int(offsets[0]) : int(offsets[-1])])
+        result.update(np.diff(offsets).astype(np.uint8).data)
+    else:
+        result = hashlib.sha256((array.fill_null(-1) if array.null_count else array).to_numpy().data)
+    return result.hexdigest()

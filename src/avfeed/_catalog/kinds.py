@@ -1,0 +1,39 @@
+"""The kinds of item, and how file names tell them apart."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._media.frame_folder import IMAGE_SUFFIXES
+
+KINDS = ("video", "audio", "image", "frames")
+
+SUFFIXES = {
+    "video": (
+        *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
+        *(".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".vob", ".y4m"),
+    ),
+    "audio": (
+        *(".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".aif", ".aiff"),
+        *(".aifc", ".au", ".caf", ".sph", ".w64", ".rf64", ".wma", ".mka", ".mp2", ".ac3", ".amr", ".wv"),
+    ),
+    "image": IMAGE_SUFFIXES,
+}
+MEDIA_SUFFIXES = tuple(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
+ARCHIVE_SUFFIXES = (".zip", ".tar")
+
+
+def ending_in(names: pa.Array, suffixes: tuple[str, ...]) -> pa.Array:
+    """Which names end in one of the suffixes, in any letter case."""
+    return pc.match_substring_regex(names, f"({'|'.join(map(re.escape, suffixes))})$", ignore_case=True)
+
+
+def guess_kind(names: pa.Array) -> str | None:
+    """The kind that most of these files are, if any is media. Covers and thumbnails do not outvote what they show."""
+    video, audio, image = (ending_in(names, suffixes).true_count for suffixes in SUFFIXES.values())
+    if image > 10 * (video + audio):
+        return "image"
+    if video or audio:
+        return "video" if video >= audio else "audio"
+    return None

@@ -1,0 +1,135 @@
+"""Catalogs in files: saved by the user, or kept in the cache.
+
+Format version 1 is an Arrow IPC file of one record batch, with `path` relative to a root folder. The schema's
+metadata has one key, `avfeed`, holding a JSON object:
+
+- `version`: 1
+- `kind`: what an item is
+- `root`: the root when the file was written; `relative_root`: the same, seen from the file's folder, or null
+- `constants`: columns that have one value throughout, and are not stored
+- `meta`: what the source's reader wanted kept; `digest`: of the relative names, row ids and spans
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from avfeed import __version__
+from avfeed._catalog.arrays import one_chunk
+from avfeed._errors import ManifestError, StorageError
+from avfeed._storage import absolute, cached_table, exists, is_folder, map_file, open_blob, parent, write_bytes
+from avfeed._storage.cache import entry_path, load_entry
+
+VERSION = 1
+MAGIC = b"ARROW1"
+_KEY = b"avfeed"
+
+Header = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The file that a table is mapped from, so that another process can map it too."""
+
+    path: str
+    identity: tuple[int, int] | None  # of a saved catalog; None for a cache entry, whose name says what it holds
+
+    def intact(self) -> bool:
+        try:
+            return self.identity in (None, _identity(os.stat(self.path)))
+        except OSError:
+            return False
+
+    def open(self) -> pa.Table:
+        if self.identity is None and (data := load_entry(self.path)) is not None:
+            return one_chunk(parse_table(data))
+        if self.identity is not None and self.intact():
+            return one_chunk(read(self.path)[0])
+        raise StorageError(f"{self.path}: this catalog was pickled by reference to a file that is gone or has changed")
+
+
+def cached(key: str, compute: Callable[[], tuple[pa.Table, Header]]) -> tuple[pa.Table, Header, Reference | None]:
+    """A table and its header, computed by one process of the machine and mapped by all."""
+    key = f"{__version__} {VERSION} {key}"
+    computed: list[pa.Table] = []
+
+    def labelled() -> pa.Table:
+        computed.append(_labelled(*compute()))
+        return computed[0]
+
+    table = cached_table("catalogs", key, labelled)
+    mapped = not computed or table is not computed[0]
+    return (
+        table,
+        json.loads(table.schema.metadata[_KEY]),
+        Reference(entry_path("catalogs", key), None) if mapped else None,
+    )
+
+
+def write(path: str, table: pa.Table, header: Header) -> None:
+    """Save a catalog. The file appears whole or not at all, and takes the place of nothing but another catalog."""
+    path = absolute(os.path.expanduser(path))
+    if exists(path) and not _is_catalog(path):
+        raise ValueError(f"{path} exists and is not a catalog; choose another name, such as catalog.arrow")
+    folder, root = parent(path), header["root"]
+    nearby = root and folder.partition("/")[0] == root.partition("/")[0]  # both local, or of one URL scheme
+    relative = os.path.relpath(f"/{root}", f"/{folder}") if nearby else None
+    buffer = pa.BufferOutputStream()
+    write_table(_labelled(table, {**header, "version": VERSION, "relative_root": relative}), buffer)
+    write_bytes(path, buffer.getvalue().to_pybytes())
+
+
+def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
+    """Open a saved catalog, mapped where it is a local file."""
+    reference = None
+    data: Any
+    with open_blob(address) as blob:
+        if blob.local is not None and os.path.isfile(address):
+            data = map_file(blob.local[0], blob.size)
+            reference = Reference(address, _identity(os.fstat(blob.local[0])))
+        else:
+            data = blob.read()
+    try:
+        table = parse_table(data)
+        if _KEY not in (table.schema.metadata or {}):
+            raise ManifestError(f"{address}: this Arrow file is not a saved catalog; write it as Parquet to use it")
+        header = json.loads(table.schema.metadata[_KEY])
+        if header["version"] != VERSION:
+            raise ManifestError(
+                f"{address}: its format version is {header['version']}, and this avfeed reads {VERSION}; upgrade avfeed"
+            )
+        table.validate(full=True)  # Cells are read straight from the buffers, so their offsets must be sound.
+        header = {name: header[name] for name in ("kind", "root", "relative_root", "constants", "meta", "digest")}
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise ManifestError(f"{address}: the catalog is damaged ({error}); scan its source again") from error
+    return table, header, reference
+
+
+def write_table(table: pa.Table, file: Any) -> None:
+    with pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table)
+
+
+def parse_table(data: Any) -> pa.Table:
+    return pa.ipc.open_file(pa.py_buffer(data)).read_all()
+
+
+def _labelled(table: pa.Table, header: Header) -> pa.Table:
+    return one_chunk(table).replace_schema_metadata({_KEY: json.dumps(header)})
+
+
+def _is_catalog(path: str) -> bool:
+    if is_folder(path):
+        return False
+    with open_blob(path) as blob:
+        return blob.read(0, min(blob.size, len(MAGIC))) in (MAGIC, b"")
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

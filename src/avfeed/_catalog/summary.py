@@ -1,0 +1,129 @@
+"""What a catalog holds, in a line or in a few."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+if TYPE_CHECKING:
+    from avfeed._catalog.catalog import Catalog
+
+_SHOWN = 5
+_TITLES = {
+    "size": "sizes",
+    "fps": "frame rates",
+    "video_codec": "video codecs",
+    "sample_rate": "sample rates",
+    "channels": "channels",
+    "audio_codec": "audio codecs",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A catalog at a glance. `str()` gives the text, and `dataclasses.asdict` data that is fit for JSON."""
+
+    kind: str
+    root: str  # the folder that holds all items, or ""
+    items: int
+    unreadable: int  # rows with an error
+    hours: float | None  # of the readable rows, where lengths are known
+    seconds: dict[str, float]  # shortest, median and longest item
+    frames: dict[str, float]  # the same in frames
+    values: dict[str, dict[str, int]]  # for sizes, rates and codecs: how many rows have each, most common first
+    columns: list[str]
+    errors: list[dict[str, str]]  # path and cause of the first few unreadable rows
+
+    def __str__(self) -> str:
+        rows = [("length", _spread(self.seconds, " s")), ("frames", _spread(self.frames, ""))]
+        rows += [(_TITLES[name], _shares(counts)) for name, counts in self.values.items()]
+        rows += [
+            ("columns", ", ".join(self.columns)),
+            ("unreadable", f"{self.unreadable:,}" if self.unreadable else ""),
+        ]
+        lines = [_headline(self.items, self.kind, self.hours) + (f", in {self.root}" if self.root else "")]
+        lines += [f"  {title:<13} {text}" for title, text in rows if text]
+        lines += [f"    {error['path']}: {error['cause']}" for error in self.errors]
+        if self.unreadable > len(self.errors):
+            lines.append(f"    and {self.unreadable - len(self.errors):,} more; `avfeed check` lists them all")
+        return "\n".join(map(_printable, lines))
+
+
+def describe(catalog: Catalog) -> str:
+    bad = catalog._errors()
+    parts = [_headline(len(catalog), catalog.kind, _hours(catalog._seconds()[~bad]))]
+    if bad.any():
+        parts.append(f"{int(bad.sum()):,} unreadable")
+    return _printable(f"<Catalog of {', '.join(parts)}; columns: {', '.join(catalog._columns())}>")
+
+
+def summarise(catalog: Catalog) -> Summary:
+    bad = catalog._errors()
+    columns = {name: catalog._column(name) for name in (*_TITLES, "width", "height") if catalog._has(name)}
+    if "width" in columns and "height" in columns:
+        columns["size"] = pc.binary_join_element_wise(*(columns[n].cast(pa.string()) for n in ("width", "height")), "x")
+    else:
+        columns.pop("size", None)
+    if "fps" in columns and pa.types.is_floating(columns["fps"].type):
+        columns["fps"] = pc.round(columns["fps"], 2)
+    values = {name: _counts(columns[name]) for name in _TITLES if name in columns}
+    failed = catalog._items(np.flatnonzero(bad)[:_SHOWN])
+    return Summary(
+        kind=catalog.kind,
+        root=catalog._root,
+        items=len(catalog),
+        unreadable=int(bad.sum()),
+        hours=_hours(catalog._seconds()[~bad]),
+        seconds=_range(catalog._seconds()[~bad]),
+        frames={} if catalog.kind == "audio" else _range(catalog._numbers("num_frames", np.nan)[~bad]),
+        values={name: counts for name, counts in values.items() if counts},
+        columns=catalog._columns(),
+        errors=[{"path": item.path, "cause": item["error"]} for item in failed],
+    )
+
+
+def _headline(items: int, kind: str, hours: float | None) -> str:
+    text = f"{items:,} {kind} item{'s' * (items != 1)}"
+    if hours is None:
+        return text
+    amount, unit = (hours, "h") if hours >= 1 else (hours * 60, "min") if hours >= 1 / 60 else (hours * 3600, "s")
+    return f"{text}, {amount:,.1f} {unit}"
+
+
+def _hours(seconds: Any) -> float | None:
+    return None if np.isnan(seconds).all() else float(np.nansum(seconds)) / 3600
+
+
+def _range(values: Any) -> dict[str, float]:
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return {}
+    return {"min": float(known.min()), "median": float(np.median(known)), "max": float(known.max())}
+
+
+def _spread(span: dict[str, float], unit: str) -> str:
+    low, middle, high = (f"{round(span.get(name, 0), 2):,.10g}" for name in ("min", "median", "max"))
+    return f"{low} to {high}{unit}, median {middle}" if span else ""
+
+
+def _counts(column: pa.Array) -> dict[str, int]:
+    if pa.types.is_nested(column.type):
+        return {}
+    pairs = sorted(pc.value_counts(column.drop_null()).to_pylist(), key=lambda pair: -pair["counts"])
+    return {f"{p['values']:g}" if isinstance(p["values"], float) else str(p["values"]): p["counts"] for p in pairs}
+
+
+def _shares(counts: dict[str, int]) -> str:
+    if len(counts) == 1:
+        return next(iter(counts))
+    text = ", ".join(f"{value} ({count:,})" for value, count in list(counts.items())[:_SHOWN])
+    return text + (f", and {len(counts) - _SHOWN:,} more" if len(counts) > _SHOWN else "")
+
+
+def _printable(text: str) -> str:
+    """Names come from users' files, and must not steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
