@@ -65,7 +65,9 @@ class AudioReader:
         return convert(floats(start, stop) if mono and self.channels > 1 else self._decode(start, stop), dtype)
 
     def check_end(self) -> None:
-        """Raise `MediaError` if the file is cut off, for formats in which opening does not tell."""
+        """Raise `MediaError` if the file is cut off, which in some formats only decoding its end shows."""
+        if self.num_samples:
+            self._decode(self.num_samples - 1, self.num_samples)
 
     def close(self) -> None:
         self._blob.close()

@@ -16,9 +16,6 @@ class FlacReader(AudioReader):
         self._head, self._start = head, start
         self._fallback: SndfileReader | None = None
 
-    def check_end(self) -> None:
-        self._decode(self.num_samples - 1, self.num_samples)
-
     def close(self) -> None:
         if self._fallback is not None:
             self._fallback.close()

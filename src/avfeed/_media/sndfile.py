@@ -17,8 +17,16 @@ from avfeed._storage import Blob
 SIGNATURES = (b"fLaC", b"FORM", b"caff", b"riff", b"RIFX", b".snd", b"dns.", b"NIST_1A")
 
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32, "ULAW": 16, "ALAW": 16}
+_BITS |= {f"ALAC_{bits}": bits for bits in (16, 20, 24, 32)}
 _SUBTYPES = {*_BITS, "FLOAT", "DOUBLE", "IMA_ADPCM", "MS_ADPCM"}
-_CODECS = {"ULAW": "pcm_mulaw", "ALAW": "pcm_alaw", "IMA_ADPCM": "adpcm_ima", "MS_ADPCM": "adpcm_ms"}
+_CODECS = {
+    "ULAW": "pcm_mulaw",
+    "ALAW": "pcm_alaw",
+    "FLOAT": "pcm",
+    "DOUBLE": "pcm",
+    "IMA_ADPCM": "adpcm_ima",
+    "MS_ADPCM": "adpcm_ms",
+}
 _UNKNOWN_LENGTH = 1 << 62
 # libsndfile shortens a file that is cut off, and tells only its log.
 _OVERSTATED = re.compile(r"^ *(?:SSND|data|riff|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -63,7 +71,7 @@ class _File:
 
 class SndfileReader(AudioReader):
     def __init__(self, blob: Blob, file: _File, sound: soundfile.SoundFile) -> None:
-        codec = "flac" if sound.format == "FLAC" else _CODECS.get(sound.subtype, "pcm")
+        codec = "flac" if sound.format == "FLAC" else _CODECS.get(sound.subtype, sound.subtype.split("_")[0].lower())
         super().__init__(
             blob,
             sample_rate=sound.samplerate,
@@ -73,11 +81,7 @@ class SndfileReader(AudioReader):
             bits=_BITS.get(sound.subtype),
         )
         self._file, self._sound = file, sound
-        self._type = {"FLOAT": "f4", "DOUBLE": "f8", "PCM_24": "i4", "PCM_32": "i4"}.get(sound.subtype, "i2")
-
-    def check_end(self) -> None:
-        if self.num_samples:
-            self._decode(self.num_samples - 1, self.num_samples)
+        self._type = {"FLOAT": "f4", "DOUBLE": "f8"}.get(sound.subtype, "i4" if (self.bits or 0) > 16 else "i2")
 
     def close(self) -> None:
         self._sound.close()

@@ -7,7 +7,6 @@ moves the count only where the two part by more than jitter: at a gap or an over
 import av
 import numpy as np
 from av.audio.stream import AudioStream
-from av.container import InputContainer
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
@@ -15,8 +14,11 @@ from avfeed._media.audio_reader import check_format
 from avfeed._media.container import open_container
 from avfeed._media.pcm import PCM_TYPES, pcm_bits, pcm_width
 from avfeed._media.sound_codecs import FIXED_FRAMES, LOSSLESS, open_decoder, preroll_packets
+from avfeed._media.sound_damage import check_container, check_joins, check_packets
 from avfeed._media.sound_index import SoundFormat, SoundIndex
-from avfeed._media.sound_packets import NO_STAMP, Packets, is_mp4, list_packets
+from avfeed._media.sound_packets import Packets, list_packets
+from avfeed._media.timeline import splice
+from avfeed._media.video_listing import UNKNOWN, clock_may_jump, container_name
 from avfeed._storage import Blob
 
 Integers = NDArray[np.int64]
@@ -33,17 +35,30 @@ def index_container(blob: Blob) -> SoundIndex | None:
             return None
         stream = container.streams.audio[0]
         format = stated_format(blob.address, stream)
+        name, joinable = container_name(container), clock_may_jump(container)
+        check_container(blob, name)
         packets = list_packets(blob, container, stream)
-        if not packets.sizes:
-            return None
         tick = float(stream.time_base or 0)
-        format, counts = _count_samples(blob, format, packets, exact_tick=tick if is_mp4(container) else 0.0)
-        check_format(blob.address, format.sample_rate, format.channels)
-        priming = _priming(format, packets, counts)
-        stamps = np.asarray(packets.stamps)
-        times = np.where(stamps == NO_STAMP, np.nan, stamps * tick)
-        start, positions = _place(times, counts, format)
-        _check_unbroken(blob, container, packets, positions, counts)
+        if not packets.sizes or not tick:
+            return None
+        check_packets(blob, name, packets, joinable=joinable)
+        format, counts = _count_samples(blob, format, packets, tick, joinable=joinable)
+    check_format(blob.address, format.sample_rate, format.channels)
+    priming = _priming(format, packets, counts)
+    stamped = np.flatnonzero((np.asarray(packets.stamps) != UNKNOWN) & (counts > 0))
+    stamps = np.asarray(packets.stamps)[stamped]
+    positions = np.cumsum(counts) - counts
+    start = 0.0
+    if len(stamped):
+        if joinable:
+            durations = np.diff(positions[stamped], append=counts.sum()) / format.sample_rate
+            lost = np.zeros(len(counts))
+            lost[stamped[1:]] = np.diff(stamps) * tick - durations[:-1]
+            check_joins(blob, packets, lost)
+            stamps = stamps + _splice(stamps, np.rint(durations / tick).astype(np.int64), packets, tick)
+        start = float(stamps[0] * tick - positions[stamped[0]] / format.sample_rate)
+        drift = (stamps * tick - start) * format.sample_rate - positions[stamped]
+        positions += _shifts(drift, stamped, counts, format)
     return SoundIndex.build(
         format,
         offsets=packets.offsets,
@@ -78,7 +93,7 @@ def stated_format(address: str, stream: AudioStream) -> SoundFormat:
 
 
 def _count_samples(
-    blob: Blob, format: SoundFormat, packets: Packets, exact_tick: float
+    blob: Blob, format: SoundFormat, packets: Packets, tick: float, *, joinable: bool
 ) -> tuple[SoundFormat, Integers]:
     """The format as decoded, and the samples in each packet, with no more decoding than the codec demands."""
     total = len(packets.sizes)
@@ -100,7 +115,7 @@ def _count_samples(
             try:
                 frames = decode(i)
             except av.FFmpegError:
-                if first is not None or i >= _FIRST_PACKETS or exact_tick or format.codec in LOSSLESS:
+                if first is not None or i >= _FIRST_PACKETS or not joinable or format.codec in LOSSLESS:
                     raise
                 packets.sizes[i] = 0
                 continue
@@ -113,15 +128,15 @@ def _count_samples(
             if format.codec == "opus" and decoder.name == "libopus":
                 counts[i:] = packets.counts[i:]
                 break
-            if format.codec in ("flac", "alac") and total > 1:
-                if _count_by_stamps(packets, counts, exact_tick * first.sample_rate):
-                    decode(total - 1)
-                    break
+            if format.codec in ("flac", "alac") and _evenly_stamped(packets, counts[0] / first.sample_rate, tick):
+                counts[:] = counts[0]
+                decode(total - 1)
+                break
         else:
             if held_back := sum(frame.samples for frame in decoder.decode(None)):
                 packets.offsets.append(0)
                 packets.sizes.append(0)
-                packets.stamps.append(NO_STAMP)
+                packets.stamps.append(UNKNOWN)
                 counts = np.append(counts, held_back)
     if first is None:
         raise MediaError(blob.address, "damaged: none of its sound can be decoded")
@@ -129,12 +144,10 @@ def _count_samples(
     return format._replace(sample_rate=first.sample_rate, channels=layout.nb_channels, layout=layout.name), counts
 
 
-def _count_by_stamps(packets: Packets, counts: Integers, samples_per_tick: float) -> bool:
-    """Fill in all counts but the last, if the timestamps count samples and show that each packet is as the first."""
-    if abs(samples_per_tick - 1) > 1e-9 or (np.diff(np.asarray(packets.stamps)) != counts[0]).any():
-        return False
-    counts[:] = counts[0]
-    return True
+def _evenly_stamped(packets: Packets, seconds: float, tick: float) -> bool:
+    """Whether the timestamps, to within their rounding, show that each packet lasts `seconds`."""
+    stamps = np.asarray(packets.stamps).astype(np.float64)
+    return len(stamps) > 1 and bool(np.abs(stamps - stamps[0] - np.arange(len(stamps)) * seconds / tick).max() <= 1)
 
 
 def _priming(format: SoundFormat, packets: Packets, counts: Integers) -> int:
@@ -145,26 +158,27 @@ def _priming(format: SoundFormat, packets: Packets, counts: Integers) -> int:
     return packets.priming or 0
 
 
-def _place(times: NDArray[np.float64], counts: Integers, format: SoundFormat) -> tuple[float, Integers]:
-    """The time of the first decoded sample, and each packet's position from there."""
-    positions = np.cumsum(counts) - counts
-    stamped = np.flatnonzero(~np.isnan(times) & (counts > 0))
-    if not len(stamped):
-        return 0.0, positions
-    start = float(times[stamped[0]] - positions[stamped[0]] / format.sample_rate)
-    drift = ((times[stamped] - start) * format.sample_rate - positions[stamped]).clip(-_MAX_POSITION, _MAX_POSITION)
+def _splice(stamps: Integers, durations: Integers, packets: Packets, tick: float) -> Integers:
+    """What carries the clock on where it jumps. That is the picture's, if possible, or each join would shift the sync."""
+    own = splice(stamps, durations, tick)
+    pictures = np.asarray(packets.picture_stamps)
+    if len(pictures) < 2:
+        return own
+    theirs = splice(pictures, np.full(len(pictures), int(np.median(np.diff(pictures)))), tick)
+    offsets = np.concatenate([[0], theirs[1:][np.diff(theirs) != 0]])
+    piece = np.concatenate([[0], np.cumsum(np.diff(own) != 0)])
+    if len(offsets) == 1:  # The picture goes on, so a leap is a pause in the sound.
+        return np.zeros_like(own)
+    return offsets[piece] if len(offsets) == piece[-1] + 1 else own
+
+
+def _shifts(drift: NDArray[np.float64], stamped: Integers, counts: Integers, format: SoundFormat) -> Integers:
+    """How far to move each packet, given how many samples later than their count the `stamped` ones say they are."""
     # Muxers differ on which part of a Vorbis packet's overlap its timestamp means.
     tolerance = max(_JITTER * format.sample_rate, counts.max() if format.codec == "vorbis" else 0)
+    steps, shift = np.zeros(len(counts), np.int64), 0
     if np.abs(drift).max() > tolerance:
-        steps, shift = np.zeros(len(counts), np.int64), 0
-        for i, wanted in zip(stamped.tolist(), drift.tolist(), strict=True):
+        for i, wanted in zip(stamped.tolist(), drift.clip(-_MAX_POSITION, _MAX_POSITION).tolist(), strict=True):
             if abs(wanted - shift) > tolerance:
                 steps[i], shift = round(wanted) - shift, round(wanted)
-        positions += np.cumsum(steps)
-    return start, positions
-
-
-def _check_unbroken(
-    blob: Blob, container: InputContainer, packets: Packets, positions: Integers, counts: Integers
-) -> None:
-    pass
+    return np.cumsum(steps)

@@ -3,6 +3,7 @@
 import array
 import dataclasses
 import struct
+from typing import Any
 
 import av
 import numpy as np
@@ -12,10 +13,10 @@ from av.stream import Discard
 
 from avfeed._errors import MediaError
 from avfeed._media.sound_codecs import opus_samples
+from avfeed._media.video_listing import UNKNOWN, clock_may_jump, container_name
 from avfeed._storage import Blob
 
 MAX_SPILL = 1 << 31
-NO_STAMP = -(1 << 63)
 
 _MAX_FRAMING = 600  # bytes that a container may put before a packet: a page or block header and its lacing
 
@@ -32,6 +33,8 @@ class Packets:
     sizes: "array.array[int]" = dataclasses.field(default_factory=_integers)
     stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # in the stream's time base
     counts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # samples, if the packets say: Opus
+    flawed: list[int] = dataclasses.field(default_factory=list)  # those that the demuxer took for incomplete
+    picture_stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # where the clock may jump
     spill: bytearray = dataclasses.field(default_factory=bytearray)
     priming: int | None = None  # samples to drop at the start
     padding: int = 0  # and at the end
@@ -41,16 +44,13 @@ class Packets:
         return blob.read(offset, size) if offset >= 0 else bytes(self.spill[~offset : ~offset + size])
 
 
-def is_mp4(container: InputContainer) -> bool:
-    return container.format.name.startswith("mov,")
-
-
 def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
     """List the packets of a container that has just been opened."""
+    pictures = container.streams.video[:1] if clock_may_jump(container) else ()
     for other in container.streams:
-        if other.index != stream.index:
+        if other not in (stream, *pictures):
             other.discard = Discard.all
-    if is_mp4(container) and stream.frames and stream.codec_context.codec.canonical_name != "opus":
+    if container_name(container) == "mov" and stream.frames and stream.codec_context.codec.canonical_name != "opus":
         if packets := _from_tables(blob, container, stream):
             return packets
         container.seek(stream.index_entries[0].timestamp, stream=stream)
@@ -84,11 +84,15 @@ def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> 
 def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
     packets, file, end = Packets(), blob.file(), 0
     is_opus = stream.codec_context.codec.canonical_name == "opus"
-    for packet in container.demux(stream):
+    for packet in container.demux():
         if not packet.size:
             continue
+        if packet.stream_index != stream.index:
+            if packet.dts is not None and packet.stream.discard != Discard.all:
+                packets.picture_stamps.append(packet.dts)
+            continue
         if packet.is_corrupt:
-            raise MediaError(blob.address, f"cut off or damaged: sound packet {len(packets.sizes)} is incomplete")
+            packets.flawed.append(len(packets.sizes))
         data = bytes(packet)
         begin = max(packet.pos or 0, end)
         file.seek(begin)
@@ -109,13 +113,13 @@ def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             packets.priming = priming
         packets.padding = packets.padding + padding if padding else 0
         packets.sizes.append(len(data))
-        packets.stamps.append(NO_STAMP if packet.pts is None else packet.pts)
+        packets.stamps.append(UNKNOWN if packet.pts is None else packet.pts)
         if is_opus:
             packets.counts.append(opus_samples(data[:2]))
     return packets
 
 
-def _trims(packet: "av.Packet[AudioStream]") -> tuple[int | None, int]:
+def _trims(packet: "av.Packet[Any]") -> tuple[int | None, int]:
     """The samples that the container wants dropped from the start of the stream, and from the end of this packet."""
     if not packet.has_sidedata("skip_samples"):
         return None, 0

@@ -13,7 +13,8 @@ from avfeed._media.audio_reader import checked_rate
 from avfeed._media.limits import check_decoded_size
 from avfeed._media.packet_reader import PacketReader, open_packets
 from avfeed._media.sound_codecs import to_samples
-from avfeed._media.sound_packets import is_mp4
+from avfeed._media.timeline import splice
+from avfeed._media.video_listing import clock_may_jump, container_name
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import open_blob
 
@@ -62,15 +63,18 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
     if not container.streams.audio or (stream := container.streams.audio[0]).codec_context is None:
         return {}
     tick = float(stream.time_base or 0)
-    if is_mp4(container) and stream.frames and stream.duration and stream.start_time is not None:
+    if container_name(container) == "mov" and stream.frames and stream.duration and stream.start_time is not None:
         start, end = stream.start_time, stream.start_time + stream.duration
     else:
         stream.discard = Discard.default
-        container.seek(0, unsupported_byte_offset=container.format.name in ("mpegts", "mpeg"))
-        spans = [(p.pts, p.pts + (p.duration or 0)) for p in container.demux(stream) if p.pts is not None]
-        if not spans:
+        joinable = clock_may_jump(container)
+        container.seek(0, unsupported_byte_offset=container_name(container) in ("mpegts", "mpeg"))
+        rows = [(p.pts, p.duration or 0) for p in container.demux(stream) if p.pts is not None]
+        if not rows:
             return {}
-        start, end = spans[0][0] if stream.start_time is None else stream.start_time, spans[-1][1]
+        stamps, durations = np.array(rows, np.int64).T
+        start = int(stamps[0]) if stream.start_time is None else stream.start_time
+        end = int((stamps + durations + (splice(stamps, durations, tick) if joinable else 0)).max())
     context = stream.codec_context
     return {
         "sample_rate": context.sample_rate,

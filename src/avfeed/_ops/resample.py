@@ -35,7 +35,7 @@ def resample(x: Floats, from_rate: int, to_rate: int) -> Floats:
 def resample_window(
     read: Callable[[int, int], Floats], length: int, start: int, stop: int, from_rate: int, to_rate: int
 ) -> Floats:
-    """Samples `[start, stop)` of a resampled signal of `length` samples, of which `read(a, b)` gives the part needed."""
+    """Samples `[start, stop)` of a resampled signal of `length` samples, given `read(a, b)` for any part of it."""
     divisor = math.gcd(from_rate, to_rate)
     step_in, step_out = from_rate // divisor, to_rate // divisor
     margin = math.ceil(_REACH * max(1.0, to_rate / from_rate))
