@@ -9,11 +9,12 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._catalog import dataset_json, sidecars
+from avfeed._catalog import sidecars
 from avfeed._catalog.arrays import digest, flat, prefixed, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.completing import cached_catalog, probed
 from avfeed._catalog.kinds import SUFFIXES, ending_in, guess_kind
+from avfeed._catalog.manifests import dataset_json
 from avfeed._catalog.manifests.rows import from_records
 from avfeed._catalog.probing import map_files
 from avfeed._errors import MediaError, warn
@@ -126,8 +127,8 @@ def _labels(root: str, paths: pa.Array, others: pa.Array, kind: str) -> pa.Array
     """The labels of a `dataset.json` at the top, or in the one folder that a zip has there."""
     first = paths[0].as_py().partition("/")[0] + "/"
     for top in ("", *([first] if not pc.starts_with(paths, first).false_count else [])):
-        if pc.index(others, file := top + dataset_json.FILE_NAME).as_py() >= 0:
+        if pc.index(others, file := top + dataset_json.NAME).as_py() >= 0:
             names = [path[len(top) :] for path in paths.to_pylist()]
-            labels = dataset_json.read_labels(root + file, names, videos=kind == "frames")
+            labels = dataset_json.read_labels(root + file, names, folders=kind == "frames")
             return labels and flat(from_records(root + file, ({"label": label} for label in labels))["label"])
     return None
