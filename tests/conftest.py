@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from avfeed._ops import native
+from avfeed._prepare import synthetic
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -46,3 +47,15 @@ def kernels(request, monkeypatch):
         pytest.skip("this processor has no AVX2")
     yield request.param
     lib.use_avx2(before)
+
+
+@pytest.fixture(scope="session")
+def speech_folder(tmp_path_factory):
+    """23 WAV files with `train.tsv` and `train.jsonl`. Shared: copy it before changing it."""
+    return synthetic.write_speech(tmp_path_factory.mktemp("speech"), 23, shortest=0.5, longest=3.0)
+
+
+@pytest.fixture(scope="session")
+def face_folder(tmp_path_factory):
+    """5 face clips of 64 pixels. Shared: copy it before changing it."""
+    return synthetic.write_faces(tmp_path_factory.mktemp("faces"), 5, size=64)

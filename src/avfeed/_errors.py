@@ -40,7 +40,7 @@ class AvfeedWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Tell the user something that they should know but that stops nothing."""
-    warnings.warn(message, AvfeedWarning, stacklevel=2)
+    warnings.warn(printable(message), AvfeedWarning, stacklevel=2)
 
 
 class MissingExtraError(AvfeedError, ImportError):
@@ -58,3 +58,8 @@ def require(module: str, extra: str) -> Any:
             f"this needs {module}, which comes with avfeed's {extra!r} extra: "
             f'run `pip install ".[{extra}]"` in the avfeed checkout'
         ) from error
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a file name or a label cannot steer a terminal or forge a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

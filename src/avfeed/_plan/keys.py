@@ -3,6 +3,8 @@
 The hash is SplitMix64's finaliser. Every order and sample key derives from it, so it is part of the state format.
 """
 
+from contextvars import ContextVar
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,3 +40,7 @@ def derive_each(keys: NDArray[np.uint64] | int, parts: NDArray[np.integer] | int
 def generator(key: int) -> np.random.Generator:
     """The generator that a recipe is given for a sample's key."""
     return np.random.Generator(np.random.PCG64(key))
+
+
+# While a loader reads from a map-style dataset, this holds the sample's key, so that drop-ins draw repeatably.
+sample_key: ContextVar[int | None] = ContextVar("sample_key", default=None)

@@ -1,0 +1,47 @@
+"""The record of bad items, and the limit on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from avfeed._errors import MediaError, warn
+from avfeed._loader.sources import Source
+
+_ALWAYS_TOLERATED = 10
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An item that could not be loaded."""
+
+    path: str
+    cause: str
+    index: int  # its row in the catalog
+    source: str | None  # its source's name, in a mix
+
+
+class Failures:
+    """Lists each bad item once, and raises when there are too many to be chance."""
+
+    def __init__(self, sources: Sequence[Source], most: float) -> None:
+        self.listed: dict[tuple[int, int], Failure] = {}
+        self.count = 0
+        self._sources, self._most = sources, most
+        self._warned: set[str] = set()
+
+    def add(self, failures: Sequence[tuple[int, int, MediaError]], items: int) -> None:
+        """Take a batch's failures, with the number of items handed out so far, that batch's included."""
+        self.count += len(failures)
+        for number, row, error in failures:
+            source = self._sources[number]
+            path, cause = (error.path, error.cause) if error.cause else (source.path(row), error.path)
+            self.listed.setdefault((number, row), Failure(path, cause, row, source.name or None))
+            if path not in self._warned:
+                self._warned.add(path)
+                warn(f"{path}: {cause}; another item stands in for it, marked `failed`")
+        tried = items + self.count
+        if len(self.listed) > _ALWAYS_TOLERATED and self.count > self._most * tried:
+            raise MediaError(
+                path,
+                f"{cause}. That makes {self.count} failures in {tried} items tried, more than max_failure_share="
+                f"{self._most:g}; `loader.failures` lists them, and `avfeed check` finds the rest",
+            )

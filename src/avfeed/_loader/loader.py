@@ -1,0 +1,346 @@
+"""The loader: checks its arguments, keeps the position, and hands out batches."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import perf_counter
+from typing import Any, Literal, Self
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.scan import scan
+from avfeed._errors import StateError, require, warn
+from avfeed._loader import ranks, state, stats
+from avfeed._loader.collate import Samples
+from avfeed._loader.device import check_device
+from avfeed._loader.failures import Failure, Failures
+from avfeed._loader.job import Job, Transform
+from avfeed._loader.mix import Mix
+from avfeed._loader.pipeline import Pipeline, Resources
+from avfeed._loader.schedule import Position, Schedule
+from avfeed._loader.sources import Source, is_dataset
+from avfeed._plan.batching import Batching, whole_number
+from avfeed._plan.plan import Remainder
+from avfeed._plan.widths import PadTo, check_pad_to
+from avfeed.recipes._protocol import Batch, Recipe
+
+
+class Loader:
+    """Batches of a corpus, in a repeatable order, from any point of training. Each `for` is one epoch.
+
+    Args:
+        source: anything that `scan` takes, a catalog, a `mix`, or a map-style dataset.
+        recipe: a `Recipe`, or a function `(item, rng) -> dict`. For a dataset, its collate function, if it has one.
+        batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple: as for `Plan`.
+        rank, world_size: the data-parallel ones; by default torch.distributed's or the launcher's.
+        workers: threads in all; by default this rank's share of the cores. 0 loads inside `next`.
+        processes: run the workers in this many helper processes, away from the trainer's GIL.
+        prefetch: batches to load ahead; more if the workers need more to stay busy.
+        prefetch_bytes: a bound on the size of those batches together. One is always allowed.
+        output: "numpy" or "torch".
+        device: give tensors on this torch device.
+        on_error: "replace" puts a stand-in in a bad item's row; "raise" raises its `MediaError`.
+        max_failure_share: once more than 10 items are bad, raise if failures pass this share of the items tried.
+        timeout: the seconds that a batch may keep the trainer waiting, or None. It needs workers.
+        columns: catalog columns to add to each batch.
+        transform: `(batch, rng) -> batch`, run on a worker on NumPy arrays.
+        sizes: for a function or dataset under `max_tokens`: a column's or attribute's name, an array, or a
+            function that gives an array for the catalog or dataset.
+        pad_to: round padded widths up to a multiple of this, or to the next of several widths.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        recipe: Recipe | Callable[..., Any] | None = None,
+        *,
+        batch_size: int | None = None,
+        max_tokens: int | None = None,
+        batch_multiple: int = 1,
+        shuffle: bool = True,
+        seed: int = 0,
+        remainder: Remainder = "pad",
+        step_multiple: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
+        workers: int | None = None,
+        processes: int | None = None,
+        prefetch: int = 2,
+        prefetch_bytes: int = 2 << 30,
+        output: Literal["numpy", "torch"] = "numpy",
+        device: Any = None,
+        on_error: Literal["replace", "raise"] = "replace",
+        max_failure_share: float = 0.05,
+        timeout: float | None = 300.0,
+        columns: Sequence[str] = (),
+        transform: Transform | None = None,
+        sizes: Any = None,
+        pad_to: PadTo = None,
+    ) -> None:
+        _check_options(output, on_error, max_failure_share, timeout, transform)
+        if device is not None:
+            check_device(device)
+        elif output == "torch":
+            require("torch", "torch")
+        mix = source if isinstance(source, Mix) else None
+        named = mix.sources if mix else {"": source}
+        self._recipe = recipe
+        chosen = _as_recipe(recipe, named, sizes, max_tokens is not None, check_pad_to(pad_to))
+        batching = Batching(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple)
+        batching = _in_items(batching, getattr(chosen, "samples_per_item", 1))
+        defaulted = rank is None and world_size is None
+        rank, world_size = ranks.find_rank(rank, world_size)
+        # A transform must see the finished batch, so with one there is nothing left to do on the device.
+        compact = device is not None and transform is None and hasattr(chosen, "_for_device")
+        filling, finish = chosen._for_device() if compact else (chosen, None)
+        self._resources = Resources(
+            workers=ranks.default_workers() if workers is None else whole_number("workers", workers, 0),
+            processes=whole_number("processes", processes or 0, 0),
+            prefetch=max(whole_number("prefetch", prefetch, 0), 1),
+            prefetch_bytes=whole_number("prefetch_bytes", prefetch_bytes, 0),
+            timeout=timeout,
+            torch=output == "torch",
+            device=device,
+            finish_on_device=finish,
+        )
+
+        self._sources = sources = [
+            Source(name, data if is_dataset(data) else scan(data, kind=chosen.kind), chosen, batching.max_tokens)
+            for name, data in named.items()
+        ]
+        self._schedule = Schedule(sources, mix, batching, rank, world_size)
+        self._job = Job(
+            filling,
+            sources,
+            mixed=mix is not None,
+            max_tokens=batching.max_tokens,
+            replace=on_error == "replace",
+            columns=[columns] if isinstance(columns, str) else columns,
+            transform=transform,
+        )
+        self._facts = state.describe(sources, mix, self._schedule)
+        dealing = {"steps": len(self), "world_size": world_size, "batch_size": batching.batch_size}
+        self._agreement: ranks.Agreement | None = ranks.Agreement(
+            self._facts | dealing, rank, world_size, defaulted=defaulted
+        )
+        self._failures, self._meter = Failures(sources, max_failure_share), stats.Meter(sources)
+        self._position = self._loaded = Position(0, 0, 0, 0)
+        self._resuming = self._told_of_starving = False
+        self._passes = 0
+        self._pipeline: Pipeline | None = None
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch: the same on every rank, in every epoch and after a resume."""
+        return self._schedule.steps()
+
+    def __iter__(self) -> Iterator[Batch]:
+        """One epoch: from its start, or from where `load_state_dict` has just put the loader."""
+        return self._iterate(endless=False)
+
+    def forever(self) -> Iterator[Batch]:
+        """Batches without end, from the current position on."""
+        return self._iterate(endless=True)
+
+    def _iterate(self, *, endless: bool) -> Iterator[Batch]:
+        if self._agreement:
+            self._agreement.check()
+            self._agreement = None
+        if not (endless or self._resuming) and self._position.step:
+            self._position = self._loaded = self._position._replace(cursor=0, step=0)
+        self._passes = mine = self._passes + 1
+        over = False
+        try:
+            while not over:
+                if mine != self._passes:
+                    raise RuntimeError("a newer loop has taken over this loader; for two loops at once, build two")
+                # Popped as it is yielded, so that this frame does not keep the batch from the pool.
+                held = [self._next()]
+                over = not (endless or self._position.step)
+                yield held.pop()
+        except BaseException as error:
+            if self._pipeline and mine == self._passes and not over:
+                self._pipeline.rest(failed=not isinstance(error, GeneratorExit))
+            raise
+
+    def _running(self) -> Pipeline:
+        if self._pipeline is None or self._pipeline.pid != os.getpid():
+            self._pipeline = Pipeline(self._job, self._schedule, self._resources)
+            self._closer = weakref.finalize(self, self._pipeline.close)
+        return self._pipeline
+
+    def _next(self) -> Batch:
+        asked, pipeline, meter = perf_counter(), self._running(), self._meter
+        picks, made = pipeline.take(self._position)
+        if made.failures:
+            self._failures.add(made.failures, meter.items + len(picks.rows))
+        meter.add(picks, made, asked, perf_counter())
+        if pipeline.starved > stats.STARVED and meter.waited > stats.WAITING * meter.elapsed:
+            if not self._told_of_starving:
+                warn(stats.STARVED_ADVICE)
+            self._told_of_starving = True
+        self._position, self._resuming = picks.after, False
+        batch, made.batch = made.batch, {}
+        return batch
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch."""
+        return self._position.epoch
+
+    @property
+    def step(self) -> int:
+        """Batches handed out in this epoch, those before a resume included."""
+        return self._position.step
+
+    @property
+    def steps_left(self) -> int:
+        """Batches between the current position and the end of this epoch."""
+        return self._schedule.steps(self._position.cursor, self._position.step)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch. For the current epoch, keep the position."""
+        epoch = whole_number("epoch", epoch, 0)
+        if epoch == self._position.epoch:
+            self._position = self._position._replace(draw=epoch)
+        else:
+            self._position = self._loaded = Position(epoch, 0, 0, epoch)
+
+    @property
+    def sampler(self) -> Self:
+        """The loader itself: training frameworks call `loader.sampler.set_epoch`."""
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches handed out so far. It is small, plain and the same on every rank."""
+        return state.write(self._position, self._schedule.order.length, self._facts)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Go to a saved position, on any number of ranks or workers.
+
+        If the data, seed or batching have changed, raise `StateError`; or, without `strict`, begin the next epoch.
+        """
+        position, length, facts = state.read(state_dict)
+        schedule = self._schedule
+        if changed := state.differences(facts, self._facts):
+            following = schedule.next_epoch(position) if position.step else position
+            if strict:
+                raise StateError(
+                    f"the saved state (there) does not fit this loader (here). What differs: {changed}. To go on "
+                    f"all the same, from the start of epoch {following.epoch}, call load_state_dict(state, strict=False)"
+                )
+            position = following
+        else:
+            schedule.order.length = length  # a mix's epoch keeps its items when batch_size changes
+            if not schedule.steps(position.cursor, position.step):
+                position = schedule.next_epoch(position)
+        self._position = self._loaded = position
+        self._resuming = True
+
+    def batch_at(self, epoch: int, step: int) -> Batch:
+        """This rank's batch at a step of an epoch, both counted from 0. The position does not move."""
+        epoch, step = whole_number("epoch", epoch, 0), whole_number("step", step, 0)
+        schedule, start = self._schedule, self._loaded
+        if epoch != start.epoch or step < start.step:
+            start = Position(epoch, 0, 0, epoch if schedule.batching.shuffle else self._position.draw)
+        if step >= (steps := start.step + schedule.steps(start.cursor, start.step)):
+            raise IndexError(f"step {step} of an epoch of {steps} steps")
+        cursor = start.cursor + (step - start.step) * schedule.per_step
+        return self._running().make_aside(start._replace(cursor=cursor, step=step))
+
+    @property
+    def catalog(self) -> Catalog:
+        """The catalog whose rows `batch["index"]` numbers. For a mix, scan the sources yourself and keep those."""
+        catalog = self._sources[0].catalog
+        if catalog is None or self._sources[0].name:
+            raise AttributeError("only a loader over one scanned source has a catalog")
+        return catalog
+
+    @property
+    def stats(self) -> stats.Stats:
+        """Is data the bottleneck, and why?"""
+        return self._meter.report(
+            failed=self._failures.count,
+            workers=max(self._resources.workers, self._resources.processes),
+            cores=ranks.default_workers(),
+            starved=1.0 if self._told_of_starving else 0.0,
+            budgeted=self._schedule.batching.max_tokens is not None,
+        )
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The bad items that this rank has met, each once, with `path`, `cause`, `index` and `source`."""
+        return list(self._failures.listed.values())
+
+    def close(self) -> None:
+        """Stop the workers and free the memory. Batches already handed out stay good, and so does the position."""
+        if self._pipeline is not None:
+            self._pipeline = None
+            self._closer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_pipeline": None, "_closer": None}
+
+    def __repr__(self) -> str:
+        schedule = self._schedule
+        return (
+            f"Loader({getattr(self._recipe, '__name__', self._recipe)}, {self._facts['items']:,} items, {len(self):,} "
+            f"steps an epoch, rank {schedule.rank} of {schedule.world_size}, at epoch {self.epoch} step {self.step})"
+        )
+
+
+def _check_options(output: str, on_error: str, most: float, timeout: float | None, transform: object) -> None:
+    if output not in ("numpy", "torch"):
+        raise ValueError(f'output must be "numpy" or "torch", got {output!r}')
+    if on_error not in ("replace", "raise"):
+        raise ValueError(f'on_error must be "replace" or "raise", got {on_error!r}')
+    if not 0 <= most <= 1:
+        raise ValueError(f"max_failure_share must be from 0 to 1, got {most!r}")
+    if timeout is not None and not 0 < timeout < 1e6:
+        raise ValueError(f"timeout must be a positive number of seconds, or None, got {timeout!r}")
+    if transform is not None and not callable(transform):
+        raise TypeError(f"transform must be a function (batch, rng) -> batch, got {transform!r}")
+
+
+def _as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: bool, pad_to: PadTo) -> Any:
+    """Whatever the user gave, as something with `kind`, `select` and `sizes`."""
+    datasets = [is_dataset(source) for source in sources.values()]
+    if isinstance(recipe, type) and hasattr(recipe, "fill"):
+        raise TypeError(f"pass a recipe, not its class: {recipe.__name__}()")
+    if any(datasets):
+        if not all(datasets):
+            raise ValueError("a mix holds either datasets or sources to scan, not both")
+        if recipe is not None and not callable(recipe):
+            raise TypeError(f"a map-style dataset goes with its collate function, not with {recipe!r}")
+    elif isinstance(recipe, Recipe):
+        if sizes is not None:
+            raise ValueError(f"sizes= is for functions and datasets; {type(recipe).__name__} gives its own")
+        if pad_to is None:
+            return recipe
+        if not (dataclasses.is_dataclass(recipe) and hasattr(recipe, "pad_to")):
+            raise ValueError(f"{type(recipe).__name__} pads nothing, so pad_to= does not apply")
+        return dataclasses.replace(recipe, pad_to=pad_to)  # type: ignore[type-var]
+    elif not callable(recipe):
+        missing = [name for name in ("kind", "select", "sizes", "layout", "fill") if not hasattr(recipe, name)]
+        raise TypeError(
+            f"recipe must be one of avfeed.recipes, a function (item, rng) -> dict, or a Recipe; {recipe!r} "
+            f"lacks {', '.join(missing)}"
+        )
+    return Samples(recipe, any(datasets), sizes, needs_sizes, pad_to)
+
+
+def _in_items(batching: Batching, samples: int) -> Batching:
+    """Users count a batch's rows; the plan counts items, each of which fills `samples` rows."""
+    if samples == 1:
+        return batching
+    size = batching.batch_size or samples
+    if size % samples or size % batching.batch_multiple:
+        raise ValueError(f"batch_size {size} must divide by samples_per_item ({samples}) and by batch_multiple")
+    return dataclasses.replace(batching, batch_size=size // samples, batch_multiple=1)

@@ -1,0 +1,46 @@
+"""The description of a weighted mix of sources."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from avfeed._plan.batching import whole_number
+
+
+@dataclass(frozen=True)
+class Mix:
+    """What `mix` returns. Names are sorted, so the order in which they were given changes nothing."""
+
+    sources: dict[str, Any]
+    weights: dict[str, float]
+    batches_per_epoch: int | None
+
+
+def mix(
+    sources: Mapping[str, Any], weights: Mapping[str, float] | None = None, batches_per_epoch: int | None = None
+) -> Mix:
+    """Combine named sources into one for `Loader`. Each cycles through its own plan, at its own pace.
+
+    Args:
+        sources: anything that `Loader` takes, by name. Batches gain a `source` key with each row's name.
+        weights: shares of the items or, under `max_tokens`, of the batches. Equal by default; 0 leaves a source out.
+        batches_per_epoch: the length of an epoch, over all ranks together. By default, that of all sources summed.
+    """
+    if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
+        raise ValueError(
+            f'mix takes sources by name, such as {{"books": "books/", "calls": "calls/"}}, got {sources!r}'
+        )
+    if any(isinstance(source, Mix) for source in sources.values()):
+        raise ValueError("a mix cannot hold another mix; list its sources here and multiply the weights")
+    if weights is None:
+        weights = dict.fromkeys(sources, 1.0)
+    if not isinstance(weights, Mapping) or set(weights) != set(sources):
+        raise ValueError(f"weights must have the names of the sources, {sorted(sources)}, got {weights!r}")
+    if not all(isinstance(w, Real) and 0 <= w < math.inf for w in weights.values()) or not any(weights.values()):
+        raise ValueError(f"weights must be finite, not negative and not all 0, got {dict(weights)}")
+    if batches_per_epoch is not None:
+        batches_per_epoch = whole_number("batches_per_epoch", batches_per_epoch)
+    names = sorted(name for name in sources if weights[name])
+    return Mix({n: sources[n] for n in names}, {n: float(weights[n]) for n in names}, batches_per_epoch)

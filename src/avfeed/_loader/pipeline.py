@@ -1,0 +1,198 @@
+"""Keeps a bounded number of batches on their way, and hands them over in plan order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from avfeed._errors import AvfeedError
+from avfeed._loader import arena
+from avfeed._loader.buffers import Pool, PrivateMemory
+from avfeed._loader.device import Mover, PinnedMemory, Tensors, walk
+from avfeed._loader.job import Job, Made
+from avfeed._loader.processes import Processes
+from avfeed._loader.schedule import Picks, Position, Schedule
+from avfeed._loader.threads import Fetchers, Threads
+from avfeed.recipes._protocol import Batch
+
+_FETCH_AHEAD = 64  # items
+_HELD = 2  # batches in a `for` loop's hands: the one that it is given, and the one before
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The options of `Loader` that say how batches are made and handed over, but not what they hold."""
+
+    workers: int
+    processes: int
+    prefetch: int
+    prefetch_bytes: int
+    timeout: float | None
+    torch: bool
+    device: Any
+    finish_on_device: Callable[[Batch], Batch] | None
+
+
+class Engine(Protocol):
+    """Makes batches in the background."""
+
+    lasting: bool  # too slow to start for it to be stopped at a `break`
+    starved: float
+
+    def batches_to_fill(self, rows: int) -> int: ...
+    def fetch(self, picks: Picks) -> None: ...
+    def submit(self, picks: Picks) -> Any: ...
+    def ready(self, ticket: Any, /) -> bool: ...
+    def result(self, ticket: Any, /) -> Made: ...
+    def cancel(self, ticket: Any, /) -> None: ...
+    def close(self) -> None: ...
+
+
+class Pipeline:
+    """Owns the workers and the memory. It does not refer to its loader, so a forgotten loader can be collected."""
+
+    def __init__(self, job: Job, schedule: Schedule, resources: Resources) -> None:
+        self.pid = os.getpid()
+        self._job, self._schedule, self._resources = job, schedule, resources
+        self._mover = None if resources.device is None else Mover(resources.device, resources.finish_on_device)
+        self._tensors = Tensors() if resources.torch else None
+        self._pool = Pool(PinnedMemory(Tensors().torch) if self._mover and self._mover.pinned else PrivateMemory())
+        self._engine: Engine | None = None
+        self._fetchers: Fetchers | None = None
+        self._position: Position | None = None  # that of the next batch to be handed over
+        self._stream: Iterator[Picks] = iter(())
+        self._submitted: deque[tuple[Picks, Any]] = deque()
+        self._moving: tuple[Picks, Made | Exception, Any] | None = None
+        self._depth = 1
+        self._handed = 0
+
+    @property
+    def starved(self) -> float:
+        return self._engine.starved if self._engine else 0.0
+
+    def take(self, position: Position) -> tuple[Picks, Made]:
+        """The batch at `position`, in the form that the user gets."""
+        if position != self._position:
+            self._seek(position)
+        self._position = None  # whatever goes wrong from here on, the next call starts afresh
+        if self._mover:
+            picks, made = self._take_moved(self._mover)
+        else:
+            picks, made = self._take()
+            if self._tensors:
+                made.batch = self._tensors(made.batch)
+        self._position = picks.after
+        return picks, made
+
+    def _take(self) -> tuple[Picks, Made]:
+        engine = self._engine
+        if engine is None:
+            picks = next(self._stream)
+            return picks, self._job.make(picks, self._pool)
+        picks, ticket = self._submitted[0]
+        made = engine.result(ticket)
+        self._submitted.popleft()
+        if not self._handed % 16:
+            self._set_depth(engine, picks, made)
+        self._handed += 1
+        self._top_up(engine)
+        return picks, made
+
+    def _take_moved(self, mover: Mover) -> tuple[Picks, Made]:
+        """Hand over one batch, and start copying the next, so that its copy runs during the step."""
+        moving, self._moving = self._moving, None
+        if moving is None:
+            picks, made = self._take()
+            moving = picks, made, mover.start(made.batch)
+        picks, outcome, copy = moving
+        if isinstance(outcome, Exception):
+            raise outcome
+        outcome.batch = mover.complete(*copy)
+        if self._engine and self._engine.ready(self._submitted[0][1]):
+            try:
+                following, made = self._take()
+                self._moving = following, made, mover.start(made.batch)
+            except Exception as error:  # noqa: BLE001 - it is raised at that batch's own step
+                self._moving = picks, error, None
+        return picks, outcome
+
+    def _set_depth(self, engine: Engine, picks: Picks, made: Made) -> None:
+        sizes: list[int] = []
+        walk(made.batch, lambda value: sizes.append(getattr(value, "nbytes", 0)))
+        size, resources = sum(sizes) or 1, self._resources
+        wanted = resources.prefetch + engine.batches_to_fill(len(picks.rows)) - 1
+        self._depth = max(min(wanted, resources.prefetch_bytes // size), 1)
+        if resources.processes and not self._handed and (need := (self._depth + _HELD) * size) > arena.room():
+            raise AvfeedError(
+                f"processes= needs about {need >> 20} MB of shared memory ({self._depth + _HELD} batches of "
+                f"{size >> 20} MB), but only {arena.room() >> 20} MB are free; lower prefetch= or the batch size"
+            )
+
+    def _top_up(self, engine: Engine) -> None:
+        while len(self._submitted) < self._depth:
+            picks = next(self._stream)
+            self._submitted.append((picks, engine.submit(picks)))
+
+    def _seek(self, position: Position) -> None:
+        self._cancel()
+        job, resources = self._job, self._resources
+        if self._engine is None and resources.processes:
+            self._engine = Processes(job, resources.processes, resources.workers, resources.timeout)
+        elif self._engine is None and resources.workers:
+            self._engine = Threads(job, self._pool, resources.workers, resources.timeout)
+        self._stream = self._schedule.stream(position)
+        if job.remote:
+            if self._engine is None:
+                self._fetchers = self._fetchers or Fetchers(job)
+            fetcher = self._engine or self._fetchers
+            assert fetcher is not None
+            self._stream = _fetching_ahead(self._stream, fetcher.fetch)
+        if self._engine:
+            self._top_up(self._engine)
+
+    def _cancel(self) -> None:
+        self._position = self._moving = None
+        while self._submitted and self._engine:
+            self._engine.cancel(self._submitted.pop()[1])
+
+    def make_aside(self, position: Position) -> Batch:
+        """Make one batch without disturbing those on their way."""
+        picks = next(self._schedule.stream(position))
+        if self._engine:
+            batch = self._engine.result(self._engine.submit(picks)).batch
+        else:
+            batch = self._job.make(picks, self._pool).batch
+        if self._mover:
+            return self._mover.complete(*self._mover.start(batch))
+        return self._tensors(batch) if self._tensors else batch
+
+    def rest(self, *, failed: bool) -> None:
+        """Drop the work that nobody is waiting for any more, and the threads with it."""
+        if self.pid != os.getpid():  # a forked copy: the workers are the parent's
+            return
+        self._cancel()
+        if self._engine and (failed or not self._engine.lasting):
+            engine, self._engine = self._engine, None
+            engine.close()
+        if self._fetchers:
+            fetchers, self._fetchers = self._fetchers, None
+            fetchers.stop()
+        self._stream = iter(())
+
+    def close(self) -> None:
+        self.rest(failed=True)
+        if self._mover and self.pid == os.getpid():
+            self._mover.drain()
+
+
+def _fetching_ahead(stream: Iterator[Picks], fetch: Callable[[Picks], None]) -> Iterator[Picks]:
+    waiting: deque[Picks] = deque()
+    items = 0
+    for picks in stream:
+        fetch(picks)
+        waiting.append(picks)
+        items += len(picks.rows)
+        while items - len(waiting[0].rows) >= _FETCH_AHEAD:
+            items -= len(waiting[0].rows)
+            yield waiting.popleft()

@@ -1,0 +1,139 @@
+"""One source as the loader sees it: which rows can be used, how large they are, and who stands in for a bad one."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._errors import AvfeedWarning, ManifestError, warn
+from avfeed._plan.keys import derive_each
+from avfeed._plan.plan import check_sizes
+
+_CANDIDATES = np.arange(256)
+_UNREADABLE = "could not be read"
+
+
+def is_dataset(source: object) -> bool:
+    """Tell a map-style dataset from something that `scan` takes."""
+    if isinstance(source, str | bytes | os.PathLike | Catalog | Mapping):
+        return False
+    if isinstance(source, list | tuple) or (isinstance(source, np.ndarray) and source.dtype.kind in "UO"):
+        return len(source) > 0 and not isinstance(source[0], str | os.PathLike)
+    return hasattr(source, "__getitem__") and hasattr(source, "__len__")
+
+
+class Selection(NamedTuple):
+    """What a recipe makes of a source."""
+
+    rows: NDArray[np.int64] | None  # the usable rows; None for all
+    sizes: NDArray[np.integer] | None  # of every row, usable or not
+    left_out: dict[str, int]  # counts by reason
+
+
+class Source:
+    """A catalog or a map-style dataset, with what a recipe makes of it."""
+
+    def __init__(self, name: str, data: Any, recipe: Any, max_tokens: int | None) -> None:
+        self.name, self.data, self._recipe, self._max_tokens = name, data, recipe, max_tokens
+        self.catalog = data if isinstance(data, Catalog) else None
+        self.selection = self._select()
+        self._report()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "selection"}
+
+    @cached_property
+    def selection(self) -> Selection:
+        """Helper processes need this only for stand-ins, so they work it out again rather than being sent it."""
+        with warnings.catch_warnings(action="ignore", category=AvfeedWarning):
+            return self._select()
+
+    def _select(self) -> Selection:
+        count = len(self.data)
+        reasons: dict[str, Any] = {}
+        if self.catalog is not None:
+            reasons[_UNREADABLE] = self.catalog._errors()
+        if count == 0 or (reasons and reasons[_UNREADABLE].all()):
+            return Selection(np.empty(0, np.int64), None, {_UNREADABLE: count} if count else {})
+        reasons.update(self._recipe.select(self.data))
+        sizes = self._recipe.sizes(self.data)
+        if sizes is not None:
+            sizes = check_sizes(sizes)
+            if len(sizes) != count:
+                raise ValueError(f"got {len(sizes)} sizes for {count} items")
+            if self._max_tokens is not None:
+                reasons[f"larger than max_tokens={self._max_tokens}"] = sizes > self._max_tokens
+        out, left_out = np.zeros(count, bool), {}
+        for reason, mask in reasons.items():
+            mask = np.asarray(mask)
+            if mask.dtype != bool or mask.shape != (count,):
+                raise ValueError(f"select must give a boolean for each of {count} rows, but not for {reason!r}")
+            if mask.any() and (new := int(np.count_nonzero(mask & ~out))):
+                left_out[reason] = new
+                out |= mask
+        return Selection(np.flatnonzero(~out) if left_out else None, sizes, left_out)
+
+    def _report(self) -> None:
+        where = self.name or (self.catalog._root if self.catalog is not None else "") or "the source"
+        parts = []
+        for reason, count in self.selection.left_out.items():
+            if reason == _UNREADABLE and self.catalog is not None:
+                first = self.catalog[int(self.catalog._errors().argmax())]
+                cause = str(first["error"]).removeprefix(f"{first.path}: ")
+                reason += f" (such as {first.path}: {cause})"
+            parts.append(f"{count:,} {reason}")
+        if not len(self):
+            raise ManifestError(f"{where}: no usable items: " + ("; ".join(parts) or "it is empty"))
+        if parts:
+            warn(f"{where}: leaving out {len(self.data) - len(self):,} of {len(self.data):,} items: {'; '.join(parts)}")
+
+    def __len__(self) -> int:
+        return len(self.data if self.selection.rows is None else self.selection.rows)
+
+    def planned_sizes(self) -> NDArray[np.integer] | None:
+        """The sizes of the usable rows."""
+        rows, sizes, _ = self.selection
+        return sizes if sizes is None or rows is None else sizes[rows]
+
+    def rows(self, items: NDArray[np.int64]) -> NDArray[np.int64]:
+        """From numbers among the usable rows to rows of the source."""
+        return items if self.selection.rows is None else self.selection.rows[items]
+
+    def row_ids(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        return rows if self.catalog is None else self.catalog._numbers("row_id", 0)[rows]
+
+    def path(self, row: int) -> str:
+        return f"item {row} of {type(self.data).__name__}" if self.catalog is None else self.catalog[row].path
+
+    def digests(self) -> tuple[str, str]:
+        """Of the usable rows' names, and of their sizes."""
+        names = hashlib.sha256((str(len(self.data)) if self.catalog is None else self.catalog._names_digest()).encode())
+        sizes = hashlib.sha256()
+        for hashed, values in (names, self.selection.rows), (sizes, self.planned_sizes()):
+            for start in range(0, 0 if values is None else len(values), 1 << 18):
+                assert values is not None
+                hashed.update(np.ascontiguousarray(values[start : start + (1 << 18)], "<i8").data)
+        return names.hexdigest(), sizes.hexdigest()
+
+    def stand_in(self, row: int, key: int, avoid: Collection[int]) -> int | None:
+        """Choose, by `key` alone, a usable row of nearly `row`'s size and no larger; failing that, the smallest."""
+        sizes = self.selection.sizes
+        draws = derive_each(key, _CANDIDATES) % np.uint64(len(self))
+        for everything in False, True:
+            rows = self.rows(np.arange(len(self)) if everything else draws.astype(np.int64))
+            rows = rows[~np.isin(rows, list(avoid))]
+            if not len(rows):
+                continue
+            if sizes is None:
+                return int(rows[0])
+            if len(fitting := rows[sizes[rows] <= sizes[row]]):
+                return int(fitting[sizes[fitting].argmax()])
+            if everything:
+                return int(rows[sizes[rows].argmin()])
+        return None

@@ -1,0 +1,84 @@
+"""The saved state of a loader, format version 1.
+
+    version      1
+    epoch        the epoch of the next batch
+    cursor       how much of that epoch's sequence has been handed out, over all ranks: items, or batches under
+                 a token budget. Filler counts, so it may pass the end.
+    fingerprint  a digest of `extra["of"]`
+    extra        JSON: `step` (steps taken in this epoch), `draw` (the epoch that keys the order), `length` (of an
+                 epoch), and `of`, which holds everything that the order depends on
+
+The keys are fixed and the values plain, because torch.distributed.checkpoint loads into a fresh state's keys.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from avfeed._errors import StateError
+from avfeed._loader.mix import Mix
+from avfeed._loader.schedule import Position, Schedule
+from avfeed._loader.sources import Source
+
+VERSION = 1
+
+_DIGESTS = {
+    "names": "the items' names or order, or which of them the recipe can use",
+    "sizes": "the items' sizes (their files changed, or the recipe's options did)",
+    "mix": "the mix's names, weights or batches_per_epoch",
+}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def describe(sources: Sequence[Source], mix: Mix | None, schedule: Schedule) -> dict[str, Any]:
+    """What the order depends on. A fixed batch size is not part of it, and neither is the world size."""
+    names, sizes = zip(*(source.digests() for source in sources), strict=True)
+    batching = schedule.batching
+    facts = {"items": sum(map(len, sources)), "names": _digest(names), "sizes": _digest(sizes)}
+    facts |= {"seed": batching.seed, "shuffle": bool(batching.shuffle), "max_tokens": batching.max_tokens}
+    if batching.max_tokens is not None:
+        facts |= {"batch_size": batching.batch_size, "batch_multiple": batching.batch_multiple}
+    if mix:
+        facts["mix"] = _digest([list(mix.sources), schedule.shares, mix.batches_per_epoch])
+    return facts
+
+
+def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """Say how two descriptions differ."""
+    found = []
+    for name in dict.fromkeys([*then, *now]):
+        if then.get(name) != now.get(name):
+            found.append(_DIGESTS.get(name) or f"{name} ({then.get(name)} there, {now.get(name)} here)")
+    return "; ".join(found)
+
+
+def write(position: Position, length: int, facts: Mapping[str, Any]) -> dict[str, Any]:
+    extra = {"step": position.step, "draw": position.draw, "length": length, "of": facts}
+    return {
+        "version": VERSION,
+        "epoch": position.epoch,
+        "cursor": position.cursor,
+        "fingerprint": _digest(facts),
+        "extra": json.dumps(extra, separators=(",", ":")),
+    }
+
+
+def read(state: Mapping[str, Any]) -> tuple[Position, int, dict[str, Any]]:
+    """Undo `write`."""
+    try:
+        version = int(state["version"])
+        if version > VERSION:
+            raise StateError(f"this state has format version {version}, and this avfeed reads {VERSION}; upgrade it")
+        extra = json.loads(state["extra"])
+        position = Position(int(state["epoch"]), int(state["cursor"]), int(extra["step"]), int(extra["draw"]))
+        length, facts = int(extra["length"]), dict(extra["of"])
+        if min(*position, length - 1, version - 1) < 0 or state["fingerprint"] != _digest(facts):
+            raise ValueError("its fingerprint or position is damaged")
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise StateError(f"not a state from Loader.state_dict(): {cause}") from error
+    return position, length, facts

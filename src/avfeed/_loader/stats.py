@@ -1,0 +1,144 @@
+"""Where a loader's time goes, and what to do about it."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from avfeed._errors import printable
+from avfeed._loader.job import Made
+from avfeed._loader.schedule import Picks
+from avfeed._loader.sources import Source
+
+_SLOWEST = 5
+WAITING = 0.05  # a trainer that waits less than this share of its time is fed well enough
+STARVED = 0.5
+STARVED_ADVICE = (
+    "the loader's threads are starved: other Python code, in the training step or the recipe, keeps the GIL; "
+    "pass processes=1 (or more) to load in a helper process"
+)
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a loader has done since it was built. `print` it for a report."""
+
+    batches: int
+    items: int
+    failed: int  # attempts to load a bad item
+    left_out: dict[str, int]  # rows that the recipe cannot use, by reason
+    sources: dict[str, int]  # items from each source of a mix
+    first_batch_seconds: float  # the wait for the first batch, which the next two leave out
+    elapsed_seconds: float  # from the first batch to the latest
+    wait_seconds: float  # of that, the time for which the trainer waited
+    read_seconds: float  # this and the next two are summed over the workers
+    decode_seconds: float
+    convert_seconds: float
+    padding: float  # the share of padded positions in audio and token batches
+    slowest: tuple[tuple[str, float], ...]  # files, with seconds
+    advice: tuple[str, ...]
+
+    @property
+    def wait_share(self) -> float:
+        """The share of its time that the trainer spent waiting for data."""
+        return self.wait_seconds / self.elapsed_seconds if self.elapsed_seconds else 0.0
+
+    def __str__(self) -> str:
+        if not self.batches:
+            return "no batches yet"
+        stages = {"reading": self.read_seconds, "decoding": self.decode_seconds, "converting": self.convert_seconds}
+        busy = sum(stages.values()) or 1.0
+        lines = [
+            f"{self.items:,} items in {self.batches:,} batches, {self.failed:,} failed",
+            f"waited for data: {self.wait_share:.0%} of {self.elapsed_seconds:.1f} s, "
+            f"after {self.first_batch_seconds:.2f} s for the first batch",
+            f"work per item: {busy / self.items * 1e3:.3g} ms ("
+            + ", ".join(f"{seconds / busy:.0%} {name}" for name, seconds in stages.items())
+            + ")",
+        ]
+        lines += [f"padding: {self.padding:.1%}"] if self.padding else []
+        lines += [f"from {name}: {count:,} items" for name, count in self.sources.items()]
+        lines += [f"left out: {count:,} {reason}" for reason, count in self.left_out.items()]
+        lines += [f"slow: {seconds * 1e3:.3g} ms for {name}" for name, seconds in self.slowest]
+        return "\n".join(map(printable, lines + [f"advice: {text}" for text in self.advice]))
+
+
+class Meter:
+    """Adds up what each batch took. It runs once a step, so it only counts."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self.batches = self.items = self._used = self._width = 0
+        self._first = self._began = self.elapsed = self.waited = self._busy = self._read = self._convert = 0.0
+        self._counts = [0] * len(sources)
+        self._slowest: dict[tuple[int, int, int], float] = {}  # by source, row and the number of rows timed with it
+        self._slow_enough = 0.0
+
+    def add(self, picks: Picks, made: Made, asked: float, given: float) -> None:
+        if self.batches:
+            self.waited += given - asked
+            self.elapsed = given - self._began
+        else:
+            self._first, self._began = given - asked, given
+        self.batches += 1
+        self.items += len(picks.rows)
+        self._busy += made.busy
+        self._read += made.read
+        self._convert += made.convert
+        self._used += made.used
+        self._width += made.width
+        for source, start, stop in picks.groups:
+            self._counts[source] += stop - start
+        if made.slowest[0] > self._slow_enough:
+            self._note_slow(picks, *made.slowest)
+
+    def _note_slow(self, picks: Picks, seconds: float, at: int) -> None:
+        source = next(source for source, _, stop in picks.groups if at < stop)
+        key = source, picks.rows.item(max(at, 0)), len(picks.rows) - 1 if at < 0 else 0
+        self._slowest[key] = max(seconds, self._slowest.get(key, 0.0))
+        self._slowest = dict(heapq.nlargest(_SLOWEST, self._slowest.items(), key=lambda pair: pair[1]))
+        if len(self._slowest) == _SLOWEST:
+            self._slow_enough = min(self._slowest.values())
+
+    def report(self, *, failed: int, workers: int, cores: int, starved: float, budgeted: bool) -> Stats:
+        left_out: dict[str, int] = {}
+        for source in self._sources:
+            for reason, count in source.selection.left_out.items():
+                left_out[reason] = left_out.get(reason, 0) + count
+        padding = max(1 - self._used / self._width, 0.0) if self._width else 0.0
+        advice = self._on_waiting(workers, cores, starved) if self.batches > 1 else []
+        if padding > 0.15 and not budgeted:
+            advice.append(f"{padding:.0%} of each batch is padding; max_tokens= batches items of like length")
+        return Stats(
+            batches=self.batches,
+            items=self.items,
+            failed=failed,
+            left_out=left_out,
+            sources={source.name: n for source, n in zip(self._sources, self._counts, strict=True) if source.name},
+            first_batch_seconds=self._first,
+            elapsed_seconds=self.elapsed,
+            wait_seconds=self.waited,
+            read_seconds=self._read,
+            decode_seconds=max(self._busy - self._read - self._convert, 0.0),
+            convert_seconds=self._convert,
+            padding=padding,
+            slowest=tuple(
+                (self._sources[source].path(row) + (f" and {others} more in its batch" if others else ""), seconds)
+                for (source, row, others), seconds in self._slowest.items()
+            ),
+            advice=tuple(advice),
+        )
+
+    def _on_waiting(self, workers: int, cores: int, starved: float) -> list[str]:
+        if self.waited < WAITING * self.elapsed:
+            return ["data is not the bottleneck"]
+        if starved > STARVED:
+            return [STARVED_ADVICE]
+        advice = []
+        packable = any(source.catalog is not None and source.catalog._pack is None for source in self._sources)
+        if workers < cores:
+            advice.append(f"this rank has {cores} cores and workers={workers}; raise it")
+        elif self._read > 0.5 * self._busy:
+            advice.append("most of the work is reading; if storage is slow, more workers than cores will hide that")
+        if packable and self._convert < 0.7 * self._busy:
+            advice.append("most of the work is reading and decoding, which `avfeed pack` cuts")
+        return advice or [f"all {cores} cores are at work; loading faster takes more cores or less work per item"]

@@ -1,0 +1,175 @@
+"""Worker threads. A batch whose rows are slow is shared among them, so few batches need be in memory at once."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from queue import SimpleQueue
+
+from avfeed._errors import AvfeedError
+from avfeed._loader.buffers import Pool
+from avfeed._loader.fillers import Draft
+from avfeed._loader.job import Job, Made, Screen
+from avfeed._loader.schedule import Picks
+
+_FETCHERS = 32
+_JOIN_SECONDS = 3.0
+_PROBE_EVERY = 0.05
+
+
+def batches_to_fill(job: Job, workers: int, rows: int) -> int:
+    """How many batches of this many rows it takes to keep every worker busy."""
+    return -(-workers // rows) if job.filler.by_row else workers
+
+
+class Crew:
+    """Daemon threads that run tasks in order. Unlike an executor's, a stuck one cannot hold up the exit."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._threads = [threading.Thread(target=self._run, name=f"{name}-{n}", daemon=True) for n in range(count)]
+        self._stopped = False
+        self.put = self._tasks.put
+        for thread in self._threads:
+            thread.start()
+
+    def _run(self) -> None:
+        while (task := self._tasks.get()) is not None and not self._stopped:
+            task()
+            del task  # it holds a batch, which must be free for reuse while this thread waits
+
+    def stop(self) -> None:
+        """Drop the tasks that have not begun, and wait a little for the rest."""
+        self._stopped = True
+        for _ in self._threads:
+            self._tasks.put(None)
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+
+
+class Fetchers:
+    """Threads that only wait on remote storage, so their number owes nothing to the cores."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._crew = job, Crew(_FETCHERS if job.remote else 0, "avfeed-fetch")
+        self.stop = self._crew.stop
+
+    def fetch(self, picks: Picks) -> None:
+        for source, start, stop in picks.groups:
+            for row, key in zip(picks.rows[start:stop].tolist(), picks.keys[start:stop].tolist(), strict=True):
+                self._crew.put(partial(self._job.fetch, source, row, key))
+
+
+class Work:
+    """One batch on its way through the threads. Each thread that joins in takes rows until none is left."""
+
+    def __init__(self, engine: "Threads", picks: Picks, threads: int, done: Callable[["Work"], None] | None) -> None:
+        self.picks = picks
+        self.outcome: Made | BaseException | None = None
+        self.cancelled = False
+        self.running: dict[int, int] = {}  # the position that each thread is at
+        self.finished = threading.Lock()
+        self.finished.acquire()
+        self._engine, self._threads, self._done = engine, threads, done
+        self._lock = threading.Lock()
+        self._positions = iter(range(len(picks.rows)))
+        self._begun: tuple[Draft, Made] | None = None
+
+    def _claim(self) -> Iterator[int]:
+        me = threading.get_ident()
+        for position in self._positions:
+            if self.cancelled or self.outcome is not None:
+                break
+            self.running[me] = position
+            yield position
+        self.running.pop(me, None)
+
+    def run(self) -> None:
+        if self.cancelled:
+            return
+        engine, part = self._engine, Made({}, [])
+        try:
+            with self._lock:
+                if self._begun is None and self.outcome is None:
+                    self._begun = engine.job.begin(self.picks, engine.pool, engine.screen)
+            if self._begun is not None:
+                engine.job.fill(self._begun[0], part, self._claim())
+        except BaseException as error:  # noqa: BLE001 - it is raised again, on the consumer's thread
+            self.outcome = self.outcome or error
+        with self._lock:
+            self._threads -= 1
+            last = not self._threads
+            if self._begun is not None:
+                self._begun[1].add(part)
+        if last:
+            self._finish()
+        engine.probe()
+
+    def _finish(self) -> None:
+        if self.outcome is None and self._begun is not None and not self.cancelled:
+            try:
+                self.outcome = self._engine.job.finish(self.picks, *self._begun, self._engine.screen)
+            except BaseException as error:  # noqa: BLE001 - as above
+                self.outcome = error
+        self._begun = None
+        self.finished.release()
+        if self._done is not None:
+            self._done(self)
+
+
+class Threads:
+    """Makes batches on threads of this process."""
+
+    lasting = False
+
+    def __init__(self, job: Job, pool: Pool, workers: int, timeout: float | None, screen: Screen | None = None) -> None:
+        self.job, self.pool, self.screen = job, pool, screen
+        self.starved = 0.0  # a moving share of the probes that found the GIL taken
+        self._workers, self._timeout = workers, timeout
+        self._next_probe = 0.0
+        self._crew, self._fetchers = Crew(workers, "avfeed"), Fetchers(job)
+        self.fetch = self._fetchers.fetch
+
+    def batches_to_fill(self, rows: int) -> int:
+        return batches_to_fill(self.job, self._workers, rows)
+
+    def submit(self, picks: Picks, done: Callable[[Work], None] | None = None) -> Work:
+        threads = min(self._workers, len(picks.rows)) if self.job.filler.by_row else 1
+        work = Work(self, picks, threads, done)
+        for _ in range(threads):
+            self._crew.put(work.run)
+        return work
+
+    def ready(self, work: Work) -> bool:
+        return not work.finished.locked()
+
+    def result(self, work: Work) -> Made:
+        if not work.finished.acquire(timeout=-1 if self._timeout is None else self._timeout):
+            raise AvfeedError(
+                f"no batch for {self._timeout:g} s: stuck on {self.job.names(work.picks, [*work.running.values()] or None)}. "
+                "If loading is only slow, raise timeout=; with processes=1 a stuck item is skipped as bad"
+            )
+        outcome, work.outcome = work.outcome, None
+        if isinstance(outcome, BaseException):
+            raise outcome
+        assert outcome is not None
+        return outcome
+
+    def cancel(self, work: Work) -> None:
+        work.cancelled = True
+
+    def probe(self) -> None:
+        """Now and then, time a short sleep: waking takes a whole switch interval when another thread runs Python."""
+        start = time.perf_counter()
+        if start >= self._next_probe:
+            self._next_probe = start + _PROBE_EVERY
+            time.sleep(1e-4)
+            late = time.perf_counter() - start > max(0.9 * sys.getswitchinterval(), 2e-3)
+            self.starved += 0.1 * (late - self.starved)
+
+    def close(self) -> None:
+        self._crew.stop()
+        self._fetchers.stop()
