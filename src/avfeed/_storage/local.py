@@ -130,8 +130,9 @@ def walk(root: str) -> Iterator[tuple[str, int, str]]:
                 yield name, 0, ""
             elif stat.S_ISREG(status.st_mode):
                 yield name, status.st_size, file_stamp(status)
-            elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in above:
-                if not (entry.is_symlink() and _holds(entry.path, folder)):
+            elif stat.S_ISDIR(status.st_mode):
+                identity = status.st_dev, status.st_ino
+                if identity not in above and not (entry.is_symlink() and _holds(entry.path, root)):
                     pending.append((entry.path, name + "/", above | {identity}))
 
 

@@ -33,16 +33,12 @@ def member_table(raw_names: pa.Array, columns: dict[str, NDArray[Any]], encoding
         names = raw_names.cast(pa.large_string())
     except pa.ArrowInvalid:
         names = pa.array([_decoded(name, encoding) for name in raw_names.to_pylist()], pa.large_string())
-    edges, text = _buffers(names)
-    characters = np.frombuffer(text, np.uint8)
-    if (characters == ord("\\")).any():  # As Windows writes them.
+    characters = np.frombuffer(_buffers(names)[1], np.uint8)
+    if np.any(characters == ord("\\")):  # As Windows writes them.
         names = pc.replace_substring(names, "\\", "/")
-    elif len(characters):
-        firsts = characters[np.minimum(edges[:-1], len(characters) - 1)]
-        is_plain = not np.any((firsts == ord("/")) | (firsts == ord(".")))
-        if is_plain:
-            return _sorted_files(names, columns)
-    return _sorted_files(pc.replace_substring_regex(names, r"^(\.?/)+", "", max_replacements=1), columns)
+    if pc.starts_with(names, "/").true_count or pc.starts_with(names, "./").true_count:
+        names = pc.replace_substring_regex(names, r"^(\.?/)+", "", max_replacements=1)
+    return _sorted_files(names, columns)
 
 
 def _sorted_files(names: pa.Array, columns: dict[str, NDArray[Any]]) -> pa.Table:
@@ -80,8 +76,8 @@ class Members:
         self._next = 0
         if len(table):
             edges, self._text = _buffers(table["name"].chunk(0))
-            self._edges = edges.data.cast("B").cast("q")
-            self._columns = [memoryview(column.chunk(0).to_numpy()) for column in table.columns[1:]]
+            self._edges = edges.data
+            self._columns = [column.chunk(0).to_numpy().data for column in table.columns[1:]]
 
     def find(self, name: str) -> Member | None:
         """The member of that name."""

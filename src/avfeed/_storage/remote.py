@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from avfeed._errors import MediaError
 from avfeed._storage import disk_extents, timing
+from avfeed._storage.address import split_url
 from avfeed._storage.blob import Blob
 from avfeed._storage.extents import memory
 from avfeed._storage.failures import Missing
 from avfeed._storage.recent import Recent
-from avfeed._storage.stores import BadRange, count, request
+from avfeed._storage.stores import BadRange, count, forget_stores, request
 
 _PART = 8 << 20  # Longer reads are split, run side by side, and each part is retried on its own.
 _PARTS_AT_ONCE = 8
@@ -40,6 +41,7 @@ _known = Recent(1 << 16)  # URL -> (Version or None if it is missing, until when
 def forget_remote() -> None:
     """Drop what this process holds of remote objects, so that a measurement starts cold."""
     _known.clear()
+    forget_stores()
     memory.clear()
 
 
@@ -138,6 +140,8 @@ class RemoteBlob(Blob):
 
 
 def _first_contact(url: str, offset: int, length: int | None) -> Version | None:
+    if url.endswith("/") or not split_url(url)[1]:
+        return None
     try:
         # With a disk cache the bytes may be here already, and only the version is needed to find them.
         if length != 0 and not disk_extents.disk_limit():

@@ -13,13 +13,15 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from avfeed._errors import MediaError, StorageError, require
+from avfeed._errors import MediaError, StorageError
 from avfeed._storage.address import split_url
+from avfeed._storage.client import obstore
 from avfeed._storage.failures import Backoff, Missing, patience
 from avfeed._storage.recent import Recent
 
 T = TypeVar("T")
 
+_IDENTITY = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AVFEED_RETRY_SECONDS")
 _ROLE_VARIABLES = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
@@ -31,13 +33,14 @@ _PROFILE_KEYS = {
     "aws_session_token": "session_token",
 }
 _PHRASES = {
-    "TimedOut|[Tt]imeout|timed out": "the request timed out",
+    "TimedOut|kind: Timeout|timed out": "the request timed out",
     "ConnectionRefused": "the connection was refused",
     "dns error": "the host name is unknown",
     "[Cc]ertificate": "the server's certificate is not trusted",
     "IncompleteBody|UnexpectedEof|IncompleteMessage|ConnectionReset": "the reply was cut short",
 }
 _stores = Recent(256)
+_inherited_stores: list[Recent] = []  # Never freed: that would call on threads which only the parent has.
 
 
 @dataclasses.dataclass
@@ -65,6 +68,11 @@ def count(requests: int = 0, size: int = 0) -> None:
         _traffic.bytes += size
 
 
+def forget_stores() -> None:
+    """Connect anew, with the settings of that moment."""
+    _stores.clear()
+
+
 class BadRange(MediaError):
     """The object ends before the range that was asked for begins."""
 
@@ -72,10 +80,10 @@ class BadRange(MediaError):
 def request(url: str, action: Callable[[Any, str], T]) -> T:
     """Run `action(store, key)`, again if need be. What is not the object's fault ends as a StorageError."""
     root, key = split_url(url)
-    errors = require("obstore.exceptions", "s3")
+    errors = obstore("exceptions")
     backoff, renewed = None, False
     while True:
-        identity = (root, os.getpid(), *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")))
+        identity = (root, *map(os.environ.get, _IDENTITY))
         store = _stores.get(identity, lambda: _connect(root))
         count(requests=1)
         try:
@@ -117,15 +125,14 @@ def _summary(text: str) -> tuple[int, str, str]:
 
 
 def _connect(root: str) -> Any:
-    stores, errors = require("obstore.store", "s3"), require("obstore.exceptions", "s3")
+    stores, errors = obstore("store"), obstore("exceptions")
     config = _s3_config(root) if root.startswith(("s3://", "s3a://")) else {}
-    options = {
-        "allow_http": config.get("endpoint", root).startswith("http://"),
+    options: dict[str, Any] = {
         "read_timeout": timedelta(seconds=min(max(patience() / 4, 1), 15)),
         "timeout": timedelta(minutes=5),
     }
-    if not options["allow_http"]:
-        del options["allow_http"]  # Leave it to the store's own variables.
+    if config.get("endpoint", root).startswith("http://"):
+        options["allow_http"] = True
     try:
         if root == "file://":
             return stores.LocalStore()
@@ -150,6 +157,9 @@ def _s3_config(root: str) -> dict[str, str]:
         raise StorageError(f"{root}: the S3 endpoint must begin with http:// or https://")
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or profile.get("region")
     config = {key: value for key, value in (("endpoint", endpoint), ("region", region)) if value}
+    for variable in map(str.upper, _PROFILE_KEYS):
+        if not re.fullmatch(r"[ -~]*", env.get(variable, "")):
+            raise StorageError(f"{root}: {variable} holds a line break or another stray character")
     if env.get("AWS_ACCESS_KEY_ID") or env.get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1"):
         return config
     if "aws_access_key_id" in profile:
@@ -180,7 +190,9 @@ def _section(path: str, *names: str) -> dict[str, str]:
 
 
 def _after_fork() -> None:
-    global _traffic_lock
+    global _traffic_lock, _stores
+    _inherited_stores.append(_stores)
+    _stores = Recent(256)
     _traffic_lock = threading.Lock()
 
 
