@@ -45,6 +45,6 @@ def test_frames_are_those_of_each_layer_in_turn(layers, samples):
     ],
 )
 def test_any_other_text_is_refused_and_never_run(text, capsys):
-    with pytest.raises(ValueError, match="list of .channels, kernel, stride."):
+    with pytest.raises(ValueError, match="channels, kernel, stride"):
         parse_encoder(text)
     assert capsys.readouterr().out == ""

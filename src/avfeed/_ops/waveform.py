@@ -53,12 +53,6 @@ def layer_norm(samples: NDArray[Any]) -> NDArray[np.float32]:
     return out
 
 
-def mix_down(channels: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Give the mean of `[C, N]` over its channels."""
-    mono: NDArray[np.float32] = channels[0] if len(channels) == 1 else channels.mean(axis=0, dtype=np.float32)
-    return mono
-
-
 def as_pcm(samples: NDArray[Any]) -> NDArray[np.int16] | None:
     """Give the samples as int16, or None unless that holds every one exactly."""
     if samples.dtype == np.int16:

@@ -9,6 +9,7 @@ _HOMES = {
     "Frames": "_frames",
     "Images": "_images",
     "LipSync": "_lipsync",
+    "Masking": "_waveform",
     "Waveform": "_waveform",
 }
 __all__ = list(_HOMES)
