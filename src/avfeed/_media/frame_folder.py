@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from avfeed._errors import MediaError
+from avfeed._errors import MediaError, warn
 from avfeed._media.image import probe_image
 from avfeed._storage import join, list_names
 
@@ -16,12 +16,19 @@ def frame_names(address: str) -> list[str]:
     return sorted(name for name in list_names(address) if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != ".")
 
 
-def in_numeric_order(names: Sequence[str]) -> bool:
-    """Tell whether sorted names are also in the order of the numbers in them."""
+def warn_of_order(folder: str, names: Sequence[str]) -> bool:
+    """Warn if sorted names are not in the order of the numbers in them, and tell whether that was so."""
     if len(set(map(len, names))) <= 1:
-        return True
-    padded = (re.sub(r"\d+", lambda number: number[0].zfill(24), name) for name in names)
-    return all(a <= b for a, b in pairwise(padded))
+        return False
+    padded = ((re.sub(r"\d+", lambda number: number[0].zfill(24), name), name) for name in names)
+    for (key, name), (next_key, next_name) in pairwise(padded):
+        if key > next_key:
+            warn(
+                f"{folder}: frames are ordered by name as text, so {name} comes before {next_name}; if that is "
+                "not their order in time, pad their numbers with zeros (other folders may be alike)"
+            )
+            return True
+    return False
 
 
 def probe_frames(address: str) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Still pictures: JPEG through libjpeg-turbo (simplejpeg), the rest through Pillow. The bytes name the format."""
+"""Still pictures: JPEG through libjpeg-turbo (simplejpeg), most PNG through FFmpeg, the rest through Pillow."""
 
 import io
 import os
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from avfeed._errors import MediaError
+from avfeed._media import png
 from avfeed._media.limits import MAX_PIXELS, check_picture_size
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed._storage import open_blob, read_bytes
@@ -57,22 +58,30 @@ def probe_image(address: str) -> dict[str, int]:
     return {"width": width, "height": height, "channels": channels}
 
 
+def image_suffix(data: bytes) -> str:
+    """The usual suffix for a picture's format."""
+    if data[:3] == _JPEG:
+        return ".jpg"
+    with _opened(io.BytesIO(data), "a picture", len(data)) as image:
+        return f".{image.format}".lower()
+
+
 def to_planes(pixels: Pixels) -> Pixels:
     """Copy [H, W, C] to a new [C, H, W]."""
     out = np.empty((pixels.shape[2], *pixels.shape[:2]), np.uint8)
-    interleaved_to_planes(np.ascontiguousarray(pixels), out)
+    interleaved_to_planes(pixels, out)
     return out
 
 
 def decode_image(data: bytes, address: str, channels: int = 3) -> Pixels:
     """Decode to upright uint8 [H, W, channels]."""
     header = _jpeg_header(data, address)
-    if header not in (None, "CMYK", "YCCK") and channels in _JPEG_SPACES:
-        pixels = _decode_jpeg(data, address, _JPEG_SPACES[channels])
-        if pixels is not None:
+    if header is not None:
+        pixels = _decode_jpeg(data, address, _JPEG_SPACES.get(channels, "GRAY"))  # in any case: Pillow overlooks damage
+        if pixels is not None and channels in _JPEG_SPACES:
             return _upright(pixels, _jpeg_orientation(data))
-    elif header is not None:
-        _decode_jpeg(data, address, "CMYK" if header in ("CMYK", "YCCK") else "GRAY")  # Pillow overlooks damage
+    elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
+        return pixels if channels == 3 else _interleaved(Image.fromarray(pixels), _MODES[channels])
     with _opened(io.BytesIO(data), address, len(data)) as image:
         return _upright(_interleaved(_eight_bits(image, address), _MODES[channels]), _orientation(image))
 
@@ -85,6 +94,8 @@ def decode_as_stored(data: bytes, address: str) -> Pixels:
         pixels = _decode_jpeg(data, address, space)
         if pixels is not None and space != "CMYK":  # Pillow knows which programs invert CMYK
             return pixels
+    elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
+        return pixels
     with _opened(io.BytesIO(data), address, len(data)) as image:
         if image.mode[0] in "IF" or any(";16B" in str(tile.args) or ";16L" in str(tile.args) for tile in image.tile):
             raise MediaError(address, "it has more than 8 bits a channel; convert it to 8")

@@ -1,0 +1,342 @@
+"""StyleGAN-V's datasets, frame sampling and sampler, under their own names and arguments."""
+
+import operator
+import os
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._errors import MediaError, require
+from avfeed._media.image import Pixels, decode_as_stored, to_planes
+from avfeed._ops.frame_sampling import FrameSampling, draw_window, subset
+from avfeed._ops.pixels import interleaved_to_planes
+from avfeed.compat._picture_tree import PictureTree
+from avfeed.compat._random import fresh_rng
+from avfeed.recipes._labels import write_one_hot
+
+if TYPE_CHECKING:
+    from torch.utils import data as _data
+else:
+    _data = require("torch.utils.data", "torch")
+
+__all__ = [
+    "Dataset",
+    "ImageFolderDataset",
+    "InfiniteSampler",
+    "VideoFramesFolderDataset",
+    "load_image_from_buffer",
+    "remove_root",
+    "sample_frames",
+    "video_to_image_dataset_kwargs",
+]
+
+
+class _Record(dict[str, Any]):
+    """A dict whose keys are also attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+
+class Dataset(_data.Dataset[dict[str, Any]]):
+    """The base: subset, mirroring and labels. A subclass supplies `_load_raw_image` and `_load_raw_labels`."""
+
+    def __init__(
+        self,
+        name: str,
+        raw_shape: Sequence[int],
+        max_size: int | None = None,
+        use_labels: bool = False,
+        xflip: bool = False,
+        random_seed: int | None = 0,
+    ) -> None:
+        self._name, self._raw_shape, self._use_labels = name, list(raw_shape), use_labels
+        self._raw_labels: NDArray[Any] | None = None
+        self._label_shape: list[int] | None = None
+        chosen = subset(self._raw_shape[0], max_size, random_seed)
+        self._raw_idx = np.tile(chosen, 2 if xflip else 1)
+        self._xflip = np.arange(len(self._raw_idx)) >= len(chosen)
+
+    def __len__(self) -> int:
+        return len(self._raw_idx)
+
+    def __getitem__(self, idx: int) -> dict[str, Any]:
+        raw_idx = self._raw_idx[idx]
+        image = self._load_raw_image(raw_idx)
+        if list(image.shape) != self.image_shape or image.dtype != np.uint8:
+            raise ValueError(f"image {raw_idx} is {image.dtype} {list(image.shape)}, not uint8 {self.image_shape}")
+        return {"image": (image[..., ::-1] if self._xflip[idx] else image).copy(), "label": self.get_label(idx)}
+
+    def close(self) -> None:
+        """Release what is open; a later read opens it again. The datasets here keep nothing open of their own."""
+
+    def get_label(self, idx: int) -> Any:
+        """A fresh float32 copy of an item's label, one-hot if the labels are integers."""
+        label = self._labels()[self._raw_idx[idx]]
+        if not self.has_onehot_labels:
+            return label.copy()
+        one_hot = np.empty(self.label_shape, np.float32)
+        write_one_hot(label, one_hot)
+        return one_hot
+
+    def get_details(self, idx: int) -> Any:
+        """An item's `raw_idx`, `xflip` and `raw_label`."""
+        raw_idx = int(self._raw_idx[idx])
+        return _Record(raw_idx=raw_idx, xflip=bool(self._xflip[idx]), raw_label=self._labels()[raw_idx].copy())
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def image_shape(self) -> list[int]:
+        return self._raw_shape[1:]
+
+    @property
+    def num_channels(self) -> int:
+        return self._raw_shape[1]
+
+    @property
+    def resolution(self) -> int:
+        _, height, width = self.image_shape
+        if height != width:
+            raise AssertionError(f"{self.name}: its images are {width}x{height}, so they have no one resolution")
+        return height
+
+    @property
+    def label_shape(self) -> list[int]:
+        if self._label_shape is None:
+            labels = self._labels()
+            self._label_shape = [int(labels.max()) + 1] if self.has_onehot_labels else list(labels.shape[1:])
+        return list(self._label_shape)
+
+    @property
+    def label_dim(self) -> int:
+        if len(self.label_shape) != 1:
+            raise AssertionError(f"{self.name}: its labels have the shape {self.label_shape}, so no one dimension")
+        return self.label_shape[0]
+
+    @property
+    def has_labels(self) -> bool:
+        return any(self.label_shape)
+
+    @property
+    def has_onehot_labels(self) -> bool:
+        return bool(self._labels().dtype == np.int64)
+
+    def _load_raw_image(self, raw_idx: int) -> Pixels:
+        raise NotImplementedError
+
+    def _load_raw_labels(self) -> NDArray[Any] | None:
+        raise NotImplementedError
+
+    def _labels(self) -> NDArray[Any]:
+        if self._raw_labels is None:
+            count = self._raw_shape[0]
+            labels = self._load_raw_labels() if self._use_labels else None
+            labels = np.zeros((count, 0), np.float32) if labels is None else labels
+            if len(labels) != count or labels.dtype not in (np.int64, np.float32):
+                raise ValueError(f"{self.name}: need {count} int64 or float32 labels, got {len(labels)} {labels.dtype}")
+            if labels.dtype == np.int64 and labels.min() < 0:
+                raise ValueError(f"{self.name}: the label {labels.min()} is negative")
+            self._raw_labels = labels
+        return self._raw_labels
+
+
+class _TreeDataset(Dataset):
+    def __init__(self, tree: PictureTree, **base: Any) -> None:
+        self._tree = tree
+        height, width, channels = tree.read(0).shape
+        super().__init__(tree.name, [len(tree.starts), channels, height, width], **base)
+
+    def _load_raw_labels(self) -> NDArray[Any] | None:
+        return self._tree.labels()
+
+    def _read(self, raw_idx: int, frames: Sequence[int], flip: bool) -> Pixels:
+        out = np.empty((len(frames), *self.image_shape), np.uint8)
+        for planes, frame in zip(out, frames, strict=True):
+            pixels = self._tree.read(raw_idx, frame)
+            if (shape := (pixels.shape[2], *pixels.shape[:2])) != planes.shape:
+                cause = f"its shape is {list(shape)}, but the dataset's is {self.image_shape}"
+                raise MediaError(self._tree.address(raw_idx, frame), cause)
+            interleaved_to_planes(pixels, planes, flip=flip)
+        return out
+
+
+class ImageFolderDataset(_TreeDataset):
+    """Every image in a folder or zip, at any depth."""
+
+    def __init__(self, path: str | os.PathLike[str], resolution: int | None = None, **base: Any) -> None:
+        super().__init__(PictureTree(path, videos=False), **base)
+        _, height, width = self.image_shape
+        if resolution is not None and (height, width) != (resolution, resolution):
+            raise OSError(f"{os.fspath(path)}: its images are {width}x{height}, but resolution is {resolution}")
+
+    def _load_raw_image(self, raw_idx: int) -> Pixels:
+        image: Pixels = self._read(raw_idx, [0], False)[0]
+        return image
+
+
+class VideoFramesFolderDataset(_TreeDataset):
+    """Videos as folders of frames, in a folder or zip. Each read of an item draws new frames."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        cfg: Any,
+        resolution: int | None = None,
+        load_n_consecutive: int | None = None,
+        load_n_consecutive_random_offset: bool = True,
+        subsample_factor: int = 1,
+        discard_short_videos: bool = False,
+        **base: Any,
+    ) -> None:
+        if load_n_consecutive is None and subsample_factor > 1:
+            raise NotImplementedError("subsample_factor above 1 needs load_n_consecutive")
+        if load_n_consecutive is None and discard_short_videos:
+            raise ValueError("discard_short_videos needs load_n_consecutive, which says what is short")
+        if subsample_factor < 1 or (load_n_consecutive is not None and load_n_consecutive < 1):
+            raise ValueError(
+                f"load_n_consecutive and subsample_factor must be at least 1, got {load_n_consecutive} and "
+                f"{subsample_factor}"
+            )
+        self.max_num_frames: int = _option(cfg, "max_num_frames")
+        if self.max_num_frames is None:
+            raise ValueError("cfg.max_num_frames is required")
+        self.sampling_dict: dict[str, Any] | None = _plain(_option(cfg, "sampling"))
+        self.load_n_consecutive = load_n_consecutive
+        self.load_n_consecutive_random_offset = load_n_consecutive_random_offset
+        self.subsample_factor = subsample_factor
+        self.discard_short_videos = discard_short_videos
+        tree = PictureTree(path, videos=True)
+        if discard_short_videos:
+            shortest = self._rule().shortest()
+            tree.keep(tree.counts >= (shortest or 0))
+            if not len(tree.counts):
+                raise OSError(f"{os.fspath(path)}: no video has {shortest} frames")
+        super().__init__(tree, **base)
+
+    def __getitem__(self, idx: int) -> dict[str, Any]:
+        raw_idx, rule, rng = self._raw_idx[idx], self._rule(), fresh_rng()
+        consecutive = rule.mode == "consecutive"
+        first, length = draw_window(int(self._tree.counts[raw_idx]), None if consecutive else self.max_num_frames, rng)
+        try:
+            times = rule.draw(length, rng)
+        except ValueError as error:
+            video = os.path.dirname(self._tree.address(raw_idx))
+            if consecutive:
+                raise AssertionError(f"{video}: {error}; pass discard_short_videos=True") from None
+            raise ValueError(f"{video}: {error}") from None
+        image = self._read(raw_idx, (first + times).tolist(), bool(self._xflip[idx]))
+        return {"image": image, "label": self.get_label(idx), "times": times, "video_len": self.get_video_len(idx)}
+
+    def get_video_len(self, idx: int) -> int:
+        """The number of frames in an item's video, up to `max_num_frames`."""
+        return min(self.max_num_frames, int(self._tree.counts[self._raw_idx[idx]]))
+
+    def compute_max_num_frames(self) -> int:
+        """The length of the longest video, whatever `max_num_frames` and `max_size` are."""
+        return int(self._tree.counts.max())
+
+    def _rule(self) -> FrameSampling:
+        if self.load_n_consecutive is not None:
+            return FrameSampling(
+                "consecutive", self.load_n_consecutive, self.subsample_factor, self.load_n_consecutive_random_offset
+            )
+        if self.sampling_dict is None:
+            raise ValueError(f"{self.name}: reading an item needs cfg.sampling or load_n_consecutive")
+        return _sampling_rule(self.sampling_dict)
+
+
+class InfiniteSampler(_data.Sampler[int]):
+    """Yields indices for ever, stirring their order within a moving window as it goes."""
+
+    def __init__(
+        self,
+        dataset: Sized,
+        rank: int = 0,
+        num_replicas: int = 1,
+        shuffle: bool = True,
+        seed: int = 0,
+        window_size: float = 0.5,
+    ) -> None:
+        if not len(dataset):
+            raise ValueError("the dataset is empty")
+        if not 0 <= rank < num_replicas:
+            raise ValueError(f"rank must be from 0 to num_replicas - 1, got {rank} of {num_replicas}")
+        if not 0 <= window_size <= 1:
+            raise ValueError(f"window_size must be from 0 to 1, got {window_size}")
+        self.dataset, self.rank, self.num_replicas = dataset, rank, num_replicas
+        self.shuffle, self.seed, self.window_size = shuffle, seed, window_size
+
+    def __iter__(self) -> Iterator[int]:
+        count = len(self.dataset)
+        state = np.random.RandomState(self.seed)
+        order = (state.permutation(count) if self.shuffle else np.arange(count)).tolist()
+        window = round(count * self.window_size) if self.shuffle else 0
+        step = 0
+        while True:
+            # Drawn a pass at a time, which gives the same numbers as one by one.
+            reaches = state.randint(window, size=count).tolist() if window >= 2 else [0] * count
+            for here, reach in enumerate(reaches):
+                if step % self.num_replicas == self.rank:
+                    yield order[here]
+                order[here], order[here - reach] = order[here - reach], order[here]
+                step += 1
+
+
+def sample_frames(cfg: Any, total_video_len: int, use_fractional_t: bool = False) -> NDArray[Any]:
+    """Draw ascending frame numbers by a `sampling` config: int64, or float64 with `use_fractional_t`."""
+    return _sampling_rule(cfg).draw(operator.index(total_video_len), fresh_rng(), fractional=use_fractional_t)
+
+
+def video_to_image_dataset_kwargs(video_dataset_kwargs: Any) -> Any:
+    """Turn a video dataset's arguments into those of the image dataset of all its frames."""
+    names = ("path", "use_labels", "xflip", "resolution", "random_seed")
+    copied = {name: _option(video_dataset_kwargs, name) for name in names}
+    return _Record(class_name=f"{__name__}.ImageFolderDataset", **copied)
+
+
+def remove_root(fname: str, root_name: str) -> str:
+    """Take a leading folder off a path."""
+    for root in (root_name, f"/{root_name}"):
+        if fname == root or fname.startswith(f"{root}/"):
+            return fname[len(root) + 1 :]
+    return fname
+
+
+def load_image_from_buffer(f: BinaryIO, use_pyspng: bool = False) -> Pixels:
+    """Decode an open file to uint8 [C, H, W], with its own channels. `use_pyspng` has no effect."""
+    return to_planes(decode_as_stored(f.read(), str(getattr(f, "name", "the image"))))
+
+
+def _sampling_rule(cfg: Any) -> FrameSampling:
+    mode, count = _option(cfg, "type"), _option(cfg, "num_frames_per_video")
+    if mode not in ("random", "uniform"):
+        raise NotImplementedError(f"the sampling type must be 'random' or 'uniform', got {mode!r}")
+    if count is None or count < 1:
+        raise ValueError(f"num_frames_per_video must be at least 1, got {count!r}")
+    distances = _option(cfg, "total_dists" if mode == "random" else "dists_between_frames")
+    limit = _option(cfg, "max_dist_between_frames" if mode == "uniform" and distances is not None else "max_dist")
+    return FrameSampling(mode, count, distances=None if distances is None else tuple(distances), max_distance=limit)
+
+
+def _option(cfg: Any, name: str) -> Any:
+    if isinstance(cfg, Mapping):
+        return cfg[name] if name in cfg else None  # noqa: SIM401 - some configs' `get` raises for an absent key
+    return getattr(cfg, name, None)
+
+
+def _plain(node: Any) -> Any:
+    """Copy a config into dicts and lists. Reading an OmegaConf node resolves its interpolations."""
+    if isinstance(node, Mapping):
+        return {key: _plain(node[key]) for key in node}
+    return [_plain(each) for each in node] if isinstance(node, Sequence) and not isinstance(node, str) else node

@@ -1,0 +1,114 @@
+"""The encoded frames of a "frames" item, from its folder or from a pack.
+
+In a pack an item has two parts: `frames`, a zip of the original files, stored; and `index`, a `.npy` file of
+int64 [frames, 2] with each file's offset in that zip and its size.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.item import Item
+from avfeed._errors import MediaError
+from avfeed._media.frame_folder import frame_names, warn_of_order
+from avfeed._media.npy import read_array
+from avfeed._storage import Recent, join, open_blob, prefetch, prefetch_all, read_bytes
+
+_REMEMBERED_FRAMES = 1 << 20  # names or offsets kept for each catalog
+
+
+def frame_spans(catalog: Catalog) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each row's first frame and its number of frames. A span in seconds needs an `fps`; without one it is empty."""
+
+    def compute() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        total, fps = catalog._numbers("num_frames", 0), catalog._numbers("fps", np.nan)
+        offset, duration = catalog._numbers("offset", 0.0), catalog._numbers("duration", np.nan)
+        first = np.where(offset > 0, np.ceil(offset * fps - 1e-3), 0)
+        stop = np.where(np.isnan(duration), total, np.minimum(np.ceil((offset + duration) * fps - 1e-3), total))
+        count = np.where(np.isnan(fps) & ~(offset > 0), total, stop - first)
+        return np.nan_to_num(first).astype(np.int64), np.nan_to_num(count).clip(0).astype(np.int64)
+
+    return catalog._memo("frame spans", compute)
+
+
+def _remembered(item: Item) -> Recent:
+    return item._catalog._memo("frame files", lambda: Recent(_REMEMBERED_FRAMES, len))
+
+
+class FolderFrames:
+    """The picture files of a folder, or of the item's span of it."""
+
+    def __init__(self, item: Item) -> None:
+        self._folder = join(item.path, "")
+        names = _remembered(item).get(self._folder, lambda: self._list(item))
+        first, count = frame_spans(item._catalog)
+        self._names, self._first, self._count = names, int(first[item.index]), int(count[item.index])
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
+        """Each frame's bytes, and what to call it in an error."""
+        for index in indices:
+            address = self._folder + self._names[self._first + index]
+            yield read_bytes(address), address
+
+    def fetch(self, indices: Sequence[int]) -> None:
+        """Fetch remote frames ahead of their use."""
+        prefetch_all(self._folder + self._names[self._first + index] for index in indices)
+
+    @staticmethod
+    def _list(item: Item) -> list[str]:
+        names = frame_names(item.path)
+        if len(names) != item.get("num_frames"):
+            listed = item.get("num_frames")
+            raise MediaError(item.path, f"it has {len(names)} frames, but is listed with {listed}; scan again")
+        warned: list[str] = item._catalog._memo("warned of order", list)
+        if not warned and warn_of_order(item.path, names):
+            warned.append(item.path)
+        return list(map(sys.intern, names))  # most corpora use the same names in every folder
+
+
+class PackedFrames:
+    """The picture files of a packed item. Neighbours come in one read."""
+
+    def __init__(self, item: Item) -> None:
+        self._address = item.path
+        pack = item._catalog._pack
+        self._index: NDArray[Any] = _remembered(item).get(
+            self._address, lambda: read_array(pack.address(item._catalog, item.index, "index"))
+        )
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
+        """Each frame's bytes, and what to call it in an error."""
+        with open_blob(self._address) as blob:
+            for start, size, members in self._runs(indices):
+                data = blob.read(start, size)
+                for offset, length in members:
+                    yield data[offset - start : offset - start + length], self._address
+
+    def fetch(self, indices: Sequence[int]) -> None:
+        """Fetch remote frames ahead of their use."""
+        for start, size, _ in self._runs(indices):
+            prefetch(self._address, start, size)
+
+    def _runs(self, indices: Sequence[int]) -> Iterator[tuple[int, int, list[list[int]]]]:
+        """The start, size and members of each run of adjacent frames."""
+        members, first = self._index[indices].tolist(), 0
+        for stop in range(1, len(indices) + 1):
+            if stop == len(indices) or indices[stop] != indices[stop - 1] + 1:
+                start = members[first][0]
+                yield start, sum(members[stop - 1]) - start, members[first:stop]
+                first = stop
+
+
+def frame_files(item: Item) -> FolderFrames | PackedFrames:
+    """Open the frames of an item of kind "frames"."""
+    return FolderFrames(item) if item._catalog._pack is None else PackedFrames(item)
