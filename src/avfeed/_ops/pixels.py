@@ -96,6 +96,30 @@ def normalise_tensor(levels: Any) -> Any:
     return levels.float().sub_(MID_LEVEL).mul_(1 / MID_LEVEL)
 
 
+def mask_tensor(planes: Any, mask: Any) -> Any:
+    """Apply a mask to a torch tensor of either type, to the same bytes as the kernels give."""
+    if planes.is_floating_point():
+        return planes * mask
+    return planes.float().sub_(MID_LEVEL).mul_(mask).floor_().add_(128).byte()
+
+
+def rgb_to_yuv(rgb: Levels, *, halved: bool) -> tuple[Levels, ...]:
+    """Give BT.601 planes of limited range that convert back to nearly `rgb`. `halved` chroma needs even sizes."""
+    black, gain, v_red, u_green, v_green, u_blue = _factors("bt601", False)
+    inverse = np.linalg.inv(np.array([[gain, 0, v_red], [gain, u_green, v_green], [gain, u_blue, 0]]) / 8192)
+    # The way back rounds each of its terms down, by half a level on average.
+    zeros = inverse @ (1, 1.5, 1) + (black, 128, 128)
+    levels = rgb.astype(np.float32)
+    chroma = levels
+    if halved:
+        chroma = levels[:, ::2] + levels[:, 1::2]
+        chroma = (chroma[:, :, ::2] + chroma[:, :, 1::2]) / 4
+    return tuple(
+        np.rint(r * source[0] + g * source[1] + b * source[2] + zero).clip(0, 255).astype(np.uint8)
+        for source, (r, g, b), zero in zip((levels, chroma, chroma), inverse.tolist(), zeros.tolist(), strict=True)
+    )
+
+
 @cache
 def _factors(matrix: str, full_range: bool) -> tuple[int, ...]:
     """Black's level, then luma's gain, V's share in red, U's and V's in green and U's in blue, in 1/8192ths."""

@@ -1,0 +1,168 @@
+"""LatentSync's `UNetDataset` and `SyncNetDataset`, on the `LipSync` recipe."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._catalog.manifests.text import each_line
+from avfeed._errors import MediaError, require, warn
+from avfeed._media.video import Video, open_video
+from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE
+from avfeed._plan.keys import derive
+from avfeed.compat._random import fresh_rng
+from avfeed.recipes._lipsync import LipSync
+from avfeed.recipes._lipsync_footage import Footage
+from avfeed.recipes._lipsync_sound import open_mel
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+__all__ = ["SyncNetDataset", "UNetDataset"]
+
+_MOST_ATTEMPTS = 1000
+_RATE_TOLERANCE = 0.002  # 29.97 fps passes for 30
+
+
+class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
+    def __init__(self, paths: list[str], data: Any, **options: Any) -> None:
+        self.video_paths = paths
+        self.resolution, self.num_frames, self.video_fps = data.resolution, data.num_frames, data.video_fps
+        self.audio_sample_rate, self.audio_mel_cache_dir = data.audio_sample_rate, data.audio_mel_cache_dir
+        self._recipe = LipSync(self.resolution, num_frames=self.num_frames, fps=self.video_fps, **options)
+        self.mel_window_length = self._recipe._mel_width
+        if self._recipe.audio:
+            self._check_sample_rate()
+        if self.audio_mel_cache_dir:
+            os.makedirs(self.audio_mel_cache_dir, exist_ok=True)
+        self._cache_folder = os.path.abspath(self.audio_mel_cache_dir) if self.audio_mel_cache_dir else None
+        self._reported: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self.video_paths)
+
+    def worker_init_fn(self, worker_id: int) -> None:
+        """Do nothing: workers need no setting up."""
+
+    def read_audio(self, video_path: str) -> torch.Tensor:
+        """The mel of a whole video, [80, T]."""
+        self._check_sample_rate()
+        with open_video(video_path) as video:
+            mel = open_mel(video, self._cache_folder)
+        return torch.from_numpy(mel.read(0, mel.columns).T.copy())
+
+    def crop_audio_window(self, original_mel: torch.Tensor, start_index: int) -> torch.Tensor:
+        """The columns that go with the clip from frame `start_index`: [1, 80, W], or fewer where the mel ends."""
+        first = int(COLUMNS_PER_SECOND * start_index / self.video_fps + 1e-6)
+        return original_mel[None, :, first : first + self.mel_window_length]
+
+    def _check_sample_rate(self) -> None:
+        if self.audio_sample_rate != SAMPLE_RATE:
+            raise ValueError(f"the mel needs data.audio_sample_rate = {SAMPLE_RATE}, got {self.audio_sample_rate!r}")
+
+    def _read(self, index: int) -> tuple[str, dict[str, torch.Tensor]]:
+        """A sample of entry `index`, or of the first usable one of its stand-ins."""
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"item {index} of {len(self)} videos")
+        rng, errors = fresh_rng(), []
+        row = {name: np.empty((1, *shape), dtype) for name, (shape, dtype) in self._recipe.layout(()).items()}
+        for path in self._candidates(int(index) % len(self)):
+            try:
+                self._fill(path, rng, row)
+            except MediaError as error:
+                errors.append(error)
+                continue
+            for unusable in errors:
+                if unusable.path not in self._reported:
+                    self._reported.add(unusable.path)
+                    warn(f"{unusable}; loading {path} in its place")
+            return path, {name: torch.from_numpy(array)[0] for name, array in row.items()}
+        listed = "".join(f"\n  {error}" for error in errors[:10])
+        raise MediaError(self.video_paths[index], f"none of {len(errors)} videos tried is usable:{listed}")
+
+    def _candidates(self, index: int) -> Iterator[str]:
+        """The entry itself, then the others from a place that depends on it alone. Bad files tend to lie together."""
+        count, own = len(self), self.video_paths[index]
+        yield own
+        first = derive(0, index)
+        stride = max(1, count // _MOST_ATTEMPTS)
+        others = (self.video_paths[(first + step * stride) % count] for step in range(min(count, _MOST_ATTEMPTS)))
+        yield from (path for path in dict.fromkeys(others) if path != own)
+
+    def _fill(self, path: str, rng: np.random.Generator, row: dict[str, NDArray[Any]]) -> None:
+        with open_video(path) as video:
+            self._check_frame_rate(video, path)
+            mel = open_mel(video, self._cache_folder) if self._recipe.audio else None
+            self._recipe._sample(video, Footage(video, self.video_fps, as_stored=True), mel, rng, row)
+
+    def _check_frame_rate(self, video: Video, path: str) -> None:
+        numbers = np.arange(len(video))
+        if (np.abs(video.times * self.video_fps - numbers) > 0.5 + _RATE_TOLERANCE * numbers).any():
+            rate = f"{'a varying ' * video._facts.variable_rate}{video.fps:.4g} fps"
+            raise MediaError(path, f"it runs at {rate}, but data.video_fps is {self.video_fps:g}")
+
+
+class UNetDataset(_Clips):
+    """A clip, the same under a mask, a reference clip from elsewhere in the video, and the clip's mel."""
+
+    def __init__(self, train_data_dir: str, config: Any) -> None:
+        data = config.data
+        self.load_audio_data = bool(config.model.add_audio_layer and config.run.use_syncnet)
+        paths = _find_videos(data.train_fileslist, train_data_dir, _videos_inside)
+        super().__init__(paths, data, mask=data.mask_image_path, audio=self.load_audio_data)
+
+    def __getitem__(self, idx: int) -> dict[str, Any]:
+        path, sample = self._read(idx)
+        return {
+            "gt_pixel_values": sample["video"],
+            "masked_pixel_values": sample["masked_video"],
+            "ref_pixel_values": sample["reference"],
+            "mel": sample.get("mel", []),
+            "masks": sample["visible"].repeat(self.num_frames, 1, 1, 1),
+            "video_path": path,
+            "start_idx": int(sample["start_frame"]),
+        }
+
+
+class SyncNetDataset(_Clips):
+    """A mel with its own clip (`y` is 1) or, as often, with another clip of the same video (`y` is 0)."""
+
+    def __init__(self, data_dir: str, fileslist: str, config: Any) -> None:
+        paths = _find_videos(fileslist, data_dir, _videos_below)
+        super().__init__(paths, config.data, mask=None, reference=False, mismatched=0.5)
+
+    def __getitem__(self, idx: int) -> dict[str, Any]:
+        _, sample = self._read(idx)
+        return {"frames": sample["video"], "audio_samples": sample["mel"], "y": sample["matched"].float()[None]}
+
+
+def _find_videos(list_file: str, folder: str, search: Callable[[str], Iterator[str]]) -> list[str]:
+    if not (list_file or folder):
+        raise ValueError("give a list file or a folder of videos: both are empty")
+    source = os.fspath(list_file or folder)
+    paths = list(filter(None, map(str.rstrip, each_line(source))) if list_file else search(source))
+    if not paths:
+        raise ValueError(
+            f"{source}: the list is empty" if list_file else f"{source}: the folder is empty of .mp4 files"
+        )
+    return paths
+
+
+def _videos_inside(folder: str) -> Iterator[str]:
+    return (os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".mp4"))
+
+
+def _videos_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # a link back up the tree
+        return
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        if os.path.isdir(path):
+            yield from _videos_below(path, above | {real})
+        elif name.endswith(".mp4"):
+            yield path

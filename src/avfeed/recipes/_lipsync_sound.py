@@ -1,0 +1,90 @@
+"""A video's lip-sync mel, from the cache or from a pack, and which of its columns go with which frames.
+
+The mel is always that of the whole file, also for a span: AAC decodes to slightly different sound after a seek.
+"""
+
+import math
+from bisect import bisect_right
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._catalog.packed_video import MEL, PackedVideo
+from avfeed._errors import MediaError
+from avfeed._media.soundtrack import read_soundtrack
+from avfeed._media.video import Video
+from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
+from avfeed._storage import Recent, cached_array, timing
+
+_VERSION = 1  # part of the cache key: raise it when the mel of some file would change
+_COLUMN_BYTES = 4 * NUM_MELS
+
+# Opening a cache entry checks all of it, which is slow for a long recording. A mapped mel takes little memory.
+_mels = Recent(64 << 20, weigh=lambda mel: mel.nbytes if mel.flags.writeable else min(mel.nbytes, 128 << 10))
+
+
+class MelTrack:
+    """`columns` mel columns. The video's time zero falls on column `zero`, which may be a fraction."""
+
+    columns: int
+    zero: float
+
+    def read(self, first: int, count: int) -> NDArray[np.float32]:
+        """Give [count, 80]."""
+        raise NotImplementedError
+
+    def column(self, frame: int, fps: float) -> int:
+        """The column at which a frame begins."""
+        return math.floor(self.zero + COLUMNS_PER_SECOND * frame / fps + 1e-6)
+
+    def starts_that_fit(self, starts: int, fps: float, width: int) -> int:
+        """How many of the first `starts` frames have `width` columns from their own on."""
+        if self.column(starts - 1, fps) + width <= self.columns:
+            return starts
+        return bisect_right(range(starts), self.columns - width, key=lambda frame: self.column(frame, fps))
+
+    def prefetch(self, first: int, count: int) -> None:
+        """Have storage fetch these columns, if they are far."""
+
+
+class _Cached(MelTrack):
+    def __init__(self, video: Video, folder: str | None) -> None:
+        key = f"{_VERSION}\0{video._address}\0{video._blob.stamp}"
+        self._mel = _mels.get(
+            (key, folder),
+            lambda: cached_array("lipsync-mel", key, lambda: _compute(video), **({"folder": folder} if folder else {})),
+        )
+        self.columns, self.zero = len(self._mel), COLUMNS_PER_SECOND * video._start
+
+    def read(self, first: int, count: int) -> NDArray[np.float32]:
+        return self._mel[first : first + count]
+
+
+class _Packed(MelTrack):
+    def __init__(self, video: PackedVideo) -> None:
+        self._video = video
+        self._start, self.columns, self.zero = video._stored.mel
+
+    def read(self, first: int, count: int) -> NDArray[np.float32]:
+        data = self._video._read_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
+        return np.ndarray((count, NUM_MELS), "<f4", data)
+
+    def prefetch(self, first: int, count: int) -> None:
+        self._video._prefetch_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
+
+
+def open_mel(video: Video, cache_folder: str | None = None) -> MelTrack:
+    """The mel of a video, which is computed if this is the first time that anyone asks."""
+    if not video._has_audio:
+        raise MediaError(video._blob.address, "no audio stream; run `avfeed check` to list such files")
+    if isinstance(video, PackedVideo) and video._stored.mel:
+        return _Packed(video)
+    return _Cached(video, cache_folder)
+
+
+def _compute(video: Video) -> NDArray[np.float32]:
+    samples = read_soundtrack(video._address, video._facts.origin, 0.0, None, SAMPLE_RATE, mix="ffmpeg")
+    if not np.isfinite(samples).all():
+        raise MediaError(video._blob.address, "its sound has samples that are not finite numbers")
+    with timing.stage("convert"):
+        return lipsync_mel(samples)
