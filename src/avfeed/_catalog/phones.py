@@ -1,0 +1,79 @@
+"""Amphion's symbol table and phone files.
+
+`symbols.dict` has a symbol and an integer on each line. The integers are not the ids: the symbols, with `<eps>` if no
+line has the integer 0, are sorted by code point and numbered from 3, after padding (0), start (1) and end (2).
+A `.phone` file is one line of symbols separated by spaces.
+"""
+
+import codecs
+from collections.abc import Iterable
+
+from avfeed._errors import ManifestError, MediaError
+from avfeed._storage import read_bytes
+
+
+class PhoneTable:
+    """Turns phones into ids."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.symbols = ["<pad>", "<bos>", "<eos>", *sorted(read_symbols(address))]  # by id
+        self._ids = {symbol.encode(): number for number, symbol in enumerate(self.symbols)}
+        self._start, self._end = self._ids[b"<bos>"], self._ids[b"<eos>"]
+
+    def encode(self, origin: str, phones: Iterable[bytes]) -> list[int]:
+        """The start id, the ids of the phones (in UTF-8) and the end id. Errors name `origin`."""
+        try:
+            return [self._start, *map(self._ids.__getitem__, phones), self._end]
+        except KeyError as error:
+            phone = error.args[0].decode(errors="backslashreplace")
+            raise MediaError(origin, f"the phone {phone[:40]!r} is not in {self.address}") from None
+
+
+def split_phones(address: str, data: bytes) -> list[bytes]:
+    """The phones of a `.phone` file."""
+    line = as_utf8(data).strip()
+    if not line:
+        raise MediaError(address, "there are no phones in it")
+    if b"\n" in line:
+        raise MediaError(address, "expected one line of phones, got several")
+    return line.split()
+
+
+def read_symbols(address: str) -> set[str]:
+    """The symbols of a `symbols.dict`, with `<eps>` where it is implied."""
+    try:
+        lines = as_utf8(read_bytes(address)).splitlines()
+    except MediaError as error:
+        raise ManifestError(f"{address}: cannot read the table of phones: {error.cause}") from None
+    symbols: set[str] = set()
+    numbers: set[int] = set()
+    for count, line in enumerate(lines, 1):
+        if not (fields := line.split()):
+            continue
+        try:
+            word, digits = fields
+            symbol, number = word.decode(), int(digits)
+        except ValueError:
+            got = line.decode(errors="backslashreplace")[:80]
+            raise ManifestError(f"{address}, line {count}: expected a symbol and an integer, got {got!r}") from None
+        if symbol in symbols or number in numbers:
+            raise ManifestError(f"{address}, line {count}: {symbol if symbol in symbols else number!r} is repeated")
+        symbols.add(symbol)
+        numbers.add(number)
+    if not symbols:
+        raise ManifestError(f"{address}: the table of phones is empty")
+    return symbols if 0 in numbers else symbols | {"<eps>"}
+
+
+def symbols_bytes(symbols: Iterable[str]) -> bytes:
+    """The `symbols.dict` of these symbols."""
+    ordered = ["<eps>", *sorted(set(symbols) - {"<eps>"})]
+    return "".join(f"{symbol} {number}\n" for number, symbol in enumerate(ordered)).encode()
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Undo what editors do on saving: a byte-order mark, or UTF-16."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)

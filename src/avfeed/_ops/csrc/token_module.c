@@ -1,0 +1,214 @@
+/* Batches of codec tokens and phones, each in one call without the GIL. `_ops/tokens.py` has the twins. */
+#include <Python.h>
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common.h"
+#include "npy.h"
+
+/* Where the .npy file of one row lies: in memory, or from `start` of the file at `path`. */
+typedef struct {
+    Py_buffer view;
+    PyObject *encoded;
+    const char *path;
+    long long start, size;
+    int done;
+} Source;
+
+#define WIDEN(type)                                                                         \
+    do {                                                                                    \
+        typedef type __attribute__((aligned(1), may_alias)) loose;                          \
+        const loose *in = (const loose *)data;                                              \
+        if (!header->fortran)                                                               \
+            for (int64_t i = 0; i < frames * books; i++) out[i] = in[i];                    \
+        else                                                                                \
+            for (int64_t t = 0; t < frames; t++)                                            \
+                for (int64_t q = 0; q < books; q++) out[t * books + q] = in[q * frames + t]; \
+    } while (0)
+
+AVFEED_INLINE void widen(const NpyHeader *header, const uint8_t *restrict data, int64_t *restrict out) {
+    int64_t frames = header->rows, books = header->columns;
+    if (header->itemsize == 2) WIDEN(int16_t);
+    else if (header->itemsize == 4) WIDEN(int32_t);
+    else WIDEN(int64_t);
+}
+
+static void widen_baseline(const NpyHeader *header, const uint8_t *data, int64_t *out) { widen(header, data, out); }
+
+#ifdef AVFEED_X86
+AVFEED_AVX2 static void widen_avx2(const NpyHeader *header, const uint8_t *data, int64_t *out) {
+    widen(header, data, out);
+}
+#else
+#define widen_avx2 widen_baseline
+#endif
+
+/* Up to `size` bytes from `start` of a file, or -1. A pipe must not block the open. */
+static ssize_t read_file(int folder, const char *path, void *into, size_t size, long long start) {
+    int fd = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return -1;
+    ssize_t count = pread(fd, into, size, start);
+    close(fd);
+    return count;
+}
+
+static int fill_row(const Source *source, uint8_t *scratch, size_t room, int64_t frames, int64_t books, int64_t *out) {
+    const uint8_t *data = source->view.buf;
+    ssize_t size = source->view.len;
+    if (source->path) {
+        size_t wanted = source->size >= 0 && (size_t)source->size < room ? (size_t)source->size : room;
+        size = scratch ? read_file(AT_FDCWD, source->path, scratch, wanted, source->start) : -1;
+        data = scratch;
+    }
+    NpyHeader header;
+    if (size < 0 || !npy_parse(data, size, &header) || header.rows != frames || header.columns != books) return 0;
+    (avfeed_avx2 ? widen_avx2 : widen_baseline)(&header, data + header.start, out);
+    return 1;
+}
+
+static int take_source(PyObject *given, Source *source) {
+    if (!PyTuple_Check(given)) return PyObject_GetBuffer(given, &source->view, PyBUF_SIMPLE) == 0;
+    if (!PyArg_ParseTuple(given, "O&LL", PyUnicode_FSConverter, &source->encoded, &source->start, &source->size))
+        return 0;
+    source->path = PyBytes_AsString(source->encoded);
+    return 1;
+}
+
+static int take_integers(PyObject *given, Py_buffer *view, int ndim, int itemsize, int flags) {
+    if (PyObject_GetBuffer(given, view, PyBUF_ND | flags) < 0) return 0;
+    if (view->ndim == ndim && view->itemsize == itemsize) return 1;
+    PyErr_Format(PyExc_ValueError, "expected an array of %d dimensions and %d-byte integers", ndim, itemsize);
+    return 0;
+}
+
+static void release(Py_buffer *views, int count) {
+    for (int i = 0; i < count; i++)
+        if (views[i].obj) PyBuffer_Release(&views[i]);
+}
+
+static PyObject *fill_codes(PyObject *self, PyObject *args) {
+    PyObject *given, *lengths, *array, *left = NULL;
+    Py_buffer views[2] = {{0}};
+    Source *sources = NULL;
+    Py_ssize_t count = 0;
+    if (!PyArg_ParseTuple(args, "O!OO", &PyList_Type, &given, &lengths, &array) ||
+        !take_integers(lengths, &views[0], 1, 8, 0) || !take_integers(array, &views[1], 3, 8, PyBUF_WRITABLE))
+        goto end;
+    count = PyList_Size(given);
+    const int64_t *frames = views[0].buf, width = views[1].shape[1], books = views[1].shape[2];
+    int fits = views[0].shape[0] == count && views[1].shape[0] == count, files = 0;
+    for (Py_ssize_t i = 0; fits && i < count; i++) fits = frames[i] >= 0 && frames[i] <= width;
+    if (!fits) {
+        PyErr_SetString(PyExc_ValueError, "the tokens do not fit the batch");
+        goto end;
+    }
+    if (!(sources = calloc(count + 1, sizeof *sources))) {
+        PyErr_NoMemory();
+        goto end;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!take_source(PyList_GetItem(given, i), &sources[i])) goto end;
+        files |= sources[i].path != NULL;
+    }
+    Py_BEGIN_ALLOW_THREADS
+    size_t room = NPY_LONGEST_HEADER + width * books * sizeof(int64_t);
+    uint8_t *scratch = files ? malloc(room) : NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        int64_t *out = (int64_t *)views[1].buf + i * width * books;
+        sources[i].done = fill_row(&sources[i], scratch, room, frames[i], books, out);
+        memset(out + frames[i] * books, 0, (width - frames[i]) * books * sizeof *out);
+    }
+    free(scratch);
+    Py_END_ALLOW_THREADS
+    left = PyList_New(0);
+    for (Py_ssize_t i = 0; left && i < count; i++) {
+        if (sources[i].done) continue;
+        PyObject *position = PyLong_FromSsize_t(i);
+        if (!position || PyList_Append(left, position) < 0) Py_CLEAR(left);
+        Py_XDECREF(position);
+    }
+end:
+    for (Py_ssize_t i = 0; sources && i < count; i++) {
+        release(&sources[i].view, 1);
+        Py_XDECREF(sources[i].encoded);
+    }
+    free(sources);
+    release(views, 2);
+    return left;
+}
+
+/* Takes about a microsecond, far less than winning the GIL back would, so it keeps it. */
+static PyObject *fill_phones(PyObject *self, PyObject *args) {
+    PyObject *given[5], *result = NULL;
+    Py_buffer views[5] = {{0}};
+    int blanks;
+    if (!PyArg_ParseTuple(args, "OOOpOO", &given[0], &given[1], &given[2], &blanks, &given[3], &given[4]) ||
+        !take_integers(given[0], &views[0], 1, 4, 0) || !take_integers(given[1], &views[1], 1, 8, 0) ||
+        !take_integers(given[2], &views[2], 1, 8, 0) || !take_integers(given[3], &views[3], 2, 8, PyBUF_WRITABLE) ||
+        !take_integers(given[4], &views[4], 1, 8, PyBUF_WRITABLE))
+        goto end;
+    const int32_t *ids = views[0].buf;
+    const int64_t *offsets = views[1].buf, *rows = views[2].buf, count = views[2].shape[0], width = views[3].shape[1];
+    int64_t *lengths = views[4].buf;
+    if (views[3].shape[0] != count || views[4].shape[0] != count) goto misfit;
+    memset(views[3].buf, 0, views[3].len);
+    for (int64_t i = 0; i < count; i++) {
+        if (rows[i] < 0 || rows[i] >= views[1].shape[0] - 1) goto misfit;
+        int64_t start = offsets[rows[i]], stop = offsets[rows[i] + 1], *out = (int64_t *)views[3].buf + i * width;
+        if (start < 0 || stop < start || stop > views[0].shape[0]) goto misfit;
+        if ((lengths[i] = (stop - start) * (1 + blanks) + blanks) > width) goto misfit;
+        for (int64_t k = 0; k < stop - start; k++) out[k * (1 + blanks) + blanks] = ids[start + k];
+    }
+    result = Py_NewRef(Py_None);
+    goto end;
+misfit:
+    PyErr_SetString(PyExc_ValueError, "the phones do not fit the batch");
+end:
+    release(views, 5);
+    return result;
+}
+
+static PyObject *read_heads(PyObject *self, PyObject *args) {
+    PyObject *names, *heads = NULL;
+    int folder;
+    Py_ssize_t limit;
+    if (!PyArg_ParseTuple(args, "iO!n", &folder, &PyTuple_Type, &names, &limit)) return NULL;
+    if (limit < 1 || limit > 1 << 20) return PyErr_Format(PyExc_ValueError, "a head of %zd bytes", limit);
+    Py_ssize_t count = PyTuple_Size(names);
+    const char **paths = calloc(count + 1, sizeof *paths);
+    ssize_t *sizes = calloc(count + 1, sizeof *sizes);
+    char *data = malloc(count * limit + 1);
+    if (!paths || !sizes || !data) {
+        PyErr_NoMemory();
+        goto end;
+    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(names, i), (char **)&paths[i], NULL) < 0) goto end;
+    Py_BEGIN_ALLOW_THREADS
+    char *next = data; /* Packed end to end, so that short files touch few pages. */
+    for (Py_ssize_t i = 0; i < count; i++)
+        if ((sizes[i] = read_file(folder, paths[i], next, limit, 0)) > 0) next += sizes[i];
+    Py_END_ALLOW_THREADS
+    heads = PyList_New(count);
+    const char *at = data;
+    for (Py_ssize_t i = 0; heads && i < count; i++) {
+        PyObject *head = sizes[i] < 0 ? Py_NewRef(Py_None) : PyBytes_FromStringAndSize(at, sizes[i]);
+        if (!head || PyList_SetItem(heads, i, head) < 0) Py_CLEAR(heads);
+        if (sizes[i] > 0) at += sizes[i];
+    }
+end:
+    free(paths);
+    free(sizes);
+    free(data);
+    return heads;
+}
+
+PyMethodDef avfeed_token_methods[] = {
+    {"fill_codes", fill_codes, METH_VARARGS, "Widen and pad .npy token files. Returns the positions that it left."},
+    {"fill_phones", fill_phones, METH_VARARGS, "Gather and pad phone ids, with or without blanks."},
+    {"read_heads", read_heads, METH_VARARGS, "The first bytes of many files of one folder; None where that fails."},
+    {NULL},
+};
