@@ -1,0 +1,171 @@
+"""The folder that a long job writes: where it may be, and the journal that lets the job go on after a kill."""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.stored import parse_table, write_table
+from avfeed._errors import MediaError, StorageError
+from avfeed._storage import absolute, delete, exists, is_folder, is_remote, join, list_files, read_bytes, write_bytes
+
+CHECKPOINT_SECONDS = 15.0
+
+
+def refuse_inside(dest: str, source: object, catalog: Catalog | None = None) -> None:
+    """Refuse a destination inside the source folder, or inside a folder that holds any of its items."""
+    folders = [os.fspath(source)] if isinstance(source, str | os.PathLike) and is_folder(source) else []
+    if catalog is not None:
+        holders = pc.unique(pc.replace_substring_regex(catalog._array("path"), "(?s)[^/]*$", "", max_replacements=1))
+        folders += [catalog._root + holder for holder in holders.to_pylist()]
+    inner = _resolved(dest)
+    for folder in folders:
+        if inner.startswith(_resolved(folder)):
+            raise ValueError(f"{dest} is inside {folder or '.'}, which holds the source; choose a folder outside it")
+
+
+def _resolved(address: str) -> str:
+    return join(address if is_remote(address) else os.path.realpath(address), "")
+
+
+def files_in(folder: str) -> dict[str, int]:
+    """The size of each file below a folder, which need not exist."""
+    if not is_folder(folder):
+        return {}
+    listing = list_files(folder)
+    return dict(zip(listing["name"].to_pylist(), listing["size"].to_pylist(), strict=True))
+
+
+def source_digest(catalog: Catalog) -> str:
+    """A digest of all that a catalog says of its items, wherever they lie."""
+    checksum = hashlib.sha256(repr([catalog.kind, sorted(catalog._constants.items())]).encode())
+    for name in sorted(catalog._table.column_names):
+        if name != "error":  # It may hold a full address. What a failed probe leaves empty is in the other columns.
+            checksum.update(name.encode())
+            for start in range(0, len(catalog), 1 << 14):
+                checksum.update(repr(catalog._table[name].slice(start, 1 << 14).to_pylist()).encode())
+    return checksum.hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def writing_to(dest: str, command: str) -> Iterator[None]:
+    """Keep other runs out of a local folder, and turn a failure to write into an error that says how to go on."""
+    advice = f"once that is mended, the same `avfeed {command}` goes on from where it stopped"
+    if not is_remote(dest) and os.path.lexists(dest) and not os.path.isdir(dest):
+        raise ValueError(f"{dest} is a file; the destination must be a new or empty folder")
+    try:
+        with contextlib.ExitStack() as stack:
+            if not is_remote(dest):
+                os.makedirs(dest, exist_ok=True)
+                stack.callback(os.close, fd := os.open(dest, os.O_RDONLY))
+                _lock(fd, dest, stack)
+            yield
+    except StorageError as error:
+        raise StorageError(f"{error}; {advice}") from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO):
+            raise
+        raise StorageError(f"{error.filename or dest}: {error.strerror}; {advice}") from error
+
+
+def _lock(fd: int, dest: str, stack: contextlib.ExitStack) -> None:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        stack.callback(fcntl.flock, fd, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+    except BlockingIOError:
+        raise ValueError(f"{dest} is being written by another process") from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+
+
+def refuse_other_job(dest: str, stated: dict[str, Any], job: dict[str, Any]) -> None:
+    """Refuse to go on with, or to write over, the work of a run with other options or on another source."""
+    job = json.loads(json.dumps(job))
+    changes = [
+        "another source, or one that has changed since"
+        if name == "source_digest"
+        else f"{name}={stated.get(name)!r}, not {value!r}"
+        for name, value in job.items()
+        if stated.get(name) != value
+    ]
+    if changes:
+        raise ValueError(f"{dest} was made with {' and '.join(changes)}; choose another folder, or delete this one")
+
+
+def read_json(address: str) -> dict[str, Any]:
+    """A JSON object that we may have written, or {} if something else lies there."""
+    with contextlib.suppress(MediaError, ValueError, RecursionError):
+        if isinstance(stated := json.loads(read_bytes(address)), dict):
+            return stated
+    return {}
+
+
+def table_bytes(table: pa.Table) -> bytes:
+    """The Arrow IPC file of a table."""
+    sink = pa.BufferOutputStream()
+    write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
+class Journal:
+    """A folder with `job.json`, which says what is being made, and numbered records of the rows that are done."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = absolute(folder)
+        self._job = join(self._folder, "job.json")
+        self._count = 0
+
+    def started(self) -> bool:
+        return exists(self._job)
+
+    def open(self, dest: str, job: dict[str, Any]) -> list[tuple[pa.Table, dict[str, Any]]]:
+        """Start the job, or check that it is the one started, and return the rows and the state of each record."""
+        if not self.started():
+            write_bytes(self._job, json.dumps(job, indent=1).encode())
+        refuse_other_job(dest, read_json(self._job), job)
+        records = []
+        with contextlib.suppress(MediaError, pa.ArrowException):  # Work after a damaged record is done again.
+            while True:
+                data = read_bytes(self._record(len(records)))
+                if hashlib.sha256(data[32:]).digest() != data[:32]:
+                    break
+                table = parse_table(data[32:])
+                records.append((table.replace_schema_metadata(), json.loads(table.schema.metadata[b"state"])))
+        self.keep(len(records))
+        return records
+
+    def keep(self, count: int) -> None:
+        """Forget all but the first records."""
+        self._count = count
+        for name in sorted(files_in(self._folder), reverse=True):
+            if (stem := name.removesuffix(".record")).isdecimal() and int(stem) >= count:
+                delete(join(self._folder, name))
+
+    def append(self, rows: pa.Table, state: dict[str, Any]) -> None:
+        """Record work whose results are safely stored."""
+        data = table_bytes(rows.replace_schema_metadata({"state": json.dumps(state)}))
+        write_bytes(self._record(self._count), hashlib.sha256(data).digest() + data)
+        self._count += 1
+
+    def remove(self) -> None:
+        if self.started():
+            self.keep(0)
+            if not is_remote(self._folder):
+                for half in Path(self._folder).parent.rglob(f".{'[0-9a-f]' * 32}.partial"):  # of killed writes
+                    half.unlink()
+            delete(self._job)
+        if not is_remote(self._folder) and not files_in(self._folder):
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _record(self, number: int) -> str:
+        return join(self._folder, f"{number:08d}.record")

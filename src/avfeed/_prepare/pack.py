@@ -1,0 +1,257 @@
+"""`avfeed.pack`: workers turn rows into bytes, and one writer puts those into shards in the source's order."""
+
+import contextlib
+import hashlib
+import importlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from avfeed._catalog.arrays import flat, with_column
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.item import Item
+from avfeed._catalog.pack import (
+    CATALOG,
+    FORMAT,
+    JOURNAL,
+    MANIFEST,
+    VERSION,
+    Pack,
+    PackFile,
+    is_pack,
+    manifest_bytes,
+    open_pack,
+)
+from avfeed._catalog.scan import scan
+from avfeed._catalog.slices import map_slices
+from avfeed._errors import ManifestError, MediaError, warn
+from avfeed._prepare.destination import (
+    Journal,
+    files_in,
+    refuse_inside,
+    refuse_other_job,
+    source_digest,
+    table_bytes,
+    writing_to,
+)
+from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
+from avfeed._prepare.pieces import Piece, Pieces, commonest, cut, left_out_lines, unusable
+from avfeed._prepare.shards import Parts, ShardWriter
+from avfeed._storage import absolute, exists, is_remote, join, write_bytes
+
+_PACKERS = {
+    "audio": ("audio", "AudioPacker"),
+    "video": ("video", "VideoPacker"),
+    "image": ("pictures", "PicturePacker"),
+    "frames": ("pictures", "PicturePacker"),
+    "tokens": ("tokens", "TokenPacker"),
+}
+_PIECE_BYTES = 4 << 20
+_TAR_OVERHEAD = 768  # a header, and on average half a block of padding
+
+
+class Packer(Protocol):
+    """Turns items of one kind into bytes. `keeps` and `keeps_meta` may name internal columns and `_meta` to keep."""
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """All options that shape the bytes, as JSON values."""
+
+    def estimate(self, catalog: Catalog) -> int:
+        """The bytes that all these rows will take."""
+
+    def pack(self, item: Item) -> tuple[Parts, dict[str, Any]]:
+        """The item's parts, and the columns that describe them. The same bytes every time; `MediaError` if it is bad."""
+
+
+@dataclass(frozen=True)
+class PackReport:
+    """What `avfeed.pack` made."""
+
+    path: str
+    items: int  # those that are in the pack
+    shards: int
+    size: int  # bytes, of the shards and the catalog
+    expected_size: int  # as estimated before packing
+    seconds: float
+    resumed: int  # items that an earlier run had already dealt with
+    left_out: tuple[tuple[str, str], ...] = field(repr=False)  # each item's name in the source, and the reason
+
+    def __str__(self) -> str:
+        shards = f"{self.shards:,} shard{'s' * (self.shards != 1)}"
+        earlier = f" ({self.resumed:,} done by an earlier run)" if self.resumed else ""
+        first = f"{self.path}: {self.items:,} items in {shards}, {_bytes(self.size)}, {self.seconds:.1f} s{earlier}"
+        return "\n".join([first, *left_out_lines(self.left_out)])
+
+
+def pack(
+    source: Any,
+    dest: str | os.PathLike[str],
+    recipe: Any,
+    *,
+    lossless: bool = False,
+    shard_size: int = 1 << 30,
+    rename: Mapping[str, str] | None = None,
+    ray: bool | str = False,
+) -> PackReport:
+    """Rewrite a corpus into the folder or URL `dest`, in the form that `recipe` reads fastest.
+
+    `source` and `rename` are as for `scan`; Parquet files with embedded audio are taken too. `lossless` keeps a
+    video's exact pixels. `shard_size` is in bytes. After an interruption, the same call goes on where it stopped.
+    """
+    started, dest = time.monotonic(), absolute(dest).rstrip("/") or "/"
+    if isinstance(recipe, type) or not hasattr(recipe, "select"):
+        raise TypeError(f"recipe must be a recipe with its options, such as Waveform(); got {recipe!r}")
+    if not isinstance(shard_size, int) or shard_size < 1:
+        raise ValueError(f"shard_size must be a positive number of bytes, got {shard_size!r}")
+    refuse_inside(dest, source)
+    embedded = find_embedded(source, rename) if recipe.kind == "audio" else None
+    catalog = embedded.catalog if embedded else scan(source, kind=recipe.kind, rename=rename, ray=ray)
+    refuse_inside(dest, None, catalog)
+    module, name = _PACKERS[catalog.kind]
+    packer: Packer = getattr(importlib.import_module(f"avfeed._prepare.packers.{module}"), name)(
+        recipe, lossless=lossless
+    )
+    reasons = {} if embedded else unusable(catalog, recipe)
+    rows = np.setdiff1d(np.arange(len(catalog)), np.fromiter(reasons, np.int64), assume_unique=True)
+    if not len(rows):
+        raise _nothing(catalog, reasons)
+    expected, pieces = _divide(catalog, rows, packer, embedded, recipe)
+    chosen = hashlib.sha256(source_digest(catalog).encode() + rows.tobytes()).hexdigest()[:32]
+    job = {"kind": catalog.kind, "settings": dict(packer.settings), "source_digest": chosen}
+    journal, resumed = Journal(join(dest, JOURNAL)), len(rows)
+    with writing_to(dest, "pack"):
+        if exists(join(dest, MANIFEST)) and is_pack(dest):
+            refuse_other_job(dest, vars(Pack(dest)), job)
+        else:
+            _claim(dest, journal, expected)
+            whole_job = {"format": FORMAT, "version": VERSION, **job, "shard_size": shard_size}
+            with contextlib.closing(ShardWriter(dest, journal, whole_job)) as writer:
+                resumed = sum(table.num_rows for table in writer.tables)
+                todo, description = pieces(rows[resumed:]), f"Packing about {_bytes(expected)}"
+                work = partial(_pack_piece, packer, recipe)
+                for packed in map_slices(work, todo, ray=ray, description=description, total=len(rows) - resumed):
+                    for row_id, parts, columns in packed:
+                        writer.add(row_id, parts, columns)
+                writer.seal()
+            _finish(dest, journal, catalog, rows, reasons, packer, writer, job)
+        journal.remove()
+    return _report(open_pack(dest), expected, resumed, time.monotonic() - started)
+
+
+def _divide(
+    catalog: Catalog, rows: NDArray[np.int64], packer: Packer, embedded: EmbeddedAudio | None, recipe: Any
+) -> tuple[int, Callable[[NDArray[np.int64]], Pieces]]:
+    """The expected size of the pack, and the way to cut its rows into pieces."""
+    if embedded:
+        with embedded.pieces(rows[:32])[0].opened(recipe) as (sample, _):
+            each = packer.estimate(sample._take(np.flatnonzero(~sample._errors()))) / len(sample)
+        return int((each + _TAR_OVERHEAD) * len(rows)), embedded.pieces
+    expected = int(packer.estimate(catalog if len(rows) == len(catalog) else catalog._take(rows)))
+    expected += _TAR_OVERHEAD * len(rows)
+    # A video takes a worker seconds, whatever its size.
+    step = 1 if catalog.kind == "video" else max(1, min(_PIECE_BYTES * len(rows) // expected, len(rows) // 64, 512))
+    return expected, partial(cut, catalog, step=step)
+
+
+def _claim(dest: str, journal: Journal, expected: int) -> None:
+    present = files_in(dest)
+    if present and not journal.started():
+        raise ValueError(
+            f"{dest} holds files that are not a pack's, such as {next(iter(present))!r}; choose a new folder"
+        )
+    if not is_remote(dest) and (free := shutil.disk_usage(dest).free) < expected - sum(present.values()):
+        warn(f"the pack will take about {_bytes(expected)}, and {dest} has {_bytes(free)} free")
+
+
+def _pack_piece(packer: Packer, recipe: Any, piece: Piece) -> list[tuple[int, Parts, dict[str, Any]]]:
+    packed = []
+    with piece.opened(recipe) as (catalog, found):
+        for position in range(len(catalog)):
+            item, parts, columns = catalog[position], Parts(), found.get(position, {})
+            if "error" not in columns:
+                try:
+                    parts, added = packer.pack(item)
+                    columns = {**columns, **added}
+                except MediaError as error:
+                    inner = error.path.removeprefix(item.path).lstrip("/")  # a frame of a folder, say
+                    columns = {"error": f"{inner}: {error.cause}" if inner else error.cause}
+            packed.append((item["row_id"], parts, {"error": None, **columns}))
+    return packed
+
+
+def _finish(
+    dest: str,
+    journal: Journal,
+    source: Catalog,
+    rows: NDArray[np.int64],
+    reasons: dict[int, str],
+    packer: Packer,
+    writer: ShardWriter,
+    job: dict[str, Any],
+) -> None:
+    """Write the catalog, and then the manifest, which makes the pack whole."""
+    packed = pa.concat_tables([table for table in writer.tables if table.num_rows], promote_options="permissive")
+    failed = np.flatnonzero(packed["error"].is_valid().to_numpy())
+    reasons = {**reasons, **dict(zip(rows[failed].tolist(), packed["error"].take(failed).to_pylist(), strict=True))}
+    if not writer.shards:
+        journal.remove()
+        raise _nothing(source, reasons)
+    table = _pack_table(source, rows, packed, reasons, getattr(packer, "keeps", ()))
+    write_bytes(join(dest, CATALOG), data := table_bytes(table))
+    parts = sorted(name[1:-6] for name in packed.column_names if name.startswith("_") and name.endswith("_start"))
+    meta = {name: value for name, value in source._meta.items() if name in getattr(packer, "keeps_meta", ())}
+    catalog = PackFile(CATALOG, len(data), hashlib.sha256(data).hexdigest())
+    manifest = manifest_bytes(
+        catalog, writer.shards, **job, names_digest=source._names_digest(), parts=parts, meta=meta
+    )
+    write_bytes(join(dest, MANIFEST), manifest)
+
+
+def _pack_table(
+    source: Catalog, rows: NDArray[np.int64], packed: pa.Table, reasons: dict[int, str], keeps: tuple[str, ...]
+) -> pa.Table:
+    """The source's columns for all of its rows, with what packing changed or added."""
+    names = source._array("source_path" if source._pack else "path")
+    table = pa.table({name: names if name == "path" else source._column(name) for name in (*source._columns(), *keeps)})
+    table = with_column(table, "source_path", names)
+    for name in ("offset", "duration"):
+        if source._has(name) and not source._pack:
+            table = with_column(table, f"source_{name}", source._column(name))
+    table = table.drop_columns(["offset"] * source._has("offset"))  # Only the span is stored.
+    positions = np.full(len(source), -1)
+    positions[rows] = np.arange(len(rows))
+    spread = pa.array(positions, mask=positions < 0)
+    for name in sorted(set(packed.column_names) - {"error"}):
+        values = flat(packed[name]).take(spread)
+        if name == "path":
+            values = pc.coalesce(values.cast(pa.large_string()), table["path"].chunk(0).cast(pa.large_string()))
+        table = with_column(table, name, values)
+    return with_column(table, "error", pa.array([reasons.get(row) for row in range(len(source))], pa.string()))
+
+
+def _report(catalog: Catalog, expected: int, resumed: int, seconds: float) -> PackReport:
+    made, name, error = catalog._pack, catalog._reader("source_path"), catalog._reader("error")
+    left_out = tuple((name(row), error(row)) for row in np.flatnonzero(catalog._errors()).tolist())
+    size = sum(file.size for file in (made.catalog_file, *made.shard_files))
+    items = len(catalog) - len(left_out)
+    return PackReport(made.folder, items, len(made.shards), size, expected, seconds, resumed, left_out)
+
+
+def _nothing(catalog: Catalog, reasons: dict[int, str]) -> ManifestError:
+    first = f", the first of which is {catalog[0].path}" if len(catalog) else ""
+    return ManifestError(f"nothing to pack among {len(catalog)} items{first}: {commonest(reasons.values())}")
+
+
+def _bytes(size: int) -> str:
+    return str(tqdm.format_sizeof(size, "B"))

@@ -1,0 +1,147 @@
+"""Writing rows into tar shards, so that a run which was cut off goes on to the very same bytes."""
+
+import contextlib
+import hashlib
+import os
+import tarfile
+import tempfile
+import time
+import zlib
+from dataclasses import asdict
+from typing import IO, Any
+
+import pyarrow as pa
+
+from avfeed._catalog.pack import PackFile, shard_name
+from avfeed._prepare import destination
+from avfeed._prepare.destination import Journal, files_in
+from avfeed._storage import delete, is_remote, join, upload
+
+Parts = dict[str, tuple[str, bytes]]
+"""The suffix and the bytes of each part of a row, by the part's name."""
+
+_BLOCK = tarfile.BLOCKSIZE
+_RECORD_ROWS = 1 << 16
+
+
+def stored_size(size: int) -> int:
+    """The bytes that a part takes in a shard, with its header and padding."""
+    return _BLOCK + -(-size // _BLOCK) * _BLOCK
+
+
+class ShardWriter:
+    """Takes rows in order. A local shard is written in place, and a remote one is uploaded once it is full."""
+
+    def __init__(self, dest: str, journal: Journal, job: dict[str, Any]) -> None:
+        self._dest, self._journal, self._limit, self._remote = dest, journal, job["shard_size"], is_remote(dest)
+        self._file: IO[bytes] | None = None
+        self._size, self._checksum = 0, hashlib.sha256()  # of the open shard
+        self._pending: list[dict[str, Any]] = []
+        self._recorded = time.monotonic()
+        self.shards: list[PackFile] = []
+        self.tables: list[pa.Table] = []  # the columns of the rows that are recorded
+        self._resume(journal.open(dest, job))
+
+    def add(self, row_id: int, parts: Parts, columns: dict[str, Any]) -> None:
+        """Store one row's parts, and keep its columns together with their places."""
+        if self._size and self._size + sum(stored_size(len(data)) for _, data in parts.values()) > self._limit:
+            self.seal()
+        row, crc = dict(columns), 0
+        for name, (suffix, data) in parts.items():
+            member = tarfile.TarInfo(f"{row_id:09d}.{name}.{suffix.lstrip('.')}")
+            member.size = len(data)
+            self._write(member.tobuf(tarfile.GNU_FORMAT))
+            if "_shard" not in row:
+                row.update(_shard=len(self.shards), path=f"{shard_name(len(self.shards))}:{self._size}:{len(data)}")
+            row[f"_{name}_start"], row[f"_{name}_size"] = self._size, len(data)
+            self._write(data)
+            self._write(bytes(-len(data) % _BLOCK))
+            row["_crc32"] = crc = zlib.crc32(data, crc)
+        self._pending.append(row)
+        due = len(self._pending) >= _RECORD_ROWS or time.monotonic() - self._recorded > destination.CHECKPOINT_SECONDS
+        if due and not self._remote:
+            self._sync()
+            self._record(None)
+
+    def seal(self) -> None:
+        """Finish the open shard."""
+        sealed = None
+        if self._file is not None:
+            self._write(bytes(2 * _BLOCK))
+            self._sync()
+            sealed = PackFile(shard_name(len(self.shards)), self._size, self._checksum.hexdigest())
+            if self._remote:
+                self._file.seek(0)
+                upload(f"/dev/fd/{self._file.fileno()}", join(self._dest, sealed.name))
+            self.close()
+            self.shards.append(sealed)
+            self._size, self._checksum = 0, hashlib.sha256()
+        if sealed or self._pending:
+            self._record(sealed)
+
+    def close(self) -> None:
+        if self._file is not None:
+            with contextlib.suppress(OSError):  # What could not be flushed was never recorded.
+                self._file.close()
+            self._file = None
+
+    def _write(self, data: bytes) -> None:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile() if self._remote else self._open("xb")  # noqa: SIM115
+        self._file.write(data)
+        self._checksum.update(data)
+        self._size += len(data)
+
+    def _open(self, mode: str) -> IO[bytes]:
+        return open(join(self._dest, shard_name(len(self.shards))), mode, buffering=1 << 20)
+
+    def _sync(self) -> None:
+        if self._file is not None:
+            self._file.flush()
+            if not self._remote:
+                os.fsync(self._file.fileno())
+
+    def _record(self, sealed: PackFile | None) -> None:
+        names = dict.fromkeys(name for row in self._pending for name in row)
+        table = pa.table({name: [row.get(name) for row in self._pending] for name in names})
+        state = {"sealed": sealed and asdict(sealed), "size": self._size, "sha256": self._checksum.hexdigest()}
+        self._journal.append(table, state)
+        self.tables.append(table)
+        self._pending, self._recorded = [], time.monotonic()
+
+    def _resume(self, records: list[tuple[pa.Table, dict[str, Any]]]) -> None:
+        """Go back to the last record that the files bear out, and drop whatever was written after it."""
+        sizes, kept = files_in(self._dest), 0
+        for count, (_, state) in enumerate(records, 1):
+            if sealed := state["sealed"]:
+                if sizes.get(sealed["name"]) != sealed["size"]:
+                    break
+                self.shards.append(PackFile(**sealed))
+                kept = count
+        else:
+            if kept < len(records) and self._reopen(records[-1][1], sizes):
+                kept = len(records)
+        self._journal.keep(kept)
+        self.tables = [table for table, _ in records[:kept]]
+        for name in sizes:
+            number = name.removeprefix("shard-").removesuffix(".tar")
+            ours = number.isdecimal() and name == shard_name(int(number))
+            if ours and int(number) >= len(self.shards) + (self._file is not None):
+                delete(join(self._dest, name))
+
+    def _reopen(self, state: dict[str, Any], sizes: dict[str, int]) -> bool:
+        """Take up the shard that was open, if it still starts with the recorded bytes."""
+        if not state["size"]:
+            return True
+        if self._remote or sizes.get(shard_name(len(self.shards)), 0) < state["size"]:
+            return False
+        self._file = self._open("r+b")
+        self._file.truncate(state["size"])
+        checksum = hashlib.sha256()
+        while chunk := self._file.read(1 << 20):
+            checksum.update(chunk)
+        if checksum.hexdigest() != state["sha256"]:
+            self.close()
+            return False
+        self._size, self._checksum = state["size"], checksum
+        return True
