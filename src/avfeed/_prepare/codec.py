@@ -1,0 +1,65 @@
+"""EnCodec, through transformers."""
+
+import functools
+import hashlib
+import os
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from avfeed._errors import require
+
+DEFAULT_MODEL = "facebook/encodec_24khz"
+
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Encodec:
+    """A mono EnCodec that takes a clip in one piece. Each process loads the weights once, when it first needs them."""
+
+    model: str = DEFAULT_MODEL  # a name on the Hugging Face Hub, or a folder
+    bandwidth: float = 6.0  # kbit/s; 6 gives 8 codebooks
+    device: str = "cpu"
+    channels = 1
+
+    @property
+    def sample_rate(self) -> int:
+        return int(self._network().config.sampling_rate)
+
+    def digest(self) -> str:
+        """A digest of the codebooks, which tells one model from another wherever it lies."""
+        books = [layer.codebook.embed.cpu().numpy().tobytes() for layer in self._network().quantizer.layers]
+        return hashlib.sha256(b"".join(books)).hexdigest()[:16]
+
+    def encode(self, wave: Any) -> list[tuple[Any, None]]:
+        """Turn a float32 tensor [1, 1, samples] into one `(codes [1, codebooks, frames], scale)` pair."""
+        with require("torch", "tts").no_grad():
+            encoded = self._network().encode(wave.to(self.device), bandwidth=self.bandwidth, return_dict=True)
+        return [(encoded.audio_codes[0].cpu(), None)]
+
+    def _network(self) -> Any:
+        with _loading:
+            network = _load(self.model, self.device, os.path.isdir(self.model) and os.stat(self.model).st_mtime_ns)
+        if self.bandwidth not in (offered := network.config.target_bandwidths):
+            raise ValueError(f"{self.model} has bandwidths of {list(offered)} kbit/s, got {self.bandwidth}")
+        return network
+
+
+@functools.lru_cache(maxsize=1)
+def _load(model: str, device: str, stamp: int) -> Any:
+    require("torch", "tts")
+    transformers = require("transformers", "tts")
+    try:
+        settings, _ = transformers.EncodecConfig.get_config_dict(model)
+        if settings.get("model_type") != "encodec":
+            raise ValueError(f"{model} is not an EnCodec model: it has no config.json of model_type 'encodec'")
+        network, loaded = transformers.EncodecModel.from_pretrained(model, output_loading_info=True)
+    except OSError as error:
+        raise ValueError(f"cannot load the codec {model!r}; give a name on the Hub, or a folder: {error}") from error
+    if missing := sorted(loaded["missing_keys"]):
+        raise ValueError(f"{model} lacks {len(missing)} of EnCodec's weights, such as {missing[0]}")
+    config = network.config
+    if config.audio_channels != 1 or config.chunk_length_s is not None or config.normalize:
+        raise ValueError(f"{model} is stereo, scales loudness or cuts clips up; use one like {DEFAULT_MODEL}")
+    return network.to(device).eval()

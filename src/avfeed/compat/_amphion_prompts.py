@@ -1,0 +1,127 @@
+"""Amphion's dataset for inference: prompts, encoded when they are asked for."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._catalog.manifests.amphion import read_entries
+from avfeed._catalog.phones import as_utf8
+from avfeed._errors import ManifestError, MediaError, require, warn
+from avfeed._media.audio import read_audio
+from avfeed._prepare.codec import DEFAULT_MODEL, Encodec
+from avfeed._prepare.espeak import Espeak
+from avfeed._storage import join, read_bytes
+from avfeed.compat._amphion_settings import Phones, Settings
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+
+class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
+    """Prompts from `args.test_list_file`, or else from `processed_dir/<args.dataset>/<args.testing_set>.json`.
+
+    The codec is `audio_tokenizer` where a subclass or the user sets one, and otherwise the EnCodec named by `model`.
+    `phonemize(text) -> phones` takes the place of espeak. Neither is loaded before the first item.
+    """
+
+    audio_tokenizer: Any = None
+
+    def __init__(
+        self,
+        args: Any,
+        cfg: Any,
+        *,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        phonemize: Callable[[str], Sequence[str]] | None = None,
+    ) -> None:
+        self.cfg = cfg
+        self._settings = settings = Settings.of(cfg)
+        self._phones, self._phonemize = Phones(settings), phonemize
+        self._encodec = Encodec(os.fspath(model))
+        self._codes: dict[str, NDArray[np.int64]] = {}  # by prompt file: many entries share one
+        if (listing := getattr(args, "test_list_file", None)) is not None:
+            self._origin = os.fspath(listing)
+            self.metadata = _read_lines(self._origin, 2 if getattr(args, "continual", False) else 3)
+        else:
+            self._origin = join(settings.folder(args.dataset), f"{args.testing_set}.json")
+            self.metadata = read_entries(self._origin, ("Uid", "Audio_pormpt_path"))
+        if settings.use_phone and not settings.use_text and settings.add_blank:
+            warn(
+                "add_blank is on, so the prompts' phone ids have blanks, as in training. "
+                "Amphion's own inference adds none, and so gives a model other ids than it was trained on"
+            )
+
+    def __len__(self) -> int:
+        return len(self.metadata)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        entry = self.metadata[index]
+        fields = [field.strip() for field in str(entry.get("Text") or "").split("|")]
+        codes = self._prompt_codes(entry.get("Audio_pormpt_path") or fields[1])
+        item: dict[str, Any] = {"acoustic_token": codes.copy(), "target_len": len(codes)}
+        if self._settings.use_phone or self._settings.use_text:
+            origin = f"{self._origin}, entry {entry['Uid']}"
+            if not any(fields):
+                raise ManifestError(f"{origin}: use_phone needs a 'Text'")
+            for prefix, text in (("", " ".join([fields[0], *fields[2:]]).strip()), ("pmt_", fields[0])):
+                ids = item[f"{prefix}phone_seq"] = self._ids(origin, text)
+                item[f"{prefix}phone_len"] = len(ids)
+        return item
+
+    def _ids(self, origin: str, text: str) -> NDArray[np.int64]:
+        if self._settings.use_text:
+            return self._phones.of_text(text)
+        if self._phonemize is None and self._settings.phone_extractor != "espeak":
+            raise ValueError(f"phone_extractor={self._settings.phone_extractor!r} needs your function as `phonemize`")
+        phones = " ".join((self._phonemize or Espeak(self._settings.language))(text))
+        return self._phones.of_phones(origin, self.cfg.dataset[0], phones.encode().split())
+
+    def _prompt_codes(self, address: str) -> NDArray[np.int64]:
+        if address not in self._codes:
+            codec = self._encodec if self.audio_tokenizer is None else self.audio_tokenizer
+            audio = read_audio(address)
+            if not audio.samples.size:
+                raise MediaError(address, "the prompt holds no sound")
+            wave = _resampled(audio.samples.mean(axis=0), audio.sample_rate, codec.sample_rate)
+            with torch.no_grad():
+                codes = codec.encode(torch.from_numpy(wave)[None, None])[0][0]
+            self._codes[address] = np.ascontiguousarray(codes[0].cpu().numpy().T, np.int64)
+        return self._codes[address]
+
+
+def _read_lines(address: str, count: int) -> list[dict[str, Any]]:
+    entries = []
+    for number, raw in enumerate(as_utf8(read_bytes(address)).splitlines()):
+        try:
+            line = raw.decode().strip()
+        except UnicodeDecodeError:
+            raise ManifestError(f"{address}, line {number + 1}: not UTF-8") from None
+        if not line:
+            continue
+        if line.count("|") != count - 1:
+            form = "|".join(["prompt text", "prompt audio path", "text to speak"][:count])
+            raise ManifestError(f'{address}, line {number + 1}: expected "{form}", got {line[:200]!r}')
+        entries.append({"Dataset": "test", "Uid": str(number), "Text": line})
+    return entries
+
+
+def _resampled(samples: NDArray[np.float32], rate: int, wanted: int) -> NDArray[np.float32]:
+    """torchaudio's default filter, a Hann-windowed sinc. soxr differs from it by enough to change a prompt's codes."""
+    if rate == wanted:
+        return samples
+    cutoff = 0.99 * min(rate, wanted) / rate  # zero crossings for each input sample
+    reach = math.ceil(6 / cutoff)
+    padded = np.pad(samples, (reach, reach + 1))
+    before, remainders = np.divmod(np.arange(-(-len(samples) * wanted // rate)) * rate, wanted)
+    phases, phase = np.unique(remainders, return_inverse=True)
+    out = np.zeros(len(before))
+    for tap in range(-reach, reach + 2):
+        u = np.clip(cutoff * (tap - phases / wanted), -6, 6)
+        out += padded[before + reach + tap] * (cutoff * np.sinc(u) * np.cos(np.pi * u / 12) ** 2)[phase]
+    return out.astype(np.float32)
