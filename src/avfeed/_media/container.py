@@ -15,6 +15,8 @@ from avfeed._errors import AvfeedError, MediaError
 from avfeed._media.limits import MAX_PIXELS
 from avfeed._storage import Blob
 
+UNKNOWN = -(1 << 63)  # in place of a timestamp or a position
+
 _VIDEO_FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,nut,mxf,dv,rm,wtv,ivf,yuv4mpegpipe,gif,apng,"
     "h264,hevc,vvc,m4v,h263,mpegvideo,vc1,obu,av1"
@@ -90,6 +92,16 @@ def open_container(blob: Blob) -> Iterator[InputContainer]:
         # FFmpeg may have taken an outage for the end of the file, or for damage.
         if source.failure is not None:
             raise source.failure
+
+
+def container_name(container: InputContainer) -> str:
+    """FFmpeg's first name for the format: "mov" for MP4, "matroska" for WebM."""
+    return container.format.name.partition(",")[0]
+
+
+def clock_may_jump(container: InputContainer) -> bool:
+    """Whether this is a broadcast stream, whose pieces may be cut and joined anywhere."""
+    return bool(container.format.flags & av.format.Flags.ts_discont.value)
 
 
 def _why_unreadable(blob: Blob) -> str:

@@ -15,7 +15,7 @@ from avfeed._ops.resize import Box, resize_bicubic
 from avfeed._storage import timing
 
 # By FFmpeg's number for the colour space. Video without a tag (2) is BT.601.
-_MATRICES = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}
+MATRIX_OF_TAG = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}
 _FULL_RANGE = int(ColorRange.JPEG)
 _UPRIGHT = (False, False, False)
 
@@ -67,11 +67,11 @@ class Picture:
         """Views of the stored planes; None for a picture that only swscale converts as FFmpeg does."""
         source = self._source
         if isinstance(source, bytes):
-            matrix, full_range = _MATRICES.get(self._facts.colorspace), self._facts.color_range == _FULL_RANGE
+            matrix, full_range = MATRIX_OF_TAG.get(self._facts.colorspace), self._facts.color_range == _FULL_RANGE
             height, width = self._facts.stored
             u, v = np.ndarray((2, height // 2, width // 2), np.uint8, source, height * width)
             return Yuv420(np.ndarray((height, width), np.uint8, source), u, v, matrix, full_range) if matrix else None
-        name, matrix = source.format.name, _MATRICES.get(source.colorspace)
+        name, matrix = source.format.name, MATRIX_OF_TAG.get(source.colorspace)
         height, width = source.height, source.width
         if name not in ("yuv420p", "yuvj420p") or not matrix or (height | width) & 1 or source.interlaced_frame:
             return None
@@ -103,8 +103,12 @@ class Picture:
     def write_part(self, out: NDArray[Any], part: Box, *, flip: bool = False) -> None:
         """Fill `out` [3, H, W] with a part of the upright picture, given in fractions of its height and width.
 
-        Only that part is resized, and colours are converted afterwards, when there are fewer of them.
+        Only that part is resized, and colours are converted afterwards, when there are fewer of them. A part that
+        needs no resizing has exactly the pixels that `write` gives.
         """
+        if part == (0, 0, 1, 1) and not flip and out.shape[1:] == self._facts.shown:
+            self.write(out)
+            return
         with timing.stage("convert"):
             transpose, flip_rows, flip_columns = turn = self._facts.turn
             top, left, height, width = part
@@ -112,12 +116,13 @@ class Picture:
             stored = (left, top, width, height) if transpose else (top, left, height, width)
             size = out.shape[:0:-1] if transpose else out.shape[1:]
             yuv = self.planes()
-            if yuv is None:
-                rgb = self._rgb(None)
-                small = resize_bicubic(rgb, size, box=_in_pixels(stored, rgb.shape[1:]))
+            box = _in_pixels(stored, (self.frame.height, self.frame.width) if yuv is None else yuv.y.shape)
+            if box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
+                small = self._rgb(yuv)[:, int(box[0]) :, int(box[1]) :][:, : size[0], : size[1]]
+            elif yuv is None:
+                small = resize_bicubic(self._rgb(None), size, box=box)
             else:
                 y, u, v, matrix, full_range = yuv
-                box = _in_pixels(stored, y.shape)
                 if turn == _UPRIGHT:
                     resize_yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, box=box, flip=flip)
                     return
@@ -146,5 +151,6 @@ def _upright(planes: Levels, turn: tuple[bool, bool, bool]) -> Levels:
 
 
 def _in_pixels(part: Box, size: tuple[int, ...]) -> Box:
+    """Rounding undoes the error of the fractions, so that whole pixels come out whole."""
     top, left, height, width = part
-    return max(top, 0) * size[0], max(left, 0) * size[1], height * size[0], width * size[1]
+    return round(top * size[0], 7), round(left * size[1], 7), round(height * size[0], 7), round(width * size[1], 7)

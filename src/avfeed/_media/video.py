@@ -169,6 +169,11 @@ class Video:
             for run in plan_runs(self._index, self._distinct(indices)):
                 prefetch_packets(self._blob, self._index, run.first, run.last)
 
+    def _prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
+        """Have storage fetch the bytes of this sound. Decoding it costs little beside the wait."""
+        if self._blob.remote:
+            self.audio(start, stop, sample_rate)
+
     def _distinct(self, indices: ArrayLike) -> NDArray[np.int64]:
         """The file's own numbers for these frames, ascending."""
         numbers = np.array(sorted(set(np.ravel(indices).tolist())), np.int64)

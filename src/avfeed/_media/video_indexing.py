@@ -15,13 +15,13 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
-from avfeed._media.container import open_container
+from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, open_container
 from avfeed._media.decoders import DIRECT_CODECS, configure
 from avfeed._media.limits import check_picture_size
 from avfeed._media.soundtrack import probe_soundtrack
 from avfeed._media.timeline import Ticks, frame_rate, make_increasing, splice
 from avfeed._media.video_index import PACKET, StreamFacts, VideoIndex
-from avfeed._media.video_listing import UNKNOWN, PacketList, PacketLister, clock_may_jump, container_name, video_stream
+from avfeed._media.video_listing import PacketList, PacketLister, video_stream
 from avfeed._storage import Blob
 
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")

@@ -16,12 +16,11 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
+from avfeed._media.container import UNKNOWN, clock_may_jump, container_name
 from avfeed._media.framing import check_framing
 from avfeed._media.mp4 import sample_timing
 from avfeed._media.timeline import JUMP_SECONDS, Ticks
 from avfeed._storage import Blob
-
-UNKNOWN = np.iinfo(np.int64).min  # in place of a timestamp or a position
 
 _BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
 
@@ -48,16 +47,6 @@ def video_stream(container: InputContainer, address: str) -> VideoStream:
                 raise MediaError(address, "its video codec is not one that FFmpeg can decode")
             return stream
     raise MediaError(address, "no video stream")
-
-
-def container_name(container: InputContainer) -> str:
-    """FFmpeg's first name for the format: "mov" for MP4, "matroska" for WebM."""
-    return container.format.name.partition(",")[0]
-
-
-def clock_may_jump(container: InputContainer) -> bool:
-    """Whether this is a broadcast stream, whose pieces may be cut and joined anywhere."""
-    return bool(container.format.flags & av.format.Flags.ts_discont.value)
 
 
 def _packets_promised(container_name: str, stream: VideoStream) -> int:

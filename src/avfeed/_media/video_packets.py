@@ -9,8 +9,8 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from avfeed._errors import MediaError
+from avfeed._media.container import UNKNOWN
 from avfeed._media.video_index import VideoIndex
-from avfeed._media.video_listing import UNKNOWN
 from avfeed._storage import Blob
 
 _MAX_READ = 1 << 20
