@@ -228,7 +228,7 @@ class Loader:
             if strict:
                 raise StateError(
                     f"the saved state (there) does not fit this loader (here). What differs: {changed}. To go on "
-                    f"all the same, from the start of epoch {following.epoch}, call load_state_dict(state, strict=False)"
+                    f"anyway, from the start of epoch {following.epoch}, call load_state_dict(state, strict=False)"
                 )
             position = following
         else:

@@ -148,8 +148,9 @@ class Threads:
 
     def result(self, work: Work) -> Made:
         if not work.finished.acquire(timeout=-1 if self._timeout is None else self._timeout):
+            names = self.job.names(work.picks, [*work.running.values()] or None)
             raise AvfeedError(
-                f"no batch for {self._timeout:g} s: stuck on {self.job.names(work.picks, [*work.running.values()] or None)}. "
+                f"no batch for {self._timeout:g} s: stuck on {names}. "
                 "If loading is only slow, raise timeout=; with processes=1 a stuck item is skipped as bad"
             )
         outcome, work.outcome = work.outcome, None

@@ -25,7 +25,8 @@ def permute(
     while len(outside):
         places[outside] = _feistel(places[outside], rows[outside], columns[outside], key[outside])
         outside = outside[places[outside] >= limit[outside]]
-    return places.astype(np.int64)
+    # A grid of a few cells mixes imperfectly; a random rotation makes every place exactly as likely.
+    return ((places + derive_each(key, -2) % limit) % limit).astype(np.int64)
 
 
 def _feistel(

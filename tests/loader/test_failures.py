@@ -1,0 +1,94 @@
+import threading
+import warnings
+
+import numpy as np
+import pytest
+
+from avfeed import AvfeedError, AvfeedWarning, Loader, ManifestError, MediaError, StorageError
+from avfeed.recipes import Waveform
+from tests.support.loading import Noise, counted, digests, draw
+
+pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
+
+
+def read(item, rng):
+    return {"name": item.path[-7:], "samples": item.read_audio().samples.shape[1]}
+
+
+@pytest.mark.parametrize("recipe", [Noise(), read], ids=["rows", "function"])
+def test_a_bad_file_gets_a_marked_stand_in_and_one_warning(damage, recipe):
+    catalog = damage(3, 11)
+    loader = Loader(catalog, recipe, batch_size=4, columns=["row_id"], workers=3)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        batches = [*loader, *loader]
+    assert sorted(str(warning.message).split(":")[0][-7:] for warning in caught) == ["003.wav", "011.wav"]
+    assert sorted(failure.index for failure in loader.failures) == [3, 11]
+    assert sorted(counted(batches[:6])) == sorted(set(range(23)) - {3, 11})
+    for batch in batches:
+        assert batch["failed"].tolist() == np.isin(batch["index"], [3, 11]).tolist()
+        assert batch["name"] == [f"{row:03d}.wav" for row in batch["row_id"]]
+        assert batch["samples"].tolist() == [catalog[row]["num_samples"] for row in batch["row_id"]]
+    assert digests(batches[:6]) == digests(Loader(catalog, recipe, batch_size=4, columns=["row_id"], workers=0))
+
+
+def test_stand_ins_are_no_larger_and_keep_the_budget(catalog, damage):
+    sizes = catalog.table["num_samples"].to_numpy()
+    bad = np.argsort(sizes)[[0, 5, 6, 22]]
+    batches = list(Loader(damage(*bad), Waveform(), max_tokens=100_000))
+    assert sum(batch["failed"].sum() for batch in batches) == 4
+    for batch in batches:
+        assert batch["audio"].size <= 100_000
+        assert (batch["lengths"] <= np.maximum(sizes[batch["index"]], np.sort(sizes)[1])).all()
+
+
+def test_raise_names_the_file_at_its_own_step(damage):
+    loader = Loader(damage(9), Waveform(), batch_size=4, shuffle=False, on_error="raise")
+    with pytest.raises(MediaError, match=r"009\.wav"):
+        list(loader)
+    assert loader.step == 2
+
+
+def test_many_failures_end_the_run_unless_allowed(damage):
+    catalog = damage(*range(12))
+    with pytest.raises(MediaError, match=r"max_failure_share=0\.05"):
+        list(Loader(catalog, Waveform(), batch_size=4))
+    assert sorted(counted(Loader(catalog, Waveform(), batch_size=4, max_failure_share=1))) == list(range(12, 23))
+
+
+def test_a_corpus_that_went_bad_ends_in_an_error(damage):
+    with pytest.raises(MediaError, match=r"(?s)no good item.*also bad"):
+        next(iter(Loader(damage(*range(23)), Noise(), max_failure_share=1)))
+
+
+def test_junk_is_counted_at_the_start_and_only_junk_is_an_error(speech_folder, tmp_path):
+    (tmp_path / "junk.wav").write_text("junk")
+    with pytest.raises(ManifestError, match=r"junk\.wav"):
+        Loader(tmp_path, Waveform())
+    with pytest.warns(AvfeedWarning, match=r"leaving out 1 of 2 items: 1 could not be read.*junk\.wav"):
+        loader = Loader([speech_folder / "000.wav", tmp_path / "junk.wav"], Waveform())
+    assert counted(loader) == [0]
+    assert loader.stats.left_out == {"could not be read": 1}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("kind", [KeyError, OSError, StorageError])
+def test_a_bug_or_an_outage_is_not_a_bad_file(catalog, workers, kind):
+    def buggy(item, rng):
+        if item.index == 5:
+            raise kind("oops")
+        return draw(item, rng)
+
+    loader = Loader(catalog, buggy, batch_size=4, workers=workers)
+    with pytest.raises(kind, match=r"while loading .*005\.wav"):
+        list(loader)
+    assert loader.failures == []
+
+
+def test_a_stall_names_its_item(catalog):
+    release = threading.Event()
+
+    def stuck(item, rng):
+        return {"released": item.index == 1 and release.wait(1.5)}
+
+    with pytest.raises(AvfeedError, match=r"stuck on [^,]*001\.wav\. "):
+        list(Loader(catalog, stuck, batch_size=2, shuffle=False, workers=1, timeout=0.7))

@@ -1,0 +1,78 @@
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import avfeed
+from avfeed import Loader, StateError, mix
+from avfeed.recipes import AudioText, Waveform
+from tests.support.loading import digests
+
+
+@pytest.fixture(scope="module")
+def sources(speech_folder):
+    big, small = avfeed.scan(speech_folder / "train.jsonl").split(0.8, 0.2)
+    return {"big": big, "small": small}
+
+
+def turns(batches):
+    return [
+        (source, row)
+        for batch in batches
+        for source, row, valid in zip(batch["source"], batch["index"].tolist(), batch["valid"], strict=True)
+        if valid
+    ]
+
+
+@pytest.mark.parametrize("recipe", [Waveform(), AudioText()], ids=["waveform", "audio-text"])
+def test_rows_of_several_sources_share_a_batch(sources, recipe):
+    loader = Loader(mix(sources), recipe, batch_size=6, columns=["text"])
+    batches = list(loader)
+    assert len(batches) == len(loader) == 4
+    assert any(len(set(batch["source"])) == 2 for batch in batches)
+    for batch in batches:
+        for at, (source, row) in enumerate(turns([batch])):
+            samples = sources[source][row].read_audio().samples[0]
+            assert np.array_equal(batch["audio"][at], np.pad(samples, (0, batch["audio"].shape[1] - len(samples))))
+            assert batch["text"][at] == sources[source][row]["text"]
+    assert loader.stats.sources == Counter(source for source, _ in turns(batches))
+
+
+def test_weights_are_shares_of_items_and_a_source_repeats_evenly():
+    loader = Loader(mix({"a": range(1000), "b": range(8)}, {"a": 3, "b": 1}, 64), batch_size=8, workers=0)
+    seen = Counter(turns(loader))
+    assert {count for (source, _), count in seen.items() if source == "b"} == {16}
+    assert [count for (source, _), count in seen.items() if source == "a"] == [1] * 384
+
+
+def test_under_a_budget_a_batch_has_one_source_and_every_rank_sees_both(sources):
+    for rank in range(2):
+        both = mix(sources, {"big": 0.5, "small": 0.5}, batches_per_epoch=40)
+        batches = list(Loader(both, Waveform(), max_tokens=100_000, rank=rank, world_size=2))
+        assert len(batches) == 20
+        assert all(batch["audio"].size <= 100_000 for batch in batches)
+        assert {frozenset(batch["source"]) for batch in batches} == {frozenset(["big"]), frozenset(["small"])}
+
+
+def test_a_mix_resumes_exactly_and_on_other_ranks_and_batch_sizes(sources):
+    def build(**options):
+        return Loader(mix(sources, {"small": 1, "big": 2}, 10), Waveform(max_samples=9000), **options)
+
+    loader = build(batch_size=4)
+    list(loader), list(islice(loader, 3))
+    state = loader.state_dict()
+    rest = list(islice(loader.forever(), 7))
+    same, others = build(batch_size=4), [build(batch_size=3, rank=rank, world_size=2) for rank in range(2)]
+    for resumed in same, *others:
+        resumed.load_state_dict(state)
+    assert digests(same) == digests(rest)
+    assert Counter(turns([*others[0], *others[1]])) == Counter(turns(rest))
+    with pytest.raises(StateError, match="weights"):
+        Loader(mix(sources, None, 10), Waveform(max_samples=9000), batch_size=4).load_state_dict(state)
+
+
+@pytest.mark.parametrize("weights", [{"a": 1}, {"a": 1, "b": -1}, {"a": 0, "b": 0}, {"a": 1, "b": float("nan")}])
+def test_bad_weights_are_refused(weights):
+    with pytest.raises(ValueError, match="weights must"):
+        mix({"a": "a/", "b": "b/"}, weights)

@@ -1,0 +1,117 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from itertools import islice
+
+import psutil
+import pytest
+import torch
+
+from avfeed import AvfeedError, Loader, MediaError
+from avfeed._loader import arena
+from avfeed.recipes import LipSync, Waveform
+from tests.support.loading import Noise, counted, digests, draw
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")]
+
+
+def helpers(parent=None):
+    children = psutil.Process(parent).children()
+    return [child for child in children if child.status() != "zombie" and "_loader.helper" in str(child.cmdline())]
+
+
+def test_processes_give_the_same_batches_and_go_at_close(face_folder, damage):
+    for source, recipe in (face_folder, LipSync(size=64)), (damage(4), Waveform(masking={})):
+        with Loader(source, recipe, batch_size=2, processes=2) as loader:
+            next(iter(loader))
+            started = helpers()
+            threads = Loader(source, recipe, batch_size=2)
+            assert digests([*loader, *loader]) == digests([*threads, *threads])
+            assert loader.failures == threads.failures
+            assert helpers() == started
+        assert len(started) == 2
+        assert helpers() == []
+
+
+@pytest.mark.parametrize("fault", ["crashed", "stuck"])
+def test_an_item_that_ends_its_helper_counts_as_bad(catalog, fault):
+    def fragile(item, rng):
+        if item.index == 7 and fault == "crashed":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if item.index == 7:
+            re.match("(a+)+$", "a" * 80 + "!")  # spins with the GIL held
+        return draw(item, rng)
+
+    def known(item, rng):
+        if item.index == 7:
+            raise MediaError(item.path, "bad")
+        return draw(item, rng)
+
+    with Loader(
+        catalog, fragile, batch_size=4, processes=1, workers=2, timeout=3 if fault == "stuck" else 60
+    ) as loader:
+        expected = Loader(catalog, known, batch_size=4)
+        assert digests([*loader, *loader]) == digests([*expected, *expected])
+        (failure,) = loader.failures
+    assert failure.path.endswith("007.wav")
+    assert fault in failure.cause
+
+
+def test_a_helper_killed_from_outside_costs_no_item(catalog):
+    with Loader(catalog, Noise(), batch_size=2, processes=1) as loader:
+        batches = iter(loader)
+        seen = list(islice(batches, 3))
+        helpers()[0].kill()
+        assert digests([*seen, *batches]) == digests(Loader(catalog, Noise(), batch_size=2))
+
+
+def test_a_crash_in_a_transform_is_an_error_not_a_bad_file(catalog):
+    loader = Loader(catalog, draw, processes=1, transform=lambda batch, rng: os._exit(9))
+    with pytest.raises(AvfeedError, match=r"exit status 9.*no single item"):
+        list(loader)
+    assert helpers() == []
+
+
+def test_a_bug_comes_back_with_its_traceback(catalog):
+    with pytest.raises(ZeroDivisionError, match=r"(?s)in a helper process.*<lambda>"):
+        list(Loader(catalog, lambda item, rng: 1 / 0, processes=1))
+
+
+def test_a_collate_functions_tensors_come_back_as_tensors():
+    dataset = torch.utils.data.TensorDataset(torch.arange(4.0).repeat(50_000, 1).T, torch.arange(4))
+    with Loader(dataset, torch.utils.data.default_collate, batch_size=2, shuffle=False, processes=1) as loader:
+        batches = list(loader)
+    assert counted(batches) == [0, 1, 2, 3]
+    assert all(map(torch.equal, batches[1]["data"], dataset[2:]))
+
+
+def test_too_little_shared_memory_is_said_at_the_start(catalog, monkeypatch):
+    assert arena.room() > 1 << 20
+    monkeypatch.setattr(arena, "room", lambda: 1 << 20)
+    with pytest.raises(AvfeedError, match=r"needs about \d+ MB of shared memory"):
+        next(iter(Loader(catalog, Noise(), batch_size=4, processes=1)))
+
+
+def test_nothing_outlives_a_killed_trainer_even_while_spinning(speech_folder, tmp_path):
+    script = tmp_path / "no_main_guard.py"
+    script.write_text(f"""
+import re, avfeed
+def spin(item, rng):
+    if item.index:
+        print(flush=True)
+        re.match("(a+)+$", "a" * 80 + "!")
+    return {{}}
+list(avfeed.Loader({str(speech_folder)!r}, spin, shuffle=False, processes=1))
+""")
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as trainer:
+        trainer.stdout.readline()
+        (helper,) = helpers(trainer.pid)
+        assert not [mapped.path for mapped in helper.memory_maps() if mapped.path.startswith("/dev/shm")]
+        trainer.kill()
+        try:
+            trainer.communicate(timeout=20)  # the pipe closes only when the helper has gone too
+        except subprocess.TimeoutExpired:
+            helper.kill()
+            raise
