@@ -9,7 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._catalog.slices import map_slices
+
 _MAX_STRING_BYTES = 2**31 - 1
+_PIECE = 4 << 20
 
 
 def is_text(array: pa.Array | pa.ChunkedArray) -> bool:
@@ -86,12 +89,22 @@ def _numpy_type(array: pa.Array) -> np.dtype[Any]:
 
 
 def digest(column: pa.Array | pa.ChunkedArray) -> str:
-    """A digest of the values of a column of text or numbers, whatever its offsets' width or its chunks."""
+    """A digest of the values of a column of text or numbers, whatever its offsets' width or its chunks.
+
+    Saved states and packs hold such digests, so the method is part of their formats.
+    """
     array = flat(column)
-    if is_text(array):
-        offsets, data = text_buffers(array.fill_null("") if array.null_count else array)
-        result = hashlib.sha256(data[int(offsets[0]) : int(offsets[-1])])
-        result.update(np.diff(offsets).astype(np.uint8).data)
-    else:
-        result = hashlib.sha256((array.fill_null(-1) if array.null_count else array).to_numpy().data)
+    if not is_text(array):
+        return _hashed((array.fill_null(-1) if array.null_count else array).to_numpy().view(np.uint8).data).hexdigest()
+    offsets, data = text_buffers(array.fill_null("") if array.null_count else array)
+    result = _hashed(data[int(offsets[0]) : int(offsets[-1])])
+    result.update(np.subtract(offsets[1:], offsets[:-1], dtype=np.uint8, casting="unsafe").data)
     return result.hexdigest()
+
+
+def _hashed(data: memoryview) -> "hashlib._Hash":
+    """SHA-256 of the bytes; or, of many, of the SHA-256 of each piece, which lets all cores share the work."""
+    if len(data) <= _PIECE:
+        return hashlib.sha256(data)
+    starts = range(0, len(data), _PIECE)
+    return hashlib.sha256(b"".join(map_slices(lambda at: hashlib.sha256(data[at : at + _PIECE]).digest(), starts)))

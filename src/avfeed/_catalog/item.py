@@ -118,8 +118,12 @@ class Item(Mapping[str, Any]):
 
         The count is that of `Catalog._spans`, or a little less where the manifest rounded a duration up.
         """
-        if self._catalog.kind == "audio" and (cause := disagreement(self, reader.num_samples, reader.sample_rate)):
-            raise MediaError(self.path, cause)
+        if self._catalog.kind == "audio":
+            # A duration holds at any rate, so a rate that was only taken from other files need not.
+            assumed = "sample_rate" in self._catalog._constants and self.get("num_samples") is None
+            row = {name: self.get(name) for name in ("offset", "duration")} if assumed else self
+            if cause := disagreement(row, reader.num_samples, reader.sample_rate):
+                raise MediaError(self.path, cause)
         rate = sample_rate or reader.sample_rate
         total = int(resampled_length(reader.num_samples, reader.sample_rate, rate))
         first, duration = min(round(self.get("offset", 0.0) * rate), total), self.get("duration")

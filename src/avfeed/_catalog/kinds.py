@@ -29,6 +29,17 @@ def ending_in(names: pa.Array, suffixes: tuple[str, ...]) -> pa.Array:
     return pc.match_substring_regex(names, f"({'|'.join(map(re.escape, suffixes))})$", ignore_case=True)
 
 
+def starts_like_media(magic: bytes) -> bool:
+    """Whether these first bytes are those of a common media format, and so not of a manifest."""
+    return bool(
+        re.match(
+            rb"RIFF....(WAVE|AVI |WEBP)|fLaC|OggS|ID3[\2-\4]|....ftyp|\x1aE\xdf\xa3|\xff\xd8\xff|\x89PNG",
+            magic,
+            re.DOTALL,
+        )
+    )
+
+
 def guess_kind(names: pa.Array) -> str | None:
     """The kind that most of these files are, if any is media. Covers and thumbnails do not outvote what they show."""
     video, audio, image = (ending_in(names, suffixes).true_count for suffixes in SUFFIXES.values())

@@ -68,11 +68,12 @@ def _may_be_irregular(names: pa.Array) -> bool:
     """False if every name is plainly relative, which takes a few nanoseconds a name to see."""
     offsets, data = text_buffers(names)
     text = np.frombuffer(data, np.uint8)
-    if np.isin(text[offsets[:-1]], np.frombuffer(b"/.~", np.uint8), kind="table").any():
-        return True
-    for start in range(int(offsets[0]), int(offsets[-1]), 1 << 18):
-        block = bytes(data[start : start + (1 << 18) + 2])
+    for row in range(0, len(names), 1 << 12):
+        bounds = offsets[row : row + (1 << 12) + 1]
+        block = bytes(data[bounds[0] : bounds[-1]])
         if b"\\" in block or (b":" in block and b"://" in block):
+            return True
+        if text.take(bounds[:-1], mode="clip").min() <= ord("/"):  # which is next after "."
             return True
     return False
 

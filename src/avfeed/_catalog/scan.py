@@ -13,7 +13,7 @@ from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.columns import renamed
 from avfeed._catalog.completing import completed
-from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, KINDS, MEDIA_SUFFIXES, ending_in, guess_kind
+from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, KINDS, MEDIA_SUFFIXES, ending_in, guess_kind, starts_like_media
 from avfeed._catalog.locating import factor, folder_address
 from avfeed._catalog.manifested import scan_manifest, with_kind
 from avfeed._catalog.manifests import hugging_face
@@ -92,7 +92,7 @@ class _Scanner:
             return self.adapted(read_amphion(address, ray=self.ray), address)
         if folder:
             return self.folder(address)
-        if address.lower().endswith(MEDIA_SUFFIXES) or split_range(address):
+        if address.lower().endswith(MEDIA_SUFFIXES) or split_range(address) or starts_like_media(magic):
             return self.files([address], address)
         return scan_manifest(address, magic, self.kind, self.rename, self.ray)
 

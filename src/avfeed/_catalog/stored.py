@@ -8,12 +8,14 @@ metadata has one key, `avfeed`, holding a JSON object:
 - `root`: the root when the file was written; `relative_root`: the same, seen from the file's folder, or null
 - `constants`: columns that have one value throughout, and are not stored
 - `meta`: what the source's reader wanted kept; `digest`: of the relative names, row ids and spans
+- `checksum`: CRC-32 of the record batch's body
 """
 
 from __future__ import annotations
 
 import json
 import os
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -49,8 +51,9 @@ class Reference:
     def open(self) -> pa.Table:
         if self.identity is None and (data := load_entry(self.path)) is not None:
             return one_chunk(parse_table(data))
-        if self.identity is not None and self.intact():
-            return one_chunk(read(self.path)[0])
+        if self.identity is not None and self.intact():  # It was verified when it was first opened.
+            with open(self.path, "rb") as file:
+                return one_chunk(parse_table(map_file(file.fileno(), self.identity[0])))
         raise StorageError(f"{self.path}: this catalog was pickled by reference to a file that is gone or has changed")
 
 
@@ -80,9 +83,8 @@ def write(path: str, table: pa.Table, header: Header) -> None:
     folder, root = parent(path), header["root"]
     nearby = root and folder.partition("/")[0] == root.partition("/")[0]  # both local, or of one URL scheme
     relative = os.path.relpath(f"/{root}", f"/{folder}") if nearby else None
-    buffer = pa.BufferOutputStream()
-    write_table(_labelled(table, {**header, "version": VERSION, "relative_root": relative}), buffer)
-    write_bytes(path, buffer.getvalue().to_pybytes())
+    header = {**header, "version": VERSION, "relative_root": relative, "checksum": _checksum(_serialised(table))}
+    write_bytes(path, _serialised(_labelled(table, header)).to_pybytes())
 
 
 def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
@@ -104,6 +106,8 @@ def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
             raise ManifestError(
                 f"{address}: its format version is {header['version']}, and this avfeed reads {VERSION}; upgrade avfeed"
             )
+        if header["checksum"] != _checksum(pa.py_buffer(data)):
+            raise ValueError("its checksum is wrong")
         table.validate(full=True)  # Cells are read straight from the buffers, so their offsets must be sound.
         header = {name: header[name] for name in ("kind", "root", "relative_root", "constants", "meta", "digest")}
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
@@ -118,6 +122,19 @@ def write_table(table: pa.Table, file: Any) -> None:
 
 def parse_table(data: Any) -> pa.Table:
     return pa.ipc.open_file(pa.py_buffer(data)).read_all()
+
+
+def _serialised(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    write_table(table, sink)
+    return sink.getvalue()
+
+
+def _checksum(file: pa.Buffer) -> int:
+    checksum = 0
+    for message in pa.ipc.MessageReader.open_stream(file[8:]):  # After its magic, an IPC file is an IPC stream.
+        checksum = zlib.crc32(message.body or b"", checksum)
+    return checksum
 
 
 def _labelled(table: pa.Table, header: Header) -> pa.Table:

@@ -50,7 +50,7 @@ class Summary:
         lines += [f"    {error['path']}: {error['cause']}" for error in self.errors]
         if self.unreadable > len(self.errors):
             lines.append(f"    and {self.unreadable - len(self.errors):,} more; `avfeed check` lists them all")
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
 
 
 def describe(catalog: Catalog) -> str:
@@ -58,7 +58,7 @@ def describe(catalog: Catalog) -> str:
     parts = [_headline(len(catalog), catalog.kind, _hours(catalog._seconds()[~bad]))]
     if bad.any():
         parts.append(f"{int(bad.sum()):,} unreadable")
-    return _printable(f"<Catalog of {', '.join(parts)}; columns: {', '.join(catalog._columns())}>")
+    return printable(f"<Catalog of {', '.join(parts)}; columns: {', '.join(catalog._columns())}>")
 
 
 def summarise(catalog: Catalog) -> Summary:
@@ -124,6 +124,6 @@ def _shares(counts: dict[str, int]) -> str:
     return text + (f", and {len(counts) - _SHOWN:,} more" if len(counts) > _SHOWN else "")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from users' files, and must not steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

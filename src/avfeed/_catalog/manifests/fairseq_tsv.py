@@ -5,6 +5,7 @@ byte range `archive:offset:length`. Beside it, `<split>.wrd`, `.ltr` and `.phn` 
 """
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +16,21 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.arrays import flat, text_buffers
 from avfeed._catalog.columns import numbers
+from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._catalog.manifests.rows import Rows
-from avfeed._catalog.manifests.text import MAX_LINE_BYTES, filled_lines, read_lines, unquoted
+from avfeed._catalog.manifests.text import filled_lines, read_lines, unquoted
+from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError
-from avfeed._storage import exists, open_blob
+from avfeed._storage import Blob, exists, open_blob
 
 _LABELS = ("wrd", "ltr", "phn")
+_BLOCK, _LONGEST_PATH = 1 << 21, 1 << 13
 _ROW = re.compile(r"""[^\t]*[./:][^\t]*?\s*([\t;,])[\s"]*\d[\d.,' \u00a0\u202f]*[\s";,]*|[^\t]+(\t)\d+\s*""")
+_MEANT_AS_ROW = re.compile(rf"\t|({'|'.join(map(re.escape, MEDIA_SUFFIXES))})\b", re.IGNORECASE)
+
+
+class _NotCleanError(Exception):
+    pass
 
 
 class Tsv(NamedTuple):
@@ -66,31 +75,52 @@ def labelled(address: str, tsv: Tsv) -> Rows:
 
 
 def _read_clean(address: str) -> Tsv | None:
-    """Read a file as a program writes it, at Arrow's speed. None if it needs any care."""
+    """Read a file as a program writes it, in blocks on all cores. None if it needs any care."""
     with open_blob(address) as blob:
         head, newline, _ = blob.read(0, min(blob.size, 4096)).partition(b"\n")
-        if not newline or re.search(rb'[\0\t";,\x1f]|\r.', head):
+        if not newline or re.search(rb'[\0\t";,\x1f]|\r.', head) or blob.size == len(head) + 1:
             return None
-        file = blob.file()
-        file.seek(len(head) + 1)
+        # Fresh memory costs more than parsing does, so each block goes straight to its place. Unused room is free.
+        most = blob.size // len("a\t1\n") + 1
+        text, lengths = np.empty(blob.size, np.uint8), np.empty(most, np.int64)
+        offsets = np.zeros(most + 1, np.int32 if blob.size < 2**31 else np.int64)
+        count = 0
+        blocks = map_slices(partial(_read_block, blob), range(len(head) + 1, blob.size, _BLOCK), description="Reading")
         try:
             root = head.decode("utf-8-sig").strip()
-            table = pyarrow.csv.read_csv(
-                file,
-                pyarrow.csv.ReadOptions(column_names=["name", "length"], block_size=MAX_LINE_BYTES // 8),
-                pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
-                pyarrow.csv.ConvertOptions(column_types={"name": pa.string(), "length": pa.int64()}, null_values=[]),
-            )
-        except (pa.ArrowInvalid, UnicodeError):
+            for bounds, letters, samples in blocks:
+                used, rows = int(offsets[count]), slice(count, count + len(samples))
+                text[used : used + len(letters)], lengths[rows] = letters, samples
+                np.add(bounds[1:], used, out=offsets[1:][rows], dtype=offsets.dtype)
+                count = rows.stop
+        except (pa.ArrowInvalid, UnicodeError, _NotCleanError):
             return None
-    names, lengths = flat(table["name"]), flat(table["length"]).to_numpy()
-    offsets, data = text_buffers(names)
-    if not len(names) or lengths.min() < 0 or (offsets[1:] == offsets[:-1]).any():
-        return None
-    text = np.frombuffer(data, np.uint8)
-    if min(text[offsets[:-1]].min(), text[offsets[1:] - 1].min()) <= ord('"'):  # a space or a quote around a name
-        return None
-    return Tsv(root, names, lengths)
+    buffers = [None, pa.py_buffer(offsets[: count + 1]), pa.py_buffer(text[: offsets[count]])]
+    names = pa.Array.from_buffers(pa.string() if offsets.itemsize == 4 else pa.large_string(), count, buffers)
+    return Tsv(root, names, lengths[:count])
+
+
+def _read_block(blob: Blob, start: int) -> tuple[NDArray[np.integer], NDArray[np.uint8], NDArray[np.int64]]:
+    """The names' offsets and bytes, and the lengths, of the lines that begin in one block."""
+    data = blob.read(start - 1, min(_BLOCK + _LONGEST_PATH, blob.size - start + 1))
+    first, end = (data.find(b"\n", place) + 1 or len(data) for place in (0, _BLOCK))
+    if end == len(data) < blob.size - start + 1:
+        raise _NotCleanError
+    if first == end:
+        return np.zeros(1, np.int32), np.zeros(0, np.uint8), np.zeros(0, np.int64)
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data)[first:end],
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=["name", "length"]),
+        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+        pyarrow.csv.ConvertOptions(column_types={"name": pa.string(), "length": pa.int64()}, null_values=[]),
+    )
+    (bounds, view), lengths = text_buffers(flat(table["name"])), flat(table["length"]).to_numpy()
+    letters = np.frombuffer(view, np.uint8)[: bounds[-1]]
+    if not len(lengths) or lengths.min() < 0 or (bounds[1:] == bounds[:-1]).any():
+        raise _NotCleanError
+    if min(letters.take(bounds[:-1]).min(), letters.take(bounds[1:] - 1).min()) <= ord('"') or b"\0" in data:
+        raise _NotCleanError  # There is a space or a quote around a name.
+    return bounds, letters, lengths
 
 
 def _read_any(address: str) -> Tsv:
@@ -99,8 +129,8 @@ def _read_any(address: str) -> Tsv:
     lines, numbered = lines.filter(filled), numbered.filter(filled)
     head = lines[:20].to_pylist()
     first = next((number for number, line in enumerate(head) if _separator(line)), min(1, len(head)))
-    # What stands between the root and the first row is a bad row; what stands above the root is a title.
-    first = next((number for number in range(1, first) if "\t" in head[number]), first)
+    # The line above the first row is the root, and those above that are titles; but a row that is bad is neither.
+    first = next((number for number in range(1, first) if _MEANT_AS_ROW.search(head[number])), first)
     separator = next(filter(None, map(_separator, head)), "\t")
     root = head[first - 1].rstrip(separator + " ").strip('"') if first else ""
     lines, numbered = lines[first:], numbered[first:]
