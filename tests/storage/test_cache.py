@@ -1,0 +1,148 @@
+import errno
+import multiprocessing
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pytest
+
+from avfeed._errors import AvfeedWarning
+from avfeed._storage import Recent, cache, cache_folder, cached_array, cached_bytes, cached_table
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+FORK = multiprocessing.get_context("fork")
+KINDS = {
+    "bytes": (cached_bytes, b"some bytes" * 20),
+    "small array": (cached_array, np.arange(60, dtype=np.float32).reshape(3, 20).T),
+    "mapped array": (cached_array, np.arange(50_000)),
+    "records": (cached_array, np.ones(30, [("a", "i8"), ("b", "?")])),
+    "table": (cached_table, pa.table({"a": np.arange(20_000), "b": ["x"] * 20_000})),
+}
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut": lambda data: data[: len(data) // 2],
+    "flipped": lambda data: data[:150] + bytes([data[150] ^ 1]) + data[151:],
+    "zeroed": lambda data: bytes(len(data)),
+}
+
+
+def same(a, b):
+    return a.dtype == b.dtype and np.array_equal(a, b) if isinstance(b, np.ndarray) else a == b
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"]
+
+
+def never():
+    raise AssertionError("computed again")
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_damaged_entry_is_computed_again_and_mended(empty_cache, kind, damage):
+    cached, value = KINDS[kind]
+    assert same(cached("k", "key", lambda: value), value)
+    (entry,) = entries(empty_cache)
+    entry.write_bytes(DAMAGE[damage](entry.read_bytes()))
+    assert same(cached("k", "key", lambda: value), value)
+    assert same(cached("k", "key", never), value)
+
+
+def test_an_entry_under_another_key_is_not_believed(empty_cache):
+    for key in "ab":
+        cached_bytes("k", key, key.encode)
+    os.replace(cache.entry_path("k", "a"), cache.entry_path("k", "b"))
+    assert cached_bytes("k", "b", lambda: b"b") == b"b"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_unwritable_cache_costs_one_warning(tmp_path, monkeypatch, kind):
+    cached, value = KINDS[kind]
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("AVFEED_CACHE", str(tmp_path / "file" / "cache"))
+    with pytest.warns(AvfeedWarning, match="AVFEED_CACHE") as caught:
+        assert all(same(cached("k", key, lambda: value), value) for key in "ab")
+    assert len(caught) == 1
+
+
+def test_a_full_disk_leaves_no_partial_entry(empty_cache):
+    def write(file):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.warns(AvfeedWarning, match="No space"):
+        assert not cache.store_entry(cache.entry_path("k", "key"), write)
+    assert entries(empty_cache) == []
+
+
+def test_mapped_arrays_hold_no_descriptor_and_are_unmapped_with_their_last_view(empty_cache):
+    def maps():
+        return sum(str(empty_cache) in part.path for part in psutil.Process().memory_maps(grouped=False))
+
+    before = psutil.Process().num_fds()
+    views = [cached_array("k", str(n), lambda: np.arange(20_000))[5:] for n in range(20)]
+    for entry in entries(empty_cache):
+        entry.unlink()
+    assert (maps(), views[7][0], views[7].flags.writeable) == (20, 5, False)
+    assert psutil.Process().num_fds() <= before
+    views.clear()
+    assert maps() == 0
+
+
+def test_of_ranks_that_start_together_one_computes(empty_cache, tmp_path):
+    def compute():
+        (tmp_path / str(os.getpid())).touch()
+        time.sleep(0.2)
+        return pa.table({"a": [1]})
+
+    ranks = [FORK.Process(target=cached_table, args=("k", "key", compute)) for _ in range(3)]
+    [rank.start() for rank in ranks]
+    [rank.join() for rank in ranks]
+    assert [rank.exitcode for rank in ranks] == [0, 0, 0]
+    assert len(os.listdir(tmp_path)) == 1
+
+
+def test_a_rank_that_dies_while_computing_blocks_nobody(empty_cache):
+    rank = FORK.Process(target=cached_table, args=("k", "key", lambda: os._exit(9)))
+    rank.start()
+    rank.join()
+    assert (rank.exitcode, len(cached_table("k", "key", lambda: pa.table({"a": [1]})))) == (9, 1)
+
+
+def test_the_cache_is_in_the_users_cache_folder_by_default(monkeypatch, tmp_path):
+    monkeypatch.delenv("AVFEED_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache_folder() == tmp_path / "avfeed"
+
+
+def test_recent_drops_what_was_used_longest_ago():
+    recent = Recent(5, weigh=len)
+    for key in ("aa", "bb", "aa", "cc"):
+        recent.get(key, key.upper)
+    assert [recent.peek(key) for key in ("aa", "bb", "cc")] == ["AA", None, "CC"]
+
+
+def test_recent_computes_once_for_many_threads_and_forgets_errors():
+    recent, calls = Recent(2), []
+    with pytest.raises(AssertionError):
+        recent.get("key", never)
+    with ThreadPoolExecutor(4) as pool:
+        values = set(pool.map(lambda _: recent.get("key", lambda: calls.append(time.sleep(0.05)) or 7), range(4)))
+    assert (values, len(calls)) == ({7}, 1)
+
+
+def test_recent_in_a_forked_child_does_not_wait_for_the_parents_threads():
+    recent, started, finish = Recent(2), threading.Event(), threading.Event()
+    thread = threading.Thread(target=recent.get, args=("key", lambda: started.set() or finish.wait()))
+    thread.start()
+    started.wait()
+    child = FORK.Process(target=recent.get, args=("key", int), daemon=True)
+    child.start()
+    child.join(20)
+    finish.set()
+    assert child.exitcode == 0
