@@ -29,6 +29,7 @@ maskings = st.builds(
     expand_adjacent=st.booleans(),
     dropout=st.sampled_from([0, 0.1, 0.5]),
     non_overlapping=st.booleans(),
+    encoder=st.just([(1, 1, 1)]),
 )
 keys = st.integers(0, 2**64 - 1)
 
@@ -93,7 +94,15 @@ def test_without_an_exact_count_only_whole_blocks_are_laid(kernels):
 
 @pytest.mark.parametrize(
     "options",
-    [{"prob": 1.5}, {"prob": "half"}, {"prob": float("nan")}, {"length": 0}, {"clones": 2.5}, {"dropout": -1}],
+    [
+        {"prob": 1.5},
+        {"prob": "half"},
+        {"prob": float("nan")},
+        {"length": 0},
+        {"clones": 2.5},
+        {"dropout": -1},
+        {"inverse": "no"},
+    ],
 )
 def test_senseless_options_are_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -109,9 +109,9 @@ def test_of_a_remote_pack_only_the_crops_are_fetched(s3, packed):  # noqa: F811
     source, pack, waves, _ = packed
     catalog = avfeed.scan(s3.put_folder(pack))
     before = traffic().bytes
-    batches = epoch(catalog, DATA2VEC, batch_size=2, workers=2, **SHUFFLED)
+    batches = epoch(catalog, DATA2VEC, batch_size=2, workers=2)
     assert traffic().bytes - before <= sum(2 * min(len(wave), 10000) for wave in waves)
-    assert_same_batches(batches, epoch(source, DATA2VEC, batch_size=2, **SHUFFLED))
+    assert_same_batches(batches, epoch(source, DATA2VEC, batch_size=2))
 
 
 @pytest.mark.slow

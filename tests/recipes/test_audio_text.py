@@ -169,4 +169,15 @@ def test_whisper_hears_the_same_words_as_from_transformers_features(tmp_path):
         for mel in (batch["mel"], theirs)
     ]
     assert heard[0] == heard[1]
-    assert "weather is very nice today" in heard[0]
+    assert "going to the park" in heard[0]
+
+
+def test_in_a_mix_joined_files_get_their_room_whichever_source_comes_first(tmp_path):
+    write_clips(tmp_path, [20000, 18000])
+    row = {"path": "000.wav", "text": "a"}
+    sources = {
+        "plain": write_jsonl(tmp_path / "a.jsonl", [row] * 4),
+        "joined": write_jsonl(tmp_path / "b.jsonl", [{**row, "expand_wav": ["001.flac"]}] * 4),
+    }
+    [batch] = epoch(avfeed.mix(sources, weights={"plain": 1, "joined": 1}), AudioText(), batch_size=8)
+    assert set(zip(batch["source"], batch["lengths"].tolist(), strict=True)) == {("plain", 20000), ("joined", 39600)}

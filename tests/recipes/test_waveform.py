@@ -155,7 +155,7 @@ def test_a_rounded_duration_gives_the_true_length(kernels, tmp_path):
 
 
 def test_cached_statistics_change_no_byte_and_never_go_stale(kernels, tmp_path, monkeypatch, empty_cache):
-    [wave] = write_clips(tmp_path, [30000])
+    write_clips(tmp_path, [30000])
     recipe, source = Waveform(max_samples=500, normalize=True), tmp_path / "train.tsv"
     uncached = epoch(source, recipe)
     monkeypatch.setattr(_wave_reading, "_PIECE", 7000)
@@ -307,3 +307,12 @@ def test_recipes_compare_hash_and_pickle_by_their_options():
 def test_senseless_options_are_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Waveform(**options)
+
+
+def test_an_absurd_listed_length_takes_no_memory(tmp_path):
+    write_clips(tmp_path, [500, 500])
+    (tmp_path / "train.tsv").write_text(f"{tmp_path}\n000.wav\t500\n001.flac\t{10**13}\n")
+    with pytest.warns(AvfeedWarning, match="1 longer than .* set max_samples"):
+        assert len(epoch(tmp_path / "train.tsv", Waveform())) == 1
+    with pytest.raises(avfeed.MediaError, match="has 500 samples"):
+        epoch(tmp_path / "train.tsv", DATA2VEC, on_error="raise")

@@ -52,10 +52,15 @@ class Masking:
             value = getattr(self, name)
             if not isinstance(value, Integral) or not 1 <= int(value) <= 1 << 20:
                 raise ValueError(f"the mask's {name} must be a positive integer, got {value!r}")
+            object.__setattr__(self, name, int(value))
         for name, low, high in (("prob", 0, 1), ("adjust", -1, 1), ("dropout", 0, 100)):
             value = getattr(self, name)
             if not isinstance(value, Real) or not low <= float(value) <= high:
                 raise ValueError(f"the mask's {name} must be between {low} and {high}, got {value!r}")
+            object.__setattr__(self, name, float(value))
+        for name in ("inverse", "exact_count", "expand_adjacent", "non_overlapping"):
+            if getattr(self, name) not in (False, True):
+                raise ValueError(f"the mask's {name} must be True or False, got {getattr(self, name)!r}")
         layers = parse_encoder(self.encoder)
         if not layers:
             raise ValueError(f"masks need the encoder's layers to count its frames, got {self.encoder!r}")
@@ -88,16 +93,18 @@ class Masking:
 def block_masks(masking: Masking, frames: int, key: int) -> NDArray[np.bool_]:
     """Draw one clip's masks, `[clones, frames]`, True where masked."""
     out = np.empty((1, masking.clones, frames), np.bool_)
-    write_block_masks(masking, [frames], [key], out)
+    field, hop = masking._field
+    write_block_masks(masking, [field + hop * (frames - 1)], [key], out)
     return out.reshape(out.shape[1:])
 
 
-def write_block_masks(masking: Masking, frames: Sequence[int], keys: Sequence[int], out: NDArray[np.bool_]) -> None:
-    """Draw masks into `out`, `[B, clones, F]`. Row i covers `frames[i]`, and is False from there on."""
+def write_block_masks(masking: Masking, lengths: Sequence[int], keys: Sequence[int], out: NDArray[np.bool_]) -> None:
+    """Draw masks into `out`, `[B, clones, F]`. Row i covers `lengths[i]` samples, and is False from there on."""
     if native.lib is not None:
-        native.lib.block_masks(*mask_job(masking, frames, keys, out))
+        native.lib.block_masks(*mask_job(masking, lengths, keys, out))
         return
     out[...] = False
+    frames = [masking.frames(length) for length in lengths]
     for count in set(frames) - {0}:
         rows = [i for i, own in enumerate(frames) if own == count]
         clip_keys = np.array([keys[i] for i in rows], np.uint64)
@@ -105,10 +112,10 @@ def write_block_masks(masking: Masking, frames: Sequence[int], keys: Sequence[in
         out[rows, :, :count] = drawn.reshape(len(rows), masking.clones, count)
 
 
-def mask_job(masking: Masking, frames: Sequence[int], keys: Sequence[int], out: NDArray[np.bool_]) -> tuple[Any, ...]:
+def mask_job(masking: Masking, lengths: Sequence[int], keys: Sequence[int], out: NDArray[np.bool_]) -> tuple[Any, ...]:
     """Give the C kernel's arguments for `write_block_masks`."""
-    counts = {count: masking._counts(count) for count in set(frames)}
-    rows = [(key, *counts[count]) for key, count in zip(keys, frames, strict=True)]
+    counts = {length: masking._counts(masking.frames(length)) for length in set(lengths)}
+    rows = [(key, *counts[length]) for key, length in zip(keys, lengths, strict=True)]
     return rows, masking.length, masking.non_overlapping, masking.inverse, out
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._catalog.item import Item, Items
 from avfeed._errors import MediaError, warn
 from avfeed._ops.log_mel import MOST_MELS, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
@@ -25,7 +26,6 @@ from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item, Items
 
 _TEXTS = {"text": "", "task": "asr", "Q": ""}
 _SILENCE = np.zeros(0, np.float32)
@@ -75,7 +75,8 @@ class AudioText(WaveRecipe):
 
     def layout(self, items: Sequence[Item]) -> Layout:
         """Give the arrays of a batch of these items."""
-        expanded = items[0]._catalog._has("expand_wav") and any(item.get("expand_wav") for item in items)
+        may_expand = not isinstance(items, Items) or items.catalog._has("expand_wav")
+        expanded = may_expand and any(item.get("expand_wav") for item in items)
         longest = NUM_SAMPLES if expanded else min(max(SAMPLE_RATE, *planned(items, SAMPLE_RATE)), NUM_SAMPLES)
         width = round_up(longest, self.pad_to)
         return {
@@ -97,7 +98,7 @@ class AudioText(WaveRecipe):
 
     def finish(self, batch: Batch) -> Batch:
         """Give back the room that was kept for `expand_wav` files and not needed."""
-        width = round_up(int(batch["lengths"].max()), self.pad_to)
+        width = round_up(max(batch["lengths"].tolist()), self.pad_to)
         for name in ("audio", "pcm", "padding_mask"):
             if name in batch and batch[name].shape[1] > width + JOIN_GAP:
                 batch[name] = batch[name][:, :width].copy()

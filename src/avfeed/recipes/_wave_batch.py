@@ -102,7 +102,7 @@ class WaveReader:
         if native.lib is not None:
             counts, masks = planned(items, self.sample_rate), None
             if self.masking is not None:
-                drawn = [self.masking.frames(min(count, most)) for count in counts]
+                drawn = [count if count < most else most for count in counts]
                 masks = mask_job(self.masking, drawn, keys, batch["time_mask"])
             totals, lengths, reading, converting = native.lib.load_clips(
                 self._clips(items, counts, most, places),
@@ -124,10 +124,10 @@ class WaveReader:
             except MediaError as error:
                 errors[row], lengths[row] = error, 0
         batch["lengths"][:] = lengths
-        if self.masking is not None and (frames := list(map(self.masking.frames, lengths))) != drawn:
-            write_block_masks(self.masking, frames, keys, batch["time_mask"])
-            for row in range(len(keys)):
-                if not frames[row]:
+        if self.masking is not None and lengths != drawn:  # The masks were drawn for the planned lengths, if at all.
+            write_block_masks(self.masking, lengths, keys, batch["time_mask"])
+            for row, length in enumerate(lengths):
+                if not self.masking.frames(length):
                     errors.setdefault(row, MediaError(items[row].path, "it is too short for one frame of the encoder"))
         return errors
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError, warn
+from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops.block_masks import Masking
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
 from avfeed.recipes._protocol import Batch, Layout
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from avfeed._catalog.item import Item, Items
 
 __all__ = ["Masking", "Waveform"]
+
+_WIDEST = MAX_DECODED_BYTES // 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +73,7 @@ class Waveform(WaveRecipe):
         return WaveReader(sample_rate=self.sample_rate, most=most, normalize=self.normalize, masking=masking)
 
     def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
-        """Leave out clips that are too short."""
+        """Leave out clips that are too short, or too long to load whole."""
         self._reader.announce(catalog)
         masking = self._reader.masking
         if masking is not None and (field := masking._field[0]) > self.min_samples:
@@ -79,7 +82,11 @@ class Waveform(WaveRecipe):
             least, reason = self.min_samples, f"shorter than min_samples={self.min_samples}"
         else:
             least, reason = 1, "no samples"
-        return {reason: catalog._spans(self.sample_rate)[1] < least}
+        counts = catalog._spans(self.sample_rate)[1]
+        reasons = {reason: counts < least}
+        if self._reader.most > _WIDEST:
+            reasons[f"longer than {_WIDEST:,} samples; set max_samples to crop them"] = counts > _WIDEST
+        return reasons
 
     def sizes(self, catalog: Catalog) -> NDArray[np.integer]:
         """Give each clip's width in samples, were it alone in a batch."""

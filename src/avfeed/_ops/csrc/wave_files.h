@@ -5,6 +5,8 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -63,6 +65,24 @@ static int open_file(Reader *reader, Source source) {
     reader->start = source.start;
     reader->bytes = (avfeed_source){size, reader->head, smaller(size, sizeof reader->head), read_file, reader};
     return read_file(reader, 0, reader->head, reader->bytes.head_size);
+}
+
+/* Has the system start reading mapped bytes from disk. A page fault would wait, and read far more than is needed. */
+static void announce(const uint8_t *bytes, int64_t size) {
+    const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), step = 128 << 10; /* Linux may cut a request down to this. */
+    for (uintptr_t at = (uintptr_t)bytes & -page, end = (uintptr_t)bytes + size; at < end; at += step)
+        madvise((void *)at, smaller(step, end - at), MADV_WILLNEED);
+}
+
+/* A count that grows whenever this thread reads from a disk. */
+static long disk_reads(void) {
+    struct rusage usage = {0};
+#ifdef RUSAGE_THREAD
+    getrusage(RUSAGE_THREAD, &usage);
+#else
+    getrusage(RUSAGE_SELF, &usage);
+#endif
+    return usage.ru_inblock + usage.ru_majflt;
 }
 
 /* Returns the number of samples, or -1. close_source() must follow in both cases. */

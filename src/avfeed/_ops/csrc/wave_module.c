@@ -141,12 +141,23 @@ static int parse_clip(PyObject *tuple, Clip *clip) {
     return 1;
 }
 
+static int64_t crop_start(uint64_t place, int64_t count, int64_t length) {
+    return (int64_t)((unsigned __int128)place * (uint64_t)(count - length + 1) >> 64);
+}
+
+static void announce_crop(const Clip *clip, const Batch *batch) {
+    Source source = clip->source;
+    if (!source.bare || !source.memory) return;
+    int64_t count = source.size / 2, length = smaller(count, batch->most);
+    announce(source.memory + source.start + 2 * crop_start(clip->place, count, length), 2 * length);
+}
+
 static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) {
     int64_t total = open_source(reader, clip->source, batch->sample_rate), width = batch->audio.shape[1];
     if (total < 0) return;
     int64_t first = smaller(clip->first, total), count = smaller(clip->count, total - first);
     int64_t length = smaller(count, smaller(batch->most, width));
-    int64_t skipped = (int64_t)((unsigned __int128)clip->place * (uint64_t)(count - length + 1) >> 64);
+    int64_t skipped = crop_start(clip->place, count, length);
     int measure = batch->normalize && !clip->source.bare;
     const Pcm *samples = measure ? read_samples(reader, first, count) : read_samples(reader, first + skipped, length);
     if (!samples) return;
@@ -178,6 +189,22 @@ static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) 
         WIDEST(fill_bytes)(padding + length, width - length, 1);
     }
     batch->converting += seconds_now() - started;
+}
+
+static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader) {
+    /* Announcing costs a tenth more where a pack is in memory already, so it stops once the disk has long been idle. */
+    static _Atomic unsigned idle_batches;
+    long reads = disk_reads();
+    for (Py_ssize_t i = 0; idle_batches < 32 && i < count; i++) announce_crop(clips + i, batch);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        load_clip(clips + i, batch, i, reader);
+        close_source(reader);
+    }
+    free_reader(reader);
+    if (disk_reads() != reads)
+        idle_batches = 0;
+    else if (idle_batches < 32)
+        idle_batches++;
 }
 
 static int borrow_batch(Batch *batch, Py_ssize_t count, PyObject *audio, PyObject *padding, PyObject *scaling) {
@@ -226,11 +253,7 @@ static PyObject *load_clips(PyObject *self, PyObject *args) {
         if (clip != Py_None && !parse_clip(clip, clips + i)) goto done;
     }
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < count; i++) {
-        load_clip(clips + i, &batch, i, &reader);
-        close_source(&reader);
-    }
-    free_reader(&reader);
+    load_all(clips, count, &batch, &reader);
     double started = seconds_now();
     if (job.rows) run_mask_job(&job);
     batch.converting += seconds_now() - started;

@@ -16,7 +16,7 @@ TARGET static void WIDE(scale_pcm)(const Pcm *samples, ptrdiff_t count, float sh
     ptrdiff_t i = 0, head = up_to_line(out, count * 4) / 4;
     for (; i < head; i++) out[i] = (samples[i] - shift) * scale;
     for (; i + 16 <= count; i += 16) {
-        __builtin_prefetch(samples + i + 1024); /* The processor's own fetching stops at each page. */
+        __builtin_prefetch(samples + i + 2048); /* The processor's own fetching stops at each page. */
         for (int j = 0; j < 16; j += LANES) WIDE(stream)(out + i + j, (WIDE(load_pcm)(samples + i + j) - shift) * scale);
     }
     for (; i < count; i++) out[i] = (samples[i] - shift) * scale;
