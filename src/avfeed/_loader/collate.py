@@ -95,5 +95,5 @@ class Samples:
                 stacked[at] = 0
             elif shape:
                 stacked[at, len(array) :] = 0
-            stacked[(at, *map(slice, array.shape))] = array
+            stacked[at, ...][tuple(slice(side) for side in array.shape)] = array
         return stacked

@@ -66,7 +66,7 @@ class Mover:
         self._streams: Any = {"cuda": torch.cuda, "cpu": torch.cpu}.get(self._device.type)
         if self.pinned and self._device.index is None:
             self._device = torch.device("cuda", torch.cuda.current_device())
-        self._side = self._streams.Stream(self._device) if self.pinned else self._streams and self._streams.Stream()
+        self._side = torch.cuda.Stream(self._device) if self.pinned else torch.cpu.Stream()
         # Host memory stays out of the pool for as long as it is held here.
         self._in_flight: deque[tuple[Any, Batch]] = deque()
 

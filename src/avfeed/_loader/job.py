@@ -125,8 +125,8 @@ class Job:
             valid = valid & ~failed
         start = perf_counter()
         batch = self.filler.end(draft)
-        if self._samples > 1:
-            index, valid, failed = (array.repeat(self._samples) for array in (index, valid, failed))
+        if (samples := self._samples) > 1:
+            index, valid, failed = index.repeat(samples), valid.repeat(samples), failed.repeat(samples)
         batch["index"], batch["valid"], batch["failed"] = index, valid, failed
         if self._mixed or self._columns:
             self._add_columns(batch, draft)

@@ -326,7 +326,7 @@ def _as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes:
             return recipe
         if not (dataclasses.is_dataclass(recipe) and hasattr(recipe, "pad_to")):
             raise ValueError(f"{type(recipe).__name__} pads nothing, so pad_to= does not apply")
-        return dataclasses.replace(recipe, pad_to=pad_to)  # type: ignore[type-var]
+        return dataclasses.replace(recipe, pad_to=pad_to)
     elif not callable(recipe):
         missing = [name for name in ("kind", "select", "sizes", "layout", "fill") if not hasattr(recipe, name)]
         raise TypeError(

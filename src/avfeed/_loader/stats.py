@@ -45,6 +45,9 @@ class Stats:
     def __str__(self) -> str:
         if not self.batches:
             return "no batches yet"
+        return "\n".join(map(printable, self._findings() + [f"advice: {text}" for text in self.advice]))
+
+    def _findings(self) -> list[str]:
         stages = {"reading": self.read_seconds, "decoding": self.decode_seconds, "converting": self.convert_seconds}
         busy = sum(stages.values()) or 1.0
         lines = [
@@ -58,8 +61,7 @@ class Stats:
         lines += [f"padding: {self.padding:.1%}"] if self.padding else []
         lines += [f"from {name}: {count:,} items" for name, count in self.sources.items()]
         lines += [f"left out: {count:,} {reason}" for reason, count in self.left_out.items()]
-        lines += [f"slow: {seconds * 1e3:.3g} ms for {name}" for name, seconds in self.slowest]
-        return "\n".join(map(printable, lines + [f"advice: {text}" for text in self.advice]))
+        return lines + [f"slowest: {seconds * 1e3:,.1f} ms for {name}" for name, seconds in self.slowest]
 
 
 class Meter:

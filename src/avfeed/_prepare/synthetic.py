@@ -21,7 +21,7 @@ def speech(seconds: float, rate: int = 16000, seed: int = 0) -> NDArray[np.float
     pitch, start = rng.uniform(95, 220), round(0.05 * rate)
     while start < len(out):
         count = round(rng.uniform(0.12, 0.32) * rate)
-        cycles = np.cumsum(np.linspace(*(pitch * rng.uniform(0.85, 1.2, 2)), count)) / rate
+        cycles = np.cumsum(np.linspace(pitch * rng.uniform(0.85, 1.2), pitch * rng.uniform(0.85, 1.2), count)) / rate
         source = cycles % 1 - 0.5 + rng.normal(0, 0.03, count)
         hertz = np.fft.rfftfreq(count, 1 / rate)[:, None]
         formants = (1 / (1 + ((hertz - rng.choice(_VOWELS)) / 90) ** 2)).sum(axis=1) + 0.02

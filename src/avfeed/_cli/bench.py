@@ -1,0 +1,39 @@
+"""`avfeed bench`."""
+
+from typing import Any
+
+import click
+
+import avfeed
+from avfeed._cli import options
+
+
+@click.command(short_help="Measure loading, and say where the time goes.")
+@click.argument("source")
+@options.recipe()
+@options.batch_size
+@options.max_tokens
+@click.option("--workers", type=click.IntRange(0), metavar="N", help="Threads; by default one per core.")
+@click.option("--processes", type=click.IntRange(0), metavar="N", help="Run the threads in helper processes.")
+@click.option("--step-ms", type=click.FloatRange(0), default=0, metavar="MS", help="Stand in for a model's step.")
+@click.option(
+    "--seconds", type=click.FloatRange(0, min_open=True), default=5, metavar="S", help="How long to load (5)."
+)
+@options.rename
+@options.as_json
+def bench(
+    source: str, recipe: str, settings: dict[str, str], rename: dict[str, str], as_json: bool, **more: Any
+) -> None:
+    """Is data the bottleneck? Load SOURCE for a few seconds, in batches of 8 unless told otherwise.
+
+    If the step has to wait, other settings and a pack of a small sample are measured too.
+
+    \b
+    Examples:
+      avfeed bench clips/ --recipe lipsync --set size=512 --batch-size 4 --step-ms 300
+      avfeed bench train.tsv --recipe waveform --set normalize=true --max-tokens 1400000
+    """
+    built = options.build_recipe(recipe, settings)
+    if not more["max_tokens"]:
+        more["batch_size"] = more["batch_size"] or 8 * getattr(built, "samples_per_item", 1)
+    options.show(avfeed.bench(avfeed.scan(source, kind=built.kind, rename=rename), built, **more), as_json)

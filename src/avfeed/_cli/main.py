@@ -1,0 +1,80 @@
+"""The `avfeed` command. Commands import the engine only when they run, so that `--help` is instant."""
+
+import difflib
+import sys
+import warnings
+from typing import Any
+
+import click
+
+import avfeed
+from avfeed._cli import bench, demo, pack, scan, tokenize
+from avfeed._errors import AvfeedError, AvfeedWarning, MissingExtraError, printable
+
+
+class _Commands(click.Group):
+    """Turns the errors that are the user's to mend into a line and an exit status."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if not args[0].startswith("-") and args[0] not in self.commands:
+            close = difflib.get_close_matches(args[0], self.commands, 1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except (AvfeedError, OSError, ValueError, TypeError) as error:
+            bad_data = isinstance(error, AvfeedError | OSError) and not isinstance(error, MissingExtraError)
+            click.echo("error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
+            ctx.exit(1 if bad_data else 2)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+    click.echo(f"{'note' if category is AvfeedWarning else 'warning'}: {message}", err=True)
+
+
+def _version(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        try:
+            from avfeed._ops.native import kernels
+        except ValueError as error:
+            ctx.fail(str(error))
+        click.echo(f"avfeed {avfeed.__version__} (kernels: {kernels()})")
+        ctx.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("--version", is_flag=True, is_eager=True, expose_value=False, callback=_version, help="Show the version.")
+def cli() -> None:
+    """Feeds audio and video to model training.
+
+    A SOURCE is a folder, glob, zip, tar, manifest, saved catalog or pack, or a URL of one. The exit status is 0 if
+    all is well, 1 for bad data and 2 for bad usage.
+
+    \b
+    Examples:
+      avfeed demo
+      avfeed check clips/ --recipe lipsync
+      avfeed bench train.tsv --recipe waveform --max-tokens 1400000 --step-ms 200
+    """
+
+
+for _command in demo.demo, scan.scan, bench.bench, pack.pack, tokenize.tokenize:
+    cli.add_command(_command)
+
+
+def main() -> None:
+    for stream in sys.stdout, sys.stderr:  # a file's name need not fit the terminal's encoding
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    cli(prog_name="avfeed")

@@ -1,0 +1,30 @@
+"""`avfeed pack`."""
+
+from typing import Any
+
+import click
+
+import avfeed
+from avfeed._cli import options
+
+
+@click.command(short_help="Rewrite the corpus for fast random access.")
+@click.argument("source")
+@click.argument("dest")
+@options.recipe()
+@click.option("--lossless", is_flag=True, help="Keep a video's exact pixels, at many times the size.")
+@click.option("--shard-size", type=click.IntRange(1), default=1 << 30, metavar="BYTES", help="Of each shard (1 GiB).")
+@options.rename
+@options.ray
+@options.as_json
+def pack(source: str, dest: str, recipe: str, settings: dict[str, str], as_json: bool, **more: Any) -> None:
+    """Write SOURCE into the folder DEST, in the form that the recipe reads fastest.
+
+    DEST is then a SOURCE like any other. After an interruption, the same command goes on where it stopped.
+
+    \b
+    Examples:
+      avfeed pack clips/ clips-256/ --recipe lipsync --set size=256
+      avfeed pack train.tsv s3://bucket/speech --recipe waveform --ray
+    """
+    options.show(avfeed.pack(source, dest, options.build_recipe(recipe, settings), **more), as_json)

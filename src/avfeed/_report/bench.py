@@ -1,0 +1,169 @@
+"""`avfeed.bench`: runs a loader under a stand-in for a model, and tries what might make it faster."""
+
+import tempfile
+import time
+import warnings
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._errors import AvfeedError, AvfeedWarning, printable
+from avfeed._loader.loader import Loader
+from avfeed._loader.ranks import default_workers
+from avfeed._loader.stats import WAITING, Stats
+from avfeed._prepare.pack import pack
+
+_WORTH_IT = 1.15  # smaller gains are within the noise of a short trial
+_SAMPLE_ITEMS = {"video": 8, "frames": 16}  # for the trial of a pack; 256 of other kinds
+_SAMPLE_SECONDS = {"video": 60.0, "audio": 3600.0}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A change, and the rate with it over the rate without."""
+
+    change: str
+    gain: float
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class BenchReport:
+    """What `avfeed.bench` measured."""
+
+    items_per_second: float
+    batch_ms: float  # from one batch to the next, the stand-in step included
+    step_ms: float
+    workers: int
+    epochs: float  # how much of the corpus was read: past 1, the system's file cache was warm
+    wait_share: float
+    stats: Stats
+    shapes: dict[str, str]
+    trials: tuple[Trial, ...]
+    advice: tuple[str, ...]
+
+    def __str__(self) -> str:
+        step = f"a step of {self.step_ms:g} ms" if self.step_ms else "no model (see --step-ms)"
+        lines = [
+            f"{self.items_per_second:,.1f} items a second: a batch every {self.batch_ms:.3g} ms, "
+            f"with workers={self.workers} and {step}, over {self.epochs:.2f} epochs",
+            *(f"  {name}: {shape}" for name, shape in self.shapes.items()),
+            *self.stats._findings(),
+            *(f"tried {trial.change}: {trial.gain:.2f}x{trial.note}" for trial in self.trials),
+            *(f"advice: {text}" for text in self.advice),
+        ]
+        return "\n".join(map(printable, lines))
+
+
+def shapes_of(batch: dict[str, Any]) -> dict[str, str]:
+    """Each key's type and shape, as text."""
+    return {
+        name: f"{value.dtype} {list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
+        for name, value in batch.items()
+    }
+
+
+def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.0, **options: Any) -> BenchReport:
+    """Load for `seconds`, sleeping `step_ms` after each batch as a model's step would, and say where the time went.
+
+    `options` are `Loader`'s. If the step had to wait, other settings and a pack of a small sample are tried as well.
+    """
+    if not seconds > 0 or not step_ms >= 0:
+        raise ValueError(f"seconds must be above 0 and step_ms at least 0, got {seconds} and {step_ms}")
+    options = {"rank": 0, "world_size": 1, **options}
+    with Loader(source, recipe, **options) as loader:
+        shapes = _drive(loader, seconds, step_ms)
+    stats, workers = loader.stats, loader._resources.workers
+    catalog: Catalog | None = getattr(loader, "catalog", None)
+    trials: list[Trial] = []
+    if stats.wait_share >= WAITING:
+        with warnings.catch_warnings(action="ignore", category=AvfeedWarning):  # each has been given once
+            trials = _try_settings(catalog or source, recipe, options, workers, seconds / 4, step_ms)
+            if catalog is not None and catalog._pack is None and hasattr(recipe, "select"):
+                trials += _try_pack(loader, recipe, options, seconds / 4)
+    return BenchReport(
+        items_per_second=_rate(stats),
+        batch_ms=stats.elapsed_seconds / (stats.batches - 1) * 1e3,
+        step_ms=step_ms,
+        workers=workers,
+        epochs=stats.batches / len(loader),
+        wait_share=stats.wait_share,
+        stats=stats,
+        shapes=shapes,
+        trials=tuple(trials),
+        advice=_advice(stats, trials),
+    )
+
+
+def _drive(loader: Loader, seconds: float, step_ms: float) -> dict[str, str]:
+    batches = loader.forever()
+    shapes, deadline = shapes_of(next(batches)), time.perf_counter() + seconds
+    # Enough steps that the batches loaded ahead, during the wait for the first, do not pass for speed.
+    for step in count():
+        if step_ms:
+            time.sleep(step_ms / 1e3)
+        next(batches)
+        if step >= 7 and time.perf_counter() > deadline:
+            break
+    return shapes
+
+
+def _rate(stats: Stats) -> float:
+    return stats.items * (1 - 1 / stats.batches) / stats.elapsed_seconds
+
+
+def _measure(source: Any, recipe: Any, options: dict[str, Any], seconds: float, step_ms: float, *, warm: bool) -> float:
+    if warm:
+        for _ in Loader(source, recipe, **options):
+            pass
+    with Loader(source, recipe, **options) as loader:
+        _drive(loader, seconds, step_ms)
+    return _rate(loader.stats)
+
+
+def _try_settings(
+    source: Any, recipe: Any, options: dict[str, Any], workers: int, seconds: float, step_ms: float
+) -> list[Trial]:
+    """Each setting against a rerun of the user's, since by now the first files are cached for all of them."""
+    cores = default_workers()
+    changes = [{"workers": cores if workers < cores else 2 * workers}]
+    if workers and not step_ms:
+        changes.append({"workers": 0})
+    if not options.get("processes"):
+        changes.append({"processes": min(cores, 4), "workers": max(workers, cores)})
+    usual, *rates = (_measure(source, recipe, options | c, seconds, step_ms, warm=False) for c in [{}, *changes])
+    names = ["{}={}".format(*next(iter(change.items()))) for change in changes]
+    return [Trial(name, rate / usual) for name, rate in zip(names, rates, strict=True)]
+
+
+def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: float) -> list[Trial]:
+    catalog, source = loader.catalog, loader._sources[0]
+    wanted = min(_SAMPLE_ITEMS.get(catalog.kind, 256), len(source))
+    rows = source.rows(np.random.default_rng(0).choice(len(source), wanted, replace=False))
+    rows = rows[np.nan_to_num(catalog._seconds()[rows]).cumsum() <= _SAMPLE_SECONDS.get(catalog.kind, np.inf)]
+    if not len(rows):
+        return []
+    sample, options = catalog._take(np.sort(rows)), options | {"remainder": "pad"}
+    with tempfile.TemporaryDirectory(prefix="avfeed-") as folder:
+        try:
+            packed = pack(sample, folder, recipe)
+        except (AvfeedError, ValueError, TypeError):  # not every corpus and recipe can be packed
+            return []
+        before, after = (_measure(data, recipe, options, seconds, 0, warm=True) for data in (sample, folder))
+    whole = packed.size / packed.items * len(source) / 1e6
+    note = f" in loading alone, on {packed.items} items on local disk; the whole pack would take about {whole:,.0f} MB"
+    return [Trial("a pack", after / before, note)]
+
+
+def _advice(stats: Stats, trials: list[Trial]) -> tuple[str, ...]:
+    if not trials:
+        return stats.advice
+    advice = [
+        f"{'run `avfeed pack`' if trial.change == 'a pack' else f'pass {trial.change}'}, for {trial.gain:.1f}x"
+        for trial in sorted(trials, key=lambda trial: -trial.gain)
+        if trial.gain > _WORTH_IT
+    ] or ["nothing that was tried helps; loading faster takes more cores or less work per item"]
+    return (*advice, *(text for text in stats.advice if "padding" in text))

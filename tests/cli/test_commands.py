@@ -1,0 +1,114 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import termios
+
+import pytest
+
+import avfeed
+from avfeed._cli.main import cli
+from avfeed._cli.options import build_recipe
+from avfeed.recipes import LipSync, Masking, Waveform
+
+
+def test_help_imports_nothing_heavy():
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "avfeed", "--help"], capture_output=True, text=True
+    )
+    assert "Examples:" in imports.stdout
+    assert not {"numpy", "av", "pyarrow"} & set(imports.stderr.split())
+
+
+@pytest.mark.parametrize("command", cli.commands)
+def test_each_commands_help_has_an_example(avfeed_command, command):
+    assert f"  avfeed {command}" in avfeed_command(command, "--help").stdout
+
+
+def test_version_names_the_kernels(avfeed_command, kernels):
+    named = {"avx2": "C, AVX2", "baseline": "C, baseline", "numpy": "NumPy"}[kernels]
+    assert avfeed_command("--version").stdout == f"avfeed {avfeed.__version__} (kernels: {named})\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("scna", 2, "Did you mean 'scan'"),
+        ("scan x --jsn", 2, "--json"),
+        ("bench x --recipe lipsink", 2, "Did you mean 'lipsync'"),
+        ("bench x --recipe lipsync --set sise=3", 2, "Did you mean 'size'"),
+        ("bench x --recipe lipsync --set size=big", 2, "size must be"),
+        ("bench x --recipe lipsync --set size", 2, "NAME=VALUE"),
+        ("scan no/such/folder", 1, "no/such/folder"),
+    ],
+)
+def test_a_mistake_gets_a_line_and_a_status(avfeed_command, arguments, status, message):
+    result = avfeed_command(*arguments.split())
+    assert (result.exit_code, result.stdout) == (status, "")
+    assert message in result.stderr
+
+
+def test_set_reads_numbers_words_lists_and_inner_options():
+    assert build_recipe("lipsync", {"num-frames": "5", "mask": "none", "audio": "False"}) == LipSync(
+        num_frames=5, mask=None, audio=False
+    )
+    built = build_recipe("waveform", {"pad_to": "8,16", "masking.prob": "0.5", "masking.length": "5"})
+    assert built == Waveform(pad_to=(8, 16), masking=Masking(prob=0.5, length=5))
+
+
+def test_scan_reports_and_saves(avfeed_command, speech_folder, tmp_path):
+    result = avfeed_command("scan", speech_folder, "--json", "-o", tmp_path / "speech.avfeed")
+    assert json.loads(result.stdout)["items"] == len(avfeed.scan(tmp_path / "speech.avfeed")) == 23
+    assert (result.exit_code, result.stderr) == (0, "")
+
+
+def test_only_junk_is_bad_data_and_its_name_stays_text(avfeed_command, tmp_path):
+    (tmp_path / "\x1b[2Jjunk.wav").write_text("junk")
+    result = avfeed_command("scan", tmp_path)
+    assert result.exit_code == 1
+    assert "\\x1b[2Jjunk.wav" in result.stdout
+
+
+def test_pack_makes_a_source(avfeed_command, speech_folder, tmp_path):
+    result = avfeed_command("pack", speech_folder, tmp_path / "pack", "--recipe", "waveform", "--json")
+    assert json.loads(result.stdout)["items"] == len(avfeed.scan(tmp_path / "pack")) == 23
+
+
+def test_bench_under_a_slow_step_finds_no_bottleneck(avfeed_command, speech_folder):
+    result = avfeed_command(
+        "bench", speech_folder, *["--recipe", "waveform", "--step-ms", "150", "--seconds", "0.1", "--json"]
+    )
+    report = json.loads(result.stdout)
+    assert report["items_per_second"] < 8 / 0.15
+    assert (report["advice"][0], report["trials"]) == ("data is not the bottleneck", [])
+
+
+@pytest.mark.slow
+def test_bench_without_a_step_tries_other_settings_and_a_pack(face_folder):
+    report = avfeed.bench(face_folder, LipSync(size=64), batch_size=2, workers=0, seconds=0.2)
+    assert [trial.change.split("=")[0] for trial in report.trials] == ["workers", "processes", "a pack"]
+    assert "waited for data" in str(report)
+
+
+@pytest.mark.slow
+def test_only_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    program = (
+        "import time, avfeed._catalog.slices as s; list(s.map_slices(lambda _: time.sleep(0.4), [[0]] * 4, workers=1))"
+    )
+    subprocess.run([sys.executable, "-c", program], stderr=theirs, check=True)
+    os.close(theirs)
+    assert "%|" in os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b""
+
+
+@pytest.mark.slow
+def test_the_demo_loads_both_recipes_and_resumes(avfeed_command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = avfeed_command("demo")
+    assert result.exit_code == 0
+    assert "float32 [4, 1, 80, 52]" in result.stdout
+    assert result.stdout.count("a plain loader") == result.stdout.count("are identical") == 2
