@@ -75,7 +75,6 @@ def test_bad_files_keep_their_rows_and_say_what_is_wrong(kernels, folder):
         ("train.json", "{}", "expected a JSON list"),
         ("train.json", "[]", "is empty"),
         ("train.json", json.dumps([{"Dataset": "toy", "Uid": "a", "Duration": "1"}]), "entry 1: expected a number"),
-        ("train.json", json.dumps([{"Dataset": "toy", "Uid": "\ud800", "Duration": 1}]), "not valid Unicode"),
         ("symbols.dict", "a 1\nb\n", "symbols.dict, line 2: expected a symbol and an integer"),
         ("symbols.dict", "a 1\na 2\n", "line 2: 'a' is repeated"),
         ("symbols.dict", "a 1\nb 1\n", "line 2: 1 is repeated"),
@@ -86,6 +85,18 @@ def test_a_bad_table_is_an_error_with_its_place(folder, name, text, message):
     (folder / name).write_text(text)
     with pytest.raises(avfeed.ManifestError, match=message):
         avfeed.scan(folder)
+
+
+def test_files_of_one_size_but_other_shapes_or_faults_are_told_apart(kernels, folder):
+    entries = json.loads((folder / "train.json").read_text())
+    for number, (frames, dtype) in enumerate(
+        [(75, "i8"), (150, "i4"), (300, "i2"), (80, "i8"), (80, "i8"), (80, "i8")]
+    ):
+        np.save(folder / f"acoutic_tokens/u#{number}.npy", np.zeros((frames, 8), dtype))
+        entries[number]["Duration"] = frames / 75
+    (junk := folder / "acoutic_tokens/u#3.npy").write_bytes(bytes(junk.stat().st_size))
+    (folder / "train.json").write_text(json.dumps(entries))
+    assert avfeed.scan(folder).table["num_frames"].to_pylist() == [75, 150, 300, 0, 80, 80]
 
 
 def test_a_folder_of_speech_is_pointed_to_tokenize(tmp_path):

@@ -8,6 +8,10 @@ A `.phone` file is one line of symbols separated by spaces.
 import codecs
 from collections.abc import Iterable
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from avfeed._errors import ManifestError, MediaError
 from avfeed._storage import read_bytes
 
@@ -28,6 +32,19 @@ class PhoneTable:
         except KeyError as error:
             phone = error.args[0].decode(errors="backslashreplace")
             raise MediaError(origin, f"the phone {phone[:40]!r} is not in {self.address}") from None
+
+    def encode_lines(self, lines: pa.Array) -> pa.Array:
+        """`encode` for the contents of many phone files at once. It leaves null any that is not one plain line."""
+        trimmed = pc.ascii_trim_whitespace(lines.view(pa.large_string()))
+        phones = pc.ascii_split_whitespace(trimmed)
+        found = pc.index_in(phones.values.view(pa.large_binary()), pa.array([*self._ids], pa.large_binary()))
+        offsets = phones.offsets.to_numpy().astype(np.int64)
+        odd = pc.match_substring(trimmed, "\n").to_numpy(zero_copy_only=False)
+        if found.null_count:
+            odd[np.searchsorted(offsets, pc.indices_nonzero(found.is_null()).to_numpy(), side="right") - 1] = True
+        ids = np.array([*self._ids.values()], np.int32)[found.fill_null(0).to_numpy()]
+        ids = np.insert(ids, offsets.repeat(2)[1:-1], np.tile([self._start, self._end], len(lines)))
+        return pa.LargeListArray.from_arrays(offsets + 2 * np.arange(len(offsets)), ids, mask=pa.array(odd))
 
 
 def split_phones(address: str, data: bytes) -> list[bytes]:

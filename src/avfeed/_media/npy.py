@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
-from avfeed._storage import read_bytes
+from avfeed._storage import open_blob, read_bytes
 
 
 class ArrayHeader(NamedTuple):
@@ -20,19 +20,21 @@ class ArrayHeader(NamedTuple):
     start: int  # where the values begin
 
 
-def header_size(head: bytes) -> int:
-    """The size of the header of the file that starts with these 12 bytes or more."""
+def _header_size(head: bytes) -> int:
     if head[6:7] == b"\x01":
         return 10 + int.from_bytes(head[8:10], "little")
     return 12 + int.from_bytes(head[8:12], "little")
 
 
-def parse_header(address: str, head: bytes) -> ArrayHeader:
-    """Parse the header at the start of `head`."""
+def _header(address: str, head: bytes, size: int) -> ArrayHeader:
+    """Parse the header at the start of a file of `size` bytes."""
     try:
-        return _parse(head[: header_size(head)])
+        shape, _, dtype, start = header = _parse(head[: _header_size(head)])
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
         raise MediaError(address, f"not a .npy file of numbers ({str(error)[:100]})") from None
+    if size < (needed := start + math.prod(shape) * dtype.itemsize):
+        raise MediaError(address, f"cut off: an array of shape {shape} needs {needed} bytes, and there are {size}")
+    return header
 
 
 @functools.lru_cache(maxsize=4096)  # NumPy takes 30 us over a header, and a corpus has few distinct ones.
@@ -49,9 +51,7 @@ def _parse(header: bytes) -> ArrayHeader:
 def read_array(address: str) -> NDArray[Any]:
     """The array as stored, as a read-only view of the file's bytes."""
     data = read_bytes(address)
-    shape, fortran, dtype, start = parse_header(address, data)
-    if len(data) < (needed := start + math.prod(shape) * dtype.itemsize):
-        raise MediaError(address, f"cut off: an array of shape {shape} needs {needed} bytes, and there are {len(data)}")
+    shape, fortran, dtype, start = _header(address, data, len(data))
     return np.ndarray(shape, dtype, data, start, order="F" if fortran else "C")
 
 
@@ -67,6 +67,13 @@ def codes_shape(address: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> t
     if len(shape) != 2 or dtype.kind not in "iu" or not 0 < min(shape) <= max(shape) < 1 << 31:
         raise MediaError(address, f"expected integer tokens of shape [frames, codebooks], got {dtype} {list(shape)}")
     return shape
+
+
+def probe_codes(address: str) -> tuple[int, ...]:
+    """The `(frames, codebooks)` of a file of codec tokens, from its header."""
+    with open_blob(address) as blob:
+        header = _header(address, blob.read(0, min(blob.size, 4096)), blob.size)
+    return codes_shape(address, header.shape, header.dtype)
 
 
 def read_codes(address: str, expected: tuple[int, int]) -> NDArray[np.integer]:

@@ -130,7 +130,8 @@ class Journal:
 
     def open(self, dest: str, job: dict[str, Any]) -> list[tuple[pa.Table, dict[str, Any]]]:
         """Start the job, or check that it is the one started, and return the rows and the state of each record."""
-        if not self.started():
+        # A job that got nowhere, perhaps for a wrong option, does not stand in the way of the corrected one.
+        if not self.started() or (read_json(self._job).get("format") == job["format"] and not exists(self._record(0))):
             write_bytes(self._job, json.dumps(job, indent=1).encode())
         refuse_other_job(dest, read_json(self._job), job)
         records = []

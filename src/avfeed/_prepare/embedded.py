@@ -5,8 +5,6 @@ there, so the corpus is never unpacked as a whole.
 """
 
 import contextlib
-import fnmatch
-import glob
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -19,14 +17,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._catalog import patterns
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.columns import normalise
+from avfeed._catalog.locating import factor
 from avfeed._catalog.manifests.rows import Rows, from_records
 from avfeed._catalog.probing import FACTS, probe
 from avfeed._errors import ManifestError, MediaError
 from avfeed._prepare.pieces import Piece, Pieces, unusable
-from avfeed._storage import absolute, is_folder, is_remote, join, list_names, open_blob, parent
+from avfeed._storage import absolute, exists, is_folder, join, list_names, open_blob
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def find_embedded(source: object, rename: Mapping[str, str] | None) -> EmbeddedA
     addresses = _parquet_files(source)
     if not addresses or (column := _audio_column(addresses[0], rename or {})) is None:
         return None
-    root = os.path.commonprefix([parent(address) + "/" for address in addresses]).rpartition("/")[0] + "/"
+    root, _ = factor(pa.array(addresses, pa.large_string()))
     tables, groups, count = [], [], 0
     for address in addresses:
         with _opened(address) as file:
@@ -136,12 +136,7 @@ def _parquet_files(source: object) -> list[str]:
         return []
     if not _is_parquet(address):
         return []
-    if not glob.has_magic(address) or os.path.exists(address):
-        return [address]
-    if not is_remote(address):
-        return sorted(glob.glob(address, recursive=True))
-    folder, _, pattern = address.rpartition("/")
-    return [join(folder, name) for name in list_names(folder) if fnmatch.fnmatchcase(name, pattern)]
+    return patterns.matches(address) if patterns.is_pattern(address) and not exists(address) else [address]
 
 
 def _is_parquet(name: str | os.PathLike[str]) -> bool:

@@ -71,7 +71,7 @@ class Packer(Protocol):
         """The bytes that all these rows will take."""
 
     def pack(self, item: Item) -> tuple[Parts, dict[str, Any]]:
-        """The item's parts, and the columns that describe them. The same bytes every time; `MediaError` if it is bad."""
+        """The item's parts, the same bytes every time, and the columns that describe them; or a `MediaError`."""
 
 
 @dataclass(frozen=True)

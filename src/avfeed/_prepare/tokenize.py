@@ -37,7 +37,7 @@ from avfeed._prepare.destination import (
 )
 from avfeed._prepare.espeak import Espeak
 from avfeed._prepare.pieces import Piece, commonest, cut, left_out_lines
-from avfeed._storage import absolute, exists, join, write_bytes
+from avfeed._storage import absolute, exists, is_folder, join, write_bytes
 
 _MARKER = "tokenize.json"
 _LONGEST_SECONDS = 600  # EnCodec needs some 20 MB of memory for each second of a clip.
@@ -107,7 +107,7 @@ def tokenize(
         if split not in marker["splits"]:
             if exists(listing) and not journal.started():
                 raise ValueError(f"{listing} was not written by `avfeed tokenize`; choose another split")
-            tables = [table for table, _ in journal.open(dest, job)]
+            tables = [table for table, _ in journal.open(dest, {"format": how["format"], **job})]
             resumed = sum(map(len, tables))
             tables += _run(dest, split, journal, catalog, resumed, partial(_tokenize_piece, codec, phonemize), ray)
             marker["splits"][split] = {**job, **_finish(dest, split, journal, catalog, pa.concat_tables(tables))}
@@ -121,9 +121,10 @@ def tokenize(
 
 def _claim(dest: str, how: dict[str, Any]) -> dict[str, Any]:
     marker = read_json(join(dest, _MARKER))
-    if marker.get("format") != how["format"]:
-        if present := files_in(dest):
-            raise ValueError(f"{dest} holds other files, such as {next(iter(present))!r}; choose a new folder")
+    ours = marker.get("format") == how["format"]
+    if not ours and (present := files_in(dest)):
+        raise ValueError(f"{dest} holds other files, such as {next(iter(present))!r}; choose a new folder")
+    if not ours or not (marker["splits"] or is_folder(join(dest, TOKEN_FOLDER))):
         marker = {**how, "splits": {}}
         write_bytes(join(dest, _MARKER), json.dumps(marker, indent=1).encode())
     refuse_other_job(dest, marker, how)

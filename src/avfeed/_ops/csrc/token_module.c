@@ -1,9 +1,11 @@
 /* Batches of codec tokens and phones, each in one call without the GIL. `_ops/tokens.py` has the twins. */
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common.h"
@@ -171,44 +173,50 @@ end:
     return result;
 }
 
-static PyObject *read_heads(PyObject *self, PyObject *args) {
-    PyObject *names, *heads = NULL;
+/* `names` holds one name for each of `sizes`, and each ends with a zero byte. */
+static PyObject *visit_files(PyObject *self, PyObject *args) {
+    PyObject *array, *result = NULL;
+    Py_buffer view = {0};
+    const char *names;
+    Py_ssize_t length, limit;
     int folder;
-    Py_ssize_t limit;
-    if (!PyArg_ParseTuple(args, "iO!n", &folder, &PyTuple_Type, &names, &limit)) return NULL;
-    if (limit < 1 || limit > 1 << 20) return PyErr_Format(PyExc_ValueError, "a head of %zd bytes", limit);
-    Py_ssize_t count = PyTuple_Size(names);
-    const char **paths = calloc(count + 1, sizeof *paths);
-    ssize_t *sizes = calloc(count + 1, sizeof *sizes);
-    char *data = malloc(count * limit + 1);
-    if (!paths || !sizes || !data) {
+    if (!PyArg_ParseTuple(args, "iy#nO", &folder, &names, &length, &limit, &array)) return NULL;
+    if (limit < 0 || limit > 1 << 20) return PyErr_Format(PyExc_ValueError, "a limit of %zd bytes", limit);
+    char *data = NULL, *next;
+    if (!take_integers(array, &view, 1, 8, PyBUF_WRITABLE)) goto end;
+    Py_ssize_t count = 0;
+    for (Py_ssize_t i = 0; i < length; i++) count += !names[i];
+    if (count != view.shape[0]) {
+        PyErr_SetString(PyExc_ValueError, "expected one name for each size");
+        goto end;
+    }
+    if (!(next = data = malloc(count * limit + 1))) {
         PyErr_NoMemory();
         goto end;
     }
-    for (Py_ssize_t i = 0; i < count; i++)
-        if (PyBytes_AsStringAndSize(PyTuple_GetItem(names, i), (char **)&paths[i], NULL) < 0) goto end;
+    int64_t *sizes = view.buf;
     Py_BEGIN_ALLOW_THREADS
-    char *next = data; /* Packed end to end, so that short files touch few pages. */
-    for (Py_ssize_t i = 0; i < count; i++)
-        if ((sizes[i] = read_file(folder, paths[i], next, limit, 0)) > 0) next += sizes[i];
-    Py_END_ALLOW_THREADS
-    heads = PyList_New(count);
-    const char *at = data;
-    for (Py_ssize_t i = 0; heads && i < count; i++) {
-        PyObject *head = sizes[i] < 0 ? Py_NewRef(Py_None) : PyBytes_FromStringAndSize(at, sizes[i]);
-        if (!head || PyList_SetItem(heads, i, head) < 0) Py_CLEAR(heads);
-        if (sizes[i] > 0) at += sizes[i];
+    for (Py_ssize_t i = 0; i < count; i++, names += strlen(names) + 1) {
+        struct stat status;
+        if (!limit)
+            sizes[i] = fstatat(folder, names, &status, 0) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
+        else if ((sizes[i] = read_file(folder, names, next, limit, 0)) == limit)
+            sizes[i] = -1;
+        else if (sizes[i] > 0)
+            next += sizes[i];
     }
+    Py_END_ALLOW_THREADS
+    result = PyBytes_FromStringAndSize(data, next - data);
 end:
-    free(paths);
-    free(sizes);
     free(data);
-    return heads;
+    release(&view, 1);
+    return result;
 }
 
 PyMethodDef avfeed_token_methods[] = {
     {"fill_codes", fill_codes, METH_VARARGS, "Widen and pad .npy token files. Returns the positions that it left."},
     {"fill_phones", fill_phones, METH_VARARGS, "Gather and pad phone ids, with or without blanks."},
-    {"read_heads", read_heads, METH_VARARGS, "The first bytes of many files of one folder; None where that fails."},
+    {"visit_files", visit_files, METH_VARARGS,
+     "Write the size of each file of a folder, or -1. With a limit, also return the bytes of those shorter than it."},
     {NULL},
 };

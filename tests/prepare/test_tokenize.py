@@ -1,0 +1,160 @@
+"""The published EnCodec weights are not used here: these tests load a small random one from a folder."""
+
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import avfeed
+from avfeed._prepare import destination
+from avfeed._prepare.espeak import Espeak
+from avfeed._prepare.synthetic import speech
+from avfeed.compat.amphion import VALLEDataset
+from avfeed.recipes import CodecTTS
+from tests.prepare.test_pack import contents
+from tests.support.ray_cluster import ray_address  # noqa: F401
+from tests.support.token_corpus import config, letters, save_encodec
+
+pytestmark = pytest.mark.slow
+needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng is not installed")
+
+
+@pytest.fixture(scope="module")
+def codec(tmp_path_factory):
+    return save_encodec(folder := tmp_path_factory.mktemp("codec")), folder
+
+
+@pytest.fixture(scope="module")
+def manifest(tmp_path_factory):
+    """Ten clips, of which the second is at another rate and the last two are unusable."""
+    folder, rows = tmp_path_factory.mktemp("speech"), []
+    for n in range(10):
+        rate = 16000 if n == 1 else 24000
+        soundfile.write(folder / f"{n}.wav", speech(0.6 + n / 100, rate, n), rate)
+        rows.append({"path": f"{n}.wav", "text": f"say {n}" if n != 8 else " ", "speaker": f"{n:03}"})
+    (folder / "9.wav").write_bytes(b"junk")
+    (folder / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return folder / "train.jsonl"
+
+
+class Faulty:
+    """`letters`, but for the first time that it meets row 5: then it raises, or kills its process."""
+
+    __name__ = "letters"
+
+    def __init__(self, marker, kill):
+        self.marker, self.kill = marker, kill
+
+    def __call__(self, text):
+        if text == "say 5" and not self.marker.exists():
+            self.marker.touch()
+            if self.kill:
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise ZeroDivisionError
+        return letters(text)
+
+
+def test_the_output_loads_with_the_recipe_and_the_drop_in(codec, manifest, tmp_path):
+    report = avfeed.tokenize(manifest, dest := tmp_path / "toy", model=codec[1], phonemize=letters)
+    assert (report.items, [Path(path).name for path, _ in report.left_out]) == (8, ["8.wav", "9.wav"])
+    assert "8.wav: it has no text" in str(report)
+    data, symbols = VALLEDataset(config(dest), "toy"), CodecTTS.symbols(avfeed.scan(dest))
+    loader = avfeed.Loader(dest, CodecTTS(), shuffle=False, columns=["speaker"], workers=0)
+    for n, batch in zip(range(8), loader, strict=True):
+        wave = torch.from_numpy(avfeed.read_audio(manifest.with_name(f"{n}.wav"), sample_rate=24000).samples)
+        with torch.no_grad():
+            codes = codec[0].encode(wave[None], bandwidth=6.0).audio_codes[0, 0].T.numpy()
+        assert codes.shape == (-(-wave.shape[1] // 320), 8) and len(np.unique(codes)) > 20
+        np.testing.assert_array_equal(batch["tokens"][0], codes)
+        np.testing.assert_array_equal(data[n]["acoustic_token"], codes, strict=True)
+        np.testing.assert_array_equal(data[n]["phone_seq"], batch["phones"][0])
+        assert "".join(symbols[number] for number in batch["phones"][0, 1::2]) == f"<bos>say_{n}<eos>"
+        assert batch["speaker"] == [f"{n:03}"]
+
+
+def test_an_interrupted_run_never_opens_and_resumes_to_the_same_files(codec, manifest, tmp_path, monkeypatch):
+    monkeypatch.setattr(destination, "CHECKPOINT_SECONDS", 0)
+    options = {"model": codec[1], "phonemize": Faulty(tmp_path / "met", kill=False)}
+    with pytest.raises(ZeroDivisionError):
+        avfeed.tokenize(manifest, dest := tmp_path / "a/toy", **options)
+    for kind in (None, "tokens"):
+        with pytest.raises(avfeed.ManifestError, match="has not finished"):
+            avfeed.scan(dest, kind=kind)
+    assert [avfeed.tokenize(manifest, dest, **options).resumed for _ in range(2)] == [4, 10]
+    avfeed.tokenize(manifest, tmp_path / "b/toy", **options)
+    assert contents(dest) == contents(tmp_path / "b/toy")
+
+
+def test_ray_gives_the_same_files_also_when_a_worker_is_killed(codec, manifest, tmp_path, ray_address):  # noqa: F811
+    dying = Faulty(tmp_path / "met", kill=True)
+    avfeed.tokenize(manifest, tmp_path / "a/toy", model=codec[1], phonemize=dying, ray=ray_address)
+    avfeed.tokenize(manifest, tmp_path / "b/toy", model=codec[1], phonemize=letters)
+    assert dying.marker.exists()
+    assert contents(tmp_path / "a/toy") == contents(tmp_path / "b/toy")
+
+
+def test_splits_share_one_table_of_phones(codec, manifest, tmp_path):
+    catalog, options = avfeed.scan(manifest), {"model": codec[1], "phonemize": letters, "bandwidth": 1.5}
+    avfeed.tokenize(catalog.filter(np.arange(10) < 2), dest := tmp_path / "toy", **options)
+    with pytest.warns(avfeed.AvfeedWarning, match=r"gains the phones \['2'\]"):
+        avfeed.tokenize(catalog.filter(np.arange(10) == 2), dest, split="test", **options)
+    train, test = (VALLEDataset(config(dest), "toy", is_valid) for is_valid in (False, True))
+    assert (len(train), len(test), test[0]["acoustic_token"].shape[1]) == (2, 1, 2)
+    np.testing.assert_array_equal(train[0]["phone_seq"][:10], test[0]["phone_seq"][:10])
+
+
+def test_other_work_is_never_overwritten(codec, manifest, tmp_path):
+    one, options = avfeed.scan(manifest).filter(np.arange(10) == 0), {"model": codec[1], "phonemize": letters}
+    avfeed.tokenize(one, dest := tmp_path / "toy", **options)
+    (dest / "test.json").write_text("[]")
+    save_encodec(tmp_path / "other", seed=1)
+    before = contents(dest)
+    for source, folder, changes, message in [
+        (manifest, dest, {}, "another source"),
+        (one, dest, {"bandwidth": 1.5}, "bandwidth=6.0, not 1.5"),
+        (one, dest, {"model": tmp_path / "other"}, "weights="),
+        (one, dest, {"split": "test"}, "not written by"),
+        (one, dest, {"split": "../x"}, "plain name"),
+        (one, tmp_path, {}, "holds other files"),
+        (manifest, manifest.with_name("tokens"), {}, "holds the source"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            avfeed.tokenize(source, folder, **options | changes)
+    assert contents(dest) == before
+
+
+def test_wrong_arguments_get_clear_errors(codec, manifest, tmp_path):
+    save_encodec(tmp_path / "stereo", audio_channels=2)
+    (tmp_path / "empty").mkdir()
+    for changes, message in [
+        ({"model": tmp_path / "stereo"}, "is stereo"),
+        ({"model": tmp_path / "empty"}, "empty"),
+        ({"model": tmp_path / "absent"}, "cannot load the codec"),
+        ({"bandwidth": 5}, "has bandwidths of"),
+        ({"phonemize": str.upper}, "must return a list of phones"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            avfeed.tokenize(manifest, tmp_path / "toy", **{"model": codec[1], "phonemize": letters} | changes)
+    with pytest.raises(avfeed.ManifestError, match="needs each item's text"):
+        avfeed.tokenize(manifest.parent, tmp_path / "toy", model=codec[1])
+    assert avfeed.tokenize(manifest, tmp_path / "toy", model=codec[1], phonemize=letters).items == 8
+
+
+@needs_espeak
+def test_espeak_gives_phones_word_marks_and_punctuation():
+    assert " ".join(Espeak()("Hello,\n  world!")) == "h ə l oʊ , _ w ɜː l d !"
+    assert (Espeak()(" "), Espeak()("?")) == ([], ["?"])
+    with pytest.raises(ValueError, match="no language 'xx'"):
+        Espeak("xx")("a")
+
+
+@needs_espeak
+def test_espeak_is_the_default(codec, manifest, tmp_path):
+    avfeed.tokenize(avfeed.scan(manifest).filter(np.arange(10) == 2), tmp_path / "toy", model=codec[1])
+    assert (tmp_path / "toy/phones/train_000000002.phone").read_text("utf-8") == "s eɪ _ t uː"  # noqa: RUF001
