@@ -3,6 +3,9 @@
 import functools
 from fractions import Fraction
 
+import av
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
+
 from tests.support.marked_videos import remux, write_marked
 
 FRAMES = 40
@@ -69,6 +72,31 @@ def joined(second_start, codec="libx264", **settings):
     return make
 
 
+def cut_from_longer(maker, suffix):
+    """A stream that begins with the key frame of an open group, whose leading frames have lost their references."""
+
+    def change(packets):
+        key = [number for number, packet in enumerate(packets) if packet.is_keyframe][1]
+        return packets[key - 2 * (suffix == ".ts") :]  # a broadcast can be joined at any packet
+
+    return copied(functools.partial(maker, frames=FRAMES + 12, first_mark=-12), suffix, change)
+
+
+def reconfigured(path):
+    """From frame 20 on the stream has other parameter sets, which only the container carries."""
+    first = write_marked(path.with_name(f"{path.name}.1.mp4"), frames=20, options={"profile": "baseline"})
+    second = write_marked(
+        path.with_name(f"{path.name}.2.mp4"), first_mark=20, stamps=range(20, 40), options={"bf": "0"}
+    )
+    with av.open(str(second)) as reader:
+        later = [packet for packet in reader.demux() if packet.size]
+        extradata = reader.streams.video[0].codec_context.extradata
+        setting = PacketSideData(packet_sidedata_type_from_literal("new_extradata"), len(extradata))
+        setting.update(extradata)
+        later[0].set_sidedata(setting)
+        return remux(first, path, lambda packets: packets + later)
+
+
 PYRAMID = "b-adapt=0:bframes=3:scenecut=0"
 OPEN = f"{PYRAMID}:open-gop=1"
 FINE = {"qmax": "3"}
@@ -106,6 +134,16 @@ KINDS = {
     "clock_goes_back.ts": joined(0),
     "clock_leaps.ts": joined(90_000),
     "clock_carries_on.ts": joined(120),
+    "cut_open_gop.ts": cut_from_longer(x264(OPEN), ".ts"),
+    "cut_open_gop.mkv": cut_from_longer(x264(OPEN), ".mkv"),
+    "cut_open_gop.mp4": cut_from_longer(x264(OPEN), ".mp4"),
+    "cut_open_gop.h264": cut_from_longer(x264(OPEN), ".ts"),
+    "cut_hevc.ts": cut_from_longer(x265("scenecut=0:b-adapt=0:bframes=4"), ".ts"),
+    "cut_hevc.mp4": cut_from_longer(x265("scenecut=0:b-adapt=0:bframes=4"), ".mp4"),
+    "cut_mpeg2.ts": cut_from_longer(mpeg("mpeg2video"), ".ts"),
+    "cut_mpeg4.mkv": cut_from_longer(mpeg("mpeg4"), ".mkv"),
+    "reconfigured.flv": reconfigured,
+    "reconfigured.mp4": reconfigured,
     "hevc.ts": x265("scenecut=0"),
     "hevc.mkv": x265("scenecut=0"),
     "bare.hevc": x265("scenecut=0"),

@@ -38,7 +38,7 @@ def write_marked(
         if setup:
             setup(stream)
         for number, stamp in enumerate(range(frames) if stamps is None else stamps):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(draw(first_mark + number, *size)), "rgb24")
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(draw((first_mark + number) % 4096, *size)), "rgb24")
             frame = frame.reformat(format=pix_fmt, threads=1, dst_color_range="JPEG" if "yuvj" in pix_fmt else None)
             frame.pts, frame.time_base = stamp, 1 / Fraction(rate)
             container.mux(stream.encode(frame))

@@ -1,6 +1,7 @@
 """Video decoders: how they are set up, and the few that each thread keeps for reuse."""
 
 import threading
+from typing import Any
 
 import av
 from av.video.codeccontext import VideoCodecContext
@@ -32,6 +33,14 @@ def configure(decoder: VideoCodecContext) -> VideoCodecContext:
     if decoder.name != "h264":
         decoder.options["err_detect"] = "explode"
     return decoder
+
+
+def decode_remains(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list[av.VideoFrame]:
+    """Decode a packet whose references a cut or a seek has taken away, and which may therefore fail."""
+    try:
+        return decoder.decode(packet)
+    except av.FFmpegError:
+        return []
 
 
 def take_decoder(facts: StreamFacts) -> VideoCodecContext:

@@ -78,6 +78,8 @@ def _transport_stream(blob: Blob) -> None:
     start, step = next((grid for grid in grids if set(head[grid[0] :: grid[1]]) == {_TS_SYNC}), (0, 0))
     if step:
         _check_grid(blob, start, start + (blob.size - start - 1) // step * step + _TS_PACKET, step, _TS_SYNC)
+    elif bytes(_TS_PACKET) in head:  # otherwise a recorder's own header may come first
+        raise _broken(blob, 0)
 
 
 def _avi(blob: Blob) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._errors import MediaError
+from avfeed._media.limits import check_decoded_size
 from avfeed._media.picture import Picture
 from avfeed._media.soundtrack import read_soundtrack
 from avfeed._media.video_decoding import decode_frames, plan_runs
@@ -94,7 +95,9 @@ class Video:
             raise TypeError(f"indices must be a sequence of integers, got {indices!r}")
         numbers = numbers.astype(np.int64)
         self._check_numbers(numbers, -self._count)
-        out = np.empty((len(numbers), 3, *(self._facts.shown if size is None else height_and_width(size))), np.uint8)
+        shape = (len(numbers), 3, *(self._facts.shown if size is None else height_and_width(size)))
+        check_decoded_size(self._blob.address, math.prod(shape))
+        out = np.empty(shape, np.uint8)
         self._write(numbers % self._count, out)
         return out
 
@@ -232,7 +235,7 @@ def probe_video(address: str) -> dict[str, Any]:
 def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
     """Check a picture size that a user gave as one number or as two."""
     sides = tuple(size) if isinstance(size, Sequence) else (size, size)
-    if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
+    if len(sides) != 2 or not all(np.issubdtype(type(side), np.integer) and side > 0 for side in sides):
         raise ValueError(f"size must be a positive integer or (height, width), got {size!r}")
     return int(sides[0]), int(sides[1])
 

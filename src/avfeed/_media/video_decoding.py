@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
 from avfeed._media.container import open_container
-from avfeed._media.decoders import configure, give_back, take_decoder
+from avfeed._media.decoders import configure, decode_remains, give_back, take_decoder
 from avfeed._media.nal import NAL_CODECS, NalReader
 from avfeed._media.video_index import VideoIndex
 from avfeed._media.video_listing import video_stream
@@ -111,7 +111,7 @@ def _decode(
     shows = table["frame"].tolist()
     started = first == index.keys[0]  # the file's own start was tried when it was indexed
     # Frames that lead the key frame lack their references here, and nothing that follows depends on them.
-    skipped = set() if started else _leading(index, run)
+    skipped = {number for number in _leading(index, run) if not started or shows[number - first] < 0}
     awaited: set[int] = set()
     previous = -1
 
@@ -125,12 +125,10 @@ def _decode(
         if shows[number - first] >= 0 and number not in skipped:
             awaited.add(number)
         try:
-            frames = decoder.decode(packet)
+            frames = decode_remains(decoder, packet) if number in skipped else decoder.decode(packet)
             if number == last:
                 frames += decoder.decode(None)
         except av.FFmpegError as error:
-            if number in skipped:
-                continue
             raise damage(number, error.strerror or "decoding failed") from error
         ready = []
         for frame in frames:

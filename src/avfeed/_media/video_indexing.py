@@ -230,7 +230,7 @@ def _reorder_depth(order: Ticks) -> int:
 
 def _way_to_seek(container: InputContainer, packets: PacketList) -> str:
     known = packets.position[packets.position != UNKNOWN]
-    if not len(known) or (np.diff(known) < 0).any():
+    if packets.reconfigures or not len(known) or (np.diff(known) < 0).any():
         return "never"
     return "bytes" if container_name(container) in ("mpegts", "mpeg") else "time"
 

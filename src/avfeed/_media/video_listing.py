@@ -6,7 +6,7 @@ An ordinary MP4 is listed from its header. Every other file is read through once
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import av
 import numpy as np
@@ -21,6 +21,8 @@ from avfeed._media.framing import check_framing
 from avfeed._media.mp4 import sample_timing
 from avfeed._media.timeline import JUMP_SECONDS, Ticks
 from avfeed._storage import Blob
+
+SETTINGS: Final = ("new_extradata", "palette")  # side data that holds for all later packets
 
 _BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
 
@@ -37,6 +39,7 @@ class PacketList:
     key: NDArray[np.bool_]
     hidden: NDArray[np.bool_]  # left out by an edit list
     data_start: Ticks | None  # None unless each packet's bytes lie in one piece and are all that a decoder needs
+    reconfigures: bool = False  # some packets bring the decoder new settings, which seeking would miss
 
 
 def video_stream(container: InputContainer, address: str) -> VideoStream:
@@ -64,6 +67,7 @@ class PacketLister:
         self._promised = _packets_promised(self._format, stream)
         self._rows = array("q")
         self._flawed: list[int] = []
+        self._reconfigures = False
         self._in_place = not clock_may_jump(container)
         self._check_tables()
         self._packets = self._demux()
@@ -92,6 +96,7 @@ class PacketLister:
                 continue
             if packet.is_corrupt:
                 self._flawed.append(len(self._rows) // 8)
+            self._reconfigures = self._reconfigures or any(map(packet.has_sidedata, SETTINGS))
             start = self._data_start(packet) if self._in_place else UNKNOWN
             self._in_place = start != UNKNOWN
             stated = (UNKNOWN if value is None else value for value in (packet.pos, packet.pts, packet.dts))
@@ -102,7 +107,7 @@ class PacketLister:
 
     def _data_start(self, packet: "av.Packet[Any]") -> int:
         position = packet.pos
-        if position is None or not 0 <= position < self._blob.size or packet.has_sidedata("new_extradata"):
+        if position is None or not 0 <= position < self._blob.size or self._reconfigures:
             return UNKNOWN
         around = self._blob.read(position, min(packet.size + _BLOCK_HEADER, self._blob.size - position))
         found = around.find(memoryview(packet))
@@ -110,7 +115,8 @@ class PacketLister:
 
     def _seen(self) -> PacketList:
         position, pts, dts, size, duration, key, hidden, start = np.array(self._rows, np.int64).reshape(-1, 8).T
-        return PacketList(position, size, pts, dts, duration, key > 0, hidden > 0, start if self._in_place else None)
+        data_start = start if self._in_place else None
+        return PacketList(position, size, pts, dts, duration, key > 0, hidden > 0, data_start, self._reconfigures)
 
     def _from_tables(self) -> PacketList | None:
         """The list according to the header, if the packets seen so far bear it out."""

@@ -6,11 +6,13 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
+from av.packet import PacketSideData
 from av.video.stream import VideoStream
 
 from avfeed._errors import MediaError
 from avfeed._media.container import UNKNOWN
 from avfeed._media.video_index import VideoIndex
+from avfeed._media.video_listing import SETTINGS
 from avfeed._storage import Blob
 
 _MAX_READ = 1 << 20
@@ -60,11 +62,17 @@ def demux_packets(
     """Packets `first` to `last` of a container that has just been opened. Raises `SeekMissed` before giving any."""
     packets = (packet for packet in container.demux(stream) if packet.size)
     number, packet = _seek(container, stream, packets, index, first) if seek else (0, next(packets, None))
+    settings: dict[str, PacketSideData] = {}
     for size in index.packets["size"][number : last + 1].tolist():
         if packet is None or packet.size != size:
             if seek and number <= first:
                 raise SeekMissed
             raise MediaError(blob.address, f"video packet {number} is damaged, or the file has changed")
+        if number <= first:
+            settings.update({kind: packet.get_sidedata(kind) for kind in SETTINGS if packet.has_sidedata(kind)})
+        if number == first:
+            for setting in settings.values():
+                packet.set_sidedata(setting)
         if number >= first:
             yield packet
         number += 1
