@@ -50,7 +50,7 @@ def text_buffers(array: pa.Array) -> tuple[NDArray[np.integer], memoryview]:
     _, offsets, data = array.buffers()
     if not len(array):
         return np.zeros(1, np.int64), memoryview(b"")
-    dtype = np.int64 if pa.types.is_large_string(array.type) else np.int32
+    dtype: type[np.integer] = np.int64 if pa.types.is_large_string(array.type) else np.int32
     bounds = np.frombuffer(offsets, dtype, array.offset + len(array) + 1)[array.offset :]
     return bounds, memoryview(data or b"").cast("B")
 
@@ -85,7 +85,8 @@ def cell_reader(array: pa.Array, prefix: str = "") -> Callable[[int], Any]:
 
 
 def _numpy_type(array: pa.Array) -> np.dtype[Any]:
-    return np.dtype(array.slice(0, 0).to_numpy(zero_copy_only=False).dtype)
+    empty: NDArray[Any] = array.slice(0, 0).to_numpy(zero_copy_only=False)
+    return empty.dtype
 
 
 def digest(column: pa.Array | pa.ChunkedArray) -> str:

@@ -203,7 +203,7 @@ class Catalog:
 
     def _numbers(self, name: str, default: float = 0) -> NDArray[Any]:
         """A whole column, read-only, with `default` for nulls. An absent or constant one has a stride of 0."""
-        key = (name, type(default), default if default == default else None)
+        key = (name, isinstance(default, float), default if default == default else None)
         values: NDArray[Any] | None = self._derived.get(key)
         if values is None:
             array = self._array(name)
@@ -263,9 +263,10 @@ class Catalog:
     def _names_digest(self) -> str:
         """A digest of the relative names, row ids and spans, which moving the corpus leaves as it is."""
         if self._digest is None:
-            arrays = {name: self._array(name) for name in ("path", "row_id", "offset", "duration")}
-            if self._pack is not None:  # so that a part of a pack has the digest of the same part of its source
-                arrays.update(path=self._array("source_path"), offset=self._array("source_offset"))
+            # A part of a pack has the digest of the same part of its source.
+            prefix = "" if self._pack is None else "source_"
+            names = ("path", "row_id", "offset", "duration")
+            arrays = {name: self._array(name if name == "row_id" else prefix + name) for name in names}
             parts = [f"{name}:{digest(array)}" for name, array in arrays.items() if array is not None]
             self._digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()[:32]
         return self._digest

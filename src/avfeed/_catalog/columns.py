@@ -111,9 +111,12 @@ def inferred(column: pa.Array, *, decimal_comma: bool = False) -> pa.Array:
         return column
     if pc.all(pc.match_substring_regex(filled, f"^{_INTEGER}$")).as_py():
         return filled.cast(pa.int64())
-    for mark in ".," if decimal_comma else ".":
-        if pc.all(pc.match_substring_regex(filled, rf"^(-0|{_INTEGER})([{mark}][0-9]+([eE][-+]?[0-9]+)?)?$")).as_py():
-            return pc.replace_substring(filled, mark, ".").cast(pa.float64())
+    for mark, thousands in ((".", ","), (",", ".")) if decimal_comma else ((".", ","),):
+        group = f"[{thousands} \u00a0\u202f']"
+        grouped = rf"-?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+[{mark}][0-9]+"
+        ungrouped = rf"(-0|{_INTEGER})([{mark}][0-9]+([eE][-+]?[0-9]+)?)?"
+        if pc.all(pc.match_substring_regex(filled, f"^({ungrouped}|{grouped})$")).as_py():
+            return pc.replace_substring(pc.replace_substring_regex(filled, group, ""), mark, ".").cast(pa.float64())
     return column
 
 

@@ -82,8 +82,11 @@ class Item(Mapping[str, Any]):
 
     def open_video(self) -> Video:
         """Open the item's video. For a span, frames and times count from the span's first frame."""
+        from avfeed._catalog.packed_video import PackedVideo
         from avfeed._media.video import Video
 
+        if self._catalog._pack is not None and self._catalog.kind == "video":
+            return PackedVideo(self)
         offset, duration = self.get("offset"), self.get("duration")
         if offset is None and duration is not None and duration >= self.get("file_duration", math.inf):
             duration = None  # It is the file's own length, rounded up.

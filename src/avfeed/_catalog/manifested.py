@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._catalog.arrays import flat, text_buffers, with_column
+from avfeed._catalog.arrays import flat, is_number, text_buffers, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.columns import normalise
 from avfeed._catalog.completing import cached_catalog, completed
@@ -16,7 +16,7 @@ from avfeed._catalog.kinds import guess_kind
 from avfeed._catalog.locating import candidates, choose_base, factor, is_absolute, resolve, spread
 from avfeed._catalog.manifests.formats import detect
 from avfeed._catalog.manifests.rows import Rows
-from avfeed._catalog.probing import probe, stamp
+from avfeed._catalog.probing import FACTS, probe, stamp
 from avfeed._errors import ManifestError
 from avfeed._storage import is_folder, join, parent
 
@@ -50,6 +50,10 @@ def with_kind(rows: Catalog, source: str) -> Catalog:
 def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> Catalog:
     """The rows with their paths as the manifest means them; `_meta` says how to find those."""
     table = normalise(rows, rename, kind)
+    # Recipes compute with these columns, so `channels` of "stereo" must not pass for one.
+    table = table.rename_columns(
+        {n: f"stated_{n}" for n in table.column_names if n in FACTS and not is_number(table[n])}
+    )
     names, root, mixed = flat(table["path"]), rows.root.replace("\\", "/"), False
     if _may_be_irregular(names):
         windows = pc.invert(pc.match_substring(names, "/"))

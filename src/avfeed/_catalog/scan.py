@@ -83,7 +83,7 @@ class _Scanner:
             with open_blob(address) as blob:
                 magic = blob.read(0, min(blob.size, 64))
         if (folder or address.endswith(f"/{pack.MANIFEST}")) and pack.is_pack(address):
-            return self.adapted(pack.open_pack(address), address)
+            return self.adapted(pack.open_pack(address, self.kind), address)
         if address.endswith(f"/{pack.CATALOG}") and not folder and pack.is_pack(parent(address)):
             return self.address(parent(address))
         if magic.startswith(stored.MAGIC):

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avfeed._errors import printable
+
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
 
@@ -122,8 +124,3 @@ def _shares(counts: dict[str, int]) -> str:
         return next(iter(counts))
     text = ", ".join(f"{value} ({count:,})" for value, count in list(counts.items())[:_SHOWN])
     return text + (f", and {len(counts) - _SHOWN:,} more" if len(counts) > _SHOWN else "")
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, and must not steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from avfeed import ManifestError, scan
+from avfeed._catalog.manifests import json_entries
 from avfeed._catalog.manifests import text as text_files
 from tests.catalog.corpus import column, json_lines, write
 
@@ -48,7 +49,8 @@ def test_any_way_of_saving_gives_the_clean_result(recordings, name):
     [
         (
             "m.csv",
-            'path;offset;duration;text;speaker;score\na.wav;0,1;0,25;"café, ""noir""";007;1,5\nb.wav;0;1,125;two;12;2\n',
+            'path;offset;duration;text;speaker;score\na.wav;0,1;0,25;"café, ""noir""";007;1,5\n'
+            "b.wav;0;1,125;two;12;2\n",
         ),
         ("m.csv", "Clips, May\nExported by me,,,,,\n,,,,,\n" + CSV + ",,,,,\n"),
         ("m.csv", "sep=,\n" + CSV.replace("\n", ",\n")),
@@ -56,6 +58,8 @@ def test_any_way_of_saving_gives_the_clean_result(recordings, name):
         ("m.csv", CSV.replace(",0.1,0.25,", ' , 00:00:00.1 , "0,25" , ').replace("1.125", "1.125e0")),
         ("m.tsv", "My clips\n\n.\t\na.wav\t8,000\n\t\nb.wav\t20 000\t\n"),
         ("m.tsv", '.;\n"a.wav";8000\nb.wav;"20000.0"\n'),
+        ("m.tsv", ".\n# Exported: May\nMy clips\t\na.wav\t8000\nb.wav\t20000\nTotal\t28000\n"),
+        ("m.csv", CSV + "Total,0.1,1.375,,,3.5\n"),
         ("m.txt", "My clips\n\na.wav\nb.wav\n"),
     ],
 )
@@ -68,6 +72,16 @@ def test_ids_stay_text_and_numbers_become_numbers(recordings):
     catalog = scan(write(recordings / "m.csv", CSV))
     assert column(catalog, "speaker") == ["007", "12"] and column(catalog, "score") == [1.5, 2]
     assert column(catalog, "text") == ['café, "noir"', "two"]
+
+
+@pytest.mark.parametrize("row", [',"1,234.5"', ";1.234,5", ";1 234,5"])
+def test_grouped_digits_are_read_where_the_decimal_mark_settles_them(recordings, row):
+    assert scan(write(recordings / "m.csv", f"path{row[0]}score\na.wav{row}\n"))[0]["score"] == 1234.5
+
+
+def test_words_do_not_pass_for_probed_numbers(recordings):
+    item = scan(write(recordings / "m.csv", "path,duration,channels\na.wav,0.5,mono\n"))[0]
+    assert item["stated_channels"] == "mono" and "channels" not in item
 
 
 def test_a_lone_quote_in_a_tsv_swallows_no_rows(recordings):
@@ -91,6 +105,7 @@ def test_a_lone_quote_in_a_tsv_swallows_no_rows(recordings):
         ("m.csv", b"a.wav,hello\nb.wav,there\n", "line 1: expected a header"),
         ("m.csv", b"path,text\na.wav,caf\xe9\n", "line 2: byte 0xe9 is not UTF-8"),
         ("m.jsonl", b'{"path": "a.wav"}\n\n{"path": "b.w', "line 3: not valid JSON"),
+        ("m.tsv", b"audio\nclips\na.wav\t8000\n", "line 2: the root folder could be 'audio' or 'clips'"),
         ("m.jsonl", b'{"path": "a.wav"}\n[1]\n', "line 2: expected a JSON object"),
         ("m.json", b'[\n{"path": "a.wav"},\n]', "line [23]: not valid JSON"),
         ("m.json", b'[{"path": "a.wav"}, {"text": "x"}]', "entry 2: this item has no path"),
@@ -118,3 +133,9 @@ def test_a_gzip_bomb_is_refused(tmp_path, monkeypatch):
     (tmp_path / "m.json.gz").write_bytes(gzip.compress(b"[{}," + b" " * (4 << 20)))
     with pytest.raises(ManifestError, match="expands to over 200 times"):
         scan(tmp_path / "m.json.gz")
+
+
+def test_an_oversized_json_document_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_entries, "MAX_DOCUMENT_BYTES", 1 << 20)
+    with pytest.raises(ManifestError, match=r"over 1 MiB.*JSON Lines"):
+        scan(write(tmp_path / "m.json", json.dumps(ENTRIES * 20_000)))

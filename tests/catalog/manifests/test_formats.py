@@ -42,7 +42,7 @@ def test_usual_layouts_and_column_names_are_recognised(recordings, name, text):
 
 def test_rename_maps_other_names_and_wins_over_usual_ones(recordings):
     manifest = write(recordings / "m.csv", "Clip,words,text\na.wav,hello,raw\n")
-    with pytest.raises(ManifestError, match="line 1.*rename="):
+    with pytest.raises(ManifestError, match=r"line 1.*rename="):
         scan(manifest)
     item = scan(manifest, rename={"clip": "path", "words": "text"})[0]
     assert (item["num_samples"], item["text"], item["stated_text"]) == (8000, "hello", "raw")

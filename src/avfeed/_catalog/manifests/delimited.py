@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from avfeed._catalog.columns import plain, recognise
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
-from avfeed._catalog.manifests.rows import MAX_COLUMNS, Rows
+from avfeed._catalog.manifests.rows import MAX_COLUMNS, Rows, is_total
 from avfeed._catalog.manifests.text import MAX_LINE_BYTES, each_line
 from avfeed._errors import ManifestError
 
@@ -78,7 +78,11 @@ def _table(address: str, header: Header, quoting: int) -> Rows:
         for part, column in zip(parts, zip(*cells, strict=True), strict=True):
             part.append(pc.utf8_trim_whitespace(pa.array(column, pa.large_string())))
     columns = {name: pa.concat_arrays(part) for name, part in zip(header.names, parts, strict=True) if name}
-    return Rows(address, pa.table(columns), pa.concat_arrays(lines), separator=header.separator)
+    table = pa.table(columns)
+    last = [column[-1].as_py() for column in columns.values() if len(column)]
+    if last and is_total(last[0]) and not any(cell.lower().endswith(MEDIA_SUFFIXES) or "/" in cell for cell in last):
+        table = table[:-1]
+    return Rows(address, table, pa.concat_arrays(lines), separator=header.separator)
 
 
 def _records(address: str, header: Header, quoting: int) -> Iterator[tuple[int, list[str]]]:

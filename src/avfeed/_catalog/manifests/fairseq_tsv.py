@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from avfeed._catalog.arrays import flat, text_buffers
 from avfeed._catalog.columns import numbers
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
-from avfeed._catalog.manifests.rows import Rows
+from avfeed._catalog.manifests.rows import Rows, is_total
 from avfeed._catalog.manifests.text import filled_lines, read_lines, unquoted
 from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError
@@ -129,10 +129,10 @@ def _read_any(address: str) -> Tsv:
     lines, numbered = lines.filter(filled), numbered.filter(filled)
     head = lines[:20].to_pylist()
     first = next((number for number, line in enumerate(head) if _separator(line)), min(1, len(head)))
-    # The line above the first row is the root, and those above that are titles; but a row that is bad is neither.
+    # Above the first row stand the root and perhaps titles, but a row that is bad is neither.
     first = next((number for number in range(1, first) if _MEANT_AS_ROW.search(head[number])), first)
     separator = next(filter(None, map(_separator, head)), "\t")
-    root = head[first - 1].rstrip(separator + " ").strip('"') if first else ""
+    root = _root(address, [line.rstrip(separator + " ").strip('"') for line in head[:first]], numbered)
     lines, numbered = lines[first:], numbered[first:]
     cell = rf'"(?:[^"]|"")*"|[^{separator}]+'
     fields = pc.extract_regex(lines, rf"^(?P<name>{cell}) *{separator} *(?P<length>{cell})[ {separator}]*$")
@@ -141,10 +141,24 @@ def _read_any(address: str) -> Tsv:
         row = pc.index(fields.is_null(), True).as_py()
         raise ManifestError(f'{rows.place(row)}: expected "path<TAB>samples", got {lines[row].as_py()[:200]!r}')
     names, lengths = (pc.utf8_trim_whitespace(unquoted(fields.field(name))) for name in ("name", "length"))
+    if len(names) and is_total(names[-1].as_py()):
+        names, lengths = names[:-1], lengths[:-1]
     lengths = numbers(lengths, "the length", rows, whole=True)
     if (row := pc.index(pc.or_(lengths.is_null(), pc.equal(names, "")), True).as_py()) >= 0:
         raise ManifestError(f'{rows.place(row)}: expected "path<TAB>samples", got {lines[row].as_py()[:200]!r}')
     return Tsv(root, names, lengths.to_numpy())
+
+
+def _root(address: str, above: list[str], numbered: pa.Array) -> str:
+    options = [line for line in above if not line.startswith("# ")]
+    if len(options) > 1:
+        options = [line for line in options if re.match(r"[./~]|\S*$", line)] or options
+    if len(options) > 1:
+        raise ManifestError(
+            f"{address}, line {numbered[above.index(options[1])]}: the root folder could be {options[0][:200]!r} or "
+            f"{options[1][:200]!r}; leave only the root above the rows"
+        )
+    return options[0] if options else ""
 
 
 def _separator(line: str) -> str | None:

@@ -17,6 +17,7 @@ from avfeed._catalog.manifests.text import each_line, read_blocks
 from avfeed._errors import ManifestError
 
 Entry = dict[str, Any]
+MAX_DOCUMENT_BYTES = 2 << 30  # Parsed whole, it takes several times its size in memory.
 _LISTS = ("annotation", "annotations", "data", "items")
 
 
@@ -62,7 +63,12 @@ def read_json_lines(address: str) -> Iterator[tuple[int, Entry]]:
 
 def read_document(address: str) -> Any:
     """A whole JSON file, in any encoding that manifests may have."""
-    return _loads(address, "".join(read_blocks(address)), 1)
+    blocks, size = [], 0
+    for block in read_blocks(address):
+        if (size := size + len(block)) > MAX_DOCUMENT_BYTES:
+            raise ManifestError(f"{address}: over {MAX_DOCUMENT_BYTES >> 20} MiB, the limit for JSON; use JSON Lines")
+        blocks.append(block)
+    return _loads(address, "".join(blocks), 1)
 
 
 def _loads(address: str, text: str, first_line: int) -> Any:

@@ -60,7 +60,7 @@ def _items(address: str) -> Iterator[Entry]:
                 yield {**_file(place, entry, None), "id": entry["id"]}
             else:
                 yield _cut(place, entry)
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ManifestError(
                 f"{place}: not a recording, supervision or cut as lhotse writes them ({error!r})"
             ) from None
@@ -82,7 +82,7 @@ _EXPORT = "export it with lhotse's save_audios"
 
 def _span(place: str, recording: Entry, part: Entry) -> Entry:
     file = _file(place, recording, part.get("channel"))
-    return {**file, "id": part["id"], "offset": part["start"], "duration": part["duration"]}
+    return {**file, "id": part["id"], "offset": float(part["start"]), "duration": float(part["duration"])}
 
 
 def _file(place: str, recording: Entry, channel: Any) -> Entry:

@@ -32,6 +32,11 @@ class Rows:
         return f"{self.source}, entry {row + 1}" if self.lines is None else f"{self.source}, line {self.lines[row]}"
 
 
+def is_total(path: str) -> bool:
+    """Whether a last row with this in place of a path is a spreadsheet's sum."""
+    return path.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+
+
 def from_records(source: str, records: Iterable[Mapping[str, Any]]) -> pa.Table:
     """A column for each key that any record has. A column whose values are of several types becomes text."""
     columns: dict[str, list[pa.Array]] = {}
