@@ -35,7 +35,7 @@ class Session:
         if self._contender.role in ("avfeed", "pack"):
             import avfeed
 
-            _ = avfeed.Loader, avfeed.recipes
+            _ = avfeed.Loader, [getattr(avfeed.recipes, name) for name in avfeed.recipes.__all__]
         random.seed(0)
         np.random.seed(0)
         if "torch" in sys.modules:

@@ -108,7 +108,7 @@ def workload(name: str, where: str, corpus: Callable[[Corpora], Path], *more: Co
     return Workload(
         name=name,
         title=f"16 JPEG frames from {where}",
-        note="An item is 16 consecutive frames of 256x256; batches of 4. Those in a `DataLoader` include its collation.",
+        note="An item is 16 consecutive frames of 256x256; batches of 4. Collation is included.",
         corpus=corpus,
         check=check,
         contenders=[

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from avfeed import AvfeedWarning, ManifestError, MediaError
+from avfeed import AvfeedWarning, Loader, ManifestError, MediaError
 from avfeed.compat import stylegan_v
 from avfeed.compat.stylegan_v import (
     Dataset,
@@ -255,6 +255,17 @@ def test_revisits_of_a_zip_draw_fresh_clips_that_repeat_under_the_seed(tmp_path,
     starts = run(context)
     assert len(set(starts)) == 4
     assert starts == run(context and "fork")
+
+
+def test_on_avfeeds_loader_clips_follow_its_seed_and_not_torchs(tmp_path):
+    dataset = videos(write_tree(tmp_path, dict.fromkeys("abcd", 30)))
+
+    def run(workers):
+        with Loader(dataset, torch.utils.data.default_collate, batch_size=4, workers=workers) as loader:
+            return [batch["times"].tolist() for _ in range(2) for batch in loader]
+
+    first, second = run(0)
+    assert sorted(first) != sorted(second) and run(2) == [first, second]
 
 
 def spans(cfg, length):

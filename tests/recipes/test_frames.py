@@ -9,6 +9,8 @@ from PIL import Image
 
 import avfeed
 from avfeed import AvfeedWarning, MediaError
+from avfeed._plan.keys import generator
+from avfeed._storage import forget_remote, traffic
 from avfeed.recipes import Frames
 from tests.support import AWKWARD
 from tests.support.frame_cases import (
@@ -23,6 +25,7 @@ from tests.support.frame_cases import (
 )
 from tests.support.marked_videos import write_marked
 from tests.support.picture_marks import read_marks
+from tests.support.s3 import s3, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 
@@ -177,6 +180,43 @@ def test_a_folder_that_went_bad_is_a_media_error(tmp_path, damage, cause):
     damage(tmp_path / "a/001.png")
     with pytest.raises(MediaError, match=cause):
         epoch(catalog, Frames(3))
+
+
+def test_one_source_may_hold_folders_and_video_files(tmp_path):
+    write_marked(write_tree(tmp_path, {"a": 2}, size=(96, 64)) / "b.mp4")
+    batch = epoch(tmp_path, Frames(2, random_start=False))
+    assert batch["video"][0, :, 1, 0, 0].tolist() == read_marks(batch["video"][1]) == [0, 1]
+
+
+def test_a_mix_gives_each_row_its_own_label_and_refuses_other_sizes(tmp_path):
+    sources = {
+        name: write_tree(tmp_path / name, {"v": 2, "w": 2}, [["v/0.png", label], ["w/0.png", label]], size)
+        for name, label, size in (("a", 1, (6, 4)), ("b", 5, (8, 8)))
+    }
+    mixed = avfeed.mix(sources, weights={"a": 1, "b": 1})
+    batch = epoch(mixed, Frames(2, size=4, one_hot=6), batch_size=4)
+    assert sorted(zip(batch["source"], batch["label"].argmax(1), strict=True)) == [("a", 1)] * 2 + [("b", 5)] * 2
+    with pytest.raises(MediaError, match="pass size="):
+        epoch(mixed, Frames(2), batch_size=4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["t", "t.zip", "pack", "videos"])
+def test_fetching_ahead_brings_all_that_a_remote_sample_needs(tmp_path, s3, name):  # noqa: F811
+    recipe = Frames(3, "random", xflip=True)
+    zip_tree(write_tree(tmp_path / "t", {"a": 9, "b": 12}), tmp_path / "t.zip")
+    avfeed.pack(tmp_path / "t", tmp_path / "pack", recipe)
+    (tmp_path / "videos").mkdir()
+    write_marked(tmp_path / "videos/a.mp4")
+    catalog = avfeed.scan(f"{s3.put_folder(tmp_path)}/{name}", kind="frames")
+    np.testing.assert_equal(epoch(catalog, recipe, workers=2), epoch(tmp_path / name, recipe))
+    row = {key: np.empty((1, *shape), dtype) for key, (shape, dtype) in recipe.layout([catalog[0]]).items()}
+    forget_remote()
+    start = traffic().requests
+    recipe._fetch(catalog[0], 7)
+    fetched = traffic().requests
+    recipe.fill(catalog[0], generator(7), row)
+    assert start < fetched == traffic().requests
 
 
 def test_text_order_is_warned_of_once():

@@ -111,7 +111,8 @@ def decode_fitting(data: bytes, address: str, shape: tuple[int, ...]) -> Pixels:
     if data[:3] == _JPEG and channels in _JPEG_SPACES and _jpeg_orientation(data) == 1:
         buffer = getattr(_scratch, "buffer", None)
         if buffer is None or len(buffer) < channels * height * width:
-            buffer = _scratch.buffer = np.empty(channels * height * width, np.uint8)
+            # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
+            buffer = _scratch.buffer = np.empty(channels * height * width + 8, np.uint8)[8:]
         try:
             pixels: Pixels = simplejpeg.decode_jpeg(data, _JPEG_SPACES[channels], buffer=buffer)
         except ValueError:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import Image
 
-from avfeed._catalog.dataset_json import FILE_NAME, read_labels
+from avfeed._catalog.manifests.dataset_json import NAME, read_labels
 from avfeed._errors import ManifestError, MediaError
 from avfeed._media.frame_folder import warn_of_order
 from avfeed._media.image import Pixels, decode_as_stored
@@ -70,11 +70,11 @@ class PictureTree:
         if not self._label_files:
             return None
         if len(self._label_files) > 1:
-            raise ManifestError(f"{self._path}: more than one {FILE_NAME}: {', '.join(self._label_files[:3])}")
-        address, root = join(self._path, self._label_files[0]), self._label_files[0].removesuffix(FILE_NAME)
+            raise ManifestError(f"{self._path}: more than one {NAME}: {', '.join(self._label_files[:3])}")
+        address, root = join(self._path, self._label_files[0]), self._label_files[0].removesuffix(NAME)
         names = [name.removeprefix(root) for name in self._names.take(pa.array(self.starts)).to_pylist()]
         names = [name.rpartition("/")[0] for name in names] if self._videos else names
-        labels = read_labels(address, names, videos=self._videos)
+        labels = read_labels(address, names, folders=self._videos)
         if labels is None:
             return None
         if None in labels:

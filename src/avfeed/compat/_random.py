@@ -3,6 +3,7 @@
 import numpy as np
 
 from avfeed._errors import require
+from avfeed._plan.keys import derive, generator, sample_key
 
 _torch = require("torch", "torch")
 
@@ -12,6 +13,10 @@ def fresh_rng() -> np.random.Generator:
 
     That is the generator that `torch.manual_seed` fixes, and that a `DataLoader` seeds anew for each worker that it
     starts. So calls differ, within a worker, between workers and between epochs, and a run repeats under its seed.
+    On an `avfeed.Loader` the sample's own key takes its place, which makes a resumed run exact.
     """
-    seed = _torch.empty((), dtype=_torch.int64, device="cpu").random_().item()
-    return np.random.Generator(np.random.PCG64(seed))
+    key = sample_key.get()
+    if key is not None:
+        sample_key.set(derive(key, 0))
+        return generator(key)
+    return generator(_torch.empty((), dtype=_torch.int64, device="cpu").random_().item())

@@ -6,7 +6,6 @@ int64 [frames, 2] with each file's offset in that zip and its size.
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +15,24 @@ from avfeed._catalog.item import Item
 from avfeed._errors import MediaError
 from avfeed._media.frame_folder import frame_names, warn_of_order
 from avfeed._media.npy import read_array
-from avfeed._storage import Recent, join, open_blob, prefetch, prefetch_all, read_bytes
+from avfeed._storage import Recent, join, open_blob, prefetch, prefetch_all
+from avfeed._storage.siblings import read_siblings
 
 _REMEMBERED_FRAMES = 1 << 20  # names or offsets kept for each catalog
+
+
+def frame_rates(catalog: Catalog) -> NDArray[np.float64]:
+    """Each row's frames a second: a video file's own, or what a manifest says of a folder. NaN where unknown."""
+    probed = catalog._numbers("fps", np.nan)
+    stated = catalog._numbers("stated_fps", np.nan) if catalog._has("stated_fps") else probed
+    return np.where(np.isnan(probed), stated, probed) if stated.dtype.kind in "iuf" else probed
 
 
 def frame_spans(catalog: Catalog) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each row's first frame and its number of frames. A span in seconds needs an `fps`; without one it is empty."""
 
     def compute() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        total, fps = catalog._numbers("num_frames", 0), catalog._numbers("fps", np.nan)
+        total, fps = catalog._numbers("num_frames", 0), frame_rates(catalog)
         offset, duration = catalog._numbers("offset", 0.0), catalog._numbers("duration", np.nan)
         first = np.where(offset > 0, np.ceil(offset * fps - 1e-3), 0)
         stop = np.where(np.isnan(duration), total, np.minimum(np.ceil((offset + duration) * fps - 1e-3), total))
@@ -35,8 +42,9 @@ def frame_spans(catalog: Catalog) -> tuple[NDArray[np.int64], NDArray[np.int64]]
     return catalog._memo("frame spans", compute)
 
 
-def _remembered(item: Item) -> Recent:
-    return item._catalog._memo("frame files", lambda: Recent(_REMEMBERED_FRAMES, len))
+def is_video_file(item: Item) -> bool:
+    """Whether the item is no folder of pictures. A catalog of kind "frames" may hold both."""
+    return item._catalog.kind == "video" or item.get("video_codec") is not None
 
 
 class FolderFrames:
@@ -44,22 +52,19 @@ class FolderFrames:
 
     def __init__(self, item: Item) -> None:
         self._folder = join(item.path, "")
-        names = _remembered(item).get(self._folder, lambda: self._list(item))
-        first, count = frame_spans(item._catalog)
-        self._names, self._first, self._count = names, int(first[item.index]), int(count[item.index])
+        self._names = self._list(item)
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._names)
 
     def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
         """Each frame's bytes, and what to call it in an error."""
-        for index in indices:
-            address = self._folder + self._names[self._first + index]
-            yield read_bytes(address), address
+        names = [self._names[index] for index in indices]
+        return zip(read_siblings(self._folder, names), [self._folder + name for name in names], strict=True)
 
     def fetch(self, indices: Sequence[int]) -> None:
         """Fetch remote frames ahead of their use."""
-        prefetch_all(self._folder + self._names[self._first + index] for index in indices)
+        prefetch_all(self._folder + self._names[index] for index in indices)
 
     @staticmethod
     def _list(item: Item) -> list[str]:
@@ -70,7 +75,8 @@ class FolderFrames:
         warned: list[str] = item._catalog._memo("warned of order", list)
         if not warned and warn_of_order(item.path, names):
             warned.append(item.path)
-        return list(map(sys.intern, names))  # most corpora use the same names in every folder
+        first, count = (int(column[item.index]) for column in frame_spans(item._catalog))
+        return list(map(sys.intern, names[first : first + count]))  # most corpora use the same names in every folder
 
 
 class PackedFrames:
@@ -78,10 +84,7 @@ class PackedFrames:
 
     def __init__(self, item: Item) -> None:
         self._address = item.path
-        pack = item._catalog._pack
-        self._index: NDArray[Any] = _remembered(item).get(
-            self._address, lambda: read_array(pack.address(item._catalog, item.index, "index"))
-        )
+        self._index = read_array(item._catalog._pack.address(item._catalog, item.index, "index"))
 
     def __len__(self) -> int:
         return len(self._index)
@@ -110,5 +113,7 @@ class PackedFrames:
 
 
 def frame_files(item: Item) -> FolderFrames | PackedFrames:
-    """Open the frames of an item of kind "frames"."""
-    return FolderFrames(item) if item._catalog._pack is None else PackedFrames(item)
+    """Find the frames of an item that is a folder of pictures, or was one before packing."""
+    catalog = item._catalog
+    recent = catalog._memo("frame files", lambda: Recent(_REMEMBERED_FRAMES, len))
+    return recent.get(item.index, lambda: FolderFrames(item) if catalog._pack is None else PackedFrames(item))

@@ -15,8 +15,8 @@ from avfeed._errors import MediaError
 from avfeed._media.image import Pixels
 from avfeed._ops.frame_sampling import MODES, FrameSampling, draw_window
 from avfeed._plan.keys import generator
-from avfeed.recipes._frame_files import frame_files, frame_spans
-from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, check_count
+from avfeed.recipes._frame_files import frame_files, frame_rates, frame_spans, is_video_file
+from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, check_count, holds_video_files
 from avfeed.recipes._protocol import Layout, Row
 
 
@@ -75,7 +75,7 @@ class Frames(PictureRecipe):
 
     def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
         """Draw the item's samples, and decode each frame that they need once."""
-        fill = self._fill_from_video if item._catalog.kind == "video" else self._fill_from_files
+        fill = self._fill_from_video if is_video_file(item) else self._fill_from_files
         samples = fill(item, rng, row["video"])
         row["frame_indices"] = [sample.indices for sample in samples]
         row["num_frames"] = [sample.length for sample in samples]
@@ -84,7 +84,7 @@ class Frames(PictureRecipe):
         self._fill_label(item, row)
 
     def _fetch(self, item: Item, key: int) -> None:
-        if item._catalog.kind == "video":
+        if is_video_file(item):
             with item.open_video() as video:
                 video._prefetch(sorted(_places(self._draw(item, len(video), generator(key)))))
         else:
@@ -110,9 +110,9 @@ class Frames(PictureRecipe):
     def _unusable(self, catalog: Catalog) -> Reasons:
         if catalog.kind not in ("frames", "video"):
             raise ValueError(f"Frames needs a catalog of kind 'frames' or 'video', got {catalog.kind!r}")
-        if catalog.kind == "video" and self.channels not in (None, 3):
+        if holds_video_files(catalog) and self.channels not in (None, 3):
             raise ValueError(f"video files give RGB, so channels must be 3 or None, got {self.channels}")
-        timeless = (catalog._numbers("offset", 0.0) > 0) & np.isnan(catalog._numbers("fps", np.nan))
+        timeless = (catalog._numbers("offset", 0.0) > 0) & np.isnan(frame_rates(catalog))
         return {
             "an offset in seconds, but no fps": timeless,
             f"fewer than {self._shortest} frames": (frame_spans(catalog)[1] < self._shortest) & ~timeless,

@@ -27,6 +27,12 @@ def check_count(name: str, value: object, least: int = 1) -> None:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
 
+def holds_video_files(catalog: Catalog) -> bool:
+    """Whether any row is a video file, which always gives RGB."""
+    probed = catalog._has("video_codec") and catalog._column("video_codec").null_count < len(catalog)
+    return catalog.kind == "video" or probed
+
+
 def centre_box(source: Sequence[int], target: Sequence[int]) -> Box:
     """The largest centred part of a picture that has the target's proportions; both are (height, width)."""
     scale = min(source[0] / target[0], source[1] / target[1])
@@ -104,7 +110,7 @@ class PictureRecipe:
             size = divmod(usual, 1 << 32)
             reason = f"another size than the usual {size[1]}x{size[0]} (size= resizes them)"
             reasons[reason] = usable() & (shapes > 0) & (shapes != usual)
-        stored = np.unique(catalog._numbers("channels", 3)[usable()]) if catalog.kind != "video" else ()
+        stored = np.unique(catalog._numbers("channels", 3)[usable()]) if not holds_video_files(catalog) else ()
         channels = self.channels or (int(stored[0]) if len(stored) == 1 else 3)
         label = label_form(catalog, usable(), self.one_hot) if self.labels else NO_LABELS
         reasons.update(label.unusable)

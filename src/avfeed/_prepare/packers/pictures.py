@@ -12,7 +12,7 @@ from avfeed._errors import MediaError
 from avfeed._media.image import decode_image, image_suffix
 from avfeed._media.npy import array_bytes
 from avfeed._storage import open_blob, read_bytes
-from avfeed.recipes._frame_files import frame_files, frame_spans
+from avfeed.recipes._frame_files import frame_files, frame_spans, is_video_file
 
 Parts = dict[str, tuple[str, bytes]]
 
@@ -47,6 +47,8 @@ class PicturePacker:
             data = read_bytes(item.path)
             decode_image(data, item.path)
             return {"image": (image_suffix(data), data)}, {}
+        if is_video_file(item):
+            raise MediaError(item.path, "it is a video file among folders of frames; pack the two kinds apart")
         files, buffer, index = frame_files(item), io.BytesIO(), []
         with zipfile.ZipFile(buffer, "w") as archive:
             for number, (data, address) in enumerate(files.read(range(len(files)))):
