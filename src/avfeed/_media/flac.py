@@ -25,7 +25,7 @@ class FlacReader(AudioReader):
         out = np.empty((1, stop - start), np.int16)
         if native.lib.flac_decode(native_file(self._blob, self._head), start, out):
             return out
-        self._fallback = self._fallback or open_sndfile(self._blob, b"fLaC", self._start)
+        self._fallback = self._fallback or open_sndfile(self._blob, self._blob.read(self._start, 42), self._start)
         if self._fallback is None or (self._fallback.channels, self._fallback.num_samples) != (1, self.num_samples):
             raise MediaError(self.address, f"cut off or damaged: samples {start} to {stop} cannot be decoded")
         return self._fallback._decode(start, stop)

@@ -24,6 +24,8 @@ _KILOBITS = {
 }
 _DECODER_DELAY = 529
 _CHUNK = 1 << 20
+_LARGEST_FRAME = 1729
+_MAX_BREAKS = 64
 _SYNC = re.compile(rb"\xff(?=[\xe2-\xfd])")
 
 
@@ -68,13 +70,15 @@ def first_frame(head: bytes) -> int | None:
 
 def index_mp3(blob: Blob, start: int) -> SoundIndex:
     """Index the frames from byte `start` on."""
-    offsets, sizes, kinds = _walk(blob, start)
+    offsets, sizes, kinds, breaks = _walk(blob, start)
     layer, rate, samples, _ = next(iter(kinds))
     if any(kind[:2] != (layer, rate) for kind in kinds):
         raise MediaError(blob.address, "its sample rate changes midway; convert it to one rate")
     first = blob.read(offsets[0], sizes[0])
     is_header, stated, delay, padding = _read_xing(first)
     count = len(offsets) - is_header
+    if breaks and count != stated:  # Unless the count shows otherwise, what lies between frames has replaced some.
+        raise MediaError(blob.address, f"damaged: the frames break off at byte {breaks[0]} and go on later")
     if count < max(stated - 1, 1):  # Some encoders count the header's own frame.
         raise MediaError(blob.address, f"cut off: its header promises {stated} frames, and there are {count}")
     if stated and count > stated:  # Several files joined together: the padding is not that of the last.
@@ -92,8 +96,9 @@ def index_mp3(blob: Blob, start: int) -> SoundIndex:
     )
 
 
-def _walk(blob: Blob, offset: int) -> tuple["array.array[int]", "array.array[int]", set[_Frame]]:
-    offsets, sizes, kinds = array.array("q"), array.array("q"), set()
+def _walk(blob: Blob, offset: int) -> tuple["array.array[int]", "array.array[int]", set[_Frame], list[int]]:
+    """The frames' offsets, sizes and kinds, and the offsets at which junk lies between two of them."""
+    offsets, sizes, kinds, breaks = array.array("q"), array.array("q"), set(), []
     while offset < blob.size:
         data, at = blob.read(offset, min(_CHUNK, blob.size - offset)), 0
         while frame := _FRAMES.get(data[at : at + 3]):
@@ -104,23 +109,30 @@ def _walk(blob: Blob, offset: int) -> tuple["array.array[int]", "array.array[int
         offset += at
         if offset > blob.size:
             raise MediaError(blob.address, "cut off: it ends in the middle of a frame")
-        if at == 0:
-            offset = _skip_other(blob, offset, data)
-    return offsets, sizes, kinds
+        if at == 0 and (size := _tag_size(data)):
+            offset += size
+        elif at == 0:
+            junk, offset = offset, _next_frames(blob, offset)
+            if offset < blob.size:
+                breaks.append(junk)
+            if len(breaks) > _MAX_BREAKS:
+                break
+    return offsets, sizes, kinds, breaks
 
 
-def _skip_other(blob: Blob, offset: int, data: bytes) -> int:
-    """Step over a tag, or over whatever trails the last frame. Anything else between frames has replaced some."""
-    if size := id3_size(data):
-        return offset + size
-    if data.startswith(b"TAG"):
-        return offset + 128
+def _tag_size(data: bytes) -> int:
     if data.startswith(b"APETAGEX") and len(data) >= 32:
-        return offset + 32 + int.from_bytes(data[12:16], "little")
-    for begin in range(offset, blob.size, _CHUNK):
-        rest = blob.read(begin, min(_CHUNK, blob.size - begin))
-        if any(_is_chain(rest, match.start(), 4) for match in _SYNC.finditer(rest)):
-            raise MediaError(blob.address, f"damaged: the frames break off at byte {offset} and go on later")
+        return 32 + int.from_bytes(data[12:16], "little")
+    return 128 if data.startswith(b"TAG") else id3_size(data)
+
+
+def _next_frames(blob: Blob, offset: int) -> int:
+    """Where the next run of frames begins, or the size of the file."""
+    for begin in range(offset, blob.size, _CHUNK - 4 * _LARGEST_FRAME):
+        data = blob.read(begin, min(_CHUNK, blob.size - begin))
+        for match in _SYNC.finditer(data):
+            if _is_chain(data, match.start(), 4):
+                return begin + match.start()
     return blob.size
 
 

@@ -1,17 +1,18 @@
 """Reads windows of indexed sound: the packets' bytes come straight from the blob, and go to a bare decoder."""
 
 import itertools
-from typing import Any
+from collections.abc import Iterable
 
 import av
 import numpy as np
+from av.audio.codeccontext import AudioCodecContext
 
 from avfeed._errors import MediaError
 from avfeed._media.audio_reader import AudioReader
 from avfeed._media.mp3 import index_mp3
 from avfeed._media.pcm import PCM_TYPES, Samples, convert, from_bytes
 from avfeed._media.sound_codecs import open_decoder, to_samples
-from avfeed._media.sound_index import SoundIndex
+from avfeed._media.sound_index import COUNT, OFFSET, POSITION, REACH, SIZE, SoundIndex
 from avfeed._media.sound_indexing import index_container
 from avfeed._storage import Blob, Recent, absolute, cached_array
 
@@ -20,9 +21,13 @@ _SMALL_MP3 = 1 << 18  # Walking the frames of a smaller one is as quick as the c
 _BATCH = 512  # packets in memory at a time
 _LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20  # bytes of other streams that are cheaper to read than to step over
 
-_indexes = Recent(
-    1 << 26, weigh=lambda index: (1 << 16) + (index.table.nbytes + index.spill.nbytes) // 8 if index else 1 << 12
-)
+
+def _weight(index: SoundIndex | None) -> int:
+    """At most 1,024 indexes stay at hand, and at most 256 MiB of them; a large one is as a rule mapped, not held."""
+    return (1 << 18) + (index.table.nbytes + index.spill.nbytes if index else 0)
+
+
+_indexes = Recent(1 << 28, weigh=_weight)
 
 
 class PacketReader(AudioReader):
@@ -49,16 +54,16 @@ class PacketReader(AudioReader):
                         if data:
                             decoder.decode(av.Packet(data))
                     except av.InvalidDataError:
-                        if self._index.preroll <= 2:  # A longer run-up is meant to begin with packets that may fail.
+                        if self._index.preroll <= 2:  # Only a longer run-up may begin with packets that lean on others.
                             raise
                 return self._arrange((self._run(decoder, a, b) for a, b in spans), spans, start, stop)
         except av.FFmpegError as error:
             raise self._damaged(first, last) from error
 
-    def _run(self, decoder: Any, first: int, last: int) -> Samples:
+    def _run(self, decoder: AudioCodecContext, first: int, last: int) -> Samples:
         """All the samples of these packets."""
         frames = []
-        counts = self._index.table[3, first:last].tolist()
+        counts = self._index.table[COUNT, first:last].tolist()
         for i, (data, count) in enumerate(zip(self._fetch(first, last), counts, strict=True), first):
             if data or count:  # No bytes, yet samples: those that the decoder holds back to the end.
                 decoded = decoder.decode(av.Packet(data) if data else None)
@@ -81,12 +86,12 @@ class PacketReader(AudioReader):
             frames = [mixed for frame in (*frames, None) for mixed in mixer.resample(frame)]
         return to_samples(frames)
 
-    def _arrange(self, pieces: Any, spans: list[tuple[int, int]], start: int, stop: int) -> Samples:
+    def _arrange(self, pieces: Iterable[Samples], spans: list[tuple[int, int]], start: int, stop: int) -> Samples:
         """Put each span's samples in their place. Gaps are silent, and where packets overlap the earlier is heard."""
         out: Samples | None = None
         done = start
         for samples, (first, last) in zip(pieces, spans, strict=True):
-            positions, counts = self._index.table[2:4, first:last]
+            positions, counts = self._index.table[[POSITION, COUNT], first:last]
             before = np.cumsum(counts) - counts
             shifts = positions - before
             breaks = [0, *(np.flatnonzero(shifts[1:] != shifts[:-1]) + 1).tolist()]
@@ -107,7 +112,7 @@ class PacketReader(AudioReader):
 
     def _fetch(self, first: int, last: int) -> list[bytes]:
         """The bytes of these packets, with one read for those that lie close together."""
-        offsets, sizes = self._index.table[:2, first:last].tolist()
+        offsets, sizes = self._index.table[[OFFSET, SIZE], first:last].tolist()
         gap = _REMOTE_GAP if self._blob.remote else _LOCAL_GAP
         packets: list[bytes] = []
         data, begin, end = b"", 0, 0
@@ -127,7 +132,7 @@ class PacketReader(AudioReader):
         return packets
 
     def _damaged(self, first: int, last: int) -> MediaError:
-        begin, end = self._index.table[2, first] / self.sample_rate, self._index.table[4, last - 1] / self.sample_rate
+        begin, end = self._index.table[[POSITION, REACH], [first, last - 1]] / self.sample_rate
         return MediaError(
             self.address, f"cut off or damaged: its sound cannot be decoded between {max(begin, 0):.2f} and {end:.2f} s"
         )

@@ -70,7 +70,7 @@ class _File:
 
 
 class SndfileReader(AudioReader):
-    def __init__(self, blob: Blob, file: _File, sound: soundfile.SoundFile) -> None:
+    def __init__(self, blob: Blob, file: _File, sound: soundfile.SoundFile, head: bytes) -> None:
         codec = "flac" if sound.format == "FLAC" else _CODECS.get(sound.subtype, sound.subtype.split("_")[0].lower())
         super().__init__(
             blob,
@@ -81,6 +81,7 @@ class SndfileReader(AudioReader):
             bits=_BITS.get(sound.subtype),
         )
         self._file, self._sound = file, sound
+        self._flac_block = int.from_bytes(head[10:12]) if codec == "flac" else 0
         self._type = {"FLOAT": "f4", "DOUBLE": "f8"}.get(sound.subtype, "i4" if (self.bits or 0) > 16 else "i2")
 
     def close(self) -> None:
@@ -96,6 +97,8 @@ class SndfileReader(AudioReader):
                 if self._sound.seek(0, os.SEEK_CUR) != start:
                     self._sound.seek(start)
                 count = self._sound.buffer_read_into(out, out.dtype.name)
+                if self._flac_block and count == len(out):
+                    self._verify_silence(out, start)
             except soundfile.LibsndfileError:
                 count = 0
         if count != len(out):
@@ -104,6 +107,15 @@ class SndfileReader(AudioReader):
                 self.address, f"cut off or damaged: samples {start} to {stop} of {self.num_samples} cannot be decoded"
             )
         return out.T
+
+    def _verify_silence(self, out: Samples, start: int) -> None:
+        """libFLAC makes up silence for a frame that is missing, but fails to seek to it. Try each silence's ends."""
+        block = self._flac_block
+        begins = np.arange(-start % block, len(out), block)
+        silent = {at for at in begins[~out[begins].any(axis=1)].tolist() if not out[at : at + block].any()}
+        for at in sorted(silent):
+            if at - block not in silent or at + block not in silent:
+                self._sound.seek(start + at)
 
 
 class _Sound(soundfile.SoundFile):  # type: ignore[misc]
@@ -125,7 +137,7 @@ def open_sndfile(blob: Blob, head: bytes, start: int) -> SndfileReader | None:
         _check_whole(blob.address, sound, head)
         if sound.subtype not in _SUBTYPES or sound.frames >= _UNKNOWN_LENGTH:
             return None
-        reader = SndfileReader(blob, file, sound)
+        reader = SndfileReader(blob, file, sound, head)
         cleanup.pop_all()
     return reader
 

@@ -47,8 +47,8 @@ def open_decoder(blob: Blob, format: SoundFormat) -> Iterator[AudioCodecContext]
     decoder = cast(AudioCodecContext, av.CodecContext.create(name, "r"))
     decoder.options = options
     decoder.thread_count = 1
-    decoder.sample_rate = format.sample_rate
-    decoder.layout = format.layout
+    if format.sample_rate > 0 and format.channels > 0:
+        decoder.sample_rate, decoder.layout = format.sample_rate, format.layout
     if format.extradata:
         decoder.extradata = bytes.fromhex(format.extradata)
     yield decoder
@@ -83,4 +83,5 @@ def preroll_packets(format: SoundFormat, count: int, smallest: int) -> int:
         return 2
     # High-efficiency AAC waits for a header, which encoders repeat about twice a second.
     seconds = 0.5 if format.codec == "opus" else 1.0
-    return max(2, math.ceil(seconds * format.sample_rate / max(count, 1)))
+    least = 24 if format.codec == "aac_latm" else 2  # LATM repeats its set-up every 20 packets or so.
+    return max(least, math.ceil(seconds * format.sample_rate / max(count, 1)))

@@ -37,9 +37,12 @@ def check_packets(blob: Blob, name: str, packets: Packets, *, joinable: bool) ->
         for i in np.flatnonzero(offsets[1:] != (offsets + sizes)[:-1]):
             if offsets[i] < 0 or blob.read(int(offsets[i] + sizes[i]), 3) not in (b"ID3", b"TAG"):
                 raise _missing(blob, int(i) + 1)
-    elif name in ("ac3", "eac3"):  # Their parser adds what it cannot read to the frame before.
+    elif name in ("ac3", "eac3"):
+        # Their parser adds what it cannot read to the frame before, and their decoder hides a frame that is cut short.
         if len(swollen := np.flatnonzero(sizes[:-1] > 1.5 * np.median(sizes))):
             raise _missing(blob, int(swollen[0]))
+        if len(sizes) > 1 and sizes[-1] < sizes[:-1].min() - 2:
+            raise _missing(blob, len(sizes) - 1)
 
 
 def check_joins(blob: Blob, packets: Packets, lost_seconds: NDArray[np.float64]) -> None:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-# `offset` is of the packet's bytes in the file; or, if negative, `~offset` is their place in the index's `spill`.
-# A packet decodes to `count` samples from `position` on. `reach` is where it and all before it end.
-_COLUMNS = ("offset", "size", "position", "count", "reach")
+# The table's columns. OFFSET is of the packet's bytes in the file; or, if negative, ~OFFSET is their place in the spill.
+# A packet decodes to COUNT samples from POSITION on. REACH is where it and all before it end.
+OFFSET, SIZE, POSITION, COUNT, REACH = _COLUMNS = range(5)
 
 
 class SoundFormat(NamedTuple):
@@ -53,7 +53,7 @@ class SoundIndex:
 
     def packets_for(self, start: int, stop: int) -> tuple[int, int]:
         """The range of packets that hold these samples."""
-        reach = self.table[_COLUMNS.index("reach")]
+        reach = self.table[REACH]
         return int(reach.searchsorted(start, "right")), int(reach.searchsorted(stop, "left")) + 1
 
     def to_array(self) -> NDArray[np.uint8]:

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
 from avfeed._media.audio_reader import check_format
-from avfeed._media.container import open_container
+from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, open_container
 from avfeed._media.pcm import PCM_TYPES, pcm_bits, pcm_width
 from avfeed._media.sound_codecs import FIXED_FRAMES, LOSSLESS, open_decoder, preroll_packets
 from avfeed._media.sound_damage import check_container, check_joins, check_packets
 from avfeed._media.sound_index import SoundFormat, SoundIndex
 from avfeed._media.sound_packets import Packets, list_packets
 from avfeed._media.timeline import splice
-from avfeed._media.video_listing import UNKNOWN, clock_may_jump, container_name
 from avfeed._storage import Blob
 
 Integers = NDArray[np.int64]
@@ -34,7 +33,7 @@ def index_container(blob: Blob) -> SoundIndex | None:
         if not container.streams.audio:
             return None
         stream = container.streams.audio[0]
-        format = stated_format(blob.address, stream)
+        format = _stated_format(blob.address, stream)
         name, joinable = container_name(container), clock_may_jump(container)
         check_container(blob, name)
         packets = list_packets(blob, container, stream)
@@ -72,13 +71,12 @@ def index_container(blob: Blob) -> SoundIndex | None:
     )
 
 
-def stated_format(address: str, stream: AudioStream) -> SoundFormat:
-    """The format as the container gives it."""
+def _stated_format(address: str, stream: AudioStream) -> SoundFormat:
+    """The format as the container gives it. Rate and channels are 0 if the sound starts too late for it to look."""
     context = stream.codec_context
     if context is None:
         raise MediaError(address, "its sound is in a codec that FFmpeg cannot decode")
     codec = context.codec.canonical_name
-    check_format(address, context.sample_rate, context.channels)
     extradata = context.extradata or b""
     bits = None
     if codec in PCM_TYPES:
@@ -98,6 +96,7 @@ def _count_samples(
     """The format as decoded, and the samples in each packet, with no more decoding than the codec demands."""
     total = len(packets.sizes)
     if format.codec in PCM_TYPES:
+        check_format(blob.address, format.sample_rate, format.channels)
         counts, rest = np.divmod(np.asarray(packets.sizes), format.channels * pcm_width(format.codec))
         if not rest.any():
             return format, counts
@@ -159,7 +158,7 @@ def _priming(format: SoundFormat, packets: Packets, counts: Integers) -> int:
 
 
 def _splice(stamps: Integers, durations: Integers, packets: Packets, tick: float) -> Integers:
-    """What carries the clock on where it jumps. That is the picture's, if possible, or each join would shift the sync."""
+    """What carries the clock on where it jumps. It is the picture's if possible, or each join would shift the sync."""
     own = splice(stamps, durations, tick)
     pictures = np.asarray(packets.picture_stamps)
     if len(pictures) < 2:

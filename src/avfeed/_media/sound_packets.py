@@ -12,8 +12,8 @@ from av.container import InputContainer
 from av.stream import Discard
 
 from avfeed._errors import MediaError
+from avfeed._media.container import UNKNOWN, clock_may_jump, container_name
 from avfeed._media.sound_codecs import opus_samples
-from avfeed._media.video_listing import UNKNOWN, clock_may_jump, container_name
 from avfeed._storage import Blob
 
 MAX_SPILL = 1 << 31
@@ -60,8 +60,11 @@ def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> 
 def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets | None:
     """An MP4's own tables say it all, so only its first and last packets are read. None if fragments follow."""
     packets = Packets()
+    begun = False
     for entry in stream.index_entries:
-        if entry.size:
+        # What an edit list leaves out at the start is priming. Further on, it is not part of the sound.
+        if entry.size and not (begun and entry.is_discard):
+            begun = not entry.is_discard
             packets.offsets.append(entry.pos)
             packets.sizes.append(entry.size)
             packets.stamps.append(entry.timestamp)
@@ -74,7 +77,7 @@ def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> 
     packets.priming = _trims(next(container.demux(stream)))[0]
     container.seek(packets.stamps[-1], stream=stream)
     for packet in container.demux(stream):
-        if packet.size:
+        if packet.size and not packet.is_discard:
             if packet.pos not in packets.offsets[-64:]:
                 return None
             packets.padding += _trims(packet)[1]

@@ -1,5 +1,6 @@
 """The sound of a video, on the picture's clock."""
 
+import contextlib
 import math
 from typing import Any, Literal
 
@@ -10,15 +11,15 @@ from av.stream import Discard
 from numpy.typing import NDArray
 
 from avfeed._media.audio_reader import checked_rate
+from avfeed._media.container import clock_may_jump, container_name
 from avfeed._media.limits import check_decoded_size
 from avfeed._media.packet_reader import PacketReader, open_packets
 from avfeed._media.sound_codecs import to_samples
 from avfeed._media.timeline import splice
-from avfeed._media.video_listing import clock_may_jump, container_name
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import open_blob
 
-_MIX_SECONDS = 60  # decoded at a time
+_MIX_SECONDS = 600  # decoded at a time
 
 
 def read_soundtrack(
@@ -69,11 +70,17 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
         stream.discard = Discard.default
         joinable = clock_may_jump(container)
         container.seek(0, unsupported_byte_offset=container_name(container) in ("mpegts", "mpeg"))
-        rows = [(p.pts, p.duration or 0) for p in container.demux(stream) if p.pts is not None]
+        rows = []
+        for packet in container.demux(stream):
+            if packet.pts is not None:
+                rows.append((packet.pts, packet.duration or 0))
+                if not stream.codec_context.sample_rate:  # It starts too late for FFmpeg to have looked at it.
+                    with contextlib.suppress(av.InvalidDataError):
+                        packet.decode()
         if not rows:
             return {}
         stamps, durations = np.array(rows, np.int64).T
-        start = int(stamps[0]) if stream.start_time is None else stream.start_time
+        start = int(stamps[0]) if joinable or stream.start_time is None else stream.start_time
         end = int((stamps + durations + (splice(stamps, durations, tick) if joinable else 0)).max())
     context = stream.codec_context
     return {
@@ -86,15 +93,14 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
 
 
 def _mix_as_ffmpeg(reader: PacketReader, rate: int) -> NDArray[np.float32]:
-    samples = reader.read(0, reader.num_samples)
     if reader.channels == 1 and reader.sample_rate == rate:
-        return samples[0]  # type: ignore[no-any-return]
+        return reader.read(0, reader.num_samples).reshape(-1)
     check_decoded_size(reader.address, 4 * resampled_length(reader.num_samples, reader.sample_rate, rate))
     mixer = av.AudioResampler("fltp", "mono", rate)
     frames = []
     step = _MIX_SECONDS * reader.sample_rate
     for at in range(0, reader.num_samples, step):
-        interleaved = samples[:, at : at + step].T.reshape(1, -1)
+        interleaved = reader.read(at, min(at + step, reader.num_samples)).T.reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", reader.layout)
         frame.sample_rate = reader.sample_rate
         frames += mixer.resample(frame)

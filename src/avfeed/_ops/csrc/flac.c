@@ -13,6 +13,14 @@
 #include <emmintrin.h>
 #endif
 
+/* Under AddressSanitizer, the part of the buffer that is not in use counts as outside it. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+#endif
+
 enum {
     BATCH = 16, /* frames decoded together */
     MAX_HEADER = 16,
@@ -134,15 +142,17 @@ static int extend(window *w, uint64_t count) {
     uint64_t end = w->offset + w->size;
     if (count > w->source->size - end) count = w->source->size - end;
     if (count > w->capacity - w->size) count = w->capacity - w->size;
+    ASAN_UNPOISON_MEMORY_REGION(w->data, w->capacity + SLACK);
     int ok = count && avfeed_source_read(w->source, end, w->data + w->size, (size_t)count);
     if (ok) w->size += (size_t)count;
     memset(w->data + w->size, 0xFF, SLACK);
+    ASAN_POISON_MEMORY_REGION(w->data + w->size + SLACK, w->capacity - w->size);
     return ok;
 }
 
-/* Finds the first header from byte `at` of the window with a number in [low, high], reading `step` bytes at a time. */
+/* Finds the first header from byte `at` of the window with a number in [low, high], reading `step` bytes, then more. */
 static int find_header(window *w, size_t at, uint64_t low, uint64_t high, uint64_t step, header *h) {
-    do {
+    for (;; step *= 2) {
         size_t end = w->size;
         if (w->offset + end < w->source->size) end = end > MAX_HEADER ? end - MAX_HEADER : 0;
         for (size_t found; (found = find_sync(w->data, at, end)) < end; at = found + 1)
@@ -151,11 +161,11 @@ static int find_header(window *w, size_t at, uint64_t low, uint64_t high, uint64
                 return found + h->size <= w->size;
             }
         if (end > at) at = end;
-    } while (extend(w, step));
-    return 0;
+        if (!extend(w, step)) return 0;
+    }
 }
 
-/* Leaves the window at a frame shortly before frame `wanted`, or at that one. `typical` is a frame's mean size. */
+/* Leaves the window, empty, at a frame shortly before frame `wanted`, or at that one. `typical` is a frame's mean size. */
 static void approach(window *w, uint64_t wanted, uint64_t typical) {
     uint64_t low = w->flac->frames_offset, low_number = 0, high = w->source->size, high_number = num_frames(w->flac);
     for (int probe = 0; wanted - low_number > 6 && high - low > 8 * typical + 64; probe++) {
@@ -198,8 +208,8 @@ static int decode_range(window *w, uint64_t start, uint64_t stop, int16_t *out, 
     approach(w, first, typical);
     if (!find_header(w, 0, 0, first, 4 * typical + 64, &next)) return 0;
     while (next.number < first) {
-        drop(w, next.at);
-        if (!find_header(w, next.size, next.number + 1, next.number + 1, 4 * typical + 64, &next)) return 0;
+        if (next.at > w->capacity / 2) drop(w, next.at), next.at = 0;
+        if (!find_header(w, next.at + next.size, next.number + 1, next.number + 1, 4 * typical + 64, &next)) return 0;
     }
     for (uint64_t number = first; number <= last;) {
         frame frames[BATCH];

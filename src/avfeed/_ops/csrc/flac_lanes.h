@@ -9,9 +9,10 @@
 enum {
     GROUPS = 2,
     LANES = GROUPS * WIDTH,
-    STEP = 4,             /* samples decoded from one load of 96 bits */
-    STEP_BITS = 96 - 7,   /* what is left of those after aligning to a bit */
-    TILE = 128,           /* samples between copies to the output */
+    STEP = 4,           /* samples decoded from one load of 96 bits */
+    STEP_BITS = 96 - 7, /* what is left of those after aligning to a bit */
+    STORE = 8,          /* samples in one store to the output */
+    TILE = 128,         /* samples between copies to the output */
     MAX_PARAMETER = 20,
     NEVER = INT32_MAX,
 };
@@ -24,13 +25,15 @@ typedef union {
 
 typedef struct {
     row position, limit;
-    row moving;            /* all ones, or 0 for an idle lane, which reads zeros for ever from the slack */
-    row event;             /* the sample at which the lane needs the plain code */
-    row parameter, guard, bias, excess;
-    row shift, scale, half, range;
-    row weights[MAX_ORDER / 2];    /* in pairs */
-    row pairs[MAX_ORDER + TILE];   /* a sample in the low half, the one before it in the high half */
-    row residuals[STEP];
+    row moving;    /* all ones, or 0 for an idle lane, which reads zeros for ever from the slack */
+    row event;     /* the sample at which the lane needs the plain code */
+    row parameter; /* k: a code is some zeros, a one, and k more bits */
+    row guard, bias, excess; /* constants that follow from k; see read_codes */
+    row shift, scale;
+    row half, range;             /* every sample plus half its range, ORed together: a higher bit shows an overflow */
+    row weights[MAX_ORDER / 2];  /* in pairs */
+    row pairs[MAX_ORDER + TILE]; /* a sample in the low half, the one before it in the high half */
+    row residuals[TILE];
     frame *frames[LANES];
     const uint8_t *data;
     uint32_t slack;
@@ -61,26 +64,27 @@ TARGET AVFEED_INLINE void idle(lanes *s, int i) {
 }
 
 /* Reads a step's residuals again, with the plain code, for each lane in `which`. */
-TARGET static __attribute__((noinline)) void redo(lanes *s, uint32_t which, uint32_t t) {
+TARGET static __attribute__((noinline)) void redo(lanes *s, uint32_t which, uint32_t t, row *residuals) {
     for (; which; which &= which - 1) {
         int i = __builtin_ctz(which);
         frame *f = s->frames[i];
         f->position = s->position.lane[i];
-        for (uint32_t j = 0; j < STEP; j++) s->residuals[j].lane[i] = (uint32_t)take_residual(f, t + j);
+        for (uint32_t j = 0; j < STEP; j++) residuals[j].lane[i] = (uint32_t)take_residual(f, t + j);
         if (t + STEP < f->count) resume(s, i, t + STEP);
         else s->position.lane[i] = f->position;
     }
 }
 
-/* Gives attention, before the step at sample `t`, to each lane in `which`: a partition or the frame ends. */
-TARGET static __attribute__((noinline)) void attend(lanes *s, uint32_t which, uint32_t t) {
+/* Opens the partitions that begin at sample `t`. Returns the lanes in `which` whose step is irregular all the same. */
+TARGET static __attribute__((noinline)) uint32_t next_partitions(lanes *s, uint32_t which, uint32_t t) {
+    uint32_t irregular = 0;
     for (; which; which &= which - 1) {
         int i = __builtin_ctz(which);
-        frame *f = s->frames[i];
-        f->position = s->position.lane[i];
-        if (t + STEP > f->count) idle(s, i);
-        else resume(s, i, t);
+        s->frames[i]->position = s->position.lane[i];
+        resume(s, i, t);
+        irregular |= (uint32_t)(s->event.lane[i] < t + STEP) << i;
     }
+    return irregular;
 }
 
 /* The lanes whose event comes before the end of the step at sample `t`. */
@@ -90,8 +94,22 @@ TARGET AVFEED_INLINE uint32_t due(const lanes *s, int groups, uint32_t t) {
     return which;
 }
 
-/* Decodes STEP Rice codes in each lane. Returns the lanes for which that did not work, and leaves those unmoved. */
-TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, uint32_t irregular, uint32_t t) {
+/* Turns a residual into the sample at `pairs`.
+ * A sum that passes 32 bits changes the sample by 2^17 or more, so `range` notices and libsndfile takes over. */
+TARGET AVFEED_INLINE void predict(lanes *s, int g, int taps, const row *residual, row *pairs) {
+    words sum = {0};
+    for (int tap = taps - 1; tap >= 0; tap--)
+        sum += multiply_pairs(pairs[-1 - 2 * tap].group[g], s->weights[tap].group[g]);
+    words sample = right_signed(sum, s->shift.group[g]) + residual->group[g];
+    s->range.group[g] |= sample + s->half.group[g];
+    pairs->group[g] = join_halves(pairs[-1].group[g] << 16, sample);
+}
+
+/* Decodes STEP Rice codes in each lane, to place `at` of the tile. Returns the lanes for which that did not work, and
+ * leaves those unmoved. Each code waits long for the one before it, so with `taps` the step before is predicted in
+ * between. */
+TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, int taps, uint32_t irregular, uint32_t t, uint32_t at) {
+    row *residuals = s->residuals + at, *pairs = s->pairs + MAX_ORDER + at;
     words a[GROUPS], b[GROUPS], c[GROUPS], used[GROUPS];
     for (int g = 0; g < groups; g++) {
         load_words(s->data, s->position.lane + g * WIDTH, &a[g], &b[g], &c[g]);
@@ -109,11 +127,12 @@ TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, uint32_t irregula
             words exponent = (words)__builtin_convertvector((ints)right(a[g], s->guard.group[g]), floats) >> 23;
             words length = s->bias.group[g] - exponent, rest = 32 - length;
             words folded = right(a[g], rest) + left(length - s->excess.group[g], s->parameter.group[g]);
-            s->residuals[j].group[g] = folded >> 1 ^ -(folded & 1);
+            residuals[j].group[g] = folded >> 1 ^ -(folded & 1);
             a[g] = left(a[g], length) | right(b[g], rest);
             b[g] = left(b[g], length) | right(c[g], rest);
             c[g] = left(c[g], length);
             used[g] += length;
+            if (taps) predict(s, g, taps, residuals + j - STEP, pairs + j - STEP);
         }
     words moved[GROUPS], wrong[GROUPS], any = {0};
     for (int g = 0; g < groups; g++) {
@@ -133,32 +152,14 @@ TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, uint32_t irregula
     return which;
 }
 
-/* Turns STEP residuals into samples. The sum wraps at 32 bits, which spares the 16 that a sample needs. */
-TARGET AVFEED_INLINE void predict(lanes *s, int groups, int taps, row *pairs) {
-    words last[GROUPS];
-    for (int g = 0; g < groups; g++) last[g] = pairs[-1].group[g];
-#pragma GCC unroll 4
-    for (int j = 0; j < STEP; j++)
-        for (int g = 0; g < groups; g++) {
-            words sum = {0};
-            for (int tap = taps - 1; tap > 0; tap--)
-                sum += multiply_pairs(pairs[j - 1 - 2 * tap].group[g], s->weights[tap].group[g]);
-            sum += multiply_pairs(last[g], s->weights[0].group[g]);
-            words sample = right_signed(sum, s->shift.group[g]) + s->residuals[j].group[g];
-            s->range.group[g] |= sample + s->half.group[g];
-            pairs[j].group[g] = last[g] = join_halves(last[g] << 16, sample);
-        }
-}
-
 /* Copies samples [t, t + count) of every lane from the tile to its frame. */
-TARGET AVFEED_INLINE void flush(lanes *s, int groups, int used, uint32_t t, uint32_t count) {
+TARGET AVFEED_INLINE void flush(lanes *s, int groups, uint32_t t, uint32_t count) {
     const row *tile = s->pairs + MAX_ORDER;
     for (int g = 0; g < groups; g++) {
         int16_t spare[TILE], *out[WIDTH];
-        uint32_t whole = count & ~7u;
         for (int j = 0, i = g * WIDTH; j < WIDTH; j++, i++)
-            out[j] = i < used && t + count <= s->frames[i]->count ? s->frames[i]->out + t : spare;
-        for (uint32_t at = 0; at < whole; at += 8) {
+            out[j] = s->moving.lane[i] ? s->frames[i]->out + t : spare;
+        for (uint32_t at = 0; at < count; at += STORE) {
             words samples[4];
             for (int j = 0; j < 4; j++) {
                 words pair = tile[at + 2 * j + 1].group[g];
@@ -166,37 +167,37 @@ TARGET AVFEED_INLINE void flush(lanes *s, int groups, int used, uint32_t t, uint
             }
             store_pairs(samples, out, at);
         }
-        for (int j = 0, i = g * WIDTH; j < WIDTH && i < used; j++, i++)
-            for (uint32_t at = out[j] == spare ? 0 : whole; at < count && t + at < s->frames[i]->count; at++)
-                put(s->frames[i], t + at, (int32_t)tile[at].lane[i]);
     }
 }
 
-TARGET AVFEED_INLINE void run(lanes *s, int groups, int taps, int used, uint32_t from, uint32_t to) {
-    for (uint32_t t = from; t < to;) {
-        uint32_t first = t, count = to - t < TILE ? to - t : TILE;
-        for (row *pairs = s->pairs + MAX_ORDER; t < first + count; t += STEP, pairs += STEP) {
-            uint32_t irregular = due(s, groups, t);
-            if (__builtin_expect(irregular, 0)) attend(s, irregular, t), irregular = due(s, groups, t);
-            uint32_t failed = read_codes(s, groups, irregular, t);
-            if (__builtin_expect(failed, 0)) redo(s, failed, t);
-            predict(s, groups, taps, pairs);
-        }
-        flush(s, groups, used, first, count);
-        memmove(s->pairs + MAX_ORDER - 2 * taps, s->pairs + MAX_ORDER + count - 2 * taps, 2 * taps * sizeof(row));
+TARGET AVFEED_INLINE void step(lanes *s, int groups, int taps, uint32_t t, uint32_t at) {
+    uint32_t irregular = due(s, groups, t);
+    if (__builtin_expect(irregular, 0)) irregular = next_partitions(s, irregular, t);
+    uint32_t failed = read_codes(s, groups, taps, irregular, t, at);
+    if (__builtin_expect(failed, 0)) redo(s, failed, t, s->residuals + at);
+}
+
+/* Decodes samples [from, to), a multiple of STORE, of every lane that is moving. */
+TARGET AVFEED_INLINE void run(lanes *s, int groups, int taps, uint32_t from, uint32_t to) {
+    row *tile = s->pairs + MAX_ORDER;
+    for (uint32_t t = from, count; t < to; t += count) {
+        count = to - t < TILE ? to - t : TILE;
+        step(s, groups, 0, t, 0);
+        for (uint32_t at = STEP; at < count; at += STEP) step(s, groups, taps, t + at, at);
+        for (uint32_t at = count - STEP; at < count; at++)
+            for (int g = 0; g < groups; g++) predict(s, g, taps, s->residuals + at, tile + at);
+        flush(s, groups, t, count);
+        memmove(tile - 2 * taps, tile + count - 2 * taps, 2 * taps * sizeof(row));
     }
 }
 
 /* Decodes up to LANES frames whose subframes are open and hold more than MAX_ORDER samples. */
 TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
     lanes s = {.data = frames[0]->data, .slack = slack};
-    uint32_t order = 0, to = 0;
-    for (int i = 0; i < used; i++) {
+    uint32_t order = 0;
+    for (int i = 0; i < used; i++)
         if (frames[i]->order > order) order = frames[i]->order;
-        if (frames[i]->count > to) to = frames[i]->count;
-    }
-    uint32_t from = order <= 8 ? 8 : order <= 12 ? 12 : MAX_ORDER;
-    to -= to % STEP;
+    uint32_t taps = order <= 8 ? 4 : order <= 12 ? 6 : MAX_ORDER / 2, from = (2 * taps + STORE - 1) / STORE * STORE;
     for (int i = 0; i < LANES; i++) idle(&s, i);
     for (int i = 0; i < used; i++) {
         frame *f = s.frames[i] = frames[i];
@@ -204,7 +205,7 @@ TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
         for (uint32_t t = 1; t < from; t++)
             s.pairs[MAX_ORDER - from + t].lane[i] =
                 (uint16_t)(f->out[t] >> f->scale) | (uint32_t)(f->out[t - 1] >> f->scale) << 16;
-        for (uint32_t j = 0; j < from / 2; j++)
+        for (uint32_t j = 0; j < taps; j++)
             s.weights[j].lane[i] = (uint16_t)f->weights[2 * j] | (uint32_t)f->weights[2 * j + 1] << 16;
         s.limit.lane[i] = f->limit;
         s.moving.lane[i] = ~0u;
@@ -214,16 +215,19 @@ TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
         resume(&s, i, from);
     }
 
-    /* Constant bounds let the compiler unroll each variant. */
-    if (from == MAX_ORDER) run(&s, GROUPS, MAX_ORDER / 2, used, from, to);
-    else if (used <= WIDTH) from == 8 ? run(&s, 1, 4, used, from, to) : run(&s, 1, 6, used, from, to);
-    else from == 8 ? run(&s, GROUPS, 4, used, from, to) : run(&s, GROUPS, 6, used, from, to);
-
-    for (int i = 0; i < used; i++) {
-        frame *f = frames[i];
-        if (s.moving.lane[i]) f->position = s.position.lane[i];
-        if (s.range.lane[i] >> f->bits) f->failed = 1;
-        predict_plainly(f, f->count - f->count % STEP, f->count);
+    /* Only the stream's last frame is shorter than the others. */
+    while (used) {
+        uint32_t to = frames[used - 1]->count / STORE * STORE;
+        /* Constant bounds let the compiler unroll each variant. */
+        if (taps > 6) run(&s, GROUPS, MAX_ORDER / 2, from, to);
+        else if (used <= WIDTH) taps == 4 ? run(&s, 1, 4, from, to) : run(&s, 1, 6, from, to);
+        else taps == 4 ? run(&s, GROUPS, 4, from, to) : run(&s, GROUPS, 6, from, to);
+        for (from = to; used && frames[used - 1]->count < to + STORE; idle(&s, used)) {
+            frame *f = frames[--used];
+            f->position = s.position.lane[used];
+            if (s.range.lane[used] >> f->bits) f->failed = 1;
+            predict_plainly(f, to, f->count);
+        }
     }
 }
 

@@ -1,0 +1,109 @@
+/* Feeds damaged copies of sample files to the WAV parser and the FLAC decoder. Build it with the sanitizers.
+ *
+ * usage: fuzz_audio SEED ROUNDS FILE...      It prints how many copies each of the two accepted.
+ *
+ * Beside what the sanitizers catch, it fails if the two instruction sets disagree or a WAV's samples leave the file.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "flac.h"
+#include "wav.h"
+
+enum { MAX_FILE = 1 << 20, MAX_SAMPLES = 1 << 17 };
+
+int avfeed_avx2;
+static uint64_t state;
+
+static uint64_t below(uint64_t bound) {
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return bound ? (state >> 24) % bound : 0;
+}
+
+static void require(int holds, const char *what) {
+    if (holds) return;
+    fprintf(stderr, "failed: %s\n", what);
+    abort();
+}
+
+static int read_memory(void *context, uint64_t offset, void *into, size_t count) {
+    memcpy(into, (uint8_t *)context + offset, count);
+    return 1;
+}
+
+/* Anywhere; in the file's header; or just after a sync code, where a byte steers the most. */
+static size_t choose_place(const uint8_t *data, size_t size) {
+    size_t at = below(size), way = below(3);
+    if (way == 0) return below(size < 96 ? size : 96);
+    while (way == 1 && at + 1 < size && !(data[at] == 0xFF && data[at + 1] == 0xF8)) at++;
+    return way == 1 ? (at + below(32)) % size : at;
+}
+
+static size_t mutate(uint8_t *data, size_t size) {
+    for (uint64_t edits = below(4); edits && size; edits--) {
+        size_t at = choose_place(data, size), length = 1 + below(below(2) ? 4 : 600), from = below(size);
+        if (length > size - at) length = size - at;
+        switch (below(7)) {
+            case 0: size = at; break;
+            case 1: memset(data + at, below(2) ? 0 : 0xFF, length); break;
+            case 2: memmove(data + at, data + from, length < size - from ? length : size - from); break;
+            case 3: memmove(data + at, data + at + length, size - at - length), size -= length; break;
+            case 4: data[at] = (uint8_t)below(256); break;
+            default: data[at] ^= (uint8_t)(1 << below(8));
+        }
+    }
+    return size;
+}
+
+static int try_wav(const avfeed_source *source) {
+    avfeed_wav wav;
+    if (!avfeed_wav_parse(source, &wav)) return 0;
+    require(wav.data_offset + wav.num_samples * wav.channels * wav.bits / 8 <= source->size, "samples in the file");
+    return 1;
+}
+
+static int try_flac(const avfeed_source *source) {
+    avfeed_flac flac;
+    if (!avfeed_flac_parse(source, &flac)) return 0;
+    uint64_t start = below(2) ? 0 : below(flac.num_samples), count = flac.num_samples - start;
+    if (count > MAX_SAMPLES) count = MAX_SAMPLES;
+    if (below(2)) count = 1 + below(count);
+    int16_t *out[2];
+    int ok[2];
+    for (int i = 0; i < 2; i++) {
+#ifdef AVFEED_X86
+        avfeed_avx2 = i && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+#endif
+        out[i] = memset(malloc(2 * count), i, 2 * count);
+        ok[i] = avfeed_flac_decode(source, &flac, start, count, out[i]);
+    }
+    require(ok[0] == ok[1] && !(ok[0] && memcmp(out[0], out[1], 2 * count)), "both decoders give the same");
+    free(out[0]);
+    free(out[1]);
+    return ok[0];
+}
+
+int main(int argc, char **argv) {
+    static uint8_t original[MAX_FILE], changed[MAX_FILE];
+    require(argc > 3, "usage: fuzz_audio SEED ROUNDS FILE...");
+    state = strtoull(argv[1], NULL, 10);
+    long wavs = 0, flacs = 0;
+    for (int i = 3; i < argc; i++) {
+        FILE *file = fopen(argv[i], "rb");
+        require(file != NULL, argv[i]);
+        size_t whole = fread(original, 1, MAX_FILE, file);
+        fclose(file);
+        for (long round = atol(argv[2]); round > 0; round--) {
+            size_t size = mutate(memcpy(changed, original, whole), whole), head_size = below(2) ? size : below(size);
+            /* Blocks of the exact size, so that a byte too many is caught. */
+            uint8_t *data = memcpy(malloc(size), changed, size), *head = memcpy(malloc(head_size), changed, head_size);
+            avfeed_source source = {size, head, head_size, read_memory, data};
+            wavs += try_wav(&source);
+            flacs += try_flac(&source);
+            free(data);
+            free(head);
+        }
+    }
+    printf("%ld %ld\n", wavs, flacs);
+    return 0;
+}

@@ -1,0 +1,48 @@
+"""A short seeded run under AddressSanitizer and UBSan. Set FUZZ_ROUNDS and FUZZ_SEED for a longer or another one."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.support import AWKWARD
+from tests.support.flac_writer import varied_samples, write_flac
+
+HERE = Path(__file__).parent
+SOURCES = HERE.parent.parent / "src" / "avfeed" / "_ops" / "csrc"
+ROUNDS, SEED = int(os.environ.get("FUZZ_ROUNDS", 300)), int(os.environ.get("FUZZ_SEED", 0))
+
+
+def build(folder):
+    compiler = shutil.which(os.environ.get("CC", "cc"))
+    command = [compiler, "-std=gnu11", "-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    command.append("-Dalways_inline=unused")  # Instrumenting every inlined copy takes ten times as long.
+    (folder / "empty.c").write_text("int main(void) { return 0; }")
+    if not compiler or subprocess.run([*command, "empty.c"], cwd=folder, capture_output=True).returncode:
+        pytest.skip("needs a C compiler with AddressSanitizer and UBSan")
+    sources = [SOURCES / name for name in ("wav.c", "flac.c", "flac_avx2.c", "flac_baseline.c")]
+    subprocess.run([*command, f"-I{SOURCES}", HERE / "fuzz_audio.c", *sources, "-o", folder / "fuzz"], check=True)
+    return folder / "fuzz"
+
+
+@pytest.mark.slow
+def test_damaged_wav_and_flac_files_never_make_the_c_code_misbehave(tmp_path):
+    rng = np.random.default_rng(SEED)
+    for block, bits, max_order in ((16, 16, 4), (45, 7, 32), (192, 16, 8), (256, 16, 12), (250, 12, 32)):
+        samples = varied_samples(rng, 20 * block + 37, bits)
+        data = write_flac(samples, rng, bits=bits, block=block, max_order=max_order)
+        (tmp_path / f"{block}.flac").write_bytes(data)
+    soundfile.write(tmp_path / "libflac.flac", varied_samples(rng, 30000).astype(np.int16), 16000)
+    files = [*sorted(tmp_path.glob("*.flac")), AWKWARD / "id3.flac"]
+    files += [AWKWARD / f"{name}.wav" for name in ("u8", "rf64", "extensible", "streamed", "odd_chunks")]
+
+    # The leak checker needs ptrace, which containers often forbid.
+    environment = {"ASAN_OPTIONS": "detect_leaks=0", **os.environ}
+    run = subprocess.run([build(tmp_path), str(SEED), str(ROUNDS), *files], capture_output=True, env=environment)
+    assert run.returncode == 0, run.stderr.decode()
+    wavs, flacs = map(int, run.stdout.split())
+    assert ROUNDS < wavs < 5 * ROUNDS and ROUNDS < flacs < 7 * ROUNDS, "some copies must pass and some must not"

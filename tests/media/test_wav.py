@@ -1,0 +1,80 @@
+import struct
+
+import numpy as np
+import pytest
+import soundfile
+
+from avfeed._errors import MediaError
+from avfeed._media.audio import open_audio, read_audio
+from avfeed._media.audio_reader import native_file
+from avfeed._media.pcm import convert
+from avfeed._media.wav import _parse_plainly
+from avfeed._ops import native
+from avfeed._storage import open_blob
+from tests.support import AWKWARD
+
+SAMPLES = np.arange(-500, 500, dtype="<i2")
+
+
+def wav(data_size=2000, riff_size=2036, rate=8000, channels=1):
+    description = struct.pack("<IHHIIHH", 16, 1, channels, rate, 0, 2 * channels, 16)
+    head = b"RIFF" + struct.pack("<I", riff_size) + b"WAVEfmt " + description
+    return head + b"data" + struct.pack("<I", data_size) + SAMPLES.tobytes()
+
+
+@pytest.mark.parametrize("container", ["WAV", "WAVEX", "RF64"])
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
+def test_samples_equal_libsndfiles(kernels, container, subtype, tmp_path):
+    soundfile.write(
+        tmp_path / "a", np.random.default_rng(0).uniform(-1.2, 1.2, (999, 3)), 8000, subtype, format=container
+    )
+    with open_audio(tmp_path / "a") as reader:
+        for dtype in ("float32", "float64"):
+            expected = soundfile.read(tmp_path / "a", dtype=dtype)[0].T
+            np.testing.assert_array_equal(reader.read(7, 999, dtype=dtype), expected[:, 7:], strict=True)
+
+
+@pytest.mark.parametrize(("size", "riff_size"), [(0xFFFFFFFF, 0xFFFFFFFF), (0x7FFFF000, 0x7FFFF024), (0, 0), (0, 36)])
+def test_a_size_that_was_never_filled_in_means_to_the_end(kernels, size, riff_size, tmp_path):
+    (tmp_path / "a.wav").write_bytes(wav(size, riff_size))
+    np.testing.assert_array_equal(read_audio(tmp_path / "a.wav").samples[0] * 32768, SAMPLES)
+
+
+def test_a_file_with_no_samples_is_empty_though_a_chunk_follows(kernels, tmp_path):
+    (tmp_path / "a.wav").write_bytes(wav(0))
+    assert read_audio(tmp_path / "a.wav", sample_rate=16000).samples.shape == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(wav()[:-2], "cut off"), (wav()[:30], "cut"), (wav(rate=0), "at 0 Hz"), (wav(channels=0), "0 channels")],
+    ids=["samples", "header", "rate", "channels"],
+)
+def test_a_broken_file_is_refused_on_opening(kernels, data, cause, tmp_path):
+    (tmp_path / "a.wav").write_bytes(data)
+    with pytest.raises(MediaError, match=rf"a\.wav: .*{cause}"):
+        open_audio(tmp_path / "a.wav")
+
+
+@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@pytest.mark.parametrize("name", ["u8", "rf64", "extensible", "streamed", "odd_chunks"])
+def test_the_c_parser_and_its_twin_agree_on_damaged_headers(name, tmp_path):
+    rng, accepted = np.random.default_rng(0), 0
+    for _ in range(100):
+        data = bytearray((AWKWARD / f"{name}.wav").read_bytes())
+        data[rng.choice([rng.integers(4, 8), rng.integers(12, 120)])] = rng.choice([0, 1, 255, rng.integers(256)])
+        (tmp_path / "a.wav").write_bytes(data)
+        with open_blob(str(tmp_path / "a.wav")) as blob:
+            try:
+                expected = _parse_plainly(blob, blob.read(0, 64))
+            except MediaError:
+                expected = None
+            assert native.lib.wav_parse(native_file(blob, blob.read(0, 64))) == expected
+        accepted += expected is not None
+    assert 20 < accepted < 100
+
+
+def test_narrowing_to_integers_rounds_and_clips():
+    floats = np.array([-np.inf, -1.5, -1, 0.6 / 32768, 1, np.nan], np.float32)
+    assert convert(floats, np.int16).tolist() == [-32768, -32768, -32768, 1, 32767, 0]
+    assert convert(np.array([0, 128, 255], np.uint8), np.int16).tolist() == [-32768, 0, 32512]
