@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
+from avfeed import AvfeedError
 from avfeed._storage import usable_cores
 from benchmarks.harness import chart, gil, machine, tables
 from benchmarks.harness.corpora import Corpora
@@ -63,7 +64,9 @@ def _publish(page: Path, text: str, picture: str) -> None:
     page.with_suffix(".svg").write_text(picture)
 
 
-def _measure(workloads: Sequence[tuple[str, Workload]], corpora: Corpora, rounds: int, kept: Path) -> None:
+def _measure(workloads: Sequence[tuple[str, Workload]], corpora: Corpora, rounds: int, kept: Path) -> bool:
+    """Run the workloads and keep their results. Return whether each had its corpus."""
+    whole = True
     cores = usable_cores()
     media = "Corpora cut and copied from real media" if corpora.media else "Synthetic media"
     size = ", cut down for a quick check" if corpora.quick else ""
@@ -76,9 +79,17 @@ def _measure(workloads: Sequence[tuple[str, Workload]], corpora: Corpora, rounds
         for module, workload in workloads:
             print(f"{workload.name} ...", file=sys.stderr)
             start = time.perf_counter()
-            result = Match(module, workload, settings).run()
-            (kept / f"{workload.name}.json").write_text(json.dumps({**result, **shared}, indent=1))
+            file = kept / f"{workload.name}.json"
+            try:
+                match = Match(module, workload, settings)
+            except (OSError, AvfeedError) as error:
+                print(f"{workload.name} has no corpus: {error}", file=sys.stderr)
+                file.unlink(missing_ok=True)
+                whole = False
+                continue
+            file.write_text(json.dumps({**match.run(), **shared}, indent=1))
             print(f"{workload.name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    return whole
 
 
 def main(arguments: Sequence[str] | None = None, package: str = "benchmarks.workloads") -> int:
@@ -104,7 +115,7 @@ def main(arguments: Sequence[str] | None = None, package: str = "benchmarks.work
     kept.mkdir(parents=True, exist_ok=True)
     if not options.no_run:
         rounds = options.rounds or (2 if options.quick else 5)
-        _measure([workloads[name] for name in chosen], Corpora(root, media, options.quick), rounds, kept)
+        whole &= _measure([workloads[name] for name in chosen], Corpora(root, media, options.quick), rounds, kept)
 
     results = {name: json.loads(path.read_text()) for name in workloads if (path := kept / f"{name}.json").exists()}
     shown = [results[name] for name in chosen if name in results]

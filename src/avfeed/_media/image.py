@@ -13,7 +13,7 @@ from typing import BinaryIO
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from avfeed._errors import MediaError
 from avfeed._media import png
@@ -97,7 +97,7 @@ def decode_as_stored(data: bytes, address: str) -> Pixels:
     elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
         return pixels
     with _opened(io.BytesIO(data), address, len(data)) as image:
-        if image.mode[0] in "IF" or any(";16B" in str(tile.args) or ";16L" in str(tile.args) for tile in image.tile):
+        if image.mode[0] in "IF" or re.search(";16[BLN]", str(image.tile)):
             raise MediaError(address, "it has more than 8 bits a channel; convert it to 8")
         return _interleaved(image, {"1": "L", "P": "RGB", "PA": "RGBA"}.get(image.mode, image.mode))
 
@@ -189,7 +189,7 @@ def _rare_formats() -> tuple[str, ...]:
 
 
 @contextmanager
-def _opened(file: BinaryIO, address: str, size: int) -> Iterator[Image.Image]:
+def _opened(file: BinaryIO, address: str, size: int) -> Iterator[ImageFile.ImageFile]:
     """Open with Pillow, turning what it raises, now or while decoding, into `MediaError`."""
     try:
         try:

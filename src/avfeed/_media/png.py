@@ -3,6 +3,7 @@
 import struct
 import threading
 import zlib
+from typing import Any
 
 import av
 import numpy as np
@@ -56,5 +57,5 @@ def decode_plain_png(data: bytes, address: str) -> NDArray[np.uint8] | None:
         return None
     if len(frames) != 1 or frames[0].format.name != "rgb24":
         return None
-    plane = frames[0].planes[0]
+    plane: Any = frames[0].planes[0]
     return np.ndarray((plane.height, plane.width, 3), np.uint8, plane, 0, (plane.line_size, 3, 1))

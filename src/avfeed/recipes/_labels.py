@@ -49,7 +49,7 @@ def label_form(catalog: Catalog, usable: NDArray[np.bool_], one_hot: bool | int)
     rows = np.repeat(np.arange(len(column)), counts)
 
     def rows_with(bad: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return np.asarray(np.bincount(rows[bad], minlength=len(column)) > 0) & ~missing
+        return np.asarray((np.bincount(rows[bad], minlength=len(column)) > 0) & ~missing)
 
     unusable["a gap in its label"] = rows_with(values.is_null().to_numpy(zero_copy_only=False))
     if one_hot and whole:

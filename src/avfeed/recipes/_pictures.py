@@ -97,7 +97,7 @@ class PictureRecipe:
         reasons = self._unusable(catalog)
 
         def usable() -> NDArray[np.bool_]:
-            return ~np.logical_or.reduce([catalog._errors(), *reasons.values()])
+            return np.asarray(~np.logical_or.reduce([catalog._errors(), *reasons.values()]))
 
         size = self._size()
         if size is None:
@@ -110,8 +110,8 @@ class PictureRecipe:
             size = divmod(usual, 1 << 32)
             reason = f"another size than the usual {size[1]}x{size[0]} (size= resizes them)"
             reasons[reason] = usable() & (shapes > 0) & (shapes != usual)
-        stored = np.unique(catalog._numbers("channels", 3)[usable()]) if not holds_video_files(catalog) else ()
-        channels = self.channels or (int(stored[0]) if len(stored) == 1 else 3)
+        stored = np.unique(catalog._numbers("channels", 3)[usable()])
+        channels = self.channels or (int(stored[0]) if len(stored) == 1 and not holds_video_files(catalog) else 3)
         label = label_form(catalog, usable(), self.one_hot) if self.labels else NO_LABELS
         reasons.update(label.unusable)
         if self.max_size is not None:
