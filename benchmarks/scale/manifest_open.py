@@ -69,7 +69,6 @@ def ours(manifest: str) -> dict[str, float]:
 
     for module in ("avfeed._media.audio", "avfeed._media.video"):  # `scan` imports these on first use
         importlib.import_module(module)
-    importlib.import_module("pyarrow").array([0])  # and Arrow imports pandas, if that is installed
     start, cpu = time.perf_counter(), time.process_time()
     catalog = scan(manifest, kind="audio")
     result = {"scan": time.perf_counter() - start, "private": private_megabytes()}

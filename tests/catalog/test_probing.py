@@ -116,3 +116,22 @@ def test_a_manifest_scanned_before_its_files_arrive_is_not_remembered_so(tmp_pat
         assert len(scan(manifest)) == 1
     write_ramp(tmp_path / "a.wav", 10, rate=8000)
     assert scan(manifest)[0]["sample_rate"] == 8000
+
+
+REOPEN = """
+import sys
+from avfeed import scan
+
+for source in sys.argv[1:]:
+    catalog = scan(source)
+    assert [dict(item) for item in catalog] and catalog._spans(8000) and repr(catalog) and catalog._names_digest()
+assert "pandas" not in sys.modules
+"""
+
+
+@pytest.mark.slow
+def test_reopening_a_manifest_does_not_make_arrow_import_pandas(recordings):
+    pytest.importorskip("pandas")
+    sources = [write(recordings / "a.tsv", "\na.wav\t8000\n"), write(recordings / "a.csv", "path\na.wav\ngone.wav\n")]
+    assert [len(scan(source)) for source in sources] == [1, 2]
+    subprocess.run([sys.executable, "-c", REOPEN, *sources], check=True)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avfeed._catalog.slices import map_slices
+from avfeed._ops.arrow import from_strings, to_numbers
 
 _MAX_STRING_BYTES = 2**31 - 1
 _PIECE = 4 << 20
@@ -31,7 +32,7 @@ def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return column.chunk(0)
     if column.type == pa.string() and column.nbytes > _MAX_STRING_BYTES:
         column = column.cast(pa.large_string())
-    return pa.concat_arrays(column.chunks) if column.num_chunks else pa.array([], column.type)
+    return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
 
 
 def one_chunk(table: pa.Table) -> pa.Table:
@@ -61,7 +62,8 @@ def prefixed(prefix: str, array: pa.Array) -> pa.Array:
         return array
     if array.nbytes + len(array) * len(prefix.encode()) > _MAX_STRING_BYTES:
         array = array.cast(pa.large_string())
-    return pc.binary_join_element_wise(pa.scalar(prefix, array.type), array, pa.scalar("", array.type))
+    before, between = from_strings([prefix, ""]).cast(array.type)
+    return pc.binary_join_element_wise(before, array, between)
 
 
 def cell_reader(array: pa.Array, prefix: str = "") -> Callable[[int], Any]:
@@ -74,19 +76,14 @@ def cell_reader(array: pa.Array, prefix: str = "") -> Callable[[int], Any]:
         def read(row: int) -> str:
             return prefix + str(data[bounds[row] : bounds[row + 1]], "utf-8")
 
-    elif is_number(array) and len(array):
-        read = np.frombuffer(array.buffers()[1], _numpy_type(array), array.offset + len(array))[array.offset :].item
+    elif is_number(array):
+        read = to_numbers(array).item
     else:
         return lambda row: array[row].as_py()
     if not array.null_count:
         return read
     valid, shift = memoryview(array.buffers()[0]).cast("B"), array.offset
     return lambda row: read(row) if valid[(row + shift) >> 3] >> ((row + shift) & 7) & 1 else None
-
-
-def _numpy_type(array: pa.Array) -> np.dtype[Any]:
-    empty: NDArray[Any] = array.slice(0, 0).to_numpy(zero_copy_only=False)
-    return empty.dtype
 
 
 def digest(column: pa.Array | pa.ChunkedArray) -> str:
@@ -96,7 +93,7 @@ def digest(column: pa.Array | pa.ChunkedArray) -> str:
     """
     array = flat(column)
     if not is_text(array):
-        return _hashed((array.fill_null(-1) if array.null_count else array).to_numpy().view(np.uint8).data).hexdigest()
+        return _hashed(to_numbers(array.fill_null(-1) if array.null_count else array).view(np.uint8).data).hexdigest()
     offsets, data = text_buffers(array.fill_null("") if array.null_count else array)
     result = _hashed(data[int(offsets[0]) : int(offsets[-1])])
     result.update(np.subtract(offsets[1:], offsets[:-1], dtype=np.uint8, casting="unsafe").data)

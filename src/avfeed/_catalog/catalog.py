@@ -17,6 +17,7 @@ from avfeed._catalog import stored
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
 from avfeed._catalog.item import Item, Items
 from avfeed._catalog.summary import Summary, describe, summarise
+from avfeed._ops.arrow import from_numbers, is_valid, to_numbers
 from avfeed._ops.resample import resampled_length
 from avfeed._plan.keys import derive, derive_each
 from avfeed._storage import is_remote
@@ -32,7 +33,7 @@ class Catalog:
         if "path" not in table.column_names:
             raise ValueError(f"a catalog needs a 'path' column, got {table.column_names}")
         if "row_id" not in table.column_names:
-            table = table.add_column(0, "row_id", pa.array(np.arange(table.num_rows)))
+            table = table.add_column(0, "row_id", from_numbers(np.arange(table.num_rows)))
         self._table = one_chunk(table)  # as stored: relative paths, internal columns, no constants
         self._kind = kind
         self._root = root if not root or root.endswith("/") else root + "/"
@@ -158,7 +159,7 @@ class Catalog:
         return catalog
 
     def _take(self, rows: NDArray[np.integer]) -> Catalog:
-        return self._with_table(self._table.take(rows))
+        return self._with_table(self._table.take(from_numbers(rows)))
 
     def _memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Keep derived state for as long as this catalog lives. It is not pickled."""
@@ -210,9 +211,9 @@ class Catalog:
             if array is None or array.null_count == len(array):
                 values = np.broadcast_to(self._constants.get(name, default), len(self))
             else:
-                if array.null_count:
-                    array = (array.cast(pa.float64()) if isinstance(default, float) else array).fill_null(default)
-                values = array.to_numpy(zero_copy_only=False)
+                values = (
+                    np.where(is_valid(array), to_numbers(array), default) if array.null_count else to_numbers(array)
+                )
                 values.flags.writeable = False
             self._derived[key] = values
         return values
@@ -220,9 +221,7 @@ class Catalog:
     def _errors(self) -> NDArray[np.bool_]:
         """Which rows could not be probed."""
         array = self._array("error")
-        if array is None:
-            return np.zeros(len(self), bool)
-        return np.array(array.is_valid().to_numpy(zero_copy_only=False))
+        return np.zeros(len(self), bool) if array is None else is_valid(array)
 
     def _seconds(self) -> NDArray[np.float64]:
         """Each row's length: its span's, or else its file's. NaN where that is not known."""

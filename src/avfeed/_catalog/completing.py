@@ -14,6 +14,7 @@ from avfeed._catalog.item import disagreement
 from avfeed._catalog.locating import spread
 from avfeed._catalog.probing import FACTS, facts_of, map_files, probe, stamps_of
 from avfeed._errors import warn
+from avfeed._ops.arrow import from_strings
 
 _RATE_PROBES = 16
 _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
@@ -66,7 +67,7 @@ def _whole(rows: Catalog, name: str) -> bool:
 
 def _with_usual_rate(rows: Catalog) -> Catalog | None:
     """Take the rate of a few files for that of all; None if those differ. Loading verifies it."""
-    names = pa.array(dict.fromkeys(spread(rows._array("path"), _RATE_PROBES)))
+    names = from_strings(dict.fromkeys(spread(rows._array("path"), _RATE_PROBES)))
     found = [facts for part in map_files(partial(probe, "audio"), rows._root, names, "Probing audio") for facts in part]
     rates = {facts["sample_rate"] for facts in found if "error" not in facts}
     if len(rates) > 1 or rows._has("sample_rate"):

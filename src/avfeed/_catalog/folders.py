@@ -18,6 +18,7 @@ from avfeed._catalog.manifests import dataset_json
 from avfeed._catalog.manifests.rows import from_records
 from avfeed._catalog.probing import map_files
 from avfeed._errors import MediaError, warn
+from avfeed._ops.arrow import from_strings
 from avfeed._storage import list_files, parent
 
 
@@ -92,7 +93,7 @@ def _frames_among(names: pa.Array) -> pa.Array:
     holders = pc.unique(folders.filter(pictures))
     top = min(holders.to_pylist(), key=len, default="")
     if len(holders) > 1 and not pc.starts_with(holders, top).false_count:
-        pictures = pc.and_(pictures, pc.not_equal(folders, top))
+        pictures = pc.and_(pictures, pc.not_equal(folders, from_strings([top])[0]))
     return pc.and_not(pictures, beside_videos)
 
 

@@ -18,6 +18,7 @@ from avfeed._catalog.manifests.formats import detect
 from avfeed._catalog.manifests.rows import Rows
 from avfeed._catalog.probing import FACTS, probe, stamp
 from avfeed._errors import ManifestError
+from avfeed._ops.arrow import from_strings
 from avfeed._storage import is_folder, join, parent
 
 _UNKNOWN = ""
@@ -64,7 +65,7 @@ def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> Catalog:
             shared, names = factor(names)
             root = join(root, shared) if shared else root
             mixed = bool(is_absolute(names).true_count or pc.match_substring(names, "../").true_count)
-    kind = kind or rows.kind or guess_kind(pa.array(spread(names, 1000))) or _UNKNOWN
+    kind = kind or rows.kind or guess_kind(from_strings(spread(names, 1000))) or _UNKNOWN
     return Catalog(with_column(table, "path", names), kind, meta={"root": root, "mixed": mixed})
 
 

@@ -20,6 +20,7 @@ from avfeed._catalog.stored import parse_table, write_table
 from avfeed._errors import MediaError
 from avfeed._media.frame_folder import probe_frames
 from avfeed._media.image import probe_image
+from avfeed._ops.arrow import from_strings
 from avfeed._storage import is_folder, is_remote, list_files, open_blob, usable_cores
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
 
@@ -83,7 +84,7 @@ class _NameSlices:
 def stamps_of(kind: str, root: str, names: pa.Array) -> pa.Array:
     """For each file, text that changes when it does; empty if it cannot be opened."""
     parts = map_files(partial(stamp, kind), root, names, "Looking for changes")
-    return flat(pa.chunked_array([pa.array(part, pa.large_string()) for part in parts], pa.large_string()))
+    return flat(pa.chunked_array(list(map(from_strings, parts)), pa.large_string()))
 
 
 def stamp(kind: str | None, address: str) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,6 +23,7 @@ from avfeed._catalog.manifests.rows import concatenated
 from avfeed._catalog.probing import FACTS, stamps_of
 from avfeed._errors import ManifestError, MediaError, warn
 from avfeed._media.frame_folder import frame_names
+from avfeed._ops.arrow import from_numbers, from_strings
 from avfeed._storage import Address, absolute, exists, is_folder, list_files, open_blob, parent, split_range
 
 _MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
@@ -137,11 +139,11 @@ class _Scanner:
         addresses = patterns.matches(pattern)
         if not addresses:
             raise ManifestError(f"{pattern}: no such file or folder, and nothing matches it as a pattern")
-        root, names = factor(pa.array(addresses, pa.large_string()))
+        root, names = factor(from_strings(addresses))
         if self.kind == "tokens" or not ending_in(names, MEDIA_SUFFIXES).true_count:
             return self.paths([address for address in addresses if is_folder(address)] or addresses, pattern)
         stamps = stamps_of("", root, names)
-        files = pa.table({"name": names, "size": pa.repeat(0, len(names)), "stamp": stamps})
+        files = pa.table({"name": names, "size": from_numbers(np.zeros(len(names), np.int64)), "stamp": stamps})
         return self.listing(root, files, pattern)
 
     def paths(self, addresses: list[str], source: str) -> Catalog:
@@ -151,7 +153,7 @@ class _Scanner:
             return self.files(addresses, source)
         media = [a.lower().endswith(MEDIA_SUFFIXES) or split_range(a) is not None for a in addresses]
         if self.kind != "tokens" and all(address.lower().endswith(ARCHIVE_SUFFIXES) for address in addresses):
-            root, names = factor(pa.array(addresses, pa.large_string()))
+            root, names = factor(from_strings(addresses))
             return self.listing(root, folders.opened(root, names), source)
         # Among media files, anything else but a folder is one more file, and gets a row that says what is wrong.
         manifests = () if any(media) else _MANIFESTS
@@ -170,8 +172,8 @@ class _Scanner:
     def files(self, addresses: list[str], source: str) -> Catalog:
         if self.kind == "tokens":
             raise ManifestError(f"{source}: tokens are needed, not media files; `avfeed tokenize` makes those")
-        renamed(pa.table({"path": []}), self.rename, {}, source)
-        root, names = factor(pa.array(addresses, pa.large_string()))
+        renamed(pa.table({"path": from_strings([])}), self.rename, {}, source)
+        root, names = factor(from_strings(addresses))
         rows = Catalog(pa.table({"path": names}), self.kind or guess_kind(names) or "", root=root)
         return completed(with_kind(rows, source), "paths", self.ray)
 

@@ -21,6 +21,7 @@ from avfeed._catalog.manifests.rows import Rows, is_total
 from avfeed._catalog.manifests.text import filled_lines, read_lines, unquoted
 from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError
+from avfeed._ops.arrow import from_numbers, to_numbers
 from avfeed._storage import Blob, exists, open_blob
 
 _LABELS = ("wrd", "ltr", "phn")
@@ -61,7 +62,7 @@ def read(address: str) -> Rows:
 
 def labelled(address: str, tsv: Tsv) -> Rows:
     """The rows of a split, with the labels beside it."""
-    columns = {"path": tsv.names, "num_samples": pa.array(tsv.lengths)}
+    columns = {"path": tsv.names, "num_samples": from_numbers(tsv.lengths)}
     for name, file in zip(_LABELS, companions(address), strict=True):
         if exists(file):
             labels = read_lines(file)
@@ -114,7 +115,7 @@ def _read_block(blob: Blob, start: int) -> tuple[NDArray[np.integer], NDArray[np
         pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
         pyarrow.csv.ConvertOptions(column_types={"name": pa.string(), "length": pa.int64()}, null_values=[]),
     )
-    (bounds, view), lengths = text_buffers(flat(table["name"])), flat(table["length"]).to_numpy()
+    (bounds, view), lengths = text_buffers(flat(table["name"])), to_numbers(flat(table["length"]))
     letters = np.frombuffer(view, np.uint8)[: bounds[-1]]
     if not len(lengths) or lengths.min() < 0 or (bounds[1:] == bounds[:-1]).any():
         raise _NotCleanError

@@ -24,6 +24,8 @@ def read(address: str) -> Rows:
                                 f"{address}: its {field.name!r} column holds the media itself, which cannot be read "
                                 "at random; run `avfeed pack` on it, and load the pack"
                             )
-            return Rows(address, file.read().replace_schema_metadata())
-        except (pa.ArrowException, OSError) as error:
+            table = file.read().replace_schema_metadata()
+            table.validate(full=True)
+            return Rows(address, table.rename_columns(table.column_names))  # which decodes, and so checks, the names
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise ManifestError(f"{address}: the Parquet file is damaged or cut short ({error})") from error

@@ -1,0 +1,50 @@
+"""Between Arrow arrays and NumPy or Python, by way of their buffers.
+
+Arrow's own `array`, `scalar` and `to_numpy` import pandas wherever it is installed, which costs each rank about a
+quarter of a second and 45 MB. Reopening a catalog uses these instead.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def from_numbers(values: NDArray[Any]) -> pa.Array:
+    """Integers or floats as an Arrow array, sharing their memory if it is contiguous."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_strings(values: Iterable[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def to_numbers(array: pa.Array) -> NDArray[Any]:
+    """The values of an array of numbers (not copied) or booleans. Where it is null they are arbitrary."""
+    if array.type == pa.bool_():
+        return _bits(array, 1)
+    if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+        raise TypeError(f"expected a column of numbers, got one of {array.type}")
+    letter = "f" if pa.types.is_floating(array.type) else "i" if pa.types.is_signed_integer(array.type) else "u"
+    dtype = np.dtype(f"{letter}{array.type.byte_width}")
+    if not len(array):
+        return np.zeros(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def is_valid(array: pa.Array) -> NDArray[np.bool_]:
+    """Which values are not null."""
+    if array.null_count in (0, len(array)):
+        return (np.zeros if array.null_count else np.ones)(len(array), bool)
+    return _bits(array, 0)
+
+
+def _bits(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)
+    return np.unpackbits(packed, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
