@@ -9,7 +9,10 @@ from unittest import mock
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from avfeed._errors import MediaError
 from avfeed._storage import (
@@ -24,7 +27,7 @@ from avfeed._storage import (
     read_bytes,
     zip_table,
 )
-from avfeed._storage.members import Members
+from avfeed._storage.members import Members, member_table
 from avfeed._storage.tar_table import read_tar_table
 from tests.storage.archives import FILES, contents, tar_bytes, zip_bytes
 
@@ -303,3 +306,13 @@ def test_fuzzed_archives_give_true_bytes_or_a_media_error(name):
                 assert found in (data if is_tar else FILES.values())  # A tar has no checksum of its data.
                 next(read)
     assert next(read) > 20 and next(refused) > 20
+
+
+@given(st.lists(st.text("ab/0é\0", min_size=1, max_size=20) | st.text("ab", min_size=1, max_size=30), min_size=1))
+def test_a_member_table_is_sorted_and_finds_the_last_of_each_name(names):
+    names = [f"x{name}x" for name in names + names[::2]]
+    rows = np.arange(len(names))
+    raw = pa.array([name.encode() for name in names], pa.large_binary())
+    members = Members(member_table(raw, {"start": rows, "size": rows, "method": rows}, "cp437"))
+    assert members.table["name"].to_pylist() == sorted(set(names))
+    assert {name: members.find(name).start for name in names} == dict(zip(names, rows, strict=True))

@@ -53,6 +53,12 @@ def test_a_damaged_entry_is_computed_again_and_mended(empty_cache, kind, damage)
     assert same(cached("k", "key", never), value)
 
 
+def test_an_array_may_be_kept_in_a_folder_of_the_callers(empty_cache, tmp_path):
+    cached_array("k", "key", lambda: np.arange(3), folder=str(tmp_path))
+    assert cached_array("k", "key", never, folder=str(tmp_path)).tolist() == [0, 1, 2]
+    assert entries(empty_cache) == []
+
+
 def test_an_entry_under_another_key_is_not_believed(empty_cache):
     for key in "ab":
         cached_bytes("k", key, key.encode)

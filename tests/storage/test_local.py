@@ -98,6 +98,10 @@ def test_the_stamp_is_the_listed_one_and_follows_changes(path):
     assert list_files(parent(path))["stamp"].to_pylist() == [before]
     os.utime(path, ns=(0, 1))
     assert open_blob(path).stamp != before
+    os.chmod(path, 0)
+    locked = list_files(parent(path))["stamp"]
+    os.chmod(path, 0o644)
+    assert list_files(parent(path))["stamp"] != locked
 
 
 def test_threads_share_a_blob_and_reading_is_booked(path):

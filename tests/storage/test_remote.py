@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 import multiprocessing
 import os
 import random
@@ -6,6 +7,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from avfeed._errors import MediaError, StorageError
@@ -17,6 +19,7 @@ from avfeed._storage import (
     is_folder,
     list_files,
     list_names,
+    listing,
     open_blob,
     prefetch,
     prefetch_all,
@@ -104,6 +107,14 @@ def test_files_are_prefetched_side_by_side(s3):
     prefetch_all(urls)
     assert [read_bytes(url) for url in urls] == [b"%d" % n for n in range(12)]
     assert len(asked(s3)) == 12 and s3.proxy.most_in_flight > 6
+
+
+def test_threads_that_want_the_same_bytes_share_a_request(s3):
+    url, s3.proxy.delay = s3.put("a", DATA), 0.2
+    with ThreadPoolExecutor(4) as pool:
+        for start in (0, 9000):
+            assert set(pool.map(read_bytes, [f"{url}:{start}:5000"] * 4)) == {DATA[start : start + 5000]}
+    assert len(asked(s3)) == 2
 
 
 def test_reading_on_in_small_steps_takes_few_requests(s3):
@@ -234,16 +245,33 @@ def test_other_schemes_take_the_same_door(tmp_path):
         read_bytes("nonsense://x/a")
 
 
+def test_a_public_object_needs_neither_credentials_nor_the_right_to_list(s3, monkeypatch):
+    url = s3.put("a.zip", zip_bytes())
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+    for address in (url, url.replace("s3:/", s3.proxy.endpoint)):
+        assert is_folder(address) and contents(address) == FILES
+    assert not is_folder(s3.put("train.tsv", b"text"))
+    with pytest.raises(StorageError, match="403 AccessDenied"):
+        list_files(s3.url)
+
+
+def test_folder_markers_are_not_files():
+    table = pa.table({"name": ["", "d", "d/e", "d/e/a", "empty"], "size": [0, 0, 0, 1, 0]})
+    assert listing._without_folder_markers(table)["name"].to_pylist() == ["d/e/a", "empty"]
+
+
 def test_objects_are_written_in_parts_and_deleted(s3, tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "_PART", 5 << 20)
-    (tmp_path / "big").write_bytes(DATA * 2)
+    (tmp_path / "big").write_bytes(DATA * 9)
     url = f"{s3.url}/a"
     s3.proxy.faults.append(503)
     write_bytes(url, b"first")
     assert read_bytes(url) == b"first"
     upload(tmp_path / "big", url)
-    assert sum("partNumber" in request.path for request in s3.proxy.log) == 2
-    assert read_bytes(url) == DATA * 2
+    assert sum("partNumber" in request.path for request in s3.proxy.log) == 6
+    assert read_bytes(url) == DATA * 9
     delete(url)
     delete(url)
     assert not exists(url)

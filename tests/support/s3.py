@@ -99,13 +99,14 @@ def running_s3():
         names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
         ports = dict(zip(names, _free_ports(len(names)), strict=True))
         identity = {"name": "tests", "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]}
-        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
+        identities = [identity | {"actions": ["Admin"]}, {"name": "anonymous", "actions": [f"Read:{BUCKET}"]}]
+        Path(folder, "s3.json").write_text(json.dumps({"identities": identities}))
         options = ports | {
             "dir": folder,
             "ip": "127.0.0.1",
             "ip.bind": "127.0.0.1",
             "master.telemetry": "false",
-            "master.electionTimeout": "200ms",
+            "master.peers": "none",  # Or it waits for an election.
             "master.volumeSizeLimitMB": 1024,
             "volume.max": 32,
             "volume.minFreeSpace": "10MiB",
@@ -116,7 +117,9 @@ def running_s3():
             "s3.port.iceberg": 0,
         }
         command = [find_weed(), "server", *(f"-{name}={value}" for name, value in options.items())]
-        weed = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        # A new master waits 15 seconds before it makes a second volume, and holds uploads meanwhile.
+        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1", "WEED_MASTER_VOLUME_GROWTH_COPY_OTHER": "1"}
+        weed = subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log)
         try:
             with running_proxy(ports["s3.port"]) as proxy:
                 server = Server(ports["s3.port"], proxy)
@@ -125,6 +128,8 @@ def running_s3():
         finally:
             weed.kill()
             weed.wait()
+            for part in ("master", "volume", "filer", "s3"):
+                Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
 
 
 def _wait_until_writable(server, weed, folder):

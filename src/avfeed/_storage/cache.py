@@ -10,6 +10,7 @@ import hashlib
 import io
 import os
 import struct
+import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
@@ -44,9 +45,14 @@ def cached_bytes(kind: str, key: str, compute: Callable[[], bytes]) -> bytes:
     return _cached(entry_path(kind, key), compute, lambda value, file: file.write(value), lambda data: data.tobytes())
 
 
-def cached_array(kind: str, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-    """The array stored under `key`, computed and stored if need be. Treat it as read-only."""
-    return _cached(entry_path(kind, key), compute, _write_array, _parse_array)
+def cached_array(
+    kind: str, key: str, compute: Callable[[], NDArray[Any]], *, folder: str | None = None
+) -> NDArray[Any]:
+    """The array stored under `key`, computed and stored if need be. Treat it as read-only.
+
+    `folder` takes the place of the cache folder.
+    """
+    return _cached(entry_path(kind, key, folder), compute, _write_array, _parse_array)
 
 
 def cached_table(kind: str, key: str, compute: Callable[[], pa.Table]) -> pa.Table:
@@ -58,13 +64,13 @@ def cached_table(kind: str, key: str, compute: Callable[[], pa.Table]) -> pa.Tab
         return _cached(path, compute, _write_table, _parse_table)
 
 
-def entry_path(kind: str, key: str) -> str:
+def entry_path(kind: str, key: str, folder: str | None = None) -> str:
     """Where the entry of a key lies."""
     name = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
-    return f"{_folder()}/{kind}/{name[:2]}/{name}"
+    return f"{folder or _folder()}/{kind}/{name[:2]}/{name}"
 
 
-def load_entry(path: str) -> Payload | None:
+def load_entry(path: str, *, just_stored: bool = False) -> Payload | None:
     """The payload of an entry, or None if it is absent or damaged."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -77,11 +83,13 @@ def load_entry(path: str) -> Payload | None:
                 data = os.pread(fd, status.st_size, 0)
                 sound = data[length:] == _trailer(path, length, zlib.crc32(memoryview(data)[:length]))
                 return np.frombuffer(data, np.uint8, length) if sound else None
-            sound = _verified.get(
-                (path, status.st_ino, status.st_size, status.st_ctime_ns),
-                lambda: os.pread(fd, _TRAILER.size, length) == _trailer(path, length, _checksum(fd, length)),
-            )
-            return map_file(fd, length) if sound else None
+            version = path, status.st_ino, status.st_size, status.st_ctime_ns
+            if not just_stored and not _verified.peek(version):
+                if os.pread(fd, _TRAILER.size, length) != _trailer(path, length, _checksum(fd, length)):
+                    return None
+                if time.time() - status.st_ctime > 0.1:  # Within one tick of the clock, a change would not show.
+                    _verified.put(version, True)
+            return map_file(fd, length)
         finally:
             os.close(fd)
     except OSError:
@@ -100,11 +108,12 @@ def store_entry(path: str, write: Callable[[BinaryIO], object]) -> bool:
             file.write(_trailer(path, length, _checksum(file.fileno(), length)))
         os.replace(partial, path)
     except OSError as error:
-        if (folder := _folder()) not in _warned:
+        own = path.startswith(_folder() + "/")
+        if (folder := _folder() if own else path.rsplit("/", 3)[0]) not in _warned:
             _warned.add(folder)
             warn(
                 f"cannot write to the cache folder {folder} ({error.strerror or error}), so its work is done "
-                "again in every run: set AVFEED_CACHE to a writable folder"
+                f"again in every run{': set AVFEED_CACHE to a writable folder' if own else ''}"
             )
         return False
     finally:
@@ -141,7 +150,8 @@ def _cached(
 ) -> T:
     if (data := load_entry(path)) is None:
         value = compute()
-        if not store_entry(path, lambda file: write(value, file)) or (data := load_entry(path)) is None:
+        stored = store_entry(path, lambda file: write(value, file))
+        if not stored or (data := load_entry(path, just_stored=True)) is None:
             return value
     return parse(data)
 

@@ -1,9 +1,11 @@
 """Fetched ranges of remote objects, kept in memory up to a limit."""
 
 import bisect
+import contextlib
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
 
 MEMORY_LIMIT = 256 << 20
 _OVERHEAD = 400  # What the bookkeeping of one range takes, so that tiny ranges are bounded too.
@@ -21,6 +23,7 @@ class Extents:
         self._lock = threading.Lock()
         self._starts: dict[str, list[int]] = {}
         self._data: OrderedDict[tuple[str, int], bytes] = OrderedDict()
+        self._coming: dict[threading.Event, tuple[str, int, int]] = {}
         self.size = 0
 
     def at(self, version: str, position: int) -> memoryview | None:
@@ -57,6 +60,24 @@ class Extents:
             self.size += len(data) + _OVERHEAD
             while self.size > self.limit:
                 self._drop(*next(iter(self._data)))
+
+    @contextlib.contextmanager
+    def fetching(self, url: str, start: int, stop: int) -> Iterator[None]:
+        """Announce a fetch, or first wait for another thread's that brings `start`. Look again before fetching."""
+        mine = threading.Event()
+        with self._lock:
+            coming = self._coming.items()
+            other = next((done for done, (name, a, b) in coming if name == url and a <= start < b), None)
+            if other is None:
+                self._coming[mine] = url, start, stop
+        try:
+            if other:
+                other.wait()
+            yield
+        finally:
+            with self._lock:
+                self._coming.pop(mine, None)
+            mine.set()
 
     def _stop(self, version: str, start: int) -> int:
         return start + len(self._data[version, start])

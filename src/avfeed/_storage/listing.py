@@ -52,33 +52,39 @@ def is_folder(address: Address) -> bool:
     text = os.fspath(address)
     if not is_remote(text) and (status := status_of(text)):
         return stat.S_ISDIR(status.st_mode) or _names_archive(text)
-    if _names_archive(text) and _is_file(text.rstrip("/")):
-        return True
-    try:
-        return _in_archive(text, fresh=False) is not None or (is_remote(text) and has_objects(text))
-    except MediaError:
-        return False
+    # An object is looked for before a prefix, since reading it needs no right to list. An empty one may mark a folder.
+    if (is_remote(text) or _names_archive(text)) and _size(text.rstrip("/")):
+        return _names_archive(text)
+    return _has_files(text)
 
 
 def exists(address: Address) -> bool:
     """Whether an address names a file or a folder. An object store is always asked."""
     text = os.fspath(address)
-    return (not is_remote(text) and status_of(text) is not None) or _is_file(text) or is_folder(text)
+    return (not is_remote(text) and status_of(text) is not None) or _size(text) is not None or _has_files(text)
+
+
+def _has_files(address: str) -> bool:
+    try:
+        return _in_archive(address, fresh=False) is not None or (is_remote(address) and has_objects(address))
+    except MediaError:
+        return False
 
 
 def _names_archive(address: str) -> bool:
     return any(not name for _, name in split_archives(address))
 
 
-def _is_file(address: str) -> bool:
+def _size(address: str) -> int | None:
+    """The size of a file, asked afresh; 0 if it is there but cannot be opened, None if it is not there."""
     span = split_range(address)
     for path in (address, *(span or ())[:1], *(path for path, _ in split_archives(address))):
         forget_version(path)
     try:
-        open_blob(address).close()
+        with open_blob(address) as blob:
+            return blob.size
     except MediaError as error:
-        return not isinstance(error, Missing)
-    return True
+        return None if isinstance(error, Missing) else 0
 
 
 def _in_archive(address: str, *, fresh: bool) -> tuple[Members, str, str] | None:

@@ -15,7 +15,10 @@ from avfeed._storage.failures import Missing, retried
 
 def file_stamp(status: os.stat_result) -> str:
     """What tells one version of a file from another."""
-    return f"{status.st_size}-{status.st_mtime_ns}"
+    stamp = f"{status.st_size}-{status.st_mtime_ns}"
+    if status.st_mode & stat.S_IROTH or (status.st_mode & stat.S_IRUSR and status.st_uid == os.geteuid()):
+        return stamp
+    return f"{stamp}-{status.st_mode:o}-{status.st_gid}"  # A cached "permission denied" must not outlive a chmod.
 
 
 def system_path(path: str) -> str:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 STORED, DEFLATED = 0, 8
 ENCRYPTED, LINK, SPARSE = -1, -2, -3
 
+_LONGEST_FOR_RADIX = 80
+
 
 class Member(NamedTuple):
     """One row of the table. A tar has only the first three fields."""
@@ -42,16 +44,43 @@ def member_table(raw_names: pa.Array, columns: dict[str, NDArray[Any]], encoding
 
 
 def _sorted_files(names: pa.Array, columns: dict[str, NDArray[Any]]) -> pa.Table:
-    table = pa.table({"name": names} | {key: columns[key] for key in Member._fields if key in columns})
-    is_file = pc.and_not(pc.not_equal(names, ""), pc.ends_with(names, "/"))
-    if is_file.false_count:
-        table, names = table.filter(is_file), names.filter(is_file)
-    if len(names) and pc.less(names[:-1], names[1:]).false_count:
-        order = pc.sort_indices(names)
+    order = None
+    keep = pc.and_not(pc.not_equal(names, ""), pc.ends_with(names, "/"))
+    if pc.less(names[:-1], names[1:]).false_count:
+        order = _sort_order(names)
         names = names.take(order)
-        is_last = pa.concat_arrays([pc.not_equal(names[:-1], names[1:]), pa.array([True])])
-        table = table.take(order.filter(is_last))
-    return table
+        keep = pc.and_(keep.take(order), pa.concat_arrays([pc.not_equal(names[:-1], names[1:]), pa.array([True])]))
+    # Each column is let go as soon as it is copied, so that its memory serves the next.
+    numbers = {
+        key: columns.pop(key)[slice(None) if order is None else order] for key in Member._fields if key in columns
+    }
+    table = pa.table({"name": names} | numbers)
+    return table.filter(keep) if keep.false_count else table
+
+
+def _sort_order(names: pa.Array) -> NDArray[np.int64]:
+    """A stable sort by bytes. Sorting numbers, a few bytes a pass from the last, is faster than comparing text."""
+    edges, text = _buffers(names)
+    lengths = np.diff(edges)
+    shortest, longest = int(lengths.min()), int(lengths.max())
+    padded = np.concatenate([np.frombuffer(text, np.uint8)[: edges[-1]], np.ones(_LONGEST_FOR_RADIX + 8, np.uint8)])
+    if longest > _LONGEST_FOR_RADIX or not padded.all():  # A null byte would tie with the end of a name.
+        return np.asarray(pc.sort_indices(names)).astype(np.int64)
+    step = (64 - len(names).bit_length()) // 8  # The other bits of a key hold its place, which keeps the sort stable.
+    masks = np.array([(1 << 64) - (1 << (64 - 8 * count)) for count in range(step + 1)], np.uint64)
+    order = np.arange(len(names))
+    places = order.astype(np.uint64)
+    for depth in reversed(range(0, longest, step)):
+        words = np.ndarray(len(padded) - depth - 7, ">u8", padded, depth, (1,))
+        keys = words[edges[:-1]].astype(np.uint64)
+        keys &= masks[step] if depth + step <= shortest else masks[np.clip(lengths - depth, 0, step)]
+        if keys.min() != keys.max():
+            keys = keys[order]
+            keys |= places
+            keys.sort()
+            keys &= ~masks[step]
+            order = order[keys.view(np.int64)]
+    return order
 
 
 def _decoded(name: bytes, encoding: str) -> str:

@@ -69,8 +69,9 @@ class RemoteBlob(Blob):
         self.address, self._url = address, url
         known = _known.peek(url)
         if known is None or (time.monotonic() > known[1] and not (shared and known[0])):
-            with timing.stage("read"):
-                known = (_first_contact(url, *first),)
+            with timing.stage("read"), memory.fetching(url, -1, 0):
+                latest = _known.peek(url)
+                known = latest if latest and latest is not known else (_first_contact(url, *first),)
         if known[0] is None:
             raise Missing(address, "no such object")
         self._version: Version = known[0]
@@ -101,7 +102,9 @@ class RemoteBlob(Blob):
             with timing.stage("read"):
                 piece = memory.at(self._key, start) or self._from_disk(start)
                 if piece is None:
-                    piece = memoryview(self._fetch(start, self._gap_end(start, stop + ahead)))
+                    end = self._gap_end(start, stop + ahead)
+                    with memory.fetching(self._url, start, end):
+                        piece = memory.at(self._key, start) or memoryview(self._fetch(start, end))
             pieces.append(piece[: stop - start])
             start += len(piece)
         return pieces
@@ -199,7 +202,7 @@ def list_objects(url: str) -> Iterator[tuple[str, int, str]]:
         nonlocal pages, skip
         skip = len(key) + bool(key)
         stream, pages = pages or store.list(key or None, offset=last, chunk_size=_PAGE), None
-        page = next(stream, [])
+        page: list[Any] = next(stream, [])
         pages = stream
         return page
 
@@ -226,5 +229,7 @@ def list_level(url: str) -> list[str]:
 
 
 def has_objects(url: str) -> bool:
-    """Whether any object lies below a prefix."""
+    """Whether any object lies below a prefix. A web server cannot say."""
+    if url.lower().startswith("http"):
+        return False
     return bool(request(url.rstrip("/"), lambda store, key: next(store.list(key or None, chunk_size=1), None)))
