@@ -18,12 +18,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+import av
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._errors import MediaError
 from avfeed._media.pcm import convert
-from avfeed._media.picture import _MATRICES, Picture, Yuv420
+from avfeed._media.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._media.video import Video
 from avfeed._media.video_index import PACKET, StreamFacts, VideoIndex
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
@@ -125,7 +126,7 @@ class PackedVideo(Video):
                 rgb_to_planes(planes[0], out, masked=masked, mask=mask)
             else:
                 y, u, v = planes
-                yuv420_to_planes(y, u, v, out, matrix=_MATRICES[self._stored.colorspace], masked=masked, mask=mask)
+                yuv420_to_planes(y, u, v, out, matrix=MATRIX_OF_TAG[self._stored.colorspace], masked=masked, mask=mask)
 
     def _raw_planes(self, first: int, count: int) -> list[Levels]:
         """Views of `count` frames: one of RGB [T, 3, H, W], or three of Y, U and V [T, H, W]."""
@@ -174,11 +175,15 @@ class _RawPicture(Picture):
         super().__init__(b"", video._facts, video._blob.address)
         self._planes = planes
 
+    @property
+    def frame(self) -> av.VideoFrame:
+        return av.VideoFrame.from_ndarray(self._rgb(self.planes()).transpose(1, 2, 0), "rgb24")
+
     def planes(self) -> Yuv420 | None:
         if len(self._planes) == 1:
             return None
         y, u, v = self._planes
-        return Yuv420(y, u, v, _MATRICES[self._facts.colorspace], False)
+        return Yuv420(y, u, v, MATRIX_OF_TAG[self._facts.colorspace], False)
 
     def _rgb(self, yuv: Yuv420 | None) -> Levels:
         return self._planes[0] if yuv is None else super()._rgb(yuv)

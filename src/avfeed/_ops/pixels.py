@@ -99,7 +99,7 @@ def normalise_tensor(levels: Any) -> Any:
 def mask_tensor(planes: Any, mask: Any) -> Any:
     """Apply a mask to a torch tensor of either type, to the same bytes as the kernels give."""
     if planes.is_floating_point():
-        return planes * mask
+        return planes.new_zeros(()).addcmul(planes, mask)
     return planes.float().sub_(MID_LEVEL).mul_(mask).floor_().add_(128).byte()
 
 
@@ -170,3 +170,4 @@ def _emit(rgb: Levels, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mas
         masked[...] = np.floor((rgb - np.float32(MID_LEVEL)) * mask) + 128
     else:
         np.multiply(out, mask, out=masked)
+        masked += 0  # no -0.0

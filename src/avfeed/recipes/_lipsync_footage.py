@@ -1,5 +1,6 @@
 """A video counted at the frame rate of a lip-sync model, and its windows written into arrays."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,11 +28,6 @@ def on_the_beat(own_fps: Any, seconds: Any, fps: float) -> Any:
     return abs(own_fps - fps) * seconds < _DRIFT
 
 
-def ticks_within(seconds: Any, fps: float) -> Any:
-    """How many frames at `fps` begin within `seconds`. Takes numbers or arrays."""
-    return -((_SLIVER - seconds * fps) // 1)
-
-
 def too_short(seconds: NDArray[np.float64], fps: float, frames: int) -> NDArray[np.bool_]:
     """Which of these lengths, of videos or of spans, may hold fewer than `frames` at `fps`."""
     return seconds * fps < frames - _SLIVER
@@ -43,7 +39,7 @@ class Footage:
     def __init__(self, video: Video, fps: float, *, as_stored: bool = False) -> None:
         self._video, self._fps = video, fps
         self._as_stored = as_stored or (not video._facts.variable_rate and on_the_beat(video.fps, video.duration, fps))
-        self.length = len(video) if self._as_stored else int(ticks_within(video.duration, fps))
+        self.length = len(video) if self._as_stored else math.ceil(video.duration * fps - _SLIVER)
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
         """The video's own numbers for a window's frames."""

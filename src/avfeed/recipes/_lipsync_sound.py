@@ -52,7 +52,7 @@ class _Cached(MelTrack):
         key = f"{_VERSION}\0{video._address}\0{video._blob.stamp}"
         self._mel = _mels.get(
             (key, folder),
-            lambda: cached_array("lipsync-mel", key, lambda: _compute(video), **({"folder": folder} if folder else {})),
+            lambda: cached_array("lipsync-mel", key, lambda: _compute(video), folder=folder),
         )
         self.columns, self.zero = len(self._mel), COLUMNS_PER_SECOND * video._start
 

@@ -16,7 +16,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._catalog.packed_video import FRAME
-from avfeed._media.picture import _MATRICES, Picture, Yuv420
+from avfeed._media.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._media.video import Video
 from avfeed._ops.pixels import Levels, rgb_to_yuv
 
@@ -25,7 +25,7 @@ LEAST_PSNR = 40.0
 
 _TICKS = 120_000  # a second: whole for all usual frame rates
 _LIMITED, _FULL = 1, 2
-_COLORSPACES = {matrix: number for number, matrix in _MATRICES.items()}
+_COLORSPACES = {matrix: number for number, matrix in MATRIX_OF_TAG.items()}
 _X264 = {
     "preset": "veryfast",
     "tune": "fastdecode",
@@ -128,8 +128,8 @@ class _Attempt:
         if pixels != "rgb24":
             context.colorspace, context.color_range = colorspace, color_range
             context.color_primaries, context.color_trc = colorspace, 1  # The muxer writes all three tags or none.
-            if not crf:
-                context.codec_tag = "I420"
+        if not crf:
+            context.codec_tag = "raw " if pixels == "rgb24" else "I420"
         return stream
 
     def _packets(
