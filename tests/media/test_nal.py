@@ -52,6 +52,13 @@ def test_an_hevc_picture_is_a_leaf_only_in_the_top_temporal_layer(layers, unit, 
     assert NalReader("hevc", hevc_config(layers)).is_leaf(with_lengths(unit)) is leaf
 
 
+@pytest.mark.parametrize(("frame", "extradata"), [(with_lengths, AVC), (with_start_codes, b"")])
+def test_zeros_are_a_hole_amid_a_unit_and_padding_after_one(frame, extradata):
+    reader = NalReader("h264", extradata)
+    assert reader.has_hole(frame(b"\x06a", b"\x01a" + bytes(8) + b"b"))
+    assert not reader.has_hole(frame(b"\x01a" + bytes(20), b"\x01b" + bytes(20)))
+
+
 def test_a_parameter_set_in_the_stream_is_noted_and_may_add_layers():
     reader = NalReader("hevc", hevc_config(1))
     assert not reader.saw_parameters
@@ -68,7 +75,9 @@ def test_fuzzed_packets_never_raise_and_one_whose_lengths_do_not_add_up_is_kept(
     for _ in range(3000):
         packet = np.frombuffer(whole + bytes(rng.integers(3) // 2 * 5), np.uint8).copy()
         packet[rng.integers(len(packet), size=2)] = rng.choice([0, 1, 3, 0x42, 255, rng.integers(256)], 2)
-        NalReader(codec, b"\x01"[: rng.integers(2)] + rng.bytes(rng.integers(30))).is_leaf(memoryview(packet))
+        reader = NalReader(codec, b"\x01"[: rng.integers(2)] + rng.bytes(rng.integers(30)))
+        reader.is_leaf(memoryview(packet))
+        assert not reader.has_hole(packet.tobytes() + bytes(8)) or bytes(8) in packet.tobytes()
         if NalReader(codec, extradata).is_leaf(data := packet.tobytes()):
             leaves += 1
             first = 4 + int.from_bytes(data[:4])

@@ -3,13 +3,14 @@
 import json
 import re
 
+import av
 import numpy as np
 import pytest
 
 from avfeed import MediaError, open_video
 from tests.media.video_kinds import KINDS
 from tests.support import AWKWARD
-from tests.support.marked_videos import write_marked
+from tests.support.marked_videos import remux, write_marked
 from tests.support.picture_marks import read_marks
 
 EXPECTED = json.loads((AWKWARD / "expected.json").read_text(encoding="utf-8"))
@@ -90,6 +91,32 @@ def test_a_zeroed_block_anywhere_is_refused_or_harmless(name, tmp_path):
         except MediaError:
             refused += 1
     assert refused
+
+
+@pytest.mark.parametrize("name", ["bframes.mp4", "hevc.mp4"])
+@pytest.mark.parametrize("beyond", [-2, 16], ids=["inside", "over its end"])
+def test_zeros_in_a_frame_are_refused_even_if_the_decoder_would_take_them(name, beyond, tmp_path):
+    data = (AWKWARD / name).read_bytes()
+    with open_video(AWKWARD / name) as video:
+        ends = [start + size for start, size in video._index.packets[["start", "size"]].tolist()]
+        frames = video._index.packets["frame"]
+    for end, frame in zip(ends[:8], frames, strict=False):
+        (path := tmp_path / str(frame)).write_bytes(data[: end - 12] + bytes(12 + beyond) + data[end + beyond :])
+        with pytest.raises(MediaError), open_video(path) as video:
+            video.frames([frame])
+
+
+def test_zeros_that_pad_a_frame_are_no_damage(tmp_path):
+    def pad(packets):
+        for packet in packets[1:]:  # each is one unit
+            padded = av.Packet((packet.size + 28).to_bytes(4) + bytes(packet)[4:] + bytes(32))
+            padded.pts, padded.dts, padded.time_base = packet.pts, packet.dts, packet.time_base
+            padded.duration = packet.duration
+            packets[packets.index(packet)] = padded
+        return packets
+
+    path = remux(write_marked(tmp_path / "source.mp4", frames=10), tmp_path / "padded.mp4", pad)
+    assert read_marks(read_all(path)) == list(range(10))
 
 
 def test_packets_lost_from_a_broadcast_are_not_taken_for_a_freeze(tmp_path):

@@ -49,6 +49,7 @@ def test_each_frame_alone_is_the_one_that_sequential_decoding_gives(name, made):
         frames = video.frames(range(FRAMES))
         assert read_marks(frames) == list(range(FRAMES))
         assert_same_pixels(frames, sequential)
+        assert np.array_equal(video.frames([2, 25, 38]), frames[[2, 25, 38]])
         for number in np.random.default_rng(0).permutation(FRAMES):
             assert np.array_equal(video.frames([number])[0], frames[number])
 
@@ -123,6 +124,12 @@ def test_a_palette_reaches_the_decoder_when_reading_starts_mid_file(tmp_path):
         assert video.frames([20])[0, :, 0, 0].tolist() == [235, 0, 0]
 
 
+def test_a_frame_missing_at_the_end_keeps_the_rate_and_the_last_frames_time(tmp_path):
+    with open_video(write_marked(tmp_path / "cut.mp4", stamps=[*range(20), 21], options={"bf": "0"})) as video:
+        assert (video.fps, video._facts.variable_rate) == (25, True)
+        assert read_marks(video.frames_at([0.81, 0.84])) == [19, 20]
+
+
 def test_frames_that_share_a_timestamp_are_all_kept_in_order(tmp_path):
     def repeat(packets):
         packets[5].pts = packets[5].dts = packets[4].pts
@@ -180,8 +187,9 @@ def test_two_windows_take_one_pass_without_the_frames_that_nothing_refers_to(dec
     assert decoded == sorted(set(decoded))
 
 
-def test_hevc_leaves_out_unwanted_frames_too(decoded, made):
-    with open_video(made("hevc.mkv")[0]) as video:
+@pytest.mark.parametrize("name", ["hevc.mkv", "hevc.ts", "open_gop.ts"])
+def test_hevc_and_broadcast_streams_leave_out_unwanted_frames_too(name, decoded, made):
+    with open_video(made(name)[0]) as video:
         video.frames([23])
     assert len(decoded) < decoded[-1] - decoded[0]
 

@@ -7,6 +7,7 @@ allowed, which rules out playlists, and no protocol is, which rules out referenc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -30,6 +31,7 @@ _OPTIONS = {
     "protocol_whitelist": "none",
     "max_pixels": str(MAX_PIXELS),
 }
+_DISCONTINUOUS: Any = av.format.Flags.ts_discont.value
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer, not the media itself; run `git lfs pull`",
     b"<!doctype html": "a web page, not media",
@@ -101,7 +103,7 @@ def container_name(container: InputContainer) -> str:
 
 def clock_may_jump(container: InputContainer) -> bool:
     """Whether this is a broadcast stream, whose pieces may be cut and joined anywhere."""
-    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+    return bool(container.format.flags & _DISCONTINUOUS)
 
 
 def _why_unreadable(blob: Blob) -> str:

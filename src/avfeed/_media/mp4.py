@@ -80,7 +80,7 @@ def _entries(blob: Blob, body: tuple[int, int], *sizes: int) -> tuple[int, bytes
 def _stretches_shown(blob: Blob, body: tuple[int, int]) -> int:
     count, data = _entries(blob, body, 12, 20)
     edits = struct.iter_unpack(">Ii4x" if len(data) == 12 * count else ">Qq4x", data)
-    return count - (next(edits)[1] == -1)  # a leading empty edit only delays the track
+    return count - 1 if next(edits)[1] == -1 else count  # a leading empty edit only delays the track
 
 
 def _runs(blob: Blob, body: tuple[int, int], count: int) -> NDArray[np.int64]:

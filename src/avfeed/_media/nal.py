@@ -1,10 +1,12 @@
-"""Reads the NAL headers of H.264 and HEVC packets, to find the pictures that no other picture depends on.
+"""Reads the NAL headers of H.264 and HEVC packets, to find the pictures that no other depends on, and holes.
 
 A packet is a sequence of NAL units, each behind its length (MP4, Matroska) or behind the start code 00 00 01.
 Whatever is not understood counts as needed, so that the decoder sees it.
 """
 
 import re
+
+ZEROS = bytes(8)
 
 _START_CODE = re.compile(b"\x00\x00\x01")
 
@@ -62,6 +64,14 @@ class NalReader:
                     if self._hevc and packet[start] >> 1 == _HEVC_SPS and start + 2 < len(packet):
                         self._layers = max(self._layers, (packet[start + 2] >> 1 & 7) + 1)
         return leaf and not needed
+
+    def has_hole(self, packet: bytes) -> bool:
+        """Whether a run of zeros lies amid a unit. No encoder writes that, yet decoders make pictures of it."""
+        if ZEROS not in packet:
+            return False
+        starts = self._unit_starts(packet)
+        ends = [start - (self._length_size or 3) for start in starts[1:]] + [len(packet)]
+        return any(ZEROS in packet[start:end].rstrip(b"\x00") for start, end in zip(starts, ends, strict=False))
 
     def _unit_starts(self, packet: bytes | memoryview) -> list[int]:
         """Where each unit's header lies. If the lengths do not add up, the last entry is the packet's end."""

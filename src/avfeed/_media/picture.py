@@ -1,7 +1,7 @@
 """One decoded frame, and its way into an output array: upright, RGB, at the output's size."""
 
 import threading
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
@@ -75,7 +75,7 @@ class Picture:
         height, width = source.height, source.width
         if name not in ("yuv420p", "yuvj420p") or not matrix or (height | width) & 1 or source.interlaced_frame:
             return None
-        y, u, v = source.planes
+        y, u, v = cast("tuple[Any, ...]", source.planes)  # their stubs do not say that they are buffers
         if y.line_size < 0:  # stored bottom up
             return None
         half = height // 2, width // 2

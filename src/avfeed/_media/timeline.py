@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 JUMP_SECONDS = 10.0  # in a broadcast stream, a longer gap is a new clock and not a pause
+_FEW_FRAMES = 4
 
 Ticks = NDArray[np.int64]
 
@@ -22,13 +23,15 @@ def splice(stamps: Ticks, durations: Ticks, tick: float) -> Ticks:
 def make_increasing(times: NDArray[np.float64], step: float) -> NDArray[np.float64]:
     """Put a frame that is not later than the one before it `step` seconds after that one, and the rest with it."""
     gaps = np.diff(times)
-    return times + np.concatenate([[0], np.cumsum(np.where(gaps > 0, 0, step - gaps))])
+    delays: NDArray[np.float64] = np.concatenate([[0], np.cumsum(np.where(gaps > 0, 0, step - gaps))])
+    return times + delays
 
 
 def frame_rate(times: NDArray[np.float64], declared: Iterable[Fraction | None], tick: float) -> tuple[float, bool]:
     """The frames per second of two or more frames, and whether that rate varies.
 
-    A declared rate is taken if it explains every time, to within the rounding of timestamps.
+    A declared rate is taken if it explains every time, to within the rounding of timestamps, or would but for a few
+    missing frames, as at the end of a stream-copy cut. Otherwise it is the mean.
     """
     numbers = np.arange(len(times))
 
@@ -36,8 +39,17 @@ def frame_rate(times: NDArray[np.float64], declared: Iterable[Fraction | None], 
         """In frames."""
         return float(np.abs(times * rate - numbers).max())
 
-    for rate in map(float, filter(None, declared)):
-        if drift(rate) <= min(1.01 * tick * rate, 0.25):
+    def rounding(rate: float) -> float:
+        return min(1.01 * tick * rate + 1e-6, 0.25)
+
+    rates = [float(rate) for rate in declared if rate]
+    for rate in rates:
+        if drift(rate) <= rounding(rate):
             return rate, False
+    for rate in [*rates, round(1 / float(np.median(np.diff(times))), 6)]:
+        steps = np.diff(times) * rate
+        whole_steps = steps.min() > 0.5 and np.abs(steps - np.rint(steps)).max() <= rounding(rate)
+        if whole_steps and 0.5 < drift(rate) < _FEW_FRAMES + 0.5:
+            return rate, True
     mean = float(numbers[-1] / times[-1])
     return mean, drift(mean) > 0.25

@@ -69,7 +69,7 @@ class Video:
 
     @property
     def fps(self) -> float:
-        """Frames per second; the mean, where the rate varies."""
+        """Frames per second; the mean, where the rate varies by more than a few missing frames."""
         return self._facts.fps
 
     @property

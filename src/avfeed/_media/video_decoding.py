@@ -6,27 +6,30 @@ back as a frame, undamaged and in its turn. If the start is what fails, an earli
 """
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.codeccontext import VideoCodecContext
 from av.video.frame import PictureType
+from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
 from avfeed._media.container import open_container
 from avfeed._media.decoders import configure, decode_remains, give_back, take_decoder
-from avfeed._media.nal import NAL_CODECS, NalReader
+from avfeed._media.nal import NAL_CODECS, ZEROS, NalReader
 from avfeed._media.video_index import VideoIndex
 from avfeed._media.video_listing import video_stream
-from avfeed._media.video_packets import SeekMissed, demux_packets, read_packets
+from avfeed._media.video_packets import SeekMissed, demux_packets, read_packets, runs_into_zeros
 from avfeed._storage import Blob
 
 Frames = Generator[tuple[int, av.VideoFrame], None, None]
 
-_REOPENING_COST = 8  # in packets: without direct access, decoding through a shorter gap is cheaper than seeking
+_SEEK_COST = 3  # in packets: in a container, decoding through a shorter gap is cheaper than seeking
 
 
 class Run(NamedTuple):
@@ -43,7 +46,7 @@ class _BadStart(Exception):
 
 def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
     """The fewest packets that give these frames, which are distinct and ascending."""
-    gap = 1 if index.facts.direct else _REOPENING_COST
+    gap = 1 if index.facts.direct else _SEEK_COST
     runs: list[list[Any]] = []
     for packet, entry in index.sources[frames].tolist():
         if not runs or entry > runs[-1][1] + gap:
@@ -59,16 +62,18 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
 
 def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) -> Frames:
     """Give each of these frames, which are distinct and ascending, with its number."""
-    for run in plan_runs(index, frames):
-        stride = 1
-        while True:
-            try:
-                yield from (_decode_direct if index.facts.direct else _decode_plain)(blob, index, run)
-                break
-            except (_BadStart, SeekMissed):
-                group = int(np.searchsorted(index.keys, np.int32(run.first)))
-                run = run._replace(first=int(index.keys[max(group - stride, 0)]))
-                stride *= 2
+    with ExitStack() as stack:
+        decode = partial(_decode_direct, blob, index) if index.facts.direct else _Demuxed(blob, index, stack).decode
+        for run in plan_runs(index, frames):
+            stride = 1
+            while True:
+                try:
+                    yield from decode(run)
+                    break
+                except (_BadStart, SeekMissed):
+                    group = int(np.searchsorted(index.keys, np.int32(run.first)))
+                    run = run._replace(first=int(index.keys[max(group - stride, 0)]))
+                    stride *= 2
 
 
 def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
@@ -78,25 +83,48 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
 
     def packets() -> Iterator[tuple[int, "av.Packet[Any]"]]:
         for number, data in enumerate(read_packets(blob, index, run.first, run.last), run.first):
-            if reader is None or not reader.is_leaf(data) or number in run.wanted:
-                packet = av.Packet(len(data))  # unlike a packet made from the bytes, this has the padding FFmpeg needs
-                packet.update(data)
-                yield number, packet
+            if reader is not None:
+                if reader.is_leaf(data) and number not in run.wanted:
+                    continue
+                # Zeros at a packet's end may be padding, unless they go on beyond it.
+                if reader.has_hole(data) or (data.endswith(ZEROS) and runs_into_zeros(blob, index, number)):
+                    raise _damaged(blob.address, index, number, "part of it has been replaced by zeros")
+            packet = av.Packet(len(data))  # unlike a packet made from the bytes, this has the padding FFmpeg needs
+            packet.update(data)
+            yield number, packet
 
     yield from _decode(blob.address, decoder, packets(), index, run)
     if reader is not None and not reader.saw_parameters:
         give_back(facts, decoder)
 
 
-def _decode_plain(blob: Blob, index: VideoIndex, run: Run) -> Frames:
-    seek = index.facts.seek != "never" and run.first > index.keys[0]
-    with open_container(blob) as container:
-        stream = video_stream(container, blob.address)
-        decoder = configure(stream.codec_context)
-        decoder.reorder_depth = index.facts.reorder_depth
-        packets = demux_packets(blob, container, stream, index, run.first, run.last, seek=seek)
-        with closing(packets):
-            yield from _decode(blob.address, decoder, enumerate(packets, run.first), index, run)
+class _Demuxed:
+    """Decodes runs through the container, with its own decoder. It stays open for as long as seeking will do."""
+
+    def __init__(self, blob: Blob, index: VideoIndex, stack: ExitStack) -> None:
+        self._blob, self._index, self._stack = blob, index, stack
+        self._opened: tuple[InputContainer, VideoStream] | None = None
+
+    def decode(self, run: Run) -> Frames:
+        blob, index, facts = self._blob, self._index, self._index.facts
+        seek = facts.seek != "never" and run.first > index.keys[0]
+        opened, self._opened = self._opened, None  # after a failure, the next attempt starts afresh
+        container, stream = opened if opened and seek else self._open()
+        with closing(demux_packets(blob, container, stream, index, run.first, run.last, seek=seek)) as demuxed:
+            packets: Iterable[tuple[int, av.Packet[Any]]] = enumerate(demuxed, run.first)
+            # Where a packet shows nothing it may be a frame's second field, and the two must stay together.
+            if facts.codec in NAL_CODECS and index.packets["frame"][run.first : run.last + 1].min() >= 0:
+                is_leaf = NalReader(facts.codec, bytes.fromhex(facts.extradata)).is_leaf
+                packets = (pair for pair in packets if not is_leaf(memoryview(pair[1])) or pair[0] in run.wanted)
+            yield from _decode(blob.address, stream.codec_context, packets, index, run)
+        self._opened = container, stream
+
+    def _open(self) -> tuple[InputContainer, VideoStream]:
+        self._stack.close()
+        container = self._stack.enter_context(open_container(self._blob))
+        stream = video_stream(container, self._blob.address)
+        configure(stream.codec_context).reorder_depth = self._index.facts.reorder_depth
+        return container, stream
 
 
 def _decode(
@@ -116,9 +144,7 @@ def _decode(
     previous = -1
 
     def damage(number: int, cause: str) -> Exception:
-        if not started:
-            return _BadStart()
-        return MediaError(address, f"the picture is damaged near frame {max(shows[: number - first + 1])} ({cause})")
+        return _damaged(address, index, number, cause) if started else _BadStart()
 
     for number, packet in packets:
         packet.pts, packet.dts = number, None
@@ -150,6 +176,11 @@ def _decode(
         if number == last and awaited:
             raise damage(min(awaited), "a frame is missing")
         yield from ready
+
+
+def _damaged(address: str, index: VideoIndex, number: int, cause: str) -> MediaError:
+    frame = index.packets["frame"][: number + 1].max(initial=0)
+    return MediaError(address, f"the picture is damaged near frame {frame} ({cause})")
 
 
 def _leading(index: VideoIndex, run: Run) -> set[int]:

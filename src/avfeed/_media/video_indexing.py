@@ -36,8 +36,9 @@ def build_index(blob: Blob) -> VideoIndex:
     with open_container(blob) as container:
         stream = video_stream(container, blob.address)
         context = stream.codec_context
-        check_picture_size(blob.address, context.width, context.height)
-        tags = {"color_range": context.color_range, "colorspace": context.colorspace}  # before decoding changes them
+        if context.width and context.height:  # a broadcast stream may tell them only later
+            check_picture_size(blob.address, context.width, context.height)
+        color_range, colorspace = context.color_range, context.colorspace  # before decoding changes them
         lister = PacketLister(blob, container, stream)
         first = _first_frame(stream, lister, blob.address)
         packets = lister.finish()
@@ -66,7 +67,8 @@ def build_index(blob: Blob) -> VideoIndex:
             shown=(width, height) if turn[0] else (height, width),
             turn=turn,
             soundtrack=probe_soundtrack(container, timing["origin"]),
-            **tags,
+            color_range=color_range,
+            colorspace=colorspace,
             **timing,
         )
     return _tabulate(facts, packets, order, shown, times)
@@ -97,7 +99,7 @@ def _times_are_trusted(
     container: InputContainer, stream: VideoStream, packets: PacketList, first: av.VideoFrame
 ) -> bool:
     codec = stream.codec_context.codec
-    if (packets.pts == UNKNOWN).any() or first.pts is None:
+    if (packets.pts == UNKNOWN).any():
         return False
     if codec.intra_only:
         return True
@@ -117,6 +119,8 @@ def _stores_display_times(container: InputContainer) -> bool:
 
 def _order_by_time(packets: PacketList, pts: Ticks, first: av.VideoFrame) -> Ticks | None:
     """The packets that give frames, in display order; None if the timestamps cannot be right."""
+    if first.pts is None:
+        return None
     start = int(packets.key.argmax())
     # What a cut has left before the first frame cannot be decoded.
     usable = start + np.flatnonzero((pts[start:] >= first.pts) | packets.hidden[start:])
@@ -175,6 +179,7 @@ def _timing(
         stamps = np.sort(packets.dts[shown])
     elif (np.diff(pts[np.sort(shown)]) > 0).all():  # decode times, posing as display times
         stamps = np.sort(stamps)
+    times: NDArray[Any]
     if (stamps == UNKNOWN).any():
         origin, times = 0.0 if stamps[0] == UNKNOWN else stamps[0] * tick, np.arange(len(shown)) * step
     else:
@@ -210,7 +215,7 @@ def _is_direct(stream: VideoStream, first: av.VideoFrame, packets: PacketList, o
         return False
     if codec == "rawvideo":
         return _is_bare_yuv420(stream, first, packets)
-    fields_apart = first.interlaced_frame and len(order) < len(packets.size)  # half a frame must never be left out
+    fields_apart = first.interlaced_frame and len(order) < len(packets.size)
     return codec in DIRECT_CODECS and not fields_apart
 
 

@@ -6,7 +6,7 @@ An ordinary MP4 is listed from its header. Every other file is read through once
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Literal
 
 import av
 import numpy as np
@@ -22,7 +22,8 @@ from avfeed._media.mp4 import sample_timing
 from avfeed._media.timeline import JUMP_SECONDS, Ticks
 from avfeed._storage import Blob
 
-SETTINGS: Final = ("new_extradata", "palette")  # side data that holds for all later packets
+# Side data that holds for all later packets.
+SETTINGS: tuple[Literal["new_extradata", "palette"], ...] = ("new_extradata", "palette")
 
 _BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
 
@@ -96,7 +97,7 @@ class PacketLister:
                 continue
             if packet.is_corrupt:
                 self._flawed.append(len(self._rows) // 8)
-            self._reconfigures = self._reconfigures or any(map(packet.has_sidedata, SETTINGS))
+            self._reconfigures = self._reconfigures or any(packet.has_sidedata(kind) for kind in SETTINGS)
             start = self._data_start(packet) if self._in_place else UNKNOWN
             self._in_place = start != UNKNOWN
             stated = (UNKNOWN if value is None else value for value in (packet.pos, packet.pts, packet.dts))

@@ -11,6 +11,7 @@ from av.video.stream import VideoStream
 
 from avfeed._errors import MediaError
 from avfeed._media.container import UNKNOWN
+from avfeed._media.nal import ZEROS
 from avfeed._media.video_index import VideoIndex
 from avfeed._media.video_listing import SETTINGS
 from avfeed._storage import Blob
@@ -36,12 +37,19 @@ def byte_ranges(index: VideoIndex, first: int, last: int) -> Iterator[tuple[int,
     yield low, high - low, group
 
 
-def read_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> Iterator[memoryview]:
+def read_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> Iterator[bytes]:
     """The bytes of a direct stream's packets `first` to `last`."""
     for low, length, group in byte_ranges(index, first, last):
-        data = memoryview(blob.read(low, length))
+        data = blob.read(low, length)
         for start, size in group:
             yield data[start - low : start - low + size]
+
+
+def runs_into_zeros(blob: Blob, index: VideoIndex, number: int) -> bool:
+    """Whether zeros follow a direct stream's packet, where no silent PCM could account for them."""
+    end = int(index.packets["start"][number]) + int(index.packets["size"][number])
+    pcm = index.facts.soundtrack.get("audio_codec", "").startswith("pcm")
+    return not pcm and blob.read(end, min(len(ZEROS), blob.size - end)) == ZEROS
 
 
 def prefetch_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> None:
@@ -59,7 +67,7 @@ def prefetch_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> No
 def demux_packets(
     blob: Blob, container: InputContainer, stream: VideoStream, index: VideoIndex, first: int, last: int, *, seek: bool
 ) -> Generator["av.Packet[Any]", None, None]:
-    """Packets `first` to `last` of a container that has just been opened. Raises `SeekMissed` before giving any."""
+    """Packets `first` to `last`; without `seek`, of a fresh container. `SeekMissed` comes before any."""
     packets = (packet for packet in container.demux(stream) if packet.size)
     number, packet = _seek(container, stream, packets, index, first) if seek else (0, next(packets, None))
     settings: dict[str, PacketSideData] = {}
