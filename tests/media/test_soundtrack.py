@@ -53,6 +53,13 @@ def test_sound_that_starts_late_stays_late(kind, tmp_path):
     assert (probed["audio_start"], probed["audio_duration"]) == pytest.approx((0.6, 2.0), abs=0.12)
 
 
+@pytest.mark.parametrize("suffix", [".flv", ".mkv", ".mp4"])
+def test_sound_from_before_the_first_picture_is_left_out(suffix, tmp_path):
+    path, _ = write_kind(tmp_path, Kind(suffix, "aac", 22050), picture_seconds=1, first_picture=10)
+    assert_soundtrack(heard(path, 0, 1), 16000, 0, expecting((0, 1), mark=MARK + 0.4))
+    assert probe_video(str(path))["audio_start"] == pytest.approx(-0.4, abs=0.05)
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
 def test_a_pause_in_the_sound_is_silent_and_what_follows_is_in_sync(suffix, tmp_path):
     path, _ = write_kind(tmp_path, Kind(suffix, "aac", 16000), picture_seconds=3, shift=lambda t: 0.5 * (t > 1))

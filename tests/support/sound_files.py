@@ -43,7 +43,9 @@ def write_kind(folder, kind, seconds=2.0, **options):
     return path, samples
 
 
-def write_sound(path, samples, kind, *, picture_seconds=0.0, shift=lambda seconds: 0.0, muxer=None, encoder=None):
+def write_sound(
+    path, samples, kind, *, picture_seconds=0.0, first_picture=0, shift=lambda seconds: 0.0, muxer=None, encoder=None
+):
     """Encode float32 `[C, N]`. `shift(t)` is added to the timestamps of the sound at time t."""
     with av.open(str(path), "w", options=muxer or {}) as container:
         stream = container.add_stream(kind.codec, kind.rate, {"strict": "experimental", **(encoder or {})})
@@ -52,7 +54,7 @@ def write_sound(path, samples, kind, *, picture_seconds=0.0, shift=lambda second
             stream.format = kind.sample_format
         if kind.codec.startswith("wma"):
             stream.bit_rate = 96000
-        packets = _grey_pictures(container, picture_seconds) if picture_seconds else []
+        packets = _grey_pictures(container, first_picture, picture_seconds) if picture_seconds else []
         sound = []
         for at in range(0, samples.shape[1], 1000):
             interleaved = np.ascontiguousarray(samples[:, at : at + 1000].T).reshape(1, -1)
@@ -67,13 +69,13 @@ def write_sound(path, samples, kind, *, picture_seconds=0.0, shift=lambda second
         container.mux(sorted(packets, key=lambda p: np.inf if p.dts is None else p.dts * p.time_base))
 
 
-def _grey_pictures(container, seconds):
+def _grey_pictures(container, first, seconds):
     codec = {"flv": "flv", "webm": "libvpx", "mpeg": "mpeg2video"}.get(container.format.name, "mpeg4")
     stream = container.add_stream(codec, 25)
     stream.width = stream.height = 32
     frame = av.VideoFrame.from_ndarray(np.full((48, 32), 128, np.uint8), "yuv420p")
     packets = []
     for i in range(round(25 * seconds)):
-        frame.pts = i
+        frame.pts = first + i
         packets += stream.encode(frame)
     return packets + stream.encode(None)

@@ -48,7 +48,7 @@ def convert(samples: Samples, dtype: DTypeLike) -> Samples:
             return np.require(samples, dtype, ["C", "W"])
     scale = _full_scale(dtype) / _full_scale(samples.dtype)
     if dtype.kind == "f":
-        out = samples.astype(dtype, order="C")
+        out: Samples = samples.astype(dtype, order="C")
         out *= scale
         return out
     scaled = np.nan_to_num(samples.astype(np.float64, order="C")).clip(-(2.0**31), 2.0**31) * scale

@@ -60,9 +60,7 @@ def to_samples(frames: Sequence[av.AudioFrame]) -> Samples:
     dtype = np.dtype(_SAMPLE_TYPES[format.name.removesuffix("p")])
     stride = dtype.itemsize * (1 if format.is_planar else channels)
     planes = [(frame.planes, frame.samples * stride) for frame in frames]
-    data = bytearray().join(
-        [memoryview(each[i])[:size] for i in range(len(planes[0][0])) for each, size in planes]  # type: ignore[arg-type]
-    )
+    data = bytearray().join([memoryview(each[i])[:size] for i in range(len(planes[0][0])) for each, size in planes])
     samples = np.frombuffer(data, dtype)
     return samples.reshape(channels, -1) if format.is_planar else samples.reshape(-1, channels).T
 

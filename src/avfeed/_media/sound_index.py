@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-# The table's columns. OFFSET is of the packet's bytes in the file; or, if negative, ~OFFSET is their place in the spill.
+# The table's columns. OFFSET is of the packet's bytes in the file; if negative, ~OFFSET is their place in the spill.
 # A packet decodes to COUNT samples from POSITION on. REACH is where it and all before it end.
 OFFSET, SIZE, POSITION, COUNT, REACH = _COLUMNS = range(5)
 

@@ -69,7 +69,10 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
     else:
         stream.discard = Discard.default
         joinable = clock_may_jump(container)
-        container.seek(0, unsupported_byte_offset=container_name(container) in ("mpegts", "mpeg"))
+        try:
+            container.seek(0, unsupported_byte_offset=container_name(container) in ("mpegts", "mpeg"))
+        except av.FFmpegError:  # Some demuxers refuse a time before their first key frame.
+            container.seek(0, backward=False)
         rows = []
         for packet in container.demux(stream):
             if packet.pts is not None:

@@ -150,7 +150,7 @@ static int extend(window *w, uint64_t count) {
     return ok;
 }
 
-/* Finds the first header from byte `at` of the window with a number in [low, high], reading `step` bytes, then more. */
+/* Finds the first header from byte `at` with a number in [low, high], reading `step` bytes or more. */
 static int find_header(window *w, size_t at, uint64_t low, uint64_t high, uint64_t step, header *h) {
     for (;; step *= 2) {
         size_t end = w->size;
@@ -170,7 +170,8 @@ static void approach(window *w, uint64_t wanted, uint64_t typical) {
     uint64_t low = w->flac->frames_offset, low_number = 0, high = w->source->size, high_number = num_frames(w->flac);
     for (int probe = 0; wanted - low_number > 6 && high - low > 8 * typical + 64; probe++) {
         /* Interpolation takes a few probes on real sound. Halving in between bounds the worst case. */
-        double share = probe >= 4 && probe % 2 ? 0.5 : (double)(wanted - 3 - low_number) / (double)(high_number - low_number);
+        double share = (double)(wanted - 3 - low_number) / (double)(high_number - low_number);
+        if (probe >= 4 && probe % 2) share = 0.5;
         header h;
         w->offset = low + 1 + (uint64_t)(share * (double)(high - low - 2));
         w->size = 0;
@@ -229,8 +230,9 @@ static int decode_range(window *w, uint64_t start, uint64_t stop, int16_t *out, 
                 .out = inside ? out + (position - start) : edges + (number == first ? 0 : flac->block),
             };
             if (ahead > (uint64_t)(BATCH - count)) ahead = (uint64_t)(BATCH - count);
+            uint64_t step = (ahead + 1) * typical + 64;
             if (number + 1 == total) extend(w, frame_room(flac));
-            else if (!find_header(w, next.at + next.size, number + 1, number + 1, (ahead + 1) * typical + 64, &next)) return 0;
+            else if (!find_header(w, next.at + next.size, number + 1, number + 1, step, &next)) return 0;
             frames[count].limit = (uint32_t)(8 * (number + 1 == total ? w->size : next.at));
         }
         if (!decode_frames(frames, count, (uint32_t)(8 * w->size))) return 0;
@@ -247,7 +249,8 @@ static int decode_range(window *w, uint64_t start, uint64_t stop, int16_t *out, 
     return 1;
 }
 
-int avfeed_flac_decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count, int16_t *out) {
+int avfeed_flac_decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count,
+                       int16_t *out) {
     if (start > flac->num_samples || count > flac->num_samples - start) return 0;
     if (count == 0) return 1;
     window w = {.source = source, .flac = flac, .capacity = (BATCH + 2) * frame_room(flac)};

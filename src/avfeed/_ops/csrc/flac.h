@@ -19,6 +19,7 @@ int avfeed_flac_parse(const avfeed_source *source, avfeed_flac *flac);
 
 /* Decodes samples [start, start + count), scaled to 16 bits. It reads little more than the frames that hold them, and
  * checks the CRCs of those. After a 0, `out` holds anything. */
-int avfeed_flac_decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count, int16_t *out);
+int avfeed_flac_decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count,
+                       int16_t *out);
 
 #endif

@@ -20,7 +20,8 @@ static int read_file(void *context, uint64_t offset, void *into, size_t count) {
     file *f = context;
     if (f->fd >= 0) return pread(f->fd, into, count, (off_t)(f->start + offset)) == (ssize_t)count;
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *bytes = PyErr_Occurred() ? NULL : PyObject_CallFunction(f->read, "Kn", (unsigned long long)offset, (Py_ssize_t)count);
+    PyObject *bytes = NULL;
+    if (!PyErr_Occurred()) bytes = PyObject_CallFunction(f->read, "Kn", (unsigned long long)offset, (Py_ssize_t)count);
     int ok = bytes && PyBytes_Size(bytes) == (Py_ssize_t)count;
     if (ok) memcpy(into, PyBytes_AsString(bytes), count);
     Py_XDECREF(bytes);
@@ -33,7 +34,8 @@ static int convert_file(PyObject *tuple, void *address) {
     unsigned long long size;
     PyObject *head;
     if (!PyArg_ParseTuple(tuple, "KSiKO", &size, &head, &f->fd, &f->start, &f->read)) return 0;
-    f->source = (avfeed_source){size, (const uint8_t *)PyBytes_AsString(head), (size_t)PyBytes_Size(head), read_file, f};
+    const uint8_t *bytes = (const uint8_t *)PyBytes_AsString(head);
+    f->source = (avfeed_source){size, bytes, (size_t)PyBytes_Size(head), read_file, f};
     return 1;
 }
 
@@ -64,7 +66,8 @@ static PyObject *flac_decode(PyObject *self, PyObject *args) {
     int ok;
     if (!PyArg_ParseTuple(args, "O&Kw*", convert_file, &f, &start, &out)) return NULL;
     Py_BEGIN_ALLOW_THREADS
-    ok = avfeed_flac_parse(&f.source, &flac) && avfeed_flac_decode(&f.source, &flac, start, (size_t)out.len / 2, out.buf);
+    ok = avfeed_flac_parse(&f.source, &flac) &&
+         avfeed_flac_decode(&f.source, &flac, start, (size_t)out.len / 2, out.buf);
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&out);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(ok);
