@@ -139,6 +139,7 @@ def _wait_until_writable(server, weed, folder):
     while weed.poll() is None and time.monotonic() < deadline:
         with contextlib.suppress(BaseError, OSError):
             server.store.put("ready", b"yes")  # The first upload makes the bucket.
+            server.store.put("warm/up", b"yes")  # The next takes some seconds, which no measurement should include.
             return
         time.sleep(0.2)
     raise RuntimeError("SeaweedFS did not start:\n" + Path(folder, "log").read_text()[-3000:])

@@ -5,10 +5,12 @@ import os
 import stat
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._errors import MediaError
+from avfeed._ops.arrow import from_numbers, from_strings
 from avfeed._storage.address import Address, is_remote, split_archives, split_range
 from avfeed._storage.archive import members_of, plain_name
 from avfeed._storage.failures import Missing
@@ -31,7 +33,7 @@ def list_files(address: Address) -> pa.Table:
         if folder:
             table = table.set_column(0, "name", pc.utf8_slice_codeunits(table["name"], len(folder) + 1))
         table = _visible(table)
-        return table.append_column("stamp", pa.repeat(pa.scalar(stamp, pa.large_string()), len(table)))
+        return table.append_column("stamp", pa.repeat(from_strings([stamp])[0], len(table)))
     if is_remote(text):
         return _without_folder_markers(_visible(_sorted_table(list_objects(text))))
     return _sorted_table(walk(text))
@@ -107,7 +109,9 @@ def _in_archive(address: str, *, fresh: bool) -> tuple[Members, str, str] | None
 def _sorted_table(rows: Iterator[tuple[str, int, str]]) -> pa.Table:
     batches = []
     while batch := list(itertools.islice(rows, 1 << 16)):
-        batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=_SCHEMA))
+        names, sizes, stamps = zip(*batch, strict=True)
+        columns = [from_strings(names), from_numbers(np.array(sizes, np.int64)), from_strings(stamps)]
+        batches.append(pa.RecordBatch.from_arrays(columns, schema=_SCHEMA))
     return pa.Table.from_batches(batches, _SCHEMA).combine_chunks().sort_by("name")
 
 

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._ops.arrow import to_numbers
+
 # Zip's numbers for the ways of storing a member, and ours for members that cannot be read.
 STORED, DEFLATED = 0, 8
 ENCRYPTED, LINK, SPARSE = -1, -2, -3
@@ -106,7 +108,7 @@ class Members:
         if len(table):
             edges, self._text = _buffers(table["name"].chunk(0))
             self._edges = edges.data
-            self._columns = [column.chunk(0).to_numpy().data for column in table.columns[1:]]
+            self._columns = [to_numbers(column.chunk(0)).data for column in table.columns[1:]]
 
     def find(self, name: str) -> Member | None:
         """The member of that name."""
