@@ -56,6 +56,12 @@ def text_buffers(array: pa.Array) -> tuple[NDArray[np.integer], memoryview]:
     return bounds, memoryview(data or b"").cast("B")
 
 
+def text_array(offsets: NDArray[np.integer], text: pa.Buffer) -> pa.Array:
+    """The reverse of `text_buffers`."""
+    kind = pa.string() if offsets.itemsize == 4 else pa.large_string()
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), text])
+
+
 def prefixed(prefix: str, array: pa.Array) -> pa.Array:
     """Put `prefix` before each string."""
     if not prefix:

@@ -7,8 +7,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._catalog import stored
 from avfeed._catalog.arrays import digest, flat, with_column
+from avfeed._catalog.caching import NameStore, Parts, cached
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import disagreement
 from avfeed._catalog.locating import spread
@@ -20,14 +20,14 @@ _RATE_PROBES = 16
 _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
 
 
-def cached_catalog(key: str, compute: Callable[[], Catalog]) -> Catalog:
+def cached_catalog(key: str, compute: Callable[[NameStore], Catalog]) -> Catalog:
     """The catalog that `compute` gives, mapped from the cache. `key` must cover all that it depends on."""
 
-    def parts() -> tuple[pa.Table, stored.Header]:
-        catalog = compute()
+    def parts(names: NameStore) -> Parts:
+        catalog = compute(names)
         return catalog._table, catalog._header()
 
-    return Catalog._restored(*stored.cached(key, parts))
+    return Catalog._restored(*cached(key, parts))
 
 
 def completed(rows: Catalog, key: str | None, ray: bool | str) -> Catalog:
@@ -39,10 +39,10 @@ def completed(rows: Catalog, key: str | None, ray: bool | str) -> Catalog:
             return trusted
     names = pc.unique(rows._array("path"))
     stamps = stamps_of(rows.kind, rows._root, names)
-    compute = partial(probed, rows, names, stamps, ray)
     if key is None:
-        return compute()
-    return cached_catalog(f"probed {key} {rows.kind} {rows._root} {rows._names_digest()} {digest(stamps)}", compute)
+        return probed(rows, names, stamps, ray)
+    key = f"probed {key} {rows.kind} {rows._root} {rows._names_digest()} {digest(stamps)}"
+    return cached_catalog(key, lambda _: probed(rows, names, stamps, ray))
 
 
 def probed(rows: Catalog, names: pa.Array, stamps: pa.Array, ray: bool | str) -> Catalog:

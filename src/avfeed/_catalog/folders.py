@@ -55,7 +55,7 @@ def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str
     others = files.filter(ending_in(names, sidecars.SUFFIXES))
     state = [digest(table[column]) for table in (media, others) for column in ("name", "stamp")]
 
-    def compute() -> Catalog:
+    def compute(_: object) -> Catalog:
         base, paths, stamps = root, flat(media["name"]), flat(media["stamp"])
         if kind == "frames":
             base, paths, stamps = _grouped(root, paths, stamps)

@@ -28,7 +28,7 @@ def scan_manifest(address: str, magic: bytes, kind: str | None, rename: Mapping[
     manifest = detect(address, magic, rename)
     stamps = [stamp(None, file) for file in (address, *manifest.companions)]
     key = json.dumps(["manifest", address, stamps, kind, sorted(rename.items())])
-    rows = cached_catalog(key, lambda: _parsed(manifest.read(), kind, rename))
+    rows = cached_catalog(key, lambda names: _parsed(manifest.read(names), kind, rename))
     return completed(with_kind(_located(rows, parent(address)), address), key, ray)
 
 

@@ -1,4 +1,4 @@
-"""Catalogs in files: saved by the user, or kept in the cache.
+"""Catalogs in files.
 
 Format version 1 is an Arrow IPC file of one record batch, with `path` relative to a root folder. The schema's
 metadata has one key, `avfeed`, holding a JSON object:
@@ -16,17 +16,15 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from avfeed import __version__
 from avfeed._catalog.arrays import one_chunk
 from avfeed._errors import ManifestError, StorageError
-from avfeed._storage import absolute, cached_table, exists, is_folder, map_file, open_blob, parent, write_bytes
-from avfeed._storage.cache import entry_path, load_entry
+from avfeed._storage import absolute, exists, is_folder, map_file, open_blob, parent, write_bytes
+from avfeed._storage.cache import load_entry
 
 VERSION = 1
 MAGIC = b"ARROW1"
@@ -50,29 +48,14 @@ class Reference:
 
     def open(self) -> pa.Table:
         if self.identity is None and (data := load_entry(self.path)) is not None:
-            return one_chunk(parse_table(data))
+            return self._parse(data)
         if self.identity is not None and self.intact():  # It was verified when it was first opened.
             with open(self.path, "rb") as file:
-                return one_chunk(parse_table(map_file(file.fileno(), self.identity[0])))
+                return self._parse(map_file(file.fileno(), self.identity[0]))
         raise StorageError(f"{self.path}: this catalog was pickled by reference to a file that is gone or has changed")
 
-
-def cached(key: str, compute: Callable[[], tuple[pa.Table, Header]]) -> tuple[pa.Table, Header, Reference | None]:
-    """A table and its header, computed by one process of the machine and mapped by all."""
-    key = f"{__version__} {VERSION} {key}"
-    computed: list[pa.Table] = []
-
-    def labelled() -> pa.Table:
-        computed.append(_labelled(*compute()))
-        return computed[0]
-
-    table = cached_table("catalogs", key, labelled)
-    mapped = not computed or table is not computed[0]
-    return (
-        table,
-        json.loads(table.schema.metadata[_KEY]),
-        Reference(entry_path("catalogs", key), None) if mapped else None,
-    )
+    def _parse(self, data: Any) -> pa.Table:
+        return one_chunk(parse_table(data))
 
 
 def write(path: str, table: pa.Table, header: Header) -> None:
@@ -84,7 +67,7 @@ def write(path: str, table: pa.Table, header: Header) -> None:
     nearby = root and folder.partition("/")[0] == root.partition("/")[0]  # both local, or of one URL scheme
     relative = os.path.relpath(f"/{root}", f"/{folder}") if nearby else None
     header = {**header, "version": VERSION, "relative_root": relative, "checksum": _checksum(_serialised(table))}
-    write_bytes(path, _serialised(_labelled(table, header)).to_pybytes())
+    write_bytes(path, _serialised(labelled(table, header)).to_pybytes())
 
 
 def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
@@ -101,7 +84,7 @@ def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
         table = parse_table(data)
         if _KEY not in (table.schema.metadata or {}):
             raise ManifestError(f"{address}: this Arrow file is not a saved catalog; write it as Parquet to use it")
-        header = json.loads(table.schema.metadata[_KEY])
+        header = header_of(table)
         if header["version"] != VERSION:
             raise ManifestError(
                 f"{address}: its format version is {header['version']}, and this avfeed reads {VERSION}; upgrade avfeed"
@@ -137,7 +120,11 @@ def _checksum(file: pa.Buffer) -> int:
     return checksum
 
 
-def _labelled(table: pa.Table, header: Header) -> pa.Table:
+def header_of(table: pa.Table) -> Header:
+    return dict(json.loads(table.schema.metadata[_KEY]))
+
+
+def labelled(table: pa.Table, header: Header) -> pa.Table:
     return one_chunk(table).replace_schema_metadata({_KEY: json.dumps(header)})
 
 

@@ -1,10 +1,12 @@
+import resource
 import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avfeed import ManifestError, scan
+from avfeed import AvfeedWarning, ManifestError, scan
+from avfeed._catalog.caching import NameStore
 from avfeed._catalog.manifests import fairseq_tsv
 from avfeed._catalog.manifests.fairseq_binarized import read_binarized
 from tests.catalog.corpus import column, names, samples, write
@@ -61,7 +63,7 @@ def test_fast_reader_equals_a_plain_one_wherever_blocks_end(tmp_path, monkeypatc
     monkeypatch.setattr(fairseq_tsv, "_BLOCK", block)
     text = end.join(["root", *(f"{name}\t{length}" for name, length in rows)]) + end * last_end
     path = str(write(tmp_path / "a.tsv", text))
-    assert listed(fairseq_tsv._read_clean(path)) == listed(fairseq_tsv._read_any(path)) == ("root", rows)
+    assert listed(fairseq_tsv._read_clean(path, NameStore())) == listed(fairseq_tsv._read_any(path)) == ("root", rows)
 
 
 def test_labels_beside_a_tsv_become_columns(recordings, tmp_path):
@@ -89,3 +91,18 @@ def test_a_bad_row_names_its_line(tmp_path, row, line):
     lines.insert(line - 1, row)
     with pytest.raises(ManifestError, match=f"a.tsv, line {line}: "):
         scan(write(tmp_path / "a.tsv", "\n".join(lines)))
+
+
+@pytest.mark.parametrize("last", ["b.wav\t20000", "./b.wav\t20000", " b.wav \t20000"])
+def test_rows_are_the_same_fresh_cached_and_with_no_room_for_the_cache(recordings, monkeypatch, empty_cache, last):
+    monkeypatch.setattr(fairseq_tsv, "_BLOCK", 4096)
+    manifest = write(recordings / "a.tsv", "\n" + "a.wav\t8000\n" * 20_000 + last)
+    expected = ["a.wav"] * 20_000 + ["b.wav"]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.warns(AvfeedWarning, match="cache"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, limits[1]))
+        try:
+            unstored = scan(manifest)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [names(catalog, recordings) for catalog in (unstored, scan(manifest), scan(manifest))] == [expected] * 3

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from avfeed._catalog.arrays import flat, text_buffers
+from avfeed._catalog.arrays import flat, text_array, text_buffers
+from avfeed._catalog.caching import NameStore
 from avfeed._catalog.columns import numbers
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._catalog.manifests.rows import Rows, is_total
@@ -46,9 +47,9 @@ def looks_like(lines: list[str]) -> bool:
     return first is not None and (first > 0 or _separator(lines[0]) == "\t")
 
 
-def read_tsv(address: str) -> Tsv:
+def read_tsv(address: str, store: NameStore | None = None) -> Tsv:
     """Parse a tsv, touching none of the files that it names."""
-    return _read_clean(address) or _read_any(address)
+    return _read_clean(address, store or NameStore()) or _read_any(address)
 
 
 def companions(address: str) -> list[str]:
@@ -56,8 +57,8 @@ def companions(address: str) -> list[str]:
     return [f"{stem}.{suffix}" for suffix in _LABELS]
 
 
-def read(address: str) -> Rows:
-    return labelled(address, read_tsv(address))
+def read(address: str, store: NameStore) -> Rows:
+    return labelled(address, read_tsv(address, store))
 
 
 def labelled(address: str, tsv: Tsv) -> Rows:
@@ -75,7 +76,7 @@ def labelled(address: str, tsv: Tsv) -> Rows:
     return Rows(address, pa.table(columns), root=tsv.root, kind="audio", paths_checked=True)
 
 
-def _read_clean(address: str) -> Tsv | None:
+def _read_clean(address: str, store: NameStore) -> Tsv | None:
     """Read a file as a program writes it, in blocks on all cores. None if it needs any care."""
     with open_blob(address) as blob:
         head, newline, _ = blob.read(0, min(blob.size, 4096)).partition(b"\n")
@@ -83,7 +84,7 @@ def _read_clean(address: str) -> Tsv | None:
             return None
         # Fresh memory costs more than parsing does, so each block goes straight to its place. Unused room is free.
         most = blob.size // len("a\t1\n") + 1
-        text, lengths = np.empty(blob.size, np.uint8), np.empty(most, np.int64)
+        lengths = np.empty(most, np.int64)
         offsets = np.zeros(most + 1, np.int32 if blob.size < 2**31 else np.int64)
         count = 0
         blocks = map_slices(partial(_read_block, blob), range(len(head) + 1, blob.size, _BLOCK), description="Reading")
@@ -91,14 +92,13 @@ def _read_clean(address: str) -> Tsv | None:
             root = head.decode("utf-8-sig").strip()
             for bounds, letters, samples in blocks:
                 used, rows = int(offsets[count]), slice(count, count + len(samples))
-                text[used : used + len(letters)], lengths[rows] = letters, samples
+                store.add(letters.data)
+                lengths[rows] = samples
                 np.add(bounds[1:], used, out=offsets[1:][rows], dtype=offsets.dtype)
                 count = rows.stop
         except (pa.ArrowInvalid, UnicodeError, _NotCleanError):
             return None
-    buffers = [None, pa.py_buffer(offsets[: count + 1]), pa.py_buffer(text[: offsets[count]])]
-    names = pa.Array.from_buffers(pa.string() if offsets.itemsize == 4 else pa.large_string(), count, buffers)
-    return Tsv(root, names, lengths[:count])
+    return Tsv(root, text_array(offsets[: count + 1], store.finish()), lengths[:count])
 
 
 def _read_block(blob: Blob, start: int) -> tuple[NDArray[np.integer], NDArray[np.uint8], NDArray[np.int64]]:
