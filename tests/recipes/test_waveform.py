@@ -316,3 +316,14 @@ def test_an_absurd_listed_length_takes_no_memory(tmp_path):
         assert len(epoch(tmp_path / "train.tsv", Waveform())) == 1
     with pytest.raises(avfeed.MediaError, match="has 500 samples"):
         epoch(tmp_path / "train.tsv", DATA2VEC, on_error="raise")
+
+
+def test_files_and_members_of_archives_can_share_a_source(corpus, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(corpus[0] / "001.flac", "001.flac")
+    for paths in (
+        [corpus[0] / "000.wav", tmp_path / "a.zip/001.flac"],
+        [tmp_path / "a.zip/001.flac", corpus[0] / "000.wav"],
+    ):
+        for batch, path in zip(epoch(paths, Waveform()), paths, strict=True):
+            assert np.array_equal(batch["audio"][0], corpus[1][int(path.stem)])

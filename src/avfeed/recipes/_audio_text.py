@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.item import Item, Items
 from avfeed._errors import MediaError, warn
+from avfeed._ops.arrow import is_valid, to_numbers
 from avfeed._ops.log_mel import MOST_MELS, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
 from avfeed._storage import timing
@@ -64,13 +65,14 @@ class AudioText(WaveRecipe):
         if not catalog._has("text"):
             warn("this source has no 'text' column, so every text is empty; `scan(rename=...)` maps another column")
             return {}
-        return {"no text": catalog._column("text").is_null().to_numpy(zero_copy_only=False)}
+        return {"no text": ~is_valid(catalog._column("text"))}
 
     def sizes(self, catalog: Catalog) -> NDArray[np.integer]:
         """Give each row's width in samples. One with `expand_wav` counts as 30 s, since those files are not probed."""
         counts = catalog._spans(SAMPLE_RATE)[1].clip(SAMPLE_RATE, NUM_SAMPLES)
         if catalog._has("expand_wav"):
-            counts[np.asarray(pc.list_value_length(catalog._column("expand_wav")).fill_null(0)) > 0] = NUM_SAMPLES
+            files = pc.list_value_length(catalog._column("expand_wav"))
+            counts[is_valid(files) & (to_numbers(files) > 0)] = NUM_SAMPLES
         return round_up(counts, self.pad_to)
 
     def layout(self, items: Sequence[Item]) -> Layout:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.item import Item, Items, disagreement
+from avfeed._catalog.item import Item, Items
 from avfeed._errors import MediaError, warn
 from avfeed._ops import native
 from avfeed._ops.block_masks import Masking, mask_job, write_block_masks
 from avfeed._ops.waveform import Moments, as_pcm, scaling, write_scaled
-from avfeed._storage import local_range, prefetch, read_bytes, timing
+from avfeed._storage import prefetch, timing
 from avfeed.recipes._protocol import Batch
-from avfeed.recipes._wave_packs import fetch_packed, packed_clips, read_packed
-from avfeed.recipes._wave_reading import is_long, read_crop, read_joined_item
+from avfeed.recipes._wave_packs import fetch_packed, read_packed
+from avfeed.recipes._wave_reading import read_crop, read_joined_item
+from avfeed.recipes._wave_sources import WaveSource
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
@@ -75,7 +75,7 @@ class WaveReader:
 
     def read(self, item: Item, most: int = UNLIMITED, place: int = 0) -> tuple[NDArray[Any], Moments | None]:
         """Read at most `most` samples of one item, and the moments to normalise them with, if any."""
-        if self._is_packed(item._catalog):
+        if self._source(item._catalog).packed:
             samples, norm = read_packed(item, most, place)
             return samples, norm if self.normalize else None
         if self.joined:
@@ -85,9 +85,9 @@ class WaveReader:
     def fetch(self, item: Item, key: int) -> None:
         """Fetch the remote bytes that `fill` will read."""
         place = 0 if self.joined else key
-        if self._is_packed(item._catalog):
+        if self._source(item._catalog).packed:
             fetch_packed(item, self.most, place)
-        elif self._is_read_whole(item, planned([item], self.sample_rate)[0]):
+        elif self._source(item._catalog).is_read_whole(item, self.most):
             prefetch(item.path)
         else:
             self.read(item, self.most, place)  # Only the decoder knows which bytes a window needs.
@@ -100,12 +100,13 @@ class WaveReader:
         left: Sequence[int] = range(len(keys))
         lengths, drawn = [0] * len(keys), None
         if native.lib is not None:
-            counts, masks = planned(items, self.sample_rate), None
+            source = self._source(items.catalog)
+            counts, masks = source.counts[items.rows].tolist(), None
             if self.masking is not None:
                 drawn = [count if count < most else most for count in counts]
                 masks = mask_job(self.masking, drawn, keys, batch["time_mask"])
             totals, lengths, reading, converting = native.lib.load_clips(
-                self._clips(items, counts, most, places),
+                source.clips(items, counts, most, places),
                 self.sample_rate,
                 self.normalize,
                 most,
@@ -117,7 +118,7 @@ class WaveReader:
             )
             timing.add("read", reading)
             timing.add("convert", converting)
-            left = self._doubtful(items, totals, counts)
+            left = source.doubtful(items, totals, counts)
         for row in left:
             try:
                 lengths[row] = self._fill_row(items[row], most, places[row], batch, row)
@@ -131,54 +132,9 @@ class WaveReader:
                     errors.setdefault(row, MediaError(items[row].path, "it is too short for one frame of the encoder"))
         return errors
 
-    def _is_packed(self, catalog: Catalog) -> bool:
-        """Whether the catalog is a pack whose clips need nothing more done to them."""
-        settings = {} if catalog._pack is None else catalog._pack.settings
-        if settings.get("sample_rate") != self.sample_rate:
-            return False
-        return not (self.joined and settings["channel"] == "mean" and catalog._has("expand_wav"))
-
-    def _is_read_whole(self, item: Item, count: int) -> bool:
-        return item.get("offset") is None and not item.get("expand_wav") and not is_long(count, min(count, self.most))
-
-    def _clips(self, items: Items, counts: list[int], most: int, places: list[int]) -> list[tuple[Any, ...] | None]:
-        """Describe each row to the C kernel, or give None for one that is not for it."""
-        catalog = items.catalog
-        if self._is_packed(catalog):
-            if not catalog._remote:
-                with suppress(MediaError):  # A shard cannot be mapped: each row finds out for itself.
-                    return packed_clips(items, places)
-            return [None] * len(counts)
-        firsts = catalog._spans(self.sample_rate)[0][items.rows].tolist()
-        expands = self.joined and catalog._has("expand_wav")
-        clips: list[tuple[Any, ...] | None] = []
-        for row, (path, first, count) in enumerate(zip(items.values("path"), firsts, counts, strict=True)):
-            if (self.normalize and is_long(count, most)) or (expands and items[row].get("expand_wav")):
-                clips.append(None)
-                continue
-            try:
-                source = local_range(path) or self._in_memory(items[row], count)
-            except MediaError:
-                source = None
-            clips.append(source and (*source, first, count, places[row]))
-        return clips
-
-    def _in_memory(self, item: Item, count: int) -> tuple[bytes, int, int] | None:
-        """Read a remote or compressed file for the C kernel, if that is likely to take it."""
-        plain = item.get("sample_rate", self.sample_rate) == self.sample_rate and item.get("channels", 1) == 1
-        if not (plain and item.path.lower().endswith((".wav", ".flac")) and self._is_read_whole(item, count)):
-            return None
-        data = read_bytes(item.path)
-        return data, 0, len(data)
-
-    def _doubtful(self, items: Items, totals: list[int], counts: list[int]) -> list[int]:
-        """Give the rows that the kernel left alone, and those whose file is not what the catalog says."""
-        catalog, rate = items.catalog, self.sample_rate
-        if self._is_packed(catalog) or catalog._memo(
-            ("whole files at", rate), lambda: _lists_whole_files(catalog, rate)
-        ):
-            return [] if totals == counts else [row for row, total in enumerate(totals) if total != counts[row]]
-        return [row for row, total in enumerate(totals) if total < 0 or disagreement(items[row], total, rate)]
+    def _source(self, catalog: Catalog) -> WaveSource:
+        rate, joined, normalize = options = self.sample_rate, self.joined, self.normalize
+        return catalog._memo(("waves", options), lambda: WaveSource(catalog, rate, joined=joined, normalize=normalize))
 
     def _fill_row(self, item: Item, most: int, place: int, batch: Batch, row: int) -> int:
         samples, norm = self.read(item, most, place)
@@ -198,9 +154,3 @@ class WaveReader:
                 batch["padding_mask"][row, :length] = False
                 batch["padding_mask"][row, length:] = True
         return length
-
-
-def _lists_whole_files(catalog: Catalog, rate: int) -> bool:
-    """Whether a file is as the catalog says if it is at `rate` and has the planned number of samples."""
-    spans = catalog._has("offset") or catalog._has("duration")
-    return not spans and bool((catalog._numbers("sample_rate", rate) == rate).all())
