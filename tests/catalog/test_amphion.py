@@ -71,7 +71,7 @@ def test_bad_files_keep_their_rows_and_say_what_is_wrong(kernels, folder):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("train.json", '[\n{"Uid"', "train.json, line 2: not JSON"),
+        ("train.json", '[\n{"Uid"', "train.json, line 2: not valid JSON"),
         ("train.json", "{}", "expected a JSON list"),
         ("train.json", "[]", "is empty"),
         ("train.json", json.dumps([{"Dataset": "toy", "Uid": "a", "Duration": "1"}]), "entry 1: expected a number"),

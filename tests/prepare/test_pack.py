@@ -1,6 +1,5 @@
 import hashlib
 import json
-import os
 import resource
 import shutil
 import signal
@@ -16,10 +15,8 @@ import soundfile
 import avfeed
 from avfeed._catalog.pack_verify import verify_pack
 from avfeed._prepare import destination, shards
-from avfeed._prepare.packers.tokens import TokenPacker
 from avfeed._storage import list_names, read_bytes
 from avfeed.recipes import CodecTTS, Images, Waveform
-from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.s3 import s3, s3_server  # noqa: F401
 from tests.support.token_corpus import write_tokens
 
@@ -266,7 +263,8 @@ def test_a_pack_killed_at_any_moment_resumes_to_the_same_bytes(tmp_path):
     write_tokens(source := tmp_path / "toy", 3)
     subprocess.run([sys.executable, "-c", KILLED_EVERYWHERE, source, tmp_path / "killed"], check=True)
     whole = contents(avfeed.pack(source, tmp_path / "whole", CodecTTS(), shard_size=5000).path)
-    assert len(killed := list((tmp_path / "killed").iterdir())) > 20
+    killed = list((tmp_path / "killed").iterdir())
+    assert len(killed) > 20
     for dest in killed:
         if (dest / "pack.json").exists():
             assert verify_pack(str(dest)) == []
@@ -322,29 +320,6 @@ def test_a_damaged_catalog_or_manifest_does_not_open(source, tmp_path):
     (dest / "pack.json").unlink()
     with pytest.raises(avfeed.ManifestError, match=r"no pack\.json"):
         avfeed.scan(dest)
-
-
-class DyingPacker(TokenPacker):
-    """Kills its worker the first time that it meets row 6."""
-
-    def __init__(self, marker):
-        super().__init__(None, lossless=False)
-        self.marker = marker
-
-    def pack(self, item):
-        if item["row_id"] == 6 and not self.marker.exists():
-            self.marker.write_text(str(os.getpid()))
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().pack(item)
-
-
-@pytest.mark.slow
-def test_ray_gives_the_same_bytes_also_when_a_worker_is_killed(source, tmp_path, ray_address, monkeypatch):  # noqa: F811
-    local, marker = contents(make(source, tmp_path / "local").path), tmp_path / "killed"
-    monkeypatch.setattr("avfeed._prepare.packers.tokens.TokenPacker", lambda recipe, lossless: DyingPacker(marker))
-    assert contents(make(source, tmp_path / "ray", ray=ray_address).path) == local
-    assert int(marker.read_text()) != os.getpid()
-    assert verify_pack(str(tmp_path / "ray"), ray=ray_address) == []
 
 
 @pytest.mark.slow

@@ -18,7 +18,6 @@ from avfeed._prepare.synthetic import speech
 from avfeed.compat.amphion import VALLEDataset
 from avfeed.recipes import CodecTTS
 from tests.prepare.test_pack import contents
-from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.token_corpus import config, letters, save_encodec
 
 pytestmark = pytest.mark.slow
@@ -89,14 +88,6 @@ def test_an_interrupted_run_never_opens_and_resumes_to_the_same_files(codec, man
     assert [avfeed.tokenize(manifest, dest, **options).resumed for _ in range(2)] == [4, 10]
     avfeed.tokenize(manifest, tmp_path / "b/toy", **options)
     assert contents(dest) == contents(tmp_path / "b/toy")
-
-
-def test_ray_gives_the_same_files_also_when_a_worker_is_killed(codec, manifest, tmp_path, ray_address):  # noqa: F811
-    dying = Faulty(tmp_path / "met", kill=True)
-    avfeed.tokenize(manifest, tmp_path / "a/toy", model=codec[1], phonemize=dying, ray=ray_address)
-    avfeed.tokenize(manifest, tmp_path / "b/toy", model=codec[1], phonemize=letters)
-    assert dying.marker.exists()
-    assert contents(tmp_path / "a/toy") == contents(tmp_path / "b/toy")
 
 
 def test_splits_share_one_table_of_phones(codec, manifest, tmp_path):

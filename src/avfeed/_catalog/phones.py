@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avfeed._catalog.manifests.text import read_lines
 from avfeed._errors import ManifestError, MediaError
-from avfeed._storage import read_bytes
 
 
 class PhoneTable:
@@ -49,7 +49,7 @@ class PhoneTable:
 
 def split_phones(address: str, data: bytes) -> list[bytes]:
     """The phones of a `.phone` file."""
-    line = as_utf8(data).strip()
+    line = _as_utf8(data).strip()
     if not line:
         raise MediaError(address, "there are no phones in it")
     if b"\n" in line:
@@ -60,19 +60,19 @@ def split_phones(address: str, data: bytes) -> list[bytes]:
 def read_symbols(address: str) -> set[str]:
     """The symbols of a `symbols.dict`, with `<eps>` where it is implied."""
     try:
-        lines = as_utf8(read_bytes(address)).splitlines()
+        lines = read_lines(address).to_pylist()
     except MediaError as error:
         raise ManifestError(f"{address}: cannot read the table of phones: {error.cause}") from None
     symbols: set[str] = set()
     numbers: set[int] = set()
     for count, line in enumerate(lines, 1):
-        if not (fields := line.split()):
+        if not (fields := line.encode().split()):
             continue
         try:
             word, digits = fields
             symbol, number = word.decode(), int(digits)
         except ValueError:
-            got = line.decode(errors="backslashreplace")[:80]
+            got = line[:80]
             raise ManifestError(f"{address}, line {count}: expected a symbol and an integer, got {got!r}") from None
         if symbol in symbols or number in numbers:
             raise ManifestError(f"{address}, line {count}: {symbol if symbol in symbols else number!r} is repeated")
@@ -89,7 +89,7 @@ def symbols_bytes(symbols: Iterable[str]) -> bytes:
     return "".join(f"{symbol} {number}\n" for number, symbol in enumerate(ordered)).encode()
 
 
-def as_utf8(data: bytes) -> bytes:
+def _as_utf8(data: bytes) -> bytes:
     """Undo what editors do on saving: a byte-order mark, or UTF-16."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace").encode()

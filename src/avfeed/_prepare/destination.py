@@ -22,9 +22,14 @@ from avfeed._storage import absolute, delete, exists, is_folder, is_remote, join
 CHECKPOINT_SECONDS = 15.0
 
 
+def destination_folder(dest: str | os.PathLike[str]) -> str:
+    return absolute(os.path.expanduser(dest)).rstrip("/") or "/"
+
+
 def refuse_inside(dest: str, source: object, catalog: Catalog | None = None) -> None:
     """Refuse a destination inside the source folder, or inside a folder that holds any of its items."""
-    folders = [os.fspath(source)] if isinstance(source, str | os.PathLike) and is_folder(source) else []
+    named = [os.path.expanduser(source)] if isinstance(source, str | os.PathLike) else []
+    folders = [name for name in named if is_folder(name)]
     if catalog is not None:
         holders = pc.unique(pc.replace_substring_regex(catalog._array("path"), "(?s)[^/]*$", "", max_replacements=1))
         folders += [catalog._root + holder for holder in holders.to_pylist()]

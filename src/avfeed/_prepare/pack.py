@@ -37,6 +37,7 @@ from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError, MediaError, warn
 from avfeed._prepare.destination import (
     Journal,
+    destination_folder,
     files_in,
     refuse_inside,
     refuse_other_job,
@@ -47,7 +48,7 @@ from avfeed._prepare.destination import (
 from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
 from avfeed._prepare.pieces import Piece, Pieces, commonest, cut, left_out_lines, unusable
 from avfeed._prepare.shards import Parts, ShardWriter
-from avfeed._storage import absolute, exists, is_remote, join, write_bytes
+from avfeed._storage import exists, is_remote, join, write_bytes
 
 _PACKERS = {
     "audio": ("audio", "AudioPacker"),
@@ -56,6 +57,7 @@ _PACKERS = {
     "frames": ("pictures", "PicturePacker"),
     "tokens": ("tokens", "TokenPacker"),
 }
+_LEFT_OUT = "left out of the pack: "
 _PIECE_BYTES = 4 << 20
 _TAR_OVERHEAD = 768  # a header, and on average half a block of padding
 
@@ -109,7 +111,7 @@ def pack(
     `source` and `rename` are as for `scan`; Parquet files with embedded audio are taken too. `lossless` keeps a
     video's exact pixels. `shard_size` is in bytes. After an interruption, the same call goes on where it stopped.
     """
-    started, dest = time.monotonic(), absolute(dest).rstrip("/") or "/"
+    started, dest = time.monotonic(), destination_folder(dest)
     if isinstance(recipe, type) or not hasattr(recipe, "select"):
         raise TypeError(f"recipe must be a recipe with its options, such as Waveform(); got {recipe!r}")
     if not isinstance(shard_size, int) or shard_size < 1:
@@ -237,12 +239,15 @@ def _pack_table(
         if name == "path":
             values = pc.coalesce(values.cast(pa.large_string()), table["path"].chunk(0).cast(pa.large_string()))
         table = with_column(table, name, values)
-    return with_column(table, "error", pa.array([reasons.get(row) for row in range(len(source))], pa.string()))
+    errors = {row: _LEFT_OUT + reason.removeprefix(_LEFT_OUT) for row, reason in reasons.items()}
+    return with_column(table, "error", pa.array([errors.get(row) for row in range(len(source))], pa.string()))
 
 
 def _report(catalog: Catalog, expected: int, resumed: int, seconds: float) -> PackReport:
     made, name, error = catalog._pack, catalog._reader("source_path"), catalog._reader("error")
-    left_out = tuple((name(row), error(row)) for row in np.flatnonzero(catalog._errors()).tolist())
+    left_out = tuple(
+        (name(row), error(row).removeprefix(_LEFT_OUT)) for row in np.flatnonzero(catalog._errors()).tolist()
+    )
     size = sum(file.size for file in (made.catalog_file, *made.shard_files))
     items = len(catalog) - len(left_out)
     return PackReport(made.folder, items, len(made.shards), size, expected, seconds, resumed, left_out)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._catalog.catalog import Catalog
+from avfeed._errors import printable
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,5 @@ def commonest(reasons: Iterable[str]) -> str:
 def left_out_lines(left_out: Sequence[tuple[str, str]]) -> list[str]:
     """The lines of a report that list the first items left out."""
     lines = [f"Left out {len(left_out):,}:"] if left_out else []
-    for path, reason in left_out[:20]:
-        line = f"  {path}: {reason}"
-        lines.append(line if line.isprintable() else ascii(line)[1:-1])
+    lines += [printable(f"  {path}: {reason}") for path, reason in left_out[:20]]
     return lines + [f"  and {len(left_out) - 20:,} more, which the report's `left_out` lists"] * (len(left_out) > 20)

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ from avfeed._prepare import destination
 from avfeed._prepare.codec import DEFAULT_MODEL, Encodec
 from avfeed._prepare.destination import (
     Journal,
+    destination_folder,
     files_in,
     read_json,
     refuse_inside,
@@ -40,7 +42,8 @@ from avfeed._prepare.pieces import Piece, commonest, cut, left_out_lines
 from avfeed._storage import absolute, exists, is_folder, join, write_bytes
 
 _MARKER = "tokenize.json"
-_LONGEST_SECONDS = 600  # EnCodec needs some 20 MB of memory for each second of a clip.
+_LONGEST_SECONDS = 600  # A clip is encoded in one piece, so memory grows with its length.
+_WRITERS = 16  # Each small file waits for a disk or a server, and a cluster makes many a second.
 _RECORD = pa.schema({"seconds": pa.float64(), "symbols": pa.string(), "error": pa.string()})
 
 Phonemize = Callable[[str], Sequence[str]]
@@ -83,7 +86,7 @@ def tokenize(
     place of espeak-ng's for `language`. Splits of one corpus go into one folder, so that they share a table of phones.
     After an interruption, the same call goes on where it stopped.
     """
-    started, dest = time.monotonic(), absolute(dest).rstrip("/") or "/"
+    started, dest = time.monotonic(), destination_folder(dest)
     if not re.fullmatch(r"\w[\w-]*", split) or split == "tokenize":
         raise ValueError(f"split must be a plain name, such as 'train' or 'test'; got {split!r}")
     refuse_inside(dest, source)
@@ -154,18 +157,26 @@ def _run(
     pieces, total = cut(catalog, np.arange(done, len(catalog)), 4), len(catalog) - done
     # The model has threads of its own. A second worker reads and phonemizes meanwhile.
     found = map_slices(work, pieces, ray=ray, workers=None if ray else 2, description="Tokenising", total=total)
-    for count, utterances in enumerate(found, 1):
-        for each in utterances:
-            if each.error is None:
-                uid = _uid(split, each.row_id)
-                write_bytes(join(dest, f"{TOKEN_FOLDER}/{uid}.npy"), each.codes)
-                write_bytes(join(dest, f"{PHONE_FOLDER}/{uid}.phone"), " ".join(each.phones).encode())
-            pending.append({"seconds": each.seconds, "symbols": " ".join(set(each.phones)), "error": each.error})
-        if count == len(pieces) or time.monotonic() - recorded > destination.CHECKPOINT_SECONDS:
-            tables.append(pa.Table.from_pylist(pending, _RECORD))
-            journal.append(tables[-1], {})
-            pending, recorded = [], time.monotonic()
+    writes: list[Future[None]] = []
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        for count, utterances in enumerate(found, 1):
+            for each in utterances:
+                if each.error is None:
+                    writes.append(pool.submit(_write, dest, _uid(split, each.row_id), each))
+                pending.append({"seconds": each.seconds, "symbols": " ".join(set(each.phones)), "error": each.error})
+            due = count == len(pieces) or time.monotonic() - recorded > destination.CHECKPOINT_SECONDS
+            while len(writes) > (0 if due else _WRITERS):
+                writes.pop(0).result()
+            if due:
+                tables.append(pa.Table.from_pylist(pending, _RECORD))
+                journal.append(tables[-1], {})
+                pending, recorded = [], time.monotonic()
     return tables
+
+
+def _write(dest: str, uid: str, utterance: _Utterance) -> None:
+    write_bytes(join(dest, f"{TOKEN_FOLDER}/{uid}.npy"), utterance.codes)
+    write_bytes(join(dest, f"{PHONE_FOLDER}/{uid}.phone"), " ".join(utterance.phones).encode())
 
 
 def _tokenize_piece(codec: Encodec, phonemize: Phonemize, piece: Piece) -> list[_Utterance]:

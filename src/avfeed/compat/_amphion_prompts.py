@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._catalog.manifests.amphion import read_entries
-from avfeed._catalog.phones import as_utf8
+from avfeed._catalog.manifests.text import read_lines
 from avfeed._errors import ManifestError, MediaError, require, warn
 from avfeed._media.audio import read_audio
 from avfeed._prepare.codec import DEFAULT_MODEL, Encodec
 from avfeed._prepare.espeak import Espeak
-from avfeed._storage import join, read_bytes
+from avfeed._storage import join
 from avfeed.compat._amphion_settings import Phones, Settings
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
         self._codes: dict[str, NDArray[np.int64]] = {}  # by prompt file: many entries share one
         if (listing := getattr(args, "test_list_file", None)) is not None:
             self._origin = os.fspath(listing)
-            self.metadata = _read_lines(self._origin, 2 if getattr(args, "continual", False) else 3)
+            self.metadata = _read_prompts(self._origin, 2 if getattr(args, "continual", False) else 3)
         else:
             self._origin = join(settings.folder(args.dataset), f"{args.testing_set}.json")
             self.metadata = read_entries(self._origin, ("Uid", "Audio_pormpt_path"))
@@ -95,13 +95,9 @@ class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return self._codes[address]
 
 
-def _read_lines(address: str, count: int) -> list[dict[str, Any]]:
+def _read_prompts(address: str, count: int) -> list[dict[str, Any]]:
     entries = []
-    for number, raw in enumerate(as_utf8(read_bytes(address)).splitlines()):
-        try:
-            line = raw.decode().strip()
-        except UnicodeDecodeError:
-            raise ManifestError(f"{address}, line {number + 1}: not UTF-8") from None
+    for number, line in enumerate(read_lines(address).to_pylist()):
         if not line:
             continue
         if line.count("|") != count - 1:

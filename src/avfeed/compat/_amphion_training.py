@@ -1,13 +1,14 @@
 """Amphion's training dataset."""
 
-import json
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._catalog.manifests.amphion import read_entries
-from avfeed._catalog.phones import as_utf8, split_phones
+from avfeed._catalog.manifests.json_entries import read_document
+from avfeed._catalog.manifests.text import read_lines
+from avfeed._catalog.phones import split_phones
 from avfeed._errors import ManifestError, MediaError, require, warn
 from avfeed._media.audio import read_audio
 from avfeed._media.npy import codes_shape, read_array
@@ -148,12 +149,12 @@ class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
         """The speaker id of each `<Dataset>_<Uid>`."""
         table, listing = join(self._home, self._settings.spk2id), join(self._home, self._settings.utt2spk)
         try:
-            ids = {name: int(number) for name, number in json.loads(as_utf8(read_bytes(table))).items()}
+            ids = {name: int(number) for name, number in read_document(table).items()}
         except (ValueError, TypeError, AttributeError) as error:
             raise ManifestError(f"{table}: expected a JSON object from speaker to integer ({error})") from None
         speakers, wanted = {}, {f"{entry['Dataset']}_{entry['Uid']}" for entry in self.metadata}
-        for number, line in enumerate(as_utf8(read_bytes(listing)).decode(errors="replace").split("\n"), 1):
-            utterance, _, speaker = (field.strip() for field in line.strip().partition("\t"))
+        for number, line in enumerate(read_lines(listing).to_pylist(), 1):
+            utterance, _, speaker = (field.strip() for field in line.partition("\t"))
             if utterance in wanted:
                 if speaker not in ids:
                     raise ManifestError(f"{listing}, line {number}: the speaker {speaker!r} is not in {table}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
@@ -118,14 +119,17 @@ class _Corpus:
         self.books = int(books[counts.argmax()]) if len(books) else 0
         self._path = catalog._reader("path")
         self._pack = None if catalog._remote else catalog._pack
-        self._places = [catalog._numbers(name, 0).item for name in ("_shard", "_tokens_start", "_tokens_size")]
+        self._in_folder = catalog._pack is None and os.path.isdir(catalog._root)
+        self._places = [catalog._numbers(name, 0).data for name in ("_shard", "_tokens_start", "_tokens_size")]
 
     def sources(self, rows: NDArray[np.int64]) -> list[CodeSource]:
         """Where C finds each row's file. Empty bytes leave a row to storage."""
+        if self._in_folder:
+            return [(self._path(row), 0, -1) for row in rows.tolist()]
         if self._pack is None:
             return [local_range(self._path(row)) or b"" for row in rows.tolist()]
         views, (shard, start, size) = self._pack.views, self._places
-        return [views[shard(row)][(first := start(row)) : first + size(row)] for row in rows.tolist()]
+        return [views[shard[row]][(first := start[row]) : first + size[row]] for row in rows.tolist()]
 
 
 def _corpus(catalog: Catalog) -> _Corpus:

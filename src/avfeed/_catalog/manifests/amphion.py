@@ -6,7 +6,6 @@ processed/<Dataset>/acoutic_tokens/<Uid>.npy    integers [frames, codebooks]; th
 processed/<Dataset>/symbols.dict                the table of phones
 """
 
-import json
 from typing import Any
 
 import pyarrow as pa
@@ -14,11 +13,12 @@ import pyarrow.compute as pc
 
 from avfeed._catalog.arrays import flat
 from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.manifests.json_entries import read_document
 from avfeed._catalog.manifests.rows import from_records
-from avfeed._catalog.phones import PhoneTable, as_utf8
+from avfeed._catalog.phones import PhoneTable
 from avfeed._catalog.utterances import Utterances, probe_utterances
 from avfeed._errors import ManifestError, MediaError, warn
-from avfeed._storage import absolute, exists, is_folder, join, parent, read_bytes
+from avfeed._storage import absolute, exists, is_folder, join, parent
 
 TOKEN_FOLDER, PHONE_FOLDER, SYMBOLS = "acoutic_tokens", "phones", "symbols.dict"
 
@@ -35,13 +35,9 @@ def is_amphion(address: str) -> bool:
 def read_entries(address: str, required: tuple[str, ...] = ("Dataset", "Uid", "Duration")) -> list[dict[str, Any]]:
     """The entries of a list, each of which has the `required` keys."""
     try:
-        entries = json.loads(as_utf8(read_bytes(address)))
+        entries = read_document(address)
     except MediaError as error:
         raise ManifestError(f"{address}: cannot read the list of utterances: {error.cause}") from None
-    except json.JSONDecodeError as error:
-        raise ManifestError(f"{address}, line {error.lineno}: not JSON: {error.msg}") from None
-    except (ValueError, RecursionError) as error:
-        raise ManifestError(f"{address}: not JSON in UTF-8: {error}") from None
     if not isinstance(entries, list):
         raise ManifestError(f"{address}: expected a JSON list of utterances, got a {type(entries).__name__}")
     for key in required:
