@@ -59,6 +59,7 @@ def test_any_way_of_saving_gives_the_clean_result(recordings, name):
         ("m.tsv", "My clips\n\n.\t\na.wav\t8,000\n\t\nb.wav\t20 000\t\n"),
         ("m.tsv", '.;\n"a.wav";8000\nb.wav;"20000.0"\n'),
         ("m.tsv", ".\n# Exported: May\nMy clips\t\na.wav\t8000\nb.wav\t20000\nTotal\t28000\n"),
+        ("m.tsv", CLEAN["m.tsv"] + "Total\t28000\n"),
         ("m.csv", CSV + "Total,0.1,1.375,,,3.5\n"),
         ("m.txt", "My clips\n\na.wav\nb.wav\n"),
     ],

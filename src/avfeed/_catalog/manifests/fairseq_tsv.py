@@ -5,16 +5,16 @@ byte range `archive:offset:length`. Beside it, `<split>.wrd`, `.ltr` and `.phn` 
 """
 
 import re
+from contextlib import closing
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import NDArray
 
-from avfeed._catalog.arrays import flat, text_array, text_buffers
+from avfeed._catalog.arrays import text_array
 from avfeed._catalog.caching import NameStore
 from avfeed._catalog.columns import numbers
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
@@ -22,17 +22,14 @@ from avfeed._catalog.manifests.rows import Rows, is_total
 from avfeed._catalog.manifests.text import filled_lines, read_lines, unquoted
 from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError
-from avfeed._ops.arrow import from_numbers, to_numbers
+from avfeed._ops.arrow import from_numbers
+from avfeed._ops.tsv import Lines, split_lines
 from avfeed._storage import Blob, exists, open_blob
 
 _LABELS = ("wrd", "ltr", "phn")
-_BLOCK, _LONGEST_PATH = 1 << 21, 1 << 13
+_BLOCK, _LONGEST_PATH = 1 << 20, 1 << 13
 _ROW = re.compile(r"""[^\t]*[./:][^\t]*?\s*([\t;,])[\s"]*\d[\d.,' \u00a0\u202f]*[\s";,]*|[^\t]+(\t)\d+\s*""")
 _MEANT_AS_ROW = re.compile(rf"\t|({'|'.join(map(re.escape, MEDIA_SUFFIXES))})\b", re.IGNORECASE)
-
-
-class _NotCleanError(Exception):
-    pass
 
 
 class Tsv(NamedTuple):
@@ -80,48 +77,32 @@ def _read_clean(address: str, store: NameStore) -> Tsv | None:
     """Read a file as a program writes it, in blocks on all cores. None if it needs any care."""
     with open_blob(address) as blob:
         head, newline, _ = blob.read(0, min(blob.size, 4096)).partition(b"\n")
-        if not newline or re.search(rb'[\0\t";,\x1f]|\r.', head) or blob.size == len(head) + 1:
+        root = head.decode("utf-8-sig", "replace").strip()
+        if not newline or re.search(rb'[\0\t";,]|\r.|^# ', head) or "\ufffd" in root or blob.size == len(head) + 1:
             return None
         # Fresh memory costs more than parsing does, so each block goes straight to its place. Unused room is free.
-        most = blob.size // len("a\t1\n") + 1
+        most, count = blob.size // len("a\t1\n") + 1, 0
         lengths = np.empty(most, np.int64)
-        offsets = np.zeros(most + 1, np.int32 if blob.size < 2**31 else np.int64)
-        count = 0
-        blocks = map_slices(partial(_read_block, blob), range(len(head) + 1, blob.size, _BLOCK), description="Reading")
-        try:
-            root = head.decode("utf-8-sig").strip()
-            for bounds, letters, samples in blocks:
-                used, rows = int(offsets[count]), slice(count, count + len(samples))
-                store.add(letters.data)
-                lengths[rows] = samples
-                np.add(bounds[1:], used, out=offsets[1:][rows], dtype=offsets.dtype)
+        offsets: NDArray[Any] = np.zeros(most + 1, np.int32 if blob.size < 2**31 else np.int64)
+        starts = range(len(head) + 1, blob.size, _BLOCK)
+        with closing(map_slices(partial(_read_block, blob), starts, description="Reading")) as blocks:  # type: ignore[type-var]
+            for lines in blocks:
+                if lines is None:
+                    return None
+                rows = slice(count, count + len(lines.ends))
+                store.add(lines.text.data)
+                lengths[rows] = lines.numbers
+                np.add(lines.ends, offsets[count], out=offsets[1:][rows], dtype=offsets.dtype)
                 count = rows.stop
-        except (pa.ArrowInvalid, UnicodeError, _NotCleanError):
-            return None
-    return Tsv(root, text_array(offsets[: count + 1], store.finish()), lengths[:count])
+    names = text_array(offsets[: count + 1], store.finish())
+    return None if is_total(names[-1].as_py()) else Tsv(root, names, lengths[:count])
 
 
-def _read_block(blob: Blob, start: int) -> tuple[NDArray[np.integer], NDArray[np.uint8], NDArray[np.int64]]:
-    """The names' offsets and bytes, and the lengths, of the lines that begin in one block."""
+def _read_block(blob: Blob, start: int) -> Lines | None:
+    """The lines that begin in one block."""
     data = blob.read(start - 1, min(_BLOCK + _LONGEST_PATH, blob.size - start + 1))
     first, end = (data.find(b"\n", place) + 1 or len(data) for place in (0, _BLOCK))
-    if end == len(data) < blob.size - start + 1:
-        raise _NotCleanError
-    if first == end:
-        return np.zeros(1, np.int32), np.zeros(0, np.uint8), np.zeros(0, np.int64)
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(data)[first:end],
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=["name", "length"]),
-        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
-        pyarrow.csv.ConvertOptions(column_types={"name": pa.string(), "length": pa.int64()}, null_values=[]),
-    )
-    (bounds, view), lengths = text_buffers(flat(table["name"])), to_numbers(flat(table["length"]))
-    letters = np.frombuffer(view, np.uint8)[: bounds[-1]]
-    if not len(lengths) or lengths.min() < 0 or (bounds[1:] == bounds[:-1]).any():
-        raise _NotCleanError
-    if min(letters.take(bounds[:-1]).min(), letters.take(bounds[1:] - 1).min()) <= ord('"') or b"\0" in data:
-        raise _NotCleanError  # There is a space or a quote around a name.
-    return bounds, letters, lengths
+    return None if end == len(data) < blob.size - start + 1 else split_lines(memoryview(data)[first:end])
 
 
 def _read_any(address: str) -> Tsv:
