@@ -130,8 +130,8 @@ assert "pandas" not in sys.modules
 
 
 @pytest.mark.slow
-def test_reopening_a_manifest_does_not_make_arrow_import_pandas(recordings):
+def test_reopening_a_manifest_or_scanning_a_folder_does_not_make_arrow_import_pandas(recordings):
     pytest.importorskip("pandas")
     sources = [write(recordings / "a.tsv", "\na.wav\t8000\n"), write(recordings / "a.csv", "path\na.wav\ngone.wav\n")]
     assert [len(scan(source)) for source in sources] == [1, 2]
-    subprocess.run([sys.executable, "-c", REOPEN, *sources], check=True)
+    subprocess.run([sys.executable, "-c", REOPEN, *sources, recordings], check=True)

@@ -199,7 +199,7 @@ def test_frames_may_be_one_folder_a_list_of_folders_or_videos(tmp_path):
     assert column(scan(FRAMES / "clips/v[01]", kind="frames"), "num_frames") == [6, 9]
     shutil.copy(CLIP, tmp_path / "a.mp4")
     picture(tmp_path / "a.jpg")
-    assert scan(tmp_path, kind="frames").kind == "video"
+    assert scan(tmp_path, kind="frames").kind == scan([CLIP], kind="frames").kind == "video"
     shutil.copytree(folders[1], tmp_path / "b")
     assert column(scan(tmp_path, kind="frames"), "video_codec") == ["h264", None]
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avfeed._ops.arrow import from_numbers, from_strings, is_valid, to_numbers
+from avfeed._ops.arrow import from_numbers, from_strings, from_values, is_valid, to_numbers
 
 
 @given(
@@ -24,3 +24,8 @@ def test_arrays_are_built_from_strided_numbers_and_any_text():
     assert from_strings(["é", "", "b"]).to_pylist() == ["é", "", "b"] and len(from_strings([])) == 0
     with pytest.raises(TypeError, match="large_string"):
         to_numbers(from_strings(["1"]))
+
+
+@pytest.mark.parametrize("values", [[None], ["é", None], [None, 1, 2], [1, None, 2.5], [True, None, False]])
+def test_values_with_gaps_give_arrows_own_array(values):
+    assert from_values(values) == pa.array(values)

@@ -11,6 +11,7 @@ from avfeed._catalog.arrays import digest, flat, with_column
 from avfeed._catalog.caching import NameStore, Parts, cached
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import disagreement
+from avfeed._catalog.kinds import SUFFIXES, ending_in
 from avfeed._catalog.locating import spread
 from avfeed._catalog.probing import FACTS, facts_of, map_files, probe, stamps_of
 from avfeed._errors import warn
@@ -37,6 +38,9 @@ def completed(rows: Catalog, key: str | None, ray: bool | str) -> Catalog:
             return rows
         if (trusted := _with_usual_rate(rows)) is not None:
             return trusted
+    if rows.kind == "frames" and not ending_in(rows._array("path"), SUFFIXES["video"]).false_count:
+        rows = copy.copy(rows)
+        rows._kind = "video"
     names = pc.unique(rows._array("path"))
     stamps = stamps_of(rows.kind, rows._root, names)
     if key is None:

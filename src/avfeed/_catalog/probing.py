@@ -20,7 +20,7 @@ from avfeed._catalog.stored import parse_table, write_table
 from avfeed._errors import MediaError
 from avfeed._media.frame_folder import probe_frames
 from avfeed._media.image import probe_image
-from avfeed._ops.arrow import from_strings
+from avfeed._ops.arrow import from_strings, from_values
 from avfeed._storage import is_folder, is_remote, list_files, open_blob, usable_cores
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
 
@@ -101,7 +101,7 @@ def stamp(kind: str | None, address: str) -> str:
 def facts_of(kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool | str) -> pa.Table:
     """A row of facts for each of these distinct files. What was probed is kept, even if the scan is cut short."""
     names = names.cast(pa.large_string())
-    keys = pc.binary_join_element_wise(names, stamps.cast(pa.large_string()), pa.scalar("\0", pa.large_string()))
+    keys = pc.binary_join_element_wise(names, stamps.cast(pa.large_string()), from_strings(["\0"])[0])
     path = entry_path("probes", f"{__version__} {kind} {root}")
     with exclusively(path + ".lock"):
         data = load_entry(path)
@@ -111,7 +111,7 @@ def facts_of(kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool 
         tables, done = [], 0
         try:
             for found in map_files(partial(probe, kind), root, names, f"Probing {kind}", ray):
-                columns = {name: [facts.get(name) for facts in found] for name in set().union(*found)}
+                columns = {name: from_values([facts.get(name) for facts in found]) for name in set().union(*found)}
                 rows = slice(done, done + len(found))
                 tables.append(pa.table({"_name": names[rows], "_key": new_keys[rows], **columns}))
                 done += len(found)

@@ -27,6 +27,8 @@ _LAST_SUFFIX, _ALL_SUFFIXES, _IN_ARCHIVE = r"\.[^./]*$", r"\.[^/]*$", r"(?i)\.(t
 
 def read_sidecars(root: str, names: pa.Array, sidecars: pa.Table, rename: Mapping[str, str]) -> pa.Table:
     """A row for each of the media files `names`, from the listing `sidecars`; no columns if none has a sidecar."""
+    if not len(sidecars) and not rename:
+        return pa.table({})
     stems = _without(names, _LAST_SUFFIX)
     # `a.left.wav` goes with `a.txt`, unless it has an `a.left.txt`.
     short = _without(names, _ALL_SUFFIXES)
@@ -59,7 +61,7 @@ def _owners(root: str, sidecars: pa.Array, stems: pa.Array) -> pa.Array:
 
 
 def _archived(root: str, names: pa.Array) -> pa.Array:
-    return pc.or_(pc.match_substring_regex(names, _IN_ARCHIVE), bool(re.search(_IN_ARCHIVE, root)))
+    return pc.match_substring_regex(names, "" if re.search(_IN_ARCHIVE, root) else _IN_ARCHIVE)
 
 
 def _without(names: pa.Array, end: str) -> pa.Array:

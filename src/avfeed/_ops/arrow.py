@@ -1,10 +1,10 @@
 """Between Arrow arrays and NumPy or Python, by way of their buffers.
 
 Arrow's own `array`, `scalar` and `to_numpy` import pandas wherever it is installed, which costs each rank about a
-quarter of a second and 45 MB. Reopening a catalog uses these instead.
+quarter of a second and 45 MB. Scanning a folder or a tsv, and reopening any catalog, use these instead.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,23 @@ def from_strings(values: Iterable[str]) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def from_values(values: Sequence[Any]) -> pa.Array:
+    """Strings, or numbers, or booleans, any of which may be None."""
+    present = [value for value in values if value is not None]
+    if not present:
+        return pa.nulls(len(values))
+    if isinstance(present[0], str):
+        dense = from_strings(present).cast(pa.string())
+    else:
+        numbers = np.array(present)
+        dense = (
+            from_numbers(numbers.view(np.uint8)).cast(pa.bool_()) if numbers.dtype == bool else from_numbers(numbers)
+        )
+    places = np.array([value is not None for value in values])
+    places = np.where(places, np.cumsum(places) - 1, len(present))
+    return pa.concat_arrays([dense, pa.nulls(1, dense.type)]).take(from_numbers(places))
 
 
 def to_numbers(array: pa.Array) -> NDArray[Any]:
