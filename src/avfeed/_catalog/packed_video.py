@@ -26,6 +26,7 @@ from avfeed._errors import MediaError
 from avfeed._media.pcm import convert
 from avfeed._media.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._media.video import Video
+from avfeed._media.video_decoding import plan_runs
 from avfeed._media.video_index import PACKET, StreamFacts, VideoIndex
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
 from avfeed._storage import Recent, open_blob, prefetch, timing
@@ -87,6 +88,12 @@ class PackedVideo(Video):
         samples = np.zeros(round((stop - start) * sample_rate), np.float32)
         samples[lead : lead + len(stored)] = convert(stored, np.float32)
         return samples
+
+    def _prefetch(self, indices: ArrayLike) -> None:
+        """Frames lie end to end, so a run of any length is one request."""
+        starts, sizes = self._index.packets["start"], self._index.packets["size"]
+        for first, last, _ in plan_runs(self._index, self._distinct(indices)):
+            self._blob.prefetch(int(starts[first]), int(starts[last] + sizes[last] - starts[first]))
 
     def _prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
         if place := self._find_sound(start, stop, sample_rate):

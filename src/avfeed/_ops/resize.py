@@ -52,8 +52,11 @@ def _taps(length: int, count: int, start: float, extent: float, reverse: bool) -
     if count < 1 or not (extent > 0 and start >= 0 and start + extent <= length + 1e-6):
         raise ValueError(f"cannot resize {start} to {start + extent} of {length} pixels to {count}")
     scale = extent / count
+    whole, skipped = length / scale, start / scale
+    if abs(whole - round(whole)) + abs(skipped - round(skipped)) < 1e-5:  # A crop gets the whole's very weights.
+        scale, skipped = length / round(whole), round(skipped)
     stretch = max(scale, 1)
-    centres = start + (np.arange(count) + 0.5) * scale
+    centres = (skipped + np.arange(count) + 0.5) * scale
     width = min(int(np.ceil(4 * stretch)), length)
     first = np.clip(np.floor(centres - 2 * stretch + 0.5), 0, length - width)
     d = np.abs(first[:, None] + np.arange(width) + 0.5 - centres[:, None]) / stretch

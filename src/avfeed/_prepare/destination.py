@@ -139,7 +139,7 @@ class Journal:
         if not self.started() or (read_json(self._job).get("format") == job["format"] and not exists(self._record(0))):
             write_bytes(self._job, json.dumps(job, indent=1).encode())
         refuse_other_job(dest, read_json(self._job), job)
-        records = []
+        records: list[tuple[pa.Table, dict[str, Any]]] = []
         with contextlib.suppress(MediaError, pa.ArrowException):  # Work after a damaged record is done again.
             while True:
                 data = read_bytes(self._record(len(records)))

@@ -113,7 +113,7 @@ class UNetDataset(_Clips):
         data = config.data
         self.load_audio_data = bool(config.model.add_audio_layer and config.run.use_syncnet)
         paths = _find_videos(data.train_fileslist, train_data_dir, _videos_inside)
-        super().__init__(paths, data, mask=data.mask_image_path, audio=self.load_audio_data)
+        super().__init__(paths, data, mask=os.fspath(data.mask_image_path), audio=self.load_audio_data)
 
     def __getitem__(self, idx: int) -> dict[str, Any]:
         path, sample = self._read(idx)

@@ -47,23 +47,17 @@ class MelTrack:
         """Have storage fetch these columns, if they are far."""
 
 
-class _Cached(MelTrack):
-    def __init__(self, video: Video, folder: str | None) -> None:
-        key = f"{_VERSION}\0{video._address}\0{video._blob.stamp}"
-        self._mel = _mels.get(
-            (key, folder),
-            lambda: cached_array("lipsync-mel", key, lambda: _compute(video), folder=folder),
-        )
-        self.columns, self.zero = len(self._mel), COLUMNS_PER_SECOND * video._start
+class _Whole(MelTrack):
+    def __init__(self, video: Video, mel: NDArray[np.float32]) -> None:
+        self._mel, self.columns, self.zero = mel, len(mel), COLUMNS_PER_SECOND * video._start
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         return self._mel[first : first + count]
 
 
 class _Packed(MelTrack):
-    def __init__(self, video: PackedVideo) -> None:
-        self._video = video
-        self._start, self.columns, self.zero = video._stored.mel
+    def __init__(self, video: PackedVideo, start: int, columns: int, zero: float) -> None:
+        self._video, self._start, self.columns, self.zero = video, start, columns, zero
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         data = self._video._read_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
@@ -73,13 +67,17 @@ class _Packed(MelTrack):
         self._video._prefetch_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
 
 
-def open_mel(video: Video, cache_folder: str | None = None) -> MelTrack:
-    """The mel of a video, which is computed if this is the first time that anyone asks."""
+def open_mel(video: Video, folder: str | None = None, *, keep: bool = True) -> MelTrack:
+    """The mel of a video. With `keep` it is computed once, and cached in `folder` or else in avfeed's own."""
     if not video._has_audio:
         raise MediaError(video._blob.address, "no audio stream; run `avfeed check` to list such files")
     if isinstance(video, PackedVideo) and video._stored.mel:
-        return _Packed(video)
-    return _Cached(video, cache_folder)
+        return _Packed(video, *video._stored.mel)
+    if not keep:
+        return _Whole(video, _compute(video))
+    key = f"{_VERSION}\0{video._address}\0{video._blob.stamp}"
+    mel = _mels.get((key, folder), lambda: cached_array("lipsync-mel", key, lambda: _compute(video), folder=folder))
+    return _Whole(video, mel)
 
 
 def _compute(video: Video) -> NDArray[np.float32]:

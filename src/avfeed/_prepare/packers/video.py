@@ -18,8 +18,10 @@ from avfeed._ops.pixels import Levels
 from avfeed._ops.waveform import as_pcm
 from avfeed._prepare.packers.video_encoding import encode
 from avfeed.recipes._clips import Clips
+from avfeed.recipes._frames import Frames
 from avfeed.recipes._lipsync import LipSync
 from avfeed.recipes._lipsync_sound import open_mel
+from avfeed.recipes._pictures import centre_box
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
@@ -33,19 +35,20 @@ class VideoPacker:
     """Stores every frame of each item, so that a recipe draws the same windows from the pack as from the source."""
 
     def __init__(self, recipe: object, *, lossless: bool = False) -> None:
-        if not isinstance(recipe, LipSync | Clips):
-            raise TypeError(f"videos are packed for LipSync or Clips, got {recipe!r}")
         self._recipe, self._lossless = recipe, lossless
-        rate, resize = (recipe.sample_rate, recipe.resize) if isinstance(recipe, Clips) else (SAMPLE_RATE, None)
-        self._rate = rate if recipe.audio else None
-        self._with_mel = recipe.audio and isinstance(recipe, LipSync)
-        self.settings = {
-            "recipe": "clips" if isinstance(recipe, Clips) else "lipsync",
-            "size": list(height_and_width(recipe.size)),
-            "resize": resize,
-            "sample_rate": self._rate,
-            "lossless": lossless,
-        }
+        self._rate: int | None = None
+        if isinstance(recipe, LipSync):
+            shape: dict[str, Any] = {"recipe": "lipsync", "size": [recipe.size] * 2}
+            self._rate = SAMPLE_RATE if recipe.audio else None
+        elif isinstance(recipe, Clips):
+            shape = {"recipe": "clips", "size": list(height_and_width(recipe.size)), "resize": recipe.resize}
+            self._rate = recipe.sample_rate if recipe.audio else None
+        elif isinstance(recipe, Frames):
+            shape = {"recipe": "frames", "size": list(recipe._size() or ()) or None}
+        else:
+            raise TypeError(f"videos are packed for LipSync, Clips or Frames, got {recipe!r}")
+        self._with_mel = isinstance(recipe, LipSync) and recipe.audio
+        self.settings = {**shape, "sample_rate": self._rate, "lossless": lossless}
 
     def estimate(self, catalog: Catalog) -> int:
         """Give about the bytes that these rows will take."""
@@ -100,14 +103,19 @@ class VideoPacker:
 
     def _size(self, height: int, width: int) -> tuple[int, int]:
         """Clips are stored whole, since their crops are drawn on loading."""
-        recipe = self._recipe
-        return recipe._stored_size(height, width) if isinstance(recipe, Clips) else (recipe.size, recipe.size)
+        if isinstance(self._recipe, Clips):
+            return self._recipe._stored_size(height, width)
+        return height_and_width(self.settings["size"] or (height, width))
 
     def _render(self, picture: Picture, out: Levels) -> None:
-        if isinstance(self._recipe, Clips):
-            picture.write_part(out, (0, 0, 1, 1))
-        else:
+        if isinstance(self._recipe, LipSync):
             picture.write(out)
+            return
+        rows, columns = shown = picture._facts.shown
+        top, left, height, width = (
+            centre_box(shown, out.shape[1:]) if isinstance(self._recipe, Frames) else (0, 0, *shown)
+        )
+        picture.write_part(out, (top / rows, left / columns, height / rows, width / columns))
 
     def _frame_bytes(self, height: int, width: int) -> float:
         size = self._size(height, width)
@@ -138,7 +146,7 @@ class VideoPacker:
     def _mel(self, video: Video) -> tuple[bytes, tuple[int, int, float]]:
         """The part of the file's mel that the item's windows can reach, as a .npy file, and its place in that."""
         assert isinstance(self._recipe, LipSync)
-        track = open_mel(video)
+        track = open_mel(video, keep=video._is_span)  # Other spans of the file will want it too.
         first = min(math.floor(track.zero), track.columns)
         end = min(math.ceil(track.zero + COLUMNS_PER_SECOND * video.duration) + self._recipe._mel_width, track.columns)
         columns, file = track.read(first, end - first), io.BytesIO()

@@ -204,5 +204,5 @@ def _locate(file: io.BytesIO, times: NDArray[np.float64]) -> tuple[NDArray[np.vo
                 number += 1
             elif packet.size:
                 sound_start = sound_start or packet.pos or 0
-        assert number == len(times)
+        assert number == len(times) and (np.diff(frames["start"]) == frames["size"][:-1]).all()
         return frames, container.streams.video[0].codec_context.extradata or b"", sound_start
