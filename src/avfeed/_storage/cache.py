@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import io
 import os
+import re
 import struct
 import time
 import uuid
@@ -31,6 +32,7 @@ Payload = NDArray[np.uint8]
 _MAGIC = b"avfeed\x00\x01"
 _TRAILER = struct.Struct("<8s16sQI")
 _MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a process has only so many maps.
+_PLAIN_HEADER = re.compile(r"\{'descr': '([^']+)', 'fortran_order': False, 'shape': \(([\d, ]*)\)")
 _warned: set[str] = set()
 _verified = Recent(4096)  # Large entries are checksummed once in a process, however often they are mapped.
 
@@ -176,6 +178,9 @@ def _write_array(value: NDArray[Any], file: BinaryIO) -> None:
 
 def _parse_array(data: Payload) -> NDArray[Any]:
     start = 10 + int.from_bytes(data[8:10].tobytes(), "little")
+    # NumPy's own parser goes through `ast`, which fails at random on Python 3.11 when threads call it at once.
+    if plain := _PLAIN_HEADER.match(data[10:start].tobytes().decode("latin-1")):
+        return data[start:].view(plain[1]).reshape([int(side) for side in plain[2].replace(",", " ").split()])
     shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(data[8:start].tobytes()))
     return data[start:].view(dtype).reshape(shape)
 
