@@ -327,3 +327,14 @@ def test_files_and_members_of_archives_can_share_a_source(corpus, tmp_path):
     ):
         for batch, path in zip(epoch(paths, Waveform()), paths, strict=True):
             assert np.array_equal(batch["audio"][0], corpus[1][int(path.stem)])
+
+
+def test_no_file_stays_open_after_good_or_bad_rows(kernels, tmp_path):
+    psutil = pytest.importorskip("psutil")
+    write_clips(tmp_path, COUNTS)
+    catalog = avfeed.scan(tmp_path)
+    (tmp_path / "001.flac").write_bytes(b"junk")
+    soundfile.write(tmp_path / "002.wav", noise(300, channels=2), RATE)
+    with warnings.catch_warnings(action="ignore"):
+        assert epoch(catalog, DATA2VEC, batch_size=8)[0]["failed"].sum() == 2
+    assert [file.path for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))] == []

@@ -14,6 +14,7 @@ SAMPLE_RATE, N_FFT, HOP, NUM_FRAMES = 16000, 400, 160, 3000
 NUM_SAMPLES = NUM_FRAMES * HOP
 MOST_MELS = 256
 _WINDOW = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(N_FFT) / N_FFT)).astype(np.float32)
+_BLOCK = 64  # frames that the twin transforms at a time, so that they stay in the cache
 _SILENCE, _RANGE = -1.5, 2.0  # On the output's scale: a power of 1e-10, and 80 dB.
 
 
@@ -54,8 +55,11 @@ def _write_one(
     padded[: len(wave)] = wave * np.float32(1 / 32768) if wave.dtype == np.int16 else wave
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(padded, half, "reflect"), N_FFT)[::HOP][:active]
     # NumPy keeps to single precision only for a scaled transform, so the window makes up for the scale.
-    spectrum = np.fft.rfft(frames * (_WINDOW * N_FFT), norm="forward")
-    power = np.ascontiguousarray((spectrum.real**2 + spectrum.imag**2).T)
+    window, power = _WINDOW * N_FFT, np.empty((half + 1, active), np.float32)
+    for start in range(0, active, _BLOCK):
+        parts = np.fft.rfft(frames[start : start + _BLOCK] * window, norm="forward").view(np.float32)
+        parts *= parts
+        power[:, start : start + _BLOCK] = (parts[:, ::2] + parts[:, 1::2]).T
     mels, at = out[:, :active], 0
     for row, (first, count) in zip(mels, bands.tolist(), strict=True):
         np.einsum("k,kt->t", weights[at : at + count], power[first : first + count], out=row)

@@ -58,7 +58,8 @@ class Settings:
 
     @classmethod
     def of(cls, cfg: Any) -> Self:
-        return cls(**{field.name: getattr(cfg.preprocess, field.name, field.default) for field in fields(cls)})
+        given = [field.name for field in fields(cls) if hasattr(cfg.preprocess, field.name)]
+        return cls(**{name: getattr(cfg.preprocess, name) for name in given})
 
     def folder(self, dataset: str) -> str:
         """The folder of a dataset."""
