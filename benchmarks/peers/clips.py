@@ -21,7 +21,7 @@ Reader = Callable[[Path, float], tuple[float, torch.Tensor, torch.Tensor]]
 
 
 def batches(read: Reader, run: Run) -> Iterator[dict[str, Any]]:
-    paths, rng = sorted(run.data.glob("*.mp4")), np.random.default_rng(0)
+    paths, order = sorted(run.data.glob("*.mp4")), np.load(run.folder / "order.npz")
     buffers = itertools.cycle([torch.zeros(BATCH_SIZE, FRAMES, 3, SIZE, SIZE) for _ in range(run.workers + 2)])
 
     def make(job: Any) -> dict[str, Any]:
@@ -35,8 +35,7 @@ def batches(read: Reader, run: Run) -> Iterator[dict[str, Any]]:
             sounds.append(torch.nn.functional.pad(sound, (0, SAMPLES - len(sound))))
         return {"video": video, "audio": torch.stack(sounds), "start_seconds": starts, "index": indices}
 
-    order = rng.permutation(len(paths)).reshape(-1, BATCH_SIZE)
-    return on_threads(make, ((indices, rng.random(BATCH_SIZE), next(buffers)) for indices in order), run)
+    return on_threads(make, zip(order["index"], order["draw"], buffers, strict=False), run)
 
 
 def first_frame(num_frames: int, draw: float) -> int:

@@ -1,6 +1,7 @@
 """Two seconds of picture at 224 with their sound, from 720p H.264 with long and with short groups of pictures."""
 
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,16 @@ def ours(run: Run) -> Any:
     return avfeed.Loader(run.data, Clips(crop="center"), batch_size=2, workers=run.workers)
 
 
+def save_order(run: Run) -> None:
+    """Give a peer the files and starts that avfeed will draw: a clip's cost depends much on where it starts."""
+    import avfeed
+
+    with avfeed.Loader(run.data, lambda item, rng: {"draw": rng.random(1)}, batch_size=2, workers=0) as loader:
+        batches = list(islice(loader.forever(), 200))
+    run.folder.mkdir(parents=True)
+    np.savez(run.folder / "order.npz", index=[b["index"] for b in batches], draw=[b["draw"][:, 0] for b in batches])
+
+
 def peer(reader: str, run: Run) -> Any:
     from benchmarks.peers import clips
 
@@ -86,7 +97,8 @@ def check(run: Run, batch: Any) -> None:
 
 def workload(name: str, gop: int) -> Workload:
     def contender(title: str, reader: str, *modules: str) -> Contender:
-        return Contender(title, "peer", partial(peer, reader), imports=("benchmarks.peers.clips", *modules))
+        imports = ("benchmarks.peers.clips", *modules)
+        return Contender(title, "peer", partial(peer, reader), imports=imports, prepare=save_order)
 
     return Workload(
         name=f"clips-{name}",
