@@ -30,9 +30,52 @@ _HOMES = {
     "preview": "_report.preview",
 }
 
-__all__ = list(_HOMES)
+# Type checkers and editors read only literal lists and plain imports.
+__all__ = [
+    "AvfeedError",
+    "AvfeedWarning",
+    "Catalog",
+    "Item",
+    "Loader",
+    "ManifestError",
+    "MediaError",
+    "Plan",
+    "Recipe",
+    "StateError",
+    "StorageError",
+    "bench",
+    "check",
+    "mix",
+    "open_video",
+    "pack",
+    "preview",
+    "read_audio",
+    "read_image",
+    "scan",
+    "tokenize",
+]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from avfeed import compat as compat
+    from avfeed import integrations as integrations
+    from avfeed import recipes as recipes
+    from avfeed._catalog.catalog import Catalog
+    from avfeed._catalog.item import Item
+    from avfeed._catalog.scan import scan
+    from avfeed._errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StateError, StorageError
+    from avfeed._loader.loader import Loader
+    from avfeed._loader.mix import mix
+    from avfeed._media.audio import read_audio
+    from avfeed._media.image import read_image
+    from avfeed._media.video import open_video
+    from avfeed._plan.plan import Plan
+    from avfeed._prepare.pack import pack
+    from avfeed._prepare.tokenize import tokenize
+    from avfeed._report.bench import bench
+    from avfeed._report.check import check
+    from avfeed._report.preview import preview
+    from avfeed.recipes._protocol import Recipe
+else:
 
     def __getattr__(name: str) -> object:
         if name in ("compat", "integrations", "recipes"):

@@ -1,7 +1,10 @@
 """The exception types, and the two other ways in which avfeed speaks up: warnings and missing extras."""
 
+import contextlib
 import importlib
 import os
+import shlex
+import sys
 import warnings
 from typing import Any
 
@@ -55,9 +58,25 @@ def require(module: str, extra: str) -> Any:
         if error.name is None or error.name.partition(".")[0] != module.partition(".")[0]:
             raise
         raise MissingExtraError(
-            f"this needs {module}, which comes with avfeed's {extra!r} extra: "
-            f'run `pip install ".[{extra}]"` in the avfeed checkout'
-        ) from error
+            f"this needs {module.partition('.')[0]}, which comes with avfeed's {extra!r} extra: {_how_to_add(extra)}",
+            name=error.name,
+        ) from None
+
+
+def _how_to_add(extra: str) -> str:
+    """Name the extra's own packages: that works however avfeed was installed, and asks no index for avfeed."""
+    from importlib import metadata, util  # slow to import
+
+    declared: list[str] = []
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        declared = metadata.requires("avfeed") or []
+    packages = [line.partition(";")[0].strip() for line in declared if line.endswith(f'extra == "{extra}"')]
+    if not packages:
+        return f'run `pip install ".[{extra}]"` in the avfeed checkout'
+    python = sys.executable
+    by_uv = not util.find_spec("pip") and (metadata.distribution("avfeed").read_text("INSTALLER") or "").strip() == "uv"
+    install = ["uv", "pip", "install", "--python", python] if by_uv else [python, "-m", "pip", "install"]
+    return f"run `{shlex.join(install + packages)}`"
 
 
 def printable(text: str) -> str:
