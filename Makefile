@@ -4,8 +4,9 @@ PIP := $(BIN)/python -m pip install --quiet
 # Pinned for development only; the package itself takes any recent torch.
 TORCH := torch==2.13.0
 SOURCES := pyproject.toml setup.py $(wildcard src/avfeed/_ops/csrc/*)
+LOWEST := import tomllib; print(*(d.replace(">=", "==") for d in tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))
 
-.PHONY: demo test quick lint bench
+.PHONY: demo test quick lint bench routes lowest
 
 demo: .venv/core
 	$(BIN)/avfeed demo
@@ -25,6 +26,16 @@ lint: .venv/dev
 # For real media: make bench ARGS="--media FOLDER"
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Installs from a wheel, an sdist and a git URL, each into an empty environment, and runs the demo there.
+routes: .venv/dev
+	$(BIN)/pytest tests/install/routes.py
+
+# Runs the tests that need no extra on the lowest version of each dependency that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/pip install --quiet --editable . $$($(PYTHON) -c '$(LOWEST)') hypothesis psutil pytest pytest-timeout
+	.venv-lowest/bin/pytest -m "not slow" $(addprefix tests/,plan ops storage media catalog recipes loader)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -3,6 +3,9 @@
 import sys
 from glob import glob
 
+if sys.platform == "win32":
+    sys.exit("avfeed does not run on Windows: it needs POSIX file locks and reads. Install it in WSL 2.")
+
 from setuptools import Extension, setup
 
 native = Extension(
@@ -10,7 +13,8 @@ native = Extension(
     sources=sorted(glob("src/avfeed/_ops/csrc/*.c")),
     depends=sorted(glob("src/avfeed/_ops/csrc/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    extra_compile_args=[] if sys.platform == "win32" else ["-O3", "-g0", "-std=gnu11", "-fvisibility=hidden"],
+    extra_compile_args=["-O3", "-g0", "-std=gnu11", "-fvisibility=hidden"],
+    libraries=["m"],
     py_limited_api=True,
     optional=True,
 )
