@@ -4,6 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # Pinned for development only; the package itself takes any recent torch.
 TORCH := torch==2.13.0
 SOURCES := pyproject.toml setup.py $(wildcard src/avfeed/_ops/csrc/*)
+ENGINE := plan ops storage media catalog recipes loader
 LOWEST := import tomllib; print(*(d.replace(">=", "==") for d in tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))
 
 .PHONY: demo test quick lint bench routes lowest
@@ -35,7 +36,7 @@ routes: .venv/dev
 lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/pip install --quiet --editable . $$($(PYTHON) -c '$(LOWEST)') hypothesis psutil pytest pytest-timeout
-	.venv-lowest/bin/pytest -m "not slow" $(addprefix tests/,plan ops storage media catalog recipes loader)
+	.venv-lowest/bin/pytest -m "not slow" $$(grep -rL "^import torch" --include "test_*.py" $(addprefix tests/,$(ENGINE)))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

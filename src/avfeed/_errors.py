@@ -73,9 +73,12 @@ def _how_to_add(extra: str) -> str:
     packages = [line.partition(";")[0].strip() for line in declared if line.endswith(f'extra == "{extra}"')]
     if not packages:
         return f'run `pip install ".[{extra}]"` in the avfeed checkout'
-    python = sys.executable
-    by_uv = not util.find_spec("pip") and (metadata.distribution("avfeed").read_text("INSTALLER") or "").strip() == "uv"
-    install = ["uv", "pip", "install", "--python", python] if by_uv else [python, "-m", "pip", "install"]
+    if util.find_spec("pip"):
+        install = [sys.executable, "-m", "pip", "install"]
+    elif (metadata.distribution("avfeed").read_text("INSTALLER") or "").strip() == "uv":
+        install = ["uv", "pip", "install", "--python", sys.executable]
+    else:
+        install = ["pip", "--python", sys.executable, "install"]
     return f"run `{shlex.join(install + packages)}`"
 
 

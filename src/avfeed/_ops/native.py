@@ -6,7 +6,6 @@ Callers read `native.lib` at each call, so that tests can switch it.
 
 import functools
 import importlib
-import multiprocessing
 import os
 from typing import Any
 
@@ -34,7 +33,7 @@ _missing = lib is None and os.environ.get("AVFEED_KERNELS") != "numpy"
 @functools.cache
 def warn_if_missing() -> None:
     """Say once, and not again in each worker, that nothing was compiled. pip hides what a build prints."""
-    if _missing and multiprocessing.current_process().name == "MainProcess":
+    if _missing and importlib.import_module("multiprocessing").current_process().name == "MainProcess":
         warn(
             "avfeed's C extension is not built, so it uses the slower NumPy kernels. Install a C compiler and Python's "
             "headers, then reinstall avfeed with `--force-reinstall --no-deps --no-cache-dir`; or set "
