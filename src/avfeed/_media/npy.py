@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
+from avfeed._ops.npy_header import parse_header
 from avfeed._storage import open_blob, read_bytes
 
 
@@ -37,12 +38,9 @@ def _header(address: str, head: bytes, size: int) -> ArrayHeader:
     return header
 
 
-@functools.lru_cache(maxsize=4096)  # NumPy takes 30 us over a header, and a corpus has few distinct ones.
+@functools.lru_cache(maxsize=4096)  # A corpus has few distinct headers.
 def _parse(header: bytes) -> ArrayHeader:
-    file = io.BytesIO(header)
-    major, _ = np.lib.format.read_magic(file)
-    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read(file)
+    shape, fortran, dtype = parse_header(header)
     if dtype.kind not in "biufc" or min(shape, default=0) < 0:
         raise ValueError(f"it holds {dtype} of shape {shape}")
     return ArrayHeader(shape, fortran, dtype, len(header))

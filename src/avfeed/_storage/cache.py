@@ -7,9 +7,7 @@ a rename, so readers see all of it or none. Whatever goes wrong with the folder,
 import contextlib
 import fcntl
 import hashlib
-import io
 import os
-import re
 import struct
 import time
 import uuid
@@ -23,6 +21,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from avfeed._errors import warn
+from avfeed._ops.npy_header import parse_header
 from avfeed._storage.mapping import map_file
 from avfeed._storage.recent import Recent
 
@@ -32,7 +31,6 @@ Payload = NDArray[np.uint8]
 _MAGIC = b"avfeed\x00\x01"
 _TRAILER = struct.Struct("<8s16sQI")
 _MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a process has only so many maps.
-_PLAIN_HEADER = re.compile(r"\{'descr': '([^']+)', 'fortran_order': False, 'shape': \(([\d, ]*)\)")
 _warned: set[str] = set()
 _verified = Recent(4096)  # Large entries are checksummed once in a process, however often they are mapped.
 
@@ -178,10 +176,7 @@ def _write_array(value: NDArray[Any], file: BinaryIO) -> None:
 
 def _parse_array(data: Payload) -> NDArray[Any]:
     start = 10 + int.from_bytes(data[8:10].tobytes(), "little")
-    # NumPy's own parser goes through `ast`, which fails at random on Python 3.11 when threads call it at once.
-    if plain := _PLAIN_HEADER.match(data[10:start].tobytes().decode("latin-1")):
-        return data[start:].view(plain[1]).reshape([int(side) for side in plain[2].replace(",", " ").split()])
-    shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(data[8:start].tobytes()))
+    shape, _, dtype = parse_header(data[:start].tobytes())
     return data[start:].view(dtype).reshape(shape)
 
 

@@ -1,0 +1,16 @@
+import io
+
+import numpy as np
+import pytest
+
+from avfeed._ops.npy_header import parse_header
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (120, 8), (2, 3, 4)])
+@pytest.mark.parametrize("dtype", ["<i2", ">i8", "u1", "?", "<f4", "<c8", [("a", "<i4"), ("b", "<f8")]])
+@pytest.mark.parametrize("order", "CF")
+def test_a_header_gives_what_numpy_saved(shape, dtype, order):
+    array, file = np.zeros(shape, dtype, order), io.BytesIO()
+    np.save(file, array)
+    header = file.getvalue()[: file.tell() - array.nbytes]
+    assert parse_header(header) == (shape, not array.flags.c_contiguous, array.dtype)
