@@ -1,5 +1,6 @@
 """Worker threads. A batch whose rows are slow is shared among them, so few batches need be in memory at once."""
 
+import resource
 import sys
 import threading
 import time
@@ -167,10 +168,18 @@ class Threads:
         start = time.perf_counter()
         if start >= self._next_probe:
             self._next_probe = start + _PROBE_EVERY
+            before = _waits()
             time.sleep(1e-4)
             late = time.perf_counter() - start > max(0.9 * sys.getswitchinterval(), 2e-3)
-            self.starved += 0.1 * (late - self.starved)
+            # A thread that only lacked a core slept once. Asking for the GIL in vain, and then getting it, is two more.
+            self.starved += 0.1 * ((late and _waits() - before not in (1, 2)) - self.starved)
 
     def close(self) -> None:
         self._crew.stop()
         self._fetchers.stop()
+
+
+def _waits() -> int:
+    """How often this thread has gone to sleep, or always 0 where the system does not say."""
+    who = getattr(resource, "RUSAGE_THREAD", None)
+    return 0 if who is None else resource.getrusage(who).ru_nvcsw
