@@ -13,7 +13,7 @@ import pytest
 
 from tests.install.environments import ROOT, Environment, build, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_cache")]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 NOWHERE = "http://127.0.0.1:9"  # never reached: the extra is missed first
 
@@ -113,7 +113,7 @@ def test_the_library_names_a_missing_extra_and_its_command(
         ("tts", "tokenize {speech}/train.jsonl {dest}"),
     ],
 )
-def test_a_command_names_a_missing_extra_in_one_line(extra, command, installed, speech_folder, tmp_path, empty_cache):
+def test_a_command_names_a_missing_extra_in_one_line(extra, command, installed, speech_folder, tmp_path):
     arguments = [word.format(speech=speech_folder, dest=tmp_path / "dest") for word in command.split()]
     [line] = installed.run("avfeed", *arguments, status=2, AWS_ENDPOINT_URL=NOWHERE).stderr.splitlines()
     assert_names(extra, line, installed)
