@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from avfeed._catalog.arrays import digest, flat, with_column
 from avfeed._catalog.caching import NameStore, Parts, cached
 from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.deferring import deferral, sample_probe
 from avfeed._catalog.item import disagreement
 from avfeed._catalog.kinds import SUFFIXES, ending_in
 from avfeed._catalog.locating import spread
-from avfeed._catalog.probing import FACTS, facts_of, map_files, probe, stamps_of
+from avfeed._catalog.probing import FACTS, facts_of, map_files, stamps_of
 from avfeed._errors import warn
 from avfeed._ops.arrow import from_strings
 
@@ -41,6 +42,8 @@ def completed(rows: Catalog, key: str | None, ray: bool | str) -> Catalog:
     if rows.kind == "frames" and not ending_in(rows._array("path"), SUFFIXES["video"]).false_count:
         rows = copy.copy(rows)
         rows._kind = "video"
+    if deferral.get():
+        return with_facts(rows, {})
     names = pc.unique(rows._array("path"))
     stamps = stamps_of(rows.kind, rows._root, names)
     if key is None:
@@ -55,7 +58,13 @@ def probed(rows: Catalog, names: pa.Array, stamps: pa.Array, ray: bool | str) ->
     facts = facts_of(rows.kind, rows._root, names, stamps, ray).take(pc.index_in(table["path"], names))
     if rows.kind == "audio" and "num_samples" in facts.column_names:
         facts = _verified(table, facts)
-    columns = {name: table[name] for name in ("row_id", "path")} | dict(zip(facts.column_names, facts, strict=True))
+    return with_facts(rows, dict(zip(facts.column_names, facts, strict=True)))
+
+
+def with_facts(rows: Catalog, facts: dict[str, pa.ChunkedArray]) -> Catalog:
+    """Put these columns after the path, and set aside what the source states under such names."""
+    table = rows._table
+    columns = {name: table[name] for name in ("row_id", "path")} | facts
     for name in table.column_names:
         # Recipes trust these names, so a manifest's `width` or `fps` must not pass for what probing found.
         if name in FACTS and not (rows.kind == "audio" and name in _CLAIMS):
@@ -72,7 +81,8 @@ def _whole(rows: Catalog, name: str) -> bool:
 def _with_usual_rate(rows: Catalog) -> Catalog | None:
     """Take the rate of a few files for that of all; None if those differ. Loading verifies it."""
     names = from_strings(dict.fromkeys(spread(rows._array("path"), _RATE_PROBES)))
-    found = [facts for part in map_files(partial(probe, "audio"), rows._root, names, "Probing audio") for facts in part]
+    parts = map_files(partial(sample_probe(), "audio"), rows._root, names, "Probing audio")
+    found = [facts for part in parts for facts in part]
     rates = {facts["sample_rate"] for facts in found if "error" not in facts}
     if len(rates) > 1 or rows._has("sample_rate"):
         return None

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from avfeed._catalog import sidecars
 from avfeed._catalog.arrays import digest, flat, prefixed, with_column
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.completing import cached_catalog, probed
+from avfeed._catalog.completing import cached_catalog, probed, with_facts
+from avfeed._catalog.deferring import deferral
 from avfeed._catalog.kinds import SUFFIXES, ending_in, guess_kind
 from avfeed._catalog.manifests import dataset_json
 from avfeed._catalog.manifests.rows import from_records
@@ -33,7 +34,9 @@ def opened(root: str, folders: pa.Array) -> pa.Table:
             tables.append(with_column(files, "name", prefixed(f"{name}/", flat(files["name"]))))
     if failures and not tables:
         raise failures[0]
-    if failures:
+    if deferred := deferral.get():
+        deferred.unlisted.extend(failures)
+    elif failures:
         warn(f"{len(failures)} of {len(folders)} archives or folders cannot be listed, and are left out; {failures[0]}")
     return pa.concat_tables(tables)
 
@@ -66,8 +69,13 @@ def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str
         pictures = kind in ("image", "frames") and base == root
         if pictures and (labels := _labels(root, paths, flat(others["name"]), kind)) is not None:
             table = with_column(table, "label", labels)
-        return probed(Catalog(table, kind, root=base), paths, stamps, ray)
+        rows = Catalog(table, kind, root=base)
+        return with_facts(rows, {}) if deferral.get() else probed(rows, paths, stamps, ray)
 
+    if deferred := deferral.get():
+        rest = names.filter(pc.invert(_chosen(names, kind)))
+        deferred.other_kinds.update({other: ending_in(rest, ends).true_count for other, ends in SUFFIXES.items()})
+        return compute(None)
     return cached_catalog(json.dumps(["listing", root, kind, sorted(rename.items()), state]), compute)
 
 

@@ -12,11 +12,12 @@ from avfeed._catalog.arrays import flat, is_number, text_buffers, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.columns import normalise
 from avfeed._catalog.completing import cached_catalog, completed
+from avfeed._catalog.deferring import sample_probe
 from avfeed._catalog.kinds import guess_kind
 from avfeed._catalog.locating import candidates, choose_base, factor, is_absolute, resolve, spread
 from avfeed._catalog.manifests.formats import detect
 from avfeed._catalog.manifests.rows import Rows
-from avfeed._catalog.probing import FACTS, probe, stamp
+from avfeed._catalog.probing import FACTS, stamp
 from avfeed._errors import ManifestError
 from avfeed._ops.arrow import from_strings
 from avfeed._storage import is_folder, join, parent
@@ -36,7 +37,7 @@ def with_kind(rows: Catalog, source: str) -> Catalog:
     """Where the files' names did not tell their kind, try a few of them."""
     if rows.kind != _UNKNOWN:
         return rows
-    addresses = [rows._root + name for name in spread(rows._array("path"), 8)]
+    addresses, probe = [rows._root + name for name in spread(rows._array("path"), 8)], sample_probe()
     for address in addresses:
         for kind in ("frames",) if is_folder(address) else ("image", "video", "audio"):
             if "error" not in probe(kind, address):

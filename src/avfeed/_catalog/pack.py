@@ -200,13 +200,17 @@ def is_pack(address: str) -> bool:
 def open_pack(address: str, kind: str | None = None) -> Catalog:
     """The catalog of a whole pack."""
     pack = Pack(address)
-    if kind not in (None, pack.kind) and (pack.kind, kind) != ("video", "frames"):
-        raise ManifestError(f"{pack.folder}: this pack holds {pack.kind}, not {kind}; pack the source for this recipe")
+    refuse_other_kind(pack, kind)
     if faults := pack.size_faults():
         name, fault = next(iter(faults.items()))
         more = f" (and {len(faults) - 1} more files)" if len(faults) > 1 else ""
         raise ManifestError(f"{join(pack.folder, name)}: {fault}{more}; the pack is incomplete, so copy it again")
     return pack.catalog()
+
+
+def refuse_other_kind(pack: Pack, kind: str | None) -> None:
+    if kind not in (None, pack.kind) and (pack.kind, kind) != ("video", "frames"):
+        raise ManifestError(f"{pack.folder}: this pack holds {pack.kind}, not {kind}; pack the source for this recipe")
 
 
 def _names_manifest(address: str) -> bool:

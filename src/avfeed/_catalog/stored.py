@@ -22,6 +22,7 @@ from typing import Any
 import pyarrow as pa
 
 from avfeed._catalog.arrays import one_chunk
+from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._errors import ManifestError, StorageError
 from avfeed._storage import absolute, exists, is_folder, map_file, open_blob, parent, write_bytes
 from avfeed._storage.cache import load_entry
@@ -60,14 +61,20 @@ class Reference:
 
 def write(path: str, table: pa.Table, header: Header) -> None:
     """Save a catalog. The file appears whole or not at all, and takes the place of nothing but another catalog."""
-    path = absolute(os.path.expanduser(path))
-    if exists(path) and not _is_catalog(path):
-        raise ValueError(f"{path} exists and is not a catalog; choose another name, such as catalog.arrow")
+    path = free_address(path)
     folder, root = parent(path), header["root"]
     nearby = root and folder.partition("/")[0] == root.partition("/")[0]  # both local, or of one URL scheme
     relative = os.path.relpath(f"/{root}", f"/{folder}") if nearby else None
     header = {**header, "version": VERSION, "relative_root": relative, "checksum": _checksum(_serialised(table))}
     write_bytes(path, _serialised(labelled(table, header)).to_pybytes())
+
+
+def free_address(path: str) -> str:
+    """The address of a catalog to be saved, having made sure that no other kind of file is there."""
+    path = absolute(os.path.expanduser(path))
+    if exists(path) and not _is_catalog(path):
+        raise ValueError(f"{path} exists and is not a catalog; choose another name, such as good.arrow")
+    return path
 
 
 def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
@@ -132,7 +139,14 @@ def _is_catalog(path: str) -> bool:
     if is_folder(path):
         return False
     with open_blob(path) as blob:
-        return blob.read(0, min(blob.size, len(MAGIC))) in (MAGIC, b"")
+        if not blob.size:  # as `mktemp` leaves it, unless it is one of a corpus's bad files
+            return not path.lower().endswith(MEDIA_SUFFIXES)
+        if blob.read(0, min(blob.size, len(MAGIC))) != MAGIC:
+            return False
+        try:  # A pack's table and a user's own are Arrow files too.
+            return _KEY in (pa.ipc.open_file(blob.file()).schema.metadata or {})
+        except (pa.ArrowException, OSError):
+            return _KEY in blob.read(0, min(blob.size, 1 << 16))  # a damaged catalog
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import avfeed
-from avfeed._cli import bench, demo, pack, scan, tokenize
+from avfeed._cli import bench, check, demo, pack, preview, scan, tokenize
 from avfeed._errors import AvfeedError, AvfeedWarning, MissingExtraError, printable
 
 
@@ -69,7 +69,7 @@ def cli() -> None:
     """
 
 
-for _command in demo.demo, scan.scan, bench.bench, pack.pack, tokenize.tokenize:
+for _command in demo.demo, scan.scan, check.check, preview.preview, bench.bench, pack.pack, tokenize.tokenize:
     cli.add_command(_command)
 
 

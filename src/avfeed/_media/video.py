@@ -19,7 +19,7 @@ from avfeed._media.video_indexing import build_index
 from avfeed._media.video_packets import prefetch_packets
 from avfeed._storage import Blob, Recent, absolute, cached_array, open_blob
 
-_SPAN_OVERRUN = 0.5  # seconds by which a span may outlast the picture, as one measured on the sound does
+SPAN_OVERRUN = 0.5  # seconds by which a span may outlast the picture, as one measured on the sound does
 
 _indexes = Recent(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are mapped, not held
 
@@ -196,7 +196,7 @@ class Video:
         """Keep the frames that come on display within a span."""
         facts, times = self._facts, self._index.times
         stop = facts.duration if duration is None else offset + duration
-        if not (0 <= offset < min(stop, facts.duration) and stop <= facts.duration + _SPAN_OVERRUN):
+        if not (0 <= offset < min(stop, facts.duration) and stop <= facts.duration + SPAN_OVERRUN):
             cause = f"the span from {offset:g} s to {stop:g} s is not within its {facts.duration:g} s"
             raise MediaError(self._blob.address, cause)
         first, end = np.searchsorted(times, [offset - facts.slack, stop - facts.slack]).tolist()

@@ -1,0 +1,63 @@
+"""`avfeed check`."""
+
+import os
+from typing import Any
+
+import click
+
+import avfeed
+from avfeed._cli import options
+
+
+@click.command(short_help="Find bad and odd items before a run does.")
+@click.argument("source")
+@options.recipe(required=False)
+@click.option("--deep", is_flag=True, help="Decode everything, in child processes.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=60,
+    metavar="S",
+    help="With --deep, how long without progress is a hang (60).",
+)
+@click.option("-o", "--output", metavar="FILE", help="Save a catalog of the good rows, to give as a SOURCE.")
+@click.option("--drop", multiple=True, metavar="NAME", help="Count no row with this oddity as good.")
+@options.kind
+@options.rename
+@options.ray
+@options.as_json
+def check(
+    source: str, recipe: str | None, settings: dict[str, str], output: str | None, as_json: bool, **more: Any
+) -> None:
+    """Probe every item of SOURCE, and report each problem with its files and what to do.
+
+    A pack is held against its checksums. Exits with 1 if an item is bad or none is good; oddities alone give 0.
+
+    \b
+    Examples:
+      avfeed check clips/ --recipe lipsync --set num_frames=32
+      avfeed check train.tsv --deep --drop silence --drop duplicate -o good.arrow
+      avfeed check s3://bucket/speech.pack --ray --json
+    """
+    built = options.build_recipe(recipe, settings)
+    if output is not None:
+        _refuse_early(output, source)
+    report = avfeed.check(source, built, **more)
+    for text in report._json() if as_json else [str(report)]:
+        click.echo(text, nl=False)
+    click.echo()
+    if output is not None and report.good:
+        report.catalog.save(output)
+    if output is not None:
+        saved = f"saved {report.good:,} of {report.items:,} rows in" if report.good else "no good rows to save in"
+        click.echo(f"{saved} {click.format_filename(output)}", err=True)
+    click.get_current_context().exit(0 if report.ok else 1)
+
+
+def _refuse_early(output: str, source: str) -> None:
+    """A check may take hours, so a bad name for its result is refused before it starts."""
+    from avfeed._catalog.stored import free_address
+    from avfeed._storage import absolute
+
+    if os.path.realpath(free_address(output)) == os.path.realpath(absolute(os.path.expanduser(source))):
+        raise click.BadParameter(f"{output!r} is the source itself; choose another name", param_hint="'-o'")

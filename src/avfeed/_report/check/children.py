@@ -1,0 +1,168 @@
+"""Runs a function on each of some items in a child process, so that a crash or a hang costs that one item.
+
+An item is blamed only when it ends a second, fresh child too: so neither memory that an earlier file spoilt nor a
+stray kill counts against it. Children are kept for the next slice, also in a Ray worker.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from avfeed._errors import AvfeedError, AvfeedWarning, warn
+from avfeed._storage import usable_cores
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from avfeed._report.check.children import serve; serve(*map(int, sys.argv[1:3]))"
+)
+_START_SECONDS = 300.0
+_BEAT_SECONDS = 0.05
+
+_idle: deque["_Child"] = deque()
+_seats = threading.BoundedSemaphore(max(usable_cores(), 8))  # Remote files are probed from many more threads.
+
+
+class Fatal(NamedTuple):
+    """What stands in the place of the result of an item that crashed or hung."""
+
+    name: str
+    cause: str
+
+
+def each(function: Callable[[Any, "Pulse"], Any], items: Any, timeout: float) -> list[Any]:
+    """`function(item, pulse)` or a `Fatal` for each item. What the function raises is raised here."""
+    results: list[Any] = []
+    suspect = -1
+    with _seats:
+        while len(results) < len(items):
+            child = _Child() if suspect == len(results) else _hire()
+            try:
+                fatal = child.run(function, items, results, timeout)
+            except BaseException:
+                child.end()
+                raise
+            if fatal is None:
+                _idle.append(child)
+            elif suspect == len(results):
+                results.append(fatal)
+            else:
+                suspect = len(results)
+    return results
+
+
+def dismiss() -> None:
+    """End the children that have no work."""
+    with contextlib.suppress(IndexError):
+        while True:
+            _idle.pop().end()
+
+
+def _hire() -> "_Child":
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Child()
+
+
+class _Child:
+    def __init__(self) -> None:
+        if os.name != "posix":
+            raise AvfeedError("a deep check needs Linux or macOS")
+        ours, theirs = socket.socketpair()
+        lifeline, held = os.pipe()
+        self._lifeline = os.fdopen(held, "wb")
+        fds = [theirs.detach(), lifeline]
+        try:
+            command = [sys.executable, "-c", _PROGRAM, *map(str, fds), *map(str, sys.path)]
+            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, pass_fds=fds)
+        finally:
+            for fd in fds:
+                os.close(fd)
+        self._connection, self._used = Connection(ours.detach()), False
+
+    def run(self, function: Any, items: Any, results: list[Any], timeout: float) -> Fatal | None:
+        """Add the results of the items that have none yet, until they are done or this child is."""
+        wait, fresh, started = _START_SECONDS, not self._used, False
+        self._used = True
+        try:
+            self._connection.send((function, items, len(results)))
+            while len(results) < len(items) and self._connection.poll(wait):
+                what, value = self._connection.recv()
+                started, wait = True, timeout * (value if what == "alive" else 1)
+                if what == "result":
+                    results.append(value)
+                elif what == "warning":
+                    warn(value)
+                elif what == "error":
+                    raise value
+            if len(results) == len(items):
+                return None
+            self.end()
+            fatal = Fatal("hang", f"the decoder made no progress for {wait:,.0f} s")
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout)
+            if (status := self.end()) == -signal.SIGINT:
+                raise KeyboardInterrupt from None
+            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            fatal = Fatal("crash", f"the decoder crashed ({how}){'; memory may have run out' * (status == -9)}")
+        if fresh and not started:
+            raise AvfeedError(f"a child process of the check could not start (exit status {self._process.returncode})")
+        return fatal
+
+    def end(self) -> int:
+        self._process.kill()
+        self._connection.close()
+        self._lifeline.close()
+        return self._process.wait()
+
+
+class Pulse:
+    """How the function tells the parent that it is getting on."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._last = connection, 0.0
+
+    def __call__(self, timeouts: float = 1.0) -> None:
+        """The next sign of life will come within this many time-outs."""
+        if timeouts > 1 or time.monotonic() > self._last + _BEAT_SECONDS:
+            self._connection.send(("alive", timeouts))
+            self._last = time.monotonic()
+
+
+def serve(descriptor: int, lifeline: int) -> None:
+    """The program of a child."""
+    import fcntl
+
+    import avfeed._media.audio
+    import avfeed._media.video  # noqa: F401 - loading FFmpeg is not to count against the first item
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # SIGIO comes when the parent is gone, and ends even a decoder that spins.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    connection = Connection(descriptor)
+    warnings.simplefilter("ignore")
+    warnings.simplefilter("default", AvfeedWarning)
+    warnings.showwarning = lambda message, *_, **__: connection.send(("warning", str(message)))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            function, items, first = connection.recv()
+            (pulse := Pulse(connection))()
+            try:
+                for position in range(first, len(items)):
+                    connection.send(("result", function(items[position], pulse)))
+            except Exception as error:  # noqa: BLE001 - the parent raises it
+                connection.send(("error", error))
+    os._exit(0)

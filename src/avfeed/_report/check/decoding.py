@@ -1,0 +1,128 @@
+"""The deep check: every sample, frame and token of every item is decoded, a bounded piece at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.item import Item
+from avfeed._catalog.slices import map_slices
+from avfeed._errors import MediaError
+from avfeed._media.audio import AudioReader, open_audio
+from avfeed._media.image import decode_image, to_planes
+from avfeed._media.npy import read_codes
+from avfeed._ops.arrow import from_strings
+from avfeed._ops.resize import resize_bicubic
+from avfeed._prepare.pieces import Piece, Pieces
+from avfeed._report.check import children
+from avfeed._report.check.children import Pulse
+from avfeed._report.check.findings import Findings
+from avfeed._report.check.signals import Finding, FreezeMeter, SoundMeter
+from avfeed._report.check.verifying import allow_for_size, patient
+from avfeed._storage import usable_cores
+from avfeed.recipes._frame_files import frame_files, frame_rates, is_video_file
+
+_SAMPLES = 1 << 21  # at a time, over all channels
+_FRAMES = 1 << 15  # to plan for at a time; each is let go as soon as it is seen
+_FRAME_FILES = 16
+_THUMBNAIL = 48, 48
+_FOLDER_FPS = 25.0  # where nothing states one
+_PIECE_SECONDS = {"audio": 600.0}  # of media in one slice; 30 of other kinds
+_PIECE_ROWS = 256
+
+
+def decode_all(catalog: Catalog, found: Findings, sound: bool, timeout: float, ray: bool | str) -> None:
+    """Decode the rows that have not yet been found bad. Without `sound`, that of videos is passed over."""
+    rows = np.flatnonzero(~found.unusable)
+    seconds = np.nan_to_num(np.fmax(catalog._seconds(), catalog._numbers("num_frames", 0) / _FOLDER_FPS)[rows])
+    most = min(len(rows) // (4 * usable_cores()) + 1, _PIECE_ROWS)
+    shares = np.maximum(seconds / _PIECE_SECONDS.get(catalog.kind, 30.0), 1 / most)
+    cuts = np.split(rows, np.flatnonzero(np.diff((shares.cumsum() - shares) // 1)) + 1) if len(rows) else []
+    pieces = Pieces(cuts, lambda rows: Piece(rows, catalog._take(rows)))
+    work = partial(_decode_piece, sound, timeout)
+    for problems in map_slices(work, pieces, ray=ray, description="Decoding", total=len(rows)):
+        for name, details in problems.items():
+            found.add(name, np.array(list(details)), from_strings(details.values()))
+
+
+def _decode_piece(sound: bool, timeout: float, piece: Piece) -> dict[str, dict[int, str]]:
+    """For each problem, the details by row."""
+    problems: dict[str, dict[int, str]] = defaultdict(dict)
+    results = children.each(partial(_decode, sound), piece.catalog, patient(timeout, piece.catalog[0].path))
+    for row, result in zip(piece.rows.tolist(), results, strict=True):
+        for name, detail in [result] if isinstance(result, children.Fatal) else result:
+            problems[name][row] = detail
+    return problems
+
+
+def _decode(sound: bool, item: Item, pulse: Pulse) -> list[Finding]:
+    try:
+        return list(_findings(item, sound, pulse))
+    except MediaError as error:
+        inner = error.path.removeprefix(item.path).removeprefix("/" * error.path.startswith(item.path))
+        return [("damaged", f"{inner}: {error.cause}" if inner else error.cause)]
+
+
+def _findings(item: Item, sound: bool, pulse: Pulse) -> Iterator[Finding]:
+    kind = item._catalog.kind
+    if kind == "tokens":
+        if (lowest := read_codes(item.path, (item["num_frames"], item["num_codebooks"])).min(initial=0)) < 0:
+            yield "damaged", f"it holds the token {lowest}, which no codebook has"
+    elif kind == "image":
+        decode_image(item.read_bytes(), item.path)
+    elif kind == "audio":
+        allow_for_size(item.path, pulse)
+        with open_audio(item.path) as reader:
+            yield from _sound(reader, *item._span_in(reader), pulse)
+        for address in item.get("expand_wav", ()):
+            with open_audio(address) as reader:
+                yield from ((name, f"{address}: {text}") for name, text in _sound(reader, 0, reader.num_samples, pulse))
+    elif is_video_file(item):
+        yield from _video(item, sound, pulse)
+    else:
+        yield from _folder(item, pulse)
+
+
+def _sound(reader: AudioReader, first: int, count: int, pulse: Pulse) -> Iterator[Finding]:
+    meter = SoundMeter(reader.sample_rate, reader.bits)
+    step = max(_SAMPLES // reader.channels // meter.block, 1) * meter.block
+    for start in range(first, first + count, step):
+        meter.add(reader.read(start, min(start + step, first + count)))
+        pulse()
+    return meter.findings()
+
+
+def _video(item: Item, sound: bool, pulse: Pulse) -> Iterator[Finding]:
+    meter, thumbnail = FreezeMeter(), np.empty((3, *_THUMBNAIL), np.uint8)
+    allow_for_size(item.path, pulse)
+    with item.open_video() as video:
+        times, duration, is_span = video.times, video.duration, video._is_span
+        for start in range(0, len(video), _FRAMES):
+            allow_for_size(item.path, pulse)  # The key frame may lie far back.
+            for number, picture in video._pictures(np.arange(start, min(start + _FRAMES, len(video)))):
+                picture.write_part(thumbnail, (0, 0, 1, 1))
+                meter.add(thumbnail, float(times[number]))
+                pulse()
+        yield from meter.findings(duration)
+    if sound and item.get("sample_rate"):
+        allow_for_size(item.path, pulse)
+        with open_audio(item.path) as reader:
+            first, stop = 0, reader.num_samples
+            if is_span and item._catalog._pack is None:
+                begin = item.get("offset", 0.0) - item.get("audio_start", 0.0)
+                first, stop = (min(max(round(at * reader.sample_rate), 0), stop) for at in (begin, begin + duration))
+            yield from _sound(reader, first, stop - first, pulse)
+
+
+def _folder(item: Item, pulse: Pulse) -> Iterator[Finding]:
+    meter, files = FreezeMeter(), frame_files(item)
+    fps = float(fps if (fps := frame_rates(item._catalog)[item.index]) > 0 else _FOLDER_FPS)
+    for start in range(0, len(files), _FRAME_FILES):
+        for number, (data, address) in enumerate(
+            files.read(range(start, min(start + _FRAME_FILES, len(files)))), start
+        ):
+            meter.add(resize_bicubic(to_planes(decode_image(data, address)), _THUMBNAIL), number / fps)
+            pulse()
+    return meter.findings(len(files) / fps)

@@ -1,0 +1,81 @@
+"""Items that have the same bytes and the same span as an earlier one.
+
+Files are told apart by their facts, then by a few bytes from the middle, and only those still alike are read whole.
+"""
+
+import hashlib
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.probing import map_files
+from avfeed._errors import MediaError
+from avfeed._media.frame_folder import frame_names
+from avfeed._ops.arrow import from_numbers, to_numbers
+from avfeed._report.check.findings import Findings
+from avfeed._storage import is_folder, join, open_blob
+
+_SAMPLE, _CHUNK = 1 << 12, 1 << 22
+_FACTS = ("file_duration", "num_frames", "width", "height", "sample_rate")
+
+
+def find_duplicates(catalog: Catalog, found: Findings, ray: bool | str) -> None:
+    if len(rows := np.flatnonzero(~found.unusable)) < 2:
+        return
+    paths = pc.dictionary_encode(catalog._array("path").take(from_numbers(rows)))
+    file_of_row, names = to_numbers(paths.indices), paths.dictionary
+    examples = np.empty(len(names), np.int64)
+    examples[file_of_row] = rows
+    content = _firsts(*(catalog._numbers(name, 0)[examples] for name in _FACTS if catalog._has(name)), size=len(names))
+    for whole in False, True:
+        alike = np.flatnonzero(np.bincount(content)[content] > 1)
+        work, digests, done = partial(_digest, catalog.kind, whole), np.zeros((len(names), 2), np.uint64), 0
+        for part in map_files(work, catalog._root, names.take(from_numbers(alike)), "Comparing files", ray):
+            digests[alike[done : done + len(part)]] = np.frombuffer(b"".join(part), np.uint64).reshape(-1, 2)
+            done += len(part)
+        content = _firsts(content, *digests.T, size=len(names))
+    spans = [catalog._numbers(name, 0.0)[rows] for name in ("offset",) if catalog._has(name)]
+    spans += [np.nan_to_num(catalog._seconds()[rows])] if catalog._has("duration") else []
+    if (lists := catalog._array("expand_wav")) is not None:
+        joined = pc.binary_join(lists.take(from_numbers(rows)), "\0").fill_null("")
+        spans.append(to_numbers(pc.dictionary_encode(joined).indices))
+    originals = rows[_firsts(content[file_of_row], *spans, size=len(rows))]
+    copies, originals = rows[originals != rows], originals[originals != rows]
+    called = catalog._array("path" if catalog._pack is None else "source_path").take(from_numbers(originals))
+    ids = catalog._numbers("row_id", 0)[originals]
+    found.add("duplicate", copies, "the same as ", called.cast(pa.large_string()), " (row ", ids, ")")
+
+
+def _firsts(*columns: NDArray[Any], size: int) -> NDArray[np.int64]:
+    """For each position, the first one that has the same values in all columns."""
+    order = np.lexsort(columns) if columns else np.arange(size)
+    starts = np.arange(size) == 0
+    for column in columns:
+        ordered = column[order]
+        starts[1:] |= ordered[1:] != ordered[:-1]
+    firsts = np.empty(size, np.int64)
+    firsts[order] = order[starts][starts.cumsum() - 1]
+    return firsts
+
+
+def _digest(kind: str, whole: bool, address: str) -> bytes:
+    """16 bytes that stand for a file or a folder of frames, or for a sample of it."""
+    checksum = hashlib.sha256()
+    try:
+        files = [address]
+        if kind == "frames" and is_folder(address):
+            files = [join(address, name) for name in frame_names(address)]
+        for file in files if whole else files[len(files) // 2 :][:1]:
+            with open_blob(file) as blob:
+                checksum.update(blob.size.to_bytes(8))
+                step, starts = (_CHUNK, range(0, blob.size, _CHUNK)) if whole else (_SAMPLE, [blob.size // 2])
+                for start in starts:
+                    checksum.update(blob.read(start, min(step, blob.size - start)))
+    except MediaError:  # It has gone since it was probed, and so is like no other.
+        checksum.update(address.encode(errors="surrogateescape"))
+    return checksum.digest()[:16]

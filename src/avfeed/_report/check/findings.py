@@ -1,0 +1,142 @@
+"""The problems that a check knows, and the rows found to have each. Rows are held as arrays, however many."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from avfeed._catalog.arrays import flat, with_column
+from avfeed._catalog.catalog import Catalog
+from avfeed._ops.arrow import from_numbers, from_strings, is_valid, to_numbers
+
+
+class Wording(NamedTuple):
+    title: str
+    advice: str
+
+
+_FETCH = "fetch these files again, or leave them out"
+_KEEP_AWAY = "remove or re-encode these files: a loader survives them only with processes="
+
+# These fail a check. A row is listed under the first that is found.
+BAD = {
+    "pack": Wording("not as it was packed", "copy these shards again, or pack the source again"),
+    "archive": Wording("archive cannot be listed", "fetch these archives again; a loader sees none of their items"),
+    "missing": Wording("no such file", "restore these files, or correct their paths"),
+    "cut-off": Wording("cut off", _FETCH),
+    "unreadable": Wording("cannot be read", _FETCH),
+    "empty": Wording("no samples", "leave these out"),
+    "wrong-rate": Wording("not at the listed sample rate", "resample these files, or list each row's sample_rate"),
+    "wrong-length": Wording("not of the listed length", "correct the listing, if these are the files that it means"),
+    "span": Wording("span is not within its file", "correct these spans; offset and duration are in seconds"),
+    "damaged": Wording("cannot be decoded to the end", _FETCH),
+    "nan": Wording("NaN or infinite samples", "leave these out: one of them makes a batch's loss NaN"),
+    "crash": Wording("crashes the decoder", _KEEP_AWAY),
+    "hang": Wording("hangs the decoder", f"{_KEEP_AWAY}; or, if storage is slow, raise --timeout"),
+}
+ODD = {
+    "no-sound": Wording("no sound", "recipes that need sound leave these out; audio=False needs none"),
+    "sound-start": Wording("sound and picture start apart", "avfeed follows the timestamps; see that sync is right"),
+    "sound-length": Wording("sound and picture end apart", "missing sound loads as silence; see that sync is right"),
+    "variable-rate": Wording("variable frame rate", "harmless but for Frames, which takes frames by number"),
+    "frame-rate": Wording("unusual frame rate", "recipes with an fps repeat or skip frames to reach it"),
+    "sample-rate": Wording("unusual sample rate", "recipes resample on loading; `avfeed pack` does it once"),
+    "listing": Wording("not as listed, but loads", "see that these are the files that the listing means"),
+    "duplicate": Wording("same as an earlier item", "--drop duplicate keeps only the first of each"),
+    "silence": Wording("silence", "listen to a few; --drop silence leaves them out"),
+    "clipping": Wording("clipping", "listen to a few; --drop clipping leaves them out"),
+    "frozen": Wording("frozen picture", "watch a few; --drop frozen leaves them out"),
+}
+LEFT_OUT, NOT_PACKED = "left-out", "not-packed"
+OMITTED = {
+    NOT_PACKED: Wording("left out when the pack was made", "to have these, mend them and pack again"),
+    LEFT_OUT: Wording("left out by the recipe", "to have these, change the recipe's options"),
+}
+_DEEP_ONLY = ("silence", "clipping", "frozen")
+
+Text = str | pa.Array | NDArray[Any]
+
+
+class Findings:
+    """What has been found so far."""
+
+    def __init__(self, count: int) -> None:
+        self.unusable = np.zeros(count, bool)  # rows that are bad, or that a pack does not hold
+        self.files: dict[str, list[tuple[str, str]]] = defaultdict(list)  # faults of no row: address and cause
+        self._parts: dict[str, list[pa.Table]] = defaultdict(list)
+
+    def add(self, name: str, rows: NDArray[Any], *texts: Text) -> None:
+        """Note a problem of some rows, given as a mask or by number. The texts, one after the other, say more.
+
+        An array among them has a value for each row of the mask, or for each number.
+        """
+        chosen = np.flatnonzero(rows & ~self.unusable if rows.dtype == bool else ~self.unusable[rows])
+        if len(chosen):
+            rows = chosen if rows.dtype == bool else rows[chosen].astype(np.int64)
+            details = pc.binary_join_element_wise(*(_cells(text, chosen) for text in (*texts, "")))
+            self._parts[name].append(pa.table({"row": from_numbers(rows), "detail": details}))
+            self.unusable[rows] = name in BAD or name == NOT_PACKED
+
+    def add_file(self, name: str, address: str, cause: str) -> None:
+        self.files[name].append((address, cause))
+
+    def add_errors(self, causes: pa.Array, rows: NDArray[Any] | None = None) -> None:
+        """Sort the rows that have a cause, of all or of `rows`, by what it says."""
+        patterns = {
+            "crash": "^the decoder crashed",
+            "hang": "^the decoder made no progress",
+            "missing": "(?i)no such (file|member|object|key)|not found",
+            "cut-off": "cut (off|short)|truncated",
+            "span": "its span reaches",
+            "wrong-length": "but is listed with",
+            "wrong-rate": "but it is listed at",
+            "unreadable": "",
+        }
+        rows = np.flatnonzero(is_valid(causes)) if rows is None else rows[is_valid(causes)]
+        causes = causes.drop_null()
+        for name, pattern in patterns.items() if len(rows) else ():
+            matching = np.flatnonzero(to_numbers(pc.match_substring_regex(causes, pattern)))
+            self.add(name, rows[matching], causes.take(from_numbers(matching)))
+
+    def tables(self) -> Iterator[tuple[str, pa.Table]]:
+        """Each problem's name, the worst first, with its `row` and `detail`. A bad row is not odd as well."""
+        for name in (*BAD, *ODD, *OMITTED):
+            if not (self._parts.get(name) or self.files.get(name)):
+                continue
+            empty = pa.table({"row": from_numbers(np.zeros(0, np.int64)), "detail": from_strings([])})
+            table = pa.concat_tables([empty, *self._parts[name]])
+            rows, firsts = np.unique(to_numbers(flat(table["row"])), return_index=True)
+            firsts = firsts[~self.unusable[rows]] if name in ODD else firsts
+            if len(firsts) or self.files.get(name):
+                yield name, table.take(from_numbers(firsts))
+
+    def marked(self, catalog: Catalog) -> Catalog:
+        """The catalog with an `error` in each unusable row, as recipes and summaries expect."""
+        parts = [table for name, table in self.tables() if name in BAD or name == NOT_PACKED]
+        if not parts:
+            return catalog
+        table = pa.concat_tables(parts)
+        errors = table["detail"].take(pc.index_in(from_numbers(np.arange(len(catalog))), table["row"]))
+        return catalog._with_table(with_column(catalog._table, "error", flat(errors)))
+
+
+def oddity_names(names: Iterable[str], deep: bool) -> frozenset[str]:
+    """Check the names that a user wants dropped."""
+    chosen = frozenset([names] if isinstance(names, str) else names)
+    if unknown := sorted(chosen - {*ODD, *BAD, *OMITTED}):
+        raise ValueError(f"there is no oddity {unknown[0]!r} to drop; choose from: {', '.join(ODD)}")
+    if not deep and (unseen := sorted(chosen.intersection(_DEEP_ONLY))):
+        raise ValueError(f"only a deep check finds {unseen[0]!r}; add --deep, or deep=True")
+    return chosen
+
+
+def _cells(text: Text, chosen: NDArray[np.int64]) -> pa.Array:
+    if isinstance(text, str):
+        return pa.repeat(from_strings([text])[0], len(chosen))
+    if isinstance(text, np.ndarray):
+        return from_numbers(text[chosen].round(2)).cast(pa.large_string())
+    return text.take(from_numbers(chosen)).cast(pa.large_string())

@@ -1,0 +1,148 @@
+"""The result of a check, as data, text and JSON."""
+
+import json
+import textwrap
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._catalog.arrays import flat, prefixed
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.summary import Summary
+from avfeed._errors import printable
+from avfeed._ops.arrow import from_strings, to_numbers
+from avfeed._report.check.findings import BAD, LEFT_OUT, ODD, OMITTED, Findings
+
+_SHOWN = 10
+_BATCH = 1 << 13
+
+
+@dataclass(frozen=True, repr=False)
+class Problem:
+    """One thing that is wrong or odd, and all items that have it."""
+
+    name: str
+    bad: bool  # whether it fails the check
+    title: str
+    advice: str
+    items: pa.Table  # `row_id`, `path` and `detail`; the id is null for a file that is no item, such as an archive
+
+    def __repr__(self) -> str:
+        return f"<Problem {self.name!r} of {_count(len(self.items))}: {self.title}>"
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, self._lines("")))
+
+    def _lines(self, root: str) -> Iterator[str]:
+        level = "BAD" if self.bad else "odd" if self.name in ODD else "out"
+        yield f"{level}  {self.name}: {self.title} ({len(self.items):,})"
+        shown = self.items.slice(0, _SHOWN if self.bad else _SHOWN // 2).to_pylist()
+        for item in shown:
+            row = "" if item["row_id"] is None else f" (row {item['row_id']})"
+            detail = "" if self.name == LEFT_OUT else f": {item['detail']}"  # It is in the title.
+            yield f"       {item['path'].removeprefix(root)}{row}{detail}"
+        if len(self.items) > len(shown):
+            yield f"       and {len(self.items) - len(shown):,} more, which --json lists"
+        yield f"     to do: {self.advice}"
+
+
+@dataclass(frozen=True, repr=False)
+class CheckReport:
+    """What `avfeed.check` found."""
+
+    ok: bool  # nothing is bad, and something is good
+    deep: bool
+    items: int
+    good: int  # neither bad, nor left out, nor dropped
+    bad: int
+    odd: int  # not bad, but with an oddity
+    summary: Summary  # hours, lengths, rates, sizes and codecs
+    problems: tuple[Problem, ...]  # the bad ones first
+    catalog: Catalog  # the good rows, with their row ids and with what probing found
+
+    def __repr__(self) -> str:
+        found = ", ".join(f"{problem.name} ({len(problem.items):,})" for problem in self.problems)
+        return f"<CheckReport: {self._verdict()}{'; ' * bool(found)}{found}>"
+
+    def __str__(self) -> str:
+        lines = str(replace(self.summary, unreadable=0, errors=[], columns=[])).split("\n")
+        for problem in self.problems:
+            lines += ["", *map(printable, problem._lines(self.summary.root))]
+        lines += ["", *["Nothing was decoded in full; --deep may find more."] * (not self.deep), self._verdict()]
+        return "\n".join(lines)
+
+    def _verdict(self) -> str:
+        rest = self.items - self.good - self.bad
+        counts = f"{self.good:,} good, {self.bad:,} bad" + f", {rest:,} left out" * bool(rest)
+        oddities = f"; {self.odd:,} with oddities" * bool(self.odd)
+        return f"{'ok' if self.ok else 'FAILED'}: of {_count(self.items)}, {counts}{oddities}"
+
+    def _json(self) -> Iterator[str]:
+        """The whole report as JSON, a piece at a time."""
+        head = {name: getattr(self, name) for name in ("ok", "deep", "items", "good", "bad", "odd")}
+        summary = {name: value for name, value in asdict(self.summary).items() if name != "errors"}
+        yield _opened({**head, "summary": summary}, "problems", "")
+        for number, problem in enumerate(self.problems):
+            fields = {name: getattr(problem, name) for name in ("name", "bad", "title", "advice")}
+            yield "," * bool(number) + "\n" + _opened({**fields, "count": len(problem.items)}, "items", "    ")
+            for start in range(0, len(problem.items), _BATCH):
+                items = problem.items.slice(start, _BATCH).to_pylist()
+                yield "," * bool(start) + ",".join(f"\n        {json.dumps(item)}" for item in items)
+            yield "\n      ]\n    }"
+        yield "\n  ]\n}"
+
+
+def make_report(catalog: Catalog, found: Findings, dropped: Collection[str], deep: bool) -> CheckReport:
+    bad, odd, out = np.zeros((3, len(catalog)), bool)
+    problems = []
+    for name, table in found.tables():
+        rows = to_numbers(flat(table["row"]))
+        bad[rows] |= name in BAD
+        odd[rows] |= name in ODD
+        out[rows] |= name not in ODD or name in dropped
+        title, advice = (BAD | ODD | OMITTED)[name]
+        if name == LEFT_OUT:
+            for reason in pc.unique(table["detail"]):
+                items = _items(catalog, table.filter(pc.equal(table["detail"], reason)), [])
+                problems.append(Problem(name, False, f"{title}: {reason.as_py()}", advice, items))
+        else:
+            problems.append(Problem(name, name in BAD, title, advice, _items(catalog, table, found.files[name])))
+    good = catalog._take(np.flatnonzero(~out)) if out.any() else catalog
+    return CheckReport(
+        ok=len(good) > 0 and not any(problem.bad for problem in problems),
+        deep=deep,
+        items=len(catalog),
+        good=len(good),
+        bad=int(bad.sum()),
+        odd=int(odd.sum()),
+        summary=catalog._summary(),
+        problems=tuple(problems),
+        catalog=good,
+    )
+
+
+def _names(catalog: Catalog, rows: pa.Array) -> pa.Array:
+    """What to call these rows: their addresses, or in a pack the names that they had in its source."""
+    if catalog._pack is not None:
+        return catalog._array("source_path").take(rows).cast(pa.large_string())
+    return prefixed(catalog._root, catalog._array("path").take(rows)).cast(pa.large_string())
+
+
+def _items(catalog: Catalog, table: pa.Table, files: list[tuple[str, str]]) -> pa.Table:
+    rows, names = flat(table["row"]), ["row_id", "path", "detail"]
+    items = [catalog._array("row_id").take(rows).cast(pa.int64()), _names(catalog, rows), flat(table["detail"])]
+    others = [pa.nulls(len(files), pa.int64()), *(from_strings([file[side] for file in files]) for side in (0, 1))]
+    return pa.concat_tables([pa.Table.from_arrays(columns, names) for columns in (others, items)])
+
+
+def _opened(fields: dict[str, object], name: str, indent: str) -> str:
+    """A JSON object, up to the opening of one more field that is a list."""
+    text = json.dumps({**fields, name: []}, indent=2, allow_nan=False)
+    return textwrap.indent(text[: text.rindex("]")], indent)
+
+
+def _count(items: int) -> str:
+    return f"{items:,} item{'s' * (items != 1)}"

@@ -1,0 +1,189 @@
+"""Probing every file, and holding what the source states against what is there."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from avfeed._catalog.arrays import flat, is_number
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.item import DURATION_TOLERANCE, disagreement
+from avfeed._catalog.pack_verify import verify_pack
+from avfeed._catalog.probing import FACTS, facts_of, map_files, probe, stamps_of
+from avfeed._errors import MediaError
+from avfeed._media.npy import probe_codes
+from avfeed._media.video import SPAN_OVERRUN
+from avfeed._ops.arrow import from_values, to_numbers
+from avfeed._report.check import children
+from avfeed._report.check.findings import NOT_PACKED, Findings
+from avfeed._storage import is_folder, is_remote, open_blob
+from avfeed._storage.failures import patience
+from avfeed.recipes._frame_files import frame_rates
+
+_BATCH = 1 << 14
+_BYTES_A_TIMEOUT = 128 << 20  # Indexing may read a whole file, and gives no sign of life meanwhile.
+# By how much a number that a listing gives may be off.
+_SLACK = {"file_duration": SPAN_OVERRUN, "num_frames": 1, "fps": 0.05, "width": 0, "height": 0, "sample_rate": 0}
+
+
+def verified(listed: Catalog, found: Findings, timeout: float | None, ray: bool | str) -> Catalog:
+    """The rows with the facts of their files. Given a `timeout`, files are probed in child processes."""
+    if (errors := listed._array("error")) is not None:
+        found.add_errors(errors)
+    facts = _facts(listed.kind, listed._root, listed._array("path"), timeout, ray)
+    if "error" in facts:
+        found.add_errors(facts.pop("error"))
+    table = listed._table
+    columns = {name: table[name] for name in ("row_id", "path")} | facts
+    columns |= {name: table[name] for name in table.column_names if name not in columns and name != "error"}
+    catalog = listed._with_table(pa.table(columns))
+    catalog._constants = {name: value for name, value in listed._constants.items() if name not in facts}
+    if listed.kind == "audio":
+        _compare_sound(listed, catalog, found)
+        _probe_expansions(listed, found, timeout, ray)
+    else:
+        _compare_counts(listed, catalog, found)
+        _compare_spans(catalog, found)
+    _compare_listing(listed, catalog, found)
+    return catalog
+
+
+def verify_shards(catalog: Catalog, found: Findings, ray: bool | str) -> None:
+    """Hold a pack against its checksums. The catalog may be a part of the pack's own."""
+    found.add(NOT_PACKED, catalog._errors(), catalog._column("error"))
+    ids = catalog._pack.catalog()._numbers("row_id", 0)
+    for fault in verify_pack(catalog._pack.folder, ray=ray):
+        lost = np.isin(catalog._numbers("row_id", 0), ids[list(fault.rows)])
+        if lost.any() or len(catalog) == len(ids):
+            found.add_file("pack", fault.address, fault.cause)
+            found.add("pack", lost, f"lost in {fault.address.rpartition('/')[2]}")
+
+
+def probe_apart(timeout: float, kind: str, address: str) -> dict[str, Any]:
+    """`probe`, in a child process."""
+    (facts,) = children.each(partial(_probe_in_child, kind), [address], patient(timeout, address))
+    return {"error": facts.cause} if isinstance(facts, children.Fatal) else facts
+
+
+def patient(timeout: float, address: str) -> float:
+    """An object store has the time to give up first, so that an outage is an error and not a run of hangs."""
+    return timeout + 2 * patience() * is_remote(address)
+
+
+def allow_for_size(address: str, pulse: children.Pulse) -> None:
+    """Ask for more time before opening a large file."""
+    with open_blob(address) as blob:
+        pulse(1 + blob.size // _BYTES_A_TIMEOUT)
+
+
+def _probe_in_child(kind: str, address: str, pulse: children.Pulse) -> dict[str, Any]:
+    try:
+        if kind != "frames" or not is_folder(address):
+            allow_for_size(address, pulse)
+    except MediaError as error:
+        return {"error": error.cause}
+    return probe(kind, address)
+
+
+def _probe_tokens(address: str) -> dict[str, Any]:
+    try:
+        return dict(zip(("num_frames", "num_codebooks"), probe_codes(address), strict=True))
+    except MediaError as error:
+        return {"error": error.cause}
+
+
+def _facts(kind: str, root: str, paths: pa.Array, timeout: float | None, ray: bool | str) -> dict[str, pa.Array]:
+    """Columns of what is found at each path. A file is probed once, however many rows name it."""
+    if not len(paths):
+        return {}
+    names = pc.unique(paths)
+    if kind != "tokens" and timeout is None:
+        table = facts_of(kind, root, names, stamps_of(kind, root, names), ray)
+    else:  # Past the cache: a time-out may say more of this hour than of the file.
+        function: Callable[[str], dict[str, Any]] = _probe_tokens
+        if kind != "tokens" and timeout is not None:
+            function = partial(probe_apart, timeout, kind)
+        parts = [
+            pa.table({name: from_values([facts.get(name) for facts in part]) for name in set().union(*part)})
+            for part in map_files(function, root, names, f"Probing {kind}", ray)
+        ]
+        table = pa.concat_tables(parts, promote_options="permissive")
+    table = table.take(pc.index_in(paths, names))
+    present = [name for name in table.column_names if table[name].null_count < len(table)]
+    return {name: flat(table[name]) for name in (*FACTS, "num_codebooks") if name in present}
+
+
+def _compare_sound(listed: Catalog, catalog: Catalog, found: Findings) -> None:
+    """Find the rows that loading would refuse. Arrays pick the suspects, and loading's own rule judges them."""
+    claims = {name: listed._numbers(name, np.nan) for name in ("num_samples", "sample_rate", "offset", "duration")}
+    if "sample_rate" in listed._constants:  # It was taken from other files, and binds only a count of samples.
+        claims["sample_rate"] = np.where(np.isnan(claims["num_samples"]), np.nan, claims["sample_rate"])
+    count, rate, seconds = (catalog._numbers(name, np.nan) for name in ("num_samples", "sample_rate", "file_duration"))
+    offset, duration = claims["offset"], claims["duration"]
+    suspect = (abs(claims["num_samples"] - count) > 0) | (abs(claims["sample_rate"] - rate) > 0) | (offset >= seconds)
+    suspect |= np.where(np.isnan(offset), abs(duration - seconds), offset + duration - seconds) > DURATION_TOLERANCE
+    suspects = np.flatnonzero(suspect & ~found.unusable)
+
+    def cause(row: int) -> str | None:
+        stated = {name: float(values[row]) for name, values in claims.items() if not np.isnan(values[row])}
+        whole = {name: int(stated[name]) for name in ("num_samples", "sample_rate") if name in stated}
+        return disagreement(stated | whole, int(count[row]), int(rate[row]))
+
+    for start in range(0, len(suspects), _BATCH):
+        rows = suspects[start : start + _BATCH]
+        found.add_errors(from_values(list(map(cause, rows.tolist()))), rows)
+    found.add("empty", (count == 0) | (duration == 0), "it lasts 0 s")
+
+
+def _probe_expansions(listed: Catalog, found: Findings, timeout: float | None, ray: bool | str) -> None:
+    """A row is as bad as any of the further files that its `expand_wav` names."""
+    if (lists := listed._array("expand_wav")) is None:
+        return
+    paths = lists.flatten().cast(pa.large_string())
+    if (errors := _facts("audio", "", paths, timeout, ray).get("error")) is not None:
+        causes = pc.binary_join_element_wise(paths, errors.cast(paths.type), pa.scalar(": ", paths.type))
+        found.add_errors(causes, to_numbers(pc.list_parent_indices(lists)))
+
+
+def _compare_counts(listed: Catalog, catalog: Catalog, found: Findings) -> None:
+    """Tokens and folders of frames load only in the shape that their catalog gives."""
+    exact = np.isnan(catalog._numbers("fps", np.nan))
+    for name, unit in ("num_frames", " frames"), ("num_codebooks", " codebooks"):
+        stated, real = listed._numbers(name, np.nan), catalog._numbers(name, np.nan)
+        found.add("wrong-length", exact & (abs(stated - real) > 0), "it has ", real, unit, ", not ", stated)
+
+
+def _compare_spans(catalog: Catalog, found: Findings) -> None:
+    """The rule is that of `Video`: without an offset, a duration can only shorten the item."""
+    seconds = catalog._numbers("file_duration", np.nan)
+    seconds = np.where(np.isnan(seconds), catalog._numbers("num_frames", np.nan) / frame_rates(catalog), seconds)
+    offset, duration = catalog._numbers("offset", np.nan), catalog._numbers("duration", np.nan)
+    found.add("empty", duration == 0, "its span lasts 0 s")
+    stop = offset + np.nan_to_num(duration)
+    outside = (offset >= seconds) | (stop > seconds + SPAN_OVERRUN)
+    found.add("span", outside, "it lasts ", seconds, " s, but its span reaches ", stop, " s")
+    other = np.isnan(offset) & (abs(duration - seconds) > SPAN_OVERRUN)
+    found.add("listing", other, "it lasts ", seconds, " s, but is listed with ", duration, " s")
+
+
+def _compare_listing(listed: Catalog, catalog: Catalog, found: Findings) -> None:
+    """What a manifest or a saved catalog says and loading does not rely on."""
+    for name, slack in _SLACK.items():
+        real = catalog._numbers(name, np.nan)
+        for column in name, f"stated_{name}":
+            if (array := listed._array(column)) is not None and is_number(array):
+                stated = listed._numbers(column, np.nan)
+                found.add("listing", abs(stated - real) > slack, f"its {name} is ", real, ", but is listed as ", stated)
+    if catalog.kind == "tokens" and not found.unusable.all():
+        _compare_token_rate(catalog._numbers("num_frames", np.nan), catalog._numbers("file_duration", np.nan), found)
+
+
+def _compare_token_rate(frames: NDArray[Any], stated: NDArray[Any], found: Findings) -> None:
+    if (known := (stated > 0) & ~found.unusable).any():
+        seconds = frames / np.median(frames[known] / stated[known])
+        other = abs(seconds - stated) > SPAN_OVERRUN + 0.05 * stated
+        found.add("listing", other, "its tokens last about ", seconds, " s, but it is listed with ", stated, " s")
