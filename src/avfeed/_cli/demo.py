@@ -7,6 +7,8 @@ import click
 def demo() -> None:
     """Synthesise faces and speech in a temporary folder, load them, compare with a plain loader, stop and resume.
 
+    It ends by writing a preview of the batches, avfeed-demo.html, into the working folder.
+
     \b
     Example:
       avfeed demo

@@ -12,16 +12,18 @@ import numpy as np
 import soundfile
 from click import echo, secho
 
-from avfeed._errors import AvfeedError
+from avfeed._errors import AvfeedError, StorageError, printable
 from avfeed._loader.loader import Loader
 from avfeed._ops.native import kernels
 from avfeed._prepare import synthetic
 from avfeed._report.bench import shapes_of
+from avfeed._report.preview import Preview, preview
 from avfeed.recipes import LipSync, Waveform
 from avfeed.recipes._protocol import Batch
 
 _SIZE, _FRAMES = 256, 16
 _LEVEL = 2 / 255
+_PAGE = "avfeed-demo.html"
 
 
 def run() -> None:
@@ -49,6 +51,18 @@ def _tour(folder: Path) -> None:
     _resume("lip-sync", lambda workers: Loader(clips, LipSync(), batch_size=2, workers=workers, world_size=1))
     masked = Waveform(max_samples=80_000, masking={})
     _resume("speech", lambda workers: Loader(speech, masked, max_tokens=1_000_000, workers=workers, world_size=1))
+
+    secho("\npreview('clips/', LipSync())", bold=True)
+    echo(f"  open this page in a browser to see and hear the batches: {printable(_save(preview(clips, LipSync())))}")
+
+
+def _save(page: Preview) -> str:
+    """Write the page into the working folder or, if that is read-only or the name is taken, a new temporary one."""
+    try:
+        page.save(path := os.path.abspath(_PAGE))
+    except (StorageError, ValueError):
+        page.save(path := os.path.join(tempfile.mkdtemp(prefix="avfeed-page-"), _PAGE))
+    return path
 
 
 def _compare(loader: Loader, plain: Callable[[list[str], Batch], Batch], key: str, tolerance: float) -> None:

@@ -1,0 +1,47 @@
+"""`avfeed preview`."""
+
+import json
+from typing import Any
+
+import click
+
+import avfeed
+from avfeed._cli import options
+from avfeed._errors import printable
+
+
+@click.command(short_help="Show what the model will see and hear.")
+@click.argument("source")
+@options.recipe()
+@click.option("-o", "--output", required=True, metavar="FILE.html", help="The page; only a preview is replaced.")
+@options.batch_size
+@options.max_tokens
+@click.option("--batches", type=click.IntRange(1), default=2, metavar="N", help="Batches to show (2).")
+@click.option("--max-rows", type=click.IntRange(1), default=12, metavar="N", help="Rows to show of each (12).")
+@click.option("--seed", type=int, default=0, metavar="N", help="The loader's seed; another shows other samples.")
+@options.rename
+@options.as_json
+def preview(
+    source: str, recipe: str, settings: dict[str, str], output: str, rename: dict[str, str], as_json: bool, **more: Any
+) -> None:
+    """Write one HTML page of real batches of SOURCE, under a summary of it. The page fetches nothing.
+
+    A batch has 4 rows, or 12 pictures, unless told otherwise. Bad files are marked on the page; the exit status is 1
+    only if no batch can be made.
+
+    \b
+    Examples:
+      avfeed preview clips/ --recipe lipsync --set mismatched=0.5 -o clips.html
+      avfeed preview train.tsv --recipe waveform --set masking.prob=0.5 --max-tokens 1400000 -o speech.html
+    """
+    from avfeed._report.preview import check_destination
+
+    built, address = options.build_recipe(recipe, settings), check_destination(output)
+    page = avfeed.preview(avfeed.scan(source, kind=built.kind, rename=rename), built, **more)
+    page.save(output)
+    size = len(page.html.encode())
+    if as_json:
+        report = {"path": address, "size": size, "items": page.items, "left_out": page.left_out, "rows": page.rows}
+        click.echo(json.dumps(report, indent=2))
+    else:
+        click.echo(f"{page}\nwrote {printable(address)} ({size / 1e3:,.0f} kB); open it in a browser")

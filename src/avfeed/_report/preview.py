@@ -1,0 +1,177 @@
+"""`avfeed.preview`: one HTML page of real batches, as the model gets them, under a summary of the corpus."""
+
+import dataclasses
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from avfeed._errors import printable
+from avfeed._loader.loader import Loader
+from avfeed._plan.batching import whole_number
+from avfeed._report.preview_batches import Row, Taken, next_batches
+from avfeed._report.preview_corpus import corpus_section, describe
+from avfeed._report.preview_html import OPENING, Html, counted, framed, page, shortened, tag
+from avfeed._report.preview_rows import Card
+from avfeed._report.preview_shapes import as_text, value_range
+from avfeed._report.preview_timing import position
+from avfeed._storage import absolute, exists, is_folder, open_blob, write_bytes
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A page that holds all its pictures and sounds. A notebook shows it, and `save` writes it."""
+
+    html: str = field(repr=False)
+    items: int  # those that the recipe uses
+    left_out: dict[str, int]  # the others, by reason
+    # Each row on the page: its `step`, `row`, `source`, `index`, `path`, `position`, `valid`, and `error` if it failed.
+    rows: list[dict[str, Any]] = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to a `.html` file. It replaces an earlier preview, but no other file."""
+        write_bytes(check_destination(path), self.html.encode())
+
+    def _repr_html_(self) -> str:
+        return framed(self.html)
+
+    def __str__(self) -> str:
+        steps = len({row["step"] for row in self.rows})
+        lines = [
+            f"{counted(len(self.rows), 'row')} of {counted(steps, 'batch', 'es')}, from {counted(self.items, 'item')}"
+        ]
+        lines += [f"  left out: {count:,} {reason}" for reason, count in self.left_out.items()]
+        lines += dict.fromkeys(f"  failed: {row['path']}: {row['error']}" for row in self.rows if row["error"])
+        return "\n".join(map(printable, lines))
+
+
+def preview(source: Any, recipe: Any = None, *, batches: int = 2, max_rows: int = 12, **options: Any) -> Preview:
+    """Load a few batches, and show what the model will see and hear.
+
+    Args:
+        source, recipe, options: as for `Loader`; by default a batch has 4 rows, or 12 pictures. Or `source` is a
+            ready `Loader`, whose next batches are shown. Its position does not move.
+        batches: how many to show, up to the end of the epoch.
+        max_rows: how many rows of each to show. Failed rows and one filler row go before the others.
+    """
+    batches, max_rows = whole_number("batches", batches), whole_number("max_rows", max_rows)
+    if isinstance(source, Loader):
+        if recipe is not None or options:
+            raise TypeError(
+                f"a Loader has its own recipe and options, so leave out {', '.join(options) or 'the recipe'}"
+            )
+        return _render(source, batches, max_rows)
+    if options.get("batch_size") is None and options.get("max_tokens") is None:
+        unit = math.lcm(getattr(recipe, "samples_per_item", 1), options.get("batch_multiple", 1))
+        options["batch_size"] = math.ceil((12 if getattr(recipe, "kind", None) == "image" else 4) / unit) * unit
+    with Loader(source, recipe, **{"rank": 0, "world_size": 1, **options}) as loader:
+        return _render(loader, batches, max_rows)
+
+
+def check_destination(path: str | os.PathLike[str]) -> str:
+    """The address to write a page to, unless that could harm the user's data."""
+    address = absolute(os.path.expanduser(path))
+    if is_folder(address) or not address.lower().endswith((".html", ".htm")):
+        raise ValueError(f"{os.fspath(path)}: a preview is one HTML file; give a file name that ends in .html")
+    if exists(address):
+        with open_blob(address) as blob:
+            if blob.size and blob.read(0, min(blob.size, len(OPENING))) != OPENING.encode():
+                raise ValueError(f"{os.fspath(path)} exists and is not a preview; choose another name, or delete it")
+    return address
+
+
+def _render(loader: Loader, batches: int, max_rows: int) -> Preview:
+    recipe, sources, shares = loader._recipe, loader._sources, loader._schedule.shares
+    sections, listed = [], []
+    for batch in next_batches(loader, batches):
+        rows = _choose(batch.rows, max_rows)
+        sections.append(_batch_section(loader, batch, rows))
+        listed += [_listing(recipe, batch.step, row) for row in rows]
+    title = " + ".join(source.name or describe(source).rstrip("/").rpartition("/")[2] or "/" for source in sources)
+    header = tag(
+        "header.top",
+        tag("p.brand", "avfeed preview"),
+        tag("h1", title, title=None if shares else describe(sources[0])),
+        tag("p", tag("code", _recipe_text(recipe)), _plan_text(loader)),
+        tag("label.slow", Html('<input type="checkbox" id="slow">'), "Half speed"),
+    )
+    corpus = [corpus_section(source, shares[n] / sum(shares) if shares else None) for n, source in enumerate(sources)]
+    left_out: dict[str, int] = {}
+    for source in sources:
+        for reason, count in source.selection.left_out.items():
+            left_out[reason] = left_out.get(reason, 0) + count
+    html = page(f"{title} · avfeed preview", header, *corpus, *sections)
+    return Preview(html, sum(map(len, sources)), left_out, listed)
+
+
+def _choose(rows: list[Row], most: int) -> list[Row]:
+    """The first rows, but for the failed ones and one filler, which are what a user would not want to miss."""
+    filler = next((row for row in rows if row.filler), None)
+    first = sorted(rows, key=lambda row: not (row.cause or row is filler))[:most]
+    return sorted(first, key=lambda row: row.number)
+
+
+def _listing(recipe: Any, step: int, row: Row) -> dict[str, Any]:
+    return {
+        "step": step,
+        "row": row.number,
+        "source": row.planned.source.name or None,
+        "index": row.planned.index,
+        "path": row.planned.source.path(row.planned.index),
+        "position": "" if row.cause else position(recipe, row),
+        "valid": not (row.filler or row.cause),
+        "error": row.cause,
+    }
+
+
+def _batch_section(loader: Loader, batch: Taken, rows: list[Row]) -> Html:
+    ranges, keys = {}, []
+    for name, value in batch.values.items():
+        form, span, wrong = type(value).__name__, None, 0
+        if isinstance(value, np.ndarray):
+            form = f"{batch.types.get(name, value.dtype)} {list(value.shape)}"
+            if value.size and value.dtype.kind in "biuf":
+                low, high, wrong = value_range(value)
+                ranges[name] = low, high
+                if value.ndim > 1 and value.dtype != bool:
+                    span = f"{low:.3g} to {high:.3g}" if value.dtype.kind == "f" else f"{low:.0f} to {high:.0f}"
+        if rows and name not in rows[0].values:
+            span = span or shortened(as_text(value), 80)
+        alarm = tag("span.badge.bad", f"{wrong:,} not finite") if wrong else None
+        keys.append(tag("li", tag("code", name), f" {form} ", span and tag("small", span), alarm))
+    shown = counted(len(batch.rows), "row")
+    heading = f"epoch {loader.epoch}, " + (shown if len(rows) == len(batch.rows) else f"{len(rows)} of {shown}")
+    return tag(
+        "section.batch",
+        tag("h2", f"Step {batch.step:,}", tag("small", heading)),
+        tag("ul.keys", *keys),
+        tag("div.cards", *(Card(loader._recipe, row, ranges).html() for row in rows)),
+    )
+
+
+def _recipe_text(recipe: Any) -> str:
+    """The recipe as it would be written, without the options that have their defaults."""
+    if not dataclasses.is_dataclass(recipe) or isinstance(recipe, type):
+        return "padded and stacked" if recipe is None else str(getattr(recipe, "__name__", type(recipe).__name__))
+    options = []
+    for option in dataclasses.fields(recipe):
+        value = getattr(recipe, option.name, None)
+        if option.init and option.repr and repr(value) != repr(option.default):
+            text = _recipe_text(value) if dataclasses.is_dataclass(value) else shortened(repr(value), 120)
+            options.append(f"{option.name}={text}")
+    return f"{type(recipe).__name__}({', '.join(options)})"
+
+
+def _plan_text(loader: Loader) -> str:
+    schedule = loader._schedule
+    batching = schedule.batching
+    parts = [
+        batching.batch_size and f"batches of {batching.batch_size * loader._job._samples:,}",
+        batching.max_tokens and f"max_tokens {batching.max_tokens:,}",
+        f"seed {batching.seed}" if batching.shuffle else "in order",
+        schedule.world_size > 1 and f"rank {schedule.rank} of {schedule.world_size}",
+        f"{counted(len(loader), 'step')} an epoch",
+    ]
+    return " · ".join(str(part) for part in parts if part)

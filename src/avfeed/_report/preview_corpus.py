@@ -1,0 +1,147 @@
+"""The summary of a source: how much of it the recipe uses, histograms of that, and what was left out and why."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.summary import _TITLES, _counts
+from avfeed._errors import AvfeedWarning
+from avfeed._loader.sources import _UNREADABLE, Source
+from avfeed._report.preview_batches import Origin
+from avfeed._report.preview_html import Html, counted, shortened, tag
+
+_VALUES, _EXAMPLES = 5, 3
+_CLASSES = "label", "speaker", "language"
+
+
+def corpus_section(source: Source, share: float | None) -> Html:
+    """`share` is the source's in a mix."""
+    catalog, total = source.catalog, len(source.data)
+    used = np.zeros(total, bool)
+    used[slice(None) if source.selection.rows is None else source.selection.rows] = True
+    figures = [_figure(f"{len(source):,}", "items used" if len(source) == total else f"of {total:,} items used")]
+    panels: list[Html | None] = []
+    notes: list[str] = []
+    masks: Any = {}
+    if catalog is not None:
+        seconds = catalog._seconds()
+        if np.isfinite(seconds[used]).any():
+            figures.append(_figure(_duration(float(np.nansum(seconds[used]))), "in all"))
+            figures.append(_figure(_duration(float(np.nanmedian(seconds[used]))), "median length"))
+        # Selecting again gives the rows behind each count, and the recipe's remarks on this corpus.
+        with warnings.catch_warnings(record=True, action="always", category=AvfeedWarning) as remarks:
+            masks = source._recipe.select(catalog)
+        notes = [str(remark.message) for remark in remarks or () if remark.category is AvfeedWarning]
+        panels += _distributions(catalog, used)
+    panels.append(_left_out(source, used, masks))
+    if share is not None:
+        figures.append(_figure(f"{share:.0%}", "of the mix"))
+    return tag(
+        "section.corpus",
+        tag("h2", source.name, tag("small", describe(source))) if source.name else None,
+        tag("div.panels", tag("div.panel.figures", *figures), *panels),
+        *(tag("p.note", note) for note in notes),
+    )
+
+
+def describe(source: Source) -> str:
+    """Where the items are."""
+    return type(source.data).__name__ if source.catalog is None else source.catalog._root or "listed files"
+
+
+def _figure(value: str, meaning: str) -> Html:
+    return tag("p", tag("b", value), " ", meaning)
+
+
+def _duration(seconds: float) -> str:
+    amount, unit = (
+        (seconds / 3600, "h") if seconds >= 3600 else (seconds / 60, "min") if seconds >= 60 else (seconds, "s")
+    )
+    return f"{amount:,.1f} {unit}"
+
+
+def _distributions(catalog: Catalog, used: NDArray[np.bool_]) -> list[Html | None]:
+    """Histograms and bars for what differs between rows, and a list of what does not."""
+    panels: list[Html | None] = []
+    alike: dict[str, str] = {}
+    for title, unit, values in _measures(catalog):
+        known = np.isfinite(values)
+        if known.any() and np.ptp(values[known]) > 1e-6 * values[known].max():
+            panels.append(_histogram(title, unit, values[known].astype(np.float64), used[known]))
+        elif known.any():
+            alike[title.lower()] = f"{values[known][0]:,.6g}{unit}"
+    catalog = catalog if used.all() else catalog._take(np.flatnonzero(used))
+    found = {_TITLES[name]: counts for name, counts in catalog._summary().values.items()}
+    found |= {f"{name}s": _counts(catalog._column(name)) for name in _CLASSES if catalog._has(name)}
+    for title, counts in found.items():
+        if len(counts) > 1:
+            panels.append(_shares(title.capitalize(), counts))
+        elif counts:
+            alike[title if title == "channels" else title.removesuffix("s")] = next(iter(counts))
+    lines = [tag("p", tag("span", title), tag("b", shortened(value, 40))) for title, value in alike.items()]
+    return [*panels, tag("div.panel.alike", tag("h3", "Throughout"), *lines) if lines else None]
+
+
+def _measures(catalog: Catalog) -> list[tuple[str, str, NDArray[Any]]]:
+    """The title, unit and values of each histogram. NaN is unknown."""
+    if catalog.kind == "image":
+        return [("Shorter side", " px", np.minimum(*(catalog._numbers(side, np.nan) for side in ("width", "height"))))]
+    if np.isnan(catalog._seconds()).all():
+        return [("Frames", "", catalog._numbers("num_frames", np.nan))]
+    phones = [("Phones", "", catalog._numbers("num_phones", np.nan))] if catalog.kind == "tokens" else []
+    return [("Length", " s", catalog._seconds()), *phones]
+
+
+def _histogram(title: str, unit: str, values: NDArray[np.float64], used: NDArray[np.bool_]) -> Html:
+    low, high, bins = float(values.min()), float(values.max()), 12 if len(values) < 100 else 32
+    if wide := low > 0 and high > 100 * low:  # a few very long items would push all others into one bar
+        edges = np.geomspace(low, high, bins + 1)
+    elif (values == values.round()).all():  # bars of unequal numbers of integers would show a false comb
+        step = math.ceil((high - low + 1) / bins)
+        edges = low + step * np.arange(2 * math.ceil((high - low + 1) / step / 2) + 1)
+    else:
+        edges = np.linspace(low, high, bins + 1)
+    kept, out = (np.histogram(values[part], edges)[0] for part in (used, ~used))
+    tallest = int((kept + out).max())
+    bars = (
+        tag(
+            "div",
+            *(tag(name, style=f"height:{n / tallest:.1%}") for name, n in (("i.out", lost), ("i", good)) if n),
+            title=f"{start:,.4g} to {stop:,.4g}{unit}: {good:,} used" + (f", {lost:,} left out" if lost else ""),
+        )
+        for start, stop, good, lost in zip(edges, edges[1:], kept, out, strict=False)
+    )
+    axis = (tag("span", f"{round(edge, 2):,.10g}{unit}") for edge in edges[:: len(edges) // 2])
+    heading = tag("h3", title, tag("small", f"{'log scale, ' * wide}tallest bar {tallest:,}"))
+    return tag("div.panel.wide", heading, tag("div.histogram", *bars), tag("div.axis", *axis))
+
+
+def _shares(title: str, counts: dict[str, int]) -> Html:
+    most = max(counts.values())
+    bars = (
+        tag("p", tag("span", shortened(value, 40)), tag("i", style=f"width:{n / most:.1%}"), tag("b", f"{n:,}"))
+        for (value, n), _ in zip(counts.items(), range(_VALUES), strict=False)
+    )
+    more = tag("small", f"{_VALUES} of {len(counts):,}") if len(counts) > _VALUES else None
+    return tag("div.panel", tag("h3", title, more), tag("div.shares", *bars))
+
+
+def _left_out(source: Source, used: NDArray[np.bool_], masks: Any) -> Html | None:
+    """Each row counts under the first reason that holds for it, as in the loader."""
+    unexplained, lines = ~used, []
+    for reason, count in source.selection.left_out.items():
+        unreadable = reason == _UNREADABLE and source.catalog is not None
+        rows = unexplained & (source.data._errors() if unreadable else np.asarray(masks.get(reason, True)))
+        unexplained = unexplained & ~rows
+        examples = []
+        for origin in (Origin(source, row) for row in np.flatnonzero(rows)[:_EXAMPLES].tolist()):
+            item = origin.item
+            cause = item["error"].removeprefix(f"{item.path}: ") if item and unreadable else None
+            examples.append(tag("li", tag("code", origin.name), cause and f" {shortened(cause, 200)}"))
+        more = tag("li", f"and {count - _EXAMPLES:,} more") if count > _EXAMPLES else None
+        lines.append(tag("div", tag("p", tag("b", counted(count, "item")), f": {reason}"), tag("ul", *examples, more)))
+    return tag("div.panel.left-out", tag("h3", "Left out"), tag("div", *lines)) if lines else None
