@@ -186,6 +186,13 @@ def test_an_mp3_that_begins_mid_stream_reads(stray, tmp_path):
     assert_marked(read_audio(tmp_path / "a.mp3").samples[0, 22050:25000], 22050, 3.499 + (50 * 576 - 1105) / 22050)
 
 
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+@pytest.mark.parametrize("count", [100, 700, 4180, 9000, 60000])
+def test_an_ogg_file_of_one_page_or_more_has_its_stated_length(tmp_path, subtype, count):
+    soundfile.write(path := tmp_path / "a.ogg", np.random.default_rng(0).uniform(-0.3, 0.3, count), 48000, subtype)
+    np.testing.assert_allclose(read_audio(path).samples[0], soundfile.read(path)[0], rtol=0, atol=2e-3)
+
+
 def test_joined_ogg_files_are_refused_and_not_cut_short(tmp_path):
     (tmp_path / "a.opus").write_bytes((AWKWARD / "voice.opus").read_bytes() * 2)
     with pytest.raises(MediaError, match="several Ogg files"):
