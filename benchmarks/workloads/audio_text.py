@@ -1,6 +1,8 @@
 """SALMONN batches: Whisper's log-mel, the padded waveform and its mask."""
 
+import json
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,20 @@ def plain(run: Run):
     from benchmarks.plain.audio_text import Utterances, collate
 
     return torch_loader(Utterances(run.data), run, batch_size=BATCH_SIZE, shuffle=True, collate_fn=collate)
+
+
+def prepare_drop_in(run: Run) -> None:
+    run.folder.mkdir()
+    entries = [json.loads(line) for line in (run.data / "train.jsonl").read_text().splitlines()]
+    (run.folder / "train.json").write_text(json.dumps({"annotation": entries}))
+    (run.folder / "preprocessor_config.json").write_text(json.dumps({"feature_size": 80}))
+
+
+def drop_in(run: Run):
+    from avfeed.compat.salmonn import SALMONNDataset
+
+    data = SALMONNDataset(run.folder / "train.json", run.folder)
+    return torch_loader(data, run, batch_size=BATCH_SIZE, shuffle=True, collate_fn=data.collater)
 
 
 def peer(name: str, run: Run):
@@ -42,12 +58,18 @@ def check(run: Run, batch) -> None:
     same("mel", batch["mel"], WhisperFeatureExtractor()(waves, sampling_rate=16000)["input_features"], 5e-4)
 
 
+def check_drop_in(run: Run, batch) -> None:
+    indices = [int(Path(path).stem) for path in batch["id"]]
+    check(run, {**batch, "index": indices, "audio": batch["raw_wav"], "mel": batch["spectrogram"]})
+
+
 def workload(suffix: str, targets: list[Target], *, all_cores: bool) -> Workload:
     peers = {"lhotse": "lhotse", "SPDL": "SPDL with lhotse's mel"}
     return Workload(
         name=f"salmonn-{suffix}",
         title=f"SALMONN from {suffix.upper()}",
-        note="An item is a clip of 2 to 15 s, in collated batches of 8. Only the plain loader's waveform is float64.",
+        note="An item is a clip of 2 to 15 s, in collated batches of 8. "
+        "Only the plain loader's and the drop-in's waveforms are float64.",
         corpus=lambda corpora: corpora.speech(f".{suffix}", 2, 15),
         check=check,
         contenders=[
@@ -55,6 +77,14 @@ def workload(suffix: str, targets: list[Target], *, all_cores: bool) -> Workload
             *(
                 Contender(title, "peer", partial(peer, name), imports=(IMPORTS[name], "benchmarks.peers.audio_text"))
                 for name, title in peers.items()
+            ),
+            Contender(
+                "Drop-in",
+                "drop-in",
+                drop_in,
+                imports=("avfeed.compat.salmonn",),
+                prepare=prepare_drop_in,
+                check=check_drop_in,
             ),
             Contender("avfeed", "avfeed", ours),
         ],

@@ -11,6 +11,7 @@ from benchmarks.plain.speech_batches import Job, SortedBatches, count_frames, re
 
 WAV2VEC = Job(max_samples=250_000, max_tokens=1_400_000)
 DATA2VEC = Job(max_samples=320_000, max_tokens=1_000_000, normalize=True, clones=8)
+ENCODER = "[(512, 10, 5)] + [(512, 3, 2)] * 4 + [(512, 2, 2)] * 2"
 TOLERANCE = 2e-4  # The peers sum in float32.
 
 
@@ -26,6 +27,16 @@ def plain(job: Job, run: Run):
 
     clips = Clips(run.data, job)
     return torch_loader(clips, run, batch_sampler=SortedBatches(clips.sizes, job), collate_fn=clips.collate)
+
+
+def drop_in(job: Job, run: Run):
+    from avfeed.compat.fairseq import FileAudioDataset
+
+    masks = {"mask_prob": job.prob, "mask_prob_adjust": job.adjust, "mask_length": job.length}
+    masks.update(compute_mask=True, clone_batch=job.clones, feature_encoder_spec=ENCODER)
+    manifest = run.data / "train.tsv"
+    clips = FileAudioDataset(manifest, 16000, job.max_samples, normalize=job.normalize, **(masks if job.clones else {}))
+    return torch_loader(clips, run, batch_sampler=SortedBatches(clips.sizes, job), collate_fn=clips.collater)
 
 
 def peer(name: str, job: Job, run: Run):
@@ -68,12 +79,24 @@ def check(job: Job, run: Run, batch, *, exact_counts: bool = True) -> None:
         same("masked frames", counts, np.full(len(counts), int(frames * job.prob)), 0 if exact_counts else frames / 5)
 
 
+def check_drop_in(job: Job, run: Run, batch) -> None:
+    inputs = batch["net_input"]
+    check(job, run, {"index": batch["id"], "audio": inputs["source"], "time_mask": inputs.get("precomputed_mask")})
+
+
 def workload(model: str, job: Job, suffix: str, targets: list[Target], *, packed=False, all_cores=True) -> Workload:
     # fairseq cuts masks after fixing their counts, which spoils them.
     loose = partial(check, job, exact_counts=False)
     contenders = [
         Contender("Plain loader", "plain", partial(plain, job), imports=("benchmarks.plain.waveform",), check=loose),
         *(Contender(name, "peer", partial(peer, name, job), imports=(IMPORTS[name],)) for name in READERS),
+        Contender(
+            "Drop-in",
+            "drop-in",
+            partial(drop_in, job),
+            imports=("avfeed.compat.fairseq",),
+            check=partial(check_drop_in, job),
+        ),
         Contender("avfeed", "avfeed", partial(ours, job)),
     ]
     if packed:

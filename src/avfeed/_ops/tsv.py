@@ -41,7 +41,7 @@ def _split_with_arrow(data: bytes | memoryview) -> Lines | None:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=["name", "number"]),
-            pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+            pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types={"name": pa.string(), "number": pa.int64()}, null_values=[]),
         )
     except pa.ArrowInvalid:

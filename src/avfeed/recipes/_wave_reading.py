@@ -34,9 +34,7 @@ def read_crop(item: Item, rate: int, most: int, place: int, normalize: bool) -> 
         def read(start: int, stop: int) -> NDArray[Any]:
             exact = (reader.bits, reader.channels, reader.sample_rate) == (16, 1, rate)
             dtype = np.int16 if exact else np.float32
-            return _finite(
-                reader.read(first + start, first + stop, sample_rate=rate, dtype=dtype, mono=True)[0], reader
-            )
+            return finite(reader.read(first + start, first + stop, sample_rate=rate, dtype=dtype, mono=True)[0], reader)
 
         def measure() -> NDArray[np.float64]:
             pieces = [sums(read(at, min(at + _PIECE, count))) for at in range(0, count, _PIECE)]
@@ -95,7 +93,7 @@ def _join(head: NDArray[Any], more: Sequence[str], rate: int, most: int, *, resa
 def _first_channel(reader: AudioReader, first: int, count: int, rate: int, dtype: DTypeLike) -> NDArray[Any]:
     channels = reader.read(first, first + count, sample_rate=rate, dtype=dtype)
     # A copy, so that the other channels' memory is freed.
-    return _finite(channels[0] if len(channels) == 1 else channels[0].copy(), reader)
+    return finite(channels[0] if len(channels) == 1 else channels[0].copy(), reader)
 
 
 def _check_rate(reader: AudioReader, rate: int) -> None:
@@ -103,7 +101,7 @@ def _check_rate(reader: AudioReader, rate: int) -> None:
         raise MediaError(reader.address, f"its sample rate is {reader.sample_rate} Hz, not {rate} Hz; resample it")
 
 
-def _finite(samples: NDArray[Any], reader: AudioReader) -> NDArray[Any]:
+def finite(samples: NDArray[Any], reader: AudioReader) -> NDArray[Any]:
     if reader.bits is None and not np.isfinite(samples).all():
         raise MediaError(reader.address, "it holds samples that are NaN or infinite")
     return samples

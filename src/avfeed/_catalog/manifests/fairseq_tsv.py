@@ -19,10 +19,10 @@ from avfeed._catalog.caching import NameStore
 from avfeed._catalog.columns import numbers
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._catalog.manifests.rows import Rows, is_total
-from avfeed._catalog.manifests.text import filled_lines, read_lines, unquoted
+from avfeed._catalog.manifests.text import each_line, filled_lines, read_lines, unquoted
 from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError
-from avfeed._ops.arrow import from_numbers
+from avfeed._ops.arrow import from_numbers, from_strings
 from avfeed._ops.tsv import Lines, split_lines
 from avfeed._storage import Blob, exists, open_blob
 
@@ -47,6 +47,22 @@ def looks_like(lines: list[str]) -> bool:
 def read_tsv(address: str, store: NameStore | None = None) -> Tsv:
     """Parse a tsv, touching none of the files that it names."""
     return _read_clean(address, store or NameStore()) or _read_any(address)
+
+
+def read_tsv_strictly(address: str) -> Tsv:
+    """Parse a tsv in which row k must be line k + 2, since label files are matched to it by line number."""
+    if tsv := _read_clean(address, NameStore()):
+        return tsv
+    root, *lines = [line.strip() for line in each_line(address)] or [""]
+    while lines and not lines[-1]:
+        lines.pop()
+    rows = [line.partition("\t") for line in lines]
+    for number, (_, _, length) in enumerate(rows):
+        if not length.strip(" ").isdecimal() or len(length) > 18:
+            raise ManifestError(
+                f'{address}, line {number + 2}: expected "path<TAB>samples", got {lines[number][:200]!r}'
+            )
+    return Tsv(root, from_strings(row[0] for row in rows), np.array([int(row[2]) for row in rows], np.int64))
 
 
 def companions(address: str) -> list[str]:

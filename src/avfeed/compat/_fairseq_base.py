@@ -1,0 +1,237 @@
+"""What fairseq's waveform datasets share: sizes, order, batches, masks and the collater."""
+
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._errors import require
+from avfeed._ops.block_masks import Masking, block_masks
+from avfeed._ops.encoder_frames import parse_encoder
+from avfeed._ops.waveform import crop_start, layer_norm
+from avfeed._plan.keys import derive
+from avfeed.compat._fairseq_batching import batch_bounds, bucket_widths
+from avfeed.compat._memory import empty_batch, padded_rows, padding_mask
+from avfeed.compat._random import fresh_key
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+_masking = lru_cache(maxsize=64)(Masking)
+
+
+class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
+    """The base of the waveform datasets. A subclass fills `sizes` and defines `__getitem__`."""
+
+    def __init__(
+        self,
+        sample_rate: int,
+        max_sample_size: int | None = None,
+        min_sample_size: int | None = 0,
+        shuffle: bool = True,
+        pad: bool = False,
+        normalize: bool = False,
+        compute_mask: bool = False,
+        feature_encoder_spec: str = "None",
+        mask_prob: float = 0.75,
+        mask_prob_adjust: float = 0,
+        mask_length: int = 1,
+        inverse_mask: bool = False,
+        require_same_masks: bool = True,
+        clone_batch: int = 1,
+        expand_adjacent: bool = False,
+        mask_dropout: float = 0,
+        non_overlapping: bool = False,
+        corpus_key: Any = None,
+    ) -> None:
+        super().__init__()
+        if max_sample_size is not None and max_sample_size < 1:
+            raise ValueError(f"max_sample_size must be positive or None, got {max_sample_size!r}")
+        self.sizes: Any = []
+        self.sample_rate, self.min_sample_size = sample_rate, min_sample_size
+        self.max_sample_size = sys.maxsize if max_sample_size is None else int(max_sample_size)
+        self.shuffle, self.pad, self.normalize, self.corpus_key = shuffle, pad, normalize, corpus_key
+        self.num_buckets = 0
+        self.is_compute_mask = compute_mask
+        self.feature_encoder_spec = list(parse_encoder(feature_encoder_spec)) or None
+        self.mask_prob, self.mask_prob_adjust, self.mask_length = mask_prob, mask_prob_adjust, mask_length
+        self.inverse_mask, self.require_same_masks, self.clone_batch = inverse_mask, require_same_masks, clone_batch
+        self.expand_adjacent, self.mask_dropout, self.non_overlapping = expand_adjacent, mask_dropout, non_overlapping
+        if compute_mask and not self._masking().frames(self.max_sample_size):
+            raise ValueError(f"max_sample_size={max_sample_size} is too short for one frame of the masks' encoder")
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+    def postprocess(self, feats: torch.Tensor, curr_sample_rate: int) -> torch.Tensor:
+        """Turn `[n]` or `[n, channels]` into mono `[n]`, normalised if the dataset is."""
+        if curr_sample_rate != self.sample_rate:
+            raise ValueError(f"its sample rate is {curr_sample_rate} Hz, not {self.sample_rate} Hz; resample it")
+        if feats.dim() not in (1, 2):
+            raise ValueError(f"expected sound as [n] or [n, channels], got {list(feats.shape)}")
+        feats = feats.mean(-1) if feats.dim() == 2 else feats
+        return torch.from_numpy(layer_norm(feats.detach().float().numpy())) if self.normalize else feats
+
+    def crop_to_max_size(self, t: torch.Tensor, target_size: int, dim: int = 0) -> torch.Tensor:
+        """Cut a random stretch of `target_size` along `dim`. A tensor that is short enough comes back as it is."""
+        if t.shape[dim] <= target_size:
+            return t
+        return t.narrow(dim, crop_start(fresh_key(), t.shape[dim], int(target_size)), target_size)
+
+    def collater(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Crop or pad items to one width, as `{"id": ..., "net_input": ...}`; `{}` if none has a source."""
+        samples = [sample for sample in samples if sample["source"] is not None]
+        if not samples:
+            return {}
+        ids = [int(sample["id"]) for sample in samples]
+        if self.num_buckets > 0:
+            width = int(self._bucket_of(max(self.sizes[index] for index in ids)))
+        else:
+            counts = [sample["source"].shape[0] for sample in samples]
+            width = min(max(counts) if self.pad else min(counts), self.max_sample_size)
+        waves = [self.crop_to_max_size(sample["source"], width).numpy(force=True) for sample in samples]
+        net_input: dict[str, Any] = {"source": padded_rows(waves, width, np.float32)}
+        if self.corpus_key is not None:
+            net_input["corpus_key"] = [self.corpus_key] * len(samples)
+        if self.pad:
+            net_input["padding_mask"] = padding_mask([len(wave) for wave in waves], width)
+        if "precomputed_mask" in samples[0]:
+            net_input["precomputed_mask"] = self._join_masks([sample["precomputed_mask"] for sample in samples], width)
+        return {"id": torch.from_numpy(np.array(ids, np.int64)), "net_input": net_input}
+
+    def _masking(self) -> Masking:
+        """The mask options as they stand now, since a task may change them during a run."""
+        if not self.feature_encoder_spec:
+            raise ValueError("masks need feature_encoder_spec, the model's convolutions, to count their frames")
+        return _masking(
+            prob=self.mask_prob,
+            length=self.mask_length,
+            adjust=self.mask_prob_adjust,
+            clones=self.clone_batch,
+            inverse=self.inverse_mask,
+            exact_count=self.require_same_masks,
+            expand_adjacent=self.expand_adjacent,
+            dropout=self.mask_dropout,
+            non_overlapping=self.non_overlapping,
+            encoder=tuple(map(tuple, self.feature_encoder_spec)),
+        )
+
+    def _join_masks(self, masks: list[torch.Tensor], width: int) -> torch.Tensor:
+        masking, key = self._masking(), fresh_key()
+        frames = masking.frames(width)
+        joined = empty_batch((sum(mask.shape[0] for mask in masks), frames), np.float32)
+        out = joined.numpy()
+        for number, mask in enumerate(masks):
+            rows: NDArray[Any]
+            if mask.shape[1] > frames and self.is_compute_mask:  # Cutting would spoil the rows' equal counts.
+                rows = block_masks(masking, frames, derive(key, number))
+            else:
+                rows = self.crop_to_max_size(mask, frames, dim=1).numpy(force=True)
+            own, out = out[: len(rows)], out[len(rows) :]
+            own[:, : rows.shape[1]], own[:, rows.shape[1] :] = rows, 0
+        return joined
+
+    def size(self, index: int) -> int:
+        """Give the listed number of samples; without `pad`, at most `max_sample_size`."""
+        size = int(self.sizes[index])
+        return size if self.pad else min(size, self.max_sample_size)
+
+    def num_tokens(self, index: int) -> int:
+        """Give what the item counts towards `max_tokens`."""
+        return self.size(index)
+
+    def num_tokens_vec(self, indices: NDArray[np.integer]) -> NDArray[np.int64]:
+        """Give `num_tokens` of each index."""
+        if self._overrides("size") or self._overrides("num_tokens"):
+            return np.array([self.num_tokens(index) for index in indices], np.int64)
+        return (np.asarray(self.sizes, np.int64) if self.pad else self._capped_sizes())[indices]
+
+    def ordered_indices(self) -> NDArray[np.int64]:
+        """Give the items in file order, or with `shuffle` longest first, ties broken by NumPy's global generator."""
+        if not self.shuffle:
+            return np.arange(len(self), dtype=np.int64)
+        ties = np.random.permutation(len(self))
+        by_tie = np.empty(len(self), np.int64)
+        by_tie[ties] = np.arange(len(self))
+        return by_tie[np.argsort(self._capped_sizes()[by_tie], kind="stable")[::-1]]
+
+    def filter_indices_by_size(self, indices: Any, max_sizes: Any) -> tuple[Any, list[int]]:
+        """Keep every item: the collater crops the long ones."""
+        return indices, []
+
+    def batch_by_size(
+        self,
+        indices: Iterable[int],
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        required_batch_size_multiple: int = 1,
+    ) -> list[NDArray[np.int64]]:
+        """Cut the indices, in order, into batches whose length times their largest size is at most `max_tokens`."""
+        order = np.asarray(indices if isinstance(indices, np.ndarray) else list(indices), np.int64)
+        budget, most = (limit if limit and limit > 0 else math.inf for limit in (max_tokens, max_sentences))
+        costs = self.num_tokens_vec(order)
+        if self.num_buckets > 0:
+            costs = self._bucket_of(np.asarray(self.sizes, np.int64)[order])
+        if (over := costs > budget).any():
+            if self.max_sample_size > budget:
+                raise ValueError(
+                    f"item {order[over][0]} takes {costs[over][0]} samples, which is more than "
+                    f"max_tokens={max_tokens}; raise that, or crop with max_sample_size"
+                )
+            costs = np.minimum(costs, int(budget))  # Its crop fits, so it fills a batch of its own.
+        bounds = batch_bounds(costs.tolist(), budget, most, max(required_batch_size_multiple, 1))
+        return [order[start:stop] for start, stop in pairwise(bounds)]
+
+    def set_bucket_info(self, num_buckets: int) -> None:
+        """Pad every batch to one of at most `num_buckets` widths; 0 turns that off."""
+        if num_buckets > 0:
+            if not self.pad:
+                raise ValueError(f"num_buckets={num_buckets} needs pad=True")
+            self.buckets = bucket_widths(self._capped_sizes(), num_buckets)
+        self.num_buckets = num_buckets
+
+    def _bucket_of(self, sizes: Any) -> Any:
+        return self.buckets[np.searchsorted(self.buckets, np.minimum(sizes, self.max_sample_size))]
+
+    def _capped_sizes(self) -> NDArray[np.int64]:
+        return np.minimum(np.asarray(self.sizes, np.int64), self.max_sample_size)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(RawAudioDataset, method)
+
+    # The rest of what fairseq's trainer asks of a dataset.
+
+    @property
+    def supports_prefetch(self) -> bool:
+        return False
+
+    @property
+    def supports_fetch_outside_dataloader(self) -> bool:
+        return True
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Do nothing: every read draws afresh, also in lasting workers, which never hear of a new epoch."""
+
+    def get_batch_shapes(self) -> None:
+        """Ask for no fixed shapes."""
+
+    def attr(self, name: str, index: int) -> Any:
+        """Give the attribute of that name, or None."""
+        return getattr(self, name, None)
+
+    def prefetch(self, indices: Any) -> None:
+        raise NotImplementedError("these datasets read each item when it is asked for")

@@ -1,0 +1,140 @@
+"""fairseq's raw-audio datasets for wav2vec 2.0 and data2vec, under their own names."""
+
+import enum
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from avfeed._catalog.manifests.fairseq_binarized import read_binarized
+from avfeed._catalog.manifests.fairseq_tsv import Tsv, read_tsv_strictly
+from avfeed._errors import ManifestError, MediaError, require, warn
+from avfeed._ops.arrow import from_numbers
+from avfeed._ops.block_masks import block_masks
+from avfeed._storage import join
+from avfeed.compat._fairseq_base import RawAudioDataset
+from avfeed.compat._fairseq_reading import read_any, read_as_listed
+from avfeed.compat._random import fresh_key
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+__all__ = ["BinarizedAudioDataset", "FileAudioDataset", "RawAudioDataset", "TextCompressionLevel"]
+
+
+class TextCompressionLevel(enum.Enum):
+    """Accepted and ignored: file names always lie in one compact buffer."""
+
+    none = 0
+    low = 1
+    high = 2
+
+
+class _ListedFiles(RawAudioDataset):
+    def _list(self, rows: Tsv, num_buckets: int) -> None:
+        self.root_dir, self._names, self.sizes = rows
+        self.set_bucket_info(num_buckets)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if not -len(self._names) <= index < len(self._names):
+            raise IndexError(f"item {index} of {len(self._names)} clips")
+        path, listed = join(self.root_dir or "", self._names[int(index)].as_py()), int(self.sizes[index])
+        item = {"id": index, "source": (source := self._read(path, listed))}
+        if self.is_compute_mask:
+            masking, count = self._masking(), source.shape[0]
+            if not (frames := masking.frames(count)):
+                cause = f"its {count} samples are too few for one frame of the masks' encoder; raise min_sample_size"
+                raise MediaError(path, cause)
+            item["precomputed_mask"] = torch.from_numpy(block_masks(masking, frames, fresh_key()).astype(np.float32))
+        return item
+
+    def _read(self, path: str, listed: int) -> torch.Tensor:
+        if not self._overrides("postprocess"):
+            finished = read_as_listed(path, listed, self.sample_rate, self.normalize)
+            if finished is not None:
+                return torch.from_numpy(finished)
+        samples, rate = read_any(path)
+        try:
+            source = self.postprocess(torch.from_numpy(samples), rate)
+        except ValueError as error:
+            if rate == self.sample_rate:
+                raise
+            raise MediaError(path, str(error)) from error
+        if len(samples) != listed:
+            warn(f"{path}: it has {len(samples)} samples, but the manifest lists {listed}")
+        return source
+
+
+class FileAudioDataset(_ListedFiles):
+    """The clips of a `<split>.tsv`. `more` takes the keywords of `RawAudioDataset` from `feature_encoder_spec` on."""
+
+    def __init__(
+        self,
+        manifest_path: str | os.PathLike[str],
+        sample_rate: int,
+        max_sample_size: int | None = None,
+        min_sample_size: int | None = 0,
+        shuffle: bool = True,
+        pad: bool = False,
+        normalize: bool = False,
+        num_buckets: int = 0,
+        compute_mask: bool = False,
+        text_compression_level: enum.Enum = TextCompressionLevel.none,
+        **more: Any,
+    ) -> None:
+        super().__init__(sample_rate, max_sample_size, min_sample_size, shuffle, pad, normalize, compute_mask, **more)
+        rows = read_tsv_strictly(os.fspath(manifest_path))
+        short = rows.lengths < (min_sample_size or 0)
+        self.skipped_indices: set[int] = set(np.flatnonzero(short).tolist())
+        if self.skipped_indices:
+            kept = np.flatnonzero(~short)
+            rows = Tsv(rows.root, rows.names.take(from_numbers(kept)), rows.lengths[kept])
+        self._list(rows, num_buckets)
+
+
+class BinarizedAudioDataset(_ListedFiles):
+    """The clips of one split in a folder of binarized manifests. `more` is as for `FileAudioDataset`."""
+
+    def __init__(
+        self,
+        data_dir: str | os.PathLike[str],
+        split: str,
+        sample_rate: int,
+        max_sample_size: int | None = None,
+        min_sample_size: int | None = 0,
+        shuffle: bool = True,
+        pad: bool = False,
+        normalize: bool = False,
+        num_buckets: int = 0,
+        compute_mask: bool = False,
+        **more: Any,
+    ) -> None:
+        super().__init__(sample_rate, max_sample_size, min_sample_size, shuffle, pad, normalize, compute_mask, **more)
+        rows = read_binarized(os.fspath(data_dir), split)
+        if len(short := np.flatnonzero(rows.lengths < (min_sample_size or 0))):
+            raise ManifestError(
+                f"{join(data_dir, split)}.lengths, line {short[0] + 1}: {rows.lengths[short[0]]} is below "
+                f"min_sample_size={min_sample_size}, and a binarized manifest cannot skip rows; lower it"
+            )
+        self._list(rows._replace(lengths=rows.lengths.copy()), num_buckets)  # Arrow's memory is read-only.
+
+
+def _derive_from_fairseq() -> None:
+    """Put `FairseqDataset` among the bases, since fairseq's tasks test for it and it takes no virtual subclasses.
+
+    Importing fairseq may import the classes above, and the reverse, so they must exist before it is looked for.
+    """
+    try:
+        data = importlib.import_module("fairseq.data")
+        if not hasattr(data, "FairseqDataset"):  # The package is still starting up.
+            data = importlib.import_module("fairseq.data.fairseq_dataset")
+        RawAudioDataset.__bases__ = (data.FairseqDataset,)
+    except Exception as error:  # noqa: BLE001 (fairseq's start-up fails in many ways on a Python newer than itself)
+        if not (isinstance(error, ModuleNotFoundError) and error.name in ("fairseq", "fairseq.data")):
+            warn(f"fairseq is installed but cannot be imported ({error!r}), so these are plain torch datasets")
+
+
+_derive_from_fairseq()

@@ -1,0 +1,142 @@
+"""SALMONN's dataset and its loader utilities, under their own names."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from avfeed._catalog.manifests.json_entries import read_document
+from avfeed._errors import ManifestError, require
+from avfeed._ops.log_mel import SAMPLE_RATE
+from avfeed.compat._memory import empty_batch, padded_rows, padding_mask
+from avfeed.compat._salmonn_features import load_features
+from avfeed.compat._salmonn_loading import IterLoader, get_dataloader, rank_and_world_size
+from avfeed.recipes._wave_reading import read_joined_files
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+__all__ = [
+    "IterLoader",
+    "SALMONNDataset",
+    "apply_to_sample",
+    "get_dataloader",
+    "move_to_cuda",
+    "now",
+    "prepare_one_sample",
+    "prepare_sample",
+    "setup_logger",
+]
+
+
+class SALMONNDataset(torch.utils.data.Dataset[dict[str, Any]]):
+    """The entries of an annotation file: Whisper's log-mel, the waveform, and their texts."""
+
+    def __init__(self, ann_path: str | os.PathLike[str], whisper_path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._ann_path = os.fspath(ann_path)
+        document = read_document(self._ann_path)
+        if not isinstance(document, dict) or not isinstance(document.get("annotation"), list):
+            raise ManifestError(f'{self._ann_path}: expected a JSON object with a list of entries under "annotation"')
+        self.annotation: list[Any] = document["annotation"]
+        self.wav_processor: Callable[..., Any] = load_features(os.fspath(whisper_path))
+
+    def __len__(self) -> int:
+        return len(self.annotation)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        entry = self.annotation[index]
+        if fault := _fault(entry):
+            raise ManifestError(f"{self._ann_path}, annotation[{index}]: {fault}")
+        wave, rate = read_joined_files(entry["path"], entry.get("expand_wav") or (), sample_rate=SAMPLE_RATE)
+        return {
+            "spectrogram": self.wav_processor(wave, sampling_rate=rate, return_tensors="pt")["input_features"][0],
+            "raw_wav": wave,
+            "text": entry["text"],
+            "task": entry.get("task", "asr"),
+            "Q": entry.get("Q", ""),
+            "id": entry["path"],
+        }
+
+    def collater(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Stack the spectrograms, pad the waveforms, and list the rest."""
+        mels = [sample["spectrogram"].numpy(force=True) for sample in samples]
+        spectrogram = empty_batch((len(mels), *mels[0].shape), mels[0].dtype)
+        np.stack(mels, out=spectrogram.numpy())
+        waves = [np.asarray(sample["raw_wav"]) for sample in samples]
+        lengths = [len(wave) for wave in waves]
+        return {
+            "spectrogram": spectrogram,
+            "raw_wav": padded_rows(waves, max(lengths), waves[0].dtype),
+            "padding_mask": padding_mask(lengths, max(lengths)),
+            **{name: [sample[name] for sample in samples] for name in ("text", "task", "Q", "id")},
+        }
+
+
+def _fault(entry: Any) -> str | None:
+    if not isinstance(entry, Mapping):
+        return f"expected an object, got {entry!r:.200}"
+    if not isinstance(entry.get("path"), str | os.PathLike):
+        return f'"path" must name an audio file, got {entry.get("path")!r:.200}'
+    if "text" not in entry:
+        return f'the entry for {entry["path"]} has no "text"; it may be ""'
+    more = entry.get("expand_wav")
+    if more is None or (isinstance(more, list | tuple) and all(isinstance(path, str | os.PathLike) for path in more)):
+        return None
+    return f'"expand_wav" must be a list of audio files, got {more!r:.200}'
+
+
+def prepare_one_sample(
+    wav_path: str | os.PathLike[str], wav_processor: Callable[..., Any], cuda_enabled: bool = True
+) -> Any:
+    """Give one file as a batch for inference. `wav_processor` decides whether its sample rate will do."""
+    wave, rate = read_joined_files(os.fspath(wav_path))
+    try:
+        spectrogram = wav_processor(wave, sampling_rate=rate, return_tensors="pt")["input_features"]
+    except ValueError as error:
+        error.add_note(f"while preparing {os.fspath(wav_path)}")
+        raise
+    sample = {
+        "spectrogram": spectrogram,
+        "raw_wav": torch.from_numpy(wave)[None],
+        "padding_mask": torch.zeros(1, len(wave), dtype=torch.bool),
+    }
+    return prepare_sample(sample, cuda_enabled)
+
+
+def apply_to_sample(f: Callable[[torch.Tensor], Any], sample: Any) -> Any:
+    """Copy nested mappings, lists and tuples, with `f` applied to each tensor. Mappings become plain dicts."""
+    if isinstance(sample, torch.Tensor):
+        return f(sample)
+    if isinstance(sample, Mapping):
+        return {key: apply_to_sample(f, value) for key, value in sample.items()}
+    if not isinstance(sample, list | tuple):
+        return sample
+    values = [apply_to_sample(f, value) for value in sample]
+    return values if isinstance(sample, list) else getattr(sample, "_make", tuple)(values)
+
+
+def move_to_cuda(sample: Any) -> Any:
+    """Copy a nested batch, with each tensor on the current GPU."""
+    return apply_to_sample(lambda tensor: tensor.cuda(), sample)
+
+
+def prepare_sample(samples: Any, cuda_enabled: bool = True) -> Any:
+    """Give the batch on the GPU, or without `cuda_enabled` the very same object."""
+    return move_to_cuda(samples) if cuda_enabled else samples
+
+
+def now() -> str:
+    """Give the local time as 12 digits, from the year to the minute."""
+    return time.strftime("%Y%m%d%H%M")
+
+
+def setup_logger() -> None:
+    """Log to stderr, unless the root logger has a handler: from INFO on rank 0, and from WARNING elsewhere."""
+    level = logging.WARNING if rank_and_world_size()[0] else logging.INFO
+    logging.basicConfig(level=level, format="%(asctime)s [%(levelname)s] %(message)s")
