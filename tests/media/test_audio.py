@@ -6,6 +6,7 @@ import sys
 import tarfile
 import zipfile
 
+import av
 import numpy as np
 import psutil
 import pytest
@@ -47,7 +48,7 @@ LOSSY = {
     Kind(".ogg", "VORBIS", 16000, "stereo"): 0,
     Kind(".webm", "vorbis", 22050, "stereo"): 0,
     Kind(".mp3", "MPEG_LAYER_III", 16000): 0,
-    Kind(".mp3", "libmp3lame", 8000): 0,
+    Kind(".mp3", "libmp3lame", 8000): 0 if av.__version__.startswith("18.") else 529,  # PyAV 19 records too little
     Kind(".mp4", "libmp3lame", 22050): 0,
     Kind(".wav", "libmp3lame", 16000): 1105,
     Kind(".mp2", "mp2", 22050): 481,

@@ -73,7 +73,7 @@ def write_face_clip(
     with open(path, "wb") as file, av.open(file, "w", format="mp4") as container:
         options = {"crf": "18", "preset": "faster", "g": str(gop), "threads": "1"}
         video = container.add_stream("libx264", rate=fps, options=options)
-        video.width = video.height = size
+        video.codec_context.width = video.codec_context.height = size
         audio = container.add_stream("aac", rate=rate, layout="mono") if sample_rate else None
         for number, heard in enumerate(np.array_split(sound, round(seconds * fps))):
             picture = face(size, float(number / fps), min(float(heard.std()) * 7, 1.0), seed)
