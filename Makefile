@@ -7,7 +7,7 @@ SOURCES := pyproject.toml setup.py $(wildcard src/avfeed/_ops/csrc/*)
 ENGINE := plan ops storage media catalog recipes loader
 LOWEST := import tomllib; print(*(d.replace(">=", "==") for d in tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))
 
-.PHONY: demo test quick lint bench routes lowest
+.PHONY: demo test quick lint bench routes lowest newest
 
 demo: .venv/core
 	$(BIN)/avfeed demo
@@ -32,11 +32,13 @@ bench: .venv/bench
 routes: .venv/dev
 	$(BIN)/pytest tests/install/routes.py
 
-# Runs the tests that need no extra on the lowest version of each dependency that pyproject.toml allows.
-lowest:
-	$(PYTHON) -m venv --clear .venv-lowest
-	.venv-lowest/bin/pip install --quiet --editable . $$($(PYTHON) -c '$(LOWEST)') hypothesis psutil pytest pytest-timeout
-	.venv-lowest/bin/pytest -m "not slow" $$(grep -rL "^import torch" --include "test_*.py" $(addprefix tests/,$(ENGINE)))
+# The engine's torch-free tests, on the lowest or the newest dependencies that pyproject.toml allows.
+# For another Python too: make newest PYTHON=python3.14
+lowest: PINS = $$($(PYTHON) -c '$(LOWEST)')
+lowest newest:
+	$(PYTHON) -m venv --clear .venv-$@
+	.venv-$@/bin/pip install --quiet --editable . $(PINS) hypothesis psutil pytest pytest-timeout
+	.venv-$@/bin/pytest -m "not slow" $$(grep -rL "^import torch" --include "test_*.py" $(addprefix tests/,$(ENGINE)))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

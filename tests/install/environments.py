@@ -4,10 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+# `.ci/run` puts a newer Python there. It gets newer dependencies than the other tests see, PyAV above all.
+PYTHON = shutil.which("python", path=ROOT / ".tools" / "bin") or sys.executable
 
 
 def run(*command, cwd, status=0, **variables):
@@ -40,8 +41,8 @@ class Environment:
     def __init__(self, folder):
         self.folder, self.bin = folder, folder / "bin"
         if not folder.exists():
-            venv.create(folder, symlinks=True)
-        [self.packages] = folder.glob("lib/python*/site-packages")
+            run(PYTHON, "-m", "venv", "--without-pip", folder, cwd=ROOT)
+        [self.packages] = {path.resolve() for path in folder.glob("lib/python*/site-packages")}
 
     def install(self, *arguments, **variables):
         pip = sys.executable, "-m", "pip", "--python", self.bin / "python"

@@ -129,7 +129,8 @@ def test_a_type_checker_sees_the_lazy_names(installed, tmp_path):
         "LipSync(size='large')\n"
         "avfeed.Lodaer\n"
     )
-    options = "--strict", "--python-executable", installed.bin / "python"
+    version = installed.packages.parent.name.removeprefix("python")
+    options = "--strict", "--python-version", version, "--python-executable", installed.bin / "python"
     found = run(sys.executable, "-m", "mypy", *options, "user.py", cwd=tmp_path, status=1).stdout
     errors = re.findall(r"^user.py:(\d+): error: .*\[(.*)\]$", found, re.MULTILINE)
     assert errors == [("5", "call-arg"), ("6", "arg-type"), ("7", "attr-defined")]
