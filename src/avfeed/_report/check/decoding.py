@@ -19,7 +19,7 @@ from avfeed._prepare.pieces import Piece, Pieces
 from avfeed._report.check import children
 from avfeed._report.check.children import Pulse
 from avfeed._report.check.findings import Findings
-from avfeed._report.check.signals import Finding, FreezeMeter, SoundMeter
+from avfeed._report.check.signals import THUMBNAIL, Finding, FreezeMeter, SoundMeter
 from avfeed._report.check.verifying import allow_for_size, patient
 from avfeed._storage import usable_cores
 from avfeed.recipes._frame_files import frame_files, frame_rates, is_video_file
@@ -27,7 +27,6 @@ from avfeed.recipes._frame_files import frame_files, frame_rates, is_video_file
 _SAMPLES = 1 << 21  # at a time, over all channels
 _FRAMES = 1 << 15  # to plan for at a time; each is let go as soon as it is seen
 _FRAME_FILES = 16
-_THUMBNAIL = 48, 48
 _FOLDER_FPS = 25.0  # where nothing states one
 _PIECE_SECONDS = {"audio": 600.0}  # of media in one slice; 30 of other kinds
 _PIECE_ROWS = 256
@@ -95,7 +94,7 @@ def _sound(reader: AudioReader, first: int, count: int, pulse: Pulse) -> Iterato
 
 
 def _video(item: Item, sound: bool, pulse: Pulse) -> Iterator[Finding]:
-    meter, thumbnail = FreezeMeter(), np.empty((3, *_THUMBNAIL), np.uint8)
+    meter, thumbnail = FreezeMeter(), np.empty((3, *THUMBNAIL), np.uint8)
     allow_for_size(item.path, pulse)
     with item.open_video() as video:
         times, duration, is_span = video.times, video.duration, video._is_span
@@ -123,6 +122,6 @@ def _folder(item: Item, pulse: Pulse) -> Iterator[Finding]:
         for number, (data, address) in enumerate(
             files.read(range(start, min(start + _FRAME_FILES, len(files)))), start
         ):
-            meter.add(resize_bicubic(to_planes(decode_image(data, address)), _THUMBNAIL), number / fps)
+            meter.add(resize_bicubic(to_planes(decode_image(data, address)), THUMBNAIL), number / fps)
             pulse()
     return meter.findings(len(files) / fps)

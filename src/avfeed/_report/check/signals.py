@@ -14,7 +14,8 @@ _BLOCKS_A_SECOND = 20
 _QUIET = 2e-3  # from trough to crest: -60 dB of full scale
 _LONG_SILENCE = 10.0
 _CLIPPED_SHARE = 1e-3
-_STILL = 4  # levels by which an encoder's noise may move a thumbnail's pixels
+THUMBNAIL = 16, 16  # Cells this large average out the noise that each key frame brings.
+_STILL = 5  # levels by which a cell's brightness may still move
 _LONG_FREEZE = 2.0
 
 
@@ -64,15 +65,16 @@ class FreezeMeter:
     """Each thumbnail is held against the first of its run, not the one before, so that a slow drift is motion."""
 
     def __init__(self) -> None:
-        self._anchor: NDArray[np.int16] | None = None
+        self._anchor: NDArray[np.float64] | None = None
         self._since, self._frames, self._runs = 0.0, 0, 0
         self._longest = 0.0, 0.0
 
     def add(self, thumbnail: NDArray[np.uint8], seconds: float) -> None:
-        self._frames += 1
-        if self._anchor is None or np.abs(thumbnail - self._anchor).max() > _STILL:
+        """Take the next frame, as [3, *THUMBNAIL], and the time at which it shows."""
+        self._frames, grey = self._frames + 1, thumbnail.mean(0)
+        if self._anchor is None or np.abs(grey - self._anchor).max() > _STILL:
             self._end_run(seconds)
-            self._anchor, self._since, self._runs = thumbnail.astype(np.int16), seconds, self._runs + 1
+            self._anchor, self._since, self._runs = grey, seconds, self._runs + 1
 
     def findings(self, end: float) -> Iterator[Finding]:
         self._end_run(end)
