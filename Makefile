@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # Pinned for development only; the package itself takes any recent torch.
 TORCH := torch==2.13.0
 SOURCES := pyproject.toml setup.py $(wildcard src/avfeed/_ops/csrc/*)
-ENGINE := plan ops storage media catalog recipes loader
+ENGINE := plan ops storage media catalog recipes loader cli
 LOWEST := import tomllib; print(*(d.replace(">=", "==") for d in tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))
 
 .PHONY: demo test quick lint bench routes lowest newest
