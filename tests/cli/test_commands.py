@@ -113,4 +113,4 @@ def test_the_demo_loads_both_recipes_and_resumes(avfeed_command, tmp_path, monke
     assert "float32 [4, 1, 80, 52]" in result.stdout
     assert result.stdout.count("a plain loader") == result.stdout.count("are identical") == 2
     assert result.stdout.endswith(f"{tmp_path / 'avfeed-demo.html'}\n")
-    assert (tmp_path / "avfeed-demo.html").read_text("utf-8").count("<video") == 8
+    assert (tmp_path / "avfeed-demo.html").read_text("utf-8").count("<video") == 4

@@ -7,7 +7,7 @@ import click
 def demo() -> None:
     """Synthesise faces and speech in a temporary folder, load them, compare with a plain loader, stop and resume.
 
-    It ends by writing a preview of the batches, avfeed-demo.html, into the working folder.
+    It ends by writing a preview of a batch, avfeed-demo.html, into the working folder.
 
     \b
     Example:

@@ -53,7 +53,8 @@ def _tour(folder: Path) -> None:
     _resume("speech", lambda workers: Loader(speech, masked, max_tokens=1_000_000, workers=workers, world_size=1))
 
     secho("\npreview('clips/', LipSync())", bold=True)
-    echo(f"  open this page in a browser to see and hear the batches: {printable(_save(preview(clips, LipSync())))}")
+    path = _save(preview(clips, LipSync(), batches=1))
+    echo(f"  to see and hear a batch, open this page in a browser: {printable(path)}")
 
 
 def _save(page: Preview) -> str:
@@ -96,7 +97,7 @@ def _plain_lipsync(paths: list[str], drawn: Batch) -> Batch:
         with av.open(path) as container:
             free = np.arange(container.streams.video[0].frames - _FRAMES + 1)
             starts = start, np.random.default_rng(start).choice(free[abs(free - start) >= _FRAMES])
-            container.streams.video[0].thread_count = 1
+            container.streams.video[0].codec_context.thread_count = 1
             frames = list(islice(container.decode(video=0), max(starts) + _FRAMES))
         pixels = [[f.to_ndarray(format="rgb24", threads=1) for f in frames[s : s + _FRAMES]] for s in starts]
         windows.append(np.array(pixels).transpose(0, 1, 4, 2, 3).astype(np.float32, order="C") / 127.5 - 1)

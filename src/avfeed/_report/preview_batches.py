@@ -117,7 +117,7 @@ def _length(value: Any) -> int | None:
 
 
 def _as_array(value: Any) -> Any:
-    if not isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if (torch := sys.modules.get("torch")) is None or not torch.is_tensor(value):
         return value
     tensor = value.detach().cpu()
     return (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()

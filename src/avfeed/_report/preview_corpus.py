@@ -98,9 +98,10 @@ def _measures(catalog: Catalog) -> list[tuple[str, str, NDArray[Any]]]:
 
 def _histogram(title: str, unit: str, values: NDArray[np.float64], used: NDArray[np.bool_]) -> Html:
     low, high, bins = float(values.min()), float(values.max()), 12 if len(values) < 100 else 32
+    edges: NDArray[Any]
     if wide := low > 0 and high > 100 * low:  # a few very long items would push all others into one bar
         edges = np.geomspace(low, high, bins + 1)
-    elif (values == values.round()).all():  # bars of unequal numbers of integers would show a false comb
+    elif unit != " s":  # counts: bars that span unequal numbers of integers would show a false comb
         step = math.ceil((high - low + 1) / bins)
         edges = low + step * np.arange(2 * math.ceil((high - low + 1) / step / 2) + 1)
     else:

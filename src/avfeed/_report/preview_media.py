@@ -64,7 +64,8 @@ def clip_url(pictures: list[Image.Image], fps: float, sound: Sound | None) -> st
     with av.open(file, "w", format="mp4") as container:
         options = {"crf": "21", "preset": "veryfast", "bf": "0", "threads": "1"}
         video = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=options)
-        video.width, video.height, video.codec_context.colorspace = width, height, _BT601
+        encoder = video.codec_context
+        encoder.width, encoder.height, encoder.colorspace = width, height, _BT601
         packets = _sound_packets(container, "aac", sound) if sound else []
         for number, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(np.asarray(picture.resize((width, height), method)), format="rgb24")
@@ -88,7 +89,7 @@ def _sound_packets(container: Any, codec: str, sound: Sound) -> list[Any]:
     if rate != sound.rate:
         samples = resample(samples, sound.rate, rate)
     stream = container.add_stream(codec, rate=rate, layout="mono")
-    stream.bit_rate = 40_000 if rate <= 24000 else 64_000
+    stream.codec_context.bit_rate = 40_000 if rate <= 24000 else 64_000
     frame = av.AudioFrame.from_ndarray(np.pad(samples, (0, len(samples) == 0))[None], format="fltp", layout="mono")
     frame.sample_rate, frame.pts = rate, 0
     return [*stream.encode(frame), *stream.encode()]

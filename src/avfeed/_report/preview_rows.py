@@ -92,7 +92,7 @@ class Card:
             return None
         where = position(self._recipe, self._row)
         stand_in = tag("b", self._row.loaded.name), f", {where}." if where else "."
-        return tag("p.cause", f"{shortened(cause, 400)}. What follows is a stand-in: ", *stand_in)
+        return tag("p.cause", f"{shortened(cause, 400)}. This row holds a stand-in: ", *stand_in)
 
     def _player(self) -> Html | None:
         fps, sound = self._play.fps, self._play.sound

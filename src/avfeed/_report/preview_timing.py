@@ -54,8 +54,8 @@ def position(recipe: Any, row: Row) -> str:
     indices = row.values.get("frame_indices")
     if isinstance(recipe, Frames) and isinstance(indices, np.ndarray) and indices.size:
         count = number(row, "num_frames")
-        stretch = "a stretch of " if count == recipe.max_frames else ""
-        text = f"frames {indices.min()} to {indices.max()}" + (f" of {stretch}{count:,.0f}" if count else "")
+        part = "a stretch of " if count == recipe.max_frames else ""
+        text = f"frames {indices.min()} to {indices.max()}" + (f" of {part}{count:,.0f}" if count else "")
         return text + (f", counted from {offset:,.2f} s" if offset else "")
     start, seconds = (stretch := _stretch(recipe, row)) or (0.0, whole)
     if np.isnan(seconds):
