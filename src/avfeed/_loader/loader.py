@@ -212,6 +212,8 @@ class Loader:
         """The loader itself: training frameworks call `loader.sampler.set_epoch`."""
         return self
 
+    batch_sampler = None  # Lightning reads it from any evaluation loader that has a `sampler`
+
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed out so far. It is small, plain and the same on every rank."""
         return state.write(self._position, self._schedule.order.length, self._facts)
