@@ -1,0 +1,107 @@
+"""Resuming a Lightning run from its loader's position, on any number of ranks.
+
+Lightning ends an epoch when its own count of batches reaches `len(loader)`, and on another number of ranks the saved
+count means something else. It also leaves the loader's state unloaded if the data was set up early, as reading
+`estimated_stepping_batches` does. So here the loader's position is the truth, and Lightning's counters are set from it.
+"""
+
+from typing import Any
+
+from avfeed._errors import StateError
+from avfeed._loader.loader import Loader
+from avfeed.integrations._framework import framework
+
+__all__ = ["ResumeLoader"]
+
+_Callback = framework("lightning.pytorch", "lightning").Callback
+_KEY = "avfeed"
+
+
+class ResumeLoader(_Callback):  # type: ignore[misc,valid-type]
+    """A callback that makes `trainer.fit(ckpt_path=...)` go on with the first batch that the weights have not seen.
+
+    Args:
+        strict: as for `Loader.load_state_dict`. Without it, changed data begins the next epoch.
+    """
+
+    def __init__(self, *, strict: bool = True) -> None:
+        self._strict = strict
+        self._loaded: dict[str, Any] | None = None
+        # The position at the last optimizer step. A checkpoint holds no gradients, so later batches are still to do.
+        self._trained: dict[str, Any] | None = None
+        self._global_step = 0
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_KEY] = self._loaded or self._trained
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit" or "loops" not in checkpoint:
+            return
+        fit = checkpoint["loops"]["fit_loop"]
+        lightnings_own = fit["state_dict"].pop("combined_loader", [None])[0]
+        self._loaded = state = checkpoint.get(_KEY) or lightnings_own
+        if state is not None and "epoch" in state:
+            # Lightning counts an epoch that was stopped early as over, and would not start at all if it was the last.
+            fit["epoch_progress"] = {name: _epochs(state["epoch"], begun=True) for name in ("total", "current")}
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        loader = _loader(trainer)
+        if self._loaded is not None:
+            steps = len(loader)
+            loader.load_state_dict(self._loaded, strict=self._strict)
+            if len(loader) != steps:
+                raise StateError(
+                    f"with another batch_size this mix has {len(loader)} steps an epoch, but Lightning has already "
+                    f"counted on {steps}; resume with the batch_size of the checkpoint"
+                )
+            self._loaded = None
+            _set_counters(trainer, loader)
+        self._trained, self._global_step = loader.state_dict(), trainer.global_step
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._note_position(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._note_position(trainer)
+
+    def _note_position(self, trainer: Any) -> None:
+        loader = _loader(trainer)
+        if trainer.is_last_batch:  # which comes before the loader's last under `limit_train_batches`
+            loader.set_epoch(trainer.current_epoch + 1)
+        if trainer.is_last_batch or trainer.global_step != self._global_step:
+            self._trained, self._global_step = loader.state_dict(), trainer.global_step
+
+
+def _loader(trainer: Any) -> Loader:
+    loader = trainer.train_dataloader
+    if not isinstance(loader, Loader):
+        raise TypeError(
+            f"ResumeLoader needs train_dataloader() to return one avfeed.Loader, got {type(loader).__name__}; "
+            "avfeed.mix joins several sources"
+        )
+    return loader
+
+
+def _epochs(over: int, *, begun: bool) -> dict[str, int]:
+    return {"ready": over + begun, "started": over + begun, "processed": over, "completed": over}
+
+
+def _set_counters(trainer: Any, loader: Loader) -> None:
+    """Make Lightning reach the end of the epoch when the loader does."""
+    fit, batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
+    done = len(loader) - loader.steps_left
+    if done >= trainer.num_training_batches:
+        loader.set_epoch(loader.epoch + 1)
+        done = 0
+    epochs = _epochs(loader.epoch, begun=bool(done))
+    fit.epoch_progress.load_state_dict({"total": epochs, "current": epochs})
+    # After a checkpoint from the end of a batch, Lightning adds that batch itself, and then sets its other counts.
+    one_to_add = batches.restarted_on_train_batch_end
+    batches.batch_progress.current.completed = done - one_to_add
+    batches.batch_progress.is_last_batch = False
+    if done:
+        fit.update_restart_stage()
+    else:
+        fit.on_iteration_done()  # forgets that this is a restart, so the epoch begins like any other
+        if not one_to_add:
+            batches.on_iteration_done()

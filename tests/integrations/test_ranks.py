@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.integrations.ranks import launch
+
+pytestmark = pytest.mark.slow
+
+
+def test_ranks_that_disagree_all_fail_at_their_first_batch(manifest):
+    ranks, _ = launch(3, "plain_runs:first_steps")
+    for rank in ranks:
+        for name in "items", "seed", "batch_size":
+            assert "have different plans" in rank[name]
+            assert f"{name} (" in rank[name]
+        assert rank["alone"] == ranks[0]["alone"]
+    assert len({item for rank in ranks for item in rank["agreed"]}) == 6
+
+
+def without(packages, code, *arguments):
+    blocked = f"import sys; sys.modules.update(dict.fromkeys({packages!r}))\n"
+    return subprocess.check_output([sys.executable, "-c", blocked + code, *arguments], text=True)
+
+
+def test_numpy_batches_need_no_torch(speech_folder):
+    code = """
+import avfeed
+from avfeed.recipes import Waveform
+options = dict(batch_size=4, remainder="fill", pad_to=16000, world_size=2)
+for rank in 0, 1:
+    loader = avfeed.Loader(sys.argv[1], Waveform(max_samples=16000), rank=rank, **options)
+    loader.load_state_dict(loader.state_dict())
+    print({(type(batch["audio"]).__name__, batch["audio"].shape) for batch in loader})
+"""
+    assert without(["torch"], code, speech_folder).splitlines() == ["{('ndarray', (4, 16000))}"] * 2
+
+
+def test_a_missing_framework_is_named_with_the_command_that_adds_it():
+    code = """
+for name in "lightning", "transformers":
+    try:
+        __import__("avfeed.integrations." + name)
+    except ImportError as error:
+        print(error)
+"""
+    assert without(["torch", "lightning", "transformers"], code).splitlines() == [
+        "this integration needs lightning: run `pip install lightning`",
+        "this integration needs torch: run `pip install transformers accelerate torch`",
+    ]
