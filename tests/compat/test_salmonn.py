@@ -119,7 +119,7 @@ def test_a_seed_chooses_the_order_and_without_ranks_torchs_does():
 
 
 def test_of_a_long_file_only_what_is_kept_is_decoded():
-    soundfile.write("long.wav", np.zeros(300 * RATE, np.int16), RATE)
+    soundfile.write("long.wav", np.zeros(300 * RATE, np.int16), RATE, "PCM_32")
     data = dataset({"path": "long.wav", "text": ""})
     tracemalloc.start()
     try:
@@ -129,6 +129,12 @@ def test_of_a_long_file_only_what_is_kept_is_decoded():
         tracemalloc.stop()
     assert len(wave) == 30 * RATE
     assert peak < 2.5 * wave.nbytes  # The whole file would take 10 times.
+
+
+def test_an_assigned_processor_is_used_and_gets_float64():
+    data = dataset({"path": "000.wav", "text": ""})
+    data.wav_processor = lambda audio, **_: {"input_features": torch.from_numpy(audio)[None]}
+    np.testing.assert_array_equal(data[0]["spectrogram"].numpy(), noise(RATE) / 32768, strict=True)
 
 
 def test_a_nan_is_an_error_that_names_the_file():

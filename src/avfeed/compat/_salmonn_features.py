@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from avfeed._catalog.manifests.json_entries import read_document
 from avfeed._errors import require
@@ -44,12 +44,17 @@ class WhisperFeatures:
             raise ValueError(f'return_tensors must be "pt", "np" or None, got {return_tensors!r}')
         if (wave := np.asarray(raw_speech)).ndim != 1:
             raise ValueError(f"expected one clip of one channel, [n], got {list(wave.shape)}")
-        wave = np.ascontiguousarray(wave[:NUM_SAMPLES], np.float32)
-        if not np.isfinite(wave).all():
+        rounded = empty_array((min(len(wave), NUM_SAMPLES),), np.float32)
+        rounded[:] = wave[:NUM_SAMPLES]
+        if not np.isfinite(rounded).all():
             raise ValueError("the clip holds samples that are NaN or infinite")
+        mel = self._log_mel(rounded)
+        return {"input_features": torch.from_numpy(mel) if return_tensors == "pt" else mel}
+
+    def _log_mel(self, wave: NDArray[Any]) -> NDArray[np.float32]:
         mel = empty_array((1, self.feature_size, NUM_FRAMES), np.float32)
         write_log_mels([wave], mel)
-        return {"input_features": torch.from_numpy(mel) if return_tensors == "pt" else mel}
+        return mel
 
 
 def load_features(whisper_path: str) -> WhisperFeatures:

@@ -11,8 +11,9 @@ import numpy as np
 from avfeed._catalog.manifests.json_entries import read_document
 from avfeed._errors import ManifestError, require
 from avfeed._ops.log_mel import SAMPLE_RATE
-from avfeed.compat._memory import empty_batch, padded_rows, padding_mask
-from avfeed.compat._salmonn_features import load_features
+from avfeed._ops.waveform import FULL_SCALE
+from avfeed.compat._memory import empty_array, empty_batch, padded_rows, padding_mask
+from avfeed.compat._salmonn_features import WhisperFeatures, load_features
 from avfeed.compat._salmonn_loading import IterLoader, get_dataloader, rank_and_world_size
 from avfeed.recipes._wave_reading import read_joined_files
 
@@ -53,9 +54,17 @@ class SALMONNDataset(torch.utils.data.Dataset[dict[str, Any]]):
         entry = self.annotation[index]
         if fault := _fault(entry):
             raise ManifestError(f"{self._ann_path}, annotation[{index}]: {fault}")
-        wave, rate = read_joined_files(entry["path"], entry.get("expand_wav") or (), sample_rate=SAMPLE_RATE)
+        processor, more = self.wav_processor, entry.get("expand_wav") or ()
+        samples, rate = read_joined_files(entry["path"], more, sample_rate=SAMPLE_RATE, keep_pcm=True)
+        wave, is_pcm = samples, samples.dtype == np.int16
+        if is_pcm:
+            wave = np.multiply(samples, 1 / FULL_SCALE, out=empty_array(samples.shape, np.float64))
+        if is_pcm and type(processor) is WhisperFeatures:
+            spectrogram = torch.from_numpy(processor._log_mel(samples))
+        else:
+            spectrogram = processor(wave, sampling_rate=rate, return_tensors="pt")["input_features"]
         return {
-            "spectrogram": self.wav_processor(wave, sampling_rate=rate, return_tensors="pt")["input_features"][0],
+            "spectrogram": spectrogram[0],
             "raw_wav": wave,
             "text": entry["text"],
             "task": entry.get("task", "asr"),

@@ -63,15 +63,17 @@ def read_joined_item(item: Item, rate: int, most: int) -> NDArray[np.float32]:
 
 
 def read_joined_files(
-    path: str, more: Sequence[str] = (), *, sample_rate: int | None = None, dtype: DTypeLike = np.float64
+    path: str, more: Sequence[str] = (), *, sample_rate: int | None = None, keep_pcm: bool = False
 ) -> tuple[NDArray[Any], int]:
     """Give the joined first channels of some files, filled up to 1 s and cut at 30 s, and their sample rate.
 
-    Nothing is resampled: all must be at `sample_rate`, or without it at the first file's rate.
+    Nothing is resampled: all must be at `sample_rate`, or without it at the first file's rate. The samples are
+    float64, or with `keep_pcm` int16 if they come from one file of 16 bits.
     """
     with open_audio(path) as reader:
         rate = sample_rate or reader.sample_rate
         _check_rate(reader, rate)
+        dtype = np.int16 if keep_pcm and reader.bits == 16 and not more else np.float64
         head = _first_channel(reader, 0, min(reader.num_samples, KEPT_SECONDS * rate), rate, dtype)
     wave = _join(head, more, rate, KEPT_SECONDS * rate, resample=False)
     return (wave if len(wave) >= rate else np.pad(wave, (0, rate - len(wave)))), rate
