@@ -31,7 +31,6 @@ _OPTIONS = {
     "protocol_whitelist": "none",
     "max_pixels": str(MAX_PIXELS),
 }
-_BUFFER = 1 << 15  # PyAV 19's default is four times this, which is wasted on a distant file's header
 # Before 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _DISCONTINUOUS: Any = av.format.Flags.ts_discont.value
@@ -86,7 +85,7 @@ def open_container(blob: Blob) -> Iterator[InputContainer]:
     source = _Bytes(blob)
     try:
         try:
-            container = av.open(source, "r", options=_OPTIONS, buffer_size=_BUFFER, **_ANY_TAGS)
+            container = av.open(source, "r", options=_OPTIONS, **_ANY_TAGS)
         except av.FFmpegError as error:
             raise MediaError(blob.address, _why_unreadable(blob)) from error
         with container:

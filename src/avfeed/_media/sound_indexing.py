@@ -42,9 +42,11 @@ def index_container(blob: Blob) -> SoundIndex | None:
             return None
         check_packets(blob, name, packets, joinable=joinable)
         format, counts = _count_samples(blob, format, packets, tick, joinable=joinable)
-        if (name, format.codec, packets.stamps[0]) == ("ogg", "vorbis", 0) and stream.duration:
-            # All the sound is in one page. FFmpeg then counts the silent first packet, and so trims the end too much.
-            packets.padding = max(int(counts[1:].sum()) - stream.duration, 0)
+        if (name, format.codec) == ("ogg", "vorbis") and stream.duration:
+            # If all the sound is in one page, FFmpeg counts the silent first packet, and so trims the end too much.
+            padding = max(int(counts[1:].sum()) - stream.duration, 0)
+            if packets.stamps[0] == 0 or packets.padding == padding + counts[0]:
+                packets.padding = padding
     check_format(blob.address, format.sample_rate, format.channels)
     priming = _priming(format, packets, counts)
     stamped = np.flatnonzero((np.asarray(packets.stamps) != UNKNOWN) & (counts > 0))

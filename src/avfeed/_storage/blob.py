@@ -49,7 +49,7 @@ class Blob:
 
     def file(self) -> BinaryIO:
         """A seekable file object with a position of its own. Closing it leaves the blob open."""
-        return io.BufferedReader(_Cursor(self))
+        return io.BufferedReader(_Cursor(self), 8192)  # Python 3.14's default would fetch 128 KiB at each seek
 
     def close(self) -> None:
         """Let go of what the blob holds."""
