@@ -92,6 +92,8 @@ def assert_names(extra, message, installed):
         ("torch", "import avfeed.compat.latentsync"),
         ("torch", "import avfeed.compat.stylegan_v"),
         ("torch", "import avfeed.compat.amphion"),
+        ("torch", "import avfeed.compat.fairseq"),
+        ("torch", "import avfeed.compat.salmonn"),
         ("s3", "avfeed.scan('s3://bucket/speech/')"),
         ("ray", "avfeed.scan(speech, ray=True)"),
         ("tts", "avfeed.tokenize(speech + '/train.jsonl', dest)"),
