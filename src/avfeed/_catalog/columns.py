@@ -36,6 +36,7 @@ _COUNTS = ("num_samples", "sample_rate")
 _TEXTS = ("path", "text", "task", "Q")
 _NOTHING = ("", "na", "n/a", "nan", "null", "none", "-")
 
+_GAP = r"^(|na|#?n/a|nan|null)$"  # as R, pandas, spreadsheets and databases write a missing number
 _INTEGER = r"(0|-?[1-9][0-9]{0,17})"
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.' \u00a0\u202f\u2019])\d{3}((?P=mark)\d{3})*(?P<rest>[.,]\d+)?")
@@ -106,7 +107,7 @@ def normalise(rows: Rows, rename: Mapping[str, str], kind: str | None) -> pa.Tab
 
 def inferred(column: pa.Array, *, decimal_comma: bool = False) -> pa.Array:
     """Text as numbers, if every cell is a number as a program would write it. So `007` stays text."""
-    filled = pc.if_else(pc.equal(column, ""), None, column)
+    filled = pc.if_else(pc.match_substring_regex(column, _GAP, ignore_case=True), None, column)
     if filled.null_count == len(filled):
         return column
     if pc.all(pc.match_substring_regex(filled, f"^{_INTEGER}$")).as_py():

@@ -103,8 +103,10 @@ class _Scanner:
         if exists(root + "wav.scp") and self.kind in (None, "audio"):
             return self.address(root + "wav.scp")
         for name in hugging_face.NAMES:
-            if exists(root + name) and hugging_face.lists_files(root + name, self.rename):
-                return self.address(root + name)
+            if exists(root + name):
+                if hugging_face.lists_files(root + name, self.rename):
+                    return self.address(root + name)
+                warn(f"{root}{name} is passed over, labels and all: it has no column of paths, such as file_name")
         files = list_files(address)
         names = flat(files["name"])
         if splits := self._split_manifests(root, names):

@@ -80,6 +80,12 @@ def test_grouped_digits_are_read_where_the_decimal_mark_settles_them(recordings,
     assert scan(write(recordings / "m.csv", f"path{row[0]}score\na.wav{row}\n"))[0]["score"] == 1234.5
 
 
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "#N/A", "NaN", "NULL"])
+def test_a_gap_among_numbers_does_not_turn_them_into_text(recordings, gap):
+    catalog = scan(write(recordings / "m.csv", f"path,label,region\na.wav,3,EU\nb.wav,{gap},NA\n"))
+    assert column(catalog, "label") == [3, None] and column(catalog, "region") == ["EU", "NA"]
+
+
 def test_words_do_not_pass_for_probed_numbers(recordings):
     item = scan(write(recordings / "m.csv", "path,duration,channels\na.wav,0.5,mono\n"))[0]
     assert item["stated_channels"] == "mono" and "channels" not in item

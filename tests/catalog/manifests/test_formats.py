@@ -102,7 +102,8 @@ def test_parquet_keeps_types_and_sends_embedded_media_to_pack(recordings):
 
 def test_hugging_face_folders_are_read_through_their_metadata(recordings, tmp_path):
     write(recordings / "metadata.csv", "LJ001|no header|so no manifest\n")
-    assert len(scan(recordings)) == 3
+    with pytest.warns(AvfeedWarning, match="metadata.csv is passed over"):
+        assert len(scan(recordings)) == 3
     write(recordings / "metadata.csv", "file_name,transcription\nb.wav,bee\n")
     assert column(scan(recordings), "text") == ["bee"]
     write_ramp(tmp_path / "test/t.wav", 5)
@@ -165,6 +166,22 @@ def test_lhotse_supervisions_are_spans_of_their_recordings(recordings):
     files[0].unlink()
     with pytest.raises(ManifestError, match="need their recordings"):
         scan(files[1])
+
+
+@pytest.mark.parametrize(
+    ("source", "start", "message"),
+    [
+        ({}, 0, "recordings.jsonl, line 1: .*'source'"),
+        ({"source": "a.wav"}, np.nan, "supervisions.jsonl, line 1: .*NaN"),
+    ],
+)
+def test_a_lhotse_fault_names_the_file_that_holds_it(recordings, source, start, message):
+    sources = [{"type": "file", "channels": [0], **source}]
+    recording = {"id": "r", "sources": sources, "sampling_rate": 16000, "num_samples": 8000}
+    supervision = {"id": "s", "recording_id": "r", "start": start, "duration": 0.1}
+    write(recordings / "supervisions.jsonl", json_lines([supervision]))
+    with pytest.raises(ManifestError, match=message):
+        scan(write(recordings / "recordings.jsonl", json_lines([recording])))
 
 
 def test_lhotse_cuts_join_their_texts_and_refuse_what_needs_lhotse(recordings):

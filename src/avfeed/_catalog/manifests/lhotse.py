@@ -8,6 +8,7 @@
 What only lhotse can compute is refused: mixed and padding cuts, transforms, commands, a choice among channels.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from avfeed._storage import exists
 
 _PAIR = {"recordings": "supervisions", "supervisions": "recordings"}
 _OWN = ("id", "recording_id", "start", "duration", "channel", "custom", "alignment")
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 
 def looks_like(address: str, head: str) -> bool:
@@ -60,10 +62,12 @@ def _items(address: str) -> Iterator[Entry]:
                 yield {**_file(place, entry, None), "id": entry["id"]}
             else:
                 yield _cut(place, entry)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise ManifestError(
-                f"{place}: not a recording, supervision or cut as lhotse writes them ({error!r})"
-            ) from None
+        except _MALFORMED as error:
+            raise _malformed(place, error) from None
+
+
+def _malformed(place: str, error: Exception) -> ManifestError:
+    return ManifestError(f"{place}: not a recording, supervision or cut as lhotse writes them ({error!r})")
 
 
 def _cut(place: str, cut: Entry) -> Entry:
@@ -81,8 +85,14 @@ _EXPORT = "export it with lhotse's save_audios"
 
 
 def _span(place: str, recording: Entry, part: Entry) -> Entry:
-    file = _file(place, recording, part.get("channel"))
-    return {**file, "id": part["id"], "offset": float(part["start"]), "duration": float(part["duration"])}
+    try:
+        file = _file(place, recording, part.get("channel"))
+    except _MALFORMED as error:  # The recording may stand in another file than its supervision.
+        raise _malformed(place, error) from None
+    offset, duration = float(part["start"]), float(part["duration"])
+    if math.isnan(offset + duration):
+        raise ValueError("its start or duration is NaN")
+    return {**file, "id": part["id"], "offset": offset, "duration": duration}
 
 
 def _file(place: str, recording: Entry, channel: Any) -> Entry:
