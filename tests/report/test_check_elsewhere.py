@@ -7,7 +7,7 @@ import pytest
 
 import avfeed
 from avfeed.recipes import Waveform
-from tests.report.check_corpora import found, overwrite, write_faulty_speech
+from tests.report.check_corpora import found, overwrite, write_faulty_speech, write_wavs
 from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 
@@ -43,3 +43,11 @@ def test_folders_archives_manifests_and_packs_on_s3(tmp_path, s3):
         written = str(report) + "".join(report._json()) + (tmp_path / "good.arrow").read_text("latin-1")
         assert ACCESS_KEY not in written and SECRET_KEY not in written
         assert len(avfeed.scan(tmp_path / "good.arrow")) == report.good
+
+
+def test_an_outage_is_an_error_and_not_a_hang_or_a_bad_file(tmp_path, s3, monkeypatch):
+    catalog = avfeed.scan(s3.put_folder(write_wavs(tmp_path, "a.wav")))
+    monkeypatch.setenv("AVFEED_RETRY_SECONDS", "2")
+    s3.proxy.outage = 503
+    with pytest.raises(avfeed.StorageError):
+        avfeed.check(catalog, deep=True, timeout=0.5)

@@ -7,6 +7,7 @@ import click
 
 import avfeed
 from avfeed._cli import options
+from avfeed._errors import printable
 
 
 @click.command(short_help="Find bad and odd items before a run does.")
@@ -48,9 +49,9 @@ def check(
     click.echo()
     if output is not None and report.good:
         report.catalog.save(output)
-    if output is not None:
-        saved = f"saved {report.good:,} of {report.items:,} rows in" if report.good else "no good rows to save in"
-        click.echo(f"{saved} {click.format_filename(output)}", err=True)
+        click.echo(printable(f"saved {report.good:,} of {report.items:,} rows in {output}"), err=True)
+    elif output is not None:
+        click.echo(printable(f"no row is good, so {output} was not written"), err=True)
     click.get_current_context().exit(0 if report.ok else 1)
 
 

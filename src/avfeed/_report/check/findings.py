@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,7 @@ BAD = {
     "pack": Wording("not as it was packed", "copy these shards again, or pack the source again"),
     "archive": Wording("archive cannot be listed", "fetch these archives again; a loader sees none of their items"),
     "missing": Wording("no such file", "restore these files, or correct their paths"),
-    "cut-off": Wording("cut off", _FETCH),
+    "cut-off": Wording("cut off, or broken midway", _FETCH),
     "unreadable": Wording("cannot be read", _FETCH),
     "empty": Wording("no samples", "leave these out"),
     "wrong-rate": Wording("not at the listed sample rate", "resample these files, or list each row's sample_rate"),
@@ -58,7 +58,7 @@ OMITTED = {
 }
 _DEEP_ONLY = ("silence", "clipping", "frozen")
 
-Text = str | pa.Array | NDArray[Any]
+Text: TypeAlias = str | pa.Array | NDArray[Any]
 
 
 class Findings:
