@@ -38,7 +38,7 @@ def empty_batch(shape: tuple[int, ...], dtype: DTypeLike) -> torch.Tensor:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < SMALL or torch.utils.data.get_worker_info() is None:
         return torch.from_numpy(empty_array(shape, dtype))
-    return torch.from_numpy(np.empty(0, dtype)).set_(torch.UntypedStorage._new_shared(size), 0, shape)
+    return torch.from_numpy(np.empty(0, dtype)).set_(torch.UntypedStorage._new_shared(size)).view(shape)
 
 
 def padding_mask(lengths: list[int], width: int) -> torch.Tensor:

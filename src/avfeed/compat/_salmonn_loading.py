@@ -81,7 +81,8 @@ class _Shuffled:
         seed = self.settle_seed()
         generator = torch.Generator().manual_seed(self.epoch if seed is None else derive(0, seed, self.epoch))
         order = np.resize(torch.randperm(self.count, generator=generator).numpy(), len(self) * self.world_size)
-        return iter(order[self.rank :: self.world_size][self.skipped :].tolist())
+        own: list[int] = order[self.rank :: self.world_size][self.skipped :].tolist()
+        return iter(own)
 
     def settle_seed(self) -> int | None:
         if self.seed is None and not self.distributed:
@@ -93,7 +94,8 @@ class IterLoader:
     """Gives a DataLoader's batches for ever, pass after pass."""
 
     def __init__(self, dataloader: Any, use_distributed: bool = False) -> None:
-        self._loader, self._use_distributed = dataloader, use_distributed
+        self._loader: torch.utils.data.DataLoader[Any] = dataloader
+        self._use_distributed = use_distributed
         sampler = getattr(dataloader, "sampler", None)
         self._order = sampler if isinstance(sampler, _Shuffled) else None
         self._epoch = self._taken = 0
@@ -130,7 +132,7 @@ class IterLoader:
 
     def _open_pass(self) -> Iterator[Any]:
         if self._order is not None:
-            self._order.epoch, self._order.skipped = self._epoch, self._taken * self._loader.batch_size
+            self._order.epoch, self._order.skipped = self._epoch, self._taken * (self._loader.batch_size or 1)
             return iter(self._loader)
         sampler: Any = getattr(self._loader, "sampler", None)
         if self._use_distributed and not self._at_first_pass and hasattr(sampler, "set_epoch"):
@@ -142,7 +144,7 @@ class IterLoader:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_batches": None}
 
-    def _shape(self) -> dict[str, int]:
+    def _shape(self) -> dict[str, int | None]:
         """What must stay the same for a position to keep its meaning."""
         if self._order is None:
             return {}
