@@ -155,7 +155,7 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         if self._overrides("size") or self._overrides("num_tokens"):
             return np.array([self.num_tokens(index) for index in indices], np.int64)
         sizes: NDArray[np.int64] = np.asarray(self.sizes, np.int64) if self.pad else self._capped_sizes()
-        return sizes[indices]
+        return sizes.take(indices)
 
     def ordered_indices(self) -> NDArray[np.int64]:
         """Give the items in file order, or with `shuffle` longest first, ties broken by NumPy's global generator."""
