@@ -288,3 +288,15 @@ def test_each_epoch_has_fresh_crops_and_masks_that_repeat_under_the_seed(tmp_pat
         assert all(torch.equal(one[name], other[name]) for one, other in zip(again, (first, second), strict=False))
     assert first["source"][0].numpy().tobytes() in data[0]["source"].numpy().tobytes()
     assert not first["padding_mask"].any()
+
+
+def test_on_avfeeds_loader_crops_and_masks_follow_its_seed_and_not_torchs(tmp_path):
+    data = clips(tmp_path, [8000, 9000], max_sample_size=4000, **MASKS)
+
+    def first(seed, torch_seed):
+        torch.manual_seed(torch_seed)
+        with avfeed.Loader(data, data.collater, batch_size=2, shuffle=False, seed=seed, workers=0) as loader:
+            return np.concatenate([np.ravel(value) for value in next(iter(loader))["net_input"].values()])
+
+    assert np.array_equal(first(0, 1), first(0, 2))
+    assert not np.array_equal(first(0, 1), first(1, 1))

@@ -7,7 +7,6 @@ memory. A weak reference then returns the block to the pool.
 
 import math
 import mmap
-import sys
 import threading
 import weakref
 from collections import deque
@@ -41,8 +40,6 @@ class PrivateMemory:
     """Anonymous pages of this process."""
 
     def allocate(self, size: int) -> Block:
-        if sys.platform == "win32":
-            return Block(mmap.mmap(-1, size), 0, size)
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         with suppress(AttributeError, OSError):  # huge pages are Linux's, and a kernel may be built without them
             pages.madvise(mmap.MADV_HUGEPAGE)

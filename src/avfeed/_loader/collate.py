@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.catalog import Catalog
 from avfeed._loader.buffers import Pool
-from avfeed._plan.keys import generator, sample_key
+from avfeed._plan.keys import derive, generator, sample_key
 from avfeed._plan.plan import check_sizes
 from avfeed._plan.widths import PadTo, round_up
 from avfeed.recipes._protocol import Batch
@@ -62,9 +62,13 @@ class Samples:
             raise TypeError(f"a recipe function must return a dict, got {type(sample).__name__}")
         return sample
 
-    def collate(self, samples: list[Any], pool: Pool) -> Batch:
+    def collate(self, samples: list[Any], pool: Pool, key: int) -> Batch:
         if self.of_dataset and self.function is not None:
-            batch = self.function(samples)
+            token = sample_key.set(derive(key, -4))  # fairseq's collater draws its crops.
+            try:
+                batch = self.function(samples)
+            finally:
+                sample_key.reset(token)
         else:
             batch = self._stack("sample", samples, pool)
         return dict(batch) if isinstance(batch, Mapping) else {"data": batch}

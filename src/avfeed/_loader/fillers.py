@@ -147,7 +147,7 @@ class SampleFiller:
         draft.loose[position] = self._samples.load(data, draft.rows.item(position), draft.keys.item(position))
 
     def end(self, draft: Draft) -> Batch:
-        return self._samples.collate(draft.loose, draft.pool)
+        return self._samples.collate(draft.loose, draft.pool, draft.keys.item(0))
 
 
 def filler_for(recipe: Any, sources: Sequence[Source]) -> RowFiller | SampleFiller:
