@@ -97,5 +97,5 @@ def finish():
 
 
 def latest(folders):
-    """Of folders named `step-N`, the one with the largest N."""
-    return max(folders, key=lambda folder: int(folder.name.removeprefix("step-")), default=None)
+    """Of folders named like `step-N`, the one with the largest N."""
+    return max(folders, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)

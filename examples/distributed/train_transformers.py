@@ -6,7 +6,6 @@ torchrun --standalone --nproc-per-node 2 train_transformers.py speech/ runs/tran
 import task
 import torch
 from transformers import TrainingArguments
-from transformers.trainer_utils import get_last_checkpoint
 
 from avfeed.integrations.transformers import Trainer
 
@@ -38,7 +37,9 @@ def main():
         optimizers=(task.optimizer(model.to(settings.device)), None),
         compute_metrics=metrics,
     )
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(args.output) if args.output.is_dir() else None)
+    # The state is written last. `resume_from_checkpoint=True` would also take a checkpoint that a kill cut short.
+    folder = task.latest(path.parent for path in args.output.glob("checkpoint-*/trainer_state.json"))
+    trainer.train(resume_from_checkpoint=folder and str(folder))
     found = trainer.evaluate()
     task.report(found["eval_loss"], found["eval_items"])
 

@@ -16,7 +16,9 @@ _IMPORTED_ONCE = [
     "pytest",
     "torch._dynamo",
     "torch.distributed.checkpoint.state_dict",
-    "avfeed.recipes",
+    "omegaconf",
+    "avfeed.recipes._waveform",
+    "avfeed._media.audio",
     "avfeed.integrations.lightning",
     "avfeed.integrations.transformers",
     "transformers.trainer_seq2seq",
@@ -39,7 +41,7 @@ def meet_in_a_file(path):
 
 
 def _rank(rank, world_size, folder, environment, function, arguments):
-    gc.disable()  # a full collection would copy all the memory that the ranks share
+    gc.freeze()  # or a full collection would copy all the memory that the ranks share
     output = os.open(folder / f"{rank}.log", os.O_WRONLY | os.O_CREAT)
     for stream in 1, 2:
         os.dup2(output, stream)

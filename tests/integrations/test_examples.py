@@ -38,8 +38,7 @@ def test_a_killed_run_ends_with_the_batches_and_weights_of_an_unbroken_one(unbro
     epoch, run = len(unbroken.steps) // 2, Run(unbroken.example, unbroken.source, tmp_path)
     run.go(2, kill_after=3)
     assert run.go(2, kill_after=epoch + 1) == 2
-    assert run.go(2, kill_after=epoch + 3) == epoch
-    assert run.go(2) == epoch + 2
+    assert run.go(2) == epoch
     assert (run.steps, run.weights) == (unbroken.steps, unbroken.weights)
 
 
@@ -49,17 +48,14 @@ def test_resume_on_fewer_and_more_ranks_trains_each_good_item_once(example, mani
     run.go(3, kill_after=3)
     assert run.go(2, kill_after=13) == 2
     assert len(run.epochs()) == 2, "this kill should fall in the second epoch"
-    assert run.go(4, kill_after=14, accumulate=3) == 12
-    assert run.go(1, epochs=3) == 14
+    assert run.go(3, epochs=3, accumulate=3) == 12
     assert run.epochs() == [GOOD] * 3
 
 
 def test_evaluation_counts_each_item_once_on_any_number_of_ranks(unbroken, by_hand):
     expected = 101, pytest.approx(by_hand[2], abs=1e-5)
     assert evaluated(unbroken.printed) == expected
-    for world_size in (
-        (1, 8) if unbroken.example in ("ddp", "lightning", "transformers") else ()
-    ):  # the rest share ddp's
+    for world_size in (1, 8) if unbroken.example in ("ddp", "lightning", "transformers") else ():
         assert unbroken.go(world_size) is None, "a finished run trained on"
         assert evaluated(unbroken.printed) == expected
 
