@@ -185,6 +185,7 @@ def _timing(
     else:
         origin, times = stamps[0] * tick, make_increasing((stamps - stamps[0]) * tick, step)
     last = float(packets.duration[shown[-1]] * tick)
+    times = times.astype(np.float64, copy=False)
     fps, variable = frame_rate(times, declared, tick) if len(times) > 1 else (1 / (last or step), False)
     if last <= 0 or not variable:
         last = 1 / fps
