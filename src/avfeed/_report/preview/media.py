@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from avfeed._ops.resample import resample
-from avfeed._report.preview_html import data_url
+from avfeed._report.preview.markup import data_url
 
 _CLIP_SIDE = 320
 _RATES = 16000, 22050, 24000, 32000, 44100, 48000  # those that both AAC and MP3 take

@@ -46,7 +46,7 @@ def data_url(kind: str, data: bytes) -> str:
 def page(title: str, *content: Html) -> str:
     """The whole document. Its policy lets no script run but the player's, and nothing load but what it holds."""
     style, script = (
-        resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("preview.css", "preview.js")
+        resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "player.js")
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = (

@@ -11,8 +11,8 @@ from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.summary import _TITLES, _counts
 from avfeed._errors import AvfeedWarning
 from avfeed._loader.sources import _UNREADABLE, Source
-from avfeed._report.preview_batches import Origin
-from avfeed._report.preview_html import Html, counted, shortened, tag
+from avfeed._report.preview.batches import Origin
+from avfeed._report.preview.markup import Html, counted, shortened, tag
 
 _VALUES, _EXAMPLES = 5, 3
 _CLASSES = "label", "speaker", "language"

@@ -11,12 +11,12 @@ import numpy as np
 from avfeed._errors import printable
 from avfeed._loader.loader import Loader
 from avfeed._plan.batching import whole_number
-from avfeed._report.preview_batches import Row, Taken, next_batches
-from avfeed._report.preview_corpus import corpus_section, describe
-from avfeed._report.preview_html import OPENING, Html, counted, framed, page, shortened, tag
-from avfeed._report.preview_rows import Card
-from avfeed._report.preview_shapes import as_text, value_range
-from avfeed._report.preview_timing import position
+from avfeed._report.preview.batches import Row, Taken, next_batches
+from avfeed._report.preview.corpus import corpus_section, describe
+from avfeed._report.preview.markup import OPENING, Html, counted, framed, page, shortened, tag
+from avfeed._report.preview.rows import Card
+from avfeed._report.preview.shapes import as_text, value_range
+from avfeed._report.preview.timing import position
 from avfeed._storage import absolute, exists, is_folder, open_blob, write_bytes
 
 

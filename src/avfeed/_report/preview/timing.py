@@ -8,9 +8,9 @@ import numpy as np
 
 from avfeed._errors import MediaError
 from avfeed._ops.waveform import crop_start
-from avfeed._report.preview_batches import Row
-from avfeed._report.preview_media import Sound
-from avfeed._report.preview_shapes import Seen
+from avfeed._report.preview.batches import Row
+from avfeed._report.preview.media import Sound
+from avfeed._report.preview.shapes import Seen
 from avfeed.recipes._audio_text import AudioText
 from avfeed.recipes._clips import Clips
 from avfeed.recipes._codec_tts import CodecTTS

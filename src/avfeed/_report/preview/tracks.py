@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from avfeed._report.preview_html import Html, tag
-from avfeed._report.preview_media import heatmap_url, picture_url
+from avfeed._report.preview.markup import Html, tag
+from avfeed._report.preview.media import heatmap_url, picture_url
 
 _COLUMNS = 700  # of a waveform
 _MOST_LANES = 4

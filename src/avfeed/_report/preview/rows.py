@@ -8,12 +8,12 @@ import numpy as np
 from avfeed._ops.block_masks import Masking
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND
 from avfeed._ops.log_mel import HOP, NUM_FRAMES
-from avfeed._report import preview_tracks as draw
-from avfeed._report.preview_batches import Row
-from avfeed._report.preview_html import Html, shortened, tag
-from avfeed._report.preview_media import Sound, as_picture, clip_url, picture_url, sound_url
-from avfeed._report.preview_shapes import Seen, as_text, pixel_range, recognise, value_range
-from avfeed._report.preview_timing import number, playback, position, used_samples
+from avfeed._report.preview import tracks as draw
+from avfeed._report.preview.batches import Row
+from avfeed._report.preview.markup import Html, shortened, tag
+from avfeed._report.preview.media import Sound, as_picture, clip_url, picture_url, sound_url
+from avfeed._report.preview.shapes import Seen, as_text, pixel_range, recognise, value_range
+from avfeed._report.preview.timing import number, playback, position, used_samples
 from avfeed.recipes._audio_text import AudioText
 from avfeed.recipes._clips import Clips
 from avfeed.recipes._codec_tts import CodecTTS
