@@ -1,7 +1,6 @@
 """`python -m benchmarks`: finds the workloads, runs those asked for, and writes the tables and the chart."""
 
 import argparse
-import hashlib
 import importlib
 import json
 import pkgutil
@@ -16,7 +15,7 @@ from pathlib import Path
 from avfeed import AvfeedError
 from avfeed._storage import usable_cores
 from benchmarks.harness import chart, gil, machine, tables
-from benchmarks.harness.corpora import Corpora
+from benchmarks.harness.corpora import WORK, Corpora, corpora_for
 from benchmarks.harness.measure import Match, Settings
 from benchmarks.harness.process import environment
 from benchmarks.harness.workload import Workload
@@ -35,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="name the workloads")
     add("--quick", action="store_true", help="tiny corpora and short rounds: a check, not a measurement")
     add("--rounds", type=int, metavar="N", help="timed rounds (default: 5, or 2 with --quick)")
-    add("--work", type=Path, metavar="FOLDER", default=Path(tempfile.gettempdir(), "avfeed-bench"),
+    add("--work", type=Path, metavar="FOLDER", default=WORK,
         help="keeps corpora, packs and results between runs (default: %(default)s)")  # fmt: skip
     add("--publish", type=Path, metavar="PAGE", help="put all kept results in this page, and the chart beside it")
     add("--no-run", action="store_true", help="only report the results that are kept")
@@ -108,14 +107,12 @@ def main(arguments: Sequence[str] | None = None, package: str = "benchmarks.work
         parser.error(f"--rounds must be at least 1, got {options.rounds}")
     chosen = [name for name in workloads if any(fnmatch(name, pattern) for pattern in options.only or "*")]
 
-    media = options.media and options.media.resolve()
-    flavour = f"media-{hashlib.sha256(bytes(media)).hexdigest()[:8]}" if media else "synthetic"
-    root = options.work.resolve() / (f"{flavour}-quick" if options.quick else flavour)
-    kept = root / "results"
+    corpora = corpora_for(options.work, options.media, options.quick)
+    kept = corpora.root / "results"
     kept.mkdir(parents=True, exist_ok=True)
     if not options.no_run:
         rounds = options.rounds or (2 if options.quick else 5)
-        whole &= _measure([workloads[name] for name in chosen], Corpora(root, media, options.quick), rounds, kept)
+        whole &= _measure([workloads[name] for name in chosen], corpora, rounds, kept)
 
     results = {name: json.loads(path.read_text()) for name in workloads if (path := kept / f"{name}.json").exists()}
     shown = [results[name] for name in chosen if name in results]

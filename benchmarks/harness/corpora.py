@@ -1,8 +1,10 @@
 """Corpora for the workloads: synthetic, or cut and copied from the user's media. Each is built once and kept."""
 
 import fcntl
+import hashlib
 import json
 import shutil
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SAMPLE_RATE = 16000
+WORK = Path(tempfile.gettempdir(), "avfeed-bench")
 
 
 def build_once(folder: Path, build: Callable[[], object]) -> None:
@@ -124,3 +127,10 @@ class Corpora:
 
         for seed, seconds in enumerate((5,) if self.quick else (5, 7, 10)):
             synthetic.write_face_clip(folder / f"{seed}.mp4", seconds=seconds, size=size, fps=25, seed=seed)
+
+
+def corpora_for(work: Path, media: Path | None, quick: bool = False) -> Corpora:
+    """The corpora of this media, in a folder of their own under `work`."""
+    media = media and media.resolve()
+    flavour = f"media-{hashlib.sha256(bytes(media)).hexdigest()[:8]}" if media else "synthetic"
+    return Corpora(work.resolve() / (f"{flavour}-quick" if quick else flavour), media, quick)

@@ -1,6 +1,6 @@
 """The GIL in both directions: the loader's rate beside a busy trainer, and the trainer's step beside the loader.
 
-    python -m benchmarks.scale.busy_trainer [--media FOLDER] [--rounds 3]
+    python -m benchmarks.scale.busy_trainer [--media FOLDER] [--work FOLDER] [--rounds 3]
 
 The trainer has one core and the loader's one worker, a thread or a helper process, has another. The trainers:
 
@@ -24,7 +24,7 @@ import torch
 
 import avfeed
 from avfeed.recipes import LipSync, Waveform
-from benchmarks.harness import Corpora
+from benchmarks.harness.corpora import WORK, corpora_for
 
 SECONDS = 2.0
 
@@ -114,6 +114,7 @@ def compare(title, source, recipe, batching, rounds, cores):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--media", type=Path)
+    parser.add_argument("--work", type=Path, default=WORK)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))[:2]
@@ -125,7 +126,7 @@ def main():
     print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AVFEED_CACHE"] = f"{folder}/cache"
-        corpora = Corpora(Path(folder), arguments.media, quick=False)
+        corpora = corpora_for(arguments.work, arguments.media)
         compare("Lip-sync 256", corpora.faces(256), LipSync(), {"batch_size": 4}, arguments.rounds, cores)
         speech = corpora.speech(".flac", 2, 15) / "train.tsv"
         compare("Speech, FLAC", speech, Waveform(normalize=True), {"max_tokens": 8_000_000}, arguments.rounds, cores)
