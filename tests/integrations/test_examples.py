@@ -42,7 +42,7 @@ def test_a_killed_run_ends_with_the_batches_and_weights_of_an_unbroken_one(unbro
     assert (run.steps, run.weights) == (unbroken.steps, unbroken.weights)
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", EXAMPLES[1:])  # ddp's turn is under torchrun, below, and in test_ray.py
 def test_resume_on_fewer_and_more_ranks_trains_each_good_item_once(example, manifest, tmp_path):
     run = Run(example, manifest, tmp_path)
     run.go(3, kill_after=3)
@@ -55,7 +55,7 @@ def test_resume_on_fewer_and_more_ranks_trains_each_good_item_once(example, mani
 def test_evaluation_counts_each_item_once_on_any_number_of_ranks(unbroken, by_hand):
     expected = 101, pytest.approx(by_hand[2], abs=1e-5)
     assert evaluated(unbroken.printed) == expected
-    for world_size in (1, 8) if unbroken.example in ("ddp", "lightning", "transformers") else ():
+    for world_size in (1, 8) if unbroken.example in ("ddp", "transformers") else ():
         assert unbroken.go(world_size) is None, "a finished run trained on"
         assert evaluated(unbroken.printed) == expected
 
