@@ -1,4 +1,4 @@
-"""Which frames of a video make a sample, and which videos make a subset. The rules are StyleGAN-V's."""
+"""Which frames of a video make a sample and which videos a subset, by StyleGAN-V's rules; which are too short."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MODES = ("consecutive", "random", "uniform")
+SLIVER = 0.1  # of a frame: as much as the rounding of timestamps may add to a length, or take from it
 
 
 @dataclass(frozen=True)
@@ -83,3 +84,8 @@ def subset(count: int, max_size: int | None, seed: int | None) -> NDArray[np.int
         np.random.RandomState(seed).shuffle(chosen)
         chosen = np.sort(chosen[:max_size])
     return chosen
+
+
+def too_short(seconds: NDArray[np.float64], fps: float, frames: int) -> NDArray[np.bool_]:
+    """Which of these lengths, of videos or of spans, may hold fewer than `frames` at `fps`."""
+    return seconds * fps < frames - SLIVER

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -13,11 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._errors import MediaError
 from avfeed._media.video import Video, height_and_width, places_of
+from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.pixels import normalise_tensor
 from avfeed._ops.resize import Box
 from avfeed._plan.keys import generator
-from avfeed.recipes._lipsync_footage import too_short
-from avfeed.recipes._pictures import check_count
+from avfeed.recipes._options import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed.recipes._protocol import Batch, Layout, Row
 
 if TYPE_CHECKING:
@@ -67,14 +65,11 @@ class Clips:
 
     def __post_init__(self) -> None:
         for name in "seconds", "fps":
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-                raise ValueError(f"{name} must be a positive number, got {value!r}")
+            check_positive(name, getattr(self, name))
         for name in "sample_rate", "samples_per_item":
             check_count(name, getattr(self, name))
         for name in "xflip", "random_start", "audio":
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise ValueError(f"{name} must be True or False, got {value!r}")
+            check_flag(name, getattr(self, name))
         if not self._num_frames:
             raise ValueError(f"{self.seconds} s at {self.fps} fps holds no frame")
         size = height_and_width(self.size)
@@ -82,10 +77,8 @@ class Clips:
             object.__setattr__(self, "size", size)
         if self.resize is not None:
             check_count("resize", self.resize, min(size))
-        if self.crop not in ("random", "center"):
-            raise ValueError(f"crop must be 'random' or 'center', got {self.crop!r}")
-        if self.dtype not in ("float32", "uint8"):
-            raise ValueError(f"dtype must be 'float32' or 'uint8', got {self.dtype!r}")
+        check_choice("crop", self.crop, ("random", "center"))
+        check_choice("dtype", self.dtype, PIXEL_TYPES)
 
     def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
         """Leave out videos that are too short or lack sound. What was not probed is found out on loading."""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -17,12 +16,14 @@ from avfeed._errors import MediaError, require, warn
 from avfeed._media.image import read_image
 from avfeed._media.video import Video
 from avfeed._ops.face_mask import lower_half_mask, picture_mask
+from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, window_columns
 from avfeed._ops.pixels import Mask, mask_tensor, normalise_tensor
 from avfeed._plan.keys import generator
-from avfeed.recipes._lipsync_footage import Footage, Target, on_the_beat, too_short
+from avfeed.recipes._lipsync_footage import Footage, Target, on_the_beat
 from avfeed.recipes._lipsync_sound import MelTrack, open_mel
 from avfeed.recipes._lipsync_windows import Windows, draw_windows, frames_needed
+from avfeed.recipes._options import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed.recipes._protocol import Batch, Layout, Row
 
 if TYPE_CHECKING:
@@ -62,21 +63,15 @@ class LipSync:
 
     def __post_init__(self) -> None:
         for name in "size", "num_frames", "samples_per_item":
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-                raise ValueError(f"{name} must be a positive integer, got {value!r}")
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, check_count(name, getattr(self, name)))
         for name in "reference", "audio":
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise ValueError(f"{name} must be True or False, got {value!r}")
-        if not isinstance(self.fps, Real) or not 0 < self.fps < math.inf:
-            raise ValueError(f"fps must be a positive number, got {self.fps!r}")
+            check_flag(name, getattr(self, name))
+        check_positive("fps", self.fps)
         if not isinstance(self.mismatched, Real) or not 0 <= self.mismatched <= 1:
             raise ValueError(f"mismatched must be a chance from 0 to 1, got {self.mismatched!r}")
         if self.mismatched and not self.audio:
             raise ValueError("mismatched pairs need sound, but audio=False")
-        if self.dtype not in ("float32", "uint8"):
-            raise ValueError(f"dtype must be 'float32' or 'uint8', got {self.dtype!r}")
+        check_choice("dtype", self.dtype, PIXEL_TYPES)
         self._mask  # noqa: B018 (a bad picture fails now, and not as a bad item)
 
     def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:

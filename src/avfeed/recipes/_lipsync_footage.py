@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.packed_video import PackedVideo
 from avfeed._media.video import Video
+from avfeed._ops.frame_sampling import SLIVER
 from avfeed._ops.pixels import Mask, rgb_to_planes
 
 _DRIFT = 0.25  # frames by which a video's own rate may stray from the wanted one before frames are chosen by time
-_SLIVER = 0.1  # of a frame: as much as the rounding of timestamps may add to a length, or take from it
 
 
 class Target(NamedTuple):
@@ -28,18 +28,13 @@ def on_the_beat(own_fps: Any, seconds: Any, fps: float) -> Any:
     return abs(own_fps - fps) * seconds < _DRIFT
 
 
-def too_short(seconds: NDArray[np.float64], fps: float, frames: int) -> NDArray[np.bool_]:
-    """Which of these lengths, of videos or of spans, may hold fewer than `frames` at `fps`."""
-    return seconds * fps < frames - _SLIVER
-
-
 class Footage:
     """Frame i is the one on display at i / fps; with `as_stored`, it is the video's frame i in any case."""
 
     def __init__(self, video: Video, fps: float, *, as_stored: bool = False) -> None:
         self._video, self._fps = video, fps
         self._as_stored = as_stored or (not video._facts.variable_rate and on_the_beat(video.fps, video.duration, fps))
-        self.length = len(video) if self._as_stored else math.ceil(video.duration * fps - _SLIVER)
+        self.length = len(video) if self._as_stored else math.ceil(video.duration * fps - SLIVER)
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
         """The video's own numbers for a window's frames."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,10 @@ from avfeed._ops.frame_sampling import subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
 from avfeed.recipes._labels import NO_LABELS, LabelForm, label_form, write_one_hot
+from avfeed.recipes._options import check_choice, check_count
 from avfeed.recipes._protocol import Row
 
 Reasons = dict[str, NDArray[np.bool_]]
-
-
-def check_count(name: str, value: object, least: int = 1) -> None:
-    """Refuse an option that is not a whole number of at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
 
 def holds_video_files(catalog: Catalog) -> bool:
@@ -68,8 +62,7 @@ class PictureRecipe:
             raise ValueError(f"size must be a number or (height, width), got {self.size!r}")
         for side in self._size() or ():
             check_count("size", side)
-        if self.channels not in (None, 1, 2, 3, 4):
-            raise ValueError(f"channels must be 1, 2, 3, 4 or None, got {self.channels!r}")
+        check_choice("channels", self.channels, (1, 2, 3, 4, None))
         if self.max_size is not None:
             check_count("max_size", self.max_size)
         check_count("subset_seed", self.subset_seed, 0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from avfeed._errors import MediaError, warn
 from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops.block_masks import Masking
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
+from avfeed.recipes._options import check_choice, check_count
 from avfeed.recipes._protocol import Batch, Layout
 from avfeed.recipes._wave_batch import UNLIMITED, WaveReader, planned
 from avfeed.recipes._wave_recipe import WaveRecipe
@@ -53,13 +53,10 @@ class Waveform(WaveRecipe):
 
     def __post_init__(self) -> None:
         for name in ("sample_rate", "min_samples", *(() if self.max_samples is None else ("max_samples",))):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < (name != "min_samples"):
-                raise ValueError(f"{name} must be a positive integer, got {value!r}")
-            object.__setattr__(self, name, int(value))
+            least = 0 if name == "min_samples" else 1
+            object.__setattr__(self, name, check_count(name, getattr(self, name), least))
         for name in ("pad", "normalize"):
-            if getattr(self, name) not in (False, True):
-                raise ValueError(f"{name} must be True or False, got {getattr(self, name)!r}")
+            check_choice(name, getattr(self, name), (True, False))
         object.__setattr__(self, "pad_to", check_pad_to(self.pad_to))
         if self.pad_to is not None and not self.pad:
             raise ValueError("pad_to needs pad=True; for one width without padding, set min_samples to max_samples")
