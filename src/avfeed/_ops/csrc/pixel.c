@@ -47,6 +47,10 @@ AVFEED_AVX2 static ptrdiff_t yuv_row_avx2(const uint8_t *y, const uint8_t *u, co
     if (even < 32) return 0;
     for (ptrdiff_t x = 0; x < even; x += 32) {
         ptrdiff_t at = x + 32 > even ? even - 32 : x;
+        /* A raw pack's frames are cold, and the processor's own prefetching stops at each page's end. */
+        __builtin_prefetch((const void *)((uintptr_t)(y + x) + 2048));
+        __builtin_prefetch((const void *)((uintptr_t)(u + (x >> halved)) + 1024));
+        __builtin_prefetch((const void *)((uintptr_t)(v + (x >> halved)) + 1024));
         if (halved) yuv_32(y, u, v, 1, f, rows, at);
         else yuv_32(y, u, v, 0, f, rows, at);
     }
@@ -72,7 +76,8 @@ AVFEED_AVX2 AVFEED_INLINE void put(float *p, __m256 value, int stream) {
     else _mm256_storeu_ps(p, value);
 }
 
-/* A batch is far larger than the cache, so streaming stores save reading each line before it is overwritten. */
+/* A batch is far larger than the cache, so streaming stores save reading each line before it is overwritten. They
+ * go to one row at a time: taking turns among the planes is four times slower on some processors. */
 AVFEED_AVX2 static ptrdiff_t normalise_row_avx2(const uint8_t *levels, float *out, float *masked, const float *mask,
                                                 ptrdiff_t width) {
     const int stream = ((uintptr_t)out | (uintptr_t)masked) % 32 == 0 && width % 8 == 0;
@@ -81,31 +86,6 @@ AVFEED_AVX2 static ptrdiff_t normalise_row_avx2(const uint8_t *levels, float *ou
     if (masked)
         for (x = 0; x + 8 <= width; x += 8) put(masked + x, under(normalised(levels + x), mask + x), stream);
     return x;
-}
-
-/* Memory bounds this; converting a little at a time lets the arithmetic run while the stores drain. */
-AVFEED_AVX2 static int yuv_row_to_floats_avx2(const uint8_t *y, const uint8_t *u, const uint8_t *v, avfeed_factors f,
-                                              float *const out[3], float *const masked[3], const float *const mask[3],
-                                              ptrdiff_t width) {
-    uintptr_t places = (uintptr_t)width;
-    for (int c = 0; c < 3; c++) places |= (uintptr_t)out[c] | (uintptr_t)masked[c];
-    if (places % 32) return 0;
-    uint8_t levels[3][32];
-    uint8_t *const rgb[3] = {levels[0], levels[1], levels[2]};
-    for (ptrdiff_t x = 0; x < width; x += 32) {
-        __builtin_prefetch((const void *)((uintptr_t)(y + x) + 2048));
-        __builtin_prefetch((const void *)((uintptr_t)(u + x / 2) + 1024));
-        __builtin_prefetch((const void *)((uintptr_t)(v + x / 2) + 1024));
-        yuv_32(y + x, u + x / 2, v + x / 2, 1, f, rgb, 0);
-        for (int c = 0; c < 3; c++) {
-            __m256 values[4];
-            for (int i = 0; i < 4; i++) _mm256_stream_ps(out[c] + x + 8 * i, values[i] = normalised(levels[c] + 8 * i));
-            if (masked[0])
-                for (int i = 0; i < 4; i++)
-                    _mm256_stream_ps(masked[c] + x + 8 * i, under(values[i], mask[c] + x + 8 * i));
-        }
-    }
-    return 1;
 }
 
 AVFEED_AVX2 static ptrdiff_t mask_row_avx2(const uint8_t *levels, uint8_t *masked, const float *mask, ptrdiff_t width) {
@@ -198,11 +178,6 @@ void avfeed_normalise_row(const uint8_t *restrict levels, float *restrict out, f
     for (ptrdiff_t x = done; x < width; x++) out[x] = (levels[x] - MID_LEVEL) * LEVEL_STEP;
     if (masked)
         for (ptrdiff_t x = done; x < width; x++) masked[x] = out[x] * mask[x] + 0.0f;
-}
-
-int avfeed_yuv_row_to_floats(const uint8_t *y, const uint8_t *u, const uint8_t *v, const avfeed_factors *factors,
-                             float *const out[3], float *const masked[3], const float *const mask[3], ptrdiff_t width) {
-    return WITH_AVX2(yuv_row_to_floats_avx2(y, u, v, *factors, out, masked, mask, width));
 }
 
 void avfeed_finish_stores(void) {

@@ -16,11 +16,6 @@ void avfeed_yuv_row(const uint8_t *y, const uint8_t *u, const uint8_t *v, int ha
 /* Levels to -1..1 in `out`, and times `mask` in `masked` unless that is NULL. Call avfeed_finish_stores afterwards. */
 void avfeed_normalise_row(const uint8_t *levels, float *out, float *masked, const float *mask, ptrdiff_t width);
 
-/* Both of the above at once for halved chroma, if there is a kernel for this processor, width and alignment. Returns
- * whether there was. `masked[0]` may be NULL. */
-int avfeed_yuv_row_to_floats(const uint8_t *y, const uint8_t *u, const uint8_t *v, const avfeed_factors *factors,
-                             float *const out[3], float *const masked[3], const float *const mask[3], ptrdiff_t width);
-
 /* Make the stores that went past the cache visible to other threads. */
 void avfeed_finish_stores(void);
 

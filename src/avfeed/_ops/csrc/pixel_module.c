@@ -118,15 +118,6 @@ static PyObject *yuv_to_planes(PyObject *self, PyObject *args) {
         for (ptrdiff_t row = 0; row < height; row++) {
             const uint8_t *luma = row_of(y, t, 0, row);
             const uint8_t *blue = row_of(u, t, 0, row >> halved), *red = row_of(v, t, 0, row >> halved);
-            if (halved && a[OUT].type == 'f') {
-                float *outs[3], *maskeds[3];
-                const float *masks[3];
-                for (int c = 0; c < 3; c++) {
-                    outs[c] = row_of(a + OUT, t, c, row), maskeds[c] = row_of(a + MASKED, t, c, row);
-                    masks[c] = row_of(a + MASK, 0, c, row);
-                }
-                if (avfeed_yuv_row_to_floats(luma, blue, red, &f, outs, maskeds, masks, width)) continue;
-            }
             uint8_t *rgb[3];
             for (int c = 0; c < 3; c++) rgb[c] = a[OUT].type == 'B' ? row_of(a + OUT, t, c, row) : scratch + c * width;
             avfeed_yuv_row(luma, blue, red, halved, &f, rgb, width);
