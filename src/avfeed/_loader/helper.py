@@ -5,10 +5,8 @@ It reads messages from the trainer's side, each a tuple that starts with its kin
 It answers each `make` with a ticket and the pickled outcome.
 """
 
-import fcntl
 import os
 import pickle
-import signal
 import traceback
 from contextlib import suppress
 from functools import partial
@@ -26,6 +24,7 @@ from avfeed._loader.buffers import Pool
 from avfeed._loader.job import Job, Made
 from avfeed._loader.processes import STARTED
 from avfeed._loader.schedule import Picks
+from avfeed._loader.spawning import end_with_parent
 from avfeed._loader.threads import Crew, Threads, Work
 
 
@@ -130,11 +129,7 @@ def _portable(error: BaseException) -> BaseException:
 
 
 def main(connection: int, arena: int, lifeline: int) -> None:
-    # When the trainer ends, however that happens, the lifeline closes and the kernel sends SIGIO. Its default
-    # action ends this process even while a decoder is spinning with the GIL held.
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    end_with_parent(lifeline)
     with suppress(EOFError, ConnectionError):
         _Helper(Connection(connection), Arena(arena)).serve()
     os._exit(0)

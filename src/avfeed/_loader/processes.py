@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -24,14 +23,11 @@ from avfeed._errors import AvfeedError, MediaError, warn
 from avfeed._loader.arena import Arena
 from avfeed._loader.job import Job, Made
 from avfeed._loader.schedule import Picks
+from avfeed._loader.spawning import START_SECONDS, child_command
 from avfeed._loader.threads import batches_to_fill
 
 STARTED = -1  # the ticket of a helper's answer to the job itself
 
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[4:]; from avfeed._loader.helper import main; main(*map(int, sys.argv[1:4]))"
-)
-_START_SECONDS = 300.0
 _STRIKES = 3
 
 
@@ -58,7 +54,7 @@ class _Process:
             self.arena.marker[1] = -1
             # A session of its own keeps the terminal's Ctrl-C from it: the trainer decides when helpers end.
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *map(str, fds), *map(str, sys.path)],
+                child_command("avfeed._loader.helper", fds),
                 stdin=subprocess.DEVNULL,
                 pass_fds=fds,
                 start_new_session=True,
@@ -148,7 +144,7 @@ class Processes:
         while ticket.outcome is None:
             helper = self._helpers[ticket.slot]
             progress = helper.arena.marker[2]
-            if helper.connection.poll(self._timeout if helper.started else _START_SECONDS):
+            if helper.connection.poll(self._timeout if helper.started else START_SECONDS):
                 if not self._receive(helper):
                     self._replace(ticket, stalled=False)
             elif helper.arena.marker[2] == progress:
@@ -179,7 +175,7 @@ class Processes:
         self._helpers[due.slot] = new = _Process()
         code = old.end()
         how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
-        what = f"was stuck for over {self._timeout or _START_SECONDS:g} s" if stalled else f"crashed ({how})"
+        what = f"was stuck for over {self._timeout or START_SECONDS:g} s" if stalled else f"crashed ({how})"
         source, row = old.arena.marker[:2].tolist()
         if row >= 0:
             error = MediaError(self._job.sources[source].path(row), f"the process that was loading it {what}")

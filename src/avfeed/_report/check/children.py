@@ -9,7 +9,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 import warnings
@@ -19,13 +18,9 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from avfeed._errors import AvfeedError, AvfeedWarning, warn
+from avfeed._loader.spawning import START_SECONDS, child_command, end_with_parent
 from avfeed._storage import usable_cores
 
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[3:]; "
-    "from avfeed._report.check.children import serve; serve(*map(int, sys.argv[1:3]))"
-)
-_START_SECONDS = 300.0
 _BEAT_SECONDS = 0.05
 
 _idle: deque["_Child"] = deque()
@@ -83,7 +78,7 @@ class _Child:
         self._lifeline = os.fdopen(held, "wb")
         fds = [theirs.detach(), lifeline]
         try:
-            command = [sys.executable, "-c", _PROGRAM, *map(str, fds), *map(str, sys.path)]
+            command = child_command(__name__, fds)
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, pass_fds=fds)
         finally:
             for fd in fds:
@@ -92,7 +87,7 @@ class _Child:
 
     def run(self, function: Any, items: Any, results: list[Any], timeout: float) -> Fatal | None:
         """Add the results of the items that have none yet, until they are done or this child is."""
-        wait, fresh, started = _START_SECONDS, not self._used, False
+        wait, fresh, started = START_SECONDS, not self._used, False
         self._used = True
         try:
             self._connection.send((function, items, len(results)))
@@ -140,18 +135,14 @@ class Pulse:
             self._last = time.monotonic()
 
 
-def serve(descriptor: int, lifeline: int) -> None:
+def main(descriptor: int, lifeline: int) -> None:
     """The program of a child."""
-    import fcntl
-
     import avfeed._media.audio
     import avfeed._media.video  # noqa: F401 - loading FFmpeg is not to count against the first item
 
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # SIGIO comes when the parent is gone, and ends even a decoder that spins.
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    end_with_parent(lifeline)
     connection = Connection(descriptor)
     warnings.simplefilter("ignore")
     warnings.simplefilter("default", AvfeedWarning)

@@ -1,0 +1,26 @@
+"""Both ends of starting a child interpreter that imports what its parent does and never outlives it."""
+
+import fcntl
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+START_SECONDS = 300.0
+"""How long a child may take over its first answer."""
+
+
+def child_command(module: str, descriptors: Sequence[int]) -> list[str]:
+    """The command that calls the module's `main(*descriptors)`. It does not run the user's script again."""
+    stop = 1 + len(descriptors)
+    program = f"import sys; sys.path[:] = sys.argv[{stop}:]; from {module} import main; "
+    program += f"main(*map(int, sys.argv[1:{stop}]))"
+    return [sys.executable, "-c", program, *map(str, descriptors), *map(str, sys.path)]
+
+
+def end_with_parent(lifeline: int) -> None:
+    """End this process when the parent's end of the pipe `lifeline` closes, however that happens."""
+    # The kernel then sends SIGIO, whose default action works even while a decoder is spinning with the GIL held.
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
