@@ -24,8 +24,9 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.arrays import one_chunk
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.stored import Reference, parse_table
+from avfeed._catalog.stored import Reference
 from avfeed._errors import ManifestError, MediaError
+from avfeed._ops.arrow_files import parse_table
 from avfeed._storage import (
     absolute,
     cached_bytes,

@@ -16,11 +16,11 @@ from avfeed import __version__
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.kinds import SUFFIXES
 from avfeed._catalog.slices import map_slices
-from avfeed._catalog.stored import parse_table, write_table
 from avfeed._errors import MediaError
 from avfeed._media.frame_folder import probe_frames
 from avfeed._media.image import probe_image
 from avfeed._ops.arrow import from_strings, from_values
+from avfeed._ops.arrow_files import parse_table, write_table
 from avfeed._storage import is_folder, is_remote, list_files, open_blob, usable_cores
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
 

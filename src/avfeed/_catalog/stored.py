@@ -24,6 +24,7 @@ import pyarrow as pa
 from avfeed._catalog.arrays import one_chunk
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._errors import ManifestError, StorageError
+from avfeed._ops.arrow_files import parse_table, table_buffer
 from avfeed._storage import absolute, exists, is_folder, map_file, open_blob, parent, write_bytes
 from avfeed._storage.cache import load_entry
 
@@ -65,8 +66,8 @@ def write(path: str, table: pa.Table, header: Header) -> None:
     folder, root = parent(path), header["root"]
     nearby = root and folder.partition("/")[0] == root.partition("/")[0]  # both local, or of one URL scheme
     relative = os.path.relpath(f"/{root}", f"/{folder}") if nearby else None
-    header = {**header, "version": VERSION, "relative_root": relative, "checksum": _checksum(_serialised(table))}
-    write_bytes(path, _serialised(labelled(table, header)).to_pybytes())
+    header = {**header, "version": VERSION, "relative_root": relative, "checksum": _checksum(table_buffer(table))}
+    write_bytes(path, table_buffer(labelled(table, header)).to_pybytes())
 
 
 def free_address(path: str) -> str:
@@ -103,21 +104,6 @@ def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise ManifestError(f"{address}: the catalog is damaged ({error}); scan its source again") from error
     return table, header, reference
-
-
-def write_table(table: pa.Table, file: Any) -> None:
-    with pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table)
-
-
-def parse_table(data: Any) -> pa.Table:
-    return pa.ipc.open_file(pa.py_buffer(data)).read_all()
-
-
-def _serialised(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    write_table(table, sink)
-    return sink.getvalue()
 
 
 def _checksum(file: pa.Buffer) -> int:

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.stored import parse_table, write_table
 from avfeed._errors import MediaError, StorageError
+from avfeed._ops.arrow_files import parse_table, table_buffer
 from avfeed._storage import absolute, delete, exists, is_folder, is_remote, join, list_files, read_bytes, write_bytes
 
 CHECKPOINT_SECONDS = 15.0
@@ -115,13 +115,6 @@ def read_json(address: str) -> dict[str, Any]:
     return {}
 
 
-def table_bytes(table: pa.Table) -> bytes:
-    """The Arrow IPC file of a table."""
-    sink = pa.BufferOutputStream()
-    write_table(table, sink)
-    return bytes(sink.getvalue())
-
-
 class Journal:
     """A folder with `job.json`, which says what is being made, and numbered records of the rows that are done."""
 
@@ -159,7 +152,7 @@ class Journal:
 
     def append(self, rows: pa.Table, state: dict[str, Any]) -> None:
         """Record work whose results are safely stored."""
-        data = table_bytes(rows.replace_schema_metadata({"state": json.dumps(state)}))
+        data = table_buffer(rows.replace_schema_metadata({"state": json.dumps(state)})).to_pybytes()
         write_bytes(self._record(self._count), hashlib.sha256(data).digest() + data)
         self._count += 1
 

@@ -35,6 +35,7 @@ from avfeed._catalog.pack import (
 from avfeed._catalog.scan import scan
 from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError, MediaError, warn
+from avfeed._ops.arrow_files import table_buffer
 from avfeed._prepare.destination import (
     Journal,
     destination_folder,
@@ -42,7 +43,6 @@ from avfeed._prepare.destination import (
     refuse_inside,
     refuse_other_job,
     source_digest,
-    table_bytes,
     writing_to,
 )
 from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
@@ -210,7 +210,7 @@ def _finish(
         journal.remove()
         raise _nothing(source, reasons)
     table = _pack_table(source, rows, packed, reasons, getattr(packer, "keeps", ()))
-    write_bytes(join(dest, CATALOG), data := table_bytes(table))
+    write_bytes(join(dest, CATALOG), data := table_buffer(table).to_pybytes())
     parts = sorted(name[1:-6] for name in packed.column_names if name.startswith("_") and name.endswith("_start"))
     meta = {name: value for name, value in source._meta.items() if name in getattr(packer, "keeps_meta", ())}
     catalog = PackFile(CATALOG, len(data), hashlib.sha256(data).hexdigest())

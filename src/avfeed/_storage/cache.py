@@ -21,6 +21,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from avfeed._errors import warn
+from avfeed._ops.arrow_files import parse_table, write_table
 from avfeed._ops.npy_header import parse_header
 from avfeed._storage.mapping import map_file
 from avfeed._storage.recent import Recent
@@ -59,9 +60,9 @@ def cached_table(kind: str, key: str, compute: Callable[[], pa.Table]) -> pa.Tab
     """The table stored under `key`. If there is none, one process computes it while the others wait."""
     path = entry_path(kind, key)
     if (data := load_entry(path)) is not None:
-        return _parse_table(data)
+        return parse_table(data)
     with exclusively(path + ".lock"):
-        return _cached(path, compute, _write_table, _parse_table)
+        return _cached(path, compute, write_table, parse_table)
 
 
 def entry_path(kind: str, key: str, folder: str | None = None) -> str:
@@ -178,12 +179,3 @@ def _parse_array(data: Payload) -> NDArray[Any]:
     start = 10 + int.from_bytes(data[8:10].tobytes(), "little")
     shape, _, dtype = parse_header(data[:start].tobytes())
     return data[start:].view(dtype).reshape(shape)
-
-
-def _write_table(value: pa.Table, file: BinaryIO) -> None:
-    with pa.ipc.new_file(file, value.schema) as writer:
-        writer.write_table(value)
-
-
-def _parse_table(data: Payload) -> pa.Table:
-    return pa.ipc.open_file(pa.py_buffer(data)).read_all()
