@@ -1,7 +1,6 @@
 """Members of zip and tar files, read in place."""
 
 import posixpath
-import struct
 import zlib
 
 from avfeed._errors import MediaError
@@ -12,7 +11,7 @@ from avfeed._storage.failures import Missing
 from avfeed._storage.members import DEFLATED, ENCRYPTED, LINK, SPARSE, STORED, Member, Members
 from avfeed._storage.recent import Recent
 from avfeed._storage.tar_table import read_tar_table
-from avfeed._storage.zip_table import read_zip_table
+from avfeed._storage.zip_table import LOCAL_HEADER, is_zip, read_zip_table
 
 MAX_INFLATED = 2 << 30
 """The largest deflated member, in bytes. It is held in memory whole."""
@@ -42,7 +41,7 @@ def members_of(archive: Blob, path: str) -> Members:
 
 
 def _load(archive: Blob, path: str, key: str) -> Members | str:
-    parse = read_zip_table if _is_zip(path) else read_tar_table
+    parse = read_zip_table if is_zip(path) else read_tar_table
     try:
         return Members(cached_table("members-1", key, lambda: parse(archive)))
     except MediaError as error:
@@ -63,7 +62,7 @@ def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | Non
     if member.method not in (STORED, DEFLATED):
         other = f"zip compression method {member.method} cannot be read: unpack the zip, or remake it with `zip -0`"
         raise MediaError(archive.address, _REFUSALS.get(member.method, other))
-    if not _is_zip(path):
+    if not is_zip(path):
         archive.narrow(member.start, member.size)
         return archive
     if member.method == DEFLATED and member.size > min(MAX_INFLATED, max(RATIO_FROM, MAX_RATIO * member.packed)):
@@ -73,22 +72,19 @@ def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | Non
             f"{MAX_INFLATED >> 30} GiB or {MAX_RATIO} times: unpack the zip, or remake it with `zip -0`",
         )
     room = member.end - member.start
-    if room < 30 + member.packed or (member.method == STORED and member.packed != member.size):
+    if room < LOCAL_HEADER.size + member.packed or (member.method == STORED and member.packed != member.size):
         raise MediaError(archive.address, "damaged zip: this member does not fit its place")
     archive.narrow(member.start, room)
     if archive.remote:  # The header and the first read in one request.
         offset, length = first
         near = offset + length if length is not None and member.method == STORED else room
         archive.prefetch(0, room - member.packed + (near if offset <= _HEAD else 0))
-    signature, name_length, extra_length = struct.unpack("<4s22xHH", archive.read(0, 30))
-    if signature != b"PK\x03\x04" or 30 + name_length + extra_length + member.packed > room:
+    signature, name_length, extra_length = LOCAL_HEADER.unpack(archive.read(0, LOCAL_HEADER.size))
+    data_start = LOCAL_HEADER.size + name_length + extra_length
+    if signature != b"PK\x03\x04" or data_start + member.packed > room:
         raise MediaError(archive.address, "damaged zip: this member's header is wrong")
-    archive.narrow(30 + name_length + extra_length, member.packed)
+    archive.narrow(data_start, member.packed)
     return (StoredMember if member.method == STORED else DeflatedMember)(archive, member)
-
-
-def _is_zip(path: str) -> bool:
-    return path[-4:].lower() == ".zip"
 
 
 class _ZipMember(Blob):

@@ -27,8 +27,16 @@ _RECORD = np.dtype(
 _CHUNK = 4 << 20  # Larger than any one record can be.
 _IN_ZIP64 = 0xFFFFFFFF
 
+LOCAL_HEADER = struct.Struct("<4s22xHH")
+"""Its signature, and the lengths of the name and of the extra fields that follow it."""
+
 Bytes = NDArray[np.uint8]
 Numbers = NDArray[np.int64]
+
+
+def is_zip(path: str) -> bool:
+    """Whether the path is named as a zip is."""
+    return path[-4:].lower() == ".zip"
 
 
 def read_zip_table(blob: Blob) -> pa.Table:
