@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from avfeed import AvfeedWarning, MediaError, read_image
 from avfeed._media.frame_folder import probe_frames, warn_of_order
-from avfeed._media.image import decode_as_stored, decode_fitting, decode_image, probe_image
+from avfeed._media.image import decode_as_stored, decode_each, decode_image, probe_image
 from tests.support import AWKWARD
 from tests.support.picture_marks import draw_picture, read_picture
 
@@ -49,7 +49,7 @@ def test_awkward_images_are_upright_and_true_in_colour(name):
 @pytest.mark.parametrize("shape", [(3, 96, 128), (1, 96, 128), (4, 96, 128), (3, 8, 8)])
 def test_decoding_into_scratch_equals_the_general_path(name, shape):
     data = (AWKWARD / name).read_bytes()
-    assert np.array_equal(decode_fitting(data, name, shape), decode_image(data, name, shape[0]))
+    assert np.array_equal(next(decode_each([(data, name)], shape)), decode_image(data, name, shape[0]))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
@@ -88,7 +88,7 @@ def test_a_cut_off_picture_is_refused_even_if_pillow_is_told_to_pad(tmp_path, mo
 def test_a_zeroed_stretch_is_refused_on_every_path(format, mode):
     data = bytearray(encoded(NOISE.convert(mode), format))
     data[2000:4000] = bytes(2000)
-    for decode in (decode_image, decode_as_stored, lambda *both: decode_fitting(*both, (3, 96, 128))):
+    for decode in (decode_image, decode_as_stored, lambda *both: next(decode_each([both], (3, 96, 128)))):
         with pytest.raises(MediaError, match=r"name: .*(damaged|cut off)"):
             decode(bytes(data), "name")
 

@@ -1,11 +1,12 @@
 """Still pictures: JPEG through libjpeg-turbo (simplejpeg), most PNG through FFmpeg, the rest through Pillow."""
 
 import io
+import math
 import os
 import re
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import BinaryIO
@@ -102,24 +103,24 @@ def decode_as_stored(data: bytes, address: str) -> Pixels:
         return _interleaved(image, {"1": "L", "P": "RGB", "PA": "RGBA"}.get(image.mode, image.mode))
 
 
-def decode_fitting(data: bytes, address: str, shape: tuple[int, ...]) -> Pixels:
-    """`decode_image` for a picture that is expected to have the `shape` [C, H, W], though it may have another.
+def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> Iterator[Pixels]:
+    """`decode_image` for each (data, address) that is expected to have the `shape` [C, H, W], though it may not.
 
-    The result may lie in this thread's scratch memory, which the next call overwrites.
+    A result may lie in this thread's scratch memory, which the next overwrites.
     """
-    channels, height, width = shape
-    if data[:3] == _JPEG and channels in _JPEG_SPACES and _jpeg_orientation(data) == 1:
-        buffer = getattr(_scratch, "buffer", None)
-        if buffer is None or len(buffer) < channels * height * width:
-            # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
-            buffer = _scratch.buffer = np.empty(channels * height * width + 8, np.uint8)[8:]
+    channels, size = shape[0], math.prod(shape)
+    space, buffer = _JPEG_SPACES.get(channels), getattr(_scratch, "buffer", None)
+    if buffer is None or len(buffer) < size:
+        # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
+        buffer = _scratch.buffer = np.empty(size + 8, np.uint8)[8:]
+    # Decoding empties the processor's caches, so whatever can be settled for all files is settled first.
+    plain = [(data, address, space and data[:3] == _JPEG and _jpeg_orientation(data) == 1) for data, address in files]
+    for data, address, is_plain in plain:
         try:
-            pixels: Pixels = simplejpeg.decode_jpeg(data, _JPEG_SPACES[channels], buffer=buffer)
+            pixels = simplejpeg.decode_jpeg(data, space, buffer=buffer) if is_plain else None
         except ValueError:
-            pass  # too large for the buffer, unusual or damaged: the general path tells which
-        else:
-            return pixels
-    return decode_image(data, address, channels)
+            pixels = None  # too large for the buffer, unusual or damaged: the general path tells which
+        yield decode_image(data, address, channels) if pixels is None else pixels
 
 
 def _jpeg_header(data: bytes, address: str) -> str | None:

@@ -1,17 +1,18 @@
 """Many small files of one folder at once, for less than `read_bytes` takes over each.
 
-Only the usual case is read here. Whatever is remote, compressed, odd or damaged goes to `read_bytes`, which also
+Only the usual case is read here. Whatever is remote, large, compressed, odd or damaged goes to `read_bytes`, which also
 gives the errors.
 """
 
 import os
-import stat
-import struct
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from avfeed._errors import MediaError
+from avfeed._ops import native
 from avfeed._storage import timing
 from avfeed._storage.address import is_remote, join, split_archives
 from avfeed._storage.archive import members_of
@@ -19,8 +20,9 @@ from avfeed._storage.blob import Blob
 from avfeed._storage.local import LocalBlob
 from avfeed._storage.members import STORED, Member
 from avfeed._storage.opening import read_bytes
+from avfeed._storage.zip_table import LOCAL_HEADER, is_zip
 
-_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the sizes of the member's name and extra field
+_SMALL, _AT_ONCE = 1 << 18, 16  # bytes in a file, and files, that one call without the GIL reads
 _MAX_SLACK = 1 << 17  # bytes between two members' data that two headers can account for
 
 
@@ -30,7 +32,7 @@ def read_siblings(folder: str, names: Sequence[str]) -> list[bytes]:
     if not is_remote(folder):
         path, inside = next(iter(split_archives(folder)), (folder, ""))
         with suppress(OSError, ValueError, MediaError):
-            if path[-4:].lower() == ".zip" and not os.path.isdir(path):
+            if is_zip(path) and not os.path.isdir(path):
                 _read_from_zip(path, join(inside, ""), names, found)
             else:
                 _read_from_folder(folder, names, found)
@@ -38,20 +40,22 @@ def read_siblings(folder: str, names: Sequence[str]) -> list[bytes]:
 
 
 def _read_from_folder(folder: str, names: Sequence[str], found: list[bytes]) -> None:
-    prefix = join(folder, "")
+    if native.lib is None:
+        return
     with timing.stage("read"):
-        for name in names:
-            descriptor = os.open(prefix + name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            try:
-                status = os.fstat(descriptor)
-                if (
-                    not stat.S_ISREG(status.st_mode)
-                    or len(data := os.read(descriptor, status.st_size)) < status.st_size
-                ):
-                    return
-            finally:
-                os.close(descriptor)
-            found.append(data)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for first in range(0, len(names), _AT_ONCE):
+                group = names[first : first + _AT_ONCE]
+                sizes, start = np.empty(len(group), np.int64), 0
+                block = native.lib.visit_files(descriptor, os.fsencode("\0".join(group) + "\0"), _SMALL, sizes)
+                for size in sizes.tolist():
+                    if size <= 0:
+                        return
+                    found.append(block[start : start + size])
+                    start += size
+        finally:
+            os.close(descriptor)
 
 
 def _read_from_zip(path: str, prefix: str, names: Sequence[str], found: list[bytes]) -> None:
@@ -62,7 +66,7 @@ def _read_from_zip(path: str, prefix: str, names: Sequence[str], found: list[byt
             if (
                 member is None
                 or member.method != STORED
-                or not 30 <= member.end - member.start <= member.size + _MAX_SLACK
+                or not LOCAL_HEADER.size <= member.end - member.start <= member.size + _MAX_SLACK
             ):
                 break
             if run and member.start != run[-1].end:
@@ -79,7 +83,8 @@ def _read_run(archive: Blob, run: list[Member], found: list[bytes]) -> None:
     block = archive.read(base, run[-1].end - base)
     for member in run:
         start = member.start - base
-        start += _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(block, start))
+        _, name_length, extra_length = LOCAL_HEADER.unpack_from(block, start)
+        start += LOCAL_HEADER.size + name_length + extra_length
         data = block[start : start + member.size]
         if zlib.crc32(data) != member.crc:
             raise MediaError(archive.address, "damaged zip")

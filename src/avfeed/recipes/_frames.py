@@ -135,10 +135,10 @@ class Frames(PictureRecipe):
         samples = self._draw(item, len(files), rng)
         places = _places(samples)
         indices = sorted(places)
-        for index, (data, address) in zip(indices, files.read(indices), strict=True):
-            place, *others = places[index]
-            self._write(data, address, out[place], samples[place[0]].flip)
-            if others:
+        firsts = [places[index][0] for index in indices]
+        self._write(list(files.read(indices)), [(out[place], samples[place[0]].flip) for place in firsts])
+        if len(indices) < len(samples) * self.num_frames:
+            for place, *others in places.values():
                 _copy(out, place, others, samples)
         return samples
 

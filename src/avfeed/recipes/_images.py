@@ -32,7 +32,7 @@ class Images(PictureRecipe):
         if self.xflip:
             flip = row["flipped"] = rng.random() < 0.5
         address = item.path
-        self._write(read_bytes(address), address, row["image"], flip)
+        self._write([(read_bytes(address), address)], [(row["image"], flip)])
         self._fill_label(item, row)
 
     def _fetch(self, item: Item, key: int) -> None:

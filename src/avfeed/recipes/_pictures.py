@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
 from avfeed._errors import MediaError
-from avfeed._media.image import Pixels, decode_fitting, to_planes
+from avfeed._media.image import Pixels, decode_each, to_planes
 from avfeed._ops.frame_sampling import subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
@@ -142,15 +142,16 @@ class PictureRecipe:
         else:
             out[...] = value
 
-    def _write(self, data: bytes, address: str, out: Pixels, flip: bool) -> None:
-        """Decode one picture into `out`, [C, H, W]."""
-        shape = out.shape
-        pixels = decode_fitting(data, address, shape)
-        if pixels.shape[:2] == shape[1:]:
-            interleaved_to_planes(pixels, out, flip=flip)
-            return
-        self._check_resizable(address, pixels.shape[:2], shape[1:])
-        resize_bicubic(to_planes(pixels), shape[1:], out, box=centre_box(pixels.shape, shape[1:]), flip=flip)
+    def _write(self, files: list[tuple[bytes, str]], targets: list[tuple[Pixels, bool]]) -> None:
+        """Decode each (data, address) into its (out, flip). All of `out` are [C, H, W] alike."""
+        shape = targets[0][0].shape
+        size = shape[1:]
+        for pixels, (_, address), (out, flip) in zip(decode_each(files, shape), files, targets, strict=True):
+            if pixels.shape[:2] == size:
+                interleaved_to_planes(pixels, out, flip=flip)
+            else:
+                self._check_resizable(address, pixels.shape[:2], size)
+                resize_bicubic(to_planes(pixels), size, out, box=centre_box(pixels.shape, size), flip=flip)
 
     def _check_resizable(self, address: str, found: Sequence[int], wanted: Sequence[int]) -> None:
         if self.size is None:
