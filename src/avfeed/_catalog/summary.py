@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._errors import printable
+from avfeed._wording import counted, duration
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
 
 _SHOWN = 5
-_TITLES = {
+TITLES = {
     "size": "sizes",
     "fps": "frame rates",
     "video_codec": "video codecs",
@@ -42,7 +43,7 @@ class Summary:
 
     def __str__(self) -> str:
         rows = [("length", _spread(self.seconds, " s")), ("frames", _spread(self.frames, ""))]
-        rows += [(_TITLES[name], _shares(counts)) for name, counts in self.values.items()]
+        rows += [(TITLES[name], _shares(counts)) for name, counts in self.values.items()]
         rows += [
             ("columns", ", ".join(self.columns)),
             ("unreadable", f"{self.unreadable:,}" if self.unreadable else ""),
@@ -65,14 +66,14 @@ def describe(catalog: Catalog) -> str:
 
 def summarise(catalog: Catalog) -> Summary:
     bad = catalog._errors()
-    columns = {name: catalog._column(name) for name in (*_TITLES, "width", "height") if catalog._has(name)}
+    columns = {name: catalog._column(name) for name in (*TITLES, "width", "height") if catalog._has(name)}
     if "width" in columns and "height" in columns:
         columns["size"] = pc.binary_join_element_wise(*(columns[n].cast(pa.string()) for n in ("width", "height")), "x")
     else:
         columns.pop("size", None)
     if "fps" in columns and pa.types.is_floating(columns["fps"].type):
         columns["fps"] = pc.round(columns["fps"], 2)
-    values = {name: _counts(columns[name]) for name in _TITLES if name in columns}
+    values = {name: value_counts(columns[name]) for name in TITLES if name in columns}
     failed = catalog._items(np.flatnonzero(bad)[:_SHOWN])
     return Summary(
         kind=catalog.kind,
@@ -89,11 +90,8 @@ def summarise(catalog: Catalog) -> Summary:
 
 
 def _headline(items: int, kind: str, hours: float | None) -> str:
-    text = f"{items:,} {kind} item{'s' * (items != 1)}"
-    if hours is None:
-        return text
-    amount, unit = (hours, "h") if hours >= 1 else (hours * 60, "min") if hours >= 1 / 60 else (hours * 3600, "s")
-    return f"{text}, {amount:,.1f} {unit}"
+    text = counted(items, f"{kind} item")
+    return text if hours is None else f"{text}, {duration(hours * 3600)}"
 
 
 def _hours(seconds: Any) -> float | None:
@@ -112,7 +110,8 @@ def _spread(span: dict[str, float], unit: str) -> str:
     return f"{low} to {high}{unit}, median {middle}" if span else ""
 
 
-def _counts(column: pa.Array) -> dict[str, int]:
+def value_counts(column: pa.Array) -> dict[str, int]:
+    """How often each value occurs, the commonest first."""
     if pa.types.is_nested(column.type):
         return {}
     pairs = sorted(pc.value_counts(column.drop_null()).to_pylist(), key=lambda pair: -pair["counts"])

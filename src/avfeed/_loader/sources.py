@@ -16,7 +16,7 @@ from avfeed._plan.keys import derive_each
 from avfeed._plan.plan import check_sizes
 
 _CANDIDATES = np.arange(256)
-_UNREADABLE = "could not be read"
+UNREADABLE = "could not be read"
 
 
 def is_dataset(source: object) -> bool:
@@ -58,9 +58,9 @@ class Source:
         count = len(self.data)
         reasons: dict[str, Any] = {}
         if self.catalog is not None:
-            reasons[_UNREADABLE] = self.catalog._errors()
-        if count == 0 or (reasons and reasons[_UNREADABLE].all()):
-            return Selection(np.empty(0, np.int64), None, {_UNREADABLE: count} if count else {})
+            reasons[UNREADABLE] = self.catalog._errors()
+        if count == 0 or (reasons and reasons[UNREADABLE].all()):
+            return Selection(np.empty(0, np.int64), None, {UNREADABLE: count} if count else {})
         reasons.update(self._recipe.select(self.data))
         sizes = self._recipe.sizes(self.data)
         if sizes is not None:
@@ -83,7 +83,7 @@ class Source:
         where = self.name or (self.catalog._root if self.catalog is not None else "") or "the source"
         parts = []
         for reason, count in self.selection.left_out.items():
-            if reason == _UNREADABLE and self.catalog is not None:
+            if reason == UNREADABLE and self.catalog is not None:
                 first = self.catalog[int(self.catalog._errors().argmax())]
                 cause = str(first["error"]).removeprefix(f"{first.path}: ")
                 reason += f" (such as {first.path}: {cause})"

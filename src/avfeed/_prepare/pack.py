@@ -49,6 +49,7 @@ from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
 from avfeed._prepare.pieces import Piece, Pieces, commonest, cut, left_out_lines, unusable
 from avfeed._prepare.shards import Parts, ShardWriter
 from avfeed._storage import exists, is_remote, join, write_bytes
+from avfeed._wording import counted
 
 _PACKERS = {
     "audio": ("audio", "AudioPacker"),
@@ -90,7 +91,7 @@ class PackReport:
     left_out: tuple[tuple[str, str], ...] = field(repr=False)  # each item's name in the source, and the reason
 
     def __str__(self) -> str:
-        shards = f"{self.shards:,} shard{'s' * (self.shards != 1)}"
+        shards = counted(self.shards, "shard")
         earlier = f" ({self.resumed:,} done by an earlier run)" if self.resumed else ""
         first = f"{self.path}: {self.items:,} items in {shards}, {_bytes(self.size)}, {self.seconds:.1f} s{earlier}"
         return "\n".join([first, *left_out_lines(self.left_out)])

@@ -15,6 +15,7 @@ from avfeed._catalog.summary import Summary
 from avfeed._errors import printable
 from avfeed._ops.arrow import from_strings, to_numbers
 from avfeed._report.check.findings import BAD, LEFT_OUT, ODD, OMITTED, Findings
+from avfeed._wording import counted
 
 _SHOWN = 10
 _BATCH = 1 << 13
@@ -31,7 +32,7 @@ class Problem:
     items: pa.Table  # `row_id`, `path` and `detail`; the id is null for a file that is no item, such as an archive
 
     def __repr__(self) -> str:
-        return f"<Problem {self.name!r} of {_count(len(self.items))}: {self.title}>"
+        return f"<Problem {self.name!r} of {counted(len(self.items), 'item')}: {self.title}>"
 
     def __str__(self) -> str:
         return "\n".join(map(printable, self._lines("")))
@@ -78,7 +79,7 @@ class CheckReport:
         rest = self.items - self.good - self.bad
         counts = f"{self.good:,} good, {self.bad:,} bad" + f", {rest:,} left out" * bool(rest)
         oddities = f"; {self.odd:,} with oddities" * bool(self.odd)
-        return f"{'ok' if self.ok else 'FAILED'}: of {_count(self.items)}, {counts}{oddities}"
+        return f"{'ok' if self.ok else 'FAILED'}: of {counted(self.items, 'item')}, {counts}{oddities}"
 
     def _json(self) -> Iterator[str]:
         """The whole report as JSON, a piece at a time."""
@@ -142,7 +143,3 @@ def _opened(fields: dict[str, object], name: str, indent: str) -> str:
     """A JSON object, up to the opening of one more field that is a list."""
     text = json.dumps({**fields, name: []}, indent=2, allow_nan=False)
     return textwrap.indent(text[: text.rindex("]")], indent)
-
-
-def _count(items: int) -> str:
-    return f"{items:,} item{'s' * (items != 1)}"

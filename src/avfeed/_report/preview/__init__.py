@@ -13,11 +13,12 @@ from avfeed._loader.loader import Loader
 from avfeed._plan.batching import whole_number
 from avfeed._report.preview.batches import Row, Taken, next_batches
 from avfeed._report.preview.corpus import corpus_section, describe
-from avfeed._report.preview.markup import OPENING, Html, counted, framed, page, shortened, tag
+from avfeed._report.preview.markup import OPENING, Html, framed, page, shortened, tag
 from avfeed._report.preview.rows import Card
 from avfeed._report.preview.shapes import as_text, value_range
 from avfeed._report.preview.timing import position
 from avfeed._storage import absolute, exists, is_folder, open_blob, write_bytes
+from avfeed._wording import counted
 
 
 @dataclass(frozen=True)

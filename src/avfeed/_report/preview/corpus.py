@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.summary import _TITLES, _counts
+from avfeed._catalog.summary import TITLES, value_counts
 from avfeed._errors import AvfeedWarning
-from avfeed._loader.sources import _UNREADABLE, Source
+from avfeed._loader.sources import UNREADABLE, Source
 from avfeed._report.preview.batches import Origin
-from avfeed._report.preview.markup import Html, counted, shortened, tag
+from avfeed._report.preview.markup import Html, shortened, tag
+from avfeed._wording import counted, duration
 
 _VALUES, _EXAMPLES = 5, 3
 _CLASSES = "label", "speaker", "language"
@@ -30,8 +31,8 @@ def corpus_section(source: Source, share: float | None) -> Html:
     if catalog is not None:
         seconds = catalog._seconds()
         if np.isfinite(seconds[used]).any():
-            figures.append(_figure(_duration(float(np.nansum(seconds[used]))), "in all"))
-            figures.append(_figure(_duration(float(np.nanmedian(seconds[used]))), "median length"))
+            figures.append(_figure(duration(float(np.nansum(seconds[used]))), "in all"))
+            figures.append(_figure(duration(float(np.nanmedian(seconds[used]))), "median length"))
         # Selecting again gives the rows behind each count, and the recipe's remarks on this corpus.
         with warnings.catch_warnings(record=True, action="always", category=AvfeedWarning) as remarks:
             masks = source._recipe.select(catalog)
@@ -57,13 +58,6 @@ def _figure(value: str, meaning: str) -> Html:
     return tag("p", tag("b", value), " ", meaning)
 
 
-def _duration(seconds: float) -> str:
-    amount, unit = (
-        (seconds / 3600, "h") if seconds >= 3600 else (seconds / 60, "min") if seconds >= 60 else (seconds, "s")
-    )
-    return f"{amount:,.1f} {unit}"
-
-
 def _distributions(catalog: Catalog, used: NDArray[np.bool_]) -> list[Html | None]:
     """Histograms and bars for what differs between rows, and a list of what does not."""
     panels: list[Html | None] = []
@@ -75,8 +69,8 @@ def _distributions(catalog: Catalog, used: NDArray[np.bool_]) -> list[Html | Non
         elif known.any():
             alike[title.lower()] = f"{values[known][0]:,.6g}{unit}"
     catalog = catalog if used.all() else catalog._take(np.flatnonzero(used))
-    found = {_TITLES[name]: counts for name, counts in catalog._summary().values.items()}
-    found |= {f"{name}s": _counts(catalog._column(name)) for name in _CLASSES if catalog._has(name)}
+    found = {TITLES[name]: counts for name, counts in catalog._summary().values.items()}
+    found |= {f"{name}s": value_counts(catalog._column(name)) for name in _CLASSES if catalog._has(name)}
     for title, counts in found.items():
         if len(counts) > 1:
             panels.append(_shares(title.capitalize(), counts))
@@ -135,7 +129,7 @@ def _left_out(source: Source, used: NDArray[np.bool_], masks: Any) -> Html | Non
     """Each row counts under the first reason that holds for it, as in the loader."""
     unexplained, lines = ~used, []
     for reason, count in source.selection.left_out.items():
-        unreadable = reason == _UNREADABLE and source.catalog is not None
+        unreadable = reason == UNREADABLE and source.catalog is not None
         rows = unexplained & (source.data._errors() if unreadable else np.asarray(masks.get(reason, True)))
         unexplained = unexplained & ~rows
         examples = []
