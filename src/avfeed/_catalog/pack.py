@@ -18,9 +18,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from avfeed._catalog.arrays import one_chunk
 from avfeed._catalog.catalog import Catalog
@@ -103,10 +101,6 @@ class Pack:
     def views(self) -> dict[int, memoryview]:
         """The bytes of each local shard by its number, mapped on first use."""
         return _Views(self.shards, self.shard_files)
-
-    def mapped(self, number: int) -> NDArray[np.uint8]:
-        """A local shard, memory-mapped and read-only."""
-        return np.asarray(self.views[number].obj)
 
     def address(self, catalog: Catalog, row: int, part: str) -> str:
         """The address of one part of a row."""
