@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 import termios
@@ -10,6 +11,7 @@ import pytest
 import avfeed
 from avfeed._cli.main import cli
 from avfeed._cli.options import build_recipe
+from avfeed._loader.spawning import child_command
 from avfeed.recipes import LipSync, Masking, Waveform
 
 
@@ -40,6 +42,9 @@ def test_version_names_the_kernels(avfeed_command, kernels):
         ("bench x --recipe lipsync --set sise=3", 2, "Did you mean 'size'"),
         ("bench x --recipe lipsync --set size=big", 2, "size must be"),
         ("bench x --recipe lipsync --set size", 2, "NAME=VALUE"),
+        ("bench x --recipe waveform --set masking=none --set masking.prob=1", 2, "cannot go with masking=None"),
+        ("scan a.mp4 b.mp4", 2, "quote a glob"),
+        ("scan x -o -", 2, "expected a file's name"),
         ("scan no/such/folder", 1, "no/such/folder"),
     ],
 )
@@ -47,6 +52,45 @@ def test_a_mistake_gets_a_line_and_a_status(avfeed_command, arguments, status, m
     result = avfeed_command(*arguments.split())
     assert (result.exit_code, result.stdout) == (status, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    "command", ["scan -o", "check -o", "preview --recipe waveform -o", "pack --recipe waveform", "tokenize"]
+)
+def test_an_output_that_cannot_be_written_is_refused_before_the_source_is_read(avfeed_command, tmp_path, command):
+    (tmp_path / "file").touch()
+    name, *flags = command.split()
+    result = avfeed_command(name, tmp_path / "missing", *flags, tmp_path / "file/new/out.html")
+    assert result.exit_code == 2 and "cannot write in" in result.stderr
+
+
+def test_an_unset_variable_is_not_taken_for_the_working_folder(avfeed_command, speech_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert avfeed_command("pack", speech_folder, "", "--recipe", "waveform").exit_code == 2
+    assert avfeed_command("scan", speech_folder, "-o", "").exit_code == 2
+
+
+def test_absurd_numbers_get_a_line(avfeed_command, face_folder):
+    for flags, message in ("--set size=1000000000", "out of memory"), ("--step-ms inf", "finite"):
+        result = avfeed_command("bench", face_folder, "--recipe", "lipsync", *flags.split())
+        assert result.exit_code == 2 and message in result.stderr
+
+
+def test_a_manifest_of_speech_given_as_tokens_points_to_tokenize(avfeed_command, tmp_path):
+    (tmp_path / "train.jsonl").write_text('{"path": "a.wav"}\n{"path": "b.wav"}\n')
+    result = avfeed_command("check", tmp_path / "train.jsonl", "--recipe", "codec-tts")
+    assert result.exit_code == 1 and "`avfeed tokenize`" in result.stderr
+
+
+def test_ctrl_c_ends_a_child_quietly_while_it_is_still_importing(tmp_path, monkeypatch):
+    (tmp_path / "interrupted.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+    try:
+        child = subprocess.run(child_command("interrupted", []), capture_output=True)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (child.returncode, child.stderr) == (-signal.SIGINT, b"")
 
 
 def test_set_reads_numbers_words_lists_and_inner_options():

@@ -141,3 +141,8 @@ def test_widths_round_up():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         Plan(**{"sizes": [1], **arguments})
+
+
+def test_the_text_false_is_not_taken_for_shuffling():
+    with pytest.raises(TypeError, match="shuffle must be True or False"):
+        Plan([1, 2], shuffle="false")

@@ -145,7 +145,7 @@ def test_items_that_are_unusable_or_fail_are_listed_and_keep_their_rows(source, 
 
 
 def test_a_corpus_of_only_bad_files_leaves_nothing_behind(source, tmp_path):
-    with pytest.raises(avfeed.ManifestError, match=r"nothing to pack.*12 0.1 s or longer"):
+    with pytest.raises(avfeed.ManifestError, match=r"nothing to pack.*0.1 s or longer.* \(12\)"):
         avfeed.pack(source, tmp_path / "pack", CodecTTS(min_duration=None, max_duration=0.1))
     catalog = avfeed.scan(source)
     for path in (source / "acoutic_tokens").iterdir():

@@ -81,7 +81,7 @@ def normalise(rows: Rows, rename: Mapping[str, str], kind: str | None) -> pa.Tab
     if "path" not in table.column_names:
         raise ManifestError(
             f"{rows.source}: none of the columns {table.column_names} is known to hold paths; "
-            "say which does with rename={'column': 'path'}"
+            "say which does with rename={'column': 'path'} or --rename column=path"
         )
     columns = {}
     for name in sorted(table.column_names, key=lambda name: name != "path"):

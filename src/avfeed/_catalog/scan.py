@@ -27,6 +27,7 @@ from avfeed._ops.arrow import from_numbers, from_strings
 from avfeed._storage import Address, absolute, exists, is_folder, list_files, open_blob, parent, split_range
 
 _MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
+_NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in _MANIFESTS if suffix not in (".json", ".gz")))
 
 
 def scan(
@@ -90,6 +91,8 @@ class _Scanner:
             return self.address(parent(address))
         if magic.startswith(stored.MAGIC):
             return self.adapted(saved.load(address), address)
+        if self.kind == "tokens" and not folder and address.lower().endswith(_NEVER_TOKENS):
+            raise ManifestError(f"{address}: this is not a list of tokens; `avfeed tokenize` makes one from speech")
         if self.kind == "tokens" or (self.kind is None and is_amphion(address)):
             return self.adapted(read_amphion(address, ray=self.ray), address)
         if folder:
@@ -131,7 +134,8 @@ class _Scanner:
         suffixes = Counter(
             os.path.splitext(name)[1].lower() or "without a suffix" for name in names[:10_000].to_pylist()
         )
-        message = f"{source}: no {self.kind or 'media'} files among its {len(names):,} files"
+        wanted = "pictures or videos" if self.kind == "frames" else f"{self.kind or 'media'} files"
+        message = f"{source}: no {wanted} among its {len(names):,} file{'s' * (len(names) > 1)}"
         message += f" ({', '.join(suffix for suffix, _ in suffixes.most_common(5))})"
         if len(manifests := names.filter(ending_in(names, _MANIFESTS[:-3]))):
             message += f"; to use a manifest, give its own path, such as {root}{manifests[0]}"

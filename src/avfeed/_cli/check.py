@@ -1,6 +1,5 @@
 """`avfeed check`."""
 
-import os
 from typing import Any
 
 import click
@@ -42,7 +41,7 @@ def check(
     """
     built = options.build_recipe(recipe, settings)
     if output is not None:
-        _refuse_early(output, source)
+        options.check_catalog_output(output, source)
     report = avfeed.check(source, built, **more)
     for text in report._json() if as_json else [str(report)]:
         click.echo(text, nl=False)
@@ -53,12 +52,3 @@ def check(
     elif output is not None:
         click.echo(printable(f"no row is good, so {output} was not written"), err=True)
     click.get_current_context().exit(0 if report.ok else 1)
-
-
-def _refuse_early(output: str, source: str) -> None:
-    """A check may take hours, so a bad name for its result is refused before it starts."""
-    from avfeed._catalog.stored import free_address
-    from avfeed._storage import absolute
-
-    if os.path.realpath(free_address(output)) == os.path.realpath(absolute(os.path.expanduser(source))):
-        raise click.BadParameter(f"{output!r} is the source itself; choose another name", param_hint="'-o'")

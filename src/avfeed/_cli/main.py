@@ -33,6 +33,13 @@ class _Commands(click.Group):
             raise  # click ends quietly on it
         except KeyboardInterrupt:
             ctx.exit(130)
+        except click.UsageError as error:
+            if error.message.startswith("Got unexpected extra argument"):
+                error.message = f"{error.message[:200]}\nSOURCE is one argument: quote a glob, as in 'clips/*.mp4'."
+            raise
+        except MemoryError as error:
+            click.echo(f"error: out of memory; ask for smaller samples or batches. {error}".rstrip(), err=True)
+            ctx.exit(2)
         except (AvfeedError, OSError, ValueError, TypeError) as error:
             bad_data = isinstance(error, AvfeedError | OSError) and not isinstance(error, MissingExtraError)
             click.echo("error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import json
+import os
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
@@ -97,11 +98,29 @@ def build_recipe(name: str | None, settings: dict[str, str]) -> Any:
         outer, _, inner = key.replace("-", "_").partition(".")
         if outer not in fields:
             raise click.BadParameter(_unknown(f"{name} option", outer, fields), param_hint="'--set'")
-        options[outer] = {**options.get(outer, {}), inner: _value(text, None)} if inner else _value(text, fields[outer])
+        if not inner:
+            options[outer] = _value(text, fields[outer])
+        elif isinstance(options.setdefault(outer, {}), dict):
+            options[outer][inner] = _value(text, None)
+        else:
+            raise click.BadParameter(f"{key} cannot go with {outer}={options[outer]!r}", param_hint="'--set'")
     try:
         return kind(**options)
     except (TypeError, ValueError) as error:
         raise click.BadParameter(str(error), param_hint="'--set'") from error
+
+
+def check_catalog_output(output: str, source: str) -> None:
+    """A scan or a check may take hours, so a bad name for its result is refused before it starts."""
+    from avfeed._catalog.stored import free_address
+    from avfeed._storage import absolute, refuse_unwritable
+
+    if output in ("", "-"):
+        raise click.BadParameter(f"expected a file's name, such as good.arrow, got {output!r}", param_hint="'-o'")
+    address = free_address(output)
+    if os.path.realpath(address) == os.path.realpath(absolute(os.path.expanduser(source))):
+        raise click.BadParameter(f"{output!r} is the source itself; choose another name", param_hint="'-o'")
+    refuse_unwritable(address)
 
 
 def show(report: Any, as_json: bool) -> None:

@@ -13,8 +13,14 @@ START_SECONDS = 300.0
 def child_command(module: str, descriptors: Sequence[int]) -> list[str]:
     """The command that calls the module's `main(*descriptors)`. It does not run the user's script again."""
     stop = 1 + len(descriptors)
-    program = f"import sys; sys.path[:] = sys.argv[{stop}:]; from {module} import main; "
-    program += f"main(*map(int, sys.argv[1:{stop}]))"
+    program = f"""
+import signal, sys
+if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # no traceback for Ctrl-C, during the imports either
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+sys.path[:] = sys.argv[{stop}:]
+from {module} import main
+main(*map(int, sys.argv[1:{stop}]))
+"""
     return [sys.executable, "-c", program, *map(str, descriptors), *map(str, sys.path)]
 
 

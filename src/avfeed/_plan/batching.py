@@ -57,6 +57,8 @@ class Batching:
             if getattr(self, name) is not None or name not in ("batch_size", "max_tokens"):
                 value = whole_number(name, getattr(self, name), None if name == "seed" else 1)
                 object.__setattr__(self, name, value)
+        if isinstance(self.shuffle, str):  # a configuration's "false" would shuffle
+            raise TypeError(f"shuffle must be True or False, got {self.shuffle!r}")
         if self.remainder not in ("pad", "drop", "fill"):
             raise ValueError(f'remainder must be "pad", "drop" or "fill", got {self.remainder!r}')
         if self.max_tokens is None and self.stride % self.batch_multiple:

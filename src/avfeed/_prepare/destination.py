@@ -17,13 +17,29 @@ import pyarrow.compute as pc
 from avfeed._catalog.catalog import Catalog
 from avfeed._errors import MediaError, StorageError
 from avfeed._ops.arrow_files import parse_table, table_buffer
-from avfeed._storage import absolute, delete, exists, is_folder, is_remote, join, list_files, read_bytes, write_bytes
+from avfeed._storage import (
+    absolute,
+    delete,
+    exists,
+    is_folder,
+    is_remote,
+    join,
+    list_files,
+    read_bytes,
+    refuse_unwritable,
+    write_bytes,
+)
 
 CHECKPOINT_SECONDS = 15.0
 
 
 def destination_folder(dest: str | os.PathLike[str]) -> str:
-    return absolute(os.path.expanduser(dest)).rstrip("/") or "/"
+    if not os.fspath(dest):
+        raise ValueError("the destination is an empty string, not a path")
+    folder = absolute(os.path.expanduser(dest)).rstrip("/") or "/"
+    if not os.path.lexists(folder):
+        refuse_unwritable(folder)
+    return folder
 
 
 def refuse_inside(dest: str, source: object, catalog: Catalog | None = None) -> None:

@@ -62,7 +62,7 @@ def unusable(catalog: Catalog, recipe: Any) -> dict[int, str]:
 
 def commonest(reasons: Iterable[str]) -> str:
     """The most frequent reasons, with their counts."""
-    return "; ".join(f"{count} {reason}" for reason, count in Counter(reasons).most_common(3))
+    return "; ".join(f"{reason} ({count:,})" for reason, count in Counter(reasons).most_common(3))
 
 
 def left_out_lines(left_out: Sequence[tuple[str, str]]) -> list[str]:

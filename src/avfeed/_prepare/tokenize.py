@@ -95,7 +95,7 @@ def tokenize(
     if not catalog._has("text"):
         raise ManifestError(
             f"tokenising needs each item's text, and the source has only {catalog._columns()}; "
-            "give a manifest with a 'text' column, or name one with rename={'column': 'text'}"
+            "give a manifest with a 'text' column, or name one with rename={'column': 'text'} or --rename column=text"
         )
     codec = Encodec(absolute(model) if os.path.isdir(model) else os.fspath(model), float(bandwidth), device)
     phones = f"espeak {language}" if phonemize is None else getattr(phonemize, "__name__", type(phonemize).__name__)

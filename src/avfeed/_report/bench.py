@@ -71,8 +71,8 @@ def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.
 
     `options` are `Loader`'s. If the step had to wait, other settings and a pack of a small sample are tried as well.
     """
-    if not seconds > 0 or not step_ms >= 0:
-        raise ValueError(f"seconds must be above 0 and step_ms at least 0, got {seconds} and {step_ms}")
+    if not 0 < seconds < np.inf or not 0 <= step_ms < np.inf:
+        raise ValueError(f"seconds must be above 0 and step_ms at least 0, both finite; got {seconds} and {step_ms}")
     options = {"rank": 0, "world_size": 1, **options}
     with Loader(source, recipe, **options) as loader:
         shapes = _drive(loader, seconds, step_ms)

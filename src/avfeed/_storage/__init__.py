@@ -10,7 +10,7 @@ from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_a
 from avfeed._storage.recent import Recent
 from avfeed._storage.remote import forget_remote
 from avfeed._storage.stores import traffic
-from avfeed._storage.writing import delete, upload, write_bytes
+from avfeed._storage.writing import delete, refuse_unwritable, upload, write_bytes
 
 __all__ = [
     "Address",
@@ -36,6 +36,7 @@ __all__ = [
     "prefetch",
     "prefetch_all",
     "read_bytes",
+    "refuse_unwritable",
     "split_range",
     "traffic",
     "upload",

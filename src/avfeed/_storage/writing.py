@@ -1,8 +1,10 @@
 """Writing whole files and objects, so that a reader sees all of one or none."""
 
 import contextlib
+import errno
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +17,20 @@ from avfeed._storage.remote import forget_version
 from avfeed._storage.stores import request
 
 _PART = 16 << 20  # S3 takes 10,000 parts.
+
+
+def refuse_unwritable(address: str) -> None:
+    """Before long work, make sure that its result can be created at an absolute address. A URL is not tried."""
+    if is_remote(address):
+        return
+    folder = os.path.dirname(address)
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR):
+            raise ValueError(f"{address}: cannot write in {folder} ({error.strerror}); choose another place") from None
 
 
 def write_bytes(address: Address, data: bytes) -> None:

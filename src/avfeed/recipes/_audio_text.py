@@ -63,7 +63,7 @@ class AudioText(WaveRecipe):
                 "of their text; filter them out, or list shorter spans with offset and duration"
             )
         if not catalog._has("text"):
-            warn("this source has no 'text' column, so every text is empty; `scan(rename=...)` maps another column")
+            warn("this source has no 'text' column, so every text is empty; scan(rename=) or --rename maps another")
             return {}
         return {"no text": ~is_valid(catalog._column("text"))}
 

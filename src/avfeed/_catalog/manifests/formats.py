@@ -80,7 +80,7 @@ def _of_lines(address: str, name: str, lines: list[str], rename: Mapping[str, st
         number, line = next((n, line) for n, line in enumerate(lines, 1) if line in filled and _has_fields(line))
         raise ManifestError(
             f"{address}, line {number}: expected a header that names a column of paths, got {line[:200]!r}; "
-            "add a header with `path` in it, or say which column holds them with rename={'column': 'path'}"
+            "add a header with `path` in it, or name the column with rename={'column': 'path'} or --rename column=path"
         )
     return Format(_call(file_list.read, address))
 

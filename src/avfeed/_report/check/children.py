@@ -140,8 +140,6 @@ def main(descriptor: int, lifeline: int) -> None:
     import avfeed._media.audio
     import avfeed._media.video  # noqa: F401 - loading FFmpeg is not to count against the first item
 
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
     end_with_parent(lifeline)
     connection = Connection(descriptor)
     warnings.simplefilter("ignore")

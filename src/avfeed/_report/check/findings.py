@@ -28,7 +28,7 @@ BAD = {
     "archive": Wording("archive cannot be listed", "fetch these archives again; a loader sees none of their items"),
     "missing": Wording("no such file", "restore these files, or correct their paths"),
     "cut-off": Wording("cut off, or broken midway", _FETCH),
-    "unreadable": Wording("cannot be read", _FETCH),
+    "unreadable": Wording("cannot be read", f"{_FETCH}; for another kind of media, change --kind or --recipe"),
     "empty": Wording("no samples", "leave these out"),
     "wrong-rate": Wording("not at the listed sample rate", "resample these files, or list each row's sample_rate"),
     "wrong-length": Wording("not of the listed length", "correct the listing, if these are the files that it means"),

@@ -17,7 +17,7 @@ from avfeed._report.preview.markup import OPENING, Html, framed, page, shortened
 from avfeed._report.preview.rows import Card
 from avfeed._report.preview.shapes import as_text, value_range
 from avfeed._report.preview.timing import position
-from avfeed._storage import absolute, exists, is_folder, open_blob, write_bytes
+from avfeed._storage import absolute, exists, is_folder, open_blob, refuse_unwritable, write_bytes
 from avfeed._wording import counted
 
 
@@ -80,6 +80,7 @@ def check_destination(path: str | os.PathLike[str]) -> str:
         with open_blob(address) as blob:
             if blob.size and blob.read(0, min(blob.size, len(OPENING))) != OPENING.encode():
                 raise ValueError(f"{os.fspath(path)} exists and is not a preview; choose another name, or delete it")
+    refuse_unwritable(address)
     return address
 
 
