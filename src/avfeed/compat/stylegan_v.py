@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -14,6 +14,7 @@ from avfeed._ops.frame_sampling import FrameSampling, draw_window, subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed.compat._picture_tree import PictureTree
 from avfeed.compat._random import fresh_rng
+from avfeed.compat._stylegan_config import Record, option, plain, sampling_rule
 from avfeed.recipes._labels import write_one_hot
 
 if TYPE_CHECKING:
@@ -31,19 +32,6 @@ __all__ = [
     "sample_frames",
     "video_to_image_dataset_kwargs",
 ]
-
-
-class _Record(dict[str, Any]):
-    """A dict whose keys are also attributes."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self[name] = value
 
 
 class Dataset(_data.Dataset[dict[str, Any]]):
@@ -90,7 +78,7 @@ class Dataset(_data.Dataset[dict[str, Any]]):
     def get_details(self, idx: int) -> Any:
         """An item's `raw_idx`, `xflip` and `raw_label`."""
         raw_idx = int(self._raw_idx[idx])
-        return _Record(raw_idx=raw_idx, xflip=bool(self._xflip[idx]), raw_label=self._labels()[raw_idx].copy())
+        return Record(raw_idx=raw_idx, xflip=bool(self._xflip[idx]), raw_label=self._labels()[raw_idx].copy())
 
     @property
     def name(self) -> str:
@@ -208,10 +196,10 @@ class VideoFramesFolderDataset(_TreeDataset):
                 f"load_n_consecutive and subsample_factor must be at least 1, got {load_n_consecutive} and "
                 f"{subsample_factor}"
             )
-        self.max_num_frames: int = _option(cfg, "max_num_frames")
+        self.max_num_frames: int = option(cfg, "max_num_frames")
         if self.max_num_frames is None:
             raise ValueError("cfg.max_num_frames is required")
-        self.sampling_dict: dict[str, Any] | None = _plain(_option(cfg, "sampling"))
+        self.sampling_dict: dict[str, Any] | None = plain(option(cfg, "sampling"))
         self.load_n_consecutive = load_n_consecutive
         self.load_n_consecutive_random_offset = load_n_consecutive_random_offset
         self.subsample_factor = subsample_factor
@@ -253,7 +241,7 @@ class VideoFramesFolderDataset(_TreeDataset):
             )
         if self.sampling_dict is None:
             raise ValueError(f"{self.name}: reading an item needs cfg.sampling or load_n_consecutive")
-        return _sampling_rule(self.sampling_dict)
+        return sampling_rule(self.sampling_dict)
 
 
 class InfiniteSampler(_data.Sampler[int]):
@@ -295,14 +283,14 @@ class InfiniteSampler(_data.Sampler[int]):
 
 def sample_frames(cfg: Any, total_video_len: int, use_fractional_t: bool = False) -> NDArray[Any]:
     """Draw ascending frame numbers by a `sampling` config: int64, or float64 with `use_fractional_t`."""
-    return _sampling_rule(cfg).draw(operator.index(total_video_len), fresh_rng(), fractional=use_fractional_t)
+    return sampling_rule(cfg).draw(operator.index(total_video_len), fresh_rng(), fractional=use_fractional_t)
 
 
 def video_to_image_dataset_kwargs(video_dataset_kwargs: Any) -> Any:
     """Turn a video dataset's arguments into those of the image dataset of all its frames."""
     names = ("path", "use_labels", "xflip", "resolution", "random_seed")
-    copied = {name: _option(video_dataset_kwargs, name) for name in names}
-    return _Record(class_name=f"{__name__}.ImageFolderDataset", **copied)
+    copied = {name: option(video_dataset_kwargs, name) for name in names}
+    return Record(class_name=f"{__name__}.ImageFolderDataset", **copied)
 
 
 def remove_root(fname: str, root_name: str) -> str:
@@ -316,27 +304,3 @@ def remove_root(fname: str, root_name: str) -> str:
 def load_image_from_buffer(f: BinaryIO, use_pyspng: bool = False) -> Pixels:
     """Decode an open file to uint8 [C, H, W], with its own channels. `use_pyspng` has no effect."""
     return to_planes(decode_as_stored(f.read(), str(getattr(f, "name", "the image"))))
-
-
-def _sampling_rule(cfg: Any) -> FrameSampling:
-    mode, count = _option(cfg, "type"), _option(cfg, "num_frames_per_video")
-    if mode not in ("random", "uniform"):
-        raise NotImplementedError(f"the sampling type must be 'random' or 'uniform', got {mode!r}")
-    if count is None or count < 1:
-        raise ValueError(f"num_frames_per_video must be at least 1, got {count!r}")
-    distances = _option(cfg, "total_dists" if mode == "random" else "dists_between_frames")
-    limit = _option(cfg, "max_dist_between_frames" if mode == "uniform" and distances is not None else "max_dist")
-    return FrameSampling(mode, count, distances=None if distances is None else tuple(distances), max_distance=limit)
-
-
-def _option(cfg: Any, name: str) -> Any:
-    if isinstance(cfg, Mapping):
-        return cfg[name] if name in cfg else None  # noqa: SIM401 - some configs' `get` raises for an absent key
-    return getattr(cfg, name, None)
-
-
-def _plain(node: Any) -> Any:
-    """Copy a config into dicts and lists. Reading an OmegaConf node resolves its interpolations."""
-    if isinstance(node, Mapping):
-        return {key: _plain(node[key]) for key in node}
-    return [_plain(each) for each in node] if isinstance(node, Sequence) and not isinstance(node, str) else node
