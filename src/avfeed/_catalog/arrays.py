@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from avfeed._catalog.slices import map_slices
-from avfeed._ops.arrow import from_strings, to_numbers
+from avfeed._ops.arrow import from_strings, text_buffers, to_numbers
 
 _MAX_STRING_BYTES = 2**31 - 1
 _PIECE = 4 << 20
@@ -44,22 +43,6 @@ def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
     if name in table.column_names:
         return table.set_column(table.column_names.index(name), name, values)
     return table.append_column(name, values)
-
-
-def text_buffers(array: pa.Array) -> tuple[NDArray[np.integer], memoryview]:
-    """The n + 1 offsets of a text array, and the bytes that they point into."""
-    _, offsets, data = array.buffers()
-    if not len(array):
-        return np.zeros(1, np.int64), memoryview(b"")
-    dtype: type[np.integer] = np.int64 if pa.types.is_large_string(array.type) else np.int32
-    bounds = np.frombuffer(offsets, dtype, array.offset + len(array) + 1)[array.offset :]
-    return bounds, memoryview(data or b"").cast("B")
-
-
-def text_array(offsets: NDArray[np.integer], text: pa.Buffer) -> pa.Array:
-    """The reverse of `text_buffers`."""
-    kind = pa.string() if offsets.itemsize == 4 else pa.large_string()
-    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), text])
 
 
 def prefixed(prefix: str, array: pa.Array) -> pa.Array:

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from avfeed import __version__
-from avfeed._catalog.arrays import flat, text_array, text_buffers, with_column
+from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.stored import VERSION, Header, Reference, header_of, labelled
+from avfeed._ops.arrow import text_array, text_buffers
 from avfeed._ops.arrow_files import parse_table, write_table
 from avfeed._storage import map_file
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry

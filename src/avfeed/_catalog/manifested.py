@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._catalog.arrays import flat, is_number, text_buffers, with_column
+from avfeed._catalog.arrays import flat, is_number, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.columns import normalise
 from avfeed._catalog.completing import cached_catalog, completed
@@ -19,7 +19,7 @@ from avfeed._catalog.manifests.formats import detect
 from avfeed._catalog.manifests.rows import Rows
 from avfeed._catalog.probing import FACTS, stamp
 from avfeed._errors import ManifestError
-from avfeed._ops.arrow import from_strings
+from avfeed._ops.arrow import from_strings, text_buffers
 from avfeed._storage import is_folder, join, parent
 
 _UNKNOWN = ""

@@ -19,13 +19,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._catalog.arrays import digest, flat, prefixed, text_buffers
+from avfeed._catalog.arrays import digest, flat, prefixed
 from avfeed._catalog.phones import PhoneTable, split_phones
 from avfeed._catalog.probing import map_files
 from avfeed._catalog.slices import map_slices
 from avfeed._errors import MediaError
 from avfeed._media.npy import probe_codes
 from avfeed._ops import native
+from avfeed._ops.arrow import text_buffers
 from avfeed._storage import cached_table, is_folder, is_remote, join, list_files, read_bytes
 
 _PHONE_BYTES = 4096  # A longer phone file takes the plain path.

@@ -55,6 +55,22 @@ def to_numbers(array: pa.Array) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
+def text_buffers(array: pa.Array) -> tuple[NDArray[np.integer], memoryview]:
+    """The n + 1 offsets of a text array, and the bytes that they point into."""
+    _, offsets, data = array.buffers()
+    if not len(array):
+        return np.zeros(1, np.int64), memoryview(b"")
+    dtype: type[np.integer] = np.int64 if pa.types.is_large_string(array.type) else np.int32
+    bounds = np.frombuffer(offsets, dtype, array.offset + len(array) + 1)[array.offset :]
+    return bounds, memoryview(data or b"").cast("B")
+
+
+def text_array(offsets: NDArray[np.integer], text: pa.Buffer) -> pa.Array:
+    """The reverse of `text_buffers`."""
+    kind = pa.string() if offsets.itemsize == 4 else pa.large_string()
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), text])
+
+
 def is_valid(array: pa.Array) -> NDArray[np.bool_]:
     """Which values are not null."""
     if array.null_count in (0, len(array)):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._ops.arrow import to_numbers
+from avfeed._ops.arrow import text_buffers, to_numbers
 
 # Zip's numbers for the ways of storing a member, and ours for members that cannot be read.
 STORED, DEFLATED = 0, 8
@@ -37,7 +37,7 @@ def member_table(raw_names: pa.Array, columns: dict[str, NDArray[Any]], encoding
         names = raw_names.cast(pa.large_string())
     except pa.ArrowInvalid:
         names = pa.array([_decoded(name, encoding) for name in raw_names.to_pylist()], pa.large_string())
-    characters = np.frombuffer(_buffers(names)[1], np.uint8)
+    characters = np.frombuffer(text_buffers(names)[1], np.uint8)
     if np.any(characters == ord("\\")):  # As Windows writes them.
         names = pc.replace_substring(names, "\\", "/")
     if pc.starts_with(names, "/").true_count or pc.starts_with(names, "./").true_count:
@@ -62,7 +62,7 @@ def _sorted_files(names: pa.Array, columns: dict[str, NDArray[Any]]) -> pa.Table
 
 def _sort_order(names: pa.Array) -> NDArray[np.int64]:
     """A stable sort by bytes. Sorting numbers, a few bytes a pass from the last, is faster than comparing text."""
-    edges, text = _buffers(names)
+    edges, text = text_buffers(names)
     lengths = np.diff(edges)
     shortest, longest = int(lengths.min()), int(lengths.max())
     padded = np.concatenate([np.frombuffer(text, np.uint8)[: edges[-1]], np.ones(_LONGEST_FOR_RADIX + 8, np.uint8)])
@@ -93,11 +93,6 @@ def _decoded(name: bytes, encoding: str) -> str:
         return name.decode(encoding)
 
 
-def _buffers(names: pa.Array) -> tuple[NDArray[np.int64], memoryview]:
-    _, edges, text = names.buffers()
-    return np.frombuffer(edges, np.int64, len(names) + 1, 8 * names.offset), memoryview(text or b"").cast("B")
-
-
 class Members:
     """Finds names in a member table without making a Python object for each row."""
 
@@ -106,7 +101,7 @@ class Members:
         self._rows = range(len(table))
         self._next = 0
         if len(table):
-            edges, self._text = _buffers(table["name"].chunk(0))
+            edges, self._text = text_buffers(table["name"].chunk(0))
             self._edges = edges.data
             self._columns = [to_numbers(column.chunk(0)).data for column in table.columns[1:]]
 

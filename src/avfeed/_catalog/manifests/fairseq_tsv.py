@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._catalog.arrays import text_array
 from avfeed._catalog.caching import NameStore
 from avfeed._catalog.columns import numbers
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
@@ -22,7 +21,7 @@ from avfeed._catalog.manifests.rows import Rows, is_total
 from avfeed._catalog.manifests.text import each_line, filled_lines, read_lines, unquoted
 from avfeed._catalog.slices import map_slices
 from avfeed._errors import ManifestError
-from avfeed._ops.arrow import from_numbers, from_strings
+from avfeed._ops.arrow import from_numbers, from_strings, text_array
 from avfeed._ops.tsv import Lines, split_lines
 from avfeed._storage import Blob, exists, open_blob
 
