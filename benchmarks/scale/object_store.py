@@ -28,6 +28,7 @@ from benchmarks.harness.corpora import WORK, Corpora, corpora_for
 from benchmarks.workloads import codec_tts, frames, waveform
 from tests.support.s3 import running_s3
 
+LEAST_ITEMS = 800  # in an epoch; a smaller pack is uploaded several times
 # For each recipe: its source, the recipe and the batching.
 CASES = {
     "LipSync": (lambda corpora: corpora.faces(256), LipSync(), {"batch_size": 4}),
@@ -44,14 +45,15 @@ CASES = {
 }
 
 
-def loader_for(name, source):
+def loader_for(name, copies, **options):
     _, recipe, batching = CASES[name]
-    return avfeed.Loader(source, recipe, workers=1, on_error="raise", **batching)
+    source = avfeed.mix({str(number): copy for number, copy in enumerate(copies)}) if copies[1:] else copies[0]
+    return avfeed.Loader(source, recipe, workers=1, on_error="raise", **batching, **options)
 
 
-def items_a_second(name, source):
+def items_a_second(name, copies):
     forget_remote()
-    with loader_for(name, source) as loader:
+    with loader_for(name, copies) as loader:
         start = time.perf_counter()
         return sum(len(batch["index"]) for batch in loader) / (time.perf_counter() - start)
 
@@ -65,7 +67,8 @@ def checked_traffic(name, folder, url):
         return read(blob, offset, length)
 
     forget_remote()
-    with loader_for(name, folder) as near, loader_for(name, url) as far:
+    # Unshuffled, the next epoch repeats this one, so reading ahead into it fetches little that goes unused.
+    with loader_for(name, [folder], shuffle=False) as near, loader_for(name, [url], shuffle=False) as far:
         before, items = traffic(), 0
         with mock.patch.object(RemoteBlob, "_read", recorded):
             for wanted, got in zip(near, far, strict=True):
@@ -79,10 +82,10 @@ def checked_traffic(name, folder, url):
     return (after.requests - before.requests) / items, (after.bytes - before.bytes) / used
 
 
-def measure(name, folder, url, core, rounds):
+def measure(name, folder, urls, core, rounds):
     os.sched_setaffinity(0, {core})
-    requests, excess = checked_traffic(name, folder, url)
-    rates = [(items_a_second(name, folder), items_a_second(name, url)) for _ in range(rounds)]
+    requests, excess = checked_traffic(name, folder, urls[0])
+    rates = [(items_a_second(name, [folder] * len(urls)), items_a_second(name, urls)) for _ in range(rounds)]
     near, far = map(statistics.median, zip(*rates, strict=True))
     return f"| `{name}` | {near:,.0f} | {far:,.0f} | {far / near:.0%} | {requests:.1f} | {excess:.2f} |"
 
@@ -115,8 +118,9 @@ def main():
         with running_s3() as server, server.client() as s3, ProcessPoolExecutor(1, spawn) as child:
             s3.proxy.delay = arguments.delay_ms / 1000
             for name, folder in packs.items():
-                url = s3.put_folder(folder, name)
-                print(child.submit(measure, name, folder, url, cores[1], arguments.rounds).result(), flush=True)
+                copies = -(-LEAST_ITEMS // len(avfeed.scan(folder)))
+                urls = [s3.put_folder(folder, f"{name}-{copy}") for copy in range(copies)]
+                print(child.submit(measure, name, folder, urls, cores[1], arguments.rounds).result(), flush=True)
 
 
 if __name__ == "__main__":

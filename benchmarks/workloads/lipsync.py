@@ -101,8 +101,12 @@ def check(run: Run, batch, least_psnr: float | None = None) -> None:
 
 
 def contenders(size: int) -> list[Contender]:
+    plains = {PLAIN: partial(plain, size), f"{PLAIN}, not collated": partial(plain, size, collate_fn=list)}
     return [
-        Contender(PLAIN, "plain", partial(plain, size), imports=("benchmarks.plain.lipsync",), prepare=prepare_plain),
+        *(
+            Contender(name, "plain", opener, imports=("benchmarks.plain.lipsync",), prepare=prepare_plain)
+            for name, opener in plains.items()
+        ),
         *(
             Contender(
                 name,
@@ -129,7 +133,10 @@ def pack(name: str, *, lossless: bool) -> Contender:
     )
 
 
-NOTE = "An item is 16 frames, 16 masked, 16 for reference, and their mel, in float32. Batches of 4, collation included."
+NOTE = (
+    "An item is 16 frames, 16 masked, 16 for reference, and their mel, in float32; batches of 4. Collating costs the "
+    "plain loader mostly page faults, which are dear in a virtual machine, so CPU ratios leave its collation out."
+)
 
 WORKLOADS = [
     Workload(
@@ -138,16 +145,9 @@ WORKLOADS = [
         note=NOTE,
         corpus=lambda corpora: corpora.faces(256),
         check=check,
-        seconds=0.6,
+        seconds=1.0,
         contenders=[
             *contenders(256),
-            Contender(
-                "Plain loader, not collated",
-                "plain",
-                partial(plain, 256, collate_fn=list),
-                imports=("benchmarks.plain.lipsync",),
-                prepare=prepare_plain,
-            ),
             Contender("avfeed, 4 samples per item", "avfeed", partial(ours, 256, samples_per_item=4)),
             Contender(
                 "UNetDataset",
@@ -161,11 +161,11 @@ WORKLOADS = [
             pack("avfeed, lossless pack", lossless=True),
         ],
         targets=[
-            Target("avfeed", PLAIN, 3),
+            Target("avfeed", "plain", 3),
             Target("avfeed", "peer", 1.5),
-            Target("avfeed, 4 samples per item", PLAIN, 7),
-            Target("avfeed, pack", PLAIN, 8),
-            Target("avfeed, lossless pack", PLAIN, 30),
+            Target("avfeed, 4 samples per item", "plain", 7),
+            Target("avfeed, pack", "plain", 8),
+            Target("avfeed, lossless pack", "plain", 30),
             Target("avfeed", PLAIN, 6, "wall"),
             Target("avfeed", PLAIN, 2, "memory"),
             Target("avfeed", "one thread", 1.7, "wall"),
@@ -177,10 +177,10 @@ WORKLOADS = [
         note=NOTE,
         corpus=lambda corpora: corpora.faces(512),
         check=check,
-        seconds=0.8,
+        seconds=2.0,
         all_cores=False,
         first_epoch=False,
         contenders=contenders(512),
-        targets=[Target("avfeed", PLAIN, 3), Target("avfeed", "peer", 1.5)],
+        targets=[Target("avfeed", "plain", 3), Target("avfeed", "peer", 1.5)],
     ),
 ]
