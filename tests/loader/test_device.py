@@ -1,10 +1,13 @@
+import pickle
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from avfeed import Loader, MediaError
+from avfeed._loader.device import PinnedMemory
 from avfeed.recipes import AudioText, Clips, LipSync, Waveform
 from tests.support.loading import Noise
 
@@ -16,8 +19,8 @@ RECIPES = [LipSync(size=64), Clips(seconds=1.0, size=32), Waveform(normalize=Tru
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: type(recipe).__name__)
 def test_a_device_gives_what_the_host_does(speech_folder, face_folder, recipe, device):
     source = face_folder if recipe.kind == "video" else speech_folder / "train.jsonl"
-    pairs = zip(Loader(source, recipe, batch_size=3, device=device), Loader(source, recipe, batch_size=3), strict=True)
-    for moved, host in pairs:
+    loader = pickle.loads(pickle.dumps(Loader(source, recipe, batch_size=3, device=device)))  # as spawning trainers do
+    for moved, host in zip(loader, Loader(source, recipe, batch_size=3), strict=True):
         assert moved.keys() == host.keys()
         for name, value in host.items():
             if isinstance(value, np.ndarray):
@@ -47,3 +50,26 @@ def test_copying_ahead_does_not_bring_an_error_forward(damage):
 def test_an_unknown_device_is_refused(catalog):
     with pytest.raises(ValueError, match="'gpu'"):
         Loader(catalog, Noise(), device="gpu")
+
+
+@pytest.mark.parametrize(("base", "options"), [(LipSync, {"size": 64}), (Clips, {"seconds": 0.2, "size": 32})])
+def test_a_subclass_sees_the_finished_batch_whatever_the_device(face_folder, base, options):
+    class Measured(base):
+        def finish(self, batch):
+            return {**batch, "top": batch["video"].max(keepdims=True), "keys": sorted(batch)}
+
+    moved, host = (next(iter(Loader(face_folder, Measured(**options), device=device))) for device in ("cpu", None))
+    assert (moved["top"].item(), moved["keys"]) == (host["top"].item(), host["keys"])
+
+
+def test_pinned_memory_is_on_the_host_whatever_the_default_device():
+    unpinning = SimpleNamespace(uint8=torch.uint8, empty=lambda size, pin_memory, **more: torch.empty(size, **more))
+    with torch.device("meta"):
+        assert PinnedMemory(unpinning).allocate(16).buffer.owner.is_cpu
+
+
+def test_a_gpu_that_is_not_there_is_refused(catalog, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(ValueError, match=r"'cuda:2'.* 2 CUDA"):
+        Loader(catalog, Noise(), device="cuda:2")

@@ -1,4 +1,8 @@
+import signal
+import subprocess
+import sys
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -92,3 +96,20 @@ def test_a_stall_names_its_item(catalog):
 
     with pytest.raises(AvfeedError, match=r"stuck on [^,]*001\.wav\. "):
         list(Loader(catalog, stuck, batch_size=2, shuffle=False, workers=1, timeout=0.7))
+
+
+@pytest.mark.slow
+def test_a_job_suspended_for_longer_than_the_timeout_goes_on():
+    program = """
+import sys, avfeed
+def wait(samples):
+    print(flush=True)
+    return sys.stdin.read()
+list(avfeed.Loader([0], wait, workers=1, timeout=0.6))
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        for stop_or_go, seconds in (signal.SIGSTOP, 0.7), (signal.SIGCONT, 0.02):
+            child.send_signal(stop_or_go)
+            time.sleep(seconds)
+    assert child.returncode == 0

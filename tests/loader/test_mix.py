@@ -7,7 +7,7 @@ import pytest
 import avfeed
 from avfeed import Loader, StateError, mix
 from avfeed.recipes import AudioText, Waveform
-from tests.support.loading import digests
+from tests.support.loading import digests, draw
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +76,20 @@ def test_a_mix_resumes_exactly_and_on_other_ranks_and_batch_sizes(sources):
 def test_bad_weights_are_refused(weights):
     with pytest.raises(ValueError, match="weights must"):
         mix({"a": "a/", "b": "b/"}, weights)
+
+
+def test_a_loader_in_use_takes_on_the_epoch_length_of_a_state(sources):
+    saved, used, fresh = (Loader(mix(sources, None, 4), draw, batch_size=size) for size in (2, 4, 4))
+    list(saved), list(used)
+    for loader in used, fresh:
+        loader.load_state_dict(saved.state_dict())
+    assert digests(used) == digests(fresh)
+
+
+def test_a_saved_epoch_too_short_for_one_step_is_refused(sources):
+    saved, resumed = (Loader(mix(sources, None, 4), draw, batch_size=size, remainder="drop") for size in (1, 8))
+    next(iter(saved))
+    with pytest.raises(StateError, match="leaves nothing"):
+        resumed.load_state_dict(saved.state_dict())
+    resumed.load_state_dict(saved.state_dict(), strict=False)
+    assert (resumed.epoch, len(list(resumed))) == (1, 4)

@@ -1,8 +1,11 @@
 import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
+import warnings
 from itertools import islice
 
 import psutil
@@ -10,7 +13,7 @@ import pytest
 import torch
 
 from avfeed import AvfeedError, Loader, MediaError
-from avfeed._loader import arena
+from avfeed._loader import arena, processes
 from avfeed.recipes import LipSync, Waveform
 from tests.support.loading import Noise, counted, digests, draw
 
@@ -115,3 +118,42 @@ list(avfeed.Loader({str(speech_folder)!r}, spin, shuffle=False, processes=1))
         except subprocess.TimeoutExpired:
             helper.kill()
             raise
+
+
+def test_a_recipe_that_a_helper_cannot_unpickle_gives_its_own_error(catalog):
+    class Homebound(Noise):
+        def __reduce__(self):
+            return int, ("only at home",)
+
+    with pytest.raises(ValueError, match="only at home"):
+        next(iter(Loader(catalog, Homebound(), processes=1)))
+
+
+def test_a_helper_is_replaced_after_the_cache_was_cleared(speech_folder, empty_cache):
+    with Loader(speech_folder, draw, batch_size=4, processes=1) as loader:
+        batches, threads = iter(loader), Loader(speech_folder, draw, batch_size=4)
+        first = next(batches)
+        shutil.rmtree(empty_cache)
+        helpers()[0].kill()
+        assert digests([first, *batches]) == digests(threads)
+
+
+def test_a_helper_that_stops_reading_cannot_hold_up_the_trainer(monkeypatch):
+    monkeypatch.setattr(processes, "_SEND_GRACE_SECONDS", 0)
+    helper = processes._Process(timeout=0.05)
+    helper.process.send_signal(signal.SIGSTOP)
+    try:
+        helper.send(bytes(16 << 20))  # more than a socket holds, as the rows of a very large batch are
+        assert helper._deaf
+    finally:
+        helper.end()
+
+
+def test_a_default_socket_timeout_does_not_reach_the_helpers(catalog):
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(60)
+    try:
+        with Loader(catalog, draw, batch_size=4, processes=1) as loader, warnings.catch_warnings(action="error"):
+            assert len(counted(loader)) == len(catalog)
+    finally:
+        socket.setdefaulttimeout(before)

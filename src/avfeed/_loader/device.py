@@ -3,6 +3,7 @@
 import ctypes
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class PinnedMemory:
         self._torch = torch
 
     def allocate(self, size: int) -> Block:
-        tensor = self._torch.empty(size, dtype=self._torch.uint8, pin_memory=True)
+        tensor = self._torch.empty(size, dtype=self._torch.uint8, device="cpu", pin_memory=True)
         buffer: Any = (ctypes.c_uint8 * size).from_address(tensor.data_ptr())
         buffer.owner = tensor
         return Block(buffer, 0, size)
@@ -84,7 +85,9 @@ class Mover:
             return walk(host, self._copy), None
         while self._in_flight and self._in_flight[0][0].query():
             self._in_flight.popleft()
-        with self._streams.stream(self._side):
+        # Leaving a stream's block selects the device that was current, which would give every rank a context on GPU 0.
+        own_device = self._torch.cuda.device(self._device) if self.pinned else nullcontext()
+        with own_device, self._streams.stream(self._side):
             moved = walk(host, self._copy)
             event = self._streams.Event()
             event.record(self._side)
@@ -106,12 +109,37 @@ class Mover:
             self._in_flight.popleft()
 
 
+class _Finish:
+    """A recipe's last steps, which run on the device. It pickles as its recipe."""
+
+    def __init__(self, recipe: Any) -> None:
+        self._recipe = recipe
+        self.filling, self._finish = recipe._for_device()
+
+    def __call__(self, batch: Batch) -> Batch:
+        finished: Batch = self._finish(batch)
+        return finished
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Finish, (self._recipe,)
+
+
+def split_for_device(recipe: Any) -> tuple[Any, Callable[[Batch], Batch] | None]:
+    """The recipe that the workers run, and what it leaves to the device. A user's subclass sees finished arrays."""
+    if not (hasattr(recipe, "_for_device") and type(recipe).__module__.startswith("avfeed.")):
+        return recipe, None
+    finish = _Finish(recipe)
+    return finish.filling, finish
+
+
 def check_device(device: Any) -> None:
     """Refuse a device that cannot be used, before any work is done."""
     torch = require("torch", "torch")
     try:
-        kind = torch.device(device).type
+        named = torch.device(device)
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"device must be one that torch knows, such as 'cuda', got {device!r}") from error
-    if kind == "cuda" and not torch.cuda.is_available():
+    if named.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device={device!r}, but torch finds no CUDA device")
+    if named.type == "cuda" and (named.index or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(f"device={device!r}, but torch finds {count} CUDA device(s); use the rank within this node")

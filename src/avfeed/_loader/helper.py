@@ -43,8 +43,8 @@ class _Helper:
             self._job: Job = pickle.loads(pickled)
         except Exception as error:  # noqa: BLE001 - unpickling runs users' code; the trainer's side raises it
             self._answer(STARTED, error)
-            self._connection.recv()
-            return
+            while True:  # until the trainer has read the error, and hangs up
+                self._connection.recv_bytes()
         threads = Threads(self._job, self._pool, workers, None)
         self._answer(STARTED, None)
         while True:

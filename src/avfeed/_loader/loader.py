@@ -14,7 +14,7 @@ from avfeed._catalog.scan import scan
 from avfeed._errors import StateError, require, warn
 from avfeed._loader import ranks, state, stats
 from avfeed._loader.collate import Samples
-from avfeed._loader.device import check_device
+from avfeed._loader.device import check_device, split_for_device
 from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.job import Job, Transform
 from avfeed._loader.mix import Mix
@@ -93,8 +93,7 @@ class Loader:
         defaulted = rank is None and world_size is None
         rank, world_size = ranks.find_rank(rank, world_size)
         # A transform must see the finished batch, so with one there is nothing left to do on the device.
-        compact = device is not None and transform is None and hasattr(chosen, "_for_device")
-        filling, finish = chosen._for_device() if compact else (chosen, None)
+        filling, finish = split_for_device(chosen) if device is not None and transform is None else (chosen, None)
         self._resources = Resources(
             workers=ranks.default_workers() if workers is None else whole_number("workers", workers, 0),
             processes=whole_number("processes", processes or 0, 0),
@@ -225,7 +224,7 @@ class Loader:
         """
         position, length, facts = state.read(state_dict)
         schedule = self._schedule
-        if changed := state.differences(facts, self._facts):
+        if changed := state.differences(facts, self._facts) or schedule.misfit(length):
             following = schedule.next_epoch(position) if position.step else position
             if strict:
                 raise StateError(
@@ -234,6 +233,8 @@ class Loader:
                 )
             position = following
         else:
+            if self._pipeline and length != schedule.order.length:
+                self._pipeline.rest(failed=False)
             schedule.order.length = length  # a mix's epoch keeps its items when batch_size changes
             if not schedule.steps(position.cursor, position.step):
                 position = schedule.next_epoch(position)

@@ -7,6 +7,7 @@ that then does it again is blamed, so neither its neighbours nor the victim of a
 import os
 import signal
 import socket
+import struct
 import subprocess
 import weakref
 from collections import deque
@@ -28,6 +29,7 @@ from avfeed._loader.threads import batches_to_fill
 
 STARTED = -1  # the ticket of a helper's answer to the job itself
 
+_SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a helper reads nothing while it starts
 _STRIKES = 3
 
 
@@ -45,8 +47,13 @@ class Ticket:
 class _Process:
     """One helper, and the arrays borrowed from its arena."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None) -> None:
         ours, theirs = socket.socketpair()
+        for end in ours, theirs:
+            end.setblocking(True)  # whatever `socket.setdefaulttimeout` was given
+        if timeout is not None:
+            limit = divmod(round((timeout + _SEND_GRACE_SECONDS) * 1e6), 10**6)
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", *limit))
         lifeline, self._lifeline = os.pipe()
         fds = [theirs.detach(), Arena.create(), lifeline]
         try:
@@ -63,13 +70,16 @@ class _Process:
             for fd in fds:
                 os.close(fd)
         self.connection = Connection(ours.detach())
-        self.started = False
+        self.started = self._deaf = False
         self._borrowed: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
         self._dropped: deque[weakref.ref[NDArray[Any]]] = deque()
 
     def send(self, message: object) -> None:
-        with suppress(OSError):  # a dead helper is noticed when its batch is due
-            self.connection.send(message)
+        try:
+            if not self._deaf:
+                self.connection.send(message)
+        except OSError:  # a helper that is dead, or has stopped reading, is noticed when its batch is due
+            self._deaf = True
 
     def receive(self) -> tuple[int, Any]:
         number, data = self.connection.recv()
@@ -110,7 +120,7 @@ class Processes:
         self._banned: dict[tuple[int, int], MediaError] = {}
         self._open: dict[int, Ticket] = {}
         self._numbers = count()
-        self._helpers = [_Process() for _ in range(processes)]
+        self._helpers = [_Process(timeout) for _ in range(processes)]
         for slot in range(processes):
             self._brief(slot)
 
@@ -172,7 +182,7 @@ class Processes:
         if not stalled:
             with suppress(subprocess.TimeoutExpired):
                 old.process.wait(1)
-        self._helpers[due.slot] = new = _Process()
+        self._helpers[due.slot] = new = _Process(self._timeout)
         code = old.end()
         how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
         what = f"was stuck for over {self._timeout or START_SECONDS:g} s" if stalled else f"crashed ({how})"
@@ -185,6 +195,9 @@ class Processes:
                     helper.send(("ban", self._banned))
         else:
             due.strikes += 1
+        files = [source.catalog._file for source in self._job.sources if source.catalog is not None]
+        if not all(file.intact() for file in files if file):  # such a catalog now travels whole, not as a path
+            self._pickled = cloudpickle.dumps(self._job)
         self._brief(due.slot)
         if due.strikes == _STRIKES:
             when = (

@@ -62,6 +62,12 @@ class Schedule:
         """The steps from a place in an epoch to its end."""
         return self.batching.steps_left(self.order.length, self.world_size, cursor, step)
 
+    def misfit(self, length: int) -> str:
+        """Say why epochs of a saved length cannot be dealt to these ranks; "" if they can."""
+        if self.batching.steps_left(length, self.world_size):
+            return ""
+        return f'the size of a step, for which remainder="drop" leaves nothing of the saved epoch length, {length}'
+
     def next_epoch(self, position: Position) -> Position:
         return Position(position.epoch + 1, 0, 0, position.epoch + 1 if self.batching.shuffle else position.draw)
 

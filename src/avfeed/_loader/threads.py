@@ -17,6 +17,7 @@ from avfeed._loader.schedule import Picks
 _FETCHERS = 32
 _JOIN_SECONDS = 3.0
 _PROBE_EVERY = 0.05
+_WAITS = 8
 
 
 def batches_to_fill(job: Job, workers: int, rows: int) -> int:
@@ -148,7 +149,9 @@ class Threads:
         return not work.finished.locked()
 
     def result(self, work: Work) -> Made:
-        if not work.finished.acquire(timeout=-1 if self._timeout is None else self._timeout):
+        # The wait is in parts, so that a job that is suspended for hours loses only one of them.
+        part = -1 if self._timeout is None else self._timeout / _WAITS
+        if not (work.finished.acquire(False) or any(work.finished.acquire(timeout=part) for _ in range(_WAITS))):
             names = self.job.names(work.picks, [*work.running.values()] or None)
             raise AvfeedError(
                 f"no batch for {self._timeout:g} s: stuck on {names}. "

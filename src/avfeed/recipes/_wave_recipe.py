@@ -33,8 +33,6 @@ class WaveRecipe(WholeBatchRecipe):
         self._reader.fetch(item, key)
 
     def _for_device(self) -> tuple[WholeBatchRecipe, Callable[[Batch], Batch]]:
-        if type(self).__base__ is not WaveRecipe:  # A user's subclass may look at `audio`, so that must be finished.
-            return self, dict
         return _Compact(self), finish_on_device
 
 
