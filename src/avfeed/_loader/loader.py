@@ -1,8 +1,7 @@
-"""The loader: checks its arguments, keeps the position, and hands out batches."""
+"""The loader: puts its parts together, keeps the position, and hands out batches."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.scan import scan
 from avfeed._errors import StateError, require, warn
 from avfeed._loader import ranks, state, stats
-from avfeed._loader.collate import Samples
+from avfeed._loader.arguments import as_recipe, check_options, in_items
 from avfeed._loader.device import check_device, split_for_device
 from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.job import Job, Transform
@@ -79,7 +78,7 @@ class Loader:
         sizes: Any = None,
         pad_to: PadTo = None,
     ) -> None:
-        _check_options(output, on_error, max_failure_share, timeout, transform)
+        check_options(output, on_error, max_failure_share, timeout, transform)
         if device is not None:
             check_device(device)
         elif output == "torch":
@@ -87,9 +86,9 @@ class Loader:
         mix = source if isinstance(source, Mix) else None
         named = mix.sources if mix else {"": source}
         self._recipe = recipe
-        chosen = _as_recipe(recipe, named, sizes, max_tokens is not None, check_pad_to(pad_to))
+        chosen = as_recipe(recipe, named, sizes, max_tokens is not None, check_pad_to(pad_to))
         batching = Batching(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple)
-        batching = _in_items(batching, getattr(chosen, "samples_per_item", 1))
+        batching = in_items(batching, getattr(chosen, "samples_per_item", 1))
         defaulted = rank is None and world_size is None
         rank, world_size = ranks.find_rank(rank, world_size)
         # A transform must see the finished batch, so with one there is nothing left to do on the device.
@@ -297,53 +296,3 @@ class Loader:
             f"Loader({getattr(self._recipe, '__name__', self._recipe)}, {self._facts['items']:,} items, {len(self):,} "
             f"steps an epoch, rank {schedule.rank} of {schedule.world_size}, at epoch {self.epoch} step {self.step})"
         )
-
-
-def _check_options(output: str, on_error: str, most: float, timeout: float | None, transform: object) -> None:
-    if output not in ("numpy", "torch"):
-        raise ValueError(f'output must be "numpy" or "torch", got {output!r}')
-    if on_error not in ("replace", "raise"):
-        raise ValueError(f'on_error must be "replace" or "raise", got {on_error!r}')
-    if not 0 <= most <= 1:
-        raise ValueError(f"max_failure_share must be from 0 to 1, got {most!r}")
-    if timeout is not None and not 0 < timeout < 1e6:
-        raise ValueError(f"timeout must be a positive number of seconds, or None, got {timeout!r}")
-    if transform is not None and not callable(transform):
-        raise TypeError(f"transform must be a function (batch, rng) -> batch, got {transform!r}")
-
-
-def _as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: bool, pad_to: PadTo) -> Any:
-    """Whatever the user gave, as something with `kind`, `select` and `sizes`."""
-    datasets = [is_dataset(source) for source in sources.values()]
-    if isinstance(recipe, type) and hasattr(recipe, "fill"):
-        raise TypeError(f"pass a recipe, not its class: {recipe.__name__}()")
-    if any(datasets):
-        if not all(datasets):
-            raise ValueError("a mix holds either datasets or sources to scan, not both")
-        if recipe is not None and not callable(recipe):
-            raise TypeError(f"a map-style dataset goes with its collate function, not with {recipe!r}")
-    elif isinstance(recipe, Recipe):
-        if sizes is not None:
-            raise ValueError(f"sizes= is for functions and datasets; {type(recipe).__name__} gives its own")
-        if pad_to is None:
-            return recipe
-        if not (dataclasses.is_dataclass(recipe) and hasattr(recipe, "pad_to")):
-            raise ValueError(f"{type(recipe).__name__} pads nothing, so pad_to= does not apply")
-        return dataclasses.replace(recipe, pad_to=pad_to)
-    elif not callable(recipe):
-        missing = [name for name in ("kind", "select", "sizes", "layout", "fill") if not hasattr(recipe, name)]
-        raise TypeError(
-            f"recipe must be one of avfeed.recipes, a function (item, rng) -> dict, or a Recipe; {recipe!r} "
-            f"lacks {', '.join(missing)}"
-        )
-    return Samples(recipe, any(datasets), sizes, needs_sizes, pad_to)
-
-
-def _in_items(batching: Batching, samples: int) -> Batching:
-    """Users count a batch's rows; the plan counts items, each of which fills `samples` rows."""
-    if samples == 1:
-        return batching
-    size = batching.batch_size or samples
-    if size % samples or size % batching.batch_multiple:
-        raise ValueError(f"batch_size {size} must divide by samples_per_item ({samples}) and by batch_multiple")
-    return dataclasses.replace(batching, batch_size=size // samples, batch_multiple=1)

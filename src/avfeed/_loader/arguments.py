@@ -1,0 +1,62 @@
+"""Checks a loader's arguments, and brings them into the form that it runs."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from avfeed._loader.collate import Samples
+from avfeed._loader.sources import is_dataset
+from avfeed._plan.batching import Batching
+from avfeed._plan.widths import PadTo
+from avfeed.recipes._protocol import Recipe
+
+
+def check_options(output: str, on_error: str, most: float, timeout: float | None, transform: object) -> None:
+    """Refuse values that no loader can run with."""
+    if output not in ("numpy", "torch"):
+        raise ValueError(f'output must be "numpy" or "torch", got {output!r}')
+    if on_error not in ("replace", "raise"):
+        raise ValueError(f'on_error must be "replace" or "raise", got {on_error!r}')
+    if not 0 <= most <= 1:
+        raise ValueError(f"max_failure_share must be from 0 to 1, got {most!r}")
+    if timeout is not None and not 0 < timeout < 1e6:
+        raise ValueError(f"timeout must be a positive number of seconds, or None, got {timeout!r}")
+    if transform is not None and not callable(transform):
+        raise TypeError(f"transform must be a function (batch, rng) -> batch, got {transform!r}")
+
+
+def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: bool, pad_to: PadTo) -> Any:
+    """Whatever the user gave, as something with `kind`, `select` and `sizes`."""
+    datasets = [is_dataset(source) for source in sources.values()]
+    if isinstance(recipe, type) and hasattr(recipe, "fill"):
+        raise TypeError(f"pass a recipe, not its class: {recipe.__name__}()")
+    if any(datasets):
+        if not all(datasets):
+            raise ValueError("a mix holds either datasets or sources to scan, not both")
+        if recipe is not None and not callable(recipe):
+            raise TypeError(f"a map-style dataset goes with its collate function, not with {recipe!r}")
+    elif isinstance(recipe, Recipe):
+        if sizes is not None:
+            raise ValueError(f"sizes= is for functions and datasets; {type(recipe).__name__} gives its own")
+        if pad_to is None:
+            return recipe
+        if not (dataclasses.is_dataclass(recipe) and hasattr(recipe, "pad_to")):
+            raise ValueError(f"{type(recipe).__name__} pads nothing, so pad_to= does not apply")
+        return dataclasses.replace(recipe, pad_to=pad_to)
+    elif not callable(recipe):
+        missing = [name for name in ("kind", "select", "sizes", "layout", "fill") if not hasattr(recipe, name)]
+        raise TypeError(
+            f"recipe must be one of avfeed.recipes, a function (item, rng) -> dict, or a Recipe; {recipe!r} "
+            f"lacks {', '.join(missing)}"
+        )
+    return Samples(recipe, any(datasets), sizes, needs_sizes, pad_to)
+
+
+def in_items(batching: Batching, samples: int) -> Batching:
+    """Users count a batch's rows; the plan counts items, each of which fills `samples` rows."""
+    if samples == 1:
+        return batching
+    size = batching.batch_size or samples
+    if size % samples or size % batching.batch_multiple:
+        raise ValueError(f"batch_size {size} must divide by samples_per_item ({samples}) and by batch_multiple")
+    return dataclasses.replace(batching, batch_size=size // samples, batch_multiple=1)
