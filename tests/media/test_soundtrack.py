@@ -106,10 +106,6 @@ def test_joined_transport_streams_stay_in_sync_after_each_join(offsets, tmp_path
         assert_marked(heard(path, 2 * piece + 1, 2 * piece + 1.1), 16000, MARK + 1)
 
 
-@pytest.mark.xfail(
-    not av.__version__.startswith("18."),
-    reason="with this encoder the cut leaves only frames that decode, so the hole is taken for a pause",
-)
 def test_a_lost_piece_of_a_transport_stream_is_an_error(tmp_path):
     data = write_kind(tmp_path, TS)[0].read_bytes()
     (tmp_path / "a.ts").write_bytes(data[: 188 * 40] + data[188 * 60 :])

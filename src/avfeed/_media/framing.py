@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from avfeed._errors import MediaError
+from avfeed._media.mpegts import PACKET_SIZE, SYNC, packet_grid
 from avfeed._storage import Blob
 
 _SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
-_TS_PACKET, _TS_SYNC = 188, 0x47
 
 
 def check_framing(blob: Blob, container_name: str) -> None:
@@ -72,13 +72,11 @@ def _flv(blob: Blob) -> None:
 
 
 def _transport_stream(blob: Blob) -> None:
-    """Packets of 188 bytes that open with a sync byte, and in some files have 4 bytes before or 16 after."""
-    head = blob.read(0, min(blob.size, 2048))
-    grids = ((start, step) for step in (_TS_PACKET, 192, 204) for start in range(step))
-    start, step = next((grid for grid in grids if set(head[grid[0] :: grid[1]]) == {_TS_SYNC}), (0, 0))
+    """Packets that open with a sync byte."""
+    start, step = packet_grid(blob)
     if step:
-        _check_grid(blob, start, start + (blob.size - start - 1) // step * step + _TS_PACKET, step, _TS_SYNC)
-    elif bytes(_TS_PACKET) in head:  # otherwise a recorder's own header may come first
+        _check_grid(blob, start, start + (blob.size - start - 1) // step * step + PACKET_SIZE, step, SYNC)
+    elif bytes(PACKET_SIZE) in blob.read(0, min(blob.size, 2048)):  # otherwise a recorder's own header may come first
         raise _broken(blob, 0)
 
 

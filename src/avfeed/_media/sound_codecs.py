@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -20,6 +21,8 @@ LOSSLESS = {"flac", "alac", "wavpack", "tta", "ape", "truehd", "mlp", "wmalossle
 # These need only the extradata. Any other decoder is set up by the container, which has to be opened for it.
 _SELF_CONTAINED = {*FIXED_FRAMES, "eac3", "opus", "vorbis", "flac", "alac"}
 _CHECKSUMMED = {"flac", "ac3", "eac3", "wavpack", "tta"}
+# Each sample is a step from the one before, and no packet says where to start.
+_NEVER_SETTLE = {"adpcm_yamaha", "adpcm_ima_oki", "adpcm_ima_ws", "adpcm_sbpro_2", "adpcm_sbpro_3", "adpcm_sbpro_4"}
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4  # RFC 6716, section 3.1
 
@@ -75,6 +78,8 @@ def preroll_packets(format: SoundFormat, count: int, smallest: int) -> int:
     """How many packets, of `count` samples and at least `smallest` bytes, a decoder needs to settle."""
     if format.codec in ("flac", "alac", "wavpack", "tta") or format.codec.startswith("pcm_"):
         return 0
+    if format.codec in _NEVER_SETTLE:
+        return sys.maxsize
     if format.codec == "mp3":  # A frame may keep its data up to 511 bytes back, not counting headers of up to 38.
         return 3 + math.ceil(511 / max(smallest - 38, 8))
     if format.codec in ("vorbis", "mp1", "mp2", "ac3", "eac3") or (format.codec == "aac" and count <= 1024):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
 from avfeed._media.framing import check_framing
+from avfeed._media.mpegts import lost_between
 from avfeed._media.sound_packets import Packets
 from avfeed._media.timeline import JUMP_SECONDS
 from avfeed._storage import Blob
@@ -51,6 +52,16 @@ def check_joins(blob: Blob, packets: Packets, lost_seconds: NDArray[np.float64])
         near = lost_seconds[max(i - _NEARBY, 0) : i + _NEARBY]
         if ((near > 0.005) & (near <= JUMP_SECONDS)).any():
             raise _missing(blob, i)
+
+
+def check_pauses(blob: Blob, stream_id: int, packets: Packets, lost_frames: NDArray[np.float64]) -> None:
+    """A pause in a transport stream is damage if packets were lost in it. The demuxer flags only a piece cut in two."""
+    places = np.asarray(packets.places)
+    pauses = 1 + np.flatnonzero(lost_frames[1 : len(places)] > 0.9)
+    # A frame that straddles two pieces may be listed with either.
+    stops = places[np.minimum(pauses + 1, len(places) - 1)]
+    if len(holes := pauses[lost_between(blob, stream_id, places[pauses - 1], stops)]):
+        raise _missing(blob, int(holes[0]))
 
 
 def _missing(blob: Blob, packet: int) -> MediaError:

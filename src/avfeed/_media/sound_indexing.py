@@ -13,11 +13,12 @@ from avfeed._errors import MediaError
 from avfeed._media.audio_reader import check_format
 from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, open_container
 from avfeed._media.pcm import PCM_TYPES, pcm_bits, pcm_width
+from avfeed._media.sound_clock import undo_resets
 from avfeed._media.sound_codecs import FIXED_FRAMES, LOSSLESS, open_decoder, preroll_packets
-from avfeed._media.sound_damage import check_container, check_joins, check_packets
+from avfeed._media.sound_damage import check_container, check_joins, check_packets, check_pauses
 from avfeed._media.sound_index import SoundFormat, SoundIndex
 from avfeed._media.sound_packets import Packets, list_packets
-from avfeed._media.timeline import splice
+from avfeed._media.timeline import JUMP_SECONDS, splice
 from avfeed._storage import Blob
 
 Integers = NDArray[np.int64]
@@ -34,7 +35,7 @@ def index_container(blob: Blob) -> SoundIndex | None:
             return None
         stream = container.streams.audio[0]
         format = _stated_format(blob.address, stream)
-        name, joinable = container_name(container), clock_may_jump(container)
+        name, joinable, stream_id = container_name(container), clock_may_jump(container), stream.id
         check_container(blob, name)
         packets = list_packets(blob, container, stream)
         tick = float(stream.time_base or 0)
@@ -51,15 +52,23 @@ def index_container(blob: Blob) -> SoundIndex | None:
     priming = _priming(format, packets, counts)
     stamped = np.flatnonzero((np.asarray(packets.stamps) != UNKNOWN) & (counts > 0))
     stamps = np.asarray(packets.stamps)[stamped]
+    fresh = np.diff(stamps, prepend=stamps[:1] - 1) != 0  # Some muxers give a run of packets one time.
+    stamped, stamps = stamped[fresh], stamps[fresh]
     positions = np.cumsum(counts) - counts
     start = 0.0
     if len(stamped):
+        durations = np.diff(positions[stamped], append=counts.sum()) / format.sample_rate
+        ticks = np.rint(durations / tick).astype(np.int64)
         if joinable:
-            durations = np.diff(positions[stamped], append=counts.sum()) / format.sample_rate
             lost = np.zeros(len(counts))
             lost[stamped[1:]] = np.diff(stamps) * tick - durations[:-1]
             check_joins(blob, packets, lost)
-            stamps = stamps + _splice(stamps, np.rint(durations / tick).astype(np.int64), packets, tick)
+            if name == "mpegts":
+                frames = np.where(lost <= JUMP_SECONDS, lost, 0) * format.sample_rate / counts.max()
+                check_pauses(blob, stream_id, packets, frames)
+            stamps = stamps + _splice(stamps, ticks, packets, tick)
+        else:
+            stamps = stamps + undo_resets(blob, stamps, ticks, tick)
         start = float(stamps[0] * tick - positions[stamped[0]] / format.sample_rate)
         drift = (stamps * tick - start) * format.sample_rate - positions[stamped]
         positions += _shifts(drift, stamped, counts, format)

@@ -35,6 +35,7 @@ class Packets:
     counts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # samples, if the packets say: Opus
     flawed: list[int] = dataclasses.field(default_factory=list)  # those that the demuxer took for incomplete
     picture_stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # where the clock may jump
+    places: "array.array[int]" = dataclasses.field(default_factory=_integers)  # of the piece that each came in
     spill: bytearray = dataclasses.field(default_factory=bytearray)
     priming: int | None = None  # samples to drop at the start
     padding: int = 0  # and at the end
@@ -116,6 +117,7 @@ def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             packets.priming = priming
         packets.padding = packets.padding + padding if padding else 0
         packets.sizes.append(len(data))
+        packets.places.append(max(packet.pos or 0, packets.places[-1] if packets.places else 0))
         packets.stamps.append(UNKNOWN if packet.pts is None else packet.pts)
         if is_opus:
             packets.counts.append(opus_samples(data[:2]))

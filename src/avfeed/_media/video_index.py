@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-VERSION = 2  # raise it when the layout changes, or what an index would say of some file
+VERSION = 3  # raise it when the layout changes, or what an index would say of some file
 
 # In decode order. `start` is where the data lies if the stream is `direct`, and otherwise what the demuxer states.
 # `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its key

@@ -19,6 +19,7 @@ from avfeed._errors import MediaError
 from avfeed._media.container import UNKNOWN, clock_may_jump, container_name
 from avfeed._media.framing import check_framing
 from avfeed._media.mp4 import sample_timing
+from avfeed._media.mpegts import lost_between, packet_grid
 from avfeed._media.timeline import JUMP_SECONDS, Ticks
 from avfeed._storage import Blob
 
@@ -85,6 +86,8 @@ class PacketLister:
             listed = self._seen()
             self._check_tables()  # a fragmented MP4's have grown meanwhile
             self._check_flaws(listed)
+            if self._format == "mpegts":
+                self._check_counters(listed)
             self._check_length(listed)
         # Some AVI writers are careless with their chunks, which does no harm if every frame is found.
         if not (self._format == "avi" and len(listed.size) == self._stream.frames):
@@ -148,12 +151,26 @@ class PacketLister:
     def _check_flaws(self, listed: PacketList) -> None:
         """A packet that arrived incomplete is damage, unless it marks where two broadcast streams were joined."""
         tick = float(self._stream.time_base or 0)
+        counted = self._format == "mpegts" and packet_grid(self._blob)[1]  # then its counters tell a pause from a loss
         for number in self._flawed:
             near = slice(max(number - 1, 0), number + 3)
             steps = np.diff(listed.dts[near])
             lost = (steps > 1.5 * listed.duration[number]) & (steps * tick <= JUMP_SECONDS)
-            if not clock_may_jump(self._container) or lost.any() or not listed.key[near].any():
+            if not clock_may_jump(self._container) or (lost.any() and not counted) or not listed.key[near].any():
                 raise self._error(f"the file is cut off or damaged at video packet {number}")
+
+    def _check_counters(self, listed: PacketList) -> None:
+        """The demuxer overlooks some losses, and flags others as it does a join. Only at a join may the clock jump."""
+        places = np.maximum.accumulate(listed.position)
+        steps = np.diff(np.where(listed.dts == UNKNOWN, listed.pts, listed.dts))
+        steady = (steps > 0) & (steps * float(self._stream.time_base or 0) <= JUMP_SECONDS)
+        if not steady.any():
+            return
+        pauses = np.flatnonzero(steady & (steps > 1.5 * np.median(steps[steady])))
+        for suspects, torn in ((pauses, False), (np.flatnonzero(steady) if self._flawed else pauses[:0], True)):
+            lost = lost_between(self._blob, self._stream.id, places[suspects], places[suspects + 1], torn=torn)
+            if lost.any():
+                raise self._error(f"the file is cut off or damaged at video packet {suspects[lost][0]}")
 
     def _check_length(self, listed: PacketList) -> None:
         if len(listed.size) < self._promised:
