@@ -35,7 +35,8 @@ class _Commands(click.Group):
             ctx.exit(130)
         except click.UsageError as error:
             if error.message.startswith("Got unexpected extra argument"):
-                error.message = f"{error.message[:200]}\nSOURCE is one argument: quote a glob, as in 'clips/*.mp4'."
+                hint = "SOURCE is one argument: quote a glob, as in 'clips/*.mp4'."
+                raise click.UsageError(f"{error.message[:200]}\n{hint}", error.ctx) from None
             raise
         except MemoryError as error:
             click.echo(f"error: out of memory; ask for smaller samples or batches. {error}".rstrip(), err=True)
