@@ -16,6 +16,7 @@ from avfeed._media.npy import read_codes
 from avfeed._ops.tokens import CodeSource, fill_codes, fill_phones
 from avfeed._plan.widths import check_pad_to, round_up
 from avfeed._storage import local_range, prefetch
+from avfeed.recipes._options import check_flag
 from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
 
 if TYPE_CHECKING:
@@ -38,8 +39,7 @@ class CodecTTS(WholeBatchRecipe):
     pad_phones_to: int | tuple[int, ...] | None = None  # the same for P
 
     def __post_init__(self) -> None:
-        if not isinstance(self.add_blank, bool):
-            raise TypeError(f"add_blank must be True or False, got {self.add_blank!r}")
+        check_flag("add_blank", self.add_blank)
         for name in ("min_duration", "max_duration"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, int | float) and value >= 0):
                 raise ValueError(f"{name} must be a number of seconds or None, got {value!r}")

@@ -16,7 +16,7 @@ from avfeed._media.image import Pixels
 from avfeed._ops.frame_sampling import MODES, FrameSampling, draw_window
 from avfeed._plan.keys import generator
 from avfeed.recipes._frame_files import frame_files, frame_rates, frame_spans, is_video_file
-from avfeed.recipes._options import check_choice, check_count
+from avfeed.recipes._options import check_choice, check_count, check_flag
 from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, holds_video_files
 from avfeed.recipes._protocol import Layout, Row
 
@@ -51,6 +51,7 @@ class Frames(PictureRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_flag("random_start", self.random_start)
         check_choice("sampling", self.sampling, MODES)
         for name in ("num_frames", "stride", "samples_per_item"):
             check_count(name, getattr(self, name))

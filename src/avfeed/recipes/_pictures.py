@@ -15,7 +15,7 @@ from avfeed._ops.frame_sampling import subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
 from avfeed.recipes._labels import NO_LABELS, LabelForm, label_form, write_one_hot
-from avfeed.recipes._options import check_choice, check_count
+from avfeed.recipes._options import check_choice, check_count, check_flag
 from avfeed.recipes._protocol import Row
 
 Reasons = dict[str, NDArray[np.bool_]]
@@ -62,6 +62,8 @@ class PictureRecipe:
             raise ValueError(f"size must be a number or (height, width), got {self.size!r}")
         for side in self._size() or ():
             check_count("size", side)
+        for name in "xflip", "labels":
+            check_flag(name, getattr(self, name))
         check_choice("channels", self.channels, (1, 2, 3, 4, None))
         if self.max_size is not None:
             check_count("max_size", self.max_size)
