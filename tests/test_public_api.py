@@ -27,6 +27,8 @@ HANDED = [
     "_report.check.report.Problem",
     "_report.preview.Preview",
 ]
+# Users get these from `scan` and from a catalog, so their constructors are no promise.
+NOT_CALLED = {"Catalog", "Item"}
 SPECIAL = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 
 
@@ -63,7 +65,7 @@ def surface():
             name, value = f"{module.__name__}.{key}", getattr(module, key)
             function = value.__init__ if inspect.isclass(value) else value
             ours = inspect.isfunction(function) and function.__module__.startswith("avfeed")
-            yield name + (signature(function) if ours else "")
+            yield name + (signature(function) if ours and key not in NOT_CALLED else "")
             if inspect.isclass(value):
                 yield from members(name, value)
     for path in HANDED:
