@@ -140,6 +140,15 @@ def test_another_size_is_said_and_a_clips_pack_serves_lipsync(tmp_path):
     assert np.abs(batch["mel"] - load([AWKWARD / "plain.mp4"], LipSync(32))["mel"])[..., :60, :].mean() < 0.02
 
 
+def test_clips_never_enlarge_a_packs_pictures_or_sound_in_silence(tmp_path, recwarn):
+    avfeed.pack([AWKWARD / "plain.mp4"], tmp_path / "pack", Clips(size=16))
+    for options in {"size": 64}, {"resize": 32}, {"sample_rate": 48000}:
+        with pytest.warns(avfeed.AvfeedWarning, match=f"other options: {next(iter(options))}="):
+            avfeed.Loader(tmp_path / "pack", Clips(**{"size": 16} | options))
+    avfeed.Loader(tmp_path / "pack", Clips(0.5, size=16, audio=False, sample_rate=8000))
+    assert not [warning for warning in recwarn if warning.category is avfeed.AvfeedWarning]
+
+
 def test_a_damaged_index_is_a_bad_item(corpus, tmp_path):
     avfeed.pack([corpus.with_name("face.mp4")], tmp_path / "pack", RECIPES["lipsync"])
     with open(tmp_path / "pack/shard-00000.tar", "r+b") as shard:

@@ -17,6 +17,7 @@ from avfeed._ops.resize import Box
 from avfeed._plan.keys import generator
 from avfeed.recipes._options import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed.recipes._protocol import Batch, Layout, Row
+from avfeed.recipes._video_packs import announce_other_pack
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
@@ -82,6 +83,8 @@ class Clips:
 
     def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
         """Leave out videos that are too short or lack sound. What was not probed is found out on loading."""
+        rate = self.sample_rate if self.audio else None
+        announce_other_pack(catalog, rate, recipe="clips", size=height_and_width(self.size), resize=self.resize)
         short = too_short(catalog._seconds(), float(self.fps), self._num_frames)
         reasons = {f"shorter than {float(self.seconds):g} s": short}
         if self.audio:

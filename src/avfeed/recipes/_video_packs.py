@@ -1,0 +1,25 @@
+"""Telling the user that a pack of videos was made for other options than their recipe's."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from avfeed._errors import warn
+
+if TYPE_CHECKING:
+    from avfeed._catalog.catalog import Catalog
+
+
+def announce_other_pack(catalog: Catalog, sample_rate: int | None, **framing: Any) -> None:
+    """Warn unless the pack has this rate and these settings of its pictures. None asks for no sound."""
+    if catalog._pack is None or catalog.kind != "video":
+        return
+    settings = catalog._pack.settings
+    wanted = framing if settings.get("size") else {}  # without a size, the pictures were kept whole
+    if sample_rate and settings.get("sample_rate"):
+        wanted["sample_rate"] = sample_rate
+    if other := catalog._pack.differences(**wanted):
+        warn(
+            f"this pack was made for other options: {other}. It is converted again on loading, and the detail that "
+            "packing dropped stays lost; pack the source for this recipe"
+        )
