@@ -128,6 +128,8 @@ def test_wrong_arguments_get_clear_errors(codec, manifest, tmp_path):
         ({"model": tmp_path / "empty"}, "empty"),
         ({"model": tmp_path / "absent"}, "cannot load the codec"),
         ({"bandwidth": 5}, "has bandwidths of"),
+        ({"device": "gpu"}, "cannot use the device"),
+        ({"device": "cuda:99"}, "cannot use the device"),
         ({"phonemize": str.upper}, "must return a list of phones"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -48,7 +48,11 @@ class Encodec:
 
 @functools.lru_cache(maxsize=1)
 def _load(model: str, device: str, stamp: int) -> Any:
-    require("torch", "tts")
+    torch = require("torch", "tts")
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:  # the second, from a torch built without that device
+        raise ValueError(f"cannot use the device {device!r}: {error}") from error
     transformers = require("transformers", "tts")
     try:
         settings, _ = transformers.EncodecConfig.get_config_dict(model)
