@@ -1,13 +1,14 @@
 import pickle
 from itertools import islice
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from avfeed import Loader, MediaError
-from avfeed._loader.device import PinnedMemory
+from avfeed._loader.device import Mover, PinnedMemory
 from avfeed.recipes import AudioText, Clips, LipSync, Waveform
 from tests.support.loading import Noise
 
@@ -73,3 +74,23 @@ def test_a_gpu_that_is_not_there_is_refused(catalog, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with pytest.raises(ValueError, match=r"'cuda:2'.* 2 CUDA"):
         Loader(catalog, Noise(), device="cuda:2")
+
+
+def test_a_copy_to_a_gpu_is_made_on_that_gpu_and_awaited_before_use(monkeypatch):
+    cuda = mock.MagicMock()
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: True)
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *to, **how: (cuda.copy(*to, **how), tensor)[1])
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: cuda.keep_for(stream))
+    mover = Mover("cuda:3", cuda.finish)
+    mover.complete(*mover.start({"video": np.zeros(4)}))
+    steps = (
+        "Stream device device().__enter__ stream stream().__enter__ copy Event Event().record stream().__exit__ "
+        "device().__exit__ current_stream Event().wait keep_for finish"
+    )
+    assert [name for name, *_ in cuda.mock_calls if "__bool__" not in name] == steps.split()
+    for call in cuda.Stream, cuda.device, cuda.current_stream:
+        call.assert_called_once_with(torch.device("cuda:3"))
+    cuda.Event().record.assert_called_once_with(cuda.Stream())
+    for call in cuda.Event().wait, cuda.keep_for:
+        call.assert_called_once_with(cuda.current_stream())

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -113,3 +114,15 @@ list(avfeed.Loader([0], wait, workers=1, timeout=0.6))
             child.send_signal(stop_or_go)
             time.sleep(seconds)
     assert child.returncode == 0
+
+
+def test_finding_a_rare_small_stand_in_takes_little_memory():
+    sizes = np.full(1 << 20, 100, np.int32)
+    sizes[[7, 500_000, 900_000]] = 5, 3, 4
+    source = Loader(range(len(sizes)), sizes=sizes)._sources[0]
+    tracemalloc.start()
+    try:
+        assert [source.stand_in(row, 1, {row}) for row in (7, 500_000)] == [900_000, 900_000]
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(sizes)
+    finally:
+        tracemalloc.stop()

@@ -16,6 +16,7 @@ from avfeed._plan.keys import derive_each
 from avfeed._plan.plan import check_sizes
 
 _CANDIDATES = np.arange(256)
+_PART = 1 << 16  # rows searched at a time, so that one bad file takes no memory by the size of the corpus
 UNREADABLE = "could not be read"
 
 
@@ -123,17 +124,17 @@ class Source:
 
     def stand_in(self, row: int, key: int, avoid: Collection[int]) -> int | None:
         """Choose, by `key` alone, a usable row of nearly `row`'s size and no larger; failing that, the smallest."""
-        sizes = self.selection.sizes
-        draws = derive_each(key, _CANDIDATES) % np.uint64(len(self))
-        for everything in False, True:
-            rows = self.rows(np.arange(len(self)) if everything else draws.astype(np.int64))
-            rows = rows[~np.isin(rows, list(avoid))]
-            if not len(rows):
-                continue
-            if sizes is None:
-                return int(rows[0])
-            if len(fitting := rows[sizes[rows] <= sizes[row]]):
-                return int(fitting[sizes[fitting].argmax()])
-            if everything:
-                return int(rows[sizes[rows].argmin()])
-        return None
+        sizes, count, avoided = self.selection.sizes, len(self), list(avoid)
+
+        def best(rows: NDArray[np.int64]) -> NDArray[np.int64]:
+            rows = rows[~np.isin(rows, avoided)]
+            if sizes is None or not len(rows):
+                return rows[:1].copy()
+            fitting = rows[sizes[rows] <= sizes[row]]
+            return fitting[[sizes[fitting].argmax()]] if len(fitting) else rows[[sizes[rows].argmin()]]
+
+        found = best(self.rows((derive_each(key, _CANDIDATES) % np.uint64(count)).astype(np.int64)))
+        if not len(found) or (sizes is not None and sizes[found[0]] > sizes[row]):
+            parts = (np.arange(start, min(start + _PART, count)) for start in range(0, count, _PART))
+            found = best(np.concatenate([best(self.rows(part)) for part in parts]))
+        return int(found[0]) if len(found) else None
