@@ -134,7 +134,7 @@ def test_sixteen_bit_sound_at_the_recipes_rate_stays_sixteen_bit_and_exact(tmp_p
 
 def test_another_size_is_said_and_a_clips_pack_serves_lipsync(tmp_path):
     avfeed.pack([AWKWARD / "plain.mp4"], tmp_path / "pack", Clips(size=48))
-    with pytest.warns(avfeed.AvfeedWarning, match="another size"):
+    with pytest.warns(avfeed.AvfeedWarning, match="other options: size="):
         batch = load(tmp_path / "pack", LipSync(32))
     assert read_marks(batch["video"][:, 0]) == batch["start_frame"].tolist()
     assert np.abs(batch["mel"] - load([AWKWARD / "plain.mp4"], LipSync(32))["mel"])[..., :60, :].mean() < 0.02
@@ -147,6 +147,13 @@ def test_clips_never_enlarge_a_packs_pictures_or_sound_in_silence(tmp_path, recw
             avfeed.Loader(tmp_path / "pack", Clips(**{"size": 16} | options))
     avfeed.Loader(tmp_path / "pack", Clips(0.5, size=16, audio=False, sample_rate=8000))
     assert not [warning for warning in recwarn if warning.category is avfeed.AvfeedWarning]
+
+
+@pytest.mark.parametrize(("recipe", "option"), [(Frames(size=64), "size"), (LipSync(16), "sample_rate")])
+def test_the_other_video_recipes_say_so_too(recipe, option, tmp_path):
+    avfeed.pack([AWKWARD / "plain.mp4"], tmp_path / "pack", Clips(size=16, sample_rate=8000))
+    with pytest.warns(avfeed.AvfeedWarning, match=f"other options: {option}="):
+        avfeed.Loader(tmp_path / "pack", recipe)
 
 
 def test_a_damaged_index_is_a_bad_item(corpus, tmp_path):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
@@ -19,6 +19,7 @@ from avfeed.recipes._frame_files import frame_files, frame_rates, frame_spans, i
 from avfeed.recipes._options import check_choice, check_count, check_flag
 from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, holds_video_files
 from avfeed.recipes._protocol import Layout, Row
+from avfeed.recipes._video_packs import announce_other_pack
 
 
 class _Sample(NamedTuple):
@@ -43,6 +44,7 @@ class Frames(PictureRecipe):
     # "random": a random distance from the first frame to the last, and random frames between them.
     sampling: Literal["consecutive", "random", "uniform"] = "consecutive"
     stride: int = 1
+    _: KW_ONLY
     distances: tuple[int, ...] | None = None  # those to draw from; None allows any
     max_distance: int | None = None
     random_start: bool = True  # False starts at the first frame
@@ -67,7 +69,7 @@ class Frames(PictureRecipe):
             raise ValueError(f"stride needs sampling='consecutive', got {self.sampling!r}; or use distances")
         if self.max_frames is not None:
             check_count("max_frames", self.max_frames, self._shortest)
-        _ = self._shortest
+        self._shortest  # noqa: B018 (options that leave no room fail now)
 
     def layout(self, items: Sequence[Item]) -> Layout:
         """Give the batch's arrays."""
@@ -113,6 +115,8 @@ class Frames(PictureRecipe):
             raise ValueError(f"Frames needs a catalog of kind 'frames' or 'video', got {catalog.kind!r}")
         if holds_video_files(catalog) and self.channels not in (None, 3):
             raise ValueError(f"video files give RGB, so channels must be 3 or None, got {self.channels}")
+        if self.size is not None:
+            announce_other_pack(catalog, None, size=self._size())
         timeless = (catalog._numbers("offset", 0.0) > 0) & np.isnan(frame_rates(catalog))
         return {
             "an offset in seconds, but no fps": timeless,

@@ -17,7 +17,7 @@ from avfeed._media.image import read_image
 from avfeed._media.video import Video
 from avfeed._ops.face_mask import lower_half_mask, picture_mask
 from avfeed._ops.frame_sampling import too_short
-from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, window_columns
+from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, window_columns
 from avfeed._ops.pixels import Mask, mask_tensor, normalise_tensor
 from avfeed._plan.keys import generator
 from avfeed.recipes._lipsync_footage import Footage, Target, on_the_beat
@@ -25,6 +25,7 @@ from avfeed.recipes._lipsync_sound import MelTrack, open_mel
 from avfeed.recipes._lipsync_windows import Windows, draw_windows, frames_needed
 from avfeed.recipes._options import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed.recipes._protocol import Batch, Layout, Row
+from avfeed.recipes._video_packs import announce_other_pack
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
@@ -141,8 +142,7 @@ class LipSync:
                 f"{retimed:,} of {len(catalog):,} videos are not at a steady {float(self.fps):g} fps: "
                 "their frames are chosen by time"
             )
-        if catalog._pack is not None and (other := catalog._pack.differences(size=[self.size, self.size])):
-            warn(f"this pack was made for another size ({other}), so its frames are resized again on loading")
+        announce_other_pack(catalog, SAMPLE_RATE if self.audio else None, size=[self.size, self.size])
 
     def _draw(self, video: Video, footage: Footage, mel: MelTrack | None, rng: np.random.Generator) -> list[Windows]:
         if footage.length < self._frames_needed:
