@@ -5,7 +5,7 @@ from html import escape
 
 from benchmarks.harness.tables import Figures, best, ratio
 
-_WIDTH, _LEFT, _LONGEST, _BAR, _GAP, _TOP = 820, 280, 340, 15, 12, 56
+_WIDTH, _LEFT, _LONGEST, _BAR, _GAP, _TOP = 880, 340, 340, 15, 12, 56
 _COLOURS = {"plain": "#afb8c1", "peer": "#57606a", "avfeed": "#0969da"}
 
 
@@ -13,6 +13,8 @@ def svg(results: Sequence[Figures]) -> str:
     """For each workload, bars for the plain loader, the best peer and avfeed, the longest at full width."""
     shapes, y = [], _TOP
     for result in results:
+        if any(target["measure"] == "start" for target in result["targets"]):
+            continue  # under its title, a bar would read as a gain in start-up time
         # The first avfeed contender does the workload's own job; later ones may change the sampling.
         ours = next((name for name, each in result["contenders"].items() if each["role"] == "avfeed"), "avfeed")
         bars = {role: found for role in _COLOURS if (found := best(result, ours if role == "avfeed" else role))}

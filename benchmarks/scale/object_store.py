@@ -19,6 +19,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import psutil
 
 import avfeed
 from avfeed._storage import forget_remote, traffic
@@ -82,12 +83,19 @@ def checked_traffic(name, folder, url):
     return (after.requests - before.requests) / items, (after.bytes - before.bytes) / used
 
 
-def measure(name, folder, urls, core, rounds):
-    os.sched_setaffinity(0, {core})
+def one_round(name, folder, urls, server_core):
+    """The local rate, the rate from the store, and the percentage of that time for which the server's core worked."""
+    near = items_a_second(name, [folder] * len(urls))
+    psutil.cpu_percent(percpu=True)
+    return near, items_a_second(name, urls), psutil.cpu_percent(percpu=True)[server_core]
+
+
+def measure(name, folder, urls, cores, rounds):
+    os.sched_setaffinity(0, {cores[1]})
     requests, excess = checked_traffic(name, folder, urls[0])
-    rates = [(items_a_second(name, [folder] * len(urls)), items_a_second(name, urls)) for _ in range(rounds)]
-    near, far = map(statistics.median, zip(*rates, strict=True))
-    return f"| `{name}` | {near:,.0f} | {far:,.0f} | {far / near:.0%} | {requests:.1f} | {excess:.2f} |"
+    results = [one_round(name, folder, urls, cores[0]) for _ in range(rounds)]
+    near, far, busy = map(statistics.median, zip(*results, strict=True))
+    return f"| `{name}` | {near:,.0f} | {far:,.0f} | {far / near:.0%} | {busy:.0f}% | {requests:.1f} | {excess:.2f} |"
 
 
 def pack_for(name: str, corpora: Corpora) -> Path:
@@ -112,15 +120,15 @@ def main():
         corpora = corpora_for(arguments.work, arguments.media)
         packs = {name: pack_for(name, corpora) for name in arguments.only}
         os.sched_setaffinity(0, {cores[0]})
-        print("| Pack | Local items a second | From S3 | Share | Requests an item | Bytes fetched per byte used |")
-        print("|---|---|---|---|---|---|")
+        rates = "Local items a second | From S3 | Share | Server's core busy"
+        print(f"| Pack | {rates} | Requests an item | Bytes fetched per byte used |\n|{'---|' * 7}")
         spawn = multiprocessing.get_context("spawn")
         with running_s3() as server, server.client() as s3, ProcessPoolExecutor(1, spawn) as child:
             s3.proxy.delay = arguments.delay_ms / 1000
             for name, folder in packs.items():
                 copies = -(-LEAST_ITEMS // len(avfeed.scan(folder)))
                 urls = [s3.put_folder(folder, f"{name}-{copy}") for copy in range(copies)]
-                print(child.submit(measure, name, folder, urls, cores[1], arguments.rounds).result(), flush=True)
+                print(child.submit(measure, name, folder, urls, cores, arguments.rounds).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -129,7 +129,7 @@ WORKLOADS = [
     Workload(
         name="valle-start",
         title="VALL-E start-up at 100,000 utterances",
-        note="The time to the first batch counts. avfeed's scan opens every token and phone file, and caches nothing.",
+        note="The time to the first batch counts. avfeed's scan visits every token and phone file, and caches nothing.",
         corpus=large_corpus,
         check=check,
         contenders=CONTENDERS,
