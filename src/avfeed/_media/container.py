@@ -11,6 +11,8 @@ from typing import Any
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
 
 from avfeed._errors import AvfeedError, MediaError
 from avfeed._media.limits import MAX_PIXELS
@@ -101,6 +103,17 @@ def open_container(blob: Blob) -> Iterator[InputContainer]:
 def container_name(container: InputContainer) -> str:
     """FFmpeg's first name for the format: "mov" for MP4, "matroska" for WebM."""
     return container.format.name.partition(",")[0]
+
+
+def moving_picture(container: InputContainer) -> VideoStream | None:
+    """The first video stream that is neither a cover nor thumbnails."""
+    stills = Disposition.attached_pic | Disposition.timed_thumbnails
+    return next((stream for stream in container.streams.video if not stream.disposition & stills), None)
+
+
+def frame_seconds(stream: VideoStream) -> float:
+    """How long a frame lasts by what the stream declares, for where its timestamps do not say."""
+    return 1 / float(stream.guessed_rate or stream.average_rate or 25)
 
 
 def clock_may_jump(container: InputContainer) -> bool:

@@ -16,7 +16,7 @@ from avfeed._media.sound_index import COUNT, OFFSET, POSITION, REACH, SIZE, Soun
 from avfeed._media.sound_indexing import index_container
 from avfeed._storage import Blob, Recent, absolute, cached_array
 
-_INDEX_KIND = "sound-index-3"
+_INDEX_KIND = "sound-index-4"
 _SMALL_MP3 = 1 << 18  # Walking the frames of a smaller one is as quick as the cache, and corpora hold millions.
 _BATCH = 512  # packets in memory at a time
 _LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20  # bytes of other streams that are cheaper to read than to step over

@@ -4,9 +4,8 @@ The picture carries on there too, so the sound must move by as much as the pictu
 """
 
 import numpy as np
-from av.stream import Disposition
 
-from avfeed._media.container import open_container
+from avfeed._media.container import frame_seconds, moving_picture, open_container
 from avfeed._media.timeline import Ticks
 from avfeed._storage import Blob
 
@@ -38,10 +37,10 @@ def undo_resets(blob: Blob, stamps: Ticks, durations: Ticks, tick: float) -> Tic
 def _picture_resets(blob: Blob) -> list[tuple[float, float]] | None:
     """The time from which the picture's clock goes back, and how far that delays the rest. None without a picture."""
     with open_container(blob) as container:
-        stream = next((s for s in container.streams.video if not s.disposition & Disposition.attached_pic), None)
+        stream = moving_picture(container)
         if stream is None:
             return None
-        tick, step = float(stream.time_base or 0), 1 / float(stream.guessed_rate or stream.average_rate or 25)
+        tick, step = float(stream.time_base or 0), frame_seconds(stream)
         resets, latest = [], -np.inf
         for packet in container.demux(stream):
             if packet.pts is None or packet.is_discard:

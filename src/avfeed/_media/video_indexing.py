@@ -15,7 +15,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
-from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, open_container
+from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, frame_seconds, open_container
 from avfeed._media.decoders import DIRECT_CODECS, configure
 from avfeed._media.limits import check_picture_size
 from avfeed._media.soundtrack import probe_soundtrack
@@ -172,7 +172,7 @@ def _timing(
     """The frames' times, and the facts that follow from them."""
     tick = float(stream.time_base or 0)
     declared = stream.average_rate, stream.guessed_rate
-    step = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+    step = frame_seconds(stream)
     stamps = pts[shown]
     if container_name(container) == "avi":
         # The k-th chunk's time is the k-th frame's, whichever frame the chunk holds.

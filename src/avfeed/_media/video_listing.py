@@ -11,12 +11,11 @@ from typing import Any, Literal
 import av
 import numpy as np
 from av.container import InputContainer
-from av.stream import Disposition
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
-from avfeed._media.container import UNKNOWN, clock_may_jump, container_name
+from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, moving_picture
 from avfeed._media.framing import check_framing
 from avfeed._media.mp4 import sample_timing
 from avfeed._media.mpegts import lost_between, packet_grid
@@ -46,12 +45,12 @@ class PacketList:
 
 def video_stream(container: InputContainer, address: str) -> VideoStream:
     """The first moving picture that the container has."""
-    for stream in container.streams.video:
-        if not stream.disposition & (Disposition.attached_pic | Disposition.timed_thumbnails):
-            if stream.codec_context is None or not stream.time_base:
-                raise MediaError(address, "its video codec is not one that FFmpeg can decode")
-            return stream
-    raise MediaError(address, "no video stream")
+    stream = moving_picture(container)
+    if stream is None:
+        raise MediaError(address, "no video stream")
+    if stream.codec_context is None or not stream.time_base:
+        raise MediaError(address, "its video codec is not one that FFmpeg can decode")
+    return stream
 
 
 def _packets_promised(container_name: str, stream: VideoStream) -> int:
