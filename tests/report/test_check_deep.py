@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import tracemalloc
 
 import numpy as np
@@ -157,6 +158,19 @@ def test_tokens_are_read_also_in_a_pack(tmp_path):
     np.save(folder / "acoutic_tokens/u#1.npy", -1 - written[1][0])
     avfeed.pack(folder, tmp_path / "pack", CodecTTS())
     assert row_ids(avfeed.check(tmp_path / "pack", deep=True)) == {"damaged": [1]}
+
+
+def test_a_default_socket_timeout_does_not_reach_the_children(tmp_path, dismiss):
+    dismiss()
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(60)
+    try:
+        child = children._Child()
+        blocking = os.get_blocking(child._connection.fileno())
+        child.end()
+        assert blocking and found(avfeed.check(write_wavs(tmp_path, "a.wav", "b.wav"), deep=True)) == {}
+    finally:
+        socket.setdefaulttimeout(before)
 
 
 def test_a_crash_or_a_hang_names_its_file_and_the_rest_goes_on(tmp_path, monkeypatch, dismiss):

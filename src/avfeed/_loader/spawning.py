@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import socket
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +23,14 @@ from {module} import main
 main(*map(int, sys.argv[1:{stop}]))
 """
     return [sys.executable, "-c", program, *map(str, descriptors), *map(str, sys.path)]
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Two connected ends that block, whatever `socket.setdefaulttimeout` was given."""
+    ends = socket.socketpair()
+    for end in ends:
+        end.setblocking(True)
+    return ends
 
 
 def end_with_parent(lifeline: int) -> None:

@@ -7,7 +7,6 @@ stray kill counts against it. Children are kept for the next slice, also in a Ra
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import threading
 import time
@@ -18,7 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from avfeed._errors import AvfeedError, AvfeedWarning, warn
-from avfeed._loader.spawning import START_SECONDS, child_command, end_with_parent
+from avfeed._loader.spawning import START_SECONDS, child_command, end_with_parent, socket_pair
 from avfeed._storage import usable_cores
 
 _BEAT_SECONDS = 0.05
@@ -73,7 +72,7 @@ class _Child:
     def __init__(self) -> None:
         if os.name != "posix":
             raise AvfeedError("a deep check needs Linux or macOS")
-        ours, theirs = socket.socketpair()
+        ours, theirs = socket_pair()
         lifeline, held = os.pipe()
         self._lifeline = os.fdopen(held, "wb")
         fds = [theirs.detach(), lifeline]
