@@ -26,6 +26,8 @@ from avfeed._errors import AvfeedError
 from avfeed._loader.buffers import SMALL, Block, Pool
 
 _HEADER = 1 << 16
+# What a careful helper is making and loading (-1 for nothing), and a count that rises as it gets on.
+_MARKER = np.dtype([(name, np.int64) for name in ("ticket", "source", "row", "progress")])
 
 
 def room() -> int:
@@ -50,8 +52,7 @@ class Arena:
         self.pages = mmap.mmap(fd, 0)
         self._end = _HEADER
         self._holes: defaultdict[int, list[int]] = defaultdict(list)
-        # What a careful helper is loading, for the trainer's side to read if it dies: source, row, and a count.
-        self.marker: NDArray[np.int64] = np.ndarray(3, np.int64, self.pages)
+        self.marker: NDArray[Any] = np.ndarray((), _MARKER, self.pages)  # for the trainer's side, if the helper dies
         self._address = self.marker.ctypes.data
 
     @staticmethod

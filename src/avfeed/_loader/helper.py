@@ -46,7 +46,7 @@ class _Helper:
             while True:  # until the trainer has read the error, and hangs up
                 self._connection.recv_bytes()
         threads = Threads(self._job, self._pool, workers, None)
-        self._answer(STARTED, None)
+        self._send(STARTED, pickle.dumps(None))  # before any work that could keep it from leaving
         while True:
             match self._connection.recv():
                 case "make", ticket, picks, False:
@@ -72,15 +72,16 @@ class _Helper:
     def _make_carefully(self, ticket: int, picks: Picks) -> None:
         """With nothing else running, load each item alone first, and leave word of which."""
         marker = self._arena.marker
+        marker["ticket"] = ticket
 
         def screen(source: int, row: int, key: int) -> MediaError | None:
             if (source, row) not in self._banned:
-                marker[:] = source, row, marker[2] + 1
+                marker[()] = ticket, source, row, marker["progress"] + 1
                 alone = Picks(
                     np.array([row]), np.array([key], np.uint64), np.ones(1, bool), ((source, 0, 1),), picks.after
                 )
                 self._job.fill(*self._job.begin(alone, self._pool, None), [0])
-                marker[:] = 0, -1, marker[2] + 1
+                marker[()] = ticket, 0, -1, marker["progress"] + 1
             return self._screen(source, row, key)
 
         outcome: Made | BaseException
@@ -88,8 +89,9 @@ class _Helper:
             outcome = self._job.make(picks, self._pool, screen)
         except BaseException as error:  # noqa: BLE001 - it is raised again in the trainer
             outcome = error
-        marker[1] = -1
+        marker["row"] = -1
         self._answer(ticket, outcome)
+        marker["ticket"] = -1
 
     def _done(self, ticket: int, work: Work) -> None:
         outcome, work.outcome = work.outcome, None

@@ -2,6 +2,7 @@
 
 When a helper dies or passes its deadline, a new one redoes its batches carefully, an item at a time. Only an item
 that then does it again is blamed, so neither its neighbours nor the victim of a stray kill count as bad.
+A crash or a hang can overtake the answers for earlier batches, so blame follows the arena's marker, not the answers.
 """
 
 import os
@@ -14,6 +15,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from math import ceil
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -24,7 +26,7 @@ from avfeed._errors import AvfeedError, MediaError, warn
 from avfeed._loader.arena import Arena
 from avfeed._loader.job import Job, Made
 from avfeed._loader.schedule import Picks
-from avfeed._loader.spawning import START_SECONDS, child_command
+from avfeed._loader.spawning import START_SECONDS, child_command, socket_pair
 from avfeed._loader.threads import batches_to_fill
 
 STARTED = -1  # the ticket of a helper's answer to the job itself
@@ -48,17 +50,15 @@ class _Process:
     """One helper, and the arrays borrowed from its arena."""
 
     def __init__(self, timeout: float | None) -> None:
-        ours, theirs = socket.socketpair()
-        for end in ours, theirs:
-            end.setblocking(True)  # whatever `socket.setdefaulttimeout` was given
+        ours, theirs = socket_pair()
         if timeout is not None:
-            limit = divmod(round((timeout + _SEND_GRACE_SECONDS) * 1e6), 10**6)
-            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", *limit))
+            for option, seconds in (socket.SO_SNDTIMEO, timeout + _SEND_GRACE_SECONDS), (socket.SO_RCVTIMEO, timeout):
+                ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(ceil(seconds * 1e6), 10**6)))
         lifeline, self._lifeline = os.pipe()
         fds = [theirs.detach(), Arena.create(), lifeline]
         try:
             self.arena = Arena(fds[1])
-            self.arena.marker[1] = -1
+            self.arena.marker[()] = -1, 0, -1, 0
             # A session of its own keeps the terminal's Ctrl-C from it: the trainer decides when helpers end.
             self.process = subprocess.Popen(
                 child_command("avfeed._loader.helper", fds),
@@ -70,7 +70,7 @@ class _Process:
             for fd in fds:
                 os.close(fd)
         self.connection = Connection(ours.detach())
-        self.started = self._deaf = False
+        self.started = self.gone = self.stalled = self._deaf = False
         self._borrowed: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
         self._dropped: deque[weakref.ref[NDArray[Any]]] = deque()
 
@@ -81,9 +81,19 @@ class _Process:
         except OSError:  # a helper that is dead, or has stopped reading, is noticed when its batch is due
             self._deaf = True
 
-    def receive(self) -> tuple[int, Any]:
-        number, data = self.connection.recv()
-        return number, self.arena.loads(data, self._borrow)
+    def receive(self, wait: float | None) -> tuple[int, Any] | None:
+        """The next answer, if it begins within `wait` seconds and arrives whole."""
+        if self.gone or self.stalled or not self.connection.poll(wait):
+            return None
+        try:
+            number, data = self.connection.recv()
+        except BlockingIOError:  # it stopped in the middle of an answer, so nothing after that can be read
+            self.stalled = True
+        except (EOFError, OSError):
+            self.gone = True
+        else:
+            return number, self.arena.loads(data, self._borrow)
+        return None
 
     def _borrow(self, array: NDArray[Any], number: int) -> None:
         reference = weakref.ref(array, self._dropped.append)
@@ -146,30 +156,31 @@ class Processes:
 
     def ready(self, ticket: Ticket) -> bool:
         helper = self._helpers[ticket.slot]
-        while ticket.outcome is None and helper.connection.poll() and self._receive(helper):
+        while ticket.outcome is None and self._receive(helper, 0):
             pass
         return ticket.outcome is not None
 
     def result(self, ticket: Ticket) -> Made:
         while ticket.outcome is None:
             helper = self._helpers[ticket.slot]
-            progress = helper.arena.marker[2]
-            if helper.connection.poll(self._timeout if helper.started else START_SECONDS):
-                if not self._receive(helper):
-                    self._replace(ticket, stalled=False)
-            elif helper.arena.marker[2] == progress:
-                self._replace(ticket, stalled=True)
+            progress = helper.arena.marker["progress"].item()
+            if self._receive(helper, self._patience(helper)):
+                continue
+            if helper.gone or helper.stalled or helper.arena.marker["progress"] == progress:
+                self._replace(ticket)
         outcome, ticket.outcome = ticket.outcome, None
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
-    def _receive(self, helper: _Process) -> bool:
-        """Take one answer. Returns False if the helper has gone."""
-        try:
-            number, outcome = helper.receive()
-        except (EOFError, OSError):
+    def _patience(self, helper: _Process) -> float | None:
+        return self._timeout if helper.started else START_SECONDS
+
+    def _receive(self, helper: _Process, wait: float | None) -> bool:
+        """Take one answer. Returns whether there was one."""
+        if (answer := helper.receive(wait)) is None:
             return False
+        number, outcome = answer
         if number == STARTED and outcome is not None:
             raise outcome
         helper.started = True
@@ -177,40 +188,44 @@ class Processes:
             ticket.outcome = outcome
         return True
 
-    def _replace(self, due: Ticket, *, stalled: bool) -> None:
+    def _replace(self, due: Ticket) -> None:
         old = self._helpers[due.slot]
-        if not stalled:
+        if old.gone:
             with suppress(subprocess.TimeoutExpired):
                 old.process.wait(1)
         self._helpers[due.slot] = new = _Process(self._timeout)
         code = old.end()
         how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
-        what = f"was stuck for over {self._timeout or START_SECONDS:g} s" if stalled else f"crashed ({how})"
-        source, row = old.arena.marker[:2].tolist()
+        what = f"crashed ({how})" if old.gone else f"was stuck for over {self._patience(old):g} s"
+        number, source, row, _ = old.arena.marker.item()
         if row >= 0:
             error = MediaError(self._job.sources[source].path(row), f"the process that was loading it {what}")
             self._banned[source, row] = error
             for helper in self._helpers:
                 if helper is not new:
                     helper.send(("ban", self._banned))
-        else:
-            due.strikes += 1
+        elif number < 0:
+            self._strike(due, what, started=old.started)
+        elif number in self._open:
+            self._strike(self._open[number], what, started=True)
         files = [source.catalog._file for source in self._job.sources if source.catalog is not None]
         if not all(file.intact() for file in files if file):  # such a catalog now travels whole, not as a path
             self._pickled = cloudpickle.dumps(self._job)
         self._brief(due.slot)
-        if due.strikes == _STRIKES:
-            when = (
-                f"on the batch of {self._job.names(due.picks)}, but on no single item"
-                if old.started
-                else "at its start"
-            )
-            raise AvfeedError(f"a helper process {what} {_STRIKES} times {when}")
-        if row < 0 and due.strikes == 1:
-            warn(f"a helper process {what} at {self._job.names(due.picks)}; a new one is trying each item alone")
         for ticket in self._open.values():
             if ticket.slot == due.slot:
                 new.send(("make", ticket.number, ticket.picks, True))
+
+    def _strike(self, ticket: Ticket, what: str, *, started: bool) -> None:
+        """Count the loss of a helper against a batch. The last strike is an error at that batch's step."""
+        ticket.strikes += 1
+        names = self._job.names(ticket.picks)
+        if ticket.strikes == 1:
+            warn(f"a helper process {what} at {names}; a new one is trying each item alone")
+        elif ticket.strikes == _STRIKES:
+            when = f"on the batch of {names}, but on no single item" if started else "at its start"
+            ticket.outcome = AvfeedError(f"a helper process {what} {_STRIKES} times {when}")
+            del self._open[ticket.number]
 
     def cancel(self, ticket: Ticket) -> None:
         ticket.outcome = None
