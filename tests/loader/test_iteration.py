@@ -161,7 +161,8 @@ def test_workers_end_on_break_close_and_collection(catalog):
 @pytest.mark.parametrize("interrupt", [False, True])
 def test_a_program_ends_with_work_in_flight(face_folder, interrupt):
     program = f"""
-import avfeed
+import signal, avfeed
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
 batches = avfeed.Loader({str(face_folder)!r}, avfeed.recipes.LipSync(size=64), batch_size=2, workers=3).forever()
 next(batches)
 print(flush=True)
@@ -169,10 +170,13 @@ while {interrupt}:
     next(batches)
 """
     child = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    child.stdout.readline()
-    if interrupt:
-        child.send_signal(signal.SIGINT)
-    _, errors = child.communicate(timeout=60)
+    try:
+        child.stdout.readline()
+        if interrupt:
+            child.send_signal(signal.SIGINT)
+        _, errors = child.communicate(timeout=60)
+    finally:
+        child.kill()
     assert (child.returncode, errors[-18:]) == ((-signal.SIGINT, "KeyboardInterrupt\n") if interrupt else (0, ""))
 
 

@@ -109,10 +109,12 @@ def spin(item, rng):
 list(avfeed.Loader({str(speech_folder)!r}, spin, shuffle=False, processes=1))
 """)
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as trainer:
-        trainer.stdout.readline()
-        (helper,) = helpers(trainer.pid)
-        assert not [mapped.path for mapped in helper.memory_maps() if mapped.path.startswith("/dev/shm")]
-        trainer.kill()
+        try:
+            trainer.stdout.readline()
+            (helper,) = helpers(trainer.pid)
+            assert not [mapped.path for mapped in helper.memory_maps() if mapped.path.startswith("/dev/shm")]
+        finally:
+            trainer.kill()
         try:
             trainer.communicate(timeout=20)  # the pipe closes only when the helper has gone too
         except subprocess.TimeoutExpired:

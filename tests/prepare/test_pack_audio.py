@@ -1,4 +1,5 @@
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import soundfile
 import avfeed
 from avfeed._errors import AvfeedWarning
 from avfeed._ops import native
-from avfeed._storage import traffic
+from avfeed._storage import remote, traffic
 from avfeed.recipes import AudioText, Masking, Waveform, _wave_batch
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, REFERENCE
@@ -105,13 +106,17 @@ def test_a_shard_cut_short_after_opening_is_a_bad_file(kernels, packed, tmp_path
 
 
 @pytest.mark.slow
-def test_of_a_remote_pack_only_the_crops_are_fetched(s3, packed):  # noqa: F811
+@pytest.mark.parametrize("recipe", [DATA2VEC, Waveform(max_samples=10000)], ids=["cropped again", "padded"])
+def test_of_a_remote_pack_only_the_crops_are_fetched(s3, packed, recipe):  # noqa: F811
     source, pack, waves, _ = packed
     catalog = avfeed.scan(s3.put_folder(pack))
-    before = traffic().bytes
-    batches = epoch(catalog, DATA2VEC, batch_size=2, workers=2)
-    assert traffic().bytes - before <= sum(2 * min(len(wave), 10000) for wave in waves)
-    assert_same_batches(batches, epoch(source, DATA2VEC, batch_size=2))
+    with mock.patch.object(remote, "_get", wraps=remote._get) as get:
+        batches = epoch(catalog, recipe, batch_size=2, workers=2)
+    fetched = [(url, byte) for (url, start, stop), _ in get.call_args_list for byte in range(start, stop)]
+    # A worker that overtakes the fetchers asks for its shorter crop while they ask for the longer one around it.
+    counted = fetched if recipe.pad else set(fetched)
+    assert 0 < len(counted) <= sum(2 * min(len(wave), 10000) for wave in waves)
+    assert_same_batches(batches, epoch(source, recipe, batch_size=2))
 
 
 @pytest.mark.slow

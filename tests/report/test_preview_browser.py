@@ -18,6 +18,7 @@ PLAY_ALL = """(async () => {
   const played = [];
   for (const player of document.querySelectorAll("video, audio")) {
     player.loop = false;
+    player.load();  // or the frames that it decoded while waiting its turn would count too
     await new Promise((done, failed) => {
       player.onended = done;
       player.onerror = () => failed(player.error.message);
