@@ -1,4 +1,5 @@
 import pickle
+from collections import namedtuple
 from itertools import islice
 from types import SimpleNamespace
 from unittest import mock
@@ -46,6 +47,18 @@ def test_copying_ahead_does_not_bring_an_error_forward(damage):
     with pytest.raises(MediaError, match=r"009\.wav"):
         list(loader)
     assert loader.step == 4
+
+
+def test_named_tuples_reach_the_device_unless_they_have_rules_of_their_own():
+    Pair = namedtuple("Pair", "array tensor")
+    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2)])
+
+    def collate(samples):
+        return {"pair": Pair(np.array(samples), torch.ones(1)), "packed": packed}
+
+    (batch,) = Loader([7], collate, device="meta")
+    assert batch["pair"].array.is_meta and batch["pair"].tensor.is_meta
+    assert batch["packed"] is packed
 
 
 def test_an_unknown_device_is_refused(catalog):

@@ -19,6 +19,9 @@ def walk(value: Any, change: Callable[[Any], Any]) -> Any:
         return {name: walk(inner, change) for name, inner in value.items()}
     if type(value) is tuple or (type(value) is list and value and not isinstance(value[0], str | int | float)):
         return type(value)(walk(inner, change) for inner in value)
+    # A named tuple with a `to` has its own rules: a PackedSequence keeps one of its tensors on the host.
+    if isinstance(value, tuple) and hasattr(value, "_make") and not hasattr(value, "to"):
+        return value._make(walk(inner, change) for inner in value)
     return change(value)
 
 
