@@ -60,6 +60,26 @@ def test_many_failures_end_the_run_unless_allowed(damage):
     assert sorted(counted(Loader(catalog, Waveform(), batch_size=4, max_failure_share=1))) == list(range(12, 23))
 
 
+def test_a_long_good_run_does_not_hide_a_disk_that_fails(monkeypatch):
+    monkeypatch.setattr("avfeed._loader.failures._WINDOW", 1000)
+
+    class Failing:
+        """One item in 25 is bad, which is allowed. From item 20,000 on, so is one in 5."""
+
+        def __len__(self):
+            return 24_000
+
+        def __getitem__(self, index):
+            if index % 25 == 0 or (index >= 20_000 and index % 5 == 0):
+                raise MediaError(str(index), "gone")
+            return index
+
+    loader = Loader(Failing(), batch_size=100, shuffle=False, workers=0)
+    with pytest.raises(MediaError, match=r"failures in the last 1,000 items tried"):
+        list(loader)
+    assert 200 <= loader.step < 203
+
+
 def test_a_corpus_that_went_bad_ends_in_an_error(damage):
     with pytest.raises(MediaError, match=r"(?s)no good item.*also bad"):
         next(iter(Loader(damage(*range(23)), Noise(), max_failure_share=1)))

@@ -1,5 +1,6 @@
 """The record of bad items, and the limit on them."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from avfeed._errors import MediaError, warn
 from avfeed._loader.sources import Source
 
 _ALWAYS_TOLERATED = 10
+_WINDOW = 100_000  # the latest items tried, so that a good week cannot hide a disk that fails today
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Failures:
         self.count = 0
         self._sources, self._most = sources, most
         self._warned: set[str] = set()
+        self._recent: deque[int] = deque()  # for each failure in the window, the items tried up to it
 
     def add(self, failures: Sequence[tuple[int, int, MediaError]], items: int) -> None:
         """Take a batch's failures, with the number of items handed out so far, that batch's included."""
@@ -39,9 +42,13 @@ class Failures:
                 self._warned.add(path)
                 warn(f"{path}: {cause}; another item stands in for it, marked `failed`")
         tried = items + self.count
-        if len(self.listed) > _ALWAYS_TOLERATED and self.count > self._most * tried:
+        self._recent.extend(range(tried - len(failures), tried))
+        while self._recent and self._recent[0] < tried - _WINDOW:
+            self._recent.popleft()
+        failed, tried = len(self._recent), min(tried, _WINDOW)
+        if len(self.listed) > _ALWAYS_TOLERATED and failed > self._most * tried:
             raise MediaError(
                 path,
-                f"{cause}. That makes {self.count} failures in {tried} items tried, more than max_failure_share="
+                f"{cause}. That makes {failed:,} failures in the last {tried:,} items tried, over max_failure_share="
                 f"{self._most:g}; `loader.failures` lists them, and `avfeed check` finds the rest",
             )

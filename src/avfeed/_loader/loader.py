@@ -41,7 +41,8 @@ class Loader:
         output: "numpy" or "torch".
         device: give tensors on this torch device.
         on_error: "replace" puts a stand-in in a bad item's row; "raise" raises its `MediaError`.
-        max_failure_share: once more than 10 items are bad, raise if failures pass this share of the items tried.
+        max_failure_share: once more than 10 items are bad, raise if failures pass this share of the items tried
+            (the last 100,000 at most).
         timeout: the seconds that a batch may keep the trainer waiting, or None. It needs workers.
         columns: catalog columns to add to each batch.
         transform: `(batch, rng) -> batch`, run on a worker on NumPy arrays.
