@@ -103,7 +103,7 @@ def test_prefetched_bytes_are_read_without_a_request(s3, monkeypatch):
 
 def test_files_are_prefetched_side_by_side(s3):
     urls = [s3.put(str(n), b"%d" % n) for n in range(12)]
-    s3.proxy.delay = 0.3
+    s3.proxy.gather(7)
     prefetch_all(urls)
     assert [read_bytes(url) for url in urls] == [b"%d" % n for n in range(12)]
     assert len(asked(s3)) == 12 and s3.proxy.most_in_flight > 6

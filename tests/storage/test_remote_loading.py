@@ -2,13 +2,20 @@
 """Whole corpora on S3, against the same files on disk."""
 
 import shutil
+import threading
+import time
+from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 
 import avfeed
+from avfeed._loader.fetchers import Fetchers
 from avfeed._prepare.synthetic import write_faces, write_frame_folders, write_speech
-from avfeed._storage import forget_remote
+from avfeed._storage import forget_remote, opening, traffic
+from avfeed._storage.extents import memory
 from avfeed.recipes import Frames, LipSync, Waveform
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 
@@ -65,9 +72,70 @@ def test_one_worker_keeps_many_requests_in_flight(s3, corpus):
     catalog = avfeed.scan(s3.put_folder(corpus / "speech"))
     forget_remote()
     s3.proxy.reset()
-    s3.proxy.delay = 0.3
+    s3.proxy.gather(8)
     assert len(epoch(catalog, WAVES)) == 6
     assert s3.proxy.most_in_flight >= 8
+
+
+def noise_files(s3, folder, count, samples):
+    """A catalog of WAV files on the store, of which nothing is in memory."""
+    folder.mkdir()
+    for number in range(count):
+        soundfile.write(folder / f"{number}.wav", np.random.default_rng(number).uniform(-1, 1, samples), 16000)
+    catalog = avfeed.scan(s3.put_folder(folder))
+    forget_remote()
+    s3.proxy.reset()
+    return catalog
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 1}, {"processes": 1}], ids=str)
+def test_items_that_queue_get_more_requests_in_flight(s3, tmp_path, options):
+    catalog = noise_files(s3, tmp_path / "small", 400, 1000)
+    s3.proxy.delay = 1.0  # so long that the store is the bottleneck on any machine
+    assert len(epoch(catalog, WAVES, batch_size=10, **options)) == 40
+    assert 64 < s3.proxy.most_in_flight <= 128 + 16
+
+
+def test_the_look_ahead_doubles_only_while_items_queue():
+    gate = threading.Event()
+    fetchers = Fetchers(SimpleNamespace(remote=True, fetch=lambda *_: gate.wait()))
+
+    def ask(count):
+        fetchers.fetch(SimpleNamespace(groups=[(0, 0, count)], rows=np.arange(count), keys=np.arange(count)))
+
+    def drain():
+        gate.set()
+        while fetchers._fetched < fetchers._asked:
+            time.sleep(0.001)
+        gate.clear()
+
+    seen = []
+    for queued in (100, 8, 8, 100, 100, 100, 200, 300, 300):
+        ask(queued)
+        ask(1)
+        seen.append(fetchers.ahead)
+        drain()
+    fetchers.stop()
+    assert seen == [64, 64, 64, 128, 128, 256, 256, 256, 256]
+
+
+def test_large_items_are_fetched_no_further_ahead_than_memory_holds(s3, tmp_path, monkeypatch):
+    catalog = noise_files(s3, tmp_path / "large", 200, 8000)
+    monkeypatch.setattr(memory, "limit", 64 * 16000)
+    with avfeed.Loader(catalog, WAVES, batch_size=2, workers=0, shuffle=False) as loader:
+        batches = iter(loader)
+        list(islice(batches, 40))
+        before = traffic().bytes
+        list(islice(batches, 50))
+    assert traffic().bytes - before < (100 + 20) * 16044  # each item once, and those on their way
+
+
+def test_a_users_recipe_is_not_sent_the_whole_of_a_large_file(s3, tmp_path, monkeypatch):
+    catalog = noise_files(s3, tmp_path / "long", 1, 4 << 20)
+    monkeypatch.setattr(opening, "_SMALL", 4 << 20)
+    before = traffic().bytes
+    epoch(catalog, lambda item, rng: {"audio": item.read_audio(100.0, 101.0).samples})
+    assert traffic().bytes - before < 2 << 20
 
 
 def test_an_outage_stops_a_scan_and_a_run_and_condemns_no_file(s3, corpus, monkeypatch):

@@ -39,6 +39,18 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.outage = None
         self.log = collections.deque(maxlen=100_000)
         self.most_in_flight = 0
+        self.wait = lambda: time.sleep(self.delay)
+
+    def gather(self, count):
+        """Hold requests until `count` are in flight, or for ten seconds."""
+        enough = threading.Event()
+
+        def wait():
+            if self.in_flight < count:
+                enough.wait(10)
+            enough.set()
+
+        self.wait = wait
 
     def handle_error(self, request, client_address):
         """Clients hang up on the faults that they are given."""
@@ -77,7 +89,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             proxy.in_flight += 1
             proxy.most_in_flight = max(proxy.most_in_flight, proxy.in_flight)
         try:
-            time.sleep(proxy.delay)
+            proxy.wait()
             status, headers, data = self.answer(fault, body)
         finally:
             with proxy.lock:

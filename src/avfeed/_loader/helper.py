@@ -21,11 +21,12 @@ from numpy.typing import NDArray
 from avfeed._errors import AvfeedError, MediaError
 from avfeed._loader.arena import Arena
 from avfeed._loader.buffers import Pool
+from avfeed._loader.crew import Crew
 from avfeed._loader.job import Job, Made
 from avfeed._loader.processes import STARTED
 from avfeed._loader.schedule import Picks
 from avfeed._loader.spawning import end_with_parent
-from avfeed._loader.threads import Crew, Threads, Work
+from avfeed._loader.threads import Threads, Work
 
 
 class _Helper:

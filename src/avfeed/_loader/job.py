@@ -15,7 +15,7 @@ from avfeed._loader.fillers import Draft, filler_for
 from avfeed._loader.schedule import Picks
 from avfeed._loader.sources import Source
 from avfeed._plan.keys import derive, generator
-from avfeed._storage import prefetch, timing
+from avfeed._storage import prefetch_if_small, timing
 from avfeed.recipes._protocol import Batch
 
 Transform = Callable[[Batch, np.random.Generator], Batch]
@@ -23,7 +23,6 @@ Transform = Callable[[Batch, np.random.Generator], Batch]
 Screen = Callable[[int, int, int], MediaError | None]
 
 _STAND_IN_ROUNDS = 32
-_FETCH_WHOLE = 16 << 20
 _PADDED = ("lengths", "audio"), ("token_lengths", "tokens")
 
 
@@ -39,6 +38,7 @@ class Made:
     slowest: tuple[float, int] = (0.0, 0)  # seconds and position; -1 where the rows were filled together
     used: int = 0  # of `width` padded positions
     width: int = 0
+    fetch_ahead: int = 0  # the items that this process's fetchers would have on their way; 0 if it does not say
 
     def add(self, part: "Made") -> None:
         """Take on the times of another thread's rows."""
@@ -188,8 +188,8 @@ class Job:
                 item = catalog[row]
                 if hasattr(self.recipe, "_fetch"):
                     self.recipe._fetch(item, key)
-                elif item.get("file_size", 0) <= _FETCH_WHOLE and item.get("offset") is None:
-                    prefetch(item.path)
+                elif item.get("offset") is None:
+                    prefetch_if_small(item.path)
 
     def _path(self, draft: Draft, position: int) -> str:
         return self.sources[draft.source_at(position)].path(draft.rows.item(position))

@@ -10,13 +10,13 @@ from avfeed._errors import AvfeedError
 from avfeed._loader import arena
 from avfeed._loader.buffers import Pool, PrivateMemory
 from avfeed._loader.device import Mover, PinnedMemory, Tensors, walk
+from avfeed._loader.fetchers import FIRST_AHEAD, Fetchers, fetching_ahead
 from avfeed._loader.job import Job, Made
 from avfeed._loader.processes import Processes
 from avfeed._loader.schedule import Picks, Position, Schedule
-from avfeed._loader.threads import Fetchers, Threads
+from avfeed._loader.threads import Threads
 from avfeed.recipes._protocol import Batch
 
-_FETCH_AHEAD = 64  # items
 _HELD = 2  # batches in a `for` loop's hands: the one that it is given, and the one before
 
 
@@ -64,7 +64,7 @@ class Pipeline:
         self._stream: Iterator[Picks] = iter(())
         self._submitted: deque[tuple[Picks, Any]] = deque()
         self._moving: tuple[Picks, Made | Exception, Any] | None = None
-        self._depth = 1
+        self._depth, self._ahead = 1, FIRST_AHEAD
         self._handed = 0
 
     @property
@@ -88,11 +88,14 @@ class Pipeline:
     def _take(self) -> tuple[Picks, Made]:
         engine = self._engine
         if engine is None:
+            if self._fetchers:
+                self._ahead = self._fetchers.ahead
             picks = next(self._stream)
             return picks, self._job.make(picks, self._pool)
         picks, ticket = self._submitted[0]
         made = engine.result(ticket)
         self._submitted.popleft()
+        self._ahead = made.fetch_ahead or self._ahead
         if not self._handed % 16:
             self._set_depth(engine, picks, made)
         self._handed += 1
@@ -147,7 +150,7 @@ class Pipeline:
                 self._fetchers = self._fetchers or Fetchers(job)
             fetcher = self._engine or self._fetchers
             assert fetcher is not None
-            self._stream = _fetching_ahead(self._stream, fetcher.fetch)
+            self._stream = fetching_ahead(self._stream, fetcher.fetch, lambda: self._ahead)
         if self._engine:
             self._top_up(self._engine)
 
@@ -184,15 +187,3 @@ class Pipeline:
         self.rest(failed=True)
         if self._mover and self.pid == os.getpid():
             self._mover.drain()
-
-
-def _fetching_ahead(stream: Iterator[Picks], fetch: Callable[[Picks], None]) -> Iterator[Picks]:
-    waiting: deque[Picks] = deque()
-    items = 0
-    for picks in stream:
-        fetch(picks)
-        waiting.append(picks)
-        items += len(picks.rows)
-        while items - len(waiting[0].rows) >= _FETCH_AHEAD:
-            items -= len(waiting[0].rows)
-            yield waiting.popleft()

@@ -5,17 +5,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
-from queue import SimpleQueue
 
 from avfeed._errors import AvfeedError
 from avfeed._loader.buffers import Pool
+from avfeed._loader.crew import Crew
+from avfeed._loader.fetchers import Fetchers
 from avfeed._loader.fillers import Draft
 from avfeed._loader.job import Job, Made, Screen
 from avfeed._loader.schedule import Picks
 
-_FETCHERS = 32
-_JOIN_SECONDS = 3.0
 _PROBE_EVERY = 0.05
 _WAITS = 8
 
@@ -23,46 +21,6 @@ _WAITS = 8
 def batches_to_fill(job: Job, workers: int, rows: int) -> int:
     """How many batches of this many rows it takes to keep every worker busy."""
     return -(-workers // rows) if job.filler.by_row else workers
-
-
-class Crew:
-    """Daemon threads that run tasks in order. Unlike an executor's, a stuck one cannot hold up the exit."""
-
-    def __init__(self, count: int, name: str) -> None:
-        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._threads = [threading.Thread(target=self._run, name=f"{name}-{n}", daemon=True) for n in range(count)]
-        self._stopped = False
-        self.put = self._tasks.put
-        for thread in self._threads:
-            thread.start()
-
-    def _run(self) -> None:
-        while (task := self._tasks.get()) is not None and not self._stopped:
-            task()
-            del task  # it holds a batch, which must be free for reuse while this thread waits
-
-    def stop(self) -> None:
-        """Drop the tasks that have not begun, and wait a little for the rest."""
-        self._stopped = True
-        for _ in self._threads:
-            self._tasks.put(None)
-        deadline = time.monotonic() + _JOIN_SECONDS
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(max(deadline - time.monotonic(), 0))
-
-
-class Fetchers:
-    """Threads that only wait on remote storage, so their number owes nothing to the cores."""
-
-    def __init__(self, job: Job) -> None:
-        self._job, self._crew = job, Crew(_FETCHERS if job.remote else 0, "avfeed-fetch")
-        self.stop = self._crew.stop
-
-    def fetch(self, picks: Picks) -> None:
-        for source, start, stop in picks.groups:
-            for row, key in zip(picks.rows[start:stop].tolist(), picks.keys[start:stop].tolist(), strict=True):
-                self._crew.put(partial(self._job.fetch, source, row, key))
 
 
 class Work:
@@ -114,6 +72,7 @@ class Work:
         if self.outcome is None and self._begun is not None and not self.cancelled:
             try:
                 self.outcome = self._engine.job.finish(self.picks, *self._begun, self._engine.screen)
+                self.outcome.fetch_ahead = self._engine.fetchers.ahead
             except BaseException as error:  # noqa: BLE001 - as above
                 self.outcome = error
         self._begun = None
@@ -132,8 +91,8 @@ class Threads:
         self.starved = 0.0  # a moving share of the probes that found the GIL taken
         self._workers, self._timeout = workers, timeout
         self._next_probe = 0.0
-        self._crew, self._fetchers = Crew(workers, "avfeed"), Fetchers(job)
-        self.fetch = self._fetchers.fetch
+        self._crew, self.fetchers = Crew(workers, "avfeed"), Fetchers(job)
+        self.fetch = self.fetchers.fetch
 
     def batches_to_fill(self, rows: int) -> int:
         return batches_to_fill(self.job, self._workers, rows)
@@ -179,7 +138,7 @@ class Threads:
 
     def close(self) -> None:
         self._crew.stop()
-        self._fetchers.stop()
+        self.fetchers.stop()
 
 
 def _waits() -> int:

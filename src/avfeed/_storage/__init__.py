@@ -6,7 +6,7 @@ from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cach
 from avfeed._storage.cores import usable_cores
 from avfeed._storage.listing import exists, is_folder, list_files, list_names
 from avfeed._storage.mapping import map_file
-from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, read_bytes
+from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, prefetch_if_small, read_bytes
 from avfeed._storage.recent import Recent
 from avfeed._storage.remote import forget_remote
 from avfeed._storage.stores import traffic
@@ -35,6 +35,7 @@ __all__ = [
     "parent",
     "prefetch",
     "prefetch_all",
+    "prefetch_if_small",
     "read_bytes",
     "refuse_unwritable",
     "split_range",

@@ -16,6 +16,7 @@ class Extents:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self.added = 0  # bytes, ever
         self.clear()
 
     def clear(self) -> None:
@@ -58,6 +59,7 @@ class Extents:
             self._starts.setdefault(version, starts).insert(index, start)
             self._data[version, start] = data
             self.size += len(data) + _OVERHEAD
+            self.added += len(data)
             while self.size > self.limit:
                 self._drop(*next(iter(self._data)))
 

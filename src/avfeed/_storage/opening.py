@@ -16,6 +16,8 @@ Span = tuple[int, int | None]
 
 _HEADER: Span = 0, 16 << 10
 _WHOLE: Span = 0, None
+_OPENING: Span = 0, 1 << 20  # Most small files come whole with the request that tells their size.
+_SMALL = 16 << 20
 
 
 def open_blob(address: Address) -> Blob:
@@ -57,6 +59,15 @@ def prefetch(address: Address, offset: int = 0, length: int | None = None) -> No
         with _open(text, (offset, length)) as blob:
             blob.prefetch(offset, length)
         trust_for_now(text)
+
+
+def prefetch_if_small(address: str) -> None:
+    """`prefetch` a whole file, unless it is so large that its reader is likely to want only a part."""
+    if is_remote(address):
+        with _open(address, _OPENING) as blob:
+            if blob.size <= _SMALL:
+                blob.prefetch()
+        trust_for_now(address)
 
 
 def prefetch_all(addresses: Iterable[str]) -> None:
