@@ -60,9 +60,19 @@ def test_a_new_pass_starts_with_no_pause_and_tells_the_sampler(monkeypatch):
         assert (loader.epoch, sampler.epoch) == (2, epoch)
 
 
-def test_too_few_items_for_a_batch_is_an_error_with_the_numbers():
-    with as_rank(1, 2), pytest.raises(ValueError, match=r"6 items .* batch size 4 and world size 2"):
-        salmonn.get_dataloader(Numbers(6), CONFIG)
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("count", "world_size"), [(6, 2), (3, 1), (0, 1)])
+def test_too_few_items_for_a_batch_is_an_error_only_when_training_starts(count, world_size, workers):
+    config = SimpleNamespace(batch_size_train=4, num_workers=workers)
+    with as_rank(world_size - 1, world_size):
+        loader = salmonn.get_dataloader(Numbers(count), config)
+        assert len(loader) == 0
+        for _ in range(2):
+            with pytest.raises(ValueError, match=rf"{count} items .* batch size 4 and world size {world_size}"):
+                next(loader)
+
+
+def test_a_dataloader_of_ones_own_with_too_few_items_is_an_error_with_the_numbers():
     with pytest.raises(ValueError, match=r"3 items .* batch size 4 and world size 1"):
         next(salmonn.IterLoader(DataLoader(range(3), 4, drop_last=True)))
 

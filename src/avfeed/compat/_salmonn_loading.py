@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from typing_extensions import Self
 
 from avfeed._errors import StateError, require
 from avfeed._plan.keys import derive
@@ -32,6 +33,9 @@ def get_dataloader(
 
     `seed` chooses the training order, and must be the same on every rank. Without it, the order is SALMONN's: the same
     in every run with `use_distributed`, and otherwise drawn from torch's global generator.
+
+    A training set too small for one batch is a `ValueError` at the first `next()`, not here: SALMONN's runner builds
+    the training loader even when it only evaluates.
     """
     rank, world_size = rank_and_world_size() if use_distributed else (0, 1)
     count = len(dataset)
@@ -49,8 +53,6 @@ def get_dataloader(
         pin_memory=getattr(torch, "accelerator", torch.cuda).is_available(),
         drop_last=is_train,
     )
-    if is_train and not len(loader):
-        raise _too_few(loader, world_size)
     return IterLoader(loader, use_distributed) if is_train else loader
 
 
