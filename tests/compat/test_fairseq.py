@@ -1,5 +1,6 @@
 """What the drop-in does where fairseq's datasets go wrong, and how it behaves in workers."""
 
+import os
 import pickle
 import shutil
 import struct
@@ -177,6 +178,32 @@ def test_a_slice_that_is_cut_short_is_warned_of(kernels, tmp_path):
     (tmp_path / "a.zip").write_bytes(bytes(37) + (data := (tmp_path / "000.wav").read_bytes()))
     with pytest.warns(avfeed.AvfeedWarning, match=r"a\.zip:37:644: it has 300 samples.* 400"):
         assert np.array_equal(listed(tmp_path, f"a.zip:37:{len(data) - 200}\t400\n")[0]["source"], wave[:300])
+
+
+def test_fnames_gives_each_kept_items_file(tmp_path):
+    data = pickle.loads(pickle.dumps(clips(tmp_path, [900, 100, 700, 800], min_sample_size=500)))
+    assert list(data.fnames) == ["000.wav", "002.wav", "003.flac"]
+    assert (data.fnames[np.int64(1)], data.fnames[-1], data.fnames[:2]) == (
+        "002.wav",
+        "003.flac",
+        ["000.wav", "002.wav"],
+    )
+    for index, name in enumerate(data.fnames):
+        samples, _ = soundfile.read(os.path.join(data.root_dir, name), dtype="float32")
+        np.testing.assert_array_equal(data[index]["source"], samples)
+    with pytest.raises(IndexError, match="item 3 of 3"):
+        data.fnames[3]
+
+
+def test_items_follow_a_list_that_is_assigned_to_fnames(tmp_path):
+    data = clips(tmp_path, [900, 700])
+    data.fnames, data.sizes = data.fnames[1:], data.sizes[1:]
+    assert [len(item["source"]) for item in data] == [700]
+
+
+def test_a_binarized_manifest_has_fnames(tmp_path):
+    binarize(tmp_path, ["a/é.wav", "b.wav"], [5, 6])
+    assert list(BinarizedAudioDataset(tmp_path, "own", RATE).fnames) == ["a/é.wav", "b.wav"]
 
 
 def test_a_binarized_manifest_takes_no_minimum_and_names_a_row_below_one(binarized):

@@ -3,9 +3,11 @@
 import enum
 import importlib
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from avfeed._catalog.manifests.fairseq_binarized import read_binarized
 from avfeed._catalog.manifests.fairseq_tsv import Tsv, read_tsv_strictly
@@ -33,15 +35,35 @@ class TextCompressionLevel(enum.Enum):
     high = 2
 
 
+class _FileNames(Sequence[str]):
+    """Strings that stay in one Arrow buffer, so that forked workers share them."""
+
+    def __init__(self, names: pa.Array) -> None:
+        self._names = names
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self._names[index].to_pylist()
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"item {index} of {len(self)} clips")
+        return self._names[int(index)].as_py()
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} file names>"
+
+
 class _ListedFiles(RawAudioDataset):
+    fnames: Sequence[str]  # each item's file as the manifest names it, relative to `root_dir`
+
     def _list(self, rows: Tsv, num_buckets: int) -> None:
-        self.root_dir, self._names, self.sizes = rows
+        self.root_dir, self.fnames, self.sizes = rows.root, _FileNames(rows.names), rows.lengths
         self.set_bucket_info(num_buckets)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        if not -len(self._names) <= index < len(self._names):
-            raise IndexError(f"item {index} of {len(self._names)} clips")
-        path, listed = join(self.root_dir or "", self._names[int(index)].as_py()), int(self.sizes[index])
+        path, listed = join(self.root_dir or "", self.fnames[index]), int(self.sizes[index])
         item = {"id": index, "source": (source := self._read(path, listed))}
         if self.is_compute_mask:
             masking, count = self._masking(), source.shape[0]
