@@ -1,7 +1,6 @@
 """Where the drop-in differs from Amphion on purpose, and how it behaves in a DataLoader."""
 
 import pickle
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +15,7 @@ import avfeed
 from avfeed.compat import amphion
 from avfeed.compat._amphion_prompts import _resampled
 from avfeed.compat._amphion_text import text_ids
-from tests.support.token_corpus import config, letters, phone_ids, save_encodec, write_tokens
+from tests.support.token_corpus import SYMBOLS, config, letters, needs_espeak, phone_ids, save_encodec, write_tokens
 
 BATCHES = [[number] for number in range(20)]
 
@@ -71,8 +70,20 @@ def test_the_constructor_needs_no_codec(folder):
     assert len(prompts(folder, "a|{wav}|b", model=folder / "absent")) == 1
 
 
+@needs_espeak
+@pytest.mark.parametrize(("listed", "quotes"), [('"', '""'), ('"“”', '""'), ("“”", "“”")])
+def test_curly_quotes_in_prompts_are_straightened_unless_the_table_has_only_those(folder, listed, quotes):
+    with open(folder / "symbols.dict", "a", encoding="utf-8") as file:
+        file.writelines(f"{quote} {number}\n" for number, quote in enumerate(listed, 100))
+    data = prompts(folder, "“show”|{wav}|bow")
+    data.audio_tokenizer = CountingCodec()
+    symbols = sorted(["<eps>", *SYMBOLS, *listed])
+    spoken = [symbols[number - 3] for number in data[0]["phone_seq"][1:-1]]
+    assert spoken == [quotes[0], "ʃ", "oʊ", quotes[1], "_", "b", "oʊ"]
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng is not installed")
+@needs_espeak
 def test_prompts_default_to_encodec_and_espeak(folder, tmp_path):
     model = save_encodec(tmp_path / "codec")
     data = prompts(folder, "show,|{wav}|bow", model=tmp_path / "codec")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -18,10 +17,9 @@ from avfeed._prepare.synthetic import speech
 from avfeed.compat.amphion import VALLEDataset
 from avfeed.recipes import CodecTTS
 from tests.prepare.test_pack import contents
-from tests.support.token_corpus import config, letters, save_encodec
+from tests.support.token_corpus import config, letters, needs_espeak, save_encodec
 
 pytestmark = pytest.mark.slow
-needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +143,16 @@ def test_espeak_gives_phones_word_marks_and_punctuation():
     assert (Espeak()(" "), Espeak()("?")) == ([], ["?"])
     with pytest.raises(ValueError, match="no language 'xx'"):
         Espeak("xx")("a")
+
+
+@needs_espeak
+def test_curly_double_quotes_become_straight_ones(codec, manifest, tmp_path):
+    row = {"path": str(manifest.with_name("0.wav")), "text": "“Go,” we wrote"}
+    (tmp_path / "quoted.jsonl").write_text(json.dumps(row))
+    avfeed.tokenize(tmp_path / "quoted.jsonl", dest := tmp_path / "toy", model=codec[1])
+    phones = (dest / "phones/train_000000000.phone").read_text("utf-8").split()
+    assert phones == Espeak()('"Go," we wrote') and phones.count('"') == 2
+    assert json.loads((dest / "train.json").read_text("utf-8"))[0]["Text"] == row["text"]
 
 
 @needs_espeak

@@ -9,6 +9,9 @@ from typing import Any
 
 from avfeed._errors import MissingExtraError, require
 
+CURLY_QUOTES = "\u201c\u201d"
+
+_STRAIGHT_QUOTES = str.maketrans(CURLY_QUOTES, '""')
 _PHONE = re.compile(r"\w+|[^\w\s|]")
 _one_at_a_time = threading.Lock()  # espeak keeps its state in globals
 
@@ -18,9 +21,12 @@ class Espeak:
     """Gives phones without stress marks, each punctuation mark as a phone, and `_` between words."""
 
     language: str = "en-us"
+    straighten_quotes: bool = True  # as Amphion does, so its tables have `"` and no curly double quotes
 
     def __call__(self, text: str) -> list[str]:
         separator = require("phonemizer.separator", "tts").Separator(word="_", syllable="", phone="|")
+        if self.straighten_quotes:
+            text = text.translate(_STRAIGHT_QUOTES)
         with _one_at_a_time:
             backend = _backend(self.language)
             spoken = (

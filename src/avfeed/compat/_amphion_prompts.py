@@ -13,7 +13,7 @@ from avfeed._catalog.manifests.text import read_lines
 from avfeed._errors import ManifestError, MediaError, require, warn
 from avfeed._media.audio import read_audio
 from avfeed._prepare.codec import DEFAULT_MODEL, Encodec
-from avfeed._prepare.espeak import Espeak
+from avfeed._prepare.espeak import CURLY_QUOTES, Espeak
 from avfeed._storage import join
 from avfeed.compat._amphion_settings import Phones, Settings
 
@@ -53,8 +53,9 @@ class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
             self.metadata = read_entries(self._origin, ("Uid", "Audio_pormpt_path"))
         if settings.use_phone and not settings.use_text and settings.add_blank:
             warn(
-                "add_blank is on, so the prompts' phone ids have blanks, as in training. "
-                "Amphion's own inference adds none, and so gives a model other ids than it was trained on"
+                "add_blank is on, so this dataset's items have blanks among their phone ids, as in training. "
+                "Amphion's own inference adds none, and so gives a model other ids than it was trained on. "
+                "That includes its batch inference, which reads only `metadata` from this dataset"
             )
 
     def __len__(self) -> int:
@@ -79,8 +80,14 @@ class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
             return self._phones.of_text(text)
         if self._phonemize is None and self._settings.phone_extractor != "espeak":
             raise ValueError(f"phone_extractor={self._settings.phone_extractor!r} needs your function as `phonemize`")
-        phones = " ".join((self._phonemize or Espeak(self._settings.language))(text))
+        phones = " ".join((self._phonemize or self._espeak())(text))
         return self._phones.of_phones(origin, self.cfg.dataset[0], phones.encode().split())
+
+    def _espeak(self) -> Espeak:
+        """Quotes stay curly only for a table that has no straight one, since its model was trained on those."""
+        symbols = self._phones.table(self.cfg.dataset[0]).symbols
+        only_curly = '"' not in symbols and any(quote in symbols for quote in CURLY_QUOTES)
+        return Espeak(self._settings.language, straighten_quotes=not only_curly)
 
     def _prompt_codes(self, address: str) -> NDArray[np.int64]:
         if address not in self._codes:
