@@ -8,15 +8,18 @@ if sys.platform == "win32":
 
 from setuptools import Extension, setup
 
+# The kernels take buffers, which joined the stable ABI in Python 3.11. So 3.10 gets a wheel of its own.
+STABLE_ABI = sys.version_info >= (3, 11)
+
 native = Extension(
     "avfeed._ops._native",
     sources=sorted(glob("src/avfeed/_ops/csrc/*.c")),
     depends=sorted(glob("src/avfeed/_ops/csrc/*.h")),
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
     extra_compile_args=["-O3", "-g0", "-std=gnu11", "-fvisibility=hidden"],
     libraries=["m"],
-    py_limited_api=True,
+    py_limited_api=STABLE_ABI,
     optional=True,
 )
 
-setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {})

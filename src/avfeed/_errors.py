@@ -1,4 +1,4 @@
-"""The exception types, and the two other ways in which avfeed speaks up: warnings and missing extras."""
+"""The exception types, and the other ways in which avfeed speaks up: notes on errors, warnings and missing extras."""
 
 import contextlib
 import importlib
@@ -39,6 +39,27 @@ class StorageError(AvfeedError):
 
 class AvfeedWarning(UserWarning):
     """The category of every warning that avfeed gives."""
+
+
+class Note(Exception):
+    """Carries another exception's notes into its traceback on Python 3.10, which does not print `__notes__`."""
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`BaseException.add_note` for every supported Python. The error keeps its type, arguments and message."""
+    error.__dict__.setdefault("__notes__", []).append(note)
+    show_notes(error)
+
+
+def show_notes(error: BaseException) -> None:
+    """Have tracebacks print the error's notes. Call it again after unpickling, which drops an exception's chain."""
+    if sys.version_info < (3, 11) and (notes := getattr(error, "__notes__", None)):
+        if not isinstance(error.__cause__, Note):
+            link = Note()
+            link.__cause__, link.__context__ = error.__cause__, error.__context__
+            link.__suppress_context__ = error.__suppress_context__
+            error.__cause__ = link
+        error.__cause__.args = ("\n".join(notes),)
 
 
 def warn(message: str) -> None:

@@ -28,7 +28,8 @@ for folder in sys.argv[1:]:
             del sys.modules[name]
         sys.path[0] = folder
         broken = folder.endswith("broken")
-        with warnings.catch_warnings(record=True, action="always") as said:
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
             if not broken:
                 importlib.import_module(first)
             ours = importlib.import_module("avfeed.compat.fairseq")

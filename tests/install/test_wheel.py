@@ -6,10 +6,10 @@ import re
 import shlex
 import sys
 import tarfile
-import tomllib
 import zipfile
 
 import pytest
+import tomllib
 
 from tests.install.environments import ROOT, Environment, build, run
 

@@ -32,6 +32,7 @@ def test_a_device_gives_what_the_host_does(speech_folder, face_folder, recipe, d
                 assert moved[name] == value
 
 
+@pytest.mark.skipif(not hasattr(torch.cpu, "Event"), reason="this torch has no stand-in for CUDA's events")
 def test_no_buffer_is_reused_while_its_copy_is_in_flight(catalog, monkeypatch):
     def addresses():
         with Loader(catalog, Noise(), batch_size=2, remainder="drop", device="cpu") as loader:
@@ -59,6 +60,14 @@ def test_named_tuples_reach_the_device_unless_they_have_rules_of_their_own():
     (batch,) = Loader([7], collate, device="meta")
     assert batch["pair"].array.is_meta and batch["pair"].tensor.is_meta
     assert batch["packed"] is packed
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32])
+def test_unsigned_arrays_keep_their_values_on_any_torch(dtype):
+    top = np.iinfo(dtype).max
+    (batch,) = Loader([7], lambda samples: {"ids": np.array([0, top], dtype)}, output="torch")
+    assert batch["ids"].tolist() == [0, top]
+    assert batch["ids"].dtype == getattr(torch, dtype.__name__, torch.int64)
 
 
 def test_an_unknown_device_is_refused(catalog):

@@ -24,7 +24,8 @@ def read(item, rng):
 def test_a_bad_file_gets_a_marked_stand_in_and_one_warning(damage, recipe):
     catalog = damage(3, 11)
     loader = Loader(catalog, recipe, batch_size=4, columns=["row_id"], workers=3)
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         batches = [*loader, *loader]
     assert sorted(str(warning.message).split(":")[0][-7:] for warning in caught) == ["003.wav", "011.wav"]
     assert sorted(failure.index for failure in loader.failures) == [3, 11]

@@ -155,7 +155,8 @@ def test_a_default_socket_timeout_does_not_reach_the_helpers(catalog):
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(60)
     try:
-        with Loader(catalog, draw, batch_size=4, processes=1) as loader, warnings.catch_warnings(action="error"):
+        with Loader(catalog, draw, batch_size=4, processes=1) as loader, warnings.catch_warnings():
+            warnings.simplefilter("error")
             assert len(counted(loader)) == len(catalog)
     finally:
         socket.setdefaulttimeout(before)

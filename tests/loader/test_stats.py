@@ -40,7 +40,8 @@ def test_starved_threads_are_noticed_and_said_once(catalog):
             pass
         return {}
 
-    with warnings.catch_warnings(record=True, action="always") as caught, Loader(catalog, hog, workers=2) as loader:
+    with warnings.catch_warnings(record=True) as caught, Loader(catalog, hog, workers=2) as loader:
+        warnings.simplefilter("always")
         for _ in range(4):
             list(loader)
     assert [(warning.category, "processes=1" in str(warning.message)) for warning in caught] == [(AvfeedWarning, True)]

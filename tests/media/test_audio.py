@@ -6,7 +6,6 @@ import sys
 import tarfile
 import zipfile
 
-import av
 import numpy as np
 import psutil
 import pytest
@@ -17,9 +16,11 @@ from hypothesis import strategies as st
 from avfeed._errors import MediaError, StorageError
 from avfeed._media import audio, packet_reader
 from avfeed._media.audio import open_audio, probe_audio, read_audio
+from avfeed._media.pyav_faults import PYAV_VERSION
 from avfeed._media.sound_index import OFFSET
 from avfeed._storage import Blob
 from tests.support import AWKWARD
+from tests.support.arrays import assert_close
 from tests.support.sound_files import MARK, Kind, marked_channels, write_kind, write_sound
 from tests.support.sound_marks import assert_marked
 
@@ -48,7 +49,7 @@ LOSSY = {
     Kind(".ogg", "VORBIS", 16000, "stereo"): 0,
     Kind(".webm", "vorbis", 22050, "stereo"): 0,
     Kind(".mp3", "MPEG_LAYER_III", 16000): 0,
-    Kind(".mp3", "libmp3lame", 8000): 0 if av.__version__.startswith("18.") else 529,  # PyAV 19 records too little
+    Kind(".mp3", "libmp3lame", 8000): 0 if PYAV_VERSION < (19,) else 529,  # PyAV 19 records too little
     Kind(".mp4", "libmp3lame", 22050): 0,
     Kind(".wav", "libmp3lame", 16000): 1105,
     Kind(".mp2", "mp2", 22050): 481,
@@ -109,7 +110,7 @@ def check_windows(path):
             start = length * permille // 1000
             window = reader.read(start, min(start + count, length), sample_rate=rate)
             bound = BOUNDS.get(reader.codec, 0) + (1e-5 if rate else 0)
-            np.testing.assert_allclose(window, whole(rate)[:, start : start + count], 0, bound, strict=True)
+            assert_close(window, whole(rate)[:, start : start + count], bound)
 
         check()
 

@@ -74,7 +74,7 @@ def test_a_movie_that_refers_to_another_file_does_not_open_it(tmp_path, monkeypa
     movie = bytearray(data[:at] + struct.pack(">I4s4x", 12 + len(alias), b"alis") + alias + data[at + 12 :])
     for box in b"moov", b"trak", b"mdia", b"minf", b"dinf", b"dref":
         where = data.rindex(box) - 4
-        struct.pack_into(">I", movie, where, int.from_bytes(data[where : where + 4]) + len(alias))
+        struct.pack_into(">I", movie, where, int.from_bytes(data[where : where + 4], "big") + len(alias))
     (tmp_path / "refers.mov").write_bytes(movie)
     with av.open("refers.mov", options={"enable_drefs": "1"}) as container:
         assert next(container.decode(video=0), None)

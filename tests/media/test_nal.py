@@ -11,7 +11,7 @@ def hevc_config(layers):
 
 
 def with_lengths(*units):
-    return b"".join(len(unit).to_bytes(4) + unit for unit in units)
+    return b"".join(len(unit).to_bytes(4, "big") + unit for unit in units)
 
 
 def with_start_codes(*units):
@@ -80,6 +80,6 @@ def test_fuzzed_packets_never_raise_and_one_whose_lengths_do_not_add_up_is_kept(
         assert not reader.has_hole(packet.tobytes() + bytes(8)) or bytes(8) in packet.tobytes()
         if NalReader(codec, extradata).is_leaf(data := packet.tobytes()):
             leaves += 1
-            first = 4 + int.from_bytes(data[:4])
-            assert len(data) in (first, first + 4 + int.from_bytes(data[first : first + 4]))
+            first = 4 + int.from_bytes(data[:4], "big")
+            assert len(data) in (first, first + 4 + int.from_bytes(data[first : first + 4], "big"))
     assert leaves

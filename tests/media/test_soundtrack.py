@@ -6,6 +6,7 @@ from avfeed._errors import MediaError
 from avfeed._media.soundtrack import probe_soundtrack, read_soundtrack
 from avfeed._media.video import open_video, probe_video
 from tests.support import AWKWARD
+from tests.support.arrays import assert_close
 from tests.support.sound_files import MARK, Kind, marked_channels, write_kind
 from tests.support.sound_marks import assert_marked, assert_soundtrack
 
@@ -120,7 +121,7 @@ def test_mixing_as_ffmpeg_equals_a_plain_decode_through_libswresample(name):
         frames = [mixed for frame in (*container.decode(audio=0), None) for mixed in mixer.resample(frame)]
     expected = np.concatenate([frame.to_ndarray()[0] for frame in frames])
     samples = read_soundtrack(str(AWKWARD / name), 0.0, 0.0, None, 16000, mix="ffmpeg")
-    np.testing.assert_allclose(samples, expected, atol=1e-6, rtol=0, strict=True)
+    assert_close(samples, expected, 1e-6)
 
 
 def test_the_mean_of_stereo_is_not_ffmpegs_sum(tmp_path):

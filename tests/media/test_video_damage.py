@@ -59,7 +59,7 @@ def test_a_frame_that_is_predicted_from_a_patched_one_is_refused(tmp_path):
         start, size = video._index.packets[video._index.sources[4, 0]][["start", "size"]].tolist()
     data = bytearray(path.read_bytes())
     last = start
-    while (following := last + 4 + int.from_bytes(data[last : last + 4])) < start + size:
+    while (following := last + 4 + int.from_bytes(data[last : last + 4], "big")) < start + size:
         last = following
     data[last + 4] = 12  # the last slice of frame 4 becomes filler
     (damaged := tmp_path / "damaged.mp4").write_bytes(data)
@@ -109,7 +109,7 @@ def test_zeros_in_a_frame_are_refused_even_if_the_decoder_would_take_them(name, 
 def test_zeros_that_pad_a_frame_are_no_damage(tmp_path):
     def pad(packets):
         for packet in packets[1:]:  # each is one unit
-            padded = av.Packet((packet.size + 28).to_bytes(4) + bytes(packet)[4:] + bytes(32))
+            padded = av.Packet((packet.size + 28).to_bytes(4, "big") + bytes(packet)[4:] + bytes(32))
             padded.pts, padded.dts, padded.time_base = packet.pts, packet.dts, packet.time_base
             padded.duration = packet.duration
             packets[packets.index(packet)] = padded

@@ -100,14 +100,15 @@ def test_non_square_pixels_stretch_the_stored_width_before_the_turn(tmp_path):
         assert video.duration == 0.04
 
 
-@pytest.mark.parametrize(("tag", "matrix"), [(1, "ITU709"), (9, "BT2020"), (7, "SMPTE240M")])
+@pytest.mark.parametrize("tag", [1, 9, 7], ids=["BT.709", "BT.2020", "SMPTE 240M"])
 @pytest.mark.parametrize("codec", ["libx264", "rawvideo"])
-def test_colour_tags_are_honoured_in_the_stream_or_in_the_container(codec, tag, matrix, tmp_path):
+def test_colour_tags_are_honoured_in_the_stream_or_in_the_container(codec, tag, tmp_path):
     with av.open(str(path := tmp_path / "tagged.mkv"), "w") as container:
         stream = container.add_stream(codec, rate=25, width=96, height=64, pix_fmt="yuv420p", options={"qp": "0"})
         stream.codec_context.colorspace, stream.codec_context.color_range = tag, 2
         frame = av.VideoFrame.from_ndarray(draw_picture(0, 96, 64), "rgb24")
-        frame = frame.reformat(format="yuv420p", dst_colorspace=matrix, dst_color_range="JPEG")
+        frame.colorspace = tag  # which the conversion takes over; PyAV 17 has no `dst_colorspace` for BT.2020
+        frame = frame.reformat(format="yuv420p", dst_color_range="JPEG")
         container.mux(stream.encode(frame) + stream.encode())
     with open_video(path) as video:
         assert read_picture(video.frames([0])[0]).colour_error < 5
@@ -149,7 +150,7 @@ def test_an_edit_list_chooses_the_frames(stretches, tmp_path):
     edited = bytearray(data[: at + 12] + struct.pack(">I", len(stretches)) + edits + data[at + 28 :])
     for box in b"moov", b"trak", b"edts", b"elst":
         where = data.rindex(box) - 4
-        struct.pack_into(">I", edited, where, int.from_bytes(data[where : where + 4]) + len(edits) - 12)
+        struct.pack_into(">I", edited, where, int.from_bytes(data[where : where + 4], "big") + len(edits) - 12)
     (path := tmp_path / "edited.mp4").write_bytes(edited)
     marks = [first + step for first, count in stretches for step in range(count)]
     with open_video(path) as video:

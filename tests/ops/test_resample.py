@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avfeed._ops.resample import resample, resample_window, resampled_length
+from tests.support.arrays import assert_close
 
 RATES = st.sampled_from([8000, 11025, 16000, 22050, 24000, 44100, 44101, 48000, 96000])
 
@@ -15,7 +16,7 @@ def test_a_window_equals_the_slice_of_the_resampled_whole(from_rate, to_rate, n,
     assert whole.shape == (2, resampled_length(n, from_rate, to_rate))
     start, stop = sorted(round(share * whole.shape[1]) for share in (a, b))
     window = resample_window(lambda i, j: x[:, i:j], n, start, stop, from_rate, to_rate)
-    np.testing.assert_allclose(window, whole[:, start:stop], atol=1e-5, rtol=0, strict=True)
+    assert_close(window, whole[:, start:stop], 1e-5)
 
 
 @pytest.mark.parametrize(("hertz", "gain"), [(1000, 1.0), (7000, 1.0), (8500, 0.0)])

@@ -13,6 +13,7 @@ from avfeed._prepare import synthetic
 from avfeed.recipes import Clips, CodecTTS, Frames, Images, LipSync, Waveform
 from tests.prepare.test_pack import contents, interrupt
 from tests.support import DATA
+from tests.support.arrays import assert_close
 from tests.support.token_corpus import write_tokens
 
 FROZEN = DATA / "frozen" / "pack-1"
@@ -61,7 +62,7 @@ def test_a_frozen_pack_gives_its_frozen_batch(name, tmp_path):
     for key, values in expected.items():
         # Decoders of JPEG may round a level differently, and sums of floats may be taken in another order.
         tolerance = 1 if name in ("images", "frames") and values.ndim > 3 else 1e-5 if values.dtype.kind == "f" else 0
-        np.testing.assert_allclose(batch[key], values, rtol=0, atol=tolerance, err_msg=key, strict=True)
+        assert_close(batch[key], values, tolerance, key)
 
 
 def test_a_resumed_pack_has_the_bytes_of_an_unbroken_one(name, sources, tmp_path):

@@ -193,7 +193,8 @@ def test_a_file_at_another_rate_with_the_resampled_length_is_noticed(kernels, tm
     soundfile.write(tmp_path / "a.wav", noise(4000), 8000)
     catalog = avfeed.scan(tmp_path)
     soundfile.write(tmp_path / "a.wav", noise(8000), RATE)
-    with pytest.raises(avfeed.MediaError, match="listed at 8000 Hz"), warnings.catch_warnings(action="ignore"):
+    with pytest.raises(avfeed.MediaError, match="listed at 8000 Hz"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         epoch(catalog, Waveform(), on_error="raise")
 
 
@@ -335,6 +336,7 @@ def test_no_file_stays_open_after_good_or_bad_rows(kernels, tmp_path):
     catalog = avfeed.scan(tmp_path)
     (tmp_path / "001.flac").write_bytes(b"junk")
     soundfile.write(tmp_path / "002.wav", noise(300, channels=2), RATE)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         assert epoch(catalog, DATA2VEC, batch_size=8)[0]["failed"].sum() == 2
     assert [file.path for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))] == []

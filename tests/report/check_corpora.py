@@ -69,7 +69,7 @@ def write_wavs(folder, *names, seconds=1.0, rate=16000):
     """Speech that differs from file to file."""
     folder.mkdir(exist_ok=True)
     for name in names:
-        soundfile.write(folder / name, speech(seconds, rate, seed=int.from_bytes(name.encode()) % 9973), rate)
+        soundfile.write(folder / name, speech(seconds, rate, seed=int.from_bytes(name.encode(), "big") % 9973), rate)
     return folder
 
 

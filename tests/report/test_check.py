@@ -1,5 +1,6 @@
 """What a check finds without decoding."""
 
+import gc
 import json
 import shutil
 import tracemalloc
@@ -189,6 +190,7 @@ def test_many_rows_cost_no_python_objects_and_the_text_stays_short(tmp_path):
     avfeed.check(tmp_path)
     tracemalloc.start()
     report = avfeed.check(tmp_path / "train.tsv")
+    gc.collect()  # Python 3.10 leaves a closed generator, and its block of text, in a cycle
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 28 * rows  # the size of one small int

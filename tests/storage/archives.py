@@ -26,7 +26,8 @@ class _Unseekable(io.BytesIO):
 
 def zip_bytes(files=FILES, method=zipfile.ZIP_STORED, *, streamed=False, comment=b"", extra=b""):
     file = _Unseekable() if streamed else io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive, warnings.catch_warnings(action="ignore"):
+    with zipfile.ZipFile(file, "w") as archive, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         archive.comment = comment
         for name, data in files.items() if isinstance(files, dict) else files:
             info = zipfile.ZipInfo(name)

@@ -11,7 +11,7 @@ def field(value, width):
 
 def to_bytes(bits):
     bits += "0" * (-len(bits) % 8)
-    return int(bits, 2).to_bytes(len(bits) // 8)
+    return int(bits, 2).to_bytes(len(bits) // 8, "big")
 
 
 def _crc_table(polynomial, width):
@@ -28,7 +28,7 @@ def with_crc(data, width):
     crc = 0
     for byte in data:
         crc = (crc << 8) % (1 << width) ^ _TABLES[width][crc >> (width - 8) ^ byte]
-    return data + crc.to_bytes(width // 8)
+    return data + crc.to_bytes(width // 8, "big")
 
 
 def write_flac(samples, rng, *, bits=16, block=192, rate=16000, max_order=32):
@@ -39,8 +39,12 @@ def write_flac(samples, rng, *, bits=16, block=192, rate=16000, max_order=32):
     for number, at in enumerate(range(0, len(samples), block)):
         x = np.asarray(samples[at : at + block], np.int64)
         depth = {8: 1, 12: 2, 16: 4}.get(bits, 0) * rng.integers(2)
-        rate_code, rate_bytes = ((0, b""), (13, rate.to_bytes(2)), (14, (rate // 10).to_bytes(2)))[rng.integers(3)]
-        header = bytes([0xFF, 0xF8, 0x70 | rate_code, depth << 1]) + chr(number).encode() + (len(x) - 1).to_bytes(2)
+        rate_code, rate_bytes = ((0, b""), (13, rate.to_bytes(2, "big")), (14, (rate // 10).to_bytes(2, "big")))[
+            rng.integers(3)
+        ]
+        header = (
+            bytes([0xFF, 0xF8, 0x70 | rate_code, depth << 1]) + chr(number).encode() + (len(x) - 1).to_bytes(2, "big")
+        )
         parts.append(with_crc(with_crc(header + rate_bytes, 8) + to_bytes(_subframe(x, bits, rng, max_order)), 16))
     return b"".join(parts)
 

@@ -34,6 +34,8 @@ class Tensors:
     def _tensor(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
             return value
+        if value.dtype.kind == "u" and value.itemsize < 8 and not hasattr(self.torch, value.dtype.name):
+            value = value.astype(np.int64)  # torch before 2.3 has no uint16 or uint32
         if not (value.flags.writeable and (value.flags.c_contiguous or min(value.strides) >= 0)):
             value = value.copy()
         return self.torch.from_numpy(value)
@@ -67,10 +69,13 @@ class Mover:
         self._torch = torch = self._tensors.torch
         self._device, self._finish = torch.device(device), finish
         self.pinned = self._device.type == "cuda"
-        self._streams: Any = {"cuda": torch.cuda, "cpu": torch.cpu}.get(self._device.type)
+        streams = {"cuda": torch.cuda, "cpu": torch.cpu}.get(self._device.type)
+        self._streams: Any = streams if hasattr(streams, "Event") else None  # old torch has no stand-ins
         if self.pinned and self._device.index is None:
             self._device = torch.device("cuda", torch.cuda.current_device())
-        self._side = torch.cuda.Stream(self._device) if self.pinned else torch.cpu.Stream()
+        self._side = None
+        if self._streams is not None:
+            self._side = torch.cuda.Stream(self._device) if self.pinned else torch.cpu.Stream()
         # Host memory stays out of the pool for as long as it is held here.
         self._in_flight: deque[tuple[Any, Batch]] = deque()
 

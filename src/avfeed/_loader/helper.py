@@ -18,7 +18,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import AvfeedError, MediaError
+from avfeed._errors import AvfeedError, MediaError, add_note
 from avfeed._loader.arena import Arena
 from avfeed._loader.buffers import Pool
 from avfeed._loader.crew import Crew
@@ -110,7 +110,7 @@ class _Helper:
         try:
             data = self._arena.dumps(outcome, self._pool, self._lend)
         except Exception as error:  # noqa: BLE001 - pickling runs users' code; the trainer's side raises it
-            error.add_note("while sending a batch from a helper process")
+            add_note(error, "while sending a batch from a helper process")
             data = pickle.dumps(_portable(error))
         self._sender.put(partial(self._send, ticket, data))
 
@@ -123,7 +123,7 @@ def _portable(error: BaseException) -> BaseException:
     """The error with its traceback as a note; or its text, if it does not survive pickling."""
     text = "".join(traceback.format_exception(error))
     if not isinstance(error, AvfeedError):
-        error.add_note(f"in a helper process:\n{text}")
+        add_note(error, f"in a helper process:\n{text}")
     try:
         pickle.loads(cloudpickle.dumps(error))
     except Exception:  # noqa: BLE001 - an exception's own pickling may raise anything

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from avfeed._errors import AvfeedError, MediaError
+from avfeed._errors import AvfeedError, MediaError, add_note
 from avfeed._loader.buffers import Pool
 from avfeed._loader.fillers import Draft, filler_for
 from avfeed._loader.schedule import Picks
@@ -108,7 +108,7 @@ class Job:
                     raise
                 draft.errors[at] = error
             except BaseException as error:
-                error.add_note(f"while loading {self._path(draft, at) if at >= 0 else self.names(draft)}")
+                add_note(error, f"while loading {self._path(draft, at) if at >= 0 else self.names(draft)}")
                 raise
             start, seconds = (now := perf_counter()), now - start
             made.busy += seconds

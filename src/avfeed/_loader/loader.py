@@ -6,7 +6,9 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
-from typing import Any, Literal, Self
+from typing import Any, Literal
+
+from typing_extensions import Self
 
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.scan import scan

@@ -22,7 +22,7 @@ from typing import Any
 import cloudpickle
 from numpy.typing import NDArray
 
-from avfeed._errors import AvfeedError, MediaError, warn
+from avfeed._errors import AvfeedError, MediaError, add_note, show_notes, warn
 from avfeed._loader.arena import Arena
 from avfeed._loader.job import Job, Made
 from avfeed._loader.schedule import Picks
@@ -125,7 +125,9 @@ class Processes:
         try:
             self._pickled = cloudpickle.dumps(job)
         except Exception as error:
-            error.add_note("processes= sends the recipe, the dataset and the transform to helpers, so they must pickle")
+            add_note(
+                error, "processes= sends the recipe, the dataset and the transform to helpers, so they must pickle"
+            )
             raise
         self._banned: dict[tuple[int, int], MediaError] = {}
         self._open: dict[int, Ticket] = {}
@@ -181,6 +183,8 @@ class Processes:
         if (answer := helper.receive(wait)) is None:
             return False
         number, outcome = answer
+        if isinstance(outcome, BaseException):
+            show_notes(outcome)
         if number == STARTED and outcome is not None:
             raise outcome
         helper.started = True

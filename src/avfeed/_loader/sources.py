@@ -52,7 +52,8 @@ class Source:
     @cached_property
     def selection(self) -> Selection:
         """Helper processes need this only for stand-ins, so they work it out again rather than being sent it."""
-        with warnings.catch_warnings(action="ignore", category=AvfeedWarning):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", AvfeedWarning)
             return self._select()
 
     def _select(self) -> Selection:

@@ -1,9 +1,10 @@
 """What every audio format shares: bounds, limits, mixing, resampling and the output type."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from typing_extensions import Self
 
 from avfeed._errors import MediaError
 from avfeed._media.limits import check_decoded_size

@@ -53,7 +53,7 @@ def take_decoder(facts: StreamFacts) -> VideoCodecContext:
     decoder.height, decoder.width = facts.stored
     decoder.color_range, decoder.colorspace = facts.color_range, facts.colorspace
     decoder.reorder_depth = facts.reorder_depth
-    if facts.codec == "mpeg4":  # the tag names the encoder, whose quirks the decoder follows
+    if facts.codec == "mpeg4" and facts.codec_tag:  # the tag names the encoder, whose quirks the decoder follows
         decoder.codec_tag = facts.codec_tag
     return configure(decoder)
 

@@ -32,7 +32,7 @@ def _mp4(blob: Blob) -> None:
     while position + 8 <= blob.size:
         head = blob.read(position, min(16, blob.size - position))
         size, kind = struct.unpack_from(">I4s", head)
-        size = int.from_bytes(head[8:]) if size == 1 else size or blob.size - position
+        size = int.from_bytes(head[8:], "big") if size == 1 else size or blob.size - position
         fragmented = fragmented or kind == b"moof"
         if not (kind.isalnum() and 8 <= size <= blob.size - position):
             if fragmented or kind == b"moov":
@@ -49,8 +49,8 @@ def _matroska(blob: Blob) -> None:
         head = file.read(12).ljust(12, b"\xff")
         id_length = 9 - head[0].bit_length()
         size_length = 9 - head[min(id_length, 4)].bit_length()
-        element, unknown = int.from_bytes(head[:id_length]), (1 << 7 * size_length) - 1
-        size = int.from_bytes(head[id_length : id_length + size_length]) & unknown
+        element, unknown = int.from_bytes(head[:id_length], "big"), (1 << 7 * size_length) - 1
+        size = int.from_bytes(head[id_length : id_length + size_length], "big") & unknown
         body = position + id_length + size_length
         if id_length > 4 or size_length > 8 or body + (0 if size == unknown else size) > blob.size:
             raise _broken(blob, position)
@@ -61,11 +61,11 @@ def _matroska(blob: Blob) -> None:
 
 def _flv(blob: Blob) -> None:
     """Tags: a type, a 24-bit size, seven more bytes, the body, and the size again."""
-    file, position = blob.file(), int.from_bytes(blob.read(5, 4)) + 4
+    file, position = blob.file(), int.from_bytes(blob.read(5, 4), "big") + 4
     while position < blob.size:
         file.seek(position)
         head = file.read(4)
-        end = position + 11 + int.from_bytes(head[1:])
+        end = position + 11 + int.from_bytes(head[1:], "big")
         if head[0] & 0x1F not in (8, 9, 15, 18) or end > blob.size:
             raise _broken(blob, position)
         position = end + 4

@@ -148,7 +148,7 @@ def _read_xing(frame: bytes) -> tuple[bool, int, int, int]:
     """Whether this frame is a header, the frames that it states, and the samples to drop at each end."""
     frame = frame.ljust(192, b"\0")
     if frame[36:40] == b"VBRI":
-        return True, int.from_bytes(frame[50:54]), 0, 0
+        return True, int.from_bytes(frame[50:54], "big"), 0, 0
     mono, version_1 = frame[3] >> 6 == 3, frame[1] >> 3 & 3 == 3
     at = 4 + ((17 if mono else 32) if version_1 else (9 if mono else 17))
     name, flags, stated = struct.unpack_from(">4sII", frame, at)
@@ -158,5 +158,5 @@ def _read_xing(frame: bytes) -> tuple[bool, int, int, int]:
     stated = stated if flags & 1 else 0
     if frame[at : at + 4] not in (b"LAME", b"Lavf", b"Lavc"):
         return True, stated, 0, 0
-    delay, padding = divmod(int.from_bytes(frame[at + 21 : at + 24]), 4096)
+    delay, padding = divmod(int.from_bytes(frame[at + 21 : at + 24], "big"), 4096)
     return True, stated, delay + _DECODER_DELAY, max(padding - _DECODER_DELAY, 0)

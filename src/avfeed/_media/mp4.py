@@ -48,7 +48,7 @@ def _boxes(blob: Blob, start: int, stop: int) -> Iterator[tuple[bytes, tuple[int
             return
         head = blob.read(start, min(16, stop - start))
         size, kind = struct.unpack_from(">I4s", head)
-        size, header = (int.from_bytes(head[8:]), 16) if size == 1 else (size or stop - start, 8)
+        size, header = (int.from_bytes(head[8:], "big"), 16) if size == 1 else (size or stop - start, 8)
         if not header <= size <= stop - start:
             break
         yield kind, (start + header, start + size)

@@ -80,7 +80,7 @@ class NalReader:
             return [match.end() for match in _START_CODE.finditer(packet)]
         starts, position = [], 0
         while position < end:
-            length = int.from_bytes(packet[position : position + step])
+            length = int.from_bytes(packet[position : position + step], "big")
             starts.append(position + step)
             position += step + length
             if not length or position > end:

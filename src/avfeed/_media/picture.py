@@ -9,6 +9,7 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
 from avfeed._errors import MediaError
+from avfeed._media.pyav_faults import forget_transfer
 from avfeed._media.video_index import StreamFacts
 from avfeed._ops.pixels import Levels, Mask, resize_yuv420_to_planes, rgb_to_planes, yuv420_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
@@ -137,7 +138,7 @@ class Picture:
             yuv420_to_planes(yuv.y, yuv.u, yuv.v, rgb, matrix=yuv.matrix, full_range=yuv.full_range)
             return rgb
         try:
-            frame = _converter.swscale.reformat(self.frame, format="rgb24", threads=1)
+            frame = _converter.swscale.reformat(forget_transfer(self.frame), format="rgb24", threads=1)
         except av.FFmpegError as error:
             raise MediaError(self._address, f"its colours cannot be converted to RGB ({error.strerror})") from error
         interleaved: NDArray[Any] = frame.to_ndarray()

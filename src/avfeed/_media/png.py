@@ -32,11 +32,11 @@ def check_chunks(data: bytes, address: str) -> set[bytes]:
     """Refuse a file that is cut off or fails a checksum, which Pillow may overlook. Return its chunks' types."""
     view, at, kinds = memoryview(data), len(SIGNATURE), set[bytes]()
     while b"IEND" not in kinds:
-        stop = at + 8 + int.from_bytes(view[at : at + 4])
+        stop = at + 8 + int.from_bytes(view[at : at + 4], "big")
         if stop + 4 > len(data):
             raise MediaError(address, "the picture is cut off")
         kind = data[at + 4 : at + 8]
-        if kind[:1].isupper() and zlib.crc32(view[at + 4 : stop]) != int.from_bytes(view[stop : stop + 4]):
+        if kind[:1].isupper() and zlib.crc32(view[at + 4 : stop]) != int.from_bytes(view[stop : stop + 4], "big"):
             raise MediaError(address, f"the picture is damaged (a wrong checksum at byte {stop})")
         kinds.add(kind)
         at = stop + 4

@@ -81,7 +81,7 @@ class SndfileReader(AudioReader):
             bits=_BITS.get(sound.subtype),
         )
         self._file, self._sound = file, sound
-        self._flac_block = int.from_bytes(head[10:12]) if codec == "flac" else 0
+        self._flac_block = int.from_bytes(head[10:12], "big") if codec == "flac" else 0
         self._type = {"FLOAT": "f4", "DOUBLE": "f8"}.get(sound.subtype, "i4" if (self.bits or 0) > 16 else "i2")
 
     def close(self) -> None:

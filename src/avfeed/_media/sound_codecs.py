@@ -9,9 +9,11 @@ from typing import cast
 import av
 import numpy as np
 from av.audio.codeccontext import AudioCodecContext
+from av.audio.plane import AudioPlane
 
 from avfeed._media.container import open_container
 from avfeed._media.pcm import Samples
+from avfeed._media.pyav_faults import check_decodable
 from avfeed._media.sound_index import SoundFormat
 from avfeed._storage import Blob
 
@@ -34,6 +36,7 @@ def open_decoder(blob: Blob, format: SoundFormat) -> Iterator[AudioCodecContext]
     One that is flushed and used again would keep the state of its noise generator, and so give other bytes for the
     same window.
     """
+    check_decodable(blob.address, format.layout)
     options = {"flags2": "+skip_manual"}
     if format.codec in _CHECKSUMMED:
         options["err_detect"] = "crccheck+explode"
@@ -62,8 +65,14 @@ def to_samples(frames: Sequence[av.AudioFrame]) -> Samples:
     format, channels = frames[0].format, frames[0].layout.nb_channels
     dtype = np.dtype(_SAMPLE_TYPES[format.name.removesuffix("p")])
     stride = dtype.itemsize * (1 if format.is_planar else channels)
-    planes = [(frame.planes, frame.samples * stride) for frame in frames]
-    data = bytearray().join([memoryview(each[i])[:size] for i in range(len(planes[0][0])) for each, size in planes])
+    sizes = [frame.samples * stride for frame in frames]
+    # Not `frame.planes`: before PyAV 18.1.1 it reads past FFmpeg's table from 8 planes on, which can crash the process.
+    parts = [
+        memoryview(AudioPlane(frame, plane))[:size]
+        for plane in range(channels if format.is_planar else 1)
+        for frame, size in zip(frames, sizes, strict=True)
+    ]
+    data = bytearray().join(parts)
     samples = np.frombuffer(data, dtype)
     return samples.reshape(channels, -1) if format.is_planar else samples.reshape(-1, channels).T
 

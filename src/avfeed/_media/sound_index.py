@@ -2,10 +2,11 @@
 
 import dataclasses
 import json
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 # The table's columns. OFFSET is of the packet's bytes in the file; if negative, ~OFFSET is their place in the spill.
 # A packet decodes to COUNT samples from POSITION on. REACH is where it and all before it end.

@@ -13,6 +13,7 @@ from avfeed._errors import MediaError
 from avfeed._media.audio_reader import check_format
 from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, open_container
 from avfeed._media.pcm import PCM_TYPES, pcm_bits, pcm_width
+from avfeed._media.pyav_faults import take_layout
 from avfeed._media.sound_clock import undo_resets
 from avfeed._media.sound_codecs import FIXED_FRAMES, LOSSLESS, open_decoder, preroll_packets
 from avfeed._media.sound_damage import check_container, check_joins, check_packets, check_pauses
@@ -96,12 +97,13 @@ def _stated_format(address: str, stream: AudioStream) -> SoundFormat:
     if codec in PCM_TYPES:
         bits = pcm_bits(codec)
     elif codec == "flac" and len(extradata) >= 34:
-        bits = (int.from_bytes(extradata[-22:-20]) >> 4 & 31) + 1
+        bits = (int.from_bytes(extradata[-22:-20], "big") >> 4 & 31) + 1
     elif codec == "alac" and len(extradata) >= 36:
         bits = extradata[17]
     elif (codec in LOSSLESS or codec.startswith("pcm_")) and context.format and context.format.name[0] in "su":
         bits = context.format.bits
-    return SoundFormat(codec, context.sample_rate, context.channels, context.layout.name, bits, extradata.hex())
+    channels, layout = take_layout(context)
+    return SoundFormat(codec, context.sample_rate, channels, layout, bits, extradata.hex())
 
 
 def _count_samples(

@@ -14,6 +14,7 @@ from avfeed._media.audio_reader import checked_rate
 from avfeed._media.container import clock_may_jump, container_name
 from avfeed._media.limits import check_decoded_size
 from avfeed._media.packet_reader import PacketReader, open_packets
+from avfeed._media.pyav_faults import take_layout, to_native_order
 from avfeed._media.sound_codecs import to_samples
 from avfeed._media.timeline import splice
 from avfeed._ops.resample import resampled_length
@@ -86,9 +87,10 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
         start = int(stamps[0]) if joinable or stream.start_time is None else stream.start_time
         end = int((stamps + durations + (splice(stamps, durations, tick) if joinable else 0)).max())
     context = stream.codec_context
+    channels, _ = take_layout(context)
     return {
         "sample_rate": context.sample_rate,
-        "channels": context.channels,
+        "channels": channels,
         "audio_codec": context.codec.canonical_name,
         "audio_start": start * tick - origin,
         "audio_duration": (end - start) * tick,
@@ -100,11 +102,12 @@ def _mix_as_ffmpeg(reader: PacketReader, rate: int) -> NDArray[np.float32]:
         return reader.read(0, reader.num_samples).reshape(-1)
     check_decoded_size(reader.address, 4 * resampled_length(reader.num_samples, reader.sample_rate, rate))
     mixer = av.AudioResampler("fltp", "mono", rate)
+    layout, order = to_native_order(reader.address, reader.layout, reader.channels)
     frames = []
     step = _MIX_SECONDS * reader.sample_rate
     for at in range(0, reader.num_samples, step):
-        interleaved = reader.read(at, min(at + step, reader.num_samples)).T.reshape(1, -1)
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", reader.layout)
+        interleaved = reader.read(at, min(at + step, reader.num_samples))[order].T.reshape(1, -1)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", layout)
         frame.sample_rate = reader.sample_rate
         frames += mixer.resample(frame)
     frames += mixer.resample(None)

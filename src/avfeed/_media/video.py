@@ -3,11 +3,12 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import av
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
 
 from avfeed._errors import MediaError
 from avfeed._media.limits import check_decoded_size

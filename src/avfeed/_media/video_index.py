@@ -5,10 +5,11 @@ In the cache, or in a pack, it is one run of bytes: the length of a JSON header,
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 VERSION = 3  # raise it when the layout changes, or what an index would say of some file
 

@@ -10,7 +10,6 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
-from av.sidedata.sidedata import Type
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
@@ -18,6 +17,7 @@ from avfeed._errors import MediaError
 from avfeed._media.container import UNKNOWN, clock_may_jump, container_name, frame_seconds, open_container
 from avfeed._media.decoders import DIRECT_CODECS, configure
 from avfeed._media.limits import check_picture_size
+from avfeed._media.pyav_faults import codec_tag, display_matrix
 from avfeed._media.soundtrack import probe_soundtrack
 from avfeed._media.timeline import Ticks, frame_rate, make_increasing, splice
 from avfeed._media.video_index import PACKET, StreamFacts, VideoIndex
@@ -58,7 +58,7 @@ def build_index(blob: Blob) -> VideoIndex:
         check_picture_size(blob.address, width, height)
         facts = StreamFacts(
             codec=context.name,
-            codec_tag=context.codec_tag,
+            codec_tag=codec_tag(context),
             extradata=(context.extradata or b"").hex(),
             stored=(first.height, first.width),
             reorder_depth=max(context.reorder_depth, _reorder_depth(order)),
@@ -202,11 +202,11 @@ def _timing(
 
 def _turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
     """The nearest of the eight right-angled orientations to the display matrix."""
-    matrix = frame.side_data.get(Type.DISPLAYMATRIX)
+    matrix = display_matrix(frame)
     if matrix is None:
         return False, False, False
     # A stored point (x, y) is shown at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
     return (True, b < 0, c < 0) if abs(b) + abs(c) > abs(a) + abs(d) else (False, d < 0, a < 0)
 
 
@@ -221,7 +221,7 @@ def _is_direct(stream: VideoStream, first: av.VideoFrame, packets: PacketList, o
 
 
 def _is_bare_yuv420(stream: VideoStream, first: av.VideoFrame, packets: PacketList) -> bool:
-    if first.format.name != "yuv420p" or stream.codec_context.codec_tag not in ("I420", "IYUV", "\0\0\0\0"):
+    if first.format.name != "yuv420p" or codec_tag(stream.codec_context) not in ("I420", "IYUV", "\0\0\0\0"):
         return False
     even = first.height % 2 == first.width % 2 == 0
     whole = bool((packets.size == first.height * first.width * 3 // 2).all())

@@ -54,10 +54,11 @@ def _write_one(
     padded = np.zeros(min(active * HOP + half, NUM_SAMPLES), np.float32)
     padded[: len(wave)] = wave * np.float32(1 / 32768) if wave.dtype == np.int16 else wave
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(padded, half, "reflect"), N_FFT)[::HOP][:active]
-    # NumPy keeps to single precision only for a scaled transform, so the window makes up for the scale.
+    # NumPy 2 keeps to single precision only for a scaled transform, so the window makes up for the scale.
     window, power = _WINDOW * N_FFT, np.empty((half + 1, active), np.float32)
     for start in range(0, active, _BLOCK):
-        parts = np.fft.rfft(frames[start : start + _BLOCK] * window, norm="forward").view(np.float32)
+        spectra = np.fft.rfft(frames[start : start + _BLOCK] * window, norm="forward")
+        parts = spectra.astype(np.complex64, copy=False).view(np.float32)  # NumPy 1 always gives complex128
         parts *= parts
         power[:, start : start + _BLOCK] = (parts[:, ::2] + parts[:, 1::2]).T
     mels, at = out[:, :active], 0

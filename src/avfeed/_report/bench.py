@@ -80,7 +80,8 @@ def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.
     catalog: Catalog | None = getattr(loader, "catalog", None)
     trials: list[Trial] = []
     if stats.wait_share >= WAITING:
-        with warnings.catch_warnings(action="ignore", category=AvfeedWarning):  # each has been given once
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", AvfeedWarning)  # each has been given once
             trials = _try_settings(catalog or source, recipe, options, workers, seconds / 4, step_ms)
             if catalog is not None and catalog._pack is None and hasattr(recipe, "select"):
                 trials += _try_pack(loader, recipe, options, seconds / 4)

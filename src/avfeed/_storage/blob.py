@@ -1,7 +1,9 @@
 """Blobs: a known number of bytes that can be read at any offset."""
 
 import io
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
+
+from typing_extensions import Self
 
 from avfeed._errors import MediaError
 

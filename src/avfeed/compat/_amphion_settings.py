@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from avfeed._catalog.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
 from avfeed._catalog.phones import PhoneTable

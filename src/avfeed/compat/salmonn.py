@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from avfeed._catalog.manifests.json_entries import read_document
-from avfeed._errors import ManifestError, require
+from avfeed._errors import ManifestError, add_note, require
 from avfeed._ops.log_mel import SAMPLE_RATE
 from avfeed._ops.waveform import FULL_SCALE
 from avfeed.compat._memory import empty_array, empty_batch, padded_rows, padding_mask
@@ -108,7 +108,7 @@ def prepare_one_sample(
     try:
         spectrogram = wav_processor(wave, sampling_rate=rate, return_tensors="pt")["input_features"]
     except ValueError as error:
-        error.add_note(f"while preparing {os.fspath(wav_path)}")
+        add_note(error, f"while preparing {os.fspath(wav_path)}")
         raise
     sample = {
         "spectrogram": spectrogram,

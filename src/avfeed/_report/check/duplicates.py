@@ -72,7 +72,7 @@ def _digest(kind: str, whole: bool, address: str) -> bytes:
             files = [join(address, name) for name in frame_names(address)]
         for file in files if whole else files[len(files) // 2 :][:1]:
             with open_blob(file) as blob:
-                checksum.update(blob.size.to_bytes(8))
+                checksum.update(blob.size.to_bytes(8, "big"))
                 step, starts = (_CHUNK, range(0, blob.size, _CHUNK)) if whole else (_SAMPLE, [blob.size // 2])
                 for start in starts:
                     checksum.update(blob.read(start, min(step, blob.size - start)))

@@ -120,4 +120,4 @@ def _as_array(value: Any) -> Any:
     if (torch := sys.modules.get("torch")) is None or not torch.is_tensor(value):
         return value
     tensor = value.detach().cpu()
-    return (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()

@@ -34,9 +34,10 @@ def corpus_section(source: Source, share: float | None) -> Html:
             figures.append(_figure(duration(float(np.nansum(seconds[used]))), "in all"))
             figures.append(_figure(duration(float(np.nanmedian(seconds[used]))), "median length"))
         # Selecting again gives the rows behind each count, and the recipe's remarks on this corpus.
-        with warnings.catch_warnings(record=True, action="always", category=AvfeedWarning) as remarks:
+        with warnings.catch_warnings(record=True) as remarks:
+            warnings.simplefilter("always", AvfeedWarning)
             masks = source._recipe.select(catalog)
-        notes = [str(remark.message) for remark in remarks or () if remark.category is AvfeedWarning]
+        notes = [str(remark.message) for remark in remarks if remark.category is AvfeedWarning]
         panels += _distributions(catalog, used)
     panels.append(_left_out(source, used, masks))
     if share is not None:

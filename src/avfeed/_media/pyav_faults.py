@@ -1,0 +1,108 @@
+"""Ways around the faults of PyAV before 18.1.1. Python 3.10 has no later one than 17.1.
+
+The worst concerns audio whose channels are not in FFmpeg's native order, such as film-order 7.1 in QuickTime. FFmpeg
+keeps such a custom layout on the heap. PyAV shares it between a codec context, its frames and each `AudioLayout`, and
+frees it for all of them, which aborts the process. So no context or frame may be left holding one.
+"""
+
+import functools
+import re
+from fractions import Fraction
+
+import av
+from av.audio.codeccontext import AudioCodecContext
+from av.sidedata.sidedata import Type
+from av.video.codeccontext import VideoCodecContext
+
+from avfeed._errors import MediaError
+
+PYAV_VERSION = tuple(map(int, re.findall(r"\d+", av.__version__)[:3]))
+
+_SHARES_LAYOUTS = PYAV_VERSION < (18, 1, 1)
+_CHANNEL_LIST = re.compile(r"\d+ channels \(([^)]*)")  # how FFmpeg names a layout that has no name of its own
+_UNSPECIFIED = 2  # FFmpeg's number for an unknown transfer function, and for unknown primaries
+_SIDE_DATA_TYPES = 40  # more than the FFmpeg in PyAV 17 has
+
+
+def take_layout(context: AudioCodecContext) -> tuple[int, str]:
+    """Give a stream's channel count and layout name, in place of `context.channels` and `context.layout`.
+
+    Only the first call on a context is sure to give the channels' order.
+    """
+    layout = context.layout
+    if _SHARES_LAYOUTS and _CHANNEL_LIST.search(layout.name):
+        context.layout = f"{layout.nb_channels}C"  # This frees nothing, so `layout` is left as the only owner.
+    return layout.nb_channels, layout.name
+
+
+def check_decodable(address: str, layout: str) -> None:
+    """Refuse a layout that a decoder would pass on to its frames, if PyAV cannot hold it."""
+    positions = _positions(address, layout)
+    if positions != sorted(positions):
+        raise _unsupported(address, layout)
+
+
+def to_native_order(address: str, layout: str, channels: int) -> tuple[str, list[int]]:
+    """Give a layout of the same channels that a frame can hold, and the order in which it takes them."""
+    positions = _positions(address, layout)
+    if not positions:
+        return layout, list(range(channels))
+    mask = sum(1 << position for position in positions)
+    return hex(mask), sorted(range(channels), key=positions.__getitem__)
+
+
+def _positions(address: str, layout: str) -> list[int]:
+    """Give each channel's place in the native order, or nothing for a layout that is safe as it is."""
+    listed = _CHANNEL_LIST.search(layout)
+    if not _SHARES_LAYOUTS or listed is None:
+        return []
+    names, native = listed[1].split("+"), _native_channels()
+    if listed.start() or len(set(names)) < len(names) or not set(names) <= set(native):
+        raise _unsupported(address, layout)  # ambisonic, repeated or unknown channels
+    return [native.index(name) for name in names]
+
+
+@functools.cache
+def _native_channels() -> list[str]:
+    return [channel.name for channel in av.AudioLayout(hex((1 << 63) - 1)).channels]
+
+
+def _unsupported(address: str, layout: str) -> MediaError:
+    return MediaError(
+        address,
+        f"its channel layout, {layout}, would crash PyAV {av.__version__}; "
+        "use PyAV 18.1.1 or later (on Python 3.11 or later), or convert the audio to a standard layout",
+    )
+
+
+def codec_tag(context: VideoCodecContext) -> str:
+    """Give a stream's FourCC, or "" if it is not ASCII. PyAV 17 cannot read such a tag, and no decoder heeds one."""
+    try:
+        return context.codec_tag if context.codec_tag.isascii() else ""
+    except UnicodeDecodeError:
+        return ""
+
+
+def forget_transfer(frame: av.VideoFrame) -> av.VideoFrame:
+    """Clear the tags that a conversion to RGB ignores. PyAV 17 shows them to swscale, which refuses log gammas."""
+    frame.color_trc = frame.color_primaries = _UNSPECIFIED
+    return frame
+
+
+def display_matrix(frame: av.VideoFrame) -> bytes | None:
+    """Give the frame's display matrix, if it has one."""
+    try:
+        side_data = frame.side_data
+    except ValueError:  # PyAV 17 gives none if one is of a type that it does not know, such as EXIF in Motion JPEG.
+        side_data = _without_unknown_side_data(frame).side_data
+    matrix = side_data.get(Type.DISPLAYMATRIX)
+    return None if matrix is None else bytes(matrix)
+
+
+def _without_unknown_side_data(frame: av.VideoFrame) -> av.VideoFrame:
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+    deleters = [graph.add("sidedata", f"mode=delete:type={number}") for number in range(len(Type), _SIDE_DATA_TYPES)]
+    graph.link_nodes(source, *deleters, graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return graph.vpull()
