@@ -1,4 +1,7 @@
-/* The extension module: gathers each area's functions and chooses the instruction set. */
+/* The extension module: gathers each area's functions and chooses the instruction set.
+
+   A wheel that any Python from 3.11 on builds must run on 3.11. So no module uses "#" formats or Py_RETURN_NONE, which
+   newer headers compile to code that only works on newer Pythons. */
 #include <Python.h>
 
 #include "common.h"

@@ -91,7 +91,7 @@ static void emit(const array *a, const uint8_t *levels, ptrdiff_t picture, int c
 
 static PyObject *finish(array *arrays, int count, int ok) {
     release(arrays, count);
-    if (ok) Py_RETURN_NONE;
+    if (ok) return Py_NewRef(Py_None);
     return PyErr_Occurred() ? NULL : PyErr_NoMemory();
 }
 

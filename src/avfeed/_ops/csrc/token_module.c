@@ -1,5 +1,4 @@
 /* Batches of codec tokens and phones, each in one call without the GIL. `_ops/tokens.py` has the twins. */
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <fcntl.h>
@@ -178,12 +177,13 @@ end:
 
 /* `names` holds one name for each of `sizes`, and each ends with a zero byte. */
 static PyObject *visit_files(PyObject *self, PyObject *args) {
-    PyObject *array, *result = NULL;
+    PyObject *joined, *array, *result = NULL;
     Py_buffer view = {0};
-    const char *names;
-    Py_ssize_t length, limit;
+    Py_ssize_t limit;
     int folder;
-    if (!PyArg_ParseTuple(args, "iy#nO", &folder, &names, &length, &limit, &array)) return NULL;
+    if (!PyArg_ParseTuple(args, "iSnO", &folder, &joined, &limit, &array)) return NULL;
+    const char *names = PyBytes_AsString(joined);
+    Py_ssize_t length = PyBytes_Size(joined);
     if (limit < 0 || limit > 1 << 20) return PyErr_Format(PyExc_ValueError, "a limit of %zd bytes", limit);
     char *data = NULL, *next;
     if (!take_integers(array, &view, 1, 8, PyBUF_WRITABLE)) goto end;
