@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from avfeed._ops.resample import resample, resample_window, resampled_length
@@ -10,6 +10,7 @@ RATES = st.sampled_from([8000, 11025, 16000, 22050, 24000, 44100, 44101, 48000, 
 
 
 @given(RATES, RATES, st.integers(0, 30000), st.floats(0, 1), st.floats(0, 1))
+@example(8000, 11025, 1, 0.0, 1.0)
 def test_a_window_equals_the_slice_of_the_resampled_whole(from_rate, to_rate, n, a, b):
     x = np.random.default_rng(n).uniform(-1, 1, (2, n)).astype(np.float32)
     whole = resample(x, from_rate, to_rate)

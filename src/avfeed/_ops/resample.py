@@ -26,8 +26,10 @@ def resample(x: Floats, from_rate: int, to_rate: int) -> Floats:
         return x
     out = np.zeros((*x.shape[:-1], resampled_length(x.shape[-1], from_rate, to_rate)), x.dtype)
     if out.size:
+        # soxr refuses a transposed view of one sample in several channels, as NumPy 1 describes it.
+        channels_last = x.T.copy() if x.shape[-1] == 1 else x.T
         # soxr rounds the length in floating point, so at an exact half it may give one sample more or fewer.
-        result = soxr.resample(x.T, from_rate, to_rate, "HQ").T[..., : out.shape[-1]]
+        result = soxr.resample(channels_last, from_rate, to_rate, "HQ").T[..., : out.shape[-1]]
         out[..., : result.shape[-1]] = result
     return out
 
