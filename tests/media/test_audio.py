@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from avfeed._errors import MediaError, StorageError
 from avfeed._media import audio, packet_reader
 from avfeed._media.audio import open_audio, probe_audio, read_audio
-from avfeed._media.pyav_faults import PYAV_VERSION
+from avfeed._media.pyav_faults import PYAV_MAJOR
 from avfeed._media.sound_index import OFFSET
 from avfeed._storage import Blob
 from tests.support import AWKWARD
@@ -49,7 +49,7 @@ LOSSY = {
     Kind(".ogg", "VORBIS", 16000, "stereo"): 0,
     Kind(".webm", "vorbis", 22050, "stereo"): 0,
     Kind(".mp3", "MPEG_LAYER_III", 16000): 0,
-    Kind(".mp3", "libmp3lame", 8000): 0 if PYAV_VERSION < (19,) else 529,  # PyAV 19 records too little
+    Kind(".mp3", "libmp3lame", 8000): 0 if PYAV_MAJOR < 19 else 529,  # PyAV 19 records too little
     Kind(".mp4", "libmp3lame", 22050): 0,
     Kind(".wav", "libmp3lame", 16000): 1105,
     Kind(".mp2", "mp2", 22050): 481,

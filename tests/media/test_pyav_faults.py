@@ -1,6 +1,8 @@
-"""Files that crash PyAV 17, or that it refuses. Each gives the right result on every PyAV, or a `MediaError`."""
+"""What crashes or hangs some version of PyAV, or is refused by it, gives the right result or a `MediaError`."""
 
+import gc
 import io
+import multiprocessing
 import struct
 
 import av
@@ -9,14 +11,13 @@ import pytest
 from PIL import ExifTags, Image
 
 from avfeed import MediaError, open_video, read_audio
-from avfeed._media.pyav_faults import PYAV_VERSION
+from avfeed._media.pyav_faults import PYAV_MAJOR
 from avfeed._media.soundtrack import read_soundtrack
 from tests.support.arrays import assert_close
 from tests.support.picture_marks import draw_picture
 from tests.support.sound_files import Kind, marked_channels, write_kind, write_sound
 
 RATE = 16000
-OLD_PYAV = PYAV_VERSION < (18, 1, 1)
 # A native layout; then Core Audio's tag for the same channels in another order, and that order.
 REORDERED = {
     "5.1(side)": (123, [0, 2, 1, 4, 5, 3]),  # L C R Ls Rs LFE, as in film
@@ -62,11 +63,26 @@ def test_coded_audio_in_a_custom_channel_order_is_read_or_refused_and_the_pictur
     native, custom, order = write_both_orders(tmp_path, "pcm_mulaw", "5.1(side)")
     with open_video(custom) as video:
         assert len(video.frames(range(5))) == 5
-    if OLD_PYAV:
+    if PYAV_MAJOR < 18:
         with pytest.raises(MediaError, match=r"custom\.mov: .*FL\+FC\+FR.*use PyAV 18\.1\.1"):
             read_audio(custom)
     else:
         assert_close(read_audio(custom).samples, read_audio(native).samples[order], 0)
+
+
+def test_a_worker_that_is_forked_after_resampling_can_collect_garbage(tmp_path):
+    path, _ = write_kind(tmp_path, Kind(".mka", "flac", 22050, "stereo"), 0.2)
+    worker = multiprocessing.get_context("fork").Process(target=gc.collect)
+    gc.collect()
+    gc.disable()
+    try:
+        downmix(str(path))
+        worker.start()
+    finally:
+        gc.enable()
+    worker.join(60)
+    worker.kill()
+    assert worker.exitcode == 0
 
 
 def write_picture(path, codec, pixel_format, **tags):

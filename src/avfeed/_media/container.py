@@ -16,7 +16,7 @@ from av.video.stream import VideoStream
 
 from avfeed._errors import AvfeedError, MediaError
 from avfeed._media.limits import MAX_PIXELS
-from avfeed._media.pyav_faults import PYAV_VERSION
+from avfeed._media.pyav_faults import PYAV_MAJOR
 from avfeed._storage import Blob
 
 UNKNOWN = -(1 << 63)  # in place of a timestamp or a position
@@ -35,7 +35,7 @@ _OPTIONS = {
     "max_pixels": str(MAX_PIXELS),
 }
 # Before 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if PYAV_VERSION < (19,) else {}
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if PYAV_MAJOR < 19 else {}
 _DISCONTINUOUS: Any = av.format.Flags.ts_discont.value
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer, not the media itself; run `git lfs pull`",

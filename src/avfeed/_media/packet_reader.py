@@ -11,6 +11,7 @@ from avfeed._errors import MediaError
 from avfeed._media.audio_reader import AudioReader
 from avfeed._media.mp3 import index_mp3
 from avfeed._media.pcm import PCM_TYPES, Samples, convert, from_bytes
+from avfeed._media.pyav_faults import new_resampler
 from avfeed._media.sound_codecs import open_decoder, to_samples
 from avfeed._media.sound_index import COUNT, OFFSET, POSITION, REACH, SIZE, SoundIndex
 from avfeed._media.sound_indexing import index_container
@@ -82,7 +83,7 @@ class PacketReader(AudioReader):
         if frames[0].sample_rate != self.sample_rate:
             raise MediaError(self.address, "its sample rate changes midway; convert it to one rate")
         if frames[0].layout.nb_channels != self.channels:
-            mixer = av.AudioResampler("fltp", self.layout, self.sample_rate)
+            mixer = new_resampler(self.layout, self.sample_rate)
             frames = [mixed for frame in (*frames, None) for mixed in mixer.resample(frame)]
         return to_samples(frames)
 

@@ -1,13 +1,14 @@
-"""Ways around the faults of PyAV before 18.1.1. Python 3.10 has no later one than 17.1.
+"""Workarounds for PyAV's faults. Most are in 17.1, the last version for Python 3.10.
 
 The worst concerns audio whose channels are not in FFmpeg's native order, such as film-order 7.1 in QuickTime. FFmpeg
-keeps such a custom layout on the heap. PyAV shares it between a codec context, its frames and each `AudioLayout`, and
-frees it for all of them, which aborts the process. So no context or frame may be left holding one.
+keeps such a custom layout on the heap. PyAV 17 shares it between a codec context, its frames and each `AudioLayout`,
+and frees it for all of them, which aborts the process. So no context or frame may be left holding one.
 """
 
 import functools
 import re
 from fractions import Fraction
+from typing import Any
 
 import av
 from av.audio.codeccontext import AudioCodecContext
@@ -16,12 +17,22 @@ from av.video.codeccontext import VideoCodecContext
 
 from avfeed._errors import MediaError
 
-PYAV_VERSION = tuple(map(int, re.findall(r"\d+", av.__version__)[:3]))
+PYAV_MAJOR = int(av.__version__.partition(".")[0])
 
-_SHARES_LAYOUTS = PYAV_VERSION < (18, 1, 1)
+_SHARES_LAYOUTS = PYAV_MAJOR < 18
 _CHANNEL_LIST = re.compile(r"\d+ channels \(([^)]*)")  # how FFmpeg names a layout that has no name of its own
 _UNSPECIFIED = 2  # FFmpeg's number for an unknown transfer function, and for unknown primaries
 _SIDE_DATA_TYPES = 40  # more than the FFmpeg in PyAV 17 has
+
+
+def new_resampler(layout: str, rate: int) -> av.AudioResampler:
+    """Make a resampler to planar float32 that leaves no threads behind.
+
+    From PyAV 18 on, only the garbage collector frees a filter graph. If that happens in a forked worker, FFmpeg waits
+    for ever for the graph's threads. PyAV 17 frees a graph at once, and has no `threads` argument.
+    """
+    options: dict[str, Any] = {"threads": 1} if PYAV_MAJOR >= 18 else {}
+    return av.AudioResampler("fltp", layout, rate, **options)
 
 
 def take_layout(context: AudioCodecContext) -> tuple[int, str]:
@@ -101,6 +112,7 @@ def display_matrix(frame: av.VideoFrame) -> bytes | None:
 
 def _without_unknown_side_data(frame: av.VideoFrame) -> av.VideoFrame:
     graph = av.filter.Graph()
+    graph.threads = 1
     source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
     deleters = [graph.add("sidedata", f"mode=delete:type={number}") for number in range(len(Type), _SIDE_DATA_TYPES)]
     graph.link_nodes(source, *deleters, graph.add("buffersink")).configure()

@@ -66,7 +66,7 @@ def to_samples(frames: Sequence[av.AudioFrame]) -> Samples:
     dtype = np.dtype(_SAMPLE_TYPES[format.name.removesuffix("p")])
     stride = dtype.itemsize * (1 if format.is_planar else channels)
     sizes = [frame.samples * stride for frame in frames]
-    # Not `frame.planes`: before PyAV 18.1.1 it reads past FFmpeg's table from 8 planes on, which can crash the process.
+    # Not `frame.planes`: in PyAV 17 it reads past FFmpeg's table from 8 planes on, which can crash the process.
     parts = [
         memoryview(AudioPlane(frame, plane))[:size]
         for plane in range(channels if format.is_planar else 1)

@@ -14,7 +14,7 @@ from avfeed._media.audio_reader import checked_rate
 from avfeed._media.container import clock_may_jump, container_name
 from avfeed._media.limits import check_decoded_size
 from avfeed._media.packet_reader import PacketReader, open_packets
-from avfeed._media.pyav_faults import take_layout, to_native_order
+from avfeed._media.pyav_faults import new_resampler, take_layout, to_native_order
 from avfeed._media.sound_codecs import to_samples
 from avfeed._media.timeline import splice
 from avfeed._ops.resample import resampled_length
@@ -101,7 +101,7 @@ def _mix_as_ffmpeg(reader: PacketReader, rate: int) -> NDArray[np.float32]:
     if reader.channels == 1 and reader.sample_rate == rate:
         return reader.read(0, reader.num_samples).reshape(-1)
     check_decoded_size(reader.address, 4 * resampled_length(reader.num_samples, reader.sample_rate, rate))
-    mixer = av.AudioResampler("fltp", "mono", rate)
+    mixer = new_resampler("mono", rate)
     layout, order = to_native_order(reader.address, reader.layout, reader.channels)
     frames = []
     step = _MIX_SECONDS * reader.sample_rate
