@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -135,6 +136,13 @@ def test_wrong_arguments_get_clear_errors(codec, manifest, tmp_path):
     with pytest.raises(avfeed.ManifestError, match="needs each item's text"):
         avfeed.tokenize(manifest.parent, tmp_path / "toy", model=codec[1])
     assert avfeed.tokenize(manifest, tmp_path / "toy", model=codec[1], phonemize=letters).items == 8
+
+
+def test_a_transformers_that_is_too_new_for_torch_is_named(codec, manifest, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.is_torch_available", lambda: False)
+    model = shutil.copytree(codec[1], tmp_path / "model")  # one that is not loaded yet
+    with pytest.raises(ImportError, match=r"transformers .* does not work with torch .*pip install"):
+        avfeed.tokenize(manifest, tmp_path / "toy", model=model, phonemize=letters)
 
 
 @needs_espeak

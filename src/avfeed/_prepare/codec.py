@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from avfeed._errors import require
+from avfeed._errors import MissingExtraError, require
 
 DEFAULT_MODEL = "facebook/encodec_24khz"
 
@@ -54,6 +54,11 @@ def _load(model: str, device: str, stamp: int) -> Any:
     except (RuntimeError, AssertionError) as error:  # the second, from a torch built without that device
         raise ValueError(f"cannot use the device {device!r}: {error}") from error
     transformers = require("transformers", "tts")
+    if not transformers.is_torch_available():  # It does not declare which torch it needs, so pip cannot know.
+        raise MissingExtraError(
+            f"transformers {transformers.__version__} does not work with torch {torch.__version__}; "
+            "run `pip install 'transformers<4.50'`, which takes torch 2.0 and later"
+        )
     try:
         settings, _ = transformers.EncodecConfig.get_config_dict(model)
         if settings.get("model_type") != "encodec":
