@@ -82,7 +82,7 @@ def run_epoch(max_tokens, max_sentences, world, rank, **args):
     np.random.RandomState(1234).shuffle(batches)
     own = [batch[rank::world] for batch in batches if len(batch) % world == 0]
     sampler = amphion.VariableSampler(own, drop_last=False, use_random_sampler=True)
-    loader = DataLoader(data, batch_sampler=sampler, collate_fn=amphion.VALLECollator(data.cfg))
+    loader = DataLoader(data, batch_sampler=sampler, collate_fn=amphion.VALLECollator(data.cfg), num_workers=1)
     outputs = {key: value for n, batch in enumerate(loader) for key, value in prefixed(f"batch/{n}", batch).items()}
     return {"len": len(loader), "indices": own, **outputs}
 

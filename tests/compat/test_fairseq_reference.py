@@ -12,7 +12,7 @@ from avfeed.compat import fairseq
 from avfeed.recipes import Masking, Waveform
 from tests.recipes.speech_files import epoch
 from tests.support import REFERENCE
-from tests.support.recorded import assert_as_recorded, seed_globally
+from tests.support.recorded import assert_as_recorded, from_a_worker, seed_globally
 
 FOLDER = REFERENCE / "waveform"
 CASES = json.loads((FOLDER / "cases.json").read_text("utf-8"))["cases"]
@@ -60,7 +60,11 @@ def run_items(dataset, indices, pickled=False):
 
 def run_collate(dataset, indices, blank=()):
     data = build(dataset)
-    return {"batch": data.collater([{"id": i, "source": None} if i in blank else data[i] for i in indices])}
+
+    def collate(items):
+        return data.collater([{**item, "source": None} if item["id"] in blank else item for item in items])
+
+    return {"batch": from_a_worker(data, indices, collate)}
 
 
 def run_collate_cropped(dataset, indices):

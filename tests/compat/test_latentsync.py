@@ -19,6 +19,7 @@ from tests.support.picture_marks import read_marks
 torch = pytest.importorskip("torch")
 
 from avfeed.compat.latentsync import SyncNetDataset, UNetDataset  # noqa: E402
+from tests.support.recorded import from_a_worker  # noqa: E402
 
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 GOOD = INPUTS / "mono16k.mp4"
@@ -87,9 +88,11 @@ def test_the_reference_item_comes_out_for_its_choices_and_the_recipe_agrees(case
             names["mel"] = "mel"
         else:
             assert item["mel"] == []
+    collated = from_a_worker(dataset, [dataset.video_paths.index(case["video"])])
     for theirs, ours in names.items():
         (assert_mel if ours == "mel" else assert_pixels)(case, item[theirs].numpy(), expected[f"item_{theirs}"])
         np.testing.assert_array_equal(item[theirs].numpy(), batch[ours][0], strict=True)
+        assert torch.equal(collated[theirs][0], item[theirs])
 
 
 @each_case

@@ -14,7 +14,7 @@ from avfeed.recipes import AudioText
 from tests.recipes.speech_files import epoch
 from tests.support import REFERENCE
 from tests.support.numbered import Numbers, as_rank
-from tests.support.recorded import assert_as_recorded, seed_globally
+from tests.support.recorded import assert_as_recorded, from_a_worker, seed_globally
 
 FOLDER = REFERENCE / "audio_text"
 CASES = json.loads((FOLDER / "cases.json").read_text("utf-8"))["cases"]
@@ -38,7 +38,7 @@ def run_item(index, frame_step, **paths):
 
 def run_collate(indices, frame_step, **paths):
     data = salmonn.SALMONNDataset(**paths)
-    return thinned(data.collater([data[index] for index in indices]), frame_step)
+    return thinned(from_a_worker(data, indices, data.collater), frame_step)
 
 
 def run_one_sample(wav_path, frame_step, **paths):

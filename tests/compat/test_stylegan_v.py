@@ -35,6 +35,7 @@ from tests.support.frame_cases import (
     write_tree,
     zip_tree,
 )
+from tests.support.recorded import from_a_worker
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ordered by name as text")
 
@@ -87,6 +88,19 @@ def test_items_and_attributes_equal_the_reference(name):
         assert dataset.compute_max_num_frames() == case["compute_max_num_frames"]
     with pytest.raises(IndexError):
         dataset[len(dataset)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_dataloaders_batch_equals_the_reference(name):
+    case, path, expected, frames = load_case(name)
+    batch = from_a_worker(build(case, path), range(case["length"]))
+    np.testing.assert_array_equal(batch["label"].numpy(), expected["label"], strict=True)
+    if "cfg" not in case:
+        np.testing.assert_array_equal(batch["image"].numpy(), expected["image"], strict=True)
+        return
+    for index in range(case["length"]):
+        item = {key: values[index].numpy() for key, values in batch.items()}
+        assert offsets_that_fit(item, frames, expected, index)
 
 
 @pytest.mark.slow

@@ -19,6 +19,13 @@ def seed_globally(seed):
     torch.manual_seed(seed)
 
 
+def from_a_worker(dataset, indices, collate=None):
+    """One batch, as a DataLoader's forked worker makes and sends it."""
+    options = {"collate_fn": collate, "num_workers": 1, "multiprocessing_context": "fork"}
+    [batch] = torch.utils.data.DataLoader(dataset, batch_sampler=[indices], **options)
+    return batch
+
+
 def assert_as_recorded(outputs, case):
     """The case's folder must be the working directory."""
     outputs = flattened(outputs)
