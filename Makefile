@@ -5,9 +5,11 @@ PIP := $(BIN)/python -m pip install --quiet
 TORCH := torch==2.13.0
 SOURCES := pyproject.toml setup.py $(wildcard src/avfeed/_ops/csrc/*)
 ENGINE := plan ops storage media catalog recipes loader cli
-LOWEST := import tomllib; print(*(d.replace(">=", "==") for d in tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))
+TEST_TOOLS := hypothesis psutil pytest pytest-timeout
+# What the drop-ins' projects pin. PyPI has no small build of an old torch, and conda-forge does.
+OLDEST := python=3.10 numpy=1.26.4 'pytorch=2.0.0=cpu_generic*'
 
-.PHONY: demo test quick lint bench routes lowest newest
+.PHONY: demo test quick lint bench routes oldest lowest newest
 
 demo: .venv/core
 	$(BIN)/avfeed demo
@@ -18,6 +20,7 @@ test: lint
 quick: .venv/dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
+# mypy runs again to catch what Python 3.10 lacks. There, some of the newest NumPy's annotations turn into Any.
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,12 +36,20 @@ bench: .venv/bench
 routes: .venv/dev
 	$(BIN)/pytest tests/install/routes.py
 
+# Installs the checkout beside an old Python, NumPy and torch as a user would, and runs the quick tests there.
+oldest:
+	rm -rf .venv-oldest build
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-oldest" --override-channels --channel conda-forge $(OLDEST) pip
+	.venv-oldest/bin/pip install --quiet ".[torch,s3,tts]" "transformers<4.50" $(TEST_TOOLS) omegaconf pytest-xdist
+	.venv-oldest/bin/pytest -n 2 --dist worksteal -m "not slow" \
+		tests/install/oldest.py tests/test_errors.py $(addprefix tests/,$(ENGINE) prepare report compat)
+
 # The engine's torch-free tests, on the lowest or the newest dependencies that pyproject.toml allows.
 # For another Python too: make newest PYTHON=python3.14
-lowest: PINS = $$($(PYTHON) -c '$(LOWEST)')
+lowest: PINS = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)
 lowest newest:
 	$(PYTHON) -m venv --clear .venv-$@
-	.venv-$@/bin/pip install --quiet --editable . $(PINS) hypothesis psutil pytest pytest-timeout
+	.venv-$@/bin/pip install --quiet --editable . $(PINS) $(TEST_TOOLS)
 	.venv-$@/bin/pytest -m "not slow" $$(grep -rL "^import torch" --include "test_*.py" $(addprefix tests/,$(ENGINE)))
 
 $(BIN)/python:

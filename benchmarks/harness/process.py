@@ -44,7 +44,12 @@ class Process:
         self._connection, theirs = multiprocessing.Pipe()
         command = [sys.executable, "-m", "benchmarks.harness.child", str(theirs.fileno())]
         self._child = subprocess.Popen(
-            command, env=variables, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2, process_group=0
+            command,
+            env=variables,
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+            preexec_fn=os.setpgrp,
         )
         theirs.close()
         self.peak_memory = 0

@@ -1,7 +1,9 @@
+import fcntl
 import json
 import os
 import pty
 import signal
+import struct
 import subprocess
 import sys
 import termios
@@ -138,7 +140,7 @@ def test_bench_without_a_step_tries_other_settings_and_a_pack(face_folder):
 @pytest.mark.slow
 def test_only_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 100))
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     program = (
         "import time, avfeed._catalog.slices as s; list(s.map_slices(lambda _: time.sleep(0.4), [[0]] * 4, workers=1))"
     )

@@ -37,7 +37,7 @@ class Browser:
         actions += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
         arguments = [program, *FLAGS, f"--user-data-dir={profile}", "about:blank"]
         environment = {**os.environ, "HOME": str(profile)}
-        self._pid = os.posix_spawn(program, arguments, environment, file_actions=actions, setsid=True)
+        self._pid = os.posix_spawn(program, arguments, environment, file_actions=actions, setpgroup=0)
         for end in commands, theirs, *ends:
             os.close(end)
         self._out, self._in, self._unread = ours, answers, b""
