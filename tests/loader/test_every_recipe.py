@@ -31,6 +31,7 @@ def sources(tmp_path_factory):
 
 
 def test_workers_and_the_device_change_no_byte_of_a_mix(name, sources):
+    pytest.importorskip("torch")
     recipe, source = RECIPES[name]
     both = mix({"a": sources / source, "b": sources / source}, batches_per_epoch=2)
     options = {"batch_size": 4, "rank": 2, "world_size": 3, "columns": ["row_id"]}
