@@ -70,6 +70,12 @@ def test_coded_audio_in_a_custom_channel_order_is_read_or_refused_and_the_pictur
         assert_close(read_audio(custom).samples, read_audio(native).samples[order], 0)
 
 
+def test_a_layout_that_cannot_be_mixed_is_a_media_error(tmp_path):
+    path = write_movie(tmp_path / "lopsided.mov", "pcm_s16le", "FL+FC", marked_channels(RATE, 2, 0.2))
+    with pytest.raises(MediaError, match=r"lopsided\.mov: .*cannot mix .*FL\+FC"):
+        downmix(path)
+
+
 def test_a_worker_that_is_forked_after_resampling_can_collect_garbage(tmp_path):
     path, _ = write_kind(tmp_path, Kind(".mka", "flac", 22050, "stereo"), 0.2)
     worker = multiprocessing.get_context("fork").Process(target=gc.collect)

@@ -53,13 +53,13 @@ def check_decodable(address: str, layout: str) -> None:
         raise _unsupported(address, layout)
 
 
-def to_native_order(address: str, layout: str, channels: int) -> tuple[str, list[int]]:
+def to_native_order(address: str, layout: str) -> tuple[str, list[int] | slice]:
     """Give a layout of the same channels that a frame can hold, and the order in which it takes them."""
     positions = _positions(address, layout)
     if not positions:
-        return layout, list(range(channels))
+        return layout, slice(None)
     mask = sum(1 << position for position in positions)
-    return hex(mask), sorted(range(channels), key=positions.__getitem__)
+    return hex(mask), sorted(range(len(positions)), key=positions.__getitem__)
 
 
 def _positions(address: str, layout: str) -> list[int]:

@@ -10,6 +10,7 @@ from av.container import InputContainer
 from av.stream import Discard
 from numpy.typing import NDArray
 
+from avfeed._errors import MediaError
 from avfeed._media.audio_reader import checked_rate
 from avfeed._media.container import clock_may_jump, container_name
 from avfeed._media.limits import check_decoded_size
@@ -102,13 +103,17 @@ def _mix_as_ffmpeg(reader: PacketReader, rate: int) -> NDArray[np.float32]:
         return reader.read(0, reader.num_samples).reshape(-1)
     check_decoded_size(reader.address, 4 * resampled_length(reader.num_samples, reader.sample_rate, rate))
     mixer = new_resampler("mono", rate)
-    layout, order = to_native_order(reader.address, reader.layout, reader.channels)
+    layout, order = to_native_order(reader.address, reader.layout)
     frames = []
     step = _MIX_SECONDS * reader.sample_rate
     for at in range(0, reader.num_samples, step):
         interleaved = reader.read(at, min(at + step, reader.num_samples))[order].T.reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", layout)
         frame.sample_rate = reader.sample_rate
-        frames += mixer.resample(frame)
+        try:
+            frames += mixer.resample(frame)
+        except av.ArgumentError as error:
+            cause = f"FFmpeg cannot mix its channel layout, {reader.layout}, to mono; convert it to a standard one"
+            raise MediaError(reader.address, cause) from error
     frames += mixer.resample(None)
     return to_samples(frames)[0] if frames else np.zeros(0, np.float32)
