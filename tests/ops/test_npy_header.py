@@ -14,3 +14,10 @@ def test_a_header_gives_what_numpy_saved(shape, dtype, order):
     np.save(file, array)
     header = file.getvalue()[: file.tell() - array.nbytes]
     assert parse_header(header) == (shape, not array.flags.c_contiguous, array.dtype)
+
+
+@pytest.mark.parametrize("shape", ["(,20, 8)", "(1,,, 8)", "(,)", "(" + "1" * 200 + "x)"], ids=lambda text: text[:9])
+def test_a_damaged_shape_is_refused(shape):
+    text = f"{{'descr': '<i2', 'fortran_order': False, 'shape': {shape}, }}\n".encode()
+    with pytest.raises(ValueError, match="Cannot parse header"):
+        parse_header(b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text)

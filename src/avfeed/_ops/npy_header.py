@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 _PLAIN = re.compile(
-    rb"\x93NUMPY\x01\x00..\{'descr': '([<|][biuf]\d)', 'fortran_order': False, 'shape': \(([\d, ]*)\), \} *\n",
+    rb"\x93NUMPY\x01\x00..\{'descr': '([<|][biuf]\d)', 'fortran_order': False, "
+    rb"'shape': \(((?:\d+(?!\d),? ?)*)\), \} *\n",  # The lookahead keeps a long number from backtracking.
     re.DOTALL,
 )
 
