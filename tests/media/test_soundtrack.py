@@ -1,9 +1,10 @@
+import gc
+
 import av
 import numpy as np
 import pytest
 
 from avfeed._errors import MediaError
-from avfeed._media.pyav_faults import new_resampler
 from avfeed._media.soundtrack import probe_soundtrack, read_soundtrack
 from avfeed._media.video import open_video, probe_video
 from tests.support import AWKWARD
@@ -118,8 +119,10 @@ def test_a_lost_piece_of_a_transport_stream_is_an_error(tmp_path):
 @pytest.mark.parametrize("name", ["bframes.mp4", "surround.mp4", "pcm.mov", "aac_priming.mp4"])
 def test_mixing_as_ffmpeg_equals_a_plain_decode_through_libswresample(name):
     with av.open(str(AWKWARD / name)) as container:
-        mixer = new_resampler("mono", 16000)
+        mixer = av.AudioResampler("fltp", "mono", 16000)
         frames = [mixed for frame in (*container.decode(audio=0), None) for mixed in mixer.resample(frame)]
+    mixer = None
+    gc.collect()  # A later test's forked worker would hang if it were left to free the resampler's threads.
     expected = np.concatenate([frame.to_ndarray()[0] for frame in frames])
     samples = read_soundtrack(str(AWKWARD / name), 0.0, 0.0, None, 16000, mix="ffmpeg")
     assert_close(samples, expected, 1e-6)

@@ -3,6 +3,7 @@
 import gc
 import json
 import shutil
+import sys
 import tracemalloc
 import zipfile
 
@@ -190,7 +191,8 @@ def test_many_rows_cost_no_python_objects_and_the_text_stays_short(tmp_path):
     avfeed.check(tmp_path)
     tracemalloc.start()
     report = avfeed.check(tmp_path / "train.tsv")
-    gc.collect()  # Python 3.10 leaves a closed generator, and its block of text, in a cycle
+    if sys.version_info < (3, 11):  # It leaves a closed generator, and its block of text, in a cycle.
+        gc.collect()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 28 * rows  # the size of one small int
