@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # Pinned for development only; the package itself takes any recent torch.
 TORCH := torch==2.13.0
 SOURCES := pyproject.toml setup.py $(wildcard src/avfeed/_ops/csrc/*)
-ENGINE := plan ops storage media catalog recipes loader cli
+ENGINE := base plan ops storage media catalog pack scan recipes loader cli
 TEST_TOOLS := hypothesis psutil pytest pytest-timeout
 # What the drop-ins' projects pin. PyPI has no small build of an old torch, and conda-forge does.
 OLDEST := python=3.10 numpy=1.26.4 'pytorch=2.0.0=cpu_generic*'
@@ -42,7 +42,7 @@ oldest:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-oldest" --override-channels --channel conda-forge $(OLDEST) pip
 	.venv-oldest/bin/pip install --quiet ".[torch,s3,tts]" "transformers<4.50" $(TEST_TOOLS) omegaconf pytest-xdist
 	.venv-oldest/bin/pytest -n 2 --dist worksteal -m "not slow" \
-		tests/install/oldest.py tests/test_errors.py $(addprefix tests/,$(ENGINE) prepare report compat)
+		tests/install/oldest.py $(addprefix tests/,$(ENGINE) prepare report compat)
 
 # The engine's torch-free tests, on the lowest or the newest dependencies that pyproject.toml allows.
 # For another Python too: make newest PYTHON=python3.14

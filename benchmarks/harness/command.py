@@ -13,7 +13,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from avfeed import AvfeedError
-from avfeed._storage import usable_cores
+from avfeed._base.cores import usable_cores
 from benchmarks.harness import chart, gil, machine, tables
 from benchmarks.harness.corpora import WORK, Corpora, corpora_for
 from benchmarks.harness.measure import Match, Settings

@@ -67,7 +67,7 @@ def ours(manifest: str) -> dict[str, float]:
     from avfeed import Loader, scan
     from avfeed.recipes import Waveform
 
-    for module in ("avfeed._media.audio", "avfeed._media.video"):  # `scan` imports these on first use
+    for module in ("avfeed._media.audio.files", "avfeed._media.video.files"):  # `scan` imports these on first use
         importlib.import_module(module)
     start, cpu = time.perf_counter(), time.process_time()
     catalog = scan(manifest, kind="audio")

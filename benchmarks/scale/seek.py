@@ -17,8 +17,8 @@ import av
 import numpy as np
 import soundfile
 
-from avfeed._media import packet_reader
-from avfeed._media.audio import open_audio, read_audio
+from avfeed._media.audio import packet_reader
+from avfeed._media.audio.files import open_audio, read_audio
 from avfeed._prepare.synthetic import speech
 
 

@@ -7,19 +7,19 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that `avfeed --help` loads neither FFmpeg nor Arrow.
 _HOMES = {
-    "AvfeedError": "_errors",
-    "AvfeedWarning": "_errors",
-    "ManifestError": "_errors",
-    "MediaError": "_errors",
-    "StateError": "_errors",
-    "StorageError": "_errors",
+    "AvfeedError": "_base.errors",
+    "AvfeedWarning": "_base.errors",
+    "ManifestError": "_base.errors",
+    "MediaError": "_base.errors",
+    "StateError": "_base.errors",
+    "StorageError": "_base.errors",
     "Plan": "_plan.plan",
-    "open_video": "_media.video",
-    "read_audio": "_media.audio",
-    "read_image": "_media.image",
+    "open_video": "_media.video.files",
+    "read_audio": "_media.audio.files",
+    "read_image": "_media.image.files",
     "Catalog": "_catalog.catalog",
     "Item": "_catalog.item",
-    "scan": "_catalog.scan",
+    "scan": "_scan.scan",
     "Recipe": "recipes._protocol",
     "pack": "_prepare.pack",
     "tokenize": "_prepare.tokenize",
@@ -59,21 +59,21 @@ if TYPE_CHECKING:
     from avfeed import compat as compat
     from avfeed import integrations as integrations
     from avfeed import recipes as recipes
+    from avfeed._base.errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StateError, StorageError
     from avfeed._catalog.catalog import Catalog
     from avfeed._catalog.item import Item
-    from avfeed._catalog.scan import scan
-    from avfeed._errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StateError, StorageError
     from avfeed._loader.loader import Loader
     from avfeed._loader.mix import mix
-    from avfeed._media.audio import read_audio
-    from avfeed._media.image import read_image
-    from avfeed._media.video import open_video
+    from avfeed._media.audio.files import read_audio
+    from avfeed._media.image.files import read_image
+    from avfeed._media.video.files import open_video
     from avfeed._plan.plan import Plan
     from avfeed._prepare.pack import pack
     from avfeed._prepare.tokenize import tokenize
     from avfeed._report.bench import bench
     from avfeed._report.check import check
     from avfeed._report.preview import preview
+    from avfeed._scan.scan import scan
     from avfeed.recipes._protocol import Recipe
 else:
 

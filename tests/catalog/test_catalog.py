@@ -11,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avfeed import Catalog, ManifestError, MediaError, open_video, scan
-from avfeed._catalog import stored
 from avfeed._catalog.arrays import cell_reader, digest
-from avfeed._catalog.locating import factor
-from tests.catalog.corpus import column, json_lines, names, ramp, samples, write, write_ramp
+from avfeed._catalog.paths import factor
+from tests.scan.corpus import column, json_lines, names, ramp, samples, write, write_ramp
 from tests.support import AWKWARD, DATA
 
 
@@ -109,7 +108,7 @@ def test_damaged_and_newer_catalogs_are_refused(recordings, tmp_path, monkeypatc
         with pytest.raises(ManifestError, match="damaged"):
             scan(path)
     with monkeypatch.context() as patch:
-        patch.setattr(stored, "VERSION", 2)
+        patch.setattr(catalog_file, "VERSION", 2)
         catalog.save(path)
     with pytest.raises(ManifestError, match="format version is 2"):
         scan(path)

@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from avfeed._errors import MediaError
-from avfeed._media.audio import open_audio
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.files import open_audio
 from tests.support import AWKWARD
 
 ROUNDS, SEED = int(os.environ.get("FUZZ_ROUNDS", 15)), int(os.environ.get("FUZZ_SEED", 0))

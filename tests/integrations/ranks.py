@@ -18,7 +18,7 @@ _IMPORTED_ONCE = [
     "torch.distributed.checkpoint.state_dict",
     "omegaconf",
     "avfeed.recipes._waveform",
-    "avfeed._media.audio",
+    "avfeed._media.audio.files",
     "avfeed.integrations.lightning",
     "avfeed.integrations.transformers",
     "transformers.trainer_seq2seq",

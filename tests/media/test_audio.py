@@ -13,11 +13,12 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from avfeed._errors import MediaError, StorageError
-from avfeed._media import audio, packet_reader
-from avfeed._media.audio import open_audio, probe_audio, read_audio
+from avfeed._base.errors import MediaError, StorageError
+from avfeed._media.audio import files as audio
+from avfeed._media.audio import packet_reader
+from avfeed._media.audio.files import open_audio, probe_audio, read_audio
+from avfeed._media.audio.index import OFFSET
 from avfeed._media.pyav_faults import PYAV_MAJOR
-from avfeed._media.sound_index import OFFSET
 from avfeed._storage import Blob
 from tests.support import AWKWARD
 from tests.support.arrays import assert_close

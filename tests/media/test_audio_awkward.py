@@ -4,9 +4,9 @@ import av
 import numpy as np
 import pytest
 
-from avfeed._errors import MediaError
-from avfeed._media.audio import probe_audio, read_audio
-from avfeed._media.soundtrack import probe_soundtrack, read_soundtrack
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.files import probe_audio, read_audio
+from avfeed._media.audio.soundtrack import probe_soundtrack, read_soundtrack
 from tests.support import AWKWARD
 from tests.support.sound_marks import assert_marked, assert_soundtrack, locate, marked_sound
 

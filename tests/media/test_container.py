@@ -8,7 +8,7 @@ import av
 import pytest
 
 from avfeed import MediaError, StorageError, open_video
-from avfeed._media.container import open_container
+from avfeed._media.containers.demuxing import open_container
 from avfeed._storage import Blob
 from tests.support import AWKWARD
 from tests.support.marked_videos import write_marked

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from avfeed._errors import MediaError
-from avfeed._media.audio import open_audio, probe_audio, read_audio
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.files import open_audio, probe_audio, read_audio
 from avfeed._ops import native
 from avfeed._prepare.synthetic import speech
 from tests.support import AWKWARD

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from avfeed import AvfeedWarning, MediaError, read_image
-from avfeed._media.frame_folder import probe_frames, warn_of_order
-from avfeed._media.image import decode_as_stored, decode_each, decode_image, probe_image
+from avfeed._media.image.files import decode_as_stored, decode_each, decode_image, probe_image
+from avfeed._media.video.frame_folder import probe_frames, warn_of_order
 from tests.support import AWKWARD
 from tests.support.picture_marks import draw_picture, read_picture
 

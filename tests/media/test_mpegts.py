@@ -19,7 +19,9 @@ def pieces(rows, stream_id):
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_whole_pieces_lost_from_the_sound_are_not_taken_for_a_pause(count, tmp_path, monkeypatch):
-    monkeypatch.setattr("avfeed._media.mpegts._BATCH", 8**count // 8)  # so that the loss also falls between batches
+    monkeypatch.setattr(
+        "avfeed._media.containers.mpegts._BATCH", 8**count // 8
+    )  # so that the loss also falls between batches
     rows = packets(write_kind(tmp_path, TS)[0])
     starts = pieces(rows, 0x100)
     np.delete(rows, slice(starts[2], starts[2 + count]), 0).tofile(tmp_path / "a.ts")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from avfeed._media.nal import NalReader
+from avfeed._media.video.nal import NalReader
 
 AVC = bytes([1, 100, 0, 30, 0xFF, 0xE0, 0])
 

@@ -11,8 +11,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from avfeed import MediaError, open_video, read_audio
+from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.pyav_faults import PYAV_MAJOR
-from avfeed._media.soundtrack import read_soundtrack
 from tests.support.arrays import assert_close
 from tests.support.picture_marks import draw_picture
 from tests.support.sound_files import Kind, marked_channels, write_kind, write_sound

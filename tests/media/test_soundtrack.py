@@ -4,9 +4,9 @@ import av
 import numpy as np
 import pytest
 
-from avfeed._errors import MediaError
-from avfeed._media.soundtrack import probe_soundtrack, read_soundtrack
-from avfeed._media.video import open_video, probe_video
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.soundtrack import probe_soundtrack, read_soundtrack
+from avfeed._media.video.files import open_video, probe_video
 from tests.support import AWKWARD
 from tests.support.arrays import assert_close
 from tests.support.sound_files import MARK, Kind, marked_channels, write_kind

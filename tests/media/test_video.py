@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from avfeed import MediaError, open_video
-from avfeed._media import video as video_module
-from avfeed._media.video import Video, probe_video
+from avfeed._media.video import files as video_module
+from avfeed._media.video.files import Video, probe_video
 from avfeed._storage import traffic
 from tests.support import AWKWARD
 from tests.support.marked_videos import decode_in_order, write_marked

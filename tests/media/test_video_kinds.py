@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avfeed import open_video
-from avfeed._media import video_decoding, video_listing
-from avfeed._media.video_indexing import build_index
+from avfeed._media.video import decoding as video_decoding
+from avfeed._media.video import listing as video_listing
+from avfeed._media.video.indexing import build_index
 from avfeed._storage import Blob, open_blob
 from tests.media.video_kinds import FRAMES, KINDS, PYRAMID, x264
 from tests.support import AWKWARD

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from avfeed._errors import MediaError
-from avfeed._media.audio import open_audio, read_audio
-from avfeed._media.audio_reader import native_file
-from avfeed._media.pcm import convert
-from avfeed._media.wav import _parse_plainly
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.files import open_audio, read_audio
+from avfeed._media.audio.pcm import convert
+from avfeed._media.audio.reader import native_file
+from avfeed._media.audio.wav import _parse_plainly
 from avfeed._ops import native
 from avfeed._storage import open_blob
 from tests.support import AWKWARD

@@ -8,7 +8,7 @@ import soundfile
 from PIL import Image
 
 import avfeed
-from avfeed._catalog.pack_verify import verify_pack
+from avfeed._pack.verify import verify_pack
 from avfeed._prepare import synthetic
 from avfeed.recipes import Clips, CodecTTS, Frames, Images, LipSync, Waveform
 from tests.prepare.test_pack import contents, interrupt

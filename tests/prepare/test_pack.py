@@ -13,7 +13,7 @@ import pytest
 import soundfile
 
 import avfeed
-from avfeed._catalog.pack_verify import verify_pack
+from avfeed._pack.verify import verify_pack
 from avfeed._prepare import destination, shards
 from avfeed._storage import list_names, read_bytes
 from avfeed.recipes import CodecTTS, Images, Waveform

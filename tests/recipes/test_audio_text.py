@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import avfeed
-from avfeed._errors import AvfeedWarning
+from avfeed._base.errors import AvfeedWarning
 from avfeed._ops.log_mel import log_mel
 from avfeed.recipes import AudioText
 from avfeed.recipes._wave_reading import read_joined_files

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 import avfeed
-from avfeed._errors import AvfeedWarning
+from avfeed._base.errors import AvfeedWarning
 from avfeed._ops import native
 from avfeed.recipes import Masking, Waveform, _wave_batch, _wave_reading
 from tests.recipes.speech_files import (

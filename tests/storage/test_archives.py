@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed._storage import (
     Blob,
     archive,

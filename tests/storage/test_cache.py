@@ -10,8 +10,9 @@ import psutil
 import pyarrow as pa
 import pytest
 
-from avfeed._errors import AvfeedWarning
-from avfeed._storage import Recent, cache, cache_folder, cached_array, cached_bytes, cached_table
+from avfeed._base.errors import AvfeedWarning
+from avfeed._base.lru import Recent
+from avfeed._storage import cache, cache_folder, cached_array, cached_bytes, cached_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 FORK = multiprocessing.get_context("fork")

@@ -8,7 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
-from avfeed._errors import AvfeedWarning, MediaError, StorageError
+from avfeed._base import timing
+from avfeed._base.cores import cpu_quota, usable_cores
+from avfeed._base.errors import AvfeedWarning, MediaError, StorageError
 from avfeed._storage import (
     absolute,
     delete,
@@ -22,11 +24,9 @@ from avfeed._storage import (
     open_blob,
     parent,
     read_bytes,
-    timing,
     upload,
     write_bytes,
 )
-from avfeed._storage.cores import cpu_quota, usable_cores
 
 DATA = bytes(range(256)) * 100
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from avfeed._errors import MediaError, StorageError
+from avfeed._base.errors import MediaError, StorageError
 from avfeed._storage import (
     absolute,
     delete,
@@ -30,7 +30,7 @@ from avfeed._storage import (
     write_bytes,
     writing,
 )
-from avfeed._storage.extents import memory
+from avfeed._storage.range_cache import memory
 from tests.storage.archives import FILES, contents, tar_bytes, zip_bytes
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 

@@ -12,10 +12,10 @@ import pytest
 import soundfile
 
 import avfeed
-from avfeed._loader.fetchers import Fetchers
+from avfeed._loader.prefetch import Fetchers
 from avfeed._prepare.synthetic import write_faces, write_frame_folders, write_speech
 from avfeed._storage import forget_remote, opening, traffic
-from avfeed._storage.extents import memory
+from avfeed._storage.range_cache import memory
 from avfeed.recipes import Frames, LipSync, Waveform
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 

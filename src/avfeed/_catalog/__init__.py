@@ -1,1 +1,1 @@
-"""The table of items: scanning, manifest readers, opening packs, mapping over slices."""
+"""The table of items, and the way from a row to its media."""

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._catalog.slices import map_slices
-from avfeed._ops.arrow import from_strings, text_buffers, to_numbers
+from avfeed._base.arrow import from_strings, text_buffers, to_numbers
+from avfeed._base.parallel import map_slices
 
 _MAX_STRING_BYTES = 2**31 - 1
 _PIECE = 4 << 20

@@ -13,11 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from avfeed._catalog import stored
+from avfeed._base.arrow import from_numbers, is_valid, to_numbers
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
 from avfeed._catalog.item import Item, Items
 from avfeed._catalog.summary import Summary, describe, summarise
-from avfeed._ops.arrow import from_numbers, is_valid, to_numbers
 from avfeed._ops.resample import resampled_length
 from avfeed._plan.keys import derive, derive_each
 from avfeed._storage import is_remote
@@ -40,7 +39,7 @@ class Catalog:
         self._meta = dict(meta or {})
         self._constants: dict[str, Any] = {}  # columns with one value throughout, which take no memory
         self._pack: Any = None
-        self._file: stored.Reference | None = None  # where `_table` is mapped from
+        self._file: catalog_file.Reference | None = None  # where `_table` is mapped from
         self._digest: str | None = None
         self._derived: dict[Hashable, Any] = {}
 
@@ -115,7 +114,7 @@ class Catalog:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `scan` and `Loader` take as a source. It may be moved along with its corpus."""
-        stored.write(os.fspath(path), self._table, self._header())
+        catalog_file.write(os.fspath(path), self._table, self._header())
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**self.__dict__, "_derived": {}}
@@ -147,13 +146,13 @@ class Catalog:
         new = pa.ListArray.from_arrays(old.offsets, addresses.cast(pa.string()), mask=old.is_null())
         return self._with_table(with_column(self._table, "expand_wav", new))
 
-    def _header(self) -> stored.Header:
+    def _header(self) -> catalog_file.Header:
         """All but the table, for a file."""
         header = {"kind": self._kind, "root": self._root, "constants": self._constants, "meta": self._meta}
         return {**header, "digest": self._names_digest()}
 
     @classmethod
-    def _restored(cls, table: pa.Table, header: stored.Header, file: stored.Reference | None) -> Catalog:
+    def _restored(cls, table: pa.Table, header: catalog_file.Header, file: catalog_file.Reference | None) -> Catalog:
         catalog = cls(table, header["kind"], root=header["root"], meta=header["meta"])
         catalog._constants, catalog._digest, catalog._file = header["constants"], header["digest"], file
         return catalog

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import read_bytes
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
-    from avfeed._media.audio import Audio, AudioReader
-    from avfeed._media.video import Video
+    from avfeed._media.audio.files import Audio, AudioReader
+    from avfeed._media.video.files import Video
 
 # Manifests round their durations, and decoders of lossy formats disagree by a frame or two.
 DURATION_TOLERANCE = 0.1
@@ -82,8 +82,8 @@ class Item(Mapping[str, Any]):
 
     def open_video(self) -> Video:
         """Open the item's video. For a span, frames and times count from the span's first frame."""
-        from avfeed._catalog.packed_video import PackedVideo
-        from avfeed._media.video import Video
+        from avfeed._media.video.files import Video
+        from avfeed._pack.video_reader import PackedVideo
 
         if self._catalog._pack is not None and self._catalog.kind == "video":
             return PackedVideo(self)
@@ -94,7 +94,7 @@ class Item(Mapping[str, Any]):
 
     def read_audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None) -> Audio:
         """Read the item's sound, or the part from `start` to `stop` seconds after its beginning."""
-        from avfeed._media.audio import Audio, open_audio
+        from avfeed._media.audio.files import Audio, open_audio
 
         if not (0 <= start < math.inf and (stop is None or stop >= start) and (sample_rate is None or sample_rate > 0)):
             raise ValueError(f"cannot read sound from {start} s to {stop} s at {sample_rate} Hz")
@@ -108,7 +108,7 @@ class Item(Mapping[str, Any]):
 
     def read_image(self) -> NDArray[np.uint8]:
         """Read the item's picture: uint8 [3, H, W], upright RGB."""
-        from avfeed._media.image import read_image
+        from avfeed._media.image.files import read_image
 
         return read_image(self.path)
 

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._media.frame_folder import IMAGE_SUFFIXES
+from avfeed._media.video.frame_folder import IMAGE_SUFFIXES
 
 KINDS = ("video", "audio", "image", "frames")
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._errors import printable
-from avfeed._wording import counted, duration
+from avfeed._base.errors import printable
+from avfeed._base.wording import counted, duration
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog

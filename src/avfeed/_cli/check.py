@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import avfeed
+from avfeed._base.errors import printable
 from avfeed._cli import options
-from avfeed._errors import printable
 
 
 @click.command(short_help="Find bad and odd items before a run does.")

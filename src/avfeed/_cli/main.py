@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import avfeed
+from avfeed._base.errors import AvfeedError, AvfeedWarning, MissingExtraError, printable
 from avfeed._cli import bench, check, demo, pack, preview, scan, tokenize
-from avfeed._errors import AvfeedError, AvfeedWarning, MissingExtraError, printable
 
 
 class _Commands(click.Group):

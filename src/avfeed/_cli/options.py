@@ -112,7 +112,7 @@ def build_recipe(name: str | None, settings: dict[str, str]) -> Any:
 
 def check_catalog_output(output: str, source: str) -> None:
     """A scan or a check may take hours, so a bad name for its result is refused before it starts."""
-    from avfeed._catalog.stored import free_address
+    from avfeed._catalog.catalog_file import free_address
     from avfeed._storage import absolute, refuse_unwritable
 
     if output in ("", "-"):

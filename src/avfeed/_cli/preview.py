@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import avfeed
+from avfeed._base.errors import printable
 from avfeed._cli import options
-from avfeed._errors import printable
 
 
 @click.command(short_help="Show what the model will see and hear.")

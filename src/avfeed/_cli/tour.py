@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 from click import echo, secho
 
-from avfeed._errors import AvfeedError, StorageError, printable
+from avfeed._base.errors import AvfeedError, StorageError, printable
 from avfeed._loader.loader import Loader
 from avfeed._ops.native import kernels
 from avfeed._prepare import synthetic

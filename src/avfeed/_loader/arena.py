@@ -22,7 +22,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import AvfeedError
+from avfeed._base.errors import AvfeedError
 from avfeed._loader.buffers import SMALL, Block, Pool
 
 _HEADER = 1 << 16

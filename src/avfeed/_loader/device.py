@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from avfeed._errors import require
+from avfeed._base.errors import require
 from avfeed._loader.buffers import Block
 from avfeed.recipes._protocol import Batch
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from avfeed._errors import MediaError, warn
+from avfeed._base.errors import MediaError, warn
 from avfeed._loader.sources import Source
 
 _ALWAYS_TOLERATED = 10

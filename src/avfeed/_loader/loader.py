@@ -10,14 +10,13 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
+from avfeed._base.errors import StateError, require, warn
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.scan import scan
-from avfeed._errors import StateError, require, warn
 from avfeed._loader import ranks, state, stats
 from avfeed._loader.arguments import as_recipe, check_options, in_items
+from avfeed._loader.builder import Job, Transform
 from avfeed._loader.device import check_device, split_for_device
 from avfeed._loader.failures import Failure, Failures
-from avfeed._loader.job import Job, Transform
 from avfeed._loader.mix import Mix
 from avfeed._loader.pipeline import Pipeline, Resources
 from avfeed._loader.schedule import Position, Schedule
@@ -25,6 +24,7 @@ from avfeed._loader.sources import Source, is_dataset
 from avfeed._plan.batching import Batching, whole_number
 from avfeed._plan.plan import Remainder
 from avfeed._plan.widths import PadTo, check_pad_to
+from avfeed._scan.scan import scan
 from avfeed.recipes._protocol import Batch, Recipe
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from avfeed._errors import AvfeedError
+from avfeed._base.errors import AvfeedError
 from avfeed._loader import arena
 from avfeed._loader.buffers import Pool, PrivateMemory
+from avfeed._loader.builder import Job, Made
 from avfeed._loader.device import Mover, PinnedMemory, Tensors, walk
-from avfeed._loader.fetchers import FIRST_AHEAD, Fetchers, fetching_ahead
-from avfeed._loader.job import Job, Made
+from avfeed._loader.prefetch import FIRST_AHEAD, Fetchers, fetching_ahead
 from avfeed._loader.processes import Processes
 from avfeed._loader.schedule import Picks, Position, Schedule
 from avfeed._loader.threads import Threads

@@ -22,9 +22,9 @@ from typing import Any
 import cloudpickle
 from numpy.typing import NDArray
 
-from avfeed._errors import AvfeedError, MediaError, add_note, show_notes, warn
+from avfeed._base.errors import AvfeedError, MediaError, add_note, show_notes, warn
 from avfeed._loader.arena import Arena
-from avfeed._loader.job import Job, Made
+from avfeed._loader.builder import Job, Made
 from avfeed._loader.schedule import Picks
 from avfeed._loader.spawning import START_SECONDS, child_command, socket_pair
 from avfeed._loader.threads import batches_to_fill
@@ -61,7 +61,7 @@ class _Process:
             self.arena.marker[()] = -1, 0, -1, 0
             # A session of its own keeps the terminal's Ctrl-C from it: the trainer decides when helpers end.
             self.process = subprocess.Popen(
-                child_command("avfeed._loader.helper", fds),
+                child_command("avfeed._loader.worker_process", fds),
                 stdin=subprocess.DEVNULL,
                 pass_fds=fds,
                 start_new_session=True,

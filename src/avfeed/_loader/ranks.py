@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from avfeed._errors import StateError
+from avfeed._base.cores import usable_cores
+from avfeed._base.errors import StateError
 from avfeed._loader.state import differences
 from avfeed._plan.batching import check_rank
-from avfeed._storage import usable_cores
 
 # Rank, world size and ranks on this node, as torchrun, Open MPI and Slurm's srun give them.
 _LAUNCHERS = (

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.errors import AvfeedWarning, ManifestError, warn
 from avfeed._catalog.catalog import Catalog
-from avfeed._errors import AvfeedWarning, ManifestError, warn
 from avfeed._plan.keys import derive_each
 from avfeed._plan.plan import check_sizes
 

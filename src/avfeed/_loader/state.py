@@ -16,7 +16,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from avfeed._errors import StateError
+from avfeed._base.errors import StateError
 from avfeed._loader.mix import Mix
 from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source

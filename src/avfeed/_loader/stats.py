@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from avfeed._errors import printable
-from avfeed._loader.job import Made
+from avfeed._base.errors import printable
+from avfeed._loader.builder import Made
 from avfeed._loader.schedule import Picks
 from avfeed._loader.sources import Source
 

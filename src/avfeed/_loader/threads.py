@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from avfeed._errors import AvfeedError
+from avfeed._base.errors import AvfeedError
+from avfeed._loader.adapters import Draft
 from avfeed._loader.buffers import Pool
-from avfeed._loader.crew import Crew
-from avfeed._loader.fetchers import Fetchers
-from avfeed._loader.fillers import Draft
-from avfeed._loader.job import Job, Made, Screen
+from avfeed._loader.builder import Job, Made, Screen
+from avfeed._loader.prefetch import Fetchers
 from avfeed._loader.schedule import Picks
+from avfeed._loader.thread_pool import Crew
 
 _PROBE_EVERY = 0.05
 _WAITS = 8

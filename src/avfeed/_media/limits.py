@@ -1,6 +1,6 @@
 """Limits on what a file may ask for. They lie well above real use, and are checked before memory is taken."""
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 
 MAX_PIXELS = 1 << 27  # a little over a 16K frame, 15360x8640
 MAX_DECODED_BYTES = 1 << 33  # of one read: 6 hours of 48 kHz stereo as float32

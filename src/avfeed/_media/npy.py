@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed._ops.npy_header import parse_header
 from avfeed._storage import open_blob, read_bytes
 

@@ -15,7 +15,7 @@ from av.audio.codeccontext import AudioCodecContext
 from av.sidedata.sidedata import Type
 from av.video.codeccontext import VideoCodecContext
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 
 PYAV_MAJOR = int(av.__version__.partition(".")[0])
 

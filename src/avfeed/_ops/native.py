@@ -9,7 +9,7 @@ import importlib
 import os
 from typing import Any
 
-from avfeed._errors import warn
+from avfeed._base.errors import warn
 
 
 def _load() -> Any:

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from avfeed._base.arrow import to_numbers
 from avfeed._ops import native
-from avfeed._ops.arrow import to_numbers
 
 
 class Lines(NamedTuple):

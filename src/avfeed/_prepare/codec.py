@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from avfeed._errors import MissingExtraError, require
+from avfeed._base.errors import MissingExtraError, require
 
 DEFAULT_MODEL = "facebook/encodec_24khz"
 

@@ -14,9 +14,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avfeed._base.arrow_files import parse_table, table_buffer
+from avfeed._base.errors import MediaError, StorageError
 from avfeed._catalog.catalog import Catalog
-from avfeed._errors import MediaError, StorageError
-from avfeed._ops.arrow_files import parse_table, table_buffer
 from avfeed._storage import (
     absolute,
     delete,

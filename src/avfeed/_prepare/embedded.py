@@ -17,15 +17,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._catalog import patterns
+from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.columns import normalise
-from avfeed._catalog.locating import factor
-from avfeed._catalog.manifests.rows import Rows, from_records
-from avfeed._catalog.probing import FACTS, probe
-from avfeed._errors import ManifestError, MediaError
-from avfeed._prepare.pieces import Piece, Pieces, unusable
+from avfeed._catalog.paths import factor
+from avfeed._prepare.chunks import Piece, Pieces, unusable
+from avfeed._scan import patterns
+from avfeed._scan.columns import normalise
+from avfeed._scan.manifests.rows import Rows, from_records
+from avfeed._scan.probing import FACTS, probe
 from avfeed._storage import absolute, exists, is_folder, join, list_names, open_blob
 
 

@@ -17,10 +17,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from avfeed._base.arrow_files import table_buffer
+from avfeed._base.errors import ManifestError, MediaError, warn
+from avfeed._base.parallel import map_slices
+from avfeed._base.wording import counted
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
-from avfeed._catalog.pack import (
+from avfeed._pack.format import (
     CATALOG,
     FORMAT,
     JOURNAL,
@@ -32,10 +36,7 @@ from avfeed._catalog.pack import (
     manifest_bytes,
     open_pack,
 )
-from avfeed._catalog.scan import scan
-from avfeed._catalog.slices import map_slices
-from avfeed._errors import ManifestError, MediaError, warn
-from avfeed._ops.arrow_files import table_buffer
+from avfeed._prepare.chunks import Piece, Pieces, commonest, cut, left_out_lines, unusable
 from avfeed._prepare.destination import (
     Journal,
     destination_folder,
@@ -46,17 +47,16 @@ from avfeed._prepare.destination import (
     writing_to,
 )
 from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
-from avfeed._prepare.pieces import Piece, Pieces, commonest, cut, left_out_lines, unusable
 from avfeed._prepare.shards import Parts, ShardWriter
+from avfeed._scan.scan import scan
 from avfeed._storage import exists, is_remote, join, write_bytes
-from avfeed._wording import counted
 
 _PACKERS = {
     "audio": ("audio", "AudioPacker"),
-    "video": ("video", "VideoPacker"),
-    "image": ("pictures", "PicturePacker"),
-    "frames": ("pictures", "PicturePacker"),
-    "tokens": ("tokens", "TokenPacker"),
+    "video": ("video_writer", "VideoPacker"),
+    "image": ("images", "PicturePacker"),
+    "frames": ("images", "PicturePacker"),
+    "tokens": ("arrays", "TokenPacker"),
 }
 _LEFT_OUT = "left out of the pack: "
 _PIECE_BYTES = 4 << 20
@@ -122,9 +122,7 @@ def pack(
     catalog = embedded.catalog if embedded else scan(source, kind=recipe.kind, rename=rename, ray=ray)
     refuse_inside(dest, None, catalog)
     module, name = _PACKERS[catalog.kind]
-    packer: Packer = getattr(importlib.import_module(f"avfeed._prepare.packers.{module}"), name)(
-        recipe, lossless=lossless
-    )
+    packer: Packer = getattr(importlib.import_module(f"avfeed._pack.{module}"), name)(recipe, lossless=lossless)
     reasons = {} if embedded else unusable(catalog, recipe)
     rows = np.setdiff1d(np.arange(len(catalog)), np.fromiter(reasons, np.int64), assume_unique=True)
     if not len(rows):

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from avfeed._catalog.pack import PackFile, shard_name
+from avfeed._pack.format import PackFile, shard_name
 from avfeed._prepare import destination
 from avfeed._prepare.destination import Journal, files_in
 from avfeed._storage import delete, is_remote, join, upload

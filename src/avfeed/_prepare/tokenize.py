@@ -16,16 +16,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from avfeed._base.errors import ManifestError, MediaError, require, warn
+from avfeed._base.parallel import map_slices
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
-from avfeed._catalog.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
-from avfeed._catalog.phones import read_symbols, symbols_bytes
-from avfeed._catalog.probing import FACTS
-from avfeed._catalog.scan import scan
-from avfeed._catalog.slices import map_slices
-from avfeed._errors import ManifestError, MediaError, require, warn
 from avfeed._media.npy import array_bytes
 from avfeed._prepare import destination
+from avfeed._prepare.chunks import Piece, commonest, cut, left_out_lines
 from avfeed._prepare.codec import DEFAULT_MODEL, Encodec
 from avfeed._prepare.destination import (
     Journal,
@@ -38,7 +35,10 @@ from avfeed._prepare.destination import (
     writing_to,
 )
 from avfeed._prepare.espeak import Espeak
-from avfeed._prepare.pieces import Piece, commonest, cut, left_out_lines
+from avfeed._scan.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
+from avfeed._scan.phones import read_symbols, symbols_bytes
+from avfeed._scan.probing import FACTS
+from avfeed._scan.scan import scan
 from avfeed._storage import absolute, exists, is_folder, join, write_bytes
 
 _MARKER = "tokenize.json"

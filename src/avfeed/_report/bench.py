@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from avfeed._base.errors import AvfeedError, AvfeedWarning, printable
 from avfeed._catalog.catalog import Catalog
-from avfeed._errors import AvfeedError, AvfeedWarning, printable
 from avfeed._loader.loader import Loader
 from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats

@@ -3,11 +3,9 @@
 from avfeed._storage.address import Address, absolute, is_remote, join, parent, split_range
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cached_table
-from avfeed._storage.cores import usable_cores
 from avfeed._storage.listing import exists, is_folder, list_files, list_names
-from avfeed._storage.mapping import map_file
+from avfeed._storage.memory_map import map_file
 from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, prefetch_if_small, read_bytes
-from avfeed._storage.recent import Recent
 from avfeed._storage.remote import forget_remote
 from avfeed._storage.stores import traffic
 from avfeed._storage.writing import delete, refuse_unwritable, upload, write_bytes
@@ -15,7 +13,6 @@ from avfeed._storage.writing import delete, refuse_unwritable, upload, write_byt
 __all__ = [
     "Address",
     "Blob",
-    "Recent",
     "absolute",
     "cache_folder",
     "cached_array",
@@ -41,6 +38,5 @@ __all__ = [
     "split_range",
     "traffic",
     "upload",
-    "usable_cores",
     "write_bytes",
 ]

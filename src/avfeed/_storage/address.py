@@ -3,7 +3,7 @@
 import os
 import re
 
-from avfeed._errors import StorageError
+from avfeed._base.errors import StorageError
 
 Address = str | os.PathLike[str]
 

@@ -3,13 +3,13 @@
 import posixpath
 import zlib
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
+from avfeed._base.lru import Recent
 from avfeed._storage.address import absolute
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cached_table
 from avfeed._storage.failures import Missing
 from avfeed._storage.members import DEFLATED, ENCRYPTED, LINK, SPARSE, STORED, Member, Members
-from avfeed._storage.recent import Recent
 from avfeed._storage.tar_table import read_tar_table
 from avfeed._storage.zip_table import LOCAL_HEADER, is_zip, read_zip_table
 

@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 from typing_extensions import Self
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 
 
 class Blob:

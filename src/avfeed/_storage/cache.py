@@ -20,11 +20,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from avfeed._errors import warn
-from avfeed._ops.arrow_files import parse_table, write_table
+from avfeed._base.arrow_files import parse_table, write_table
+from avfeed._base.errors import warn
+from avfeed._base.lru import Recent
 from avfeed._ops.npy_header import parse_header
-from avfeed._storage.mapping import map_file
-from avfeed._storage.recent import Recent
+from avfeed._storage.memory_map import map_file
 
 T = TypeVar("T")
 Payload = NDArray[np.uint8]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from avfeed._errors import MediaError, StorageError
+from avfeed._base.errors import MediaError, StorageError
 
 T = TypeVar("T")
 

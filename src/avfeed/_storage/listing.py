@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._errors import MediaError
-from avfeed._ops.arrow import from_numbers, from_strings
+from avfeed._base.arrow import from_numbers, from_strings
+from avfeed._base.errors import MediaError
 from avfeed._storage.address import Address, is_remote, split_archives, split_range
 from avfeed._storage.archive import members_of, plain_name
 from avfeed._storage.failures import Missing

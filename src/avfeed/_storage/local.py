@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
 
-from avfeed._errors import MediaError, warn
-from avfeed._storage import timing
+from avfeed._base import timing
+from avfeed._base.errors import MediaError, warn
 from avfeed._storage.address import escaped, unescaped
 from avfeed._storage.blob import Blob, cut_short
 from avfeed._storage.failures import Missing, retried

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._ops.arrow import text_buffers, to_numbers
+from avfeed._base.arrow import text_buffers, to_numbers
 
 # Zip's numbers for the ways of storing a member, and ours for members that cannot be read.
 STORED, DEFLATED = 0, 8

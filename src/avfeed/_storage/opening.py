@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed._storage.address import Address, is_remote, split_archives, split_range
 from avfeed._storage.archive import open_member
 from avfeed._storage.blob import Blob

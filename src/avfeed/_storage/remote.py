@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from avfeed._errors import MediaError
-from avfeed._storage import disk_extents, timing
+from avfeed._base import timing
+from avfeed._base.errors import MediaError
+from avfeed._base.lru import Recent
+from avfeed._storage import disk_range_cache
 from avfeed._storage.address import split_url
 from avfeed._storage.blob import Blob
-from avfeed._storage.extents import memory
 from avfeed._storage.failures import Missing
-from avfeed._storage.recent import Recent
+from avfeed._storage.range_cache import memory
 from avfeed._storage.stores import BadRange, count, forget_stores, request
 
 _PART = 8 << 20  # Longer reads are split, run side by side, and each part is retried on its own.
@@ -120,7 +121,7 @@ class RemoteBlob(Blob):
         return min(end, stop)
 
     def _from_disk(self, position: int) -> memoryview | None:
-        if not disk_extents.disk_limit() or (found := disk_extents.load(self._key, position)) is None:
+        if not disk_range_cache.disk_limit() or (found := disk_range_cache.load(self._key, position)) is None:
             return None
         memory.add(self._key, *found)
         return memoryview(found[1])[position - found[0] :]
@@ -147,7 +148,7 @@ def _first_contact(url: str, offset: int, length: int | None) -> Version | None:
         return None
     try:
         # With a disk cache the bytes may be here already, and only the version is needed to find them.
-        if length != 0 and not disk_extents.disk_limit():
+        if length != 0 and not disk_range_cache.disk_limit():
             try:
                 return _get(url, offset, offset + min(length or _PART, _PART))[0]
             except BadRange:
@@ -170,8 +171,8 @@ def _get(url: str, start: int, stop: int) -> tuple[Version, bytes]:
     meta, data = request(url, get)
     version = _remember(url, meta)
     memory.add(_cache_key(url, version), start, data)
-    if limit := disk_extents.disk_limit():
-        disk_extents.store(_cache_key(url, version), start, data, limit)
+    if limit := disk_range_cache.disk_limit():
+        disk_range_cache.store(_cache_key(url, version), start, data, limit)
     return version, data
 
 

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from avfeed._errors import MediaError, StorageError
+from avfeed._base.errors import MediaError, StorageError
+from avfeed._base.lru import Recent
 from avfeed._storage.address import split_url
-from avfeed._storage.client import obstore
 from avfeed._storage.failures import Backoff, Missing, patience
-from avfeed._storage.recent import Recent
+from avfeed._storage.obstore_fork import obstore
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed._storage.blob import Blob
 from avfeed._storage.members import LINK, SPARSE, STORED, member_table
 

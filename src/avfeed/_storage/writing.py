@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from avfeed._errors import StorageError
+from avfeed._base.errors import StorageError
 from avfeed._storage.address import Address, is_remote
 from avfeed._storage.failures import Missing
 from avfeed._storage.remote import forget_version

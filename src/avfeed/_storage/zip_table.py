@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed._storage.blob import Blob
 from avfeed._storage.members import ENCRYPTED, LINK, member_table
 

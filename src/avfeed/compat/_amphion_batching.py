@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import require
+from avfeed._base.errors import require
 from avfeed._plan.keys import derive, derive_each
 
 if TYPE_CHECKING:

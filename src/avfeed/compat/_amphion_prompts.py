@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.manifests.amphion import read_entries
-from avfeed._catalog.manifests.text import read_lines
-from avfeed._errors import ManifestError, MediaError, require, warn
-from avfeed._media.audio import read_audio
+from avfeed._base.errors import ManifestError, MediaError, require, warn
+from avfeed._media.audio.files import read_audio
 from avfeed._prepare.codec import DEFAULT_MODEL, Encodec
 from avfeed._prepare.espeak import CURLY_QUOTES, Espeak
+from avfeed._scan.manifests.amphion import read_entries
+from avfeed._scan.manifests.text import read_lines
 from avfeed._storage import join
 from avfeed.compat._amphion_settings import Phones, Settings
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from avfeed._catalog.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
-from avfeed._catalog.phones import PhoneTable
-from avfeed._errors import warn
+from avfeed._base.errors import warn
 from avfeed._ops.tokens import with_blanks
+from avfeed._scan.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
+from avfeed._scan.phones import PhoneTable
 from avfeed._storage import join
 from avfeed.compat._amphion_text import check_cleaners, text_ids
 

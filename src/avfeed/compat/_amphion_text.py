@@ -6,7 +6,7 @@ import string
 from collections.abc import Callable
 from typing import Any
 
-from avfeed._errors import require
+from avfeed._base.errors import require
 
 _CONSONANTS = "B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH"
 _VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW"

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.manifests.amphion import read_entries
-from avfeed._catalog.manifests.json_entries import read_document
-from avfeed._catalog.manifests.text import read_lines
-from avfeed._catalog.phones import split_phones
-from avfeed._errors import ManifestError, MediaError, require, warn
-from avfeed._media.audio import read_audio
+from avfeed._base.errors import ManifestError, MediaError, require, warn
+from avfeed._media.audio.files import read_audio
 from avfeed._media.npy import codes_shape, read_array
+from avfeed._scan.manifests.amphion import read_entries
+from avfeed._scan.manifests.json_entries import read_document
+from avfeed._scan.manifests.text import read_lines
+from avfeed._scan.phones import split_phones
 from avfeed._storage import join, read_bytes
 from avfeed.compat._amphion_settings import Phones, Settings
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import require
+from avfeed._base.errors import require
 from avfeed._ops.block_masks import Masking, block_masks
 from avfeed._ops.encoder_frames import parse_encoder
 from avfeed._ops.waveform import crop_start, layer_norm

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import MediaError
-from avfeed._media.audio import open_audio
-from avfeed._media.audio_reader import HEAD_SIZE, AudioReader
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.files import open_audio
+from avfeed._media.audio.reader import HEAD_SIZE, AudioReader
+from avfeed._media.audio.sndfile import open_sndfile
+from avfeed._media.audio.wav import is_wav
 from avfeed._media.limits import MAX_DECODED_BYTES
-from avfeed._media.sndfile import open_sndfile
-from avfeed._media.wav import is_wav
 from avfeed._ops import native
 from avfeed._storage import local_range, open_blob
 from avfeed.compat._memory import empty_array

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._errors import require
+from avfeed._base.errors import require
 from avfeed._loader.buffers import SMALL, Pool, PrivateMemory
 
 if TYPE_CHECKING:

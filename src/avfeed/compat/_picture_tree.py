@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import Image
 
-from avfeed._catalog.manifests.dataset_json import NAME, read_labels
-from avfeed._errors import ManifestError, MediaError
-from avfeed._media.frame_folder import warn_of_order
-from avfeed._media.image import Pixels, decode_as_stored
+from avfeed._base.errors import ManifestError, MediaError
+from avfeed._media.image.files import Pixels, decode_as_stored
+from avfeed._media.video.frame_folder import warn_of_order
+from avfeed._scan.manifests.dataset_json import NAME, read_labels
 from avfeed._storage import absolute, join, list_files, read_bytes
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from avfeed._errors import require
+from avfeed._base.errors import require
 from avfeed._plan.keys import derive, generator, sample_key
 
 _torch = require("torch", "torch")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import Self
 
-from avfeed._errors import StateError, require
+from avfeed._base.errors import StateError, require
 from avfeed._plan.keys import derive
 from avfeed.compat._random import fresh_key
 

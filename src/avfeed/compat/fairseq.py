@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from avfeed._catalog.manifests.fairseq_binarized import read_binarized
-from avfeed._catalog.manifests.fairseq_tsv import Tsv, read_tsv_strictly
-from avfeed._errors import ManifestError, MediaError, require, warn
-from avfeed._ops.arrow import from_numbers
+from avfeed._base.arrow import from_numbers
+from avfeed._base.errors import ManifestError, MediaError, require, warn
 from avfeed._ops.block_masks import block_masks
+from avfeed._scan.manifests.fairseq_binarized import read_binarized
+from avfeed._scan.manifests.fairseq_tsv import Tsv, read_tsv_strictly
 from avfeed._storage import join
 from avfeed.compat._fairseq_base import RawAudioDataset
 from avfeed.compat._fairseq_reading import read_any, read_as_listed

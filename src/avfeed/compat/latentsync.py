@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.manifests.text import each_line
-from avfeed._errors import MediaError, require, warn
-from avfeed._media.video import Video, open_video
+from avfeed._base.errors import MediaError, require, warn
+from avfeed._media.video.files import Video, open_video
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE
 from avfeed._plan.keys import derive
+from avfeed._scan.manifests.text import each_line
 from avfeed.compat._random import fresh_rng
 from avfeed.recipes._lipsync import LipSync
 from avfeed.recipes._lipsync_footage import Footage

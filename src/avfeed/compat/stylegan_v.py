@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import MediaError, require
-from avfeed._media.image import Pixels, decode_as_stored, to_planes
+from avfeed._base.errors import MediaError, require
+from avfeed._media.image.files import Pixels, decode_as_stored, to_planes
 from avfeed._ops.frame_sampling import FrameSampling, draw_window, subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed.compat._picture_tree import PictureTree

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from avfeed._errors import MissingExtraError
+from avfeed._base.errors import MissingExtraError
 
 
 def framework(module: str, *packages: str) -> Any:

@@ -7,7 +7,7 @@ count means something else. It also leaves the loader's state unloaded if the da
 
 from typing import Any
 
-from avfeed._errors import StateError
+from avfeed._base.errors import StateError
 from avfeed._loader.loader import Loader
 from avfeed.integrations._framework import framework
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from avfeed._errors import MissingExtraError, StateError
+from avfeed._base.errors import MissingExtraError, StateError
 from avfeed._loader.loader import Loader
 from avfeed.integrations._framework import framework
 from avfeed.integrations._trainer_feed import Feed, Inputs

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._base import timing
+from avfeed._base.arrow import is_valid, to_numbers
+from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.item import Item, Items
-from avfeed._errors import MediaError, warn
-from avfeed._ops.arrow import is_valid, to_numbers
 from avfeed._ops.log_mel import MOST_MELS, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
-from avfeed._storage import timing
 from avfeed.recipes._protocol import Batch, Layout
 from avfeed.recipes._wave_batch import WaveReader, planned
 from avfeed.recipes._wave_device import row_samples

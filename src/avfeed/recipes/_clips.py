@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._errors import MediaError
-from avfeed._media.video import Video, height_and_width, places_of
+from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
+from avfeed._base.errors import MediaError
+from avfeed._media.video.files import Video, height_and_width, places_of
 from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.pixels import normalise_tensor
 from avfeed._ops.resize import Box
 from avfeed._plan.keys import generator
-from avfeed.recipes._options import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed.recipes._protocol import Batch, Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
 

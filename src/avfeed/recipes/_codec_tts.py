@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.arguments import check_flag
+from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.item import Item, Items
-from avfeed._errors import ManifestError, MediaError
 from avfeed._media.npy import read_codes
 from avfeed._ops.tokens import CodeSource, fill_codes, fill_phones
 from avfeed._plan.widths import check_pad_to, round_up
 from avfeed._storage import local_range, prefetch
-from avfeed.recipes._options import check_flag
 from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
 
 if TYPE_CHECKING:

@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.errors import MediaError
+from avfeed._base.lru import Recent
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
-from avfeed._errors import MediaError
-from avfeed._media.frame_folder import frame_names, warn_of_order
 from avfeed._media.npy import read_array
-from avfeed._storage import Recent, join, open_blob, prefetch, prefetch_all
-from avfeed._storage.siblings import read_siblings
+from avfeed._media.video.frame_folder import frame_names, warn_of_order
+from avfeed._storage import join, open_blob, prefetch, prefetch_all
+from avfeed._storage.bulk_read import read_siblings
 
 _REMEMBERED_FRAMES = 1 << 20  # names or offsets kept for each catalog
 

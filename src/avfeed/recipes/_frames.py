@@ -9,14 +9,14 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.arguments import check_choice, check_count, check_flag
+from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
-from avfeed._errors import MediaError
-from avfeed._media.image import Pixels
+from avfeed._media.image.files import Pixels
 from avfeed._ops.frame_sampling import MODES, FrameSampling, draw_window
 from avfeed._plan.keys import generator
 from avfeed.recipes._frame_files import frame_files, frame_rates, frame_spans, is_video_file
-from avfeed.recipes._options import check_choice, check_count, check_flag
 from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, holds_video_files
 from avfeed.recipes._protocol import Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack

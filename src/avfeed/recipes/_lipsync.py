@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._errors import MediaError, require, warn
-from avfeed._media.image import read_image
-from avfeed._media.video import Video
+from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
+from avfeed._base.errors import MediaError, require, warn
+from avfeed._media.image.files import read_image
+from avfeed._media.video.files import Video
 from avfeed._ops.face_mask import lower_half_mask, picture_mask
 from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, window_columns
@@ -23,7 +24,6 @@ from avfeed._plan.keys import generator
 from avfeed.recipes._lipsync_footage import Footage, Target, on_the_beat
 from avfeed.recipes._lipsync_sound import MelTrack, open_mel
 from avfeed.recipes._lipsync_windows import Windows, draw_windows, frames_needed
-from avfeed.recipes._options import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed.recipes._protocol import Batch, Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
 

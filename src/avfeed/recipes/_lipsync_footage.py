@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.packed_video import PackedVideo
-from avfeed._media.video import Video
+from avfeed._media.video.files import Video
 from avfeed._ops.frame_sampling import SLIVER
 from avfeed._ops.pixels import Mask, rgb_to_planes
+from avfeed._pack.video_reader import PackedVideo
 
 _DRIFT = 0.25  # frames by which a video's own rate may stray from the wanted one before frames are chosen by time
 

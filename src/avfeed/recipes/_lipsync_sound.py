@@ -9,12 +9,14 @@ from bisect import bisect_right
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.packed_video import MEL, PackedVideo
-from avfeed._errors import MediaError
-from avfeed._media.soundtrack import read_soundtrack
-from avfeed._media.video import Video
+from avfeed._base import timing
+from avfeed._base.errors import MediaError
+from avfeed._base.lru import Recent
+from avfeed._media.audio.soundtrack import read_soundtrack
+from avfeed._media.video.files import Video
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
-from avfeed._storage import Recent, cached_array, timing
+from avfeed._pack.video_reader import MEL, PackedVideo
+from avfeed._storage import cached_array
 
 _VERSION = 1  # part of the cache key: raise it when the mel of some file would change
 _COLUMN_BYTES = 4 * NUM_MELS

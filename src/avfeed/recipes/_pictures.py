@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from avfeed._base.arguments import check_choice, check_count, check_flag
+from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
-from avfeed._errors import MediaError
-from avfeed._media.image import Pixels, decode_each, to_planes
+from avfeed._media.image.files import Pixels, decode_each, to_planes
 from avfeed._ops.frame_sampling import subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
 from avfeed.recipes._labels import NO_LABELS, LabelForm, label_form, write_one_hot
-from avfeed.recipes._options import check_choice, check_count, check_flag
 from avfeed.recipes._protocol import Row
 
 Reasons = dict[str, NDArray[np.bool_]]

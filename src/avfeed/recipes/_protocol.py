@@ -20,9 +20,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 if TYPE_CHECKING:
+    from avfeed._base.errors import MediaError
     from avfeed._catalog.catalog import Catalog
     from avfeed._catalog.item import Item, Items
-    from avfeed._errors import MediaError
 
 Batch = dict[str, Any]
 Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]

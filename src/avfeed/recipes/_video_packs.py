@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from avfeed._errors import warn
+from avfeed._base.errors import warn
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog

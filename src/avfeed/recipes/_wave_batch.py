@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base import timing
+from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.item import Item, Items
-from avfeed._errors import MediaError, warn
 from avfeed._ops import native
 from avfeed._ops.block_masks import Masking, mask_job, write_block_masks
 from avfeed._ops.waveform import Moments, as_pcm, scaling, write_scaled
-from avfeed._storage import prefetch, timing
+from avfeed._storage import prefetch
 from avfeed.recipes._protocol import Batch
 from avfeed.recipes._wave_packs import fetch_packed, read_packed
 from avfeed.recipes._wave_reading import read_crop, read_joined_item

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import require
+from avfeed._base.errors import require
 from avfeed._ops.waveform import write_scaled
 from avfeed.recipes._protocol import Batch, Layout
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._errors import MediaError
-from avfeed._media.audio import AudioReader, open_audio
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._ops.resample import resampled_length
 from avfeed._ops.waveform import Moments, crop_start, moments, sums
 from avfeed._storage import cached_array, open_blob

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
 from avfeed.recipes._wave_batch import WaveReader
 from avfeed.recipes._wave_device import compact_layout, finish_on_device, keep_one_form

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from avfeed._base.errors import MediaError
 from avfeed._catalog.item import Item, Items, disagreement
-from avfeed._errors import MediaError
 from avfeed._storage import local_range, read_bytes
 from avfeed.recipes._wave_packs import packed_clips
 from avfeed.recipes._wave_reading import is_long

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._errors import MediaError, warn
+from avfeed._base.arguments import check_choice, check_count
+from avfeed._base.errors import MediaError, warn
 from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops.block_masks import Masking
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
-from avfeed.recipes._options import check_choice, check_count
 from avfeed.recipes._protocol import Batch, Layout
 from avfeed.recipes._wave_batch import UNLIMITED, WaveReader, planned
 from avfeed.recipes._wave_recipe import WaveRecipe

@@ -8,12 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.deferring import Probe, deferring
-from avfeed._catalog.pack import Pack, is_pack, refuse_other_kind
-from avfeed._catalog.probing import probe
-from avfeed._catalog.scan import scan
-from avfeed._errors import MediaError, warn
+from avfeed._pack.format import Pack, is_pack, refuse_other_kind
 from avfeed._report.check import children
 from avfeed._report.check.decoding import decode_all
 from avfeed._report.check.duplicates import find_duplicates
@@ -21,6 +18,9 @@ from avfeed._report.check.findings import LEFT_OUT, Findings, oddity_names
 from avfeed._report.check.oddities import find_oddities, uses_sound
 from avfeed._report.check.report import CheckReport, make_report
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
+from avfeed._scan.deferring import Probe, deferring
+from avfeed._scan.probing import probe
+from avfeed._scan.scan import scan
 from avfeed._storage import absolute, exists, is_folder
 
 

@@ -16,9 +16,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from avfeed._errors import AvfeedError, AvfeedWarning, warn
+from avfeed._base.cores import usable_cores
+from avfeed._base.errors import AvfeedError, AvfeedWarning, warn
 from avfeed._loader.spawning import START_SECONDS, child_command, end_with_parent, socket_pair
-from avfeed._storage import usable_cores
 
 _BEAT_SECONDS = 0.05
 
@@ -136,8 +136,8 @@ class Pulse:
 
 def main(descriptor: int, lifeline: int) -> None:
     """The program of a child."""
-    import avfeed._media.audio
-    import avfeed._media.video  # noqa: F401 - loading FFmpeg is not to count against the first item
+    import avfeed._media.audio.files
+    import avfeed._media.video.files  # noqa: F401 - loading FFmpeg is not to count against the first item
 
     end_with_parent(lifeline)
     connection = Connection(descriptor)

@@ -6,22 +6,22 @@ from functools import partial
 
 import numpy as np
 
+from avfeed._base.arrow import from_strings
+from avfeed._base.cores import usable_cores
+from avfeed._base.errors import MediaError
+from avfeed._base.parallel import map_slices
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
-from avfeed._catalog.slices import map_slices
-from avfeed._errors import MediaError
-from avfeed._media.audio import AudioReader, open_audio
-from avfeed._media.image import decode_image, to_planes
+from avfeed._media.audio.files import AudioReader, open_audio
+from avfeed._media.image.files import decode_image, to_planes
 from avfeed._media.npy import read_codes
-from avfeed._ops.arrow import from_strings
 from avfeed._ops.resize import resize_bicubic
-from avfeed._prepare.pieces import Piece, Pieces
+from avfeed._prepare.chunks import Piece, Pieces
 from avfeed._report.check import children
 from avfeed._report.check.children import Pulse
 from avfeed._report.check.findings import Findings
 from avfeed._report.check.signals import THUMBNAIL, Finding, FreezeMeter, SoundMeter
 from avfeed._report.check.verifying import allow_for_size, patient
-from avfeed._storage import usable_cores
 from avfeed.recipes._frame_files import frame_files, frame_rates, is_video_file
 
 _SAMPLES = 1 << 21  # at a time, over all channels

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._base.arrow import from_numbers, to_numbers
+from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.probing import map_files
-from avfeed._errors import MediaError
-from avfeed._media.frame_folder import frame_names
-from avfeed._ops.arrow import from_numbers, to_numbers
+from avfeed._media.video.frame_folder import frame_names
 from avfeed._report.check.findings import Findings
+from avfeed._scan.probing import map_files
 from avfeed._storage import is_folder, join, open_blob
 
 _SAMPLE, _CHUNK = 1 << 12, 1 << 22

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._base.arrow import from_numbers, from_strings, is_valid, to_numbers
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog
-from avfeed._ops.arrow import from_numbers, from_strings, is_valid, to_numbers
 
 
 class Wording(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.arrow import is_valid, to_numbers
 from avfeed._catalog.catalog import Catalog
-from avfeed._ops.arrow import is_valid, to_numbers
 from avfeed._report.check.findings import Findings
 
 # Seconds. Encoders put a block of sound before the first frame, and fill up their last one.

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avfeed._base.arrow import from_strings, to_numbers
+from avfeed._base.errors import printable
+from avfeed._base.wording import counted
 from avfeed._catalog.arrays import flat, prefixed
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.summary import Summary
-from avfeed._errors import printable
-from avfeed._ops.arrow import from_strings, to_numbers
 from avfeed._report.check.findings import BAD, LEFT_OUT, ODD, OMITTED, Findings
-from avfeed._wording import counted
 
 _SHOWN = 10
 _BATCH = 1 << 13

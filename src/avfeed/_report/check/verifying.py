@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from avfeed._base.arrow import from_values, to_numbers
+from avfeed._base.errors import MediaError
 from avfeed._catalog.arrays import flat, is_number
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import DURATION_TOLERANCE, disagreement
-from avfeed._catalog.pack_verify import verify_pack
-from avfeed._catalog.probing import FACTS, facts_of, map_files, probe, stamps_of
-from avfeed._errors import MediaError
 from avfeed._media.npy import probe_codes
-from avfeed._media.video import SPAN_OVERRUN
-from avfeed._ops.arrow import from_values, to_numbers
+from avfeed._media.video.files import SPAN_OVERRUN
+from avfeed._pack.verify import verify_pack
 from avfeed._report.check import children
 from avfeed._report.check.findings import NOT_PACKED, Findings
+from avfeed._scan.probing import FACTS, facts_of, map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob
 from avfeed._storage.failures import patience
 from avfeed.recipes._frame_files import frame_rates

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from avfeed._errors import printable
+from avfeed._base.errors import printable
+from avfeed._base.wording import counted
 from avfeed._loader.loader import Loader
 from avfeed._plan.batching import whole_number
 from avfeed._report.preview.batches import Row, Taken, next_batches
@@ -18,7 +19,6 @@ from avfeed._report.preview.rows import Card
 from avfeed._report.preview.shapes import as_text, value_range
 from avfeed._report.preview.timing import position
 from avfeed._storage import absolute, exists, is_folder, open_blob, refuse_unwritable, write_bytes
-from avfeed._wording import counted
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.errors import AvfeedWarning
+from avfeed._base.wording import counted, duration
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.summary import TITLES, value_counts
-from avfeed._errors import AvfeedWarning
 from avfeed._loader.sources import UNREADABLE, Source
 from avfeed._report.preview.batches import Origin
 from avfeed._report.preview.markup import Html, shortened, tag
-from avfeed._wording import counted, duration
 
 _VALUES, _EXAMPLES = 5, 3
 _CLASSES = "label", "speaker", "language"

@@ -6,7 +6,7 @@ import html
 import re
 from importlib import resources
 
-from avfeed._errors import printable
+from avfeed._base.errors import printable
 
 OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="generator" content="avfeed preview">'
 

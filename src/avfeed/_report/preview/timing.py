@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from avfeed._errors import MediaError
+from avfeed._base.errors import MediaError
 from avfeed._ops.waveform import crop_start
 from avfeed._report.preview.batches import Row
 from avfeed._report.preview.media import Sound

@@ -1,0 +1,139 @@
+"""Catalogs in files.
+
+Format version 1 is an Arrow IPC file of one record batch, with `path` relative to a root folder. The schema's
+metadata has one key, `avfeed`, holding a JSON object:
+
+- `version`: 1
+- `kind`: what an item is
+- `root`: the root when the file was written; `relative_root`: the same, seen from the file's folder, or null
+- `constants`: columns that have one value throughout, and are not stored
+- `meta`: what the source's reader wanted kept; `digest`: of the relative names, row ids and spans
+- `checksum`: CRC-32 of the record batch's body
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from avfeed._base.arrow_files import parse_table, table_buffer
+from avfeed._base.errors import ManifestError, StorageError
+from avfeed._catalog.arrays import one_chunk
+from avfeed._catalog.kinds import MEDIA_SUFFIXES
+from avfeed._storage import absolute, exists, is_folder, map_file, open_blob, parent, write_bytes
+from avfeed._storage.cache import load_entry
+
+VERSION = 1
+MAGIC = b"ARROW1"
+_KEY = b"avfeed"
+
+Header = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The file that a table is mapped from, so that another process can map it too."""
+
+    path: str
+    identity: tuple[int, int] | None  # of a saved catalog; None for a cache entry, whose name says what it holds
+
+    def intact(self) -> bool:
+        try:
+            return self.identity in (None, _identity(os.stat(self.path)))
+        except OSError:
+            return False
+
+    def open(self) -> pa.Table:
+        if self.identity is None and (data := load_entry(self.path)) is not None:
+            return self._parse(data)
+        if self.identity is not None and self.intact():  # It was verified when it was first opened.
+            with open(self.path, "rb") as file:
+                return self._parse(map_file(file.fileno(), self.identity[0]))
+        raise StorageError(f"{self.path}: this catalog was pickled by reference to a file that is gone or has changed")
+
+    def _parse(self, data: Any) -> pa.Table:
+        return one_chunk(parse_table(data))
+
+
+def write(path: str, table: pa.Table, header: Header) -> None:
+    """Save a catalog. The file appears whole or not at all, and takes the place of nothing but another catalog."""
+    path = free_address(path)
+    folder, root = parent(path), header["root"]
+    nearby = root and folder.partition("/")[0] == root.partition("/")[0]  # both local, or of one URL scheme
+    relative = os.path.relpath(f"/{root}", f"/{folder}") if nearby else None
+    header = {**header, "version": VERSION, "relative_root": relative, "checksum": _checksum(table_buffer(table))}
+    write_bytes(path, table_buffer(labelled(table, header)).to_pybytes())
+
+
+def free_address(path: str) -> str:
+    """The address of a catalog to be saved, having made sure that no other kind of file is there."""
+    path = absolute(os.path.expanduser(path))
+    if exists(path) and not _is_catalog(path):
+        raise ValueError(f"{path} exists and is not a catalog; choose another name, such as good.arrow")
+    return path
+
+
+def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
+    """Open a saved catalog, mapped where it is a local file."""
+    reference = None
+    data: Any
+    with open_blob(address) as blob:
+        if blob.local is not None and os.path.isfile(address):
+            data = map_file(blob.local[0], blob.size)
+            reference = Reference(address, _identity(os.fstat(blob.local[0])))
+        else:
+            data = blob.read()
+    try:
+        table = parse_table(data)
+        if _KEY not in (table.schema.metadata or {}):
+            raise ManifestError(f"{address}: this Arrow file is not a saved catalog; write it as Parquet to use it")
+        header = header_of(table)
+        if header["version"] != VERSION:
+            raise ManifestError(
+                f"{address}: its format version is {header['version']}, and this avfeed reads {VERSION}; upgrade avfeed"
+            )
+        if header["checksum"] != _checksum(pa.py_buffer(data)):
+            raise ValueError("its checksum is wrong")
+        table.validate(full=True)  # Cells are read straight from the buffers, so their offsets must be sound.
+        header = {name: header[name] for name in ("kind", "root", "relative_root", "constants", "meta", "digest")}
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise ManifestError(f"{address}: the catalog is damaged ({error}); scan its source again") from error
+    return table, header, reference
+
+
+def _checksum(file: pa.Buffer) -> int:
+    checksum = 0
+    for message in pa.ipc.MessageReader.open_stream(file[8:]):  # After its magic, an IPC file is an IPC stream.
+        checksum = zlib.crc32(message.body or b"", checksum)
+    return checksum
+
+
+def header_of(table: pa.Table) -> Header:
+    return dict(json.loads(table.schema.metadata[_KEY]))
+
+
+def labelled(table: pa.Table, header: Header) -> pa.Table:
+    return one_chunk(table).replace_schema_metadata({_KEY: json.dumps(header)})
+
+
+def _is_catalog(path: str) -> bool:
+    if is_folder(path):
+        return False
+    with open_blob(path) as blob:
+        if not blob.size:  # as `mktemp` leaves it, unless it is one of a corpus's bad files
+            return not path.lower().endswith(MEDIA_SUFFIXES)
+        if blob.read(0, min(blob.size, len(MAGIC))) != MAGIC:
+            return False
+        try:  # A pack's table and a user's own are Arrow files too.
+            return _KEY in (pa.ipc.open_file(blob.file()).schema.metadata or {})
+        except (pa.ArrowException, OSError):
+            return _KEY in blob.read(0, min(blob.size, 1 << 16))  # a damaged catalog
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,138 @@
+"""The program that a helper process runs: the same threads as in the trainer, filling shared memory.
+
+It reads messages from the trainer's side, each a tuple that starts with its kind:
+`make` a batch, `release` arrays, `fetch` ahead, `cancel` a batch, and `ban` rows that killed a helper.
+It answers each `make` with a ticket and the pickled outcome.
+"""
+
+import os
+import pickle
+import traceback
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import AvfeedError, MediaError, add_note
+from avfeed._loader.arena import Arena
+from avfeed._loader.buffers import Pool
+from avfeed._loader.builder import Job, Made
+from avfeed._loader.processes import STARTED
+from avfeed._loader.schedule import Picks
+from avfeed._loader.spawning import end_with_parent
+from avfeed._loader.thread_pool import Crew
+from avfeed._loader.threads import Threads, Work
+
+
+class _Helper:
+    def __init__(self, connection: Connection, arena: Arena) -> None:
+        self._connection, self._arena, self._pool = connection, arena, Pool(arena)
+        self._sender = Crew(1, "avfeed-send")
+        self._lent: dict[int, NDArray[Any]] = {}
+        self._numbers = count()
+        self._works: dict[int, Work] = {}
+        self._banned: dict[tuple[int, int], MediaError] = {}
+
+    def serve(self) -> None:
+        pickled, workers = self._connection.recv()
+        try:
+            self._job: Job = pickle.loads(pickled)
+        except Exception as error:  # noqa: BLE001 - unpickling runs users' code; the trainer's side raises it
+            self._answer(STARTED, error)
+            while True:  # until the trainer has read the error, and hangs up
+                self._connection.recv_bytes()
+        threads = Threads(self._job, self._pool, workers, None)
+        self._send(STARTED, pickle.dumps(None))  # before any work that could keep it from leaving
+        while True:
+            match self._connection.recv():
+                case "make", ticket, picks, False:
+                    self._works = {n: work for n, work in self._works.items() if not threads.ready(work)}
+                    self._works[ticket] = threads.submit(picks, partial(self._done, ticket))
+                case "make", ticket, picks, True:
+                    self._make_carefully(ticket, picks)
+                case "release", numbers:
+                    for number in numbers:
+                        del self._lent[number]
+                case "fetch", picks:
+                    threads.fetch(picks)
+                case "cancel", ticket:
+                    if ticket in self._works:
+                        threads.cancel(self._works.pop(ticket))
+                case "ban", banned:
+                    self._banned.update(banned)
+                    threads.screen = self._screen if self._banned else None
+
+    def _screen(self, source: int, row: int, key: int) -> MediaError | None:
+        return self._banned.get((source, row))
+
+    def _make_carefully(self, ticket: int, picks: Picks) -> None:
+        """With nothing else running, load each item alone first, and leave word of which."""
+        marker = self._arena.marker
+        marker["ticket"] = ticket
+
+        def screen(source: int, row: int, key: int) -> MediaError | None:
+            if (source, row) not in self._banned:
+                marker[()] = ticket, source, row, marker["progress"] + 1
+                alone = Picks(
+                    np.array([row]), np.array([key], np.uint64), np.ones(1, bool), ((source, 0, 1),), picks.after
+                )
+                self._job.fill(*self._job.begin(alone, self._pool, None), [0])
+                marker[()] = ticket, 0, -1, marker["progress"] + 1
+            return self._screen(source, row, key)
+
+        outcome: Made | BaseException
+        try:
+            outcome = self._job.make(picks, self._pool, screen)
+        except BaseException as error:  # noqa: BLE001 - it is raised again in the trainer
+            outcome = error
+        marker["row"] = -1
+        self._answer(ticket, outcome)
+        marker["ticket"] = -1
+
+    def _done(self, ticket: int, work: Work) -> None:
+        outcome, work.outcome = work.outcome, None
+        if not work.cancelled:
+            self._answer(ticket, outcome)
+
+    def _lend(self, array: NDArray[Any]) -> int:
+        number = next(self._numbers)
+        self._lent[number] = array
+        return number
+
+    def _answer(self, ticket: int, outcome: Made | BaseException | None) -> None:
+        if isinstance(outcome, BaseException):
+            outcome = _portable(outcome)
+        try:
+            data = self._arena.dumps(outcome, self._pool, self._lend)
+        except Exception as error:  # noqa: BLE001 - pickling runs users' code; the trainer's side raises it
+            add_note(error, "while sending a batch from a helper process")
+            data = pickle.dumps(_portable(error))
+        self._sender.put(partial(self._send, ticket, data))
+
+    def _send(self, ticket: int, data: bytes) -> None:
+        with suppress(OSError):  # the trainer has gone, and the main thread is about to notice
+            self._connection.send((ticket, data))
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error with its traceback as a note; or its text, if it does not survive pickling."""
+    text = "".join(traceback.format_exception(error))
+    if not isinstance(error, AvfeedError):
+        add_note(error, f"in a helper process:\n{text}")
+    try:
+        pickle.loads(cloudpickle.dumps(error))
+    except Exception:  # noqa: BLE001 - an exception's own pickling may raise anything
+        return RuntimeError(text)
+    return error
+
+
+def main(connection: int, arena: int, lifeline: int) -> None:
+    end_with_parent(lifeline)
+    with suppress(EOFError, ConnectionError):
+        _Helper(Connection(connection), Arena(arena)).serve()
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Audio files, and the soundtracks of videos."""

@@ -1,0 +1,105 @@
+"""Opens the sound of any file, choosing the reader by the file's first bytes and never by its name."""
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.flac import open_flac
+from avfeed._media.audio.mp3 import first_frame, id3_size
+from avfeed._media.audio.packet_reader import open_packets
+from avfeed._media.audio.reader import HEAD_SIZE, AudioReader, checked_rate
+from avfeed._media.audio.sndfile import SIGNATURES, open_sndfile
+from avfeed._media.audio.wav import WavReader, is_wav, parse_wav
+from avfeed._ops.resample import resampled_length
+from avfeed._storage import Blob, open_blob
+
+__all__ = ["Audio", "AudioReader", "open_audio", "probe_audio", "read_audio"]
+
+_MAX_TAGS = 8
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Audio:
+    """Decoded sound."""
+
+    samples: NDArray[np.float32]  # [channels, samples]; full scale is -1 to 1
+    sample_rate: int
+
+    def __repr__(self) -> str:
+        return f"Audio(samples={self.samples.dtype}{list(self.samples.shape)}, sample_rate={self.sample_rate})"
+
+
+def read_audio(
+    path: str | os.PathLike[str], start: float = 0.0, stop: float | None = None, sample_rate: int | None = None
+) -> Audio:
+    """Read the sound of an audio or video file from `start` to `stop` seconds, resampled if `sample_rate` is given.
+
+    As with a slice, a `stop` beyond the end means the end. A `start` beyond the end is a `MediaError`.
+    """
+    with open_audio(path) as reader:
+        return read_seconds(reader, start, stop, sample_rate)
+
+
+def read_seconds(reader: AudioReader, start: float, stop: float | None, sample_rate: int | None) -> Audio:
+    """`read_audio` on a file that is open."""
+    if not 0 <= start < math.inf or not (stop is None or stop >= start):
+        raise ValueError(f"expected 0 <= start <= stop, in seconds; got start={start!r}, stop={stop!r}")
+    rate = reader.sample_rate if sample_rate is None else checked_rate(sample_rate)
+    length = resampled_length(reader.num_samples, reader.sample_rate, rate)
+    first = round(start * rate)
+    if first > length:
+        raise MediaError(reader.address, f"it is {length / rate:.3f} s long, so nothing starts at {start:g} s")
+    # Rounding the length, not the end, gives windows of equal duration the same number of samples.
+    last = length if stop is None else first + round(min((stop - start) * rate, length - first))
+    return Audio(reader.read(first, last, sample_rate=rate), rate)
+
+
+def open_audio(address: str | os.PathLike[str]) -> AudioReader:
+    """Open an audio file, or the first sound stream of a video. Sample 0 is the first audible one."""
+    blob = open_blob(os.fspath(address))
+    try:
+        return _choose_reader(blob)
+    except BaseException:
+        blob.close()
+        raise
+
+
+def probe_audio(address: str | os.PathLike[str]) -> dict[str, Any]:
+    """The catalog's columns for an audio file. A file that is cut off is a `MediaError`."""
+    with open_audio(address) as reader:
+        reader.check_end()
+        return {
+            "file_duration": reader.num_samples / reader.sample_rate,
+            "num_samples": reader.num_samples,
+            "sample_rate": reader.sample_rate,
+            "channels": reader.channels,
+            "audio_codec": reader.codec,
+            "bits": reader.bits,
+        }
+
+
+def _choose_reader(blob: Blob) -> AudioReader:
+    head = body = blob.read(0, min(HEAD_SIZE, blob.size))
+    start = 0
+    for _ in range(_MAX_TAGS):
+        if not (size := id3_size(body)):
+            break
+        start = min(start + size, blob.size)
+        body = blob.read(start, min(HEAD_SIZE, blob.size - start))
+    reader: AudioReader | None = None
+    if is_wav(head):
+        header = parse_wav(blob, head)
+        reader = WavReader(blob, header) if header else open_sndfile(blob, head, 0)
+    elif body.startswith(SIGNATURES):
+        reader = (body.startswith(b"fLaC") and open_flac(blob, head, start)) or open_sndfile(blob, body, start)
+    elif (frame := first_frame(body)) is not None:
+        reader = open_packets(blob, mp3_start=start + frame)
+    reader = reader or open_packets(blob)
+    if reader is None:
+        raise MediaError(blob.address, "it has no sound")
+    return reader

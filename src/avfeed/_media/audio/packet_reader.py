@@ -1,0 +1,165 @@
+"""Reads windows of indexed sound: the packets' bytes come straight from the blob, and go to a bare decoder."""
+
+import itertools
+from collections.abc import Iterable
+
+import av
+import numpy as np
+from av.audio.codeccontext import AudioCodecContext
+
+from avfeed._base.errors import MediaError
+from avfeed._base.lru import Recent
+from avfeed._media.audio.decoders import open_decoder, to_samples
+from avfeed._media.audio.index import COUNT, OFFSET, POSITION, REACH, SIZE, SoundIndex
+from avfeed._media.audio.indexing import index_container
+from avfeed._media.audio.mp3 import index_mp3
+from avfeed._media.audio.pcm import PCM_TYPES, Samples, convert, from_bytes
+from avfeed._media.audio.reader import AudioReader
+from avfeed._media.pyav_faults import new_resampler
+from avfeed._storage import Blob, absolute, cached_array
+
+_INDEX_KIND = "sound-index-4"
+_SMALL_MP3 = 1 << 18  # Walking the frames of a smaller one is as quick as the cache, and corpora hold millions.
+_BATCH = 512  # packets in memory at a time
+_LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20  # bytes of other streams that are cheaper to read than to step over
+
+
+def _weight(index: SoundIndex | None) -> int:
+    """At most 1,024 indexes stay at hand, and at most 256 MiB of them; a large one is as a rule mapped, not held."""
+    return (1 << 18) + (index.table.nbytes + index.spill.nbytes if index else 0)
+
+
+_indexes = Recent(1 << 28, weigh=_weight)
+
+
+class PacketReader(AudioReader):
+    def __init__(self, blob: Blob, index: SoundIndex) -> None:
+        codec, sample_rate, channels, _, bits, _ = index.format
+        super().__init__(
+            blob, sample_rate=sample_rate, channels=channels, num_samples=index.num_samples, codec=codec, bits=bits
+        )
+        self.start = index.start  # the container's time at sample 0
+        self.layout = index.format.layout
+        self._index = index
+
+    def _decode(self, start: int, stop: int) -> Samples:
+        first, last = self._index.packets_for(start, stop)
+        lead = max(first - self._index.preroll, 0)
+        spans = [(a, min(a + _BATCH, last)) for a in range(first, last, _BATCH)]
+        if self.codec in PCM_TYPES:
+            pieces = (from_bytes(b"".join(self._fetch(a, b)), self.codec, self.channels) for a, b in spans)
+            return self._arrange(pieces, spans, start, stop)
+        try:
+            with open_decoder(self._blob, self._index.format) as decoder:
+                for data in self._fetch(lead, first):
+                    try:
+                        if data:
+                            decoder.decode(av.Packet(data))
+                    except av.InvalidDataError:
+                        if self._index.preroll <= 2:  # Only a longer run-up may begin with packets that lean on others.
+                            raise
+                return self._arrange((self._run(decoder, a, b) for a, b in spans), spans, start, stop)
+        except av.FFmpegError as error:
+            raise self._damaged(first, last) from error
+
+    def _run(self, decoder: AudioCodecContext, first: int, last: int) -> Samples:
+        """All the samples of these packets."""
+        frames = []
+        counts = self._index.table[COUNT, first:last].tolist()
+        for i, (data, count) in enumerate(zip(self._fetch(first, last), counts, strict=True), first):
+            if data or count:  # No bytes, yet samples: those that the decoder holds back to the end.
+                decoded = decoder.decode(av.Packet(data) if data else None)
+                for frame in decoded:
+                    count -= frame.samples
+                if count:
+                    raise self._damaged(i, i + 1)
+                frames += decoded
+        runs = [self._conform(list(run)) for _, run in itertools.groupby(frames, _kind)]
+        if len(runs) == 1:
+            return runs[0]
+        return np.concatenate([np.zeros((self.channels, 0), np.float32), *(convert(r, np.float32) for r in runs)], 1)
+
+    def _conform(self, frames: list[av.AudioFrame]) -> Samples:
+        """Frames of one kind, in the layout that the stream began with."""
+        if frames[0].sample_rate != self.sample_rate:
+            raise MediaError(self.address, "its sample rate changes midway; convert it to one rate")
+        if frames[0].layout.nb_channels != self.channels:
+            mixer = new_resampler(self.layout, self.sample_rate)
+            frames = [mixed for frame in (*frames, None) for mixed in mixer.resample(frame)]
+        return to_samples(frames)
+
+    def _arrange(self, pieces: Iterable[Samples], spans: list[tuple[int, int]], start: int, stop: int) -> Samples:
+        """Put each span's samples in their place. Gaps are silent, and where packets overlap the earlier is heard."""
+        out: Samples | None = None
+        done = start
+        for samples, (first, last) in zip(pieces, spans, strict=True):
+            positions, counts = self._index.table[[POSITION, COUNT], first:last]
+            before = np.cumsum(counts) - counts
+            shifts = positions - before
+            breaks = [0, *(np.flatnonzero(shifts[1:] != shifts[:-1]) + 1).tolist()]
+            if len(spans) == len(breaks) == 1 and shifts[0] <= start:
+                return samples[:, start - shifts[0] : stop - shifts[0]]
+            if out is None:
+                wide = samples.dtype.kind == "f" or samples.itemsize > 1
+                out = np.zeros((self.channels, stop - start), samples.dtype if wide else np.int16)
+            for i, end in zip(breaks, [*before[breaks[1:]].tolist(), samples.shape[1]], strict=True):
+                shift = int(shifts[i])
+                begin, end = max(int(positions[i]), done), min(end + shift, stop)
+                if begin < end:
+                    part = samples[:, begin - shift : end - shift]
+                    out[:, begin - start : end - start] = part if part.dtype == out.dtype else convert(part, out.dtype)
+                    done = end
+        assert out is not None
+        return out
+
+    def _fetch(self, first: int, last: int) -> list[bytes]:
+        """The bytes of these packets, with one read for those that lie close together."""
+        offsets, sizes = self._index.table[[OFFSET, SIZE], first:last].tolist()
+        gap = _REMOTE_GAP if self._blob.remote else _LOCAL_GAP
+        packets: list[bytes] = []
+        data, begin, end = b"", 0, 0
+        for i, (offset, size) in enumerate(zip(offsets, sizes, strict=True)):
+            if offset < 0:
+                packets.append(self._index.spill[~offset : ~offset + size].tobytes())
+                continue
+            if offset < begin or offset + size > end:
+                begin, end = offset, offset + size
+                for j in range(i + 1, len(offsets)):
+                    if end <= offsets[j] <= end + gap:
+                        end = offsets[j] + sizes[j]
+                    elif offsets[j] >= 0:
+                        break
+                data = self._blob.read(begin, end - begin)
+            packets.append(data[offset - begin : offset - begin + size])
+        return packets
+
+    def _damaged(self, first: int, last: int) -> MediaError:
+        begin, end = self._index.table[[POSITION, REACH], [first, last - 1]] / self.sample_rate
+        return MediaError(
+            self.address, f"cut off or damaged: its sound cannot be decoded between {max(begin, 0):.2f} and {end:.2f} s"
+        )
+
+
+def _kind(frame: av.AudioFrame) -> tuple[int, int, str]:
+    return frame.sample_rate, frame.layout.nb_channels, frame.format.name
+
+
+def open_packets(blob: Blob, *, mp3_start: int | None = None) -> PacketReader | None:
+    """A reader of the first sound stream, or None if there is none. `mp3_start` is where bare MP3 frames begin."""
+    key = f"{absolute(blob.address)}\n{blob.stamp}\n{mp3_start}"
+
+    def build() -> SoundIndex | None:
+        return index_container(blob) if mp3_start is None else index_mp3(blob, mp3_start)
+
+    def serialise() -> Samples:
+        index = build()
+        return np.zeros(0, np.uint8) if index is None else index.to_array()
+
+    def load() -> SoundIndex | None:
+        if mp3_start is not None and blob.size < _SMALL_MP3:
+            return build()
+        data = cached_array(_INDEX_KIND, key, serialise)
+        return SoundIndex.from_array(data) if len(data) else None
+
+    index = _indexes.get(key, load)
+    return None if index is None else PacketReader(blob, index)

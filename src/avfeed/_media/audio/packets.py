@@ -1,0 +1,132 @@
+"""Lists the packets of a container's first sound stream, and finds their bytes in the file."""
+
+import array
+import dataclasses
+import struct
+from typing import Any
+
+import av
+import numpy as np
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+from av.stream import Discard
+
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.decoders import opus_samples
+from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name
+from avfeed._storage import Blob
+
+MAX_SPILL = 1 << 31
+
+_MAX_FRAMING = 600  # bytes that a container may put before a packet: a page or block header and its lacing
+
+
+def _integers() -> "array.array[int]":
+    return array.array("q")
+
+
+@dataclasses.dataclass
+class Packets:
+    """A row for each packet, in decoding order. `offsets` and `spill` are as in `SoundIndex`."""
+
+    offsets: "array.array[int]" = dataclasses.field(default_factory=_integers)
+    sizes: "array.array[int]" = dataclasses.field(default_factory=_integers)
+    stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # in the stream's time base
+    counts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # samples, if the packets say: Opus
+    flawed: list[int] = dataclasses.field(default_factory=list)  # those that the demuxer took for incomplete
+    picture_stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # where the clock may jump
+    places: "array.array[int]" = dataclasses.field(default_factory=_integers)  # of the piece that each came in
+    spill: bytearray = dataclasses.field(default_factory=bytearray)
+    priming: int | None = None  # samples to drop at the start
+    padding: int = 0  # and at the end
+
+    def read(self, blob: Blob, i: int) -> bytes:
+        offset, size = self.offsets[i], self.sizes[i]
+        return blob.read(offset, size) if offset >= 0 else bytes(self.spill[~offset : ~offset + size])
+
+
+def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
+    """List the packets of a container that has just been opened."""
+    pictures = container.streams.video[:1] if clock_may_jump(container) else ()
+    for other in container.streams:
+        if other not in (stream, *pictures):
+            other.discard = Discard.all
+    if container_name(container) == "mov" and stream.frames and stream.codec_context.codec.canonical_name != "opus":
+        if packets := _from_tables(blob, container, stream):
+            return packets
+        container.seek(stream.index_entries[0].timestamp, stream=stream)
+    return _by_demuxing(blob, container, stream)
+
+
+def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets | None:
+    """An MP4's own tables say it all, so only its first and last packets are read. None if fragments follow."""
+    packets = Packets()
+    begun = False
+    for entry in stream.index_entries:
+        # What an edit list leaves out at the start is priming. Further on, it is not part of the sound.
+        if entry.size and not (begun and entry.is_discard):
+            begun = not entry.is_discard
+            packets.offsets.append(entry.pos)
+            packets.sizes.append(entry.size)
+            packets.stamps.append(entry.timestamp)
+    if not packets.sizes:
+        return packets
+    offsets = np.asarray(packets.offsets)
+    needed = int((offsets + np.asarray(packets.sizes)).max())
+    if needed > blob.size or offsets.min() < 0:
+        raise MediaError(blob.address, f"cut off: its index needs {needed} bytes, and there are {blob.size}")
+    packets.priming = _trims(next(container.demux(stream)))[0]
+    container.seek(packets.stamps[-1], stream=stream)
+    for packet in container.demux(stream):
+        if packet.size and not packet.is_discard:
+            if packet.pos not in packets.offsets[-64:]:
+                return None
+            packets.padding += _trims(packet)[1]
+    return packets
+
+
+def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
+    packets, file, end = Packets(), blob.file(), 0
+    is_opus = stream.codec_context.codec.canonical_name == "opus"
+    for packet in container.demux():
+        if not packet.size:
+            continue
+        if packet.stream_index != stream.index:
+            if packet.dts is not None and packet.stream.discard != Discard.all:
+                packets.picture_stamps.append(packet.dts)
+            continue
+        if packet.is_corrupt:
+            packets.flawed.append(len(packets.sizes))
+        data = bytes(packet)
+        begin = max(packet.pos or 0, end)
+        file.seek(begin)
+        found = file.read(len(data) + _MAX_FRAMING).find(data)
+        if found >= 0:
+            packets.offsets.append(begin + found)
+            end = begin + found + len(data)
+        else:
+            packets.offsets.append(~len(packets.spill))
+            packets.spill += data
+            end = begin + len(data)
+            if len(packets.spill) > MAX_SPILL:
+                raise MediaError(
+                    blob.address, "its sound is over the limit of 2 GiB for this container; remux it to MKV"
+                )
+        priming, padding = _trims(packet)
+        if not packets.sizes:
+            packets.priming = priming
+        packets.padding = packets.padding + padding if padding else 0
+        packets.sizes.append(len(data))
+        packets.places.append(max(packet.pos or 0, packets.places[-1] if packets.places else 0))
+        packets.stamps.append(UNKNOWN if packet.pts is None else packet.pts)
+        if is_opus:
+            packets.counts.append(opus_samples(data[:2]))
+    return packets
+
+
+def _trims(packet: "av.Packet[Any]") -> tuple[int | None, int]:
+    """The samples that the container wants dropped from the start of the stream, and from the end of this packet."""
+    if not packet.has_sidedata("skip_samples"):
+        return None, 0
+    priming, padding = struct.unpack_from("<II", bytes(packet.get_sidedata("skip_samples")))
+    return priming, padding

@@ -1,0 +1,119 @@
+"""The sound of a video, on the picture's clock."""
+
+import contextlib
+import math
+from typing import Any, Literal
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Discard
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.decoders import to_samples
+from avfeed._media.audio.packet_reader import PacketReader, open_packets
+from avfeed._media.audio.reader import checked_rate
+from avfeed._media.containers.demuxing import clock_may_jump, container_name
+from avfeed._media.containers.timeline import splice
+from avfeed._media.limits import check_decoded_size
+from avfeed._media.pyav_faults import new_resampler, take_layout, to_native_order
+from avfeed._ops.resample import resampled_length
+from avfeed._storage import open_blob
+
+_MIX_SECONDS = 600  # decoded at a time
+
+
+def read_soundtrack(
+    address: str,
+    origin: float,
+    start: float,
+    stop: float | None,
+    sample_rate: int,
+    *,
+    mix: Literal["mean", "ffmpeg"] = "mean",
+) -> NDArray[np.float32]:
+    """Mono sound `[round((stop - start) * sample_rate)]`, silent where the file has none.
+
+    `start` and `stop` are seconds from `origin`, the container's time at the first picture; `stop=None` is the end of
+    the sound. `mix="mean"` averages the channels and resamples with soxr. `mix="ffmpeg"` leaves both to libswresample,
+    whose stereo is (L + R) / sqrt(2); it decodes the whole stream, whatever the window.
+    """
+    rate = checked_rate(sample_rate)
+    if mix not in ("mean", "ffmpeg"):
+        raise ValueError(f"mix must be 'mean' or 'ffmpeg', got {mix!r}")
+    if not math.isfinite(start) or not (stop is None or start <= stop < math.inf):
+        raise ValueError(f"expected start <= stop, in seconds; got start={start!r}, stop={stop!r}")
+    with open_blob(address) as blob:
+        reader = open_packets(blob)
+        whole, first, length = None, 0, 0
+        if reader is not None:
+            first = round(start * rate) - round((reader.start - origin) * rate)
+            whole = _mix_as_ffmpeg(reader, rate) if mix == "ffmpeg" else None
+            length = resampled_length(reader.num_samples, reader.sample_rate, rate) if whole is None else len(whole)
+        count = max(length - first, 0) if stop is None else round((stop - start) * rate)
+        check_decoded_size(blob.address, 4 * count)
+        out = np.zeros(count, np.float32)
+        begin, end = max(first, 0), min(first + count, length)
+        if reader is not None and begin < end:
+            heard = reader.read(begin, end, sample_rate=rate, mono=True)[0] if whole is None else whole[begin:end]
+            out[begin - first : end - first] = heard
+        return out
+
+
+def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]:
+    """The catalog's columns for a video's sound, or {} if it has none. It moves the container's position."""
+    if not container.streams.audio or (stream := container.streams.audio[0]).codec_context is None:
+        return {}
+    tick = float(stream.time_base or 0)
+    if container_name(container) == "mov" and stream.frames and stream.duration and stream.start_time is not None:
+        start, end = stream.start_time, stream.start_time + stream.duration
+    else:
+        stream.discard = Discard.default
+        joinable = clock_may_jump(container)
+        try:
+            container.seek(0, unsupported_byte_offset=container_name(container) in ("mpegts", "mpeg"))
+        except av.FFmpegError:  # Some demuxers refuse a time before their first key frame.
+            container.seek(0, backward=False)
+        rows = []
+        for packet in container.demux(stream):
+            if packet.pts is not None:
+                rows.append((packet.pts, packet.duration or 0))
+                if not stream.codec_context.sample_rate:  # It starts too late for FFmpeg to have looked at it.
+                    with contextlib.suppress(av.InvalidDataError):
+                        packet.decode()
+        if not rows:
+            return {}
+        stamps, durations = np.array(rows, np.int64).T
+        start = int(stamps[0]) if joinable or stream.start_time is None else stream.start_time
+        end = int((stamps + durations + (splice(stamps, durations, tick) if joinable else 0)).max())
+    context = stream.codec_context
+    channels, _ = take_layout(context)
+    return {
+        "sample_rate": context.sample_rate,
+        "channels": channels,
+        "audio_codec": context.codec.canonical_name,
+        "audio_start": start * tick - origin,
+        "audio_duration": (end - start) * tick,
+    }
+
+
+def _mix_as_ffmpeg(reader: PacketReader, rate: int) -> NDArray[np.float32]:
+    if reader.channels == 1 and reader.sample_rate == rate:
+        return reader.read(0, reader.num_samples).reshape(-1)
+    check_decoded_size(reader.address, 4 * resampled_length(reader.num_samples, reader.sample_rate, rate))
+    mixer = new_resampler("mono", rate)
+    layout, order = to_native_order(reader.address, reader.layout)
+    frames = []
+    step = _MIX_SECONDS * reader.sample_rate
+    for at in range(0, reader.num_samples, step):
+        interleaved = reader.read(at, min(at + step, reader.num_samples))[order].T.reshape(1, -1)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", layout)
+        frame.sample_rate = reader.sample_rate
+        try:
+            frames += mixer.resample(frame)
+        except av.ArgumentError as error:
+            cause = f"FFmpeg cannot mix its channel layout, {reader.layout}, to mono; convert it to a standard one"
+            raise MediaError(reader.address, cause) from error
+    frames += mixer.resample(None)
+    return to_samples(frames)[0] if frames else np.zeros(0, np.float32)

@@ -1,0 +1,1 @@
+"""Container formats: demuxing, timestamps and damage checks."""

@@ -1,0 +1,229 @@
+"""Still pictures: JPEG through libjpeg-turbo (simplejpeg), most PNG through FFmpeg, the rest through Pillow."""
+
+import io
+import math
+import os
+import re
+import struct
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import BinaryIO
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from avfeed._base.errors import MediaError
+from avfeed._media.image import png
+from avfeed._media.limits import MAX_PIXELS, check_picture_size
+from avfeed._ops.pixels import interleaved_to_planes
+from avfeed._storage import open_blob, read_bytes
+
+Pixels = NDArray[np.uint8]
+
+_JPEG = b"\xff\xd8\xff"
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_JPEG_SPACES = {1: "GRAY", 3: "RGB"}
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_ORIENTATION_TAG = 0x0112
+# For each EXIF orientation: whether to swap the axes, and then the steps down and across.
+_TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+# What Pillow's plugins raise for bad bytes.
+_PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError, struct.error)
+_MAX_PADDING = 64  # bytes that a camera may leave after a JPEG's last block; more means that blocks were lost
+
+_scratch = threading.local()
+
+
+def read_image(path: str | os.PathLike[str]) -> Pixels:
+    """Read a picture as upright RGB, uint8 [3, H, W]. Transparency is dropped; a damaged file is a `MediaError`."""
+    address = os.fspath(path)
+    return to_planes(decode_image(read_bytes(address), address))
+
+
+def probe_image(address: str) -> dict[str, int]:
+    """Find the upright `width` and `height`, and the `channels`: 1 grey, 2 with alpha, 3 colour, 4 with alpha."""
+    with open_blob(address) as blob:
+        with _opened(blob.file(), address, blob.size) as image:
+            width, height = image.size
+            if _orientation(image) >= 5:
+                width, height = height, width
+            channels = 3 if image.mode == "CMYK" else _stored_channels(image)
+            ending = _ENDINGS.get(image.format or "")
+        # Some whole files carry a trailer, so only decoding tells whether this one is cut off.
+        if ending and blob.read(blob.size - len(ending)) != ending:
+            decode_image(blob.read(), address)
+    return {"width": width, "height": height, "channels": channels}
+
+
+def image_suffix(data: bytes) -> str:
+    """The usual suffix for a picture's format."""
+    if data[:3] == _JPEG:
+        return ".jpg"
+    with _opened(io.BytesIO(data), "a picture", len(data)) as image:
+        return f".{image.format}".lower()
+
+
+def to_planes(pixels: Pixels) -> Pixels:
+    """Copy [H, W, C] to a new [C, H, W]."""
+    out = np.empty((pixels.shape[2], *pixels.shape[:2]), np.uint8)
+    interleaved_to_planes(pixels, out)
+    return out
+
+
+def decode_image(data: bytes, address: str, channels: int = 3) -> Pixels:
+    """Decode to upright uint8 [H, W, channels]."""
+    header = _jpeg_header(data, address)
+    if header is not None:
+        pixels = _decode_jpeg(data, address, _JPEG_SPACES.get(channels, "GRAY"))  # in any case: Pillow overlooks damage
+        if pixels is not None and channels in _JPEG_SPACES:
+            return _upright(pixels, _jpeg_orientation(data))
+    elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
+        return pixels if channels == 3 else _interleaved(Image.fromarray(pixels), _MODES[channels])
+    with _opened(io.BytesIO(data), address, len(data)) as image:
+        return _upright(_interleaved(_eight_bits(image, address), _MODES[channels]), _orientation(image))
+
+
+def decode_as_stored(data: bytes, address: str) -> Pixels:
+    """Decode to uint8 [H, W, C] with the file's own channels and no turning. A palette becomes RGB, one bit grey."""
+    header = _jpeg_header(data, address)
+    if header is not None:
+        space = {"Gray": "GRAY", "CMYK": "CMYK", "YCCK": "CMYK"}.get(header, "RGB")
+        pixels = _decode_jpeg(data, address, space)
+        if pixels is not None and space != "CMYK":  # Pillow knows which programs invert CMYK
+            return pixels
+    elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
+        return pixels
+    with _opened(io.BytesIO(data), address, len(data)) as image:
+        if image.mode[0] in "IF" or re.search(";16[BLN]", str(image.tile)):
+            raise MediaError(address, "it has more than 8 bits a channel; convert it to 8")
+        return _interleaved(image, {"1": "L", "P": "RGB", "PA": "RGBA"}.get(image.mode, image.mode))
+
+
+def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> Iterator[Pixels]:
+    """`decode_image` for each (data, address) that is expected to have the `shape` [C, H, W], though it may not.
+
+    A result may lie in this thread's scratch memory, which the next overwrites.
+    """
+    channels, size = shape[0], math.prod(shape)
+    space, buffer = _JPEG_SPACES.get(channels), getattr(_scratch, "buffer", None)
+    if buffer is None or len(buffer) < size:
+        # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
+        buffer = _scratch.buffer = np.empty(size + 8, np.uint8)[8:]
+    # Decoding empties the processor's caches, so whatever can be settled for all files is settled first.
+    plain = [(data, address, space and data[:3] == _JPEG and _jpeg_orientation(data) == 1) for data, address in files]
+    for data, address, is_plain in plain:
+        try:
+            pixels = simplejpeg.decode_jpeg(data, space, buffer=buffer) if is_plain else None
+        except ValueError:
+            pixels = None  # too large for the buffer, unusual or damaged: the general path tells which
+        yield decode_image(data, address, channels) if pixels is None else pixels
+
+
+def _jpeg_header(data: bytes, address: str) -> str | None:
+    """Check a JPEG's size and name its colour space. None if libjpeg-turbo's simple interface cannot read it."""
+    if data[:3] != _JPEG:
+        return None
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):  # the second for a rare chroma layout
+        return None
+    check_picture_size(address, width, height)
+    return str(space)
+
+
+def _decode_jpeg(data: bytes, address: str, space: str) -> Pixels | None:
+    """Decode, refusing damage. None for a file that is only unusual."""
+    try:
+        pixels: Pixels = simplejpeg.decode_jpeg(data, space)
+    except ValueError as error:
+        message = str(error)
+        if "Premature end" in message:
+            raise MediaError(address, "the picture is cut off") from None
+        spare = re.search(r"(\d+) extraneous bytes", message)
+        if "Corrupt JPEG data" in message and not (spare and int(spare[1]) <= _MAX_PADDING):
+            raise MediaError(address, f"the picture is damaged ({message})") from None
+        return None
+    return pixels
+
+
+def _jpeg_orientation(data: bytes) -> int:
+    """Read the EXIF orientation from the segments that lead a JPEG."""
+    at, end = 2, len(data) - 4
+    while at < end and data[at] == 0xFF and data[at + 1] >= 0xE0:
+        stop = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if data[at + 1] == 0xE1 and data[at + 4 : at + 10] == b"Exif\0\0":
+            return _exif_orientation(data[at + 4 : stop])
+        at = stop
+    return 1
+
+
+def _exif_orientation(block: bytes) -> int:
+    exif = Image.Exif()
+    try:
+        exif.load(block)
+        value = exif.get(_ORIENTATION_TAG)
+    except _PILLOW_ERRORS:
+        return 1  # viewers show a picture with broken metadata as it is stored
+    return value if isinstance(value, int) and value in _TURNS else 1
+
+
+def _orientation(image: Image.Image) -> int:
+    """The turn that is still to be made. Pillow turns a TIFF itself, and gives it no such block."""
+    return _exif_orientation(image.info["exif"]) if "exif" in image.info else 1
+
+
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
+    if orientation == 1:
+        return pixels
+    swap, down, across = _TURNS[orientation]
+    return np.ascontiguousarray((pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across])
+
+
+@cache
+def _rare_formats() -> tuple[str, ...]:
+    Image.init()
+    return tuple(name for name in Image.ID if name != "EPS")  # Pillow would hand EPS to Ghostscript, to run it
+
+
+@contextmanager
+def _opened(file: BinaryIO, address: str, size: int) -> Iterator[ImageFile.ImageFile]:
+    """Open with Pillow, turning what it raises, now or while decoding, into `MediaError`."""
+    try:
+        try:
+            image = Image.open(file, formats=("JPEG", "PNG"))
+        except UnidentifiedImageError:
+            image = Image.open(file, formats=_rare_formats())
+        with image:
+            check_picture_size(address, *image.size)
+            yield image
+    except UnidentifiedImageError:
+        raise MediaError(address, "it is not a picture in any known format" if size else "it is empty") from None
+    except Image.DecompressionBombError:
+        raise MediaError(address, f"its picture is over the limit of {MAX_PIXELS:,} pixels") from None
+    except _PILLOW_ERRORS as error:
+        raise MediaError(address, f"the picture is cut off or damaged ({error})") from None
+
+
+def _stored_channels(image: Image.Image) -> int:
+    return {"P": 3, "PA": 4, "RGBX": 3}.get(image.mode, len(image.getbands()))
+
+
+def _eight_bits(image: Image.Image, address: str) -> Image.Image:
+    """Scale deep grey down, where Pillow's own conversion would clip it."""
+    if image.mode[0] not in "IF":
+        return image
+    values = np.asarray(image)
+    if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
+        raise MediaError(address, "its 32-bit values have no fixed range; convert it to 8 or 16 bits")
+    return Image.fromarray((values >> 8).astype(np.uint8))
+
+
+def _interleaved(image: Image.Image, mode: str) -> Pixels:
+    if image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # going straight to RGB makes Pillow warn
+    pixels = np.asarray(image if image.mode == mode else image.convert(mode), np.uint8)
+    return pixels.reshape(image.height, image.width, -1)

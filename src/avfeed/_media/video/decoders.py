@@ -1,0 +1,73 @@
+"""Video decoders: how they are set up, and the few that each thread keeps for reuse."""
+
+import threading
+from typing import Any
+
+import av
+from av.video.codeccontext import VideoCodecContext
+
+from avfeed._media.limits import MAX_PIXELS
+from avfeed._media.video.index import StreamFacts
+
+# Their packets and extradata say all that a decoder needs, so no container has to be open.
+DIRECT_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg4")
+
+_REUSABLE = ("h264", "hevc")  # others keep headers from one file that the next may not replace
+_KEPT = 4
+_KEPT_PIXELS = 1 << 22  # an idle decoder holds on to up to 17 frames
+
+
+class _Idle(threading.local):
+    def __init__(self) -> None:
+        self.decoders: dict[tuple[object, ...], tuple[VideoCodecContext, int]] = {}  # oldest first
+
+
+_idle = _Idle()
+
+
+def configure(decoder: VideoCodecContext) -> VideoCodecContext:
+    """Make a decoder single-threaded, and have it report damage and not hide it."""
+    decoder.thread_count = 1
+    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    # H.264 marks damaged frames by itself, and if made to raise it also does so on a sound start in an open GOP.
+    if decoder.name != "h264":
+        decoder.options["err_detect"] = "explode"
+    return decoder
+
+
+def decode_remains(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list[av.VideoFrame]:
+    """Decode a packet whose references a cut or a seek has taken away, and which may therefore fail."""
+    try:
+        return decoder.decode(packet)
+    except av.FFmpegError:
+        return []
+
+
+def take_decoder(facts: StreamFacts) -> VideoCodecContext:
+    """A decoder for a direct stream, which is the caller's alone until it is given back."""
+    if kept := _idle.decoders.pop(_key(facts), None):
+        return kept[0]
+    decoder = av.CodecContext.create(facts.codec, "r")
+    assert isinstance(decoder, VideoCodecContext)
+    decoder.extradata = bytes.fromhex(facts.extradata) or None
+    decoder.height, decoder.width = facts.stored
+    decoder.color_range, decoder.colorspace = facts.color_range, facts.colorspace
+    decoder.reorder_depth = facts.reorder_depth
+    if facts.codec == "mpeg4" and facts.codec_tag:  # the tag names the encoder, whose quirks the decoder follows
+        decoder.codec_tag = facts.codec_tag
+    return configure(decoder)
+
+
+def give_back(facts: StreamFacts, decoder: VideoCodecContext) -> None:
+    """Keep a decoder that has met no error and no parameters beyond the extradata's."""
+    if facts.codec not in _REUSABLE:
+        return
+    decoder.flush_buffers()
+    idle = _idle.decoders
+    idle[_key(facts)] = decoder, facts.stored[0] * facts.stored[1]
+    while len(idle) > _KEPT or (len(idle) > 1 and sum(pixels for _, pixels in idle.values()) > _KEPT_PIXELS):
+        del idle[next(iter(idle))]
+
+
+def _key(facts: StreamFacts) -> tuple[object, ...]:
+    return facts.codec, facts.extradata, facts.color_range, facts.colorspace, facts.reorder_depth

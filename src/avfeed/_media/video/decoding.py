@@ -1,0 +1,190 @@
+"""Decodes chosen frames in one forward pass, and vouches for each.
+
+A run is a stretch of packets from a key packet on. Each packet goes to the decoder with its number as its timestamp,
+so a frame says exactly which packet it is. A run must open with a whole key frame, and every packet given must come
+back as a frame, undamaged and in its turn. If the start is what fails, an earlier one is tried.
+"""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.codeccontext import VideoCodecContext
+from av.video.frame import PictureType
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._media.containers.demuxing import open_container
+from avfeed._media.video.decoders import configure, decode_remains, give_back, take_decoder
+from avfeed._media.video.index import VideoIndex
+from avfeed._media.video.listing import video_stream
+from avfeed._media.video.nal import NAL_CODECS, ZEROS, NalReader
+from avfeed._media.video.packets import SeekMissed, demux_packets, read_packets, runs_into_zeros
+from avfeed._storage import Blob
+
+Frames = Generator[tuple[int, av.VideoFrame], None, None]
+
+_SEEK_COST = 3  # in packets: in a container, decoding through a shorter gap is cheaper than seeking
+
+
+class Run(NamedTuple):
+    """Packets `first` to `last`, of which `wanted` show the frames that were asked for."""
+
+    first: int
+    last: int
+    wanted: set[int]
+
+
+class _BadStart(Exception):
+    """Decoding cannot start at this packet, although it is marked as a key."""
+
+
+def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
+    """The fewest packets that give these frames, which are distinct and ascending."""
+    gap = 1 if index.facts.direct else _SEEK_COST
+    runs: list[list[Any]] = []
+    for packet, entry in index.sources[frames].tolist():
+        if not runs or entry > runs[-1][1] + gap:
+            runs.append([entry, packet, set()])
+        run = runs[-1]
+        run[0], run[1] = min(run[0], entry), max(run[1], packet)
+        run[2].add(packet)
+    if not index.facts.direct:
+        for run in runs:  # a packet that shows nothing may be the second field of the frame before it
+            run[1] += int((index.packets["frame"][run[1] + 1 : run[1] + 2] < 0).sum())
+    return [Run(*run) for run in runs]
+
+
+def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) -> Frames:
+    """Give each of these frames, which are distinct and ascending, with its number."""
+    with ExitStack() as stack:
+        decode = partial(_decode_direct, blob, index) if index.facts.direct else _Demuxed(blob, index, stack).decode
+        for run in plan_runs(index, frames):
+            stride = 1
+            while True:
+                try:
+                    yield from decode(run)
+                    break
+                except (_BadStart, SeekMissed):
+                    group = int(np.searchsorted(index.keys, np.int32(run.first)))
+                    run = run._replace(first=int(index.keys[max(group - stride, 0)]))
+                    stride *= 2
+
+
+def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
+    facts = index.facts
+    decoder = take_decoder(facts)
+    reader = NalReader(facts.codec, bytes.fromhex(facts.extradata)) if facts.codec in NAL_CODECS else None
+
+    def packets() -> Iterator[tuple[int, "av.Packet[Any]"]]:
+        for number, data in enumerate(read_packets(blob, index, run.first, run.last), run.first):
+            if reader is not None:
+                if reader.is_leaf(data) and number not in run.wanted:
+                    continue
+                # Zeros at a packet's end may be padding, unless they go on beyond it.
+                if reader.has_hole(data) or (data.endswith(ZEROS) and runs_into_zeros(blob, index, number)):
+                    raise _damaged(blob.address, index, number, "part of it has been replaced by zeros")
+            packet = av.Packet(len(data))  # unlike a packet made from the bytes, this has the padding FFmpeg needs
+            packet.update(data)
+            yield number, packet
+
+    yield from _decode(blob.address, decoder, packets(), index, run)
+    if reader is not None and not reader.saw_parameters:
+        give_back(facts, decoder)
+
+
+class _Demuxed:
+    """Decodes runs through the container, with its own decoder. It stays open for as long as seeking will do."""
+
+    def __init__(self, blob: Blob, index: VideoIndex, stack: ExitStack) -> None:
+        self._blob, self._index, self._stack = blob, index, stack
+        self._opened: tuple[InputContainer, VideoStream] | None = None
+
+    def decode(self, run: Run) -> Frames:
+        blob, index, facts = self._blob, self._index, self._index.facts
+        seek = facts.seek != "never" and run.first > index.keys[0]
+        opened, self._opened = self._opened, None  # after a failure, the next attempt starts afresh
+        container, stream = opened if opened and seek else self._open()
+        with closing(demux_packets(blob, container, stream, index, run.first, run.last, seek=seek)) as demuxed:
+            packets: Iterable[tuple[int, av.Packet[Any]]] = enumerate(demuxed, run.first)
+            # Where a packet shows nothing it may be a frame's second field, and the two must stay together.
+            if facts.codec in NAL_CODECS and index.packets["frame"][run.first : run.last + 1].min() >= 0:
+                is_leaf = NalReader(facts.codec, bytes.fromhex(facts.extradata)).is_leaf
+                packets = (pair for pair in packets if not is_leaf(memoryview(pair[1])) or pair[0] in run.wanted)
+            yield from _decode(blob.address, stream.codec_context, packets, index, run)
+        self._opened = container, stream
+
+    def _open(self) -> tuple[InputContainer, VideoStream]:
+        self._stack.close()
+        container = self._stack.enter_context(open_container(self._blob))
+        stream = video_stream(container, self._blob.address)
+        configure(stream.codec_context).reorder_depth = self._index.facts.reorder_depth
+        return container, stream
+
+
+def _decode(
+    address: str,
+    decoder: VideoCodecContext,
+    packets: Iterable[tuple[int, "av.Packet[Any]"]],
+    index: VideoIndex,
+    run: Run,
+) -> Frames:
+    first, last, wanted = run
+    table = index.packets[first : last + 1]
+    shows = table["frame"].tolist()
+    started = first == index.keys[0]  # the file's own start was tried when it was indexed
+    # Frames that lead the key frame lack their references here, and nothing that follows depends on them.
+    skipped = {number for number in _leading(index, run) if not started or shows[number - first] < 0}
+    awaited: set[int] = set()
+    previous = -1
+
+    def damage(number: int, cause: str) -> Exception:
+        return _damaged(address, index, number, cause) if started else _BadStart()
+
+    for number, packet in packets:
+        packet.pts, packet.dts = number, None
+        if shows[number - first] >= 0 and number not in skipped:
+            awaited.add(number)
+        try:
+            frames = decode_remains(decoder, packet) if number in skipped else decoder.decode(packet)
+            if number == last:
+                frames += decoder.decode(None)
+        except av.FFmpegError as error:
+            raise damage(number, error.strerror or "decoding failed") from error
+        ready = []
+        for frame in frames:
+            source = frame.pts
+            if source is None or source in skipped:
+                continue
+            if frame.is_corrupt:
+                raise damage(number, "part of a frame is missing")
+            if not started and (source != first or not (frame.key_frame or frame.pict_type == PictureType.I)):
+                raise _BadStart
+            started = True
+            if source in awaited:
+                awaited.remove(source)
+                if shows[source - first] < previous:
+                    raise damage(number, "frames come in another order than their timestamps")
+                previous = shows[source - first]
+                if source in wanted:
+                    ready.append((previous, frame))
+        if number == last and awaited:
+            raise damage(min(awaited), "a frame is missing")
+        yield from ready
+
+
+def _damaged(address: str, index: VideoIndex, number: int, cause: str) -> MediaError:
+    frame = index.packets["frame"][: number + 1].max(initial=0)
+    return MediaError(address, f"the picture is damaged near frame {frame} ({cause})")
+
+
+def _leading(index: VideoIndex, run: Run) -> set[int]:
+    """The packets that lead the run's first key frame."""
+    following = index.keys[np.searchsorted(index.keys, np.int32(run.first), "right") :][:1].tolist()
+    leading = index.packets["leading"][run.first : min([run.last + 1, *following])]
+    return set((leading.nonzero()[0] + run.first).tolist())

@@ -1,0 +1,39 @@
+"""A video kept as a folder of pictures, one a frame, in the order of their names as text."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from avfeed._base.errors import MediaError, warn
+from avfeed._media.image.files import probe_image
+from avfeed._storage import join, list_names
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".ppm", ".pgm")
+
+
+def frame_names(address: str) -> list[str]:
+    """List a folder's frames. `frame10` comes before `frame2`, as published figures assume."""
+    return sorted(name for name in list_names(address) if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != ".")
+
+
+def warn_of_order(folder: str, names: Sequence[str]) -> bool:
+    """Warn if sorted names are not in the order of the numbers in them, and tell whether that was so."""
+    if len(set(map(len, names))) <= 1:
+        return False
+    padded = ((re.sub(r"\d+", lambda number: number[0].zfill(24), name), name) for name in names)
+    for (key, name), (next_key, next_name) in pairwise(padded):
+        if key > next_key:
+            warn(
+                f"{folder}: frames are ordered by name as text, so {name} comes before {next_name}; if that is "
+                "not their order in time, pad their numbers with zeros (other folders may be alike)"
+            )
+            return True
+    return False
+
+
+def probe_frames(address: str) -> dict[str, int]:
+    """Count a folder's frames, and probe the first."""
+    names = frame_names(address)
+    if not names:
+        raise MediaError(address, "it holds no pictures")
+    return {"num_frames": len(names), **probe_image(join(address, names[0]))}

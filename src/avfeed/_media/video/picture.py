@@ -1,0 +1,157 @@
+"""One decoded frame, and its way into an output array: upright, RGB, at the output's size."""
+
+import threading
+from typing import Any, NamedTuple, cast
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, VideoReformatter
+from numpy.typing import NDArray
+
+from avfeed._base import timing
+from avfeed._base.errors import MediaError
+from avfeed._media.pyav_faults import forget_transfer
+from avfeed._media.video.index import StreamFacts
+from avfeed._ops.pixels import Levels, Mask, resize_yuv420_to_planes, rgb_to_planes, yuv420_to_planes
+from avfeed._ops.resize import Box, resize_bicubic
+
+# By FFmpeg's number for the colour space. Video without a tag (2) is BT.601.
+MATRIX_OF_TAG = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}
+_FULL_RANGE = int(ColorRange.JPEG)
+_UPRIGHT = (False, False, False)
+
+
+class _Converter(threading.local):
+    def __init__(self) -> None:
+        self.swscale = VideoReformatter()
+
+
+_converter = _Converter()
+
+
+class Yuv420(NamedTuple):
+    """An 8-bit 4:2:0 picture as it is stored, in a colour space that the kernels know."""
+
+    y: Levels
+    u: Levels
+    v: Levels
+    matrix: str
+    full_range: bool
+
+
+class Picture:
+    """A frame of a video. It stays valid for as long as it is held."""
+
+    __slots__ = ("_address", "_facts", "_source")
+
+    def __init__(self, source: av.VideoFrame | bytes, facts: StreamFacts, address: str) -> None:
+        """`source` is a decoded frame, or the bytes of a raw 4:2:0 one."""
+        self._source, self._facts, self._address = source, facts, address
+
+    @property
+    def plain(self) -> bool:
+        """Whether `planes` gives the picture just as it is displayed."""
+        yuv = self.planes()
+        return yuv is not None and self._facts.turn == _UPRIGHT and yuv.y.shape == self._facts.shown
+
+    @property
+    def frame(self) -> av.VideoFrame:
+        """The picture as PyAV holds it, not yet upright."""
+        if not isinstance(self._source, bytes):
+            return self._source
+        stacked = np.frombuffer(self._source, np.uint8).reshape(-1, self._facts.stored[1])
+        frame = av.VideoFrame.from_ndarray(stacked, "yuv420p")
+        frame.colorspace, frame.color_range = self._facts.colorspace, self._facts.color_range
+        return frame
+
+    def planes(self) -> Yuv420 | None:
+        """Views of the stored planes; None for a picture that only swscale converts as FFmpeg does."""
+        source = self._source
+        if isinstance(source, bytes):
+            matrix, full_range = MATRIX_OF_TAG.get(self._facts.colorspace), self._facts.color_range == _FULL_RANGE
+            height, width = self._facts.stored
+            u, v = np.ndarray((2, height // 2, width // 2), np.uint8, source, height * width)
+            return Yuv420(np.ndarray((height, width), np.uint8, source), u, v, matrix, full_range) if matrix else None
+        name, matrix = source.format.name, MATRIX_OF_TAG.get(source.colorspace)
+        height, width = source.height, source.width
+        if name not in ("yuv420p", "yuvj420p") or not matrix or (height | width) & 1 or source.interlaced_frame:
+            return None
+        y, u, v = cast("tuple[Any, ...]", source.planes)  # their stubs do not say that they are buffers
+        if y.line_size < 0:  # stored bottom up
+            return None
+        half = height // 2, width // 2
+        return Yuv420(
+            np.ndarray((height, width), np.uint8, y, 0, (y.line_size, 1)),
+            np.ndarray(half, np.uint8, u, 0, (u.line_size, 1)),
+            np.ndarray(half, np.uint8, v, 0, (v.line_size, 1)),
+            matrix,
+            name == "yuvj420p" or source.color_range == _FULL_RANGE,
+        )
+
+    def write(self, out: NDArray[Any], *, masked: NDArray[Any] | None = None, mask: Mask | None = None) -> None:
+        """Write the whole picture into `out` [3, H, W], and into `masked` under `mask`; resized, as RGB, if need be."""
+        with timing.stage("convert"):
+            yuv = self.planes()
+            if yuv is not None and self._facts.turn == _UPRIGHT and yuv.y.shape == out.shape[1:]:
+                y, u, v, matrix, full_range = yuv
+                yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, masked=masked, mask=mask)
+                return
+            rgb = _upright(self._rgb(yuv), self._facts.turn)
+            if rgb.shape != out.shape:
+                rgb = resize_bicubic(rgb, out.shape[1:])
+            rgb_to_planes(rgb, out, masked=masked, mask=mask)
+
+    def write_part(self, out: NDArray[Any], part: Box, *, flip: bool = False) -> None:
+        """Fill `out` [3, H, W] with a part of the upright picture, given in fractions of its height and width.
+
+        Only that part is resized, and colours are converted afterwards, when there are fewer of them. A part that
+        needs no resizing has exactly the pixels that `write` gives.
+        """
+        if part == (0, 0, 1, 1) and not flip and out.shape[1:] == self._facts.shown:
+            self.write(out)
+            return
+        with timing.stage("convert"):
+            transpose, flip_rows, flip_columns = turn = self._facts.turn
+            top, left, height, width = part
+            top, left = 1 - top - height if flip_rows else top, 1 - left - width if flip_columns else left
+            stored = (left, top, width, height) if transpose else (top, left, height, width)
+            size = out.shape[:0:-1] if transpose else out.shape[1:]
+            yuv = self.planes()
+            box = _in_pixels(stored, (self.frame.height, self.frame.width) if yuv is None else yuv.y.shape)
+            if box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
+                small = self._rgb(yuv)[:, int(box[0]) :, int(box[1]) :][:, : size[0], : size[1]]
+            elif yuv is None:
+                small = resize_bicubic(self._rgb(None), size, box=box)
+            else:
+                y, u, v, matrix, full_range = yuv
+                if turn == _UPRIGHT:
+                    resize_yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, box=box, flip=flip)
+                    return
+                small = np.empty((3, *size), np.uint8)
+                resize_yuv420_to_planes(y, u, v, small, matrix=matrix, full_range=full_range, box=box)
+            rgb_to_planes(_upright(small, (transpose, flip_rows, flip_columns != flip)), out)
+
+    def _rgb(self, yuv: Yuv420 | None) -> Levels:
+        """Levels [3, H, W] as stored."""
+        if yuv is not None:
+            rgb = np.empty((3, *yuv.y.shape), np.uint8)
+            yuv420_to_planes(yuv.y, yuv.u, yuv.v, rgb, matrix=yuv.matrix, full_range=yuv.full_range)
+            return rgb
+        try:
+            frame = _converter.swscale.reformat(forget_transfer(self.frame), format="rgb24", threads=1)
+        except av.FFmpegError as error:
+            raise MediaError(self._address, f"its colours cannot be converted to RGB ({error.strerror})") from error
+        interleaved: NDArray[Any] = frame.to_ndarray()
+        return interleaved.transpose(2, 0, 1)
+
+
+def _upright(planes: Levels, turn: tuple[bool, bool, bool]) -> Levels:
+    transpose, flip_rows, flip_columns = turn
+    turned = planes.transpose(0, 2, 1) if transpose else planes
+    return turned[:, :: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
+
+
+def _in_pixels(part: Box, size: tuple[int, ...]) -> Box:
+    """Rounding undoes the error of the fractions, so that whole pixels come out whole."""
+    top, left, height, width = part
+    return round(top * size[0], 7), round(left * size[1], 7), round(height * size[0], 7), round(width * size[1], 7)

@@ -1,0 +1,1 @@
+"""The pack format: each part's writer and reader, side by side."""

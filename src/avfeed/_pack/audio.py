@@ -1,0 +1,67 @@
+"""Packs sound as the very samples that the recipe would give, so packing never loses anything."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from avfeed._base.errors import MediaError
+from avfeed._media.audio.files import open_audio
+from avfeed._ops.waveform import as_pcm, moments, sums
+from avfeed.recipes._wave_packs import HEADER_BYTES, MOST_BYTES, PART, wav_bytes
+from avfeed.recipes._wave_recipe import WaveRecipe
+
+if TYPE_CHECKING:
+    from avfeed._catalog.catalog import Catalog
+    from avfeed._catalog.item import Item
+
+
+class AudioPacker:
+    """Stores each clip whole and mono at the recipe's rate: 16-bit where that is exact, and float32 where not."""
+
+    def __init__(self, recipe: object, *, lossless: bool = False) -> None:
+        if not isinstance(recipe, WaveRecipe):
+            raise TypeError(f"sound is packed for Waveform or AudioText, got {recipe!r}")
+        self._reader = recipe._reader.whole_clips()
+        self.settings = self._reader.settings
+
+    def estimate(self, catalog: Catalog) -> int:
+        """Give the bytes that these rows will take. A file that was not probed is taken to be 16-bit mono."""
+        rate = self._reader.sample_rate
+        bits = catalog._numbers("bits", 0 if catalog._has("audio_codec") else 16)
+        exact = (catalog._numbers("sample_rate", rate) == rate) & (bits > 0) & (bits <= 16)
+        if not self._reader.joined:
+            exact &= catalog._numbers("channels", 1) == 1
+        return int((catalog._spans(rate)[1] * np.where(exact, 2, 4)).sum()) + HEADER_BYTES * len(catalog)
+
+    def pack(self, item: Item) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
+        """Give an item's one part, and the columns that describe it."""
+        rate = self._reader.sample_rate
+        samples, _ = self._reader.read(item, MOST_BYTES // 4 + 1)
+        if len(samples) > MOST_BYTES // 4:
+            raise MediaError(item.path, "it is too long to pack as one clip; list spans with offset and duration")
+        pcm = as_pcm(samples)
+        samples = samples if pcm is None else pcm
+        mean, variance = moments(*sums(samples), len(samples))
+        columns = {
+            "file_duration": len(samples) / rate,
+            "num_samples": len(samples),
+            "sample_rate": rate,
+            "channels": 1,
+            "audio_codec": "pcm_f32le" if pcm is None else "pcm_s16le",
+            "bits": None if pcm is None else 16,
+            "_mean": mean,
+            "_variance": variance,
+            "_source_channels": item.get("_source_channels") or item.get("channels") or _count_channels(item),
+        }
+        if item.get("duration") is not None:
+            columns["duration"] = columns["file_duration"]
+        if self._reader.joined and "expand_wav" in item:
+            columns["expand_wav"] = []
+        return {PART: (".wav", wav_bytes(samples, rate))}, columns
+
+
+def _count_channels(item: Item) -> int:
+    with open_audio(item.path) as reader:
+        return reader.channels

@@ -1,0 +1,216 @@
+"""Opening a pack, which `avfeed.pack` writes.
+
+    pack.json          the format version, kind, settings, and each file's size and SHA-256; written last
+    catalog.arrow      an Arrow IPC file with one row for each row of the source
+    shard-00000.tar    plain tar files that hold each row's parts, as `<row_id>.<part>.<suffix>`
+    unfinished/        only while packing: what is needed to go on after an interruption
+
+A row's `path` is `shard:offset:length` of its first part. `_shard`, `_<part>_start` and `_<part>_size` place every
+part, and `_crc32` covers all parts of the row. A row that was left out has an `error` and no parts.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from avfeed._base.arrow_files import parse_table
+from avfeed._base.errors import ManifestError, MediaError
+from avfeed._catalog.arrays import one_chunk
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog_file import Reference
+from avfeed._storage import (
+    absolute,
+    cached_bytes,
+    cached_table,
+    exists,
+    is_remote,
+    join,
+    list_files,
+    map_file,
+    open_blob,
+    parent,
+    read_bytes,
+)
+
+FORMAT, VERSION = "avfeed-pack", 1
+MANIFEST, CATALOG, JOURNAL = "pack.json", "catalog.arrow", "unfinished"
+
+
+@dataclass(frozen=True)
+class PackFile:
+    name: str
+    size: int
+    sha256: str
+
+
+def shard_name(number: int) -> str:
+    return f"shard-{number:05d}.tar"
+
+
+def manifest_bytes(catalog: PackFile, shards: list[PackFile], **fields: Any) -> bytes:
+    """The contents of `pack.json`."""
+    files = {"catalog": asdict(catalog), "shards": [asdict(shard) for shard in shards]}
+    return json.dumps({"format": FORMAT, "version": VERSION, **fields, **files}, indent=1).encode() + b"\n"
+
+
+class Pack:
+    """What a pack says of itself, and the way to its shards."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder = absolute(parent(folder) if _names_manifest(folder) else folder).rstrip("/")
+        address = join(folder, MANIFEST)
+        if not exists(address):
+            if exists(join(folder, f"{JOURNAL}/job.json")):
+                raise ManifestError(f"{folder}: this pack is unfinished; run the same `avfeed pack` again to go on")
+            raise ManifestError(f"{folder}: there is no {MANIFEST}; if this is a copy of a pack, it is incomplete")
+        try:
+            stated = json.loads(read_bytes(address))
+            if stated["format"] != FORMAT:
+                raise ValueError(f"its format is {stated['format']!r}")
+            if stated["version"] != VERSION:
+                raise ManifestError(
+                    f"{folder}: this pack has format version {stated['version']}, and this avfeed reads version "
+                    f"{VERSION}; upgrade avfeed"
+                )
+            self.kind: str = stated["kind"]
+            self.settings = dict[str, Any](stated["settings"])
+            self.parts = list[str](stated["parts"])
+            self.meta = dict[str, Any](stated["meta"])
+            self.names_digest: str = stated["names_digest"]
+            self.source_digest: str = stated["source_digest"]
+            self.catalog_file = PackFile(CATALOG, int(stated["catalog"]["size"]), stated["catalog"]["sha256"])
+            self.shard_files = [
+                PackFile(shard_name(number), int(shard["size"]), shard["sha256"])
+                for number, shard in enumerate(stated["shards"])
+            ]
+        except (MediaError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise ManifestError(f"{address}: damaged, or not the manifest of a pack ({error!r})") from None
+        self.shards = [join(folder, shard.name) for shard in self.shard_files]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "views"}
+
+    @cached_property
+    def views(self) -> dict[int, memoryview]:
+        """The bytes of each local shard by its number, mapped on first use."""
+        return _Views(self.shards, self.shard_files)
+
+    def address(self, catalog: Catalog, row: int, part: str) -> str:
+        """The address of one part of a row."""
+        shard, start, size = (catalog._reader(name)(row) or 0 for name in ("_shard", f"_{part}_start", f"_{part}_size"))
+        return f"{self.shards[shard]}:{start}:{size}"
+
+    def differences(self, **wanted: Any) -> str:
+        """Say which of the wanted settings the pack was not made for; "" if it was made for all."""
+        wanted = json.loads(json.dumps(wanted))
+        return ", ".join(
+            f"{name}={self.settings.get(name)!r} (not {value!r})"
+            for name, value in wanted.items()
+            if self.settings.get(name) != value
+        )
+
+    def size_faults(self) -> dict[str, str]:
+        """The files that are missing or of the wrong size, each with its fault."""
+        listing = list_files(self.folder)
+        sizes = dict(zip(listing["name"].to_pylist(), listing["size"].to_pylist(), strict=True))
+        return {
+            file.name: _size_fault(file, sizes.get(file.name))
+            for file in (self.catalog_file, *self.shard_files)
+            if sizes.get(file.name) != file.size
+        }
+
+    def catalog(self) -> Catalog:
+        """The rows, whatever state the shards are in."""
+        catalog = Catalog(self._table(), self.kind, root=self.folder, meta=self.meta)
+        catalog._pack, catalog._digest = self, self.names_digest
+        catalog._file = _PackReference(join(self.folder, CATALOG), None, self)
+        return catalog
+
+    def _table(self) -> pa.Table:
+        address, expected = join(self.folder, CATALOG), self.catalog_file.sha256
+
+        def verified(data: Any) -> Any:
+            if hashlib.sha256(data).hexdigest() != expected:
+                raise ManifestError(f"{address}: damaged: its checksum is not the one in {MANIFEST}; copy it again")
+            return data
+
+        try:
+            if is_remote(address) or not os.path.isfile(address):
+                return cached_table("packs", expected, lambda: parse_table(verified(read_bytes(address))))
+            with open_blob(address) as blob:
+                assert blob.local is not None
+                data = map_file(blob.local[0], blob.size)
+                cached_bytes("packs", f"{address} {blob.stamp} {expected}", lambda: bytes(verified(data)[:1]))
+            return parse_table(data)
+        except MediaError as error:
+            raise ManifestError(str(error)) from None
+
+
+@dataclass(frozen=True)
+class _PackReference(Reference):
+    pack: Pack
+
+    def intact(self) -> bool:
+        return True  # Opening holds the file against its checksum.
+
+    def open(self) -> pa.Table:
+        return one_chunk(self.pack._table())
+
+
+class _Views(dict[int, memoryview]):
+    def __init__(self, addresses: list[str], files: list[PackFile]) -> None:
+        self._addresses, self._files = addresses, files
+
+    def __missing__(self, number: int) -> memoryview:
+        address, file = self._addresses[number], self._files[number]
+        with open_blob(address) as blob:
+            if blob.size != file.size:  # Reading past the end of a mapped file would kill the process.
+                raise MediaError(address, _size_fault(file, blob.size))
+            if blob.local is None:
+                raise ValueError(f"{address} is not a local file, so it cannot be mapped")
+            fd, start = blob.local
+            return self.setdefault(number, map_file(fd, start + blob.size)[start:].data)
+
+
+def is_pack(address: str) -> bool:
+    """Whether this is a pack, whole or not, or its `pack.json`."""
+    folder = parent(address) if _names_manifest(address) else address
+    if exists(join(folder, CATALOG)) and exists(join(folder, shard_name(0))):
+        return True
+    for name in (MANIFEST, f"{JOURNAL}/job.json"):
+        if exists(join(folder, name)):
+            with open_blob(join(folder, name)) as blob:
+                if FORMAT.encode() in blob.read(0, min(blob.size, 64)):
+                    return True
+    return False
+
+
+def open_pack(address: str, kind: str | None = None) -> Catalog:
+    """The catalog of a whole pack."""
+    pack = Pack(address)
+    refuse_other_kind(pack, kind)
+    if faults := pack.size_faults():
+        name, fault = next(iter(faults.items()))
+        more = f" (and {len(faults) - 1} more files)" if len(faults) > 1 else ""
+        raise ManifestError(f"{join(pack.folder, name)}: {fault}{more}; the pack is incomplete, so copy it again")
+    return pack.catalog()
+
+
+def refuse_other_kind(pack: Pack, kind: str | None) -> None:
+    if kind not in (None, pack.kind) and (pack.kind, kind) != ("video", "frames"):
+        raise ManifestError(f"{pack.folder}: this pack holds {pack.kind}, not {kind}; pack the source for this recipe")
+
+
+def _names_manifest(address: str) -> bool:
+    return address.rpartition("/")[2] == MANIFEST
+
+
+def _size_fault(file: PackFile, size: int | None) -> str:
+    return "missing" if size is None else f"it has {size} bytes, not the {file.size} that were written"

@@ -1,0 +1,76 @@
+"""Holding every byte of a pack against its checksums."""
+
+import hashlib
+import zlib
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from avfeed._base.errors import ManifestError
+from avfeed._base.parallel import map_slices
+from avfeed._catalog.catalog import Catalog
+from avfeed._pack.format import CATALOG, Pack
+from avfeed._storage import join, open_blob, read_bytes
+
+_CHUNK = 16 << 20
+
+
+@dataclass(frozen=True)
+class PackFault:
+    """A file of a pack that is not as it was written."""
+
+    address: str
+    cause: str
+    rows: tuple[int, ...] = ()  # the rows of the pack's catalog whose bytes are lost
+
+    def __str__(self) -> str:
+        return f"{self.address}: {self.cause}" + (f" ({len(self.rows)} of its items are lost)" if self.rows else "")
+
+
+def verify_pack(address: str, *, ray: bool | str = False) -> list[PackFault]:
+    """Read all of a pack, and return its faults. One that is unfinished or has no manifest is a `ManifestError`."""
+    pack = Pack(address)
+    wrong, faults = pack.size_faults(), []
+    try:
+        catalog = pack.catalog()
+    except ManifestError:
+        catalog = None
+    if CATALOG in wrong or catalog is None or _sha256(pack.folder, CATALOG) != pack.catalog_file.sha256:
+        catalog = None
+        faults.append(PackFault(join(pack.folder, CATALOG), wrong.get(CATALOG, "damaged: its checksum is wrong")))
+    present = {file.name: file.size for file in pack.shard_files if file.name not in wrong}
+    total = sum(present.values())
+    found = map_slices(
+        partial(_sha256, pack.folder),
+        [*present],
+        ray=ray,
+        description="Verifying",
+        total=total,
+        weigh=present.__getitem__,
+    )
+    sums = dict(zip(present, found, strict=True))
+    for number, file in enumerate(pack.shard_files):
+        if sums.get(file.name) != file.sha256:
+            rows = [] if catalog is None else np.flatnonzero(catalog._numbers("_shard", -1) == number).tolist()
+            if catalog is not None and file.name in present:
+                rows = [row for row in rows if not _intact(pack, catalog, row)]
+            cause = wrong.get(file.name, "damaged: its checksum is wrong")
+            faults.append(PackFault(pack.shards[number], cause, tuple(rows)))
+    return faults
+
+
+def _sha256(folder: str, name: str) -> str:
+    checksum = hashlib.sha256()
+    with open_blob(join(folder, name)) as blob:
+        for offset in range(0, blob.size, _CHUNK):
+            checksum.update(blob.read(offset, min(_CHUNK, blob.size - offset)))
+    return checksum.hexdigest()
+
+
+def _intact(pack: Pack, catalog: Catalog, row: int) -> bool:
+    checksum = 0
+    stored = [part for part in pack.parts if catalog._reader(f"_{part}_size")(row)]
+    for part in sorted(stored, key=lambda part: catalog._reader(f"_{part}_start")(row)):
+        checksum = zlib.crc32(read_bytes(pack.address(catalog, row, part)), checksum)
+    return bool(checksum == catalog._reader("_crc32")(row))

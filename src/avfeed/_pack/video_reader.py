@@ -1,0 +1,231 @@
+"""Videos in a pack, which open with no container, no cache and at most one read.
+
+    video   a QuickTime file: H.264 with short groups and no B-frames, or raw I420 or RGB; before it, any sound as one
+            run of mono PCM
+    index   a CRC-32 of the rest and the length of a JSON header, as two little-endian 32-bit numbers; the header, which
+            is `Stored`; a `FRAME` record for each frame
+    mel     for lip-sync: a .npy file of float32 [columns, 80]
+
+Frames keep the times that they had in the source, counted from the start of the item's span.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import av
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from avfeed._base import timing
+from avfeed._base.errors import MediaError
+from avfeed._base.lru import Recent
+from avfeed._media.audio.pcm import convert
+from avfeed._media.video.decoding import plan_runs
+from avfeed._media.video.files import Video
+from avfeed._media.video.index import PACKET, StreamFacts, VideoIndex
+from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
+from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
+from avfeed._storage import open_blob, prefetch
+
+if TYPE_CHECKING:
+    from avfeed._catalog.item import Item
+
+VIDEO, INDEX, MEL = "video", "index", "mel"
+
+# `start` is the place of a frame's bytes in the video part, and `key` the frame from which decoding reaches it.
+FRAME = np.dtype([("time", "<f8"), ("start", "<i8"), ("size", "<i4"), ("key", "<i4")])
+
+_PREFIX = struct.Struct("<II")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The header of an index."""
+
+    format: str  # "h264", "yuv420p" or "rgb24"
+    extradata: str  # in hexadecimal
+    height: int
+    width: int
+    colorspace: int  # FFmpeg's numbers
+    color_range: int
+    duration: float
+    slack: float  # how much the rounding of the source's timestamps may have delayed a frame, seconds
+    fps: float
+    variable_rate: bool
+    soundtrack: dict[str, Any]  # the catalog's columns for the sound
+    sound: tuple[int, int, str] | None  # the first byte in the video part, the number of samples, NumPy's type
+    mel: tuple[int, int, float] | None  # the first byte in the mel part, the number of columns, time zero's column
+
+
+def index_bytes(stored: Stored, frames: NDArray[np.void]) -> bytes:
+    """The index part of a row."""
+    header = json.dumps(asdict(stored)).encode()
+    rest = len(header).to_bytes(4, "little") + header + frames.tobytes()
+    return zlib.crc32(rest).to_bytes(4, "little") + rest
+
+
+class PackedVideo(Video):
+    """A row of a pack. Raw frames of a local pack are converted straight from the mapped shard."""
+
+    def __init__(self, item: Item) -> None:
+        self._item = item
+        indexes = item._catalog._memo("packed videos", lambda: Recent(16 << 20, weigh=lambda pair: pair[1].nbytes))
+        self._stored, index = indexes.get(item.index, self._read_index)
+        super().__init__(item.path, _index=index)
+        self._is_span = item.get("source_offset") is not None
+
+    def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
+        """Mono float32 [N] from `start` to `stop` seconds on the picture's clock; silence where there is no sound."""
+        stop = self._duration if stop is None else stop
+        if self._closed or (place := self._find_sound(start, stop, sample_rate)) is None:
+            return super().audio(start, stop, sample_rate)
+        offset, size, dtype, lead = place
+        stored = np.frombuffer(self._read_part(VIDEO, offset, size), dtype)
+        samples = np.zeros(round((stop - start) * sample_rate), np.float32)
+        samples[lead : lead + len(stored)] = convert(stored, np.float32)
+        return samples
+
+    def _prefetch(self, indices: ArrayLike) -> None:
+        """Frames lie end to end, so a run of any length is one request."""
+        starts, sizes = self._index.packets["start"], self._index.packets["size"]
+        for first, last, _ in plan_runs(self._index, self._distinct(indices)):
+            self._blob.prefetch(int(starts[first]), int(starts[last] + sizes[last] - starts[first]))
+
+    def _prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
+        if place := self._find_sound(start, stop, sample_rate):
+            self._prefetch_part(VIDEO, *place[:2])
+
+    def _find_sound(self, start: float, stop: float, sample_rate: int) -> tuple[int, int, str, int] | None:
+        """The offset, size and type of a window's stored samples, and the samples of silence before them."""
+        sound = self._stored.sound
+        if (
+            sound is None
+            or sample_rate != self._stored.soundtrack["sample_rate"]
+            or not -np.inf < start <= stop < np.inf
+        ):
+            return None
+        offset, count, dtype = sound
+        width, first = np.dtype(dtype).itemsize, round(start * sample_rate)
+        low, high = (min(max(edge, 0), count) for edge in (first, first + round((stop - start) * sample_rate)))
+        return offset + low * width, (high - low) * width, dtype, max(-first, 0)
+
+    def _pictures(self, indices: ArrayLike) -> Iterator[tuple[int, Picture]]:
+        if self._stored.format == "h264":
+            yield from super()._pictures(indices)
+            return
+        self._check_open()
+        for number in self._distinct(indices).tolist():
+            yield number, _RawPicture(self, [planes[0] for planes in self._raw_planes(number, 1)])
+
+    def _holds_raw(self, size: tuple[int, ...]) -> bool:
+        """Whether `_write_raw` can fill frames of this height and width."""
+        return self._stored.format != "h264" and size == self._facts.shown
+
+    def _write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
+        """Fill `out` [T, 3, H, W] with the frames from `start` on, in one call of a kernel."""
+        planes = self._raw_planes(start, len(out))
+        with timing.stage("convert"):
+            if len(planes) == 1:
+                rgb_to_planes(planes[0], out, masked=masked, mask=mask)
+            else:
+                y, u, v = planes
+                yuv420_to_planes(y, u, v, out, matrix=MATRIX_OF_TAG[self._stored.colorspace], masked=masked, mask=mask)
+
+    def _raw_planes(self, first: int, count: int) -> list[Levels]:
+        """Views of `count` frames: one of RGB [T, 3, H, W], or three of Y, U and V [T, H, W]."""
+        height, width = self._facts.stored
+        packet = self._index.packets[first]
+        size = int(packet["size"])
+        data = self._read_part(VIDEO, int(packet["start"]), count * size)
+        if self._stored.format == "rgb24":
+            return [np.ndarray((count, 3, height, width), np.uint8, data, 0, (size, 1, size // height, 3))]
+        area, half = height * width, (count, height // 2, width // 2)
+        return [
+            np.ndarray((count, height, width), np.uint8, data, 0, (size, width, 1)),
+            np.ndarray(half, np.uint8, data, area, (size, width // 2, 1)),
+            np.ndarray(half, np.uint8, data, area + area // 4, (size, width // 2, 1)),
+        ]
+
+    def _read_part(self, part: str, offset: int = 0, length: int | None = None) -> bytes | memoryview:
+        item = self._item
+        catalog = item._catalog
+        if catalog._remote:
+            with open_blob(catalog._pack.address(catalog, item.index, part)) as blob:
+                return blob.read(offset, length)
+        start = item.get(f"_{part}_start") + offset
+        shard: memoryview = catalog._pack.views[item.get("_shard")]
+        return shard[start : start + (item.get(f"_{part}_size") - offset if length is None else length)]
+
+    def _prefetch_part(self, part: str, offset: int, length: int) -> None:
+        catalog = self._item._catalog
+        prefetch(catalog._pack.address(catalog, self._item.index, part), offset, length)
+
+    def _read_index(self) -> tuple[Stored, VideoIndex]:
+        if cause := self._item.get("error"):
+            raise MediaError(self._item.get("source_path"), f"it was left out of the pack: {cause}")
+        data = bytes(self._read_part(INDEX))
+        checksum, length = _PREFIX.unpack_from(data)
+        if zlib.crc32(data[4:]) != checksum:
+            raise MediaError(self._item.path, "its index in the pack is damaged; `avfeed check` verifies a pack")
+        stored = Stored(**json.loads(data[_PREFIX.size : _PREFIX.size + length]))
+        return stored, _video_index(stored, np.frombuffer(data, FRAME, offset=_PREFIX.size + length))
+
+
+class _RawPicture(Picture):
+    __slots__ = ("_planes",)
+
+    def __init__(self, video: PackedVideo, planes: list[Levels]) -> None:
+        super().__init__(b"", video._facts, video._blob.address)
+        self._planes = planes
+
+    @property
+    def frame(self) -> av.VideoFrame:
+        return av.VideoFrame.from_ndarray(self._rgb(self.planes()).transpose(1, 2, 0), "rgb24")
+
+    def planes(self) -> Yuv420 | None:
+        if len(self._planes) == 1:
+            return None
+        y, u, v = self._planes
+        return Yuv420(y, u, v, MATRIX_OF_TAG[self._facts.colorspace], False)
+
+    def _rgb(self, yuv: Yuv420 | None) -> Levels:
+        return self._planes[0] if yuv is None else super()._rgb(yuv)
+
+
+def stream_facts(stored: Stored) -> StreamFacts:
+    """What the video reader needs to know of a packed stream."""
+    return StreamFacts(
+        codec="h264" if stored.format == "h264" else "rawvideo",
+        codec_tag="",
+        extradata=stored.extradata,
+        stored=(stored.height, stored.width),
+        color_range=stored.color_range,
+        colorspace=stored.colorspace,
+        reorder_depth=0,
+        direct=True,
+        seek="time",
+        shown=(stored.height, stored.width),
+        turn=(False, False, False),
+        origin=0.0,
+        duration=stored.duration,
+        slack=stored.slack,
+        fps=stored.fps,
+        variable_rate=stored.variable_rate,
+        soundtrack=stored.soundtrack,
+    )
+
+
+def _video_index(stored: Stored, frames: NDArray[np.void]) -> VideoIndex:
+    numbers = np.arange(len(frames), dtype=np.int32)
+    packets = np.zeros(len(frames), PACKET)
+    packets["start"], packets["size"], packets["frame"] = frames["start"], frames["size"], numbers
+    times, sources = frames["time"].copy(), np.empty((len(frames), 2), np.int32)
+    times.flags.writeable = False
+    sources[:, 0], sources[:, 1] = numbers, frames["key"]
+    return VideoIndex(stream_facts(stored), packets, times, sources, numbers[frames["key"] == numbers])

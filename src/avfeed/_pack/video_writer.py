@@ -1,0 +1,154 @@
+"""Packs videos at the size that a recipe trains at, with their sound and, for lip-sync, their mel."""
+
+from __future__ import annotations
+
+import io
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._media.video.files import Video, height_and_width
+from avfeed._media.video.picture import Picture
+from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
+from avfeed._ops.pixels import Levels
+from avfeed._ops.waveform import as_pcm
+from avfeed._pack.video_encoding import encode
+from avfeed._pack.video_reader import INDEX, MEL, VIDEO, Stored, index_bytes
+from avfeed.recipes._clips import Clips
+from avfeed.recipes._frames import Frames
+from avfeed.recipes._lipsync import LipSync
+from avfeed.recipes._lipsync_sound import open_mel
+from avfeed.recipes._pictures import centre_box
+
+if TYPE_CHECKING:
+    from avfeed._catalog.catalog import Catalog
+    from avfeed._catalog.item import Item
+
+_MOST_BYTES = 2 << 30  # of one row, which is built in memory
+_LOSSY_BYTES_PER_PIXEL = 0.035  # typical of faces
+
+
+class VideoPacker:
+    """Stores every frame of each item, so that a recipe draws the same windows from the pack as from the source."""
+
+    def __init__(self, recipe: object, *, lossless: bool = False) -> None:
+        self._recipe, self._lossless = recipe, lossless
+        self._rate: int | None = None
+        if isinstance(recipe, LipSync):
+            shape: dict[str, Any] = {"recipe": "lipsync", "size": [recipe.size] * 2}
+            self._rate = SAMPLE_RATE if recipe.audio else None
+        elif isinstance(recipe, Clips):
+            shape = {"recipe": "clips", "size": list(height_and_width(recipe.size)), "resize": recipe.resize}
+            self._rate = recipe.sample_rate if recipe.audio else None
+        elif isinstance(recipe, Frames):
+            shape = {"recipe": "frames", "size": list(recipe._size() or ()) or None}
+        else:
+            raise TypeError(f"videos are packed for LipSync, Clips or Frames, got {recipe!r}")
+        self._with_mel = isinstance(recipe, LipSync) and recipe.audio
+        self.settings = {**shape, "sample_rate": self._rate, "lossless": lossless}
+
+    def estimate(self, catalog: Catalog) -> int:
+        """Give about the bytes that these rows will take."""
+        seconds = np.nan_to_num(catalog._seconds(), nan=5.0)
+        heights, widths = catalog._numbers("height", 1), catalog._numbers("width", 1)
+        sizes, kinds = np.unique(np.stack([heights, widths], 1), axis=0, return_inverse=True)
+        frame_bytes = np.array([self._frame_bytes(height, width) for height, width in sizes.tolist()])[kinds.ravel()]
+        sound = 4 * ((self._rate or 0) + self._with_mel * COLUMNS_PER_SECOND * NUM_MELS)
+        return int((seconds * (catalog._numbers("fps", 25.0) * frame_bytes + sound)).sum())
+
+    def pack(self, item: Item) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
+        """Give an item's parts, and the columns that describe them."""
+        with item.open_video() as video:
+            if len(video) * self._frame_bytes(video.height, video.width) > _MOST_BYTES:
+                raise MediaError(item.path, "it is too long to pack as one clip; list spans with offset and duration")
+            mel, mel_place = self._mel(video) if self._with_mel else (b"", None)
+            sound, soundtrack = self._sound(video)
+            size = self._size(video.height, video.width)
+            made = encode(video, size, self._render, sound, self._rate or 0, lossless=self._lossless)
+        stored = Stored(
+            format=made.format,
+            extradata=made.extradata.hex(),
+            height=size[0],
+            width=size[1],
+            colorspace=made.colorspace,
+            color_range=made.color_range,
+            duration=video.duration,
+            slack=video._facts.slack,
+            fps=video.fps,
+            variable_rate=video._facts.variable_rate,
+            soundtrack=soundtrack,
+            sound=None if sound is None else (made.sound_start, len(sound), sound.dtype.str),
+            mel=mel_place,
+        )
+        parts = {VIDEO: (".mov", made.data), INDEX: (".bin", index_bytes(stored, made.frames))}
+        listed = video._is_span and not np.isnan(item._catalog._seconds()[item.index])
+        columns = {
+            **dict.fromkeys(("sample_rate", "channels", "audio_codec", "audio_start", "audio_duration")),
+            **soundtrack,
+            # A span keeps its listed length, which is within a frame of the truth, so that the same rows are usable.
+            "file_duration": float(item._catalog._seconds()[item.index]) if listed else video.duration,
+            "num_frames": len(video),
+            "fps": video.fps,
+            "variable_rate": stored.variable_rate,
+            "height": size[0],
+            "width": size[1],
+            "video_codec": "h264" if made.format == "h264" else "rawvideo",
+            "keyframes": len(np.unique(made.frames["key"])),
+            "psnr": made.psnr if math.isfinite(made.psnr) else None,
+        }
+        return ({**parts, MEL: (".npy", mel)} if mel else parts), columns
+
+    def _size(self, height: int, width: int) -> tuple[int, int]:
+        """Clips are stored whole, since their crops are drawn on loading."""
+        if isinstance(self._recipe, Clips):
+            return self._recipe._stored_size(height, width)
+        return height_and_width(self.settings["size"] or (height, width))
+
+    def _render(self, picture: Picture, out: Levels) -> None:
+        if isinstance(self._recipe, LipSync):
+            picture.write(out)
+            return
+        rows, columns = shown = picture._facts.shown
+        top, left, height, width = (
+            centre_box(shown, out.shape[1:]) if isinstance(self._recipe, Frames) else (0, 0, *shown)
+        )
+        picture.write_part(out, (top / rows, left / columns, height / rows, width / columns))
+
+    def _frame_bytes(self, height: int, width: int) -> float:
+        size = self._size(height, width)
+        exact = 1.5 if size == (height, width) else 3
+        return size[0] * size[1] * (exact if self._lossless else _LOSSY_BYTES_PER_PIXEL)
+
+    def _sound(self, video: Video) -> tuple[NDArray[Any] | None, dict[str, Any]]:
+        """The samples, 16-bit where that is exact, and their columns, which tell where the source had sound."""
+        if self._rate is None or not video._has_audio:
+            return None, {}
+        samples = video.audio(0.0, video.duration + 1 / self._rate, self._rate)
+        pcm, source = as_pcm(samples), video._facts.soundtrack
+        start = source["audio_start"] - video._start
+        end = (
+            min(start + source["audio_duration"], video.duration)
+            if video._is_span
+            else start + source["audio_duration"]
+        )
+        start = max(start, 0.0) if video._is_span else start
+        return samples if pcm is None else pcm, {
+            "sample_rate": self._rate,
+            "channels": 1,
+            "audio_codec": "pcm_f32le" if pcm is None else "pcm_s16le",
+            "audio_start": start,
+            "audio_duration": max(end - start, 0.0),
+        }
+
+    def _mel(self, video: Video) -> tuple[bytes, tuple[int, int, float]]:
+        """The part of the file's mel that the item's windows can reach, as a .npy file, and its place in that."""
+        assert isinstance(self._recipe, LipSync)
+        track = open_mel(video, keep=video._is_span)  # Other spans of the file will want it too.
+        first = min(math.floor(track.zero), track.columns)
+        end = min(math.ceil(track.zero + COLUMNS_PER_SECOND * video.duration) + self._recipe._mel_width, track.columns)
+        columns, file = track.read(first, end - first), io.BytesIO()
+        np.save(file, columns.astype("<f4"))
+        return file.getvalue(), (file.tell() - columns.nbytes, len(columns), track.zero - first)

@@ -1,0 +1,72 @@
+"""A catalog as a job sees it: the rows that it can use, in pieces small enough to hand to a worker."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import printable
+from avfeed._catalog.catalog import Catalog
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows, with a catalog of only those: a worker on another machine needs nothing else."""
+
+    rows: NDArray[np.int64]
+    catalog: Catalog
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @contextlib.contextmanager
+    def opened(self, recipe: object) -> Iterator[tuple[Catalog, dict[int, dict[str, Any]]]]:
+        """A catalog whose items can be read, and by position the columns that only opening it revealed."""
+        yield self.catalog, {}
+
+
+class Pieces(Sequence[Piece]):
+    """Makes each piece when it is asked for."""
+
+    def __init__(self, cuts: Sequence[NDArray[np.int64]], make: Callable[[NDArray[np.int64]], Piece]) -> None:
+        self._cuts, self._make = cuts, make
+
+    def __len__(self) -> int:
+        return len(self._cuts)
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return Pieces(self._cuts[position], self._make)
+        return self._make(self._cuts[position])
+
+
+def cut(catalog: Catalog, rows: NDArray[np.int64], step: int) -> Pieces:
+    """Pieces of `step` rows."""
+    cuts = [rows[start : start + step] for start in range(0, len(rows), step)]
+    return Pieces(cuts, lambda rows: Piece(rows, catalog._take(rows)))
+
+
+def unusable(catalog: Catalog, recipe: Any) -> dict[int, str]:
+    """Why each row that the recipe would leave out is left out."""
+    error = catalog._reader("error")
+    reasons = {row: error(row) for row in np.flatnonzero(catalog._errors()).tolist()}
+    for reason, mask in (recipe.select(catalog) if hasattr(recipe, "select") else {}).items():
+        for row in np.flatnonzero(mask).tolist():
+            reasons.setdefault(row, reason)
+    return reasons
+
+
+def commonest(reasons: Iterable[str]) -> str:
+    """The most frequent reasons, with their counts."""
+    return "; ".join(f"{reason} ({count:,})" for reason, count in Counter(reasons).most_common(3))
+
+
+def left_out_lines(left_out: Sequence[tuple[str, str]]) -> list[str]:
+    """The lines of a report that list the first items left out."""
+    lines = [f"Left out {len(left_out):,}:"] if left_out else []
+    lines += [printable(f"  {path}: {reason}") for path, reason in left_out[:20]]
+    return lines + [f"  and {len(left_out) - 20:,} more, which the report's `left_out` lists"] * (len(left_out) > 20)

@@ -1,0 +1,41 @@
+"""Scanning that lists the rows and leaves probing to the caller, who may do that where a crash does no harm."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from avfeed._base.errors import MediaError
+from avfeed._scan.probing import probe
+
+Probe = Callable[[str, str], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Deferral:
+    """How to probe the few files that settle a source's kind or rate; and what the scan gave no rows."""
+
+    probe: Probe
+    unlisted: list[MediaError] = field(default_factory=list)  # archives that cannot be opened
+    other_kinds: Counter[str] = field(default_factory=Counter)  # how many media files of each other kind were seen
+
+
+deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
+
+
+@contextlib.contextmanager
+def deferring(probe: Probe) -> Iterator[Deferral]:
+    """Within this, `scan` gives only what the source itself states."""
+    token = deferral.set(current := Deferral(probe))
+    try:
+        yield current
+    finally:
+        deferral.reset(token)
+
+
+def sample_probe() -> Probe:
+    """The function that probes a few files as samples of all."""
+    current = deferral.get()
+    return probe if current is None else current.probe

@@ -1,0 +1,143 @@
+"""Catalogs of listings: the media in a folder, an archive or a set of shards, with the labels that lie among it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.arrow import from_strings
+from avfeed._base.errors import MediaError, warn
+from avfeed._catalog.arrays import digest, flat, prefixed, with_column
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.kinds import SUFFIXES, ending_in, guess_kind
+from avfeed._scan import sidecars
+from avfeed._scan.completing import cached_catalog, probed, with_facts
+from avfeed._scan.deferring import deferral
+from avfeed._scan.manifests import dataset_json
+from avfeed._scan.manifests.rows import from_records
+from avfeed._scan.probing import map_files
+from avfeed._storage import list_files, parent
+
+
+def opened(root: str, folders: pa.Array) -> pa.Table:
+    """One listing of all that lies in these folders or archives, in their order. A damaged one is left out, loudly."""
+    listings = (listing for part in map_files(_listing, root, folders, "Listing archives") for listing in part)
+    tables, failures = [], []
+    for name, files in zip(folders.to_pylist(), listings, strict=True):
+        if isinstance(files, MediaError):
+            failures.append(files)
+        else:
+            tables.append(with_column(files, "name", prefixed(f"{name}/", flat(files["name"]))))
+    if failures and not tables:
+        raise failures[0]
+    if deferred := deferral.get():
+        deferred.unlisted.extend(failures)
+    elif failures:
+        warn(f"{len(failures)} of {len(folders)} archives or folders cannot be listed, and are left out; {failures[0]}")
+    return pa.concat_tables(tables)
+
+
+def choose_kind(names: pa.Array, kind: str | None) -> str | None:
+    """The kind of catalog that these files give; None if they hold nothing that serves `kind`."""
+    if kind is None:
+        kind = guess_kind(names)
+        return "frames" if kind == "image" and _look_like_frames(names) else kind
+    if kind == "frames" and not _frames_among(names).true_count:
+        kind = "video"
+    return kind if _chosen(names, kind).true_count else None
+
+
+def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str], ray: bool | str) -> Catalog:
+    """The catalog of the files of one kind in a listing whose names start in `root`."""
+    names = flat(files["name"])
+    media = files.filter(_chosen(names, kind))
+    others = files.filter(ending_in(names, sidecars.SUFFIXES))
+    state = [digest(table[column]) for table in (media, others) for column in ("name", "stamp")]
+
+    def compute(_: object) -> Catalog:
+        base, paths, stamps = root, flat(media["name"]), flat(media["stamp"])
+        if kind == "frames":
+            base, paths, stamps = _grouped(root, paths, stamps)
+        table = pa.table({"path": paths})
+        beside = sidecars.read_sidecars(base, paths, others, rename)
+        for name, column in zip(beside.column_names, beside, strict=True):
+            table = with_column(table, name, column)
+        pictures = kind in ("image", "frames") and base == root
+        if pictures and (labels := _labels(root, paths, flat(others["name"]), kind)) is not None:
+            table = with_column(table, "label", labels)
+        rows = Catalog(table, kind, root=base)
+        return with_facts(rows, {}) if deferral.get() else probed(rows, paths, stamps, ray)
+
+    if deferred := deferral.get():
+        rest = names.filter(pc.invert(_chosen(names, kind)))
+        deferred.other_kinds.update({other: ending_in(rest, ends).true_count for other, ends in SUFFIXES.items()})
+        return compute(None)
+    return cached_catalog(json.dumps(["listing", root, kind, sorted(rename.items()), state]), compute)
+
+
+def _listing(address: str) -> pa.Table | MediaError:
+    try:
+        return list_files(address)
+    except MediaError as error:
+        return error
+
+
+def _chosen(names: pa.Array, kind: str) -> pa.Array:
+    if kind == "frames":
+        return pc.or_(_frames_among(names), ending_in(names, SUFFIXES["video"]))
+    mask = ending_in(names, SUFFIXES[kind])
+    return ending_in(names, SUFFIXES["video"]) if kind == "audio" and not mask.true_count else mask
+
+
+def _frames_among(names: pa.Array) -> pa.Array:
+    """Pictures are frames, but for those that lie beside videos, or beside folders of frames."""
+    pictures = ending_in(names, SUFFIXES["image"])
+    folders = _folders(names)
+    beside_videos = pc.is_in(folders, folders.filter(ending_in(names, SUFFIXES["video"])))
+    holders = pc.unique(folders.filter(pictures))
+    top = min(holders.to_pylist(), key=len, default="")
+    if len(holders) > 1 and not pc.starts_with(holders, top).false_count:
+        pictures = pc.and_(pictures, pc.not_equal(folders, from_strings([top])[0]))
+    return pc.and_not(pictures, beside_videos)
+
+
+def _folders(names: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(names, r"[^/]+$", "")
+
+
+def _look_like_frames(names: pa.Array) -> bool:
+    """Folders of frames all begin with the same numbered name; folders of classes do not."""
+    pictures = names.filter(ending_in(names, SUFFIXES["image"]))
+    firsts = pa.table({"folder": _folders(pictures), "name": pictures}).group_by("folder").aggregate([("name", "min")])
+    starts = {name.rpartition("/")[2] for name in firsts["name_min"].to_pylist() if "/" in name}
+    return len(pictures) > len(firsts) > 1 and len(starts) == 1 and bool(re.search(r"\d\.\w+$", starts.pop()))
+
+
+def _grouped(root: str, names: pa.Array, stamps: pa.Array) -> tuple[str, pa.Array, pa.Array]:
+    """One item for each video file and each folder of pictures, ordered as text by its name and a slash."""
+    videos = ending_in(names, SUFFIXES["video"])
+    items = pc.if_else(videos, names, _folders(names))
+    table = pa.table({"item": items, "name": names, "stamp": stamps}).sort_by("item")
+    paths, digests = [], []
+    rows = (row for batch in table.to_batches(1 << 15) for row in zip(*batch.to_pydict().values(), strict=True))
+    for item, members in groupby(rows, key=lambda row: row[0]):
+        paths.append(item.rstrip("/"))
+        digests.append(hashlib.sha256("\0".join(f"{name}\0{stamp}" for _, name, stamp in members).encode()).hexdigest())
+    if paths == [""]:  # The source is itself one folder of frames.
+        root, paths = parent(root).rstrip("/") + "/", [root.rstrip("/").rpartition("/")[2]]
+    return root, pa.array(paths, pa.large_string()), pa.array(digests, pa.large_string())
+
+
+def _labels(root: str, paths: pa.Array, others: pa.Array, kind: str) -> pa.Array | None:
+    """The labels of a `dataset.json` at the top, or in the one folder that a zip has there."""
+    first = paths[0].as_py().partition("/")[0] + "/"
+    for top in ("", *([first] if not pc.starts_with(paths, first).false_count else [])):
+        if pc.index(others, file := top + dataset_json.NAME).as_py() >= 0:
+            names = [path[len(top) :] for path in paths.to_pylist()]
+            labels = dataset_json.read_labels(root + file, names, folders=kind == "frames")
+            return labels and flat(from_records(root + file, ({"label": label} for label in labels))["label"])
+    return None

@@ -1,0 +1,98 @@
+"""Catalogs of manifests. The parsed rows are cached by the manifest's stamp; where its files lie is asked anew."""
+
+import copy
+import json
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.arrow import from_strings, text_buffers
+from avfeed._base.errors import ManifestError
+from avfeed._catalog.arrays import flat, is_number, with_column
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.kinds import guess_kind
+from avfeed._catalog.paths import candidates, choose_base, factor, is_absolute, resolve, spread
+from avfeed._scan.columns import normalise
+from avfeed._scan.completing import cached_catalog, completed
+from avfeed._scan.deferring import sample_probe
+from avfeed._scan.manifests.formats import detect
+from avfeed._scan.manifests.rows import Rows
+from avfeed._scan.probing import FACTS, stamp
+from avfeed._storage import is_folder, join, parent
+
+_UNKNOWN = ""
+
+
+def scan_manifest(address: str, magic: bytes, kind: str | None, rename: Mapping[str, str], ray: bool | str) -> Catalog:
+    manifest = detect(address, magic, rename)
+    stamps = [stamp(None, file) for file in (address, *manifest.companions)]
+    key = json.dumps(["manifest", address, stamps, kind, sorted(rename.items())])
+    rows = cached_catalog(key, lambda names: _parsed(manifest.read(names), kind, rename))
+    return completed(with_kind(_located(rows, parent(address)), address), key, ray)
+
+
+def with_kind(rows: Catalog, source: str) -> Catalog:
+    """Where the files' names did not tell their kind, try a few of them."""
+    if rows.kind != _UNKNOWN:
+        return rows
+    addresses, probe = [rows._root + name for name in spread(rows._array("path"), 8)], sample_probe()
+    for address in addresses:
+        for kind in ("frames",) if is_folder(address) else ("image", "video", "audio"):
+            if "error" not in probe(kind, address):
+                rows._kind = kind
+                return rows
+    cause = probe("audio", addresses[0]).get("error")
+    raise ManifestError(
+        f"{source}: taken for a list of media files, but those tried are not: {addresses[0]!r}: {cause}"
+    )
+
+
+def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> Catalog:
+    """The rows with their paths as the manifest means them; `_meta` says how to find those."""
+    table = normalise(rows, rename, kind)
+    # Recipes compute with these columns, so `channels` of "stereo" must not pass for one.
+    table = table.rename_columns(
+        {n: f"stated_{n}" for n in table.column_names if n in FACTS and not is_number(table[n])}
+    )
+    names, root, mixed = flat(table["path"]), rows.root.replace("\\", "/"), False
+    if _may_be_irregular(names):
+        windows = pc.invert(pc.match_substring(names, "/"))
+        names = pc.if_else(windows, pc.replace_substring(names, "\\", "/"), names)
+        names = pc.replace_substring_regex(names, r"^(\./|file://)+", "")
+        whole = is_absolute(names)
+        if not (mixed := bool(whole.true_count and whole.false_count)):
+            shared, names = factor(names)
+            root = join(root, shared) if shared else root
+            mixed = bool(is_absolute(names).true_count or pc.match_substring(names, "../").true_count)
+    kind = kind or rows.kind or guess_kind(from_strings(spread(names, 1000))) or _UNKNOWN
+    return Catalog(with_column(table, "path", names), kind, meta={"root": root, "mixed": mixed})
+
+
+def _may_be_irregular(names: pa.Array) -> bool:
+    """False if every name is plainly relative, which takes a few nanoseconds a name to see."""
+    offsets, data = text_buffers(names)
+    text = np.frombuffer(data, np.uint8)
+    for row in range(0, len(names), 1 << 12):
+        bounds = offsets[row : row + (1 << 12) + 1]
+        block = bytes(data[bounds[0] : bounds[-1]])
+        if b"\\" in block or (b":" in block and b"://" in block):
+            return True
+        if text.take(bounds[:-1], mode="clip").min() <= ord("/"):  # which is next after "."
+            return True
+    return False
+
+
+def _located(parsed: Catalog, folder: str) -> Catalog:
+    """Find the files: beside the manifest, or else from the working directory."""
+    rows, bases = copy.copy(parsed), candidates(folder, parsed._meta["root"])
+    rows._meta = {}
+    base = None if parsed._meta["mixed"] else choose_base(rows._array("path"), bases)
+    if base is None:
+        base, names = factor(resolve(rows._array("path"), bases))
+        rows = rows._with_table(with_column(rows._table, "path", names))
+    rows._root = base
+    if (more := rows._array("expand_wav")) is not None and len(more.values):
+        rows = rows._with_more(resolve(more.values, candidates(folder)))
+    return rows

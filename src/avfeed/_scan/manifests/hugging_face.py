@@ -1,0 +1,23 @@
+"""A Hugging Face media folder: `metadata.csv`, `.jsonl` or `.parquet`, whose `file_name` column starts beside it.
+
+The file lies at the top, or else each split's folder has its own.
+"""
+
+import re
+from collections.abc import Mapping
+
+from avfeed._scan.columns import recognise
+from avfeed._scan.manifests.delimited import find_header
+from avfeed._scan.manifests.text import read_head
+
+NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+
+
+def lists_files(address: str, rename: Mapping[str, str]) -> bool:
+    """Whether a file of one of these names is such a manifest. LJ Speech's `metadata.csv`, for one, is not."""
+    if address.endswith(".parquet"):
+        return True
+    head = read_head(address)
+    if address.endswith(".csv"):
+        return find_header(head.split("\n", 100), rename) is not None
+    return "path" in recognise(re.findall(r'"([^"]+)"\s*:', head.strip().partition("\n")[0]), rename, None).values()

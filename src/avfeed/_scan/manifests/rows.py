@@ -1,0 +1,89 @@
+"""What a manifest's reader hands back, and how it gets there from Python values without holding them all."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from avfeed._base.errors import ManifestError
+from avfeed._catalog.arrays import flat
+
+_BLOCK = 1 << 15
+MAX_COLUMNS = 1024
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A manifest's rows, with its own column names and its paths as written."""
+
+    source: str  # the manifest's address
+    table: pa.Table
+    lines: pa.Array | None = None  # each row's line number, where rows are lines
+    root: str = ""  # the folder that the manifest says its paths start in
+    kind: str | None = None  # what the format itself implies
+    separator: str | None = None  # set if all cells are text, split at this character
+    paths_checked: bool = False  # none is empty or has spaces around it
+
+    def place(self, row: int) -> str:
+        """Where a row stands, to begin an error message with."""
+        return f"{self.source}, entry {row + 1}" if self.lines is None else f"{self.source}, line {self.lines[row]}"
+
+
+def is_total(path: str) -> bool:
+    """Whether a last row with this in place of a path is a spreadsheet's sum."""
+    return path.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+
+
+def from_records(source: str, records: Iterable[Mapping[str, Any]]) -> pa.Table:
+    """A column for each key that any record has. A column whose values are of several types becomes text."""
+    columns: dict[str, list[pa.Array]] = {}
+    stream, done = iter(records), 0
+    while block := list(islice(stream, _BLOCK)):
+        for keys in dict.fromkeys(map(tuple, block)):
+            columns.update({name: [pa.nulls(done)] for name in keys if name not in columns})
+            if len(columns) > MAX_COLUMNS:
+                raise ManifestError(f"{source}: its entries have over {MAX_COLUMNS} different keys, which is the limit")
+        for name, parts in columns.items():
+            parts.append(_array([record.get(name) for record in block]))
+        done += len(block)
+    return pa.table({_encodable(name): _joined(parts) for name, parts in columns.items()})
+
+
+def concatenated(tables: list[pa.Table]) -> pa.Table:
+    """Tables one below the other, with nulls where one lacks a column."""
+    names = dict.fromkeys(name for table in tables for name in table.column_names)
+    parts = {name: [flat(t[name]) if name in t.column_names else pa.nulls(len(t)) for t in tables] for name in names}
+    return pa.table({name: _joined(arrays) for name, arrays in parts.items()})
+
+
+def _array(values: list[Any]) -> pa.Array:
+    try:
+        array = flat(pa.array(values))
+        # Arrow would take a string among lists for a list of its letters.
+        if not (pa.types.is_list(array.type) and any(isinstance(value, str) for value in values)):
+            return array
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        pass
+    return _as_text(values)
+
+
+def _as_text(values: list[Any]) -> pa.Array:
+    texts = (
+        v if v is None else _encodable(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str))
+        for v in values
+    )
+    return pa.array(texts, pa.large_string())
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "replace").decode()  # JSON can spell half of a surrogate pair.
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    try:
+        return flat(pa.concat_tables([pa.table({"x": part}) for part in parts], promote_options="permissive")["x"])
+    except pa.ArrowException:
+        return pa.concat_arrays([_as_text(part.to_pylist()) for part in parts])

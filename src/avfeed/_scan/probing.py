@@ -1,0 +1,134 @@
+"""Probing files in parallel, and remembering what was found in each.
+
+The cache holds one table for each root folder and kind, with a row for each file: its name, its stamp (size and
+modification time) and its facts. A scan probes only the files whose name and stamp are not in it.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed import __version__
+from avfeed._base.arrow import from_strings, from_values
+from avfeed._base.arrow_files import parse_table, write_table
+from avfeed._base.cores import usable_cores
+from avfeed._base.errors import MediaError
+from avfeed._base.parallel import map_slices
+from avfeed._catalog.arrays import digest, flat
+from avfeed._catalog.kinds import SUFFIXES
+from avfeed._media.image.files import probe_image
+from avfeed._media.video.frame_folder import probe_frames
+from avfeed._storage import is_folder, is_remote, list_files, open_blob
+from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
+
+# Every column that a probe can give, in the order in which catalogs show them.
+FACTS = (
+    *("file_duration", "num_frames", "fps", "width", "height", "video_codec", "variable_rate", "keyframes"),
+    *("num_samples", "sample_rate", "channels", "bits", "audio_codec", "audio_start", "audio_duration", "error"),
+)
+_REQUESTS_IN_FLIGHT = 32
+
+
+def probe(kind: str, address: str) -> dict[str, Any]:
+    """What one file's headers say, or its `error`. A failure that is not the file's fault is raised."""
+    from avfeed._media.audio.files import probe_audio
+    from avfeed._media.video.files import probe_video
+
+    try:
+        if kind == "audio":
+            return dict(probe_audio(address))
+        if kind == "image":
+            return dict(probe_image(address))
+        return dict(probe_frames(address) if _is_frame_folder(kind, address) else probe_video(address))
+    except MediaError as error:
+        return {"error": error.cause or "unreadable"}
+
+
+def map_files(
+    function: Callable[[str], Any], root: str, names: pa.Array, description: str, ray: bool | str = False
+) -> Any:
+    """Yield lists of `function(address)`, which together follow the names, with enough threads to hide latency."""
+    if not len(names):
+        return
+    remote = is_remote(root + names[0].as_py())
+    workers = _REQUESTS_IN_FLIGHT if remote else usable_cores()
+    step = min(max(len(names) // (8 * workers), 1), 256)
+    slices = [range(start, min(start + step, len(names))) for start in range(0, len(names), step)]
+    yield from map_slices(
+        partial(_each, function, root),
+        _NameSlices(names, slices),  # type: ignore[arg-type]
+        ray=ray,
+        workers=None if ray else workers,
+        description=description,
+        total=len(names),
+    )
+
+
+class _NameSlices:
+    """Slices that become Python strings only as they are handed to a worker."""
+
+    def __init__(self, names: pa.Array, slices: list[range]) -> None:
+        self._names, self._slices = names, slices
+
+    def __len__(self) -> int:
+        return len(self._slices)
+
+    def __getitem__(self, index: int) -> list[str]:
+        rows = self._slices[index]
+        return list(self._names[rows.start : rows.stop].to_pylist())
+
+
+def stamps_of(kind: str, root: str, names: pa.Array) -> pa.Array:
+    """For each file, text that changes when it does; empty if it cannot be opened."""
+    parts = map_files(partial(stamp, kind), root, names, "Looking for changes")
+    return flat(pa.chunked_array(list(map(from_strings, parts)), pa.large_string()))
+
+
+def stamp(kind: str | None, address: str) -> str:
+    try:
+        if _is_frame_folder(kind, address):
+            files = list_files(address)
+            return digest(files["name"]) + digest(files["stamp"])
+        with open_blob(address) as blob:
+            return blob.stamp
+    except MediaError:
+        return ""
+
+
+def facts_of(kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool | str) -> pa.Table:
+    """A row of facts for each of these distinct files. What was probed is kept, even if the scan is cut short."""
+    names = names.cast(pa.large_string())
+    keys = pc.binary_join_element_wise(names, stamps.cast(pa.large_string()), from_strings(["\0"])[0])
+    path = entry_path("probes", f"{__version__} {kind} {root}")
+    with exclusively(path + ".lock"):
+        data = load_entry(path)
+        known = pa.table({"_name": names[:0], "_key": keys[:0]}) if data is None else parse_table(data)
+        new = pc.invert(pc.is_in(keys, known["_key"]))
+        names, new_keys = names.filter(new), keys.filter(new)
+        tables, done = [], 0
+        try:
+            for found in map_files(partial(probe, kind), root, names, f"Probing {kind}", ray):
+                columns = {name: from_values([facts.get(name) for facts in found]) for name in set().union(*found)}
+                rows = slice(done, done + len(found))
+                tables.append(pa.table({"_name": names[rows], "_key": new_keys[rows], **columns}))
+                done += len(found)
+        finally:
+            if tables:
+                kept = known.filter(pc.invert(pc.is_in(known["_name"], names[:done])))
+                known = pa.concat_tables([kept, *tables], promote_options="permissive").combine_chunks()
+                store_entry(path, partial(write_table, known))
+    table = known.drop_columns(["_name", "_key"]).take(pc.index_in(keys, known["_key"]))
+    present = [name for name in table.column_names if table[name].null_count < len(table)]
+    return table.select(sorted(present, key=lambda name: (FACTS.index(name) if name in FACTS else np.inf, name)))
+
+
+def _each(function: Callable[[str], Any], root: str, names: list[str]) -> list[Any]:
+    return [function(root + name) for name in names]
+
+
+def _is_frame_folder(kind: str | None, address: str) -> bool:
+    return kind == "frames" and not address.lower().endswith(SUFFIXES["video"]) and is_folder(address)

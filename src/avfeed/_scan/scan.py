@@ -1,0 +1,241 @@
+"""`scan`: tell what a source is, and hand it to what reads that."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.arrow import from_numbers, from_strings
+from avfeed._base.errors import ManifestError, MediaError, warn
+from avfeed._catalog import catalog_file
+from avfeed._catalog.arrays import flat, with_column
+from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, KINDS, MEDIA_SUFFIXES, ending_in, guess_kind, starts_like_media
+from avfeed._catalog.paths import factor, folder_address
+from avfeed._media.video.frame_folder import frame_names
+from avfeed._pack.format import CATALOG, MANIFEST, is_pack, open_pack
+from avfeed._scan import folders, patterns, saved
+from avfeed._scan.columns import renamed
+from avfeed._scan.completing import completed
+from avfeed._scan.manifest import scan_manifest, with_kind
+from avfeed._scan.manifests import hugging_face
+from avfeed._scan.manifests.amphion import is_amphion, read_amphion
+from avfeed._scan.manifests.rows import concatenated
+from avfeed._scan.probing import FACTS, stamps_of
+from avfeed._storage import Address, absolute, exists, is_folder, list_files, open_blob, parent, split_range
+
+_MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
+_NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in _MANIFESTS if suffix not in (".json", ".gz")))
+
+
+def scan(
+    source: Address | Iterable[Address] | Catalog,
+    *,
+    kind: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    ray: bool | str = False,
+) -> Catalog:
+    """List and probe a folder, glob, zip, tar, list of paths, manifest, saved catalog or pack, here or at a URL.
+
+    `kind` says what an item is ("video", "audio", "image", or "frames" for a folder of pictures), and is guessed if
+    it is left out. `rename` maps a manifest's column names to avfeed's, as in `{"clip": "path"}`. `ray` probes on a
+    Ray cluster: True, or its address. A file that cannot be probed keeps its row, with an `error`.
+    """
+    if kind not in (None, *KINDS, "tokens"):
+        raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, got {kind!r}")
+    if not isinstance(rename or {}, Mapping) or len(set((rename or {}).values())) < len(rename or {}):
+        raise ValueError(f"rename must map each column's name to a different new name, got {rename!r}")
+    scanner = _Scanner(kind, dict(rename or {}), ray)
+    try:
+        if isinstance(source, Catalog):
+            return scanner.adapted(source, "the catalog")
+        if isinstance(source, str | os.PathLike):
+            return scanner.address(_address(source))
+        if isinstance(source, bytes | Mapping) or not isinstance(source, Iterable):
+            raise TypeError(f"a source is a path, a URL, a list of paths or a Catalog, got {type(source).__name__}")
+        # A set has another order in every process, and ranks must agree.
+        addresses = [_address(path) for path in source]
+        return scanner.paths(sorted(addresses) if isinstance(source, set | frozenset) else addresses, "the list")
+    except MediaError as error:  # of a manifest or an archive: those of items are in their rows
+        raise ManifestError(str(error)) from error
+
+
+def _address(path: Address) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"a list of paths holds strings or Path objects, got {type(path).__name__}")
+    if not os.fspath(path):
+        raise ManifestError("the source is an empty string, not a path")
+    return absolute(os.path.expanduser(path))
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    kind: str | None
+    rename: Mapping[str, str]
+    ray: bool | str
+
+    def address(self, address: str) -> Catalog:
+        if not exists(address):
+            if not patterns.is_pattern(address):
+                raise ManifestError(f"{address}: no such file or folder")
+            return self.pattern(address)
+        magic = b""
+        if not (folder := is_folder(address)):
+            with open_blob(address) as blob:
+                magic = blob.read(0, min(blob.size, 64))
+        if (folder or address.endswith(f"/{MANIFEST}")) and is_pack(address):
+            return self.adapted(open_pack(address, self.kind), address)
+        if address.endswith(f"/{CATALOG}") and not folder and is_pack(parent(address)):
+            return self.address(parent(address))
+        if magic.startswith(catalog_file.MAGIC):
+            return self.adapted(saved.load(address), address)
+        if self.kind == "tokens" and not folder and address.lower().endswith(_NEVER_TOKENS):
+            raise ManifestError(f"{address}: this is not a list of tokens; `avfeed tokenize` makes one from speech")
+        if self.kind == "tokens" or (self.kind is None and is_amphion(address)):
+            return self.adapted(read_amphion(address, ray=self.ray), address)
+        if folder:
+            return self.folder(address)
+        if address.lower().endswith(MEDIA_SUFFIXES) or split_range(address) or starts_like_media(magic):
+            return self.files([address], address)
+        return scan_manifest(address, magic, self.kind, self.rename, self.ray)
+
+    def folder(self, address: str) -> Catalog:
+        root = folder_address(address)
+        if exists(root + "wav.scp") and self.kind in (None, "audio"):
+            return self.address(root + "wav.scp")
+        for name in hugging_face.NAMES:
+            if exists(root + name):
+                if hugging_face.lists_files(root + name, self.rename):
+                    return self.address(root + name)
+                warn(f"{root}{name} is passed over, labels and all: it has no column of paths, such as file_name")
+        files = list_files(address)
+        names = flat(files["name"])
+        if splits := self._split_manifests(root, names):
+            parts = self._each(splits.values())
+            return _joined(parts, list(splits) if len(parts) > 1 else None)
+        if kind := folders.choose_kind(names, self.kind):
+            return folders.scan_listing(root, files, kind, self.rename, self.ray)
+        if len(archives := names.filter(ending_in(names, ARCHIVE_SUFFIXES))):
+            return self.listing(root, folders.opened(root, archives), address)
+        if len(tables := names.filter(ending_in(names, (".parquet",)))):
+            return _joined(self._each(root + name for name in tables.to_pylist()))
+        if len(indexes := names.filter(ending_in(names, (".idx",)))) == 1 and exists(root + "dict.txt"):
+            return self.address(root + indexes[0].as_py())
+        return self.listing(root, files, address)
+
+    def listing(self, root: str, files: pa.Table, source: str) -> Catalog:
+        names = flat(files["name"])
+        if kind := folders.choose_kind(names, self.kind):
+            return folders.scan_listing(root, files, kind, self.rename, self.ray)
+        if not len(names):
+            raise ManifestError(f"{source}: it holds no files")
+        suffixes = Counter(
+            os.path.splitext(name)[1].lower() or "without a suffix" for name in names[:10_000].to_pylist()
+        )
+        wanted = "pictures or videos" if self.kind == "frames" else f"{self.kind or 'media'} files"
+        message = f"{source}: no {wanted} among its {len(names):,} file{'s' * (len(names) > 1)}"
+        message += f" ({', '.join(suffix for suffix, _ in suffixes.most_common(5))})"
+        if len(manifests := names.filter(ending_in(names, _MANIFESTS[:-3]))):
+            message += f"; to use a manifest, give its own path, such as {root}{manifests[0]}"
+        raise ManifestError(message)
+
+    def pattern(self, pattern: str) -> Catalog:
+        addresses = patterns.matches(pattern)
+        if not addresses:
+            raise ManifestError(f"{pattern}: no such file or folder, and nothing matches it as a pattern")
+        root, names = factor(from_strings(addresses))
+        if self.kind == "tokens" or not ending_in(names, MEDIA_SUFFIXES).true_count:
+            return self.paths([address for address in addresses if is_folder(address)] or addresses, pattern)
+        stamps = stamps_of("", root, names)
+        files = pa.table({"name": names, "size": from_numbers(np.zeros(len(names), np.int64)), "stamp": stamps})
+        return self.listing(root, files, pattern)
+
+    def paths(self, addresses: list[str], source: str) -> Catalog:
+        if not addresses:
+            raise ManifestError(f"{source} of paths is empty")
+        if self.kind == "frames" and is_folder(addresses[0]) and frame_names(addresses[0]):
+            return self.files(addresses, source)
+        media = [a.lower().endswith(MEDIA_SUFFIXES) or split_range(a) is not None for a in addresses]
+        if self.kind != "tokens" and all(address.lower().endswith(ARCHIVE_SUFFIXES) for address in addresses):
+            root, names = factor(from_strings(addresses))
+            return self.listing(root, folders.opened(root, names), source)
+        # Among media files, anything else but a folder is one more file, and gets a row that says what is wrong.
+        manifests = () if any(media) else _MANIFESTS
+        sources = [
+            not known and (address.lower().endswith(manifests) or patterns.is_pattern(address) or is_folder(address))
+            for address, known in zip(addresses, media, strict=True)
+        ]
+        runs: list[str | list[str]] = []
+        for address, is_source in zip(addresses, sources, strict=True):
+            if not is_source and runs and isinstance(runs[-1], list):
+                runs[-1].append(address)
+            else:
+                runs.append(address if is_source else [address])
+        return _joined(self._each(runs))
+
+    def files(self, addresses: list[str], source: str) -> Catalog:
+        if self.kind == "tokens":
+            raise ManifestError(f"{source}: tokens are needed, not media files; `avfeed tokenize` makes those")
+        renamed(pa.table({"path": from_strings([])}), self.rename, {}, source)
+        root, names = factor(from_strings(addresses))
+        rows = Catalog(pa.table({"path": names}), self.kind or guess_kind(names) or "", root=root)
+        return completed(with_kind(rows, source), "paths", self.ray)
+
+    def adapted(self, catalog: Catalog, source: str) -> Catalog:
+        """A ready catalog as it is; or, where its files can serve as another kind, probed as that."""
+        if self.rename:
+            shown = renamed(catalog._table, self.rename, self.rename, source)
+            catalog = catalog._with_table(shown)
+        if self.kind in (None, catalog.kind) or (catalog.kind, self.kind) == ("video", "frames"):
+            return catalog
+        if (catalog.kind, self.kind) not in (("video", "audio"), ("audio", "video")):
+            hint = "; `avfeed tokenize` makes those" if self.kind == "tokens" else f"; scan with kind={self.kind!r}"
+            raise ManifestError(f"{source}: its items are {catalog.kind}, but {self.kind} is needed{hint}")
+        kept = [name for name in catalog._table.column_names if name not in FACTS and not name.startswith("_")]
+        return completed(Catalog(catalog._table.select(kept), str(self.kind), root=catalog._root), None, self.ray)
+
+    def _each(self, sources: Iterable[str | list[str]]) -> list[Catalog]:
+        """Scan several sources as one kind: the given one, or the first's."""
+        parts: list[Catalog] = []
+        for source in sources:
+            scanner = replace(self, kind=self.kind or parts[0].kind) if parts else self
+            parts.append(scanner.address(source) if isinstance(source, str) else scanner.files(source, source[0]))
+        return parts
+
+    def _split_manifests(self, root: str, names: pa.Array) -> dict[str, str]:
+        """Hugging Face's metadata files in subfolders, by the folder's name."""
+        found = names.filter(ending_in(names, tuple(f"/{name}" for name in hugging_face.NAMES))).to_pylist()
+        splits = {
+            n.rpartition("/")[0]: root + n for n in found[::-1] if hugging_face.lists_files(root + n, self.rename)
+        }
+        if splits:
+            others = names.filter(ending_in(names, MEDIA_SUFFIXES))
+            for folder in splits:
+                others = others.filter(pc.invert(pc.starts_with(others, f"{folder}/")))
+            if len(others):
+                warn(
+                    f"{root}: {len(others):,} media files, such as {others[0]}, have no metadata file and are left out"
+                )
+        return dict(sorted(splits.items()))
+
+
+def _joined(parts: list[Catalog], splits: list[str] | None = None) -> Catalog:
+    """One catalog of the rows of several, numbered anew."""
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].kind == "tokens":
+        raise ManifestError("several sources of tokens cannot be joined; use avfeed.mix")
+    tables = [part.table.drop_columns("row_id") for part in parts]
+    for number, name in enumerate(splits or ()):
+        if not parts[number]._has("split"):
+            tables[number] = tables[number].append_column(
+                "split", pa.repeat(name.rpartition("/")[2], len(tables[number]))
+            )
+    table = concatenated(tables)
+    root, names = factor(flat(table["path"]))
+    kind = "frames" if any(part.kind == "frames" for part in parts) else parts[0].kind
+    return Catalog(with_column(table, "path", names), kind, root=root)

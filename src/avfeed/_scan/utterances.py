@@ -1,0 +1,158 @@
+"""Probing utterances of codec tokens: the shape of each one's tokens, and its phones as ids.
+
+A listed duration gives the number of frames only roughly, and a batch's width must be exact. Opening a file is most of
+the cost, so a token file of the same size and about the same duration as one that was opened is taken to have its
+shape, which loading verifies. Nothing is kept of local files between runs: proving that a stored answer still holds
+would cost nearly as much as finding it again.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from avfeed._base.arrow import text_buffers
+from avfeed._base.errors import MediaError
+from avfeed._base.parallel import map_slices
+from avfeed._catalog.arrays import digest, flat, prefixed
+from avfeed._media.npy import probe_codes
+from avfeed._ops import native
+from avfeed._scan.phones import PhoneTable, split_phones
+from avfeed._scan.probing import map_files
+from avfeed._storage import cached_table, is_folder, is_remote, join, list_files, read_bytes
+
+_PHONE_BYTES = 4096  # A longer phone file takes the plain path.
+
+
+@dataclass(frozen=True)
+class Utterances:
+    """The names of some utterances' files, below one root."""
+
+    codes: pa.Array
+    phones: pa.Array
+    seconds: NDArray[np.float64]
+    owners: NDArray[np.integer]  # positions in `tables`
+    tables: list[PhoneTable]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+def probe_utterances(root: str, utterances: Utterances, ray: bool | str) -> pa.Table:
+    """The columns `error`, `num_frames`, `num_codebooks`, `num_phones` and `_phones`."""
+    root = join(root, "")
+    if os.path.isdir(root):
+        return _probe(root, utterances, None, ray)
+    listing = _listing(root, pa.concat_arrays([utterances.codes, utterances.phones]))
+    compute = partial(_probe, root, utterances, listing, ray)
+    parts = [digest(column) for column in (utterances.codes, utterances.phones, *listing.columns)]
+    key = repr([root, parts, [table.symbols for table in utterances.tables]])
+    return cached_table("tokens", hashlib.sha256(key.encode()).hexdigest(), compute)
+
+
+def _listing(root: str, names: pa.Array) -> pa.Table:
+    """The files of the folders, in an archive or an object store, that hold these names."""
+    tables = [pa.table({"name": names[:0], "size": pa.array([], pa.int64()), "stamp": names[:0]})]
+    for folder in pc.unique(pc.replace_substring_regex(names, "[^/]*$", "", max_replacements=1)).to_pylist():
+        if is_folder(root + folder[:-1]):
+            files = list_files(root + folder[:-1])
+            tables.append(files.set_column(0, "name", prefixed(folder, flat(files["name"]))))
+    return pa.concat_tables(tables)
+
+
+def _probe(root: str, given: Utterances, listing: pa.Table | None, ray: bool | str) -> pa.Table:
+    step, workers = (16, 32) if is_remote(root) else (2048, None)
+    slices = [
+        Utterances(
+            given.codes.take(rows), given.phones.take(rows), given.seconds[rows], given.owners[rows], given.tables
+        )
+        for rows in np.split(np.arange(len(given)), range(step, len(given), step))
+    ]
+    work = partial(_visit, root)
+    found = pa.concat_tables(
+        map_slices(work, slices, ray=ray, workers=workers, description="Scanning", total=len(given))
+    )
+    sizes = found["size"] if listing is None else listing["size"].take(pc.index_in(given.codes, listing["name"]))
+    shapes, errors = _shapes(root, given, sizes.fill_null(-1).to_numpy(), ray)
+    columns = {
+        "error": pc.coalesce(errors, flat(found["error"])),
+        "num_frames": shapes[:, 0],
+        "num_codebooks": shapes[:, 1].astype(np.int32),
+        "num_phones": np.maximum(pc.list_value_length(found["ids"]).to_numpy() - 2, 0).astype(np.int32),
+        "_phones": flat(found["ids"]),
+    }
+    return pa.table(columns)
+
+
+def _shapes(
+    root: str, given: Utterances, sizes: NDArray[np.int64], ray: bool | str
+) -> tuple[NDArray[np.int64], pa.Array]:
+    """Open one token file of each size and duration; and all of those whose size is unknown or whose example is bad."""
+    shapes, errors = np.zeros((len(given), 2), np.int64), np.full(len(given), None)
+
+    def open_each(rows: NDArray[np.integer]) -> None:
+        found = map_files(_shape_or_cause, root, given.codes.take(rows), "Reading headers", ray)
+        for row, result in zip(rows.tolist(), (each for part in found for each in part), strict=True):
+            (errors if isinstance(result, str) else shapes)[row] = result
+
+    quarters = np.clip(np.nan_to_num(4 * given.seconds), 0, 0xFFFF).astype(np.int64)
+    keys = np.where(sizes < 0, -1 - np.arange(len(given)), sizes << 16 | quarters)
+    _, examples, groups = np.unique(keys, return_index=True, return_inverse=True)
+    open_each(examples)
+    shapes[:] = shapes[examples[groups]]
+    open_each(np.setdiff1d(np.flatnonzero(shapes[:, 0] == 0), examples))
+    return shapes, pa.array(errors, pa.string())
+
+
+def _shape_or_cause(address: str) -> tuple[int, ...] | str:
+    try:
+        return probe_codes(address)
+    except MediaError as error:
+        return error.cause
+
+
+def _visit(root: str, piece: Utterances) -> pa.Table:
+    """The size of each local token file (else -1), and each utterance's phone ids or their error."""
+    sizes, lengths, data = np.full(len(piece), -1), np.full(len(piece), -1), b""
+    with _folder(root) as folder:
+        if folder is not None:
+            _visit_files(folder, piece.codes, 0, sizes)
+            data = _visit_files(folder, piece.phones, _PHONE_BYTES, lengths)
+    offsets = pa.py_buffer(np.append(0, np.maximum(lengths, 0).cumsum()))
+    lines = pa.Array.from_buffers(pa.large_binary(), len(piece), [None, offsets, pa.py_buffer(data)])
+    ids, errors = piece.tables[piece.owners[0]].encode_lines(lines), np.full(len(piece), None)
+    if len(odd := np.flatnonzero(ids.is_null().to_numpy(zero_copy_only=False) | (piece.owners != piece.owners[0]))):
+        rows: list[Any] = ids.to_pylist()
+        for row, name in zip(odd.tolist(), piece.phones.take(odd).to_pylist(), strict=True):
+            try:
+                line = lines[row].as_py() if lengths[row] >= 0 else read_bytes(root + name)
+                rows[row] = piece.tables[piece.owners[row]].encode(name, split_phones(name, line))
+            except MediaError as error:
+                rows[row], errors[row] = [], f"{name}: {error.cause}"
+        ids = pa.array(rows, ids.type)
+    return pa.table({"size": sizes, "ids": ids, "error": pa.array(errors, pa.string())})
+
+
+@contextlib.contextmanager
+def _folder(root: str) -> Iterator[int | None]:
+    """An open local folder. None leaves every file to storage, which reads it or says why not."""
+    with contextlib.ExitStack() as stack:
+        folder = None
+        if native.lib is not None and not is_remote(root):
+            with contextlib.suppress(OSError):
+                stack.callback(os.close, folder := os.open(root, os.O_RDONLY | os.O_DIRECTORY))
+        yield folder
+
+
+def _visit_files(folder: int, names: pa.Array, limit: int, sizes: NDArray[np.int64]) -> bytes:
+    offsets, text = text_buffers(names)
+    ended = np.insert(np.frombuffer(text, np.uint8)[offsets[0] : offsets[-1]], offsets[1:] - offsets[0], 0).tobytes()
+    return bytes(native.lib.visit_files(folder, ended, limit, sizes)) if ended.count(0) == len(names) else b""

@@ -1,0 +1,22 @@
+import pytest
+
+from avfeed._media.audio import files as audio
+from tests.scan.corpus import write_recordings
+
+
+@pytest.fixture
+def recordings(tmp_path):
+    return write_recordings(tmp_path / "corpus")
+
+
+@pytest.fixture
+def probes(monkeypatch):
+    """The names of the audio files probed so far."""
+    seen, probe = [], audio.probe_audio
+
+    def counted(address):
+        seen.append(address.rpartition("/")[2])
+        return probe(address)
+
+    monkeypatch.setattr(audio, "probe_audio", counted)
+    return seen
