@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from avfeed._base.errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StorageError, warn
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from tests.support.ray_cluster import ray_address  # noqa: F401
 
 
@@ -32,7 +32,7 @@ class Watched(Sequence):
 
 def test_results_come_in_order_with_few_slices_ahead(where, capsys):
     slices = Watched()
-    results = map_slices(lambda n: time.sleep(0.02 * (n % 7 == 0)) or n * n, slices, **where)
+    results = map_chunks(lambda n: time.sleep(0.02 * (n % 7 == 0)) or n * n, slices, **where)
     for number, result in enumerate(results):
         assert result == number * number and slices.taken <= number + 4
     assert number == 39
@@ -49,20 +49,20 @@ def test_an_error_comes_back_as_itself_and_stops_the_rest(where, error):
 
     slices = Watched()
     with pytest.raises(type(error)) as caught:
-        list(map_slices(work, slices, **where))
+        list(map_chunks(work, slices, **where))
     assert (type(caught.value), str(caught.value)) == (type(error), str(error))
     assert slices.taken < 10
 
 
 def test_warnings_reach_the_caller(where):
     with pytest.warns(AvfeedWarning) as caught:
-        list(map_slices(lambda text: warn(text), ["one", "two"], **where))
+        list(map_chunks(lambda text: warn(text), ["one", "two"], **where))
     assert sorted(str(notice.message) for notice in caught if notice.category is AvfeedWarning) == ["one", "two"]
 
 
 def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
     def run():
-        list(map_slices(lambda piece: time.sleep(0.3), ["ab", "cde"], workers=0, description="probing", total=5))
+        list(map_chunks(lambda piece: time.sleep(0.3), ["ab", "cde"], workers=0, description="probing", total=5))
         return capsys.readouterr()
 
     assert run() == ("", "")
@@ -79,7 +79,7 @@ def test_a_killed_worker_loses_nothing(ray_address, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return number
 
-    assert list(map_slices(work, range(12), ray=True)) == list(range(12))
+    assert list(map_chunks(work, range(12), ray=True)) == list(range(12))
     assert (tmp_path / "killed").exists()
 
 
@@ -87,7 +87,7 @@ def test_a_killed_worker_loses_nothing(ray_address, tmp_path):
 def test_a_slice_that_always_crashes_is_an_error(ray_address, monkeypatch):
     monkeypatch.setattr("avfeed._base.parallel._RAY_RETRIES", 0)
     with pytest.raises(AvfeedError, match="slice 2 of 3"):
-        list(map_slices(lambda n: n != 1 or os.kill(os.getpid(), signal.SIGKILL), range(3), ray=ray_address))
+        list(map_chunks(lambda n: n != 1 or os.kill(os.getpid(), signal.SIGKILL), range(3), ray=ray_address))
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avfeed import Catalog, ManifestError, MediaError, open_video, scan
+from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest
 from avfeed._catalog.paths import factor
 from tests.scan.corpus import column, json_lines, names, ramp, samples, write, write_ramp

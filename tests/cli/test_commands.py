@@ -142,7 +142,7 @@ def test_only_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     program = (
-        "import time, avfeed._base.parallel as s; list(s.map_slices(lambda _: time.sleep(0.4), [[0]] * 4, workers=1))"
+        "import time, avfeed._base.parallel as s; list(s.map_chunks(lambda _: time.sleep(0.4), [[0]] * 4, workers=1))"
     )
     subprocess.run([sys.executable, "-c", program], stderr=theirs, check=True)
     os.close(theirs)

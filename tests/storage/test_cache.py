@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from avfeed._base.errors import AvfeedWarning
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._storage import cache, cache_folder, cached_array, cached_bytes, cached_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -128,14 +128,14 @@ def test_the_cache_is_in_the_users_cache_folder_by_default(monkeypatch, tmp_path
 
 
 def test_recent_drops_what_was_used_longest_ago():
-    recent = Recent(5, weigh=len)
+    recent = LRU(5, weigh=len)
     for key in ("aa", "bb", "aa", "cc"):
         recent.get(key, key.upper)
     assert [recent.peek(key) for key in ("aa", "bb", "cc")] == ["AA", None, "CC"]
 
 
 def test_recent_computes_once_for_many_threads_and_forgets_errors():
-    recent, calls = Recent(2), []
+    recent, calls = LRU(2), []
     with pytest.raises(AssertionError):
         recent.get("key", never)
     with ThreadPoolExecutor(4) as pool:
@@ -144,7 +144,7 @@ def test_recent_computes_once_for_many_threads_and_forgets_errors():
 
 
 def test_recent_in_a_forked_child_does_not_wait_for_the_parents_threads():
-    recent, started, finish = Recent(2), threading.Event(), threading.Event()
+    recent, started, finish = LRU(2), threading.Event(), threading.Event()
     thread = threading.Thread(target=recent.get, args=("key", lambda: started.set() or finish.wait()))
     thread.start()
     started.wait()

@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 import avfeed
-from avfeed._loader.prefetch import Fetchers
+from avfeed._loader.prefetch import Prefetcher
 from avfeed._prepare.synthetic import write_faces, write_frame_folders, write_speech
 from avfeed._storage import forget_remote, opening, traffic
 from avfeed._storage.range_cache import memory
@@ -98,14 +98,14 @@ def test_items_that_queue_get_more_requests_in_flight(s3, tmp_path, options):
 
 def test_the_look_ahead_doubles_only_while_items_queue():
     gate = threading.Event()
-    fetchers = Fetchers(SimpleNamespace(remote=True, fetch=lambda *_: gate.wait()))
+    prefetcher = Prefetcher(SimpleNamespace(remote=True, fetch=lambda *_: gate.wait()))
 
     def ask(count):
-        fetchers.fetch(SimpleNamespace(groups=[(0, 0, count)], rows=np.arange(count), keys=np.arange(count)))
+        prefetcher.fetch(SimpleNamespace(groups=[(0, 0, count)], rows=np.arange(count), keys=np.arange(count)))
 
     def drain():
         gate.set()
-        while fetchers._fetched < fetchers._asked:
+        while prefetcher._fetched < prefetcher._asked:
             time.sleep(0.001)
         gate.clear()
 
@@ -113,9 +113,9 @@ def test_the_look_ahead_doubles_only_while_items_queue():
     for queued in (100, 8, 8, 100, 100, 100, 200, 300, 300):
         ask(queued)
         ask(1)
-        seen.append(fetchers.ahead)
+        seen.append(prefetcher.ahead)
         drain()
-    fetchers.stop()
+    prefetcher.stop()
     assert seen == [64, 64, 64, 128, 128, 256, 256, 256, 256]
 
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _MISSING: Any = object()
-_instances: "weakref.WeakSet[Recent]" = weakref.WeakSet()
+_instances: "weakref.WeakSet[LRU]" = weakref.WeakSet()
 
 
-class Recent:
+class LRU:
     """A least-recently-used cache that is safe across threads and forks.
 
     Of several threads that miss the same key one computes and the others wait. With `weigh`, `max_items` bounds the

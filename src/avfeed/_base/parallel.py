@@ -20,7 +20,7 @@ R = TypeVar("R")
 _RAY_RETRIES = 5
 
 
-def map_slices(
+def map_chunks(
     function: Callable[[S], R],
     slices: Sequence[S],
     *,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.arrow import from_strings, text_buffers, to_numbers
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 
 _MAX_STRING_BYTES = 2**31 - 1
 _PIECE = 4 << 20
@@ -94,4 +94,4 @@ def _hashed(data: memoryview) -> "hashlib._Hash":
     if len(data) <= _PIECE:
         return hashlib.sha256(data)
     starts = range(0, len(data), _PIECE)
-    return hashlib.sha256(b"".join(map_slices(lambda at: hashlib.sha256(data[at : at + _PIECE]).digest(), starts)))
+    return hashlib.sha256(b"".join(map_chunks(lambda at: hashlib.sha256(data[at : at + _PIECE]).digest(), starts)))

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.arrow import from_numbers, is_valid, to_numbers
+from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
 from avfeed._catalog.item import Item, Items
 from avfeed._catalog.summary import Summary, describe, summarise

@@ -17,7 +17,7 @@ from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
 
 
 @dataclass(slots=True)
-class Draft:
+class PartialBatch:
     """A batch while it is being made."""
 
     rows: NDArray[np.int64]  # with stand-ins in place of bad rows
@@ -70,31 +70,31 @@ class RowFiller:
         self._samples: int | None = getattr(recipe, "samples_per_item", None)
         self._finish: Callable[[Batch], Batch] | None = getattr(recipe, "finish", None)
 
-    def begin(self, draft: Draft) -> bool:
+    def begin(self, pending: PartialBatch) -> bool:
         """Lay the batch out. Returns whether the rows filled so far are still in place."""
         items: Sequence[Item]
-        if len(draft.groups) == 1:
-            items = Items(self._sources[draft.groups[0][0]].data, draft.rows)
+        if len(pending.groups) == 1:
+            items = Items(self._sources[pending.groups[0][0]].data, pending.rows)
         else:
-            items = [item for n, i, j in draft.groups for item in Items(self._sources[n].data, draft.rows[i:j])]
+            items = [item for n, i, j in pending.groups for item in Items(self._sources[n].data, pending.rows[i:j])]
         layout = self._recipe.layout(items)
-        if draft.layout is not None and layout == draft.layout:
+        if pending.layout is not None and layout == pending.layout:
             return True
-        count, empty = len(items) * (self._samples or 1), draft.pool.empty
-        draft.layout, draft.loose = layout, [None] * len(items)
-        draft.batch = {name: empty((count, *shape), dtype) for name, (shape, dtype) in layout.items()}
+        count, empty = len(items) * (self._samples or 1), pending.pool.empty
+        pending.layout, pending.loose = layout, [None] * len(items)
+        pending.batch = {name: empty((count, *shape), dtype) for name, (shape, dtype) in layout.items()}
         return False
 
-    def fill(self, draft: Draft, position: int) -> None:
-        item = Item(self._sources[draft.source_at(position)].data, draft.rows.item(position))
+    def fill(self, pending: PartialBatch, position: int) -> None:
+        item = Item(self._sources[pending.source_at(position)].data, pending.rows.item(position))
         at = position if self._samples is None else slice(position * self._samples, (position + 1) * self._samples)
-        draft.loose[position] = loose = {}  # type: ignore[var-annotated]
-        self._recipe.fill(item, generator(draft.keys.item(position)), _RowView(draft.batch, at, loose))
+        pending.loose[position] = loose = {}  # type: ignore[var-annotated]
+        self._recipe.fill(item, generator(pending.keys.item(position)), _RowView(pending.batch, at, loose))
 
-    def end(self, draft: Draft) -> Batch:
-        batch = draft.batch
-        for name in dict.fromkeys(name for loose in draft.loose for name in loose):
-            batch[name] = [loose.get(name) for loose in draft.loose for _ in range(self._samples or 1)]
+    def end(self, pending: PartialBatch) -> Batch:
+        batch = pending.batch
+        for name in dict.fromkeys(name for loose in pending.loose for name in loose):
+            batch[name] = [loose.get(name) for loose in pending.loose for _ in range(self._samples or 1)]
         return self._finish(batch) if self._finish else batch
 
 
@@ -108,24 +108,24 @@ class BatchFiller(RowFiller):
         """A subclass that overrides `fill` must have it called."""
         return isinstance(recipe, WholeBatchRecipe) and type(recipe).fill is WholeBatchRecipe.fill
 
-    def fill(self, draft: Draft, position: int) -> None:
+    def fill(self, pending: PartialBatch, position: int) -> None:
         """Fill every row, whatever `position` is."""
-        if len(draft.groups) == 1:
-            items = Items(self._sources[draft.groups[0][0]].data, draft.rows)
-            draft.errors.update(self._recipe._fill_batch(items, draft.keys, draft.batch))
+        if len(pending.groups) == 1:
+            items = Items(self._sources[pending.groups[0][0]].data, pending.rows)
+            pending.errors.update(self._recipe._fill_batch(items, pending.keys, pending.batch))
             return
-        arrays, lists = list(draft.layout or ()), dict[str, list[Any]]()
-        for source, start, stop in draft.groups:
-            part = {name: draft.batch[name][start:stop] for name in arrays}
-            items = Items(self._sources[source].data, draft.rows[start:stop])
-            for at, error in self._recipe._fill_batch(items, draft.keys[start:stop], part).items():
-                draft.errors[start + at] = error
+        arrays, lists = list(pending.layout or ()), dict[str, list[Any]]()
+        for source, start, stop in pending.groups:
+            part = {name: pending.batch[name][start:stop] for name in arrays}
+            items = Items(self._sources[source].data, pending.rows[start:stop])
+            for at, error in self._recipe._fill_batch(items, pending.keys[start:stop], part).items():
+                pending.errors[start + at] = error
             for name in [name for name in part if name not in arrays]:
-                lists.setdefault(name, [None] * len(draft.rows))[start:stop] = part[name]
-        draft.batch.update(lists)
+                lists.setdefault(name, [None] * len(pending.rows))[start:stop] = part[name]
+        pending.batch.update(lists)
 
-    def end(self, draft: Draft) -> Batch:
-        return self._finish(draft.batch) if self._finish else draft.batch
+    def end(self, pending: PartialBatch) -> Batch:
+        return self._finish(pending.batch) if self._finish else pending.batch
 
 
 class SampleFiller:
@@ -136,18 +136,18 @@ class SampleFiller:
     def __init__(self, samples: Samples, sources: Sequence[Source]) -> None:
         self._samples, self._sources = samples, sources
 
-    def begin(self, draft: Draft) -> bool:
-        if draft.loose:
+    def begin(self, pending: PartialBatch) -> bool:
+        if pending.loose:
             return True
-        draft.loose = [None] * len(draft.rows)
+        pending.loose = [None] * len(pending.rows)
         return False
 
-    def fill(self, draft: Draft, position: int) -> None:
-        data = self._sources[draft.source_at(position)].data
-        draft.loose[position] = self._samples.load(data, draft.rows.item(position), draft.keys.item(position))
+    def fill(self, pending: PartialBatch, position: int) -> None:
+        data = self._sources[pending.source_at(position)].data
+        pending.loose[position] = self._samples.load(data, pending.rows.item(position), pending.keys.item(position))
 
-    def end(self, draft: Draft) -> Batch:
-        return self._samples.collate(draft.loose, draft.pool, draft.keys.item(0))
+    def end(self, pending: PartialBatch) -> Batch:
+        return self._samples.collate(pending.loose, pending.pool, pending.keys.item(0))
 
 
 def filler_for(recipe: Any, sources: Sequence[Source]) -> RowFiller | SampleFiller:

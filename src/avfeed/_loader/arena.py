@@ -27,7 +27,7 @@ from avfeed._loader.buffers import SMALL, Block, Pool
 
 _HEADER = 1 << 16
 # What a careful helper is making and loading (-1 for nothing), and a count that rises as it gets on.
-_MARKER = np.dtype([(name, np.int64) for name in ("ticket", "source", "row", "progress")])
+_MARKER = np.dtype([(name, np.int64) for name in ("request", "source", "row", "progress")])
 
 
 def room() -> int:

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from avfeed._base import timing
 from avfeed._base.errors import AvfeedError, MediaError, add_note
-from avfeed._loader.adapters import Draft, filler_for
+from avfeed._loader.adapters import PartialBatch, filler_for
 from avfeed._loader.buffers import Pool
-from avfeed._loader.schedule import Picks
+from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 from avfeed._plan.keys import derive, generator
 from avfeed._storage import prefetch_if_small
@@ -28,7 +28,7 @@ _PADDED = ("lengths", "audio"), ("token_lengths", "tokens")
 
 
 @dataclass(slots=True)
-class Made:
+class BatchResult:
     """A finished batch and what it took."""
 
     batch: Batch
@@ -39,9 +39,9 @@ class Made:
     slowest: tuple[float, int] = (0.0, 0)  # seconds and position; -1 where the rows were filled together
     used: int = 0  # of `width` padded positions
     width: int = 0
-    fetch_ahead: int = 0  # the items that this process's fetchers would have on their way; 0 if it does not say
+    fetch_ahead: int = 0  # the items that this process's prefetcher would have on their way; 0 if it does not say
 
-    def add(self, part: "Made") -> None:
+    def add(self, part: "BatchResult") -> None:
         """Take on the times of another thread's rows."""
         self.busy += part.busy
         self.read += part.read
@@ -49,7 +49,7 @@ class Made:
         self.slowest = max(self.slowest, part.slowest)
 
 
-class Job:
+class BatchBuilder:
     """Everything that it takes to make batches. It pickles, for helper processes."""
 
     def __init__(
@@ -69,111 +69,117 @@ class Job:
         self._mixed, self._max_tokens, self._replace, self._transform = mixed, max_tokens, replace, transform
         self._columns = {name: _column_type(name, sources) for name in columns}
 
-    def make(self, picks: Picks, pool: Pool, screen: Screen | None = None) -> Made:
+    def make(self, plan: BatchPlan, pool: Pool, screen: Screen | None = None) -> BatchResult:
         """Make a whole batch on this thread."""
-        draft, made = self.begin(picks, pool, screen)
-        self.fill(draft, made, range(len(picks.rows)))
-        return self.finish(picks, draft, made, screen)
+        pending, result = self.begin(plan, pool, screen)
+        self.fill(pending, result, range(len(plan.rows)))
+        return self.finish(plan, pending, result, screen)
 
-    def begin(self, picks: Picks, pool: Pool, screen: Screen | None) -> tuple[Draft, Made]:
-        draft = Draft(picks.rows, picks.keys, picks.groups, pool)
-        self._lay_out(draft, range(len(picks.rows)), screen)
-        return draft, Made({}, [])
+    def begin(self, plan: BatchPlan, pool: Pool, screen: Screen | None) -> tuple[PartialBatch, BatchResult]:
+        pending = PartialBatch(plan.rows, plan.keys, plan.groups, pool)
+        self._lay_out(pending, range(len(plan.rows)), screen)
+        return pending, BatchResult({}, [])
 
-    def _lay_out(self, draft: Draft, fresh: Sequence[int], screen: Screen | None) -> bool:
+    def _lay_out(self, pending: PartialBatch, fresh: Sequence[int], screen: Screen | None) -> bool:
         """Returns whether the rows filled so far are still in place. Without a layout, no row will be filled."""
         for at in fresh if screen else ():
-            if screen and (error := screen(draft.source_at(at), draft.rows.item(at), draft.keys.item(at))):
-                draft.errors[at] = error
-        if not draft.errors:
+            if screen and (error := screen(pending.source_at(at), pending.rows.item(at), pending.keys.item(at))):
+                pending.errors[at] = error
+        if not pending.errors:
             try:
-                return self.filler.begin(draft)
+                return self.filler.begin(pending)
             except MediaError as error:
-                draft.errors = {at: error for at in range(len(draft.rows)) if self._path(draft, at) == error.path}
-                if not draft.errors:
+                pending.errors = {at: error for at in range(len(pending.rows)) if self._path(pending, at) == error.path}
+                if not pending.errors:
                     raise
-        draft.layout, draft.loose = None, []
+        pending.layout, pending.loose = None, []
         return False
 
-    def fill(self, draft: Draft, made: Made, positions: Iterable[int]) -> None:
+    def fill(self, pending: PartialBatch, result: BatchResult, positions: Iterable[int]) -> None:
         """Fill some rows. Threads may do so at once, each for its own positions and with its own `made`."""
-        if not draft.loose:
+        if not pending.loose:
             return
         timing.take()
         start = perf_counter()
         for at in positions if self.filler.by_row else (-1,):
             try:
-                self.filler.fill(draft, at)
+                self.filler.fill(pending, at)
             except MediaError as error:
                 if at < 0:
                     raise
-                draft.errors[at] = error
+                pending.errors[at] = error
             except BaseException as error:
-                add_note(error, f"while loading {self._path(draft, at) if at >= 0 else self.names(draft)}")
+                add_note(error, f"while loading {self._path(pending, at) if at >= 0 else self.names(pending)}")
                 raise
             start, seconds = (now := perf_counter()), now - start
-            made.busy += seconds
-            if seconds > made.slowest[0]:
-                made.slowest = seconds, at
+            result.busy += seconds
+            if seconds > result.slowest[0]:
+                result.slowest = seconds, at
         read, convert = timing.take()
-        made.read += read
-        made.convert += convert
+        result.read += read
+        result.convert += convert
 
-    def finish(self, picks: Picks, draft: Draft, made: Made, screen: Screen | None) -> Made:
-        failed, valid, index = np.zeros(len(picks.rows), bool), picks.valid, picks.rows
-        if draft.errors:
-            failed[self._stand_in(picks, draft, made, screen)] = True
+    def finish(self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None) -> BatchResult:
+        failed, valid, index = np.zeros(len(plan.rows), bool), plan.valid, plan.rows
+        if pending.errors:
+            failed[self._stand_in(plan, pending, result, screen)] = True
             valid = valid & ~failed
         start = perf_counter()
-        batch = self.filler.end(draft)
+        batch = self.filler.end(pending)
         if (samples := self._samples) > 1:
             index, valid, failed = index.repeat(samples), valid.repeat(samples), failed.repeat(samples)
         batch["index"], batch["valid"], batch["failed"] = index, valid, failed
         if self._mixed or self._columns:
-            self._add_columns(batch, draft)
+            self._add_columns(batch, pending)
         for lengths, values in _PADDED:
-            if draft.layout and lengths in draft.layout and values in draft.layout:
-                made.used, made.width = sum(draft.batch[lengths].ravel().tolist()), len(index)
-                made.width *= draft.layout[values][0][0]
+            if pending.layout and lengths in pending.layout and values in pending.layout:
+                result.used, result.width = sum(pending.batch[lengths].ravel().tolist()), len(index)
+                result.width *= pending.layout[values][0][0]
         if self._transform:
-            batch = self._transform(batch, generator(derive(picks.keys.item(0), -2)))
+            batch = self._transform(batch, generator(derive(plan.keys.item(0), -2)))
             if not isinstance(batch, dict):
                 raise TypeError(f"transform must return the batch, a dict, got {type(batch).__name__}")
-        made.batch = batch
-        made.busy += (seconds := perf_counter() - start)
-        made.convert += seconds
-        return made
+        result.batch = batch
+        result.busy += (seconds := perf_counter() - start)
+        result.convert += seconds
+        return result
 
-    def _stand_in(self, picks: Picks, draft: Draft, made: Made, screen: Screen | None) -> list[int]:
+    def _stand_in(
+        self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None
+    ) -> list[int]:
         """Replace bad rows until none is left. Returns their positions."""
-        draft.rows = draft.rows.copy()
+        pending.rows = pending.rows.copy()
         replaced: set[int] = set()
         for attempt in range(_STAND_IN_ROUNDS + 1):
             # Not every error is raised, so drop the frames that it holds, and the batch memory with them.
-            errors = {at: error.with_traceback(None) for at, error in sorted(draft.errors.items())}
+            errors = {at: error.with_traceback(None) for at, error in sorted(pending.errors.items())}
             if not errors:
                 break
             if not self._replace:
                 raise next(iter(errors.values()))
-            made.failures += [(draft.source_at(at), draft.rows.item(at), error) for at, error in errors.items()]
+            result.failures += [(pending.source_at(at), pending.rows.item(at), error) for at, error in errors.items()]
             for at in errors:
-                number = draft.source_at(at)
-                bad = {row for source, row, _ in made.failures if source == number}
-                row = self.sources[number].stand_in(picks.rows.item(at), derive(picks.keys.item(at), -3, attempt), bad)
+                number = pending.source_at(at)
+                bad = {row for source, row, _ in result.failures if source == number}
+                row = self.sources[number].stand_in(plan.rows.item(at), derive(plan.keys.item(at), -3, attempt), bad)
                 if row is None or attempt == _STAND_IN_ROUNDS:
-                    raise _hopeless(made, "no good item was found to stand in for it")
-                draft.rows[at] = row
+                    raise _hopeless(result, "no good item was found to stand in for it")
+                pending.rows[at] = row
             replaced.update(errors)
-            draft.errors = {}
-            kept = self._lay_out(draft, list(errors), screen)
-            self.fill(draft, made, errors if kept else range(len(draft.rows)))
-        sizes = self.sources[draft.groups[0][0]].selection.sizes
-        if self._max_tokens and sizes is not None and int(sizes[draft.rows].max()) * len(draft.rows) > self._max_tokens:
-            raise _hopeless(made, "no good item is small enough to stand in for it within max_tokens")
+            pending.errors = {}
+            kept = self._lay_out(pending, list(errors), screen)
+            self.fill(pending, result, errors if kept else range(len(pending.rows)))
+        sizes = self.sources[pending.groups[0][0]].selection.sizes
+        if (
+            self._max_tokens
+            and sizes is not None
+            and int(sizes[pending.rows].max()) * len(pending.rows) > self._max_tokens
+        ):
+            raise _hopeless(result, "no good item is small enough to stand in for it within max_tokens")
         return sorted(replaced)
 
-    def _add_columns(self, batch: Batch, draft: Draft) -> None:
-        parts = [(self.sources[n], draft.rows[start:stop].repeat(self._samples)) for n, start, stop in draft.groups]
+    def _add_columns(self, batch: Batch, pending: PartialBatch) -> None:
+        parts = [(self.sources[n], pending.rows[start:stop].repeat(self._samples)) for n, start, stop in pending.groups]
         if self._mixed:
             batch["source"] = [source.name for source, rows in parts for _ in rows]
         for name, dtype in self._columns.items():
@@ -192,19 +198,19 @@ class Job:
                 elif item.get("offset") is None:
                     prefetch_if_small(item.path)
 
-    def _path(self, draft: Draft, position: int) -> str:
-        return self.sources[draft.source_at(position)].path(draft.rows.item(position))
+    def _path(self, pending: PartialBatch, position: int) -> str:
+        return self.sources[pending.source_at(position)].path(pending.rows.item(position))
 
-    def names(self, picks: Picks | Draft, positions: Iterable[int] | None = None) -> str:
+    def names(self, plan: BatchPlan | PartialBatch, positions: Iterable[int] | None = None) -> str:
         """The files at some positions of a batch, or at all, for a message."""
-        wanted = set(range(len(picks.rows)) if positions is None else positions)
-        found = [(n, at) for n, start, stop in picks.groups for at in range(start, stop) if at in wanted]
+        wanted = set(range(len(plan.rows)) if positions is None else positions)
+        found = [(n, at) for n, start, stop in plan.groups for at in range(start, stop) if at in wanted]
         more = f" and {len(found) - 16} more" if len(found) > 16 else ""
-        return ", ".join(self.sources[n].path(picks.rows.item(at)) for n, at in found[:16]) + more
+        return ", ".join(self.sources[n].path(plan.rows.item(at)) for n, at in found[:16]) + more
 
 
-def _hopeless(made: Made, why: str) -> MediaError:
-    first, *others = dict.fromkeys((error.path, error.cause) for _, _, error in made.failures)
+def _hopeless(result: BatchResult, why: str) -> MediaError:
+    first, *others = dict.fromkeys((error.path, error.cause) for _, _, error in result.failures)
     also = "".join(f"\n  also bad: {path}: {cause}" for path, cause in others[:5])
     return MediaError(first[0], f"{first[1]}; {why}{also}")
 

@@ -14,7 +14,7 @@ from avfeed._base.errors import StateError, require, warn
 from avfeed._catalog.catalog import Catalog
 from avfeed._loader import ranks, state, stats
 from avfeed._loader.arguments import as_recipe, check_options, in_items
-from avfeed._loader.builder import Job, Transform
+from avfeed._loader.builder import BatchBuilder, Transform
 from avfeed._loader.device import check_device, split_for_device
 from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.mix import Mix
@@ -112,7 +112,7 @@ class Loader:
             for name, data in named.items()
         ]
         self._schedule = Schedule(sources, mix, batching, rank, world_size)
-        self._job = Job(
+        self._builder = BatchBuilder(
             filling,
             sources,
             mixed=mix is not None,
@@ -167,22 +167,22 @@ class Loader:
 
     def _running(self) -> Pipeline:
         if self._pipeline is None or self._pipeline.pid != os.getpid():
-            self._pipeline = Pipeline(self._job, self._schedule, self._resources)
+            self._pipeline = Pipeline(self._builder, self._schedule, self._resources)
             self._closer = weakref.finalize(self, self._pipeline.close)
         return self._pipeline
 
     def _next(self) -> Batch:
         asked, pipeline, meter = perf_counter(), self._running(), self._meter
-        picks, made = pipeline.take(self._position)
-        if made.failures:
-            self._failures.add(made.failures, meter.items + len(picks.rows))
-        meter.add(picks, made, asked, perf_counter())
+        plan, result = pipeline.take(self._position)
+        if result.failures:
+            self._failures.add(result.failures, meter.items + len(plan.rows))
+        meter.add(plan, result, asked, perf_counter())
         if pipeline.starved > stats.STARVED and meter.waited > stats.WAITING * meter.elapsed:
             if not self._told_of_starving:
                 warn(stats.STARVED_ADVICE)
             self._told_of_starving = True
-        self._position, self._resuming = picks.after, False
-        batch, made.batch = made.batch, {}
+        self._position, self._resuming = plan.after, False
+        batch, result.batch = result.batch, {}
         return batch
 
     @property

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 from avfeed._base.errors import AvfeedError
 from avfeed._loader import arena
 from avfeed._loader.buffers import Pool, PrivateMemory
-from avfeed._loader.builder import Job, Made
+from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.device import Mover, PinnedMemory, Tensors, walk
-from avfeed._loader.prefetch import FIRST_AHEAD, Fetchers, fetching_ahead
+from avfeed._loader.prefetch import FIRST_AHEAD, Prefetcher, prefetched
 from avfeed._loader.processes import Processes
-from avfeed._loader.schedule import Picks, Position, Schedule
+from avfeed._loader.schedule import BatchPlan, Position, Schedule
 from avfeed._loader.threads import Threads
 from avfeed.recipes._protocol import Batch
 
@@ -41,29 +41,29 @@ class Engine(Protocol):
     starved: float
 
     def batches_to_fill(self, rows: int) -> int: ...
-    def fetch(self, picks: Picks) -> None: ...
-    def submit(self, picks: Picks) -> Any: ...
-    def ready(self, ticket: Any, /) -> bool: ...
-    def result(self, ticket: Any, /) -> Made: ...
-    def cancel(self, ticket: Any, /) -> None: ...
+    def fetch(self, plan: BatchPlan) -> None: ...
+    def submit(self, plan: BatchPlan) -> Any: ...
+    def ready(self, request: Any, /) -> bool: ...
+    def result(self, request: Any, /) -> BatchResult: ...
+    def cancel(self, request: Any, /) -> None: ...
     def close(self) -> None: ...
 
 
 class Pipeline:
     """Owns the workers and the memory. It does not refer to its loader, so a forgotten loader can be collected."""
 
-    def __init__(self, job: Job, schedule: Schedule, resources: Resources) -> None:
+    def __init__(self, builder: BatchBuilder, schedule: Schedule, resources: Resources) -> None:
         self.pid = os.getpid()
-        self._job, self._schedule, self._resources = job, schedule, resources
+        self._builder, self._schedule, self._resources = builder, schedule, resources
         self._mover = None if resources.device is None else Mover(resources.device, resources.finish_on_device)
         self._tensors = Tensors() if resources.torch else None
         self._pool = Pool(PinnedMemory(Tensors().torch) if self._mover and self._mover.pinned else PrivateMemory())
         self._engine: Engine | None = None
-        self._fetchers: Fetchers | None = None
+        self._prefetcher: Prefetcher | None = None
         self._position: Position | None = None  # that of the next batch to be handed over
-        self._stream: Iterator[Picks] = iter(())
-        self._submitted: deque[tuple[Picks, Any]] = deque()
-        self._moving: tuple[Picks, Made | Exception, Any] | None = None
+        self._stream: Iterator[BatchPlan] = iter(())
+        self._submitted: deque[tuple[BatchPlan, Any]] = deque()
+        self._moving: tuple[BatchPlan, BatchResult | Exception, Any] | None = None
         self._depth, self._ahead = 1, FIRST_AHEAD
         self._handed = 0
 
@@ -71,60 +71,60 @@ class Pipeline:
     def starved(self) -> float:
         return self._engine.starved if self._engine else 0.0
 
-    def take(self, position: Position) -> tuple[Picks, Made]:
+    def take(self, position: Position) -> tuple[BatchPlan, BatchResult]:
         """The batch at `position`, in the form that the user gets."""
         if position != self._position:
             self._seek(position)
         self._position = None  # whatever goes wrong from here on, the next call starts afresh
         if self._mover:
-            picks, made = self._take_moved(self._mover)
+            plan, result = self._take_moved(self._mover)
         else:
-            picks, made = self._take()
+            plan, result = self._take()
             if self._tensors:
-                made.batch = self._tensors(made.batch)
-        self._position = picks.after
-        return picks, made
+                result.batch = self._tensors(result.batch)
+        self._position = plan.after
+        return plan, result
 
-    def _take(self) -> tuple[Picks, Made]:
+    def _take(self) -> tuple[BatchPlan, BatchResult]:
         engine = self._engine
         if engine is None:
-            if self._fetchers:
-                self._ahead = self._fetchers.ahead
-            picks = next(self._stream)
-            return picks, self._job.make(picks, self._pool)
-        picks, ticket = self._submitted[0]
-        made = engine.result(ticket)
+            if self._prefetcher:
+                self._ahead = self._prefetcher.ahead
+            plan = next(self._stream)
+            return plan, self._builder.make(plan, self._pool)
+        plan, request = self._submitted[0]
+        result = engine.result(request)
         self._submitted.popleft()
-        self._ahead = made.fetch_ahead or self._ahead
+        self._ahead = result.fetch_ahead or self._ahead
         if not self._handed % 16:
-            self._set_depth(engine, picks, made)
+            self._set_depth(engine, plan, result)
         self._handed += 1
         self._top_up(engine)
-        return picks, made
+        return plan, result
 
-    def _take_moved(self, mover: Mover) -> tuple[Picks, Made]:
+    def _take_moved(self, mover: Mover) -> tuple[BatchPlan, BatchResult]:
         """Hand over one batch, and start copying the next, so that its copy runs during the step."""
         moving, self._moving = self._moving, None
         if moving is None:
-            picks, made = self._take()
-            moving = picks, made, mover.start(made.batch)
-        picks, outcome, copy = moving
+            plan, result = self._take()
+            moving = plan, result, mover.start(result.batch)
+        plan, outcome, copy = moving
         if isinstance(outcome, Exception):
             raise outcome
         outcome.batch = mover.complete(*copy)
         if self._engine and self._engine.ready(self._submitted[0][1]):
             try:
-                following, made = self._take()
-                self._moving = following, made, mover.start(made.batch)
+                following, result = self._take()
+                self._moving = following, result, mover.start(result.batch)
             except Exception as error:  # noqa: BLE001 - it is raised at that batch's own step
-                self._moving = picks, error, None
-        return picks, outcome
+                self._moving = plan, error, None
+        return plan, outcome
 
-    def _set_depth(self, engine: Engine, picks: Picks, made: Made) -> None:
+    def _set_depth(self, engine: Engine, plan: BatchPlan, result: BatchResult) -> None:
         sizes: list[int] = []
-        walk(made.batch, lambda value: sizes.append(getattr(value, "nbytes", 0)))
+        walk(result.batch, lambda value: sizes.append(getattr(value, "nbytes", 0)))
         size, resources = sum(sizes) or 1, self._resources
-        wanted = resources.prefetch + engine.batches_to_fill(len(picks.rows)) - 1
+        wanted = resources.prefetch + engine.batches_to_fill(len(plan.rows)) - 1
         self._depth = max(min(wanted, resources.prefetch_bytes // size), 1)
         if resources.processes and not self._handed and (need := (self._depth + _HELD) * size) > arena.room():
             raise AvfeedError(
@@ -134,23 +134,23 @@ class Pipeline:
 
     def _top_up(self, engine: Engine) -> None:
         while len(self._submitted) < self._depth:
-            picks = next(self._stream)
-            self._submitted.append((picks, engine.submit(picks)))
+            plan = next(self._stream)
+            self._submitted.append((plan, engine.submit(plan)))
 
     def _seek(self, position: Position) -> None:
         self._cancel()
-        job, resources = self._job, self._resources
+        builder, resources = self._builder, self._resources
         if self._engine is None and resources.processes:
-            self._engine = Processes(job, resources.processes, resources.workers, resources.timeout)
+            self._engine = Processes(builder, resources.processes, resources.workers, resources.timeout)
         elif self._engine is None and resources.workers:
-            self._engine = Threads(job, self._pool, resources.workers, resources.timeout)
+            self._engine = Threads(builder, self._pool, resources.workers, resources.timeout)
         self._stream = self._schedule.stream(position)
-        if job.remote:
+        if builder.remote:
             if self._engine is None:
-                self._fetchers = self._fetchers or Fetchers(job)
-            fetcher = self._engine or self._fetchers
+                self._prefetcher = self._prefetcher or Prefetcher(builder)
+            fetcher = self._engine or self._prefetcher
             assert fetcher is not None
-            self._stream = fetching_ahead(self._stream, fetcher.fetch, lambda: self._ahead)
+            self._stream = prefetched(self._stream, fetcher.fetch, lambda: self._ahead)
         if self._engine:
             self._top_up(self._engine)
 
@@ -161,11 +161,11 @@ class Pipeline:
 
     def make_aside(self, position: Position) -> Batch:
         """Make one batch without disturbing those on their way."""
-        picks = next(self._schedule.stream(position))
+        plan = next(self._schedule.stream(position))
         if self._engine:
-            batch = self._engine.result(self._engine.submit(picks)).batch
+            batch = self._engine.result(self._engine.submit(plan)).batch
         else:
-            batch = self._job.make(picks, self._pool).batch
+            batch = self._builder.make(plan, self._pool).batch
         if self._mover:
             return self._mover.complete(*self._mover.start(batch))
         return self._tensors(batch) if self._tensors else batch
@@ -178,9 +178,9 @@ class Pipeline:
         if self._engine and (failed or not self._engine.lasting):
             engine, self._engine = self._engine, None
             engine.close()
-        if self._fetchers:
-            fetchers, self._fetchers = self._fetchers, None
-            fetchers.stop()
+        if self._prefetcher:
+            prefetcher, self._prefetcher = self._prefetcher, None
+            prefetcher.stop()
         self._stream = iter(())
 
     def close(self) -> None:

@@ -24,25 +24,25 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import AvfeedError, MediaError, add_note, show_notes, warn
 from avfeed._loader.arena import Arena
-from avfeed._loader.builder import Job, Made
-from avfeed._loader.schedule import Picks
+from avfeed._loader.builder import BatchBuilder, BatchResult
+from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.spawning import START_SECONDS, child_command, socket_pair
 from avfeed._loader.threads import batches_to_fill
 
-STARTED = -1  # the ticket of a helper's answer to the job itself
+STARTED = -1  # the request number of a worker process's answer to the builder itself
 
 _SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a helper reads nothing while it starts
 _STRIKES = 3
 
 
 @dataclass(eq=False)
-class Ticket:
+class Request:
     """A batch that a helper has been asked for."""
 
     number: int
-    picks: Picks
+    plan: BatchPlan
     slot: int
-    outcome: Made | BaseException | None = None
+    outcome: BatchResult | BaseException | None = None
     strikes: int = 0
 
 
@@ -117,20 +117,20 @@ class Processes:
     lasting = True
     starved = 0.0
 
-    def __init__(self, job: Job, processes: int, workers: int, timeout: float | None) -> None:
+    def __init__(self, builder: BatchBuilder, processes: int, workers: int, timeout: float | None) -> None:
         if os.name != "posix":
             raise AvfeedError("processes= needs Linux or macOS")
-        self._job, self._timeout = job, timeout
+        self._builder, self._timeout = builder, timeout
         self._workers = [max(len(range(slot, workers, processes)), 1) for slot in range(processes)]
         try:
-            self._pickled = cloudpickle.dumps(job)
+            self._pickled = cloudpickle.dumps(builder)
         except Exception as error:
             add_note(
                 error, "processes= sends the recipe, the dataset and the transform to helpers, so they must pickle"
             )
             raise
         self._banned: dict[tuple[int, int], MediaError] = {}
-        self._open: dict[int, Ticket] = {}
+        self._open: dict[int, Request] = {}
         self._numbers = count()
         self._helpers = [_Process(timeout) for _ in range(processes)]
         for slot in range(processes):
@@ -140,37 +140,37 @@ class Processes:
         self._helpers[slot].send((self._pickled, self._workers[slot]))
         self._helpers[slot].send(("ban", self._banned))
 
-    def _slot(self, picks: Picks) -> int:
-        return picks.after.step % len(self._helpers)
+    def _slot(self, plan: BatchPlan) -> int:
+        return plan.after.step % len(self._helpers)
 
     def batches_to_fill(self, rows: int) -> int:
-        return len(self._helpers) * batches_to_fill(self._job, self._workers[0], rows)
+        return len(self._helpers) * batches_to_fill(self._builder, self._workers[0], rows)
 
-    def fetch(self, picks: Picks) -> None:
-        self._helpers[self._slot(picks)].send(("fetch", picks))
+    def fetch(self, plan: BatchPlan) -> None:
+        self._helpers[self._slot(plan)].send(("fetch", plan))
 
-    def submit(self, picks: Picks) -> Ticket:
-        ticket = Ticket(next(self._numbers), picks, self._slot(picks))
-        self._open[ticket.number] = ticket
-        self._helpers[ticket.slot].release()
-        self._helpers[ticket.slot].send(("make", ticket.number, picks, False))
-        return ticket
+    def submit(self, plan: BatchPlan) -> Request:
+        request = Request(next(self._numbers), plan, self._slot(plan))
+        self._open[request.number] = request
+        self._helpers[request.slot].release()
+        self._helpers[request.slot].send(("make", request.number, plan, False))
+        return request
 
-    def ready(self, ticket: Ticket) -> bool:
-        helper = self._helpers[ticket.slot]
-        while ticket.outcome is None and self._receive(helper, 0):
+    def ready(self, request: Request) -> bool:
+        helper = self._helpers[request.slot]
+        while request.outcome is None and self._receive(helper, 0):
             pass
-        return ticket.outcome is not None
+        return request.outcome is not None
 
-    def result(self, ticket: Ticket) -> Made:
-        while ticket.outcome is None:
-            helper = self._helpers[ticket.slot]
+    def result(self, request: Request) -> BatchResult:
+        while request.outcome is None:
+            helper = self._helpers[request.slot]
             progress = helper.arena.marker["progress"].item()
             if self._receive(helper, self._patience(helper)):
                 continue
             if helper.gone or helper.stalled or helper.arena.marker["progress"] == progress:
-                self._replace(ticket)
-        outcome, ticket.outcome = ticket.outcome, None
+                self._replace(request)
+        outcome, request.outcome = request.outcome, None
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
@@ -188,11 +188,11 @@ class Processes:
         if number == STARTED and outcome is not None:
             raise outcome
         helper.started = True
-        if ticket := self._open.pop(number, None):
-            ticket.outcome = outcome
+        if request := self._open.pop(number, None):
+            request.outcome = outcome
         return True
 
-    def _replace(self, due: Ticket) -> None:
+    def _replace(self, due: Request) -> None:
         old = self._helpers[due.slot]
         if old.gone:
             with suppress(subprocess.TimeoutExpired):
@@ -203,7 +203,7 @@ class Processes:
         what = f"crashed ({how})" if old.gone else f"was stuck for over {self._patience(old):g} s"
         number, source, row, _ = old.arena.marker.item()
         if row >= 0:
-            error = MediaError(self._job.sources[source].path(row), f"the process that was loading it {what}")
+            error = MediaError(self._builder.sources[source].path(row), f"the process that was loading it {what}")
             self._banned[source, row] = error
             for helper in self._helpers:
                 if helper is not new:
@@ -212,29 +212,29 @@ class Processes:
             self._strike(due, what, started=old.started)
         elif number in self._open:
             self._strike(self._open[number], what, started=True)
-        files = [source.catalog._file for source in self._job.sources if source.catalog is not None]
+        files = [source.catalog._file for source in self._builder.sources if source.catalog is not None]
         if not all(file.intact() for file in files if file):  # such a catalog now travels whole, not as a path
-            self._pickled = cloudpickle.dumps(self._job)
+            self._pickled = cloudpickle.dumps(self._builder)
         self._brief(due.slot)
-        for ticket in self._open.values():
-            if ticket.slot == due.slot:
-                new.send(("make", ticket.number, ticket.picks, True))
+        for request in self._open.values():
+            if request.slot == due.slot:
+                new.send(("make", request.number, request.plan, True))
 
-    def _strike(self, ticket: Ticket, what: str, *, started: bool) -> None:
+    def _strike(self, request: Request, what: str, *, started: bool) -> None:
         """Count the loss of a helper against a batch. The last strike is an error at that batch's step."""
-        ticket.strikes += 1
-        names = self._job.names(ticket.picks)
-        if ticket.strikes == 1:
+        request.strikes += 1
+        names = self._builder.names(request.plan)
+        if request.strikes == 1:
             warn(f"a helper process {what} at {names}; a new one is trying each item alone")
-        elif ticket.strikes == _STRIKES:
+        elif request.strikes == _STRIKES:
             when = f"on the batch of {names}, but on no single item" if started else "at its start"
-            ticket.outcome = AvfeedError(f"a helper process {what} {_STRIKES} times {when}")
-            del self._open[ticket.number]
+            request.outcome = AvfeedError(f"a helper process {what} {_STRIKES} times {when}")
+            del self._open[request.number]
 
-    def cancel(self, ticket: Ticket) -> None:
-        ticket.outcome = None
-        if self._open.pop(ticket.number, None):
-            self._helpers[ticket.slot].send(("cancel", ticket.number))
+    def cancel(self, request: Request) -> None:
+        request.outcome = None
+        if self._open.pop(request.number, None):
+            self._helpers[request.slot].send(("cancel", request.number))
 
     def close(self) -> None:
         while self._helpers:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from avfeed._loader.mix import Mix
 from avfeed._loader.sources import Source
-from avfeed._plan.batching import Batching, Dealt
+from avfeed._plan.batching import Batching, RankBatches
 from avfeed._plan.keys import derive, derive_each
 from avfeed._plan.mixing import MixedOrder, whole_shares
 from avfeed._plan.orders import SAMPLES, SOURCES, Order
@@ -24,7 +24,7 @@ class Position(NamedTuple):
     draw: int  # the epoch whose order and sample keys are used: without shuffling, only `set_epoch` moves it
 
 
-class Picks(NamedTuple):
+class BatchPlan(NamedTuple):
     """What one batch is to hold."""
 
     rows: NDArray[np.int64]
@@ -71,7 +71,7 @@ class Schedule:
     def next_epoch(self, position: Position) -> Position:
         return Position(position.epoch + 1, 0, 0, position.epoch + 1 if self.batching.shuffle else position.draw)
 
-    def stream(self, position: Position) -> Iterator[Picks]:
+    def stream(self, position: Position) -> Iterator[BatchPlan]:
         """Every batch from `position` on, epoch after epoch."""
         while True:
             epoch, cursor, step, draw = position
@@ -85,9 +85,9 @@ class Schedule:
                     cursor, step, left = cursor + self.per_step, step + 1, left - 1
                     groups = ((0, 0, stop - start),) if sources is None else _groups(sources[start:stop])
                     after = Position(epoch, cursor, step, draw) if left else position
-                    yield Picks(rows[start:stop], keys[start:stop], valid[start:stop], groups, after)
+                    yield BatchPlan(rows[start:stop], keys[start:stop], valid[start:stop], groups, after)
 
-    def _identify(self, dealt: Dealt) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
+    def _identify(self, dealt: RankBatches) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
         """Each item's row in its source, and its key: a hash of seed, epoch, row id and repeat."""
         rows, keys = np.empty_like(dealt.items), np.empty(len(dealt.items), np.uint64)
         for number, (source, seed) in enumerate(zip(self._sources, self._seeds, strict=True)):
@@ -98,11 +98,13 @@ class Schedule:
         return rows, keys
 
 
-def _grouped(dealt: Dealt) -> Dealt:
+def _grouped(dealt: RankBatches) -> RankBatches:
     if dealt.sources is None:
         return dealt
     order = np.lexsort((dealt.sources, np.arange(len(dealt.bounds) - 1).repeat(np.diff(dealt.bounds))))
-    return Dealt(dealt.bounds, dealt.items[order], dealt.epochs[order], dealt.repeats[order], dealt.sources[order])
+    return RankBatches(
+        dealt.bounds, dealt.items[order], dealt.epochs[order], dealt.repeats[order], dealt.sources[order]
+    )
 
 
 def _groups(sources: NDArray[np.int64]) -> tuple[tuple[int, int, int], ...]:

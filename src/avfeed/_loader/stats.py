@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from avfeed._base.errors import printable
-from avfeed._loader.builder import Made
-from avfeed._loader.schedule import Picks
+from avfeed._loader.builder import BatchResult
+from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 
 _SLOWEST = 5
@@ -75,27 +75,27 @@ class Meter:
         self._slowest: dict[tuple[int, int, int], float] = {}  # by source, row and the number of rows timed with it
         self._slow_enough = 0.0
 
-    def add(self, picks: Picks, made: Made, asked: float, given: float) -> None:
+    def add(self, plan: BatchPlan, result: BatchResult, asked: float, given: float) -> None:
         if self.batches:
             self.waited += given - asked
             self.elapsed = given - self._began
         else:
             self._first, self._began = given - asked, given
         self.batches += 1
-        self.items += len(picks.rows)
-        self._busy += made.busy
-        self._read += made.read
-        self._convert += made.convert
-        self._used += made.used
-        self._width += made.width
-        for source, start, stop in picks.groups:
+        self.items += len(plan.rows)
+        self._busy += result.busy
+        self._read += result.read
+        self._convert += result.convert
+        self._used += result.used
+        self._width += result.width
+        for source, start, stop in plan.groups:
             self._counts[source] += stop - start
-        if made.slowest[0] > self._slow_enough:
-            self._note_slow(picks, *made.slowest)
+        if result.slowest[0] > self._slow_enough:
+            self._note_slow(plan, *result.slowest)
 
-    def _note_slow(self, picks: Picks, seconds: float, at: int) -> None:
-        source = next(source for source, _, stop in picks.groups if at < stop)
-        key = source, picks.rows.item(max(at, 0)), len(picks.rows) - 1 if at < 0 else 0
+    def _note_slow(self, plan: BatchPlan, seconds: float, at: int) -> None:
+        source = next(source for source, _, stop in plan.groups if at < stop)
+        key = source, plan.rows.item(max(at, 0)), len(plan.rows) - 1 if at < 0 else 0
         self._slowest[key] = max(seconds, self._slowest.get(key, 0.0))
         self._slowest = dict(heapq.nlargest(_SLOWEST, self._slowest.items(), key=lambda pair: pair[1]))
         if len(self._slowest) == _SLOWEST:

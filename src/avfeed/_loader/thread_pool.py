@@ -8,7 +8,7 @@ from queue import SimpleQueue
 _JOIN_SECONDS = 3.0
 
 
-class Crew:
+class ThreadPool:
     """Daemon threads that run tasks in order. Unlike an executor's, a stuck one cannot hold up the exit."""
 
     def __init__(self, count: int, name: str) -> None:

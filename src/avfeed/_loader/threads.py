@@ -7,36 +7,38 @@ import time
 from collections.abc import Callable, Iterator
 
 from avfeed._base.errors import AvfeedError
-from avfeed._loader.adapters import Draft
+from avfeed._loader.adapters import PartialBatch
 from avfeed._loader.buffers import Pool
-from avfeed._loader.builder import Job, Made, Screen
-from avfeed._loader.prefetch import Fetchers
-from avfeed._loader.schedule import Picks
-from avfeed._loader.thread_pool import Crew
+from avfeed._loader.builder import BatchBuilder, BatchResult, Screen
+from avfeed._loader.prefetch import Prefetcher
+from avfeed._loader.schedule import BatchPlan
+from avfeed._loader.thread_pool import ThreadPool
 
 _PROBE_EVERY = 0.05
 _WAITS = 8
 
 
-def batches_to_fill(job: Job, workers: int, rows: int) -> int:
+def batches_to_fill(builder: BatchBuilder, workers: int, rows: int) -> int:
     """How many batches of this many rows it takes to keep every worker busy."""
-    return -(-workers // rows) if job.filler.by_row else workers
+    return -(-workers // rows) if builder.filler.by_row else workers
 
 
-class Work:
+class BatchTask:
     """One batch on its way through the threads. Each thread that joins in takes rows until none is left."""
 
-    def __init__(self, engine: "Threads", picks: Picks, threads: int, done: Callable[["Work"], None] | None) -> None:
-        self.picks = picks
-        self.outcome: Made | BaseException | None = None
+    def __init__(
+        self, engine: "Threads", plan: BatchPlan, threads: int, done: Callable[["BatchTask"], None] | None
+    ) -> None:
+        self.plan = plan
+        self.outcome: BatchResult | BaseException | None = None
         self.cancelled = False
         self.running: dict[int, int] = {}  # the position that each thread is at
         self.finished = threading.Lock()
         self.finished.acquire()
         self._engine, self._threads, self._done = engine, threads, done
         self._lock = threading.Lock()
-        self._positions = iter(range(len(picks.rows)))
-        self._begun: tuple[Draft, Made] | None = None
+        self._positions = iter(range(len(plan.rows)))
+        self._begun: tuple[PartialBatch, BatchResult] | None = None
 
     def _claim(self) -> Iterator[int]:
         me = threading.get_ident()
@@ -50,13 +52,13 @@ class Work:
     def run(self) -> None:
         if self.cancelled:
             return
-        engine, part = self._engine, Made({}, [])
+        engine, part = self._engine, BatchResult({}, [])
         try:
             with self._lock:
                 if self._begun is None and self.outcome is None:
-                    self._begun = engine.job.begin(self.picks, engine.pool, engine.screen)
+                    self._begun = engine.builder.begin(self.plan, engine.pool, engine.screen)
             if self._begun is not None:
-                engine.job.fill(self._begun[0], part, self._claim())
+                engine.builder.fill(self._begun[0], part, self._claim())
         except BaseException as error:  # noqa: BLE001 - it is raised again, on the consumer's thread
             self.outcome = self.outcome or error
         with self._lock:
@@ -71,8 +73,8 @@ class Work:
     def _finish(self) -> None:
         if self.outcome is None and self._begun is not None and not self.cancelled:
             try:
-                self.outcome = self._engine.job.finish(self.picks, *self._begun, self._engine.screen)
-                self.outcome.fetch_ahead = self._engine.fetchers.ahead
+                self.outcome = self._engine.builder.finish(self.plan, *self._begun, self._engine.screen)
+                self.outcome.fetch_ahead = self._engine.prefetcher.ahead
             except BaseException as error:  # noqa: BLE001 - as above
                 self.outcome = error
         self._begun = None
@@ -86,32 +88,34 @@ class Threads:
 
     lasting = False
 
-    def __init__(self, job: Job, pool: Pool, workers: int, timeout: float | None, screen: Screen | None = None) -> None:
-        self.job, self.pool, self.screen = job, pool, screen
+    def __init__(
+        self, builder: BatchBuilder, pool: Pool, workers: int, timeout: float | None, screen: Screen | None = None
+    ) -> None:
+        self.builder, self.pool, self.screen = builder, pool, screen
         self.starved = 0.0  # a moving share of the probes that found the GIL taken
         self._workers, self._timeout = workers, timeout
         self._next_probe = 0.0
-        self._crew, self.fetchers = Crew(workers, "avfeed"), Fetchers(job)
-        self.fetch = self.fetchers.fetch
+        self._threads, self.prefetcher = ThreadPool(workers, "avfeed"), Prefetcher(builder)
+        self.fetch = self.prefetcher.fetch
 
     def batches_to_fill(self, rows: int) -> int:
-        return batches_to_fill(self.job, self._workers, rows)
+        return batches_to_fill(self.builder, self._workers, rows)
 
-    def submit(self, picks: Picks, done: Callable[[Work], None] | None = None) -> Work:
-        threads = min(self._workers, len(picks.rows)) if self.job.filler.by_row else 1
-        work = Work(self, picks, threads, done)
+    def submit(self, plan: BatchPlan, done: Callable[[BatchTask], None] | None = None) -> BatchTask:
+        threads = min(self._workers, len(plan.rows)) if self.builder.filler.by_row else 1
+        work = BatchTask(self, plan, threads, done)
         for _ in range(threads):
-            self._crew.put(work.run)
+            self._threads.put(work.run)
         return work
 
-    def ready(self, work: Work) -> bool:
+    def ready(self, work: BatchTask) -> bool:
         return not work.finished.locked()
 
-    def result(self, work: Work) -> Made:
+    def result(self, work: BatchTask) -> BatchResult:
         # The wait is in parts, so that a job that is suspended for hours loses only one of them.
         part = -1 if self._timeout is None else self._timeout / _WAITS
         if not (work.finished.acquire(False) or any(work.finished.acquire(timeout=part) for _ in range(_WAITS))):
-            names = self.job.names(work.picks, [*work.running.values()] or None)
+            names = self.builder.names(work.plan, [*work.running.values()] or None)
             raise AvfeedError(
                 f"no batch for {self._timeout:g} s: stuck on {names}. "
                 "If loading is only slow, raise timeout=; with processes=1 a stuck item is skipped as bad"
@@ -122,7 +126,7 @@ class Threads:
         assert outcome is not None
         return outcome
 
-    def cancel(self, work: Work) -> None:
+    def cancel(self, work: BatchTask) -> None:
         work.cancelled = True
 
     def probe(self) -> None:
@@ -137,8 +141,8 @@ class Threads:
             self.starved += 0.1 * ((late and _waits() - before not in (1, 2)) - self.starved)
 
     def close(self) -> None:
-        self._crew.stop()
-        self.fetchers.stop()
+        self._threads.stop()
+        self.prefetcher.stop()
 
 
 def _waits() -> int:

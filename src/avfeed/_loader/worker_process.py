@@ -2,7 +2,7 @@
 
 It reads messages from the trainer's side, each a tuple that starts with its kind:
 `make` a batch, `release` arrays, `fetch` ahead, `cancel` a batch, and `ban` rows that killed a helper.
-It answers each `make` with a ticket and the pickled outcome.
+It answers each `make` with a request number and the pickled outcome.
 """
 
 import os
@@ -21,48 +21,48 @@ from numpy.typing import NDArray
 from avfeed._base.errors import AvfeedError, MediaError, add_note
 from avfeed._loader.arena import Arena
 from avfeed._loader.buffers import Pool
-from avfeed._loader.builder import Job, Made
+from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.processes import STARTED
-from avfeed._loader.schedule import Picks
+from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.spawning import end_with_parent
-from avfeed._loader.thread_pool import Crew
-from avfeed._loader.threads import Threads, Work
+from avfeed._loader.thread_pool import ThreadPool
+from avfeed._loader.threads import BatchTask, Threads
 
 
 class _Helper:
     def __init__(self, connection: Connection, arena: Arena) -> None:
         self._connection, self._arena, self._pool = connection, arena, Pool(arena)
-        self._sender = Crew(1, "avfeed-send")
+        self._sender = ThreadPool(1, "avfeed-send")
         self._lent: dict[int, NDArray[Any]] = {}
         self._numbers = count()
-        self._works: dict[int, Work] = {}
+        self._works: dict[int, BatchTask] = {}
         self._banned: dict[tuple[int, int], MediaError] = {}
 
     def serve(self) -> None:
         pickled, workers = self._connection.recv()
         try:
-            self._job: Job = pickle.loads(pickled)
+            self._builder: BatchBuilder = pickle.loads(pickled)
         except Exception as error:  # noqa: BLE001 - unpickling runs users' code; the trainer's side raises it
             self._answer(STARTED, error)
             while True:  # until the trainer has read the error, and hangs up
                 self._connection.recv_bytes()
-        threads = Threads(self._job, self._pool, workers, None)
+        threads = Threads(self._builder, self._pool, workers, None)
         self._send(STARTED, pickle.dumps(None))  # before any work that could keep it from leaving
         while True:
             match self._connection.recv():
-                case "make", ticket, picks, False:
+                case "make", request, plan, False:
                     self._works = {n: work for n, work in self._works.items() if not threads.ready(work)}
-                    self._works[ticket] = threads.submit(picks, partial(self._done, ticket))
-                case "make", ticket, picks, True:
-                    self._make_carefully(ticket, picks)
+                    self._works[request] = threads.submit(plan, partial(self._done, request))
+                case "make", request, plan, True:
+                    self._make_carefully(request, plan)
                 case "release", numbers:
                     for number in numbers:
                         del self._lent[number]
-                case "fetch", picks:
-                    threads.fetch(picks)
-                case "cancel", ticket:
-                    if ticket in self._works:
-                        threads.cancel(self._works.pop(ticket))
+                case "fetch", plan:
+                    threads.fetch(plan)
+                case "cancel", request:
+                    if request in self._works:
+                        threads.cancel(self._works.pop(request))
                 case "ban", banned:
                     self._banned.update(banned)
                     threads.screen = self._screen if self._banned else None
@@ -70,41 +70,41 @@ class _Helper:
     def _screen(self, source: int, row: int, key: int) -> MediaError | None:
         return self._banned.get((source, row))
 
-    def _make_carefully(self, ticket: int, picks: Picks) -> None:
+    def _make_carefully(self, request: int, plan: BatchPlan) -> None:
         """With nothing else running, load each item alone first, and leave word of which."""
         marker = self._arena.marker
-        marker["ticket"] = ticket
+        marker["request"] = request
 
         def screen(source: int, row: int, key: int) -> MediaError | None:
             if (source, row) not in self._banned:
-                marker[()] = ticket, source, row, marker["progress"] + 1
-                alone = Picks(
-                    np.array([row]), np.array([key], np.uint64), np.ones(1, bool), ((source, 0, 1),), picks.after
+                marker[()] = request, source, row, marker["progress"] + 1
+                alone = BatchPlan(
+                    np.array([row]), np.array([key], np.uint64), np.ones(1, bool), ((source, 0, 1),), plan.after
                 )
-                self._job.fill(*self._job.begin(alone, self._pool, None), [0])
-                marker[()] = ticket, 0, -1, marker["progress"] + 1
+                self._builder.fill(*self._builder.begin(alone, self._pool, None), [0])
+                marker[()] = request, 0, -1, marker["progress"] + 1
             return self._screen(source, row, key)
 
-        outcome: Made | BaseException
+        outcome: BatchResult | BaseException
         try:
-            outcome = self._job.make(picks, self._pool, screen)
+            outcome = self._builder.make(plan, self._pool, screen)
         except BaseException as error:  # noqa: BLE001 - it is raised again in the trainer
             outcome = error
         marker["row"] = -1
-        self._answer(ticket, outcome)
-        marker["ticket"] = -1
+        self._answer(request, outcome)
+        marker["request"] = -1
 
-    def _done(self, ticket: int, work: Work) -> None:
+    def _done(self, request: int, work: BatchTask) -> None:
         outcome, work.outcome = work.outcome, None
         if not work.cancelled:
-            self._answer(ticket, outcome)
+            self._answer(request, outcome)
 
     def _lend(self, array: NDArray[Any]) -> int:
         number = next(self._numbers)
         self._lent[number] = array
         return number
 
-    def _answer(self, ticket: int, outcome: Made | BaseException | None) -> None:
+    def _answer(self, request: int, outcome: BatchResult | BaseException | None) -> None:
         if isinstance(outcome, BaseException):
             outcome = _portable(outcome)
         try:
@@ -112,11 +112,11 @@ class _Helper:
         except Exception as error:  # noqa: BLE001 - pickling runs users' code; the trainer's side raises it
             add_note(error, "while sending a batch from a helper process")
             data = pickle.dumps(_portable(error))
-        self._sender.put(partial(self._send, ticket, data))
+        self._sender.put(partial(self._send, request, data))
 
-    def _send(self, ticket: int, data: bytes) -> None:
+    def _send(self, request: int, data: bytes) -> None:
         with suppress(OSError):  # the trainer has gone, and the main thread is about to notice
-            self._connection.send((ticket, data))
+            self._connection.send((request, data))
 
 
 def _portable(error: BaseException) -> BaseException:

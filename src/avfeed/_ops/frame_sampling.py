@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MODES = ("consecutive", "random", "uniform")
-SLIVER = 0.1  # of a frame: as much as the rounding of timestamps may add to a length, or take from it
+FRAME_TOLERANCE = 0.1  # of a frame: as much as the rounding of timestamps may add to a length, or take from it
 
 
 @dataclass(frozen=True)
@@ -88,4 +88,4 @@ def subset(count: int, max_size: int | None, seed: int | None) -> NDArray[np.int
 
 def too_short(seconds: NDArray[np.float64], fps: float, frames: int) -> NDArray[np.bool_]:
     """Which of these lengths, of videos or of spans, may hold fewer than `frames` at `fps`."""
-    return seconds * fps < frames - SLIVER
+    return seconds * fps < frames - FRAME_TOLERANCE

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from avfeed._base.errors import ManifestError
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from avfeed._catalog.catalog import Catalog
 from avfeed._pack.format import CATALOG, Pack
 from avfeed._storage import join, open_blob, read_bytes
@@ -41,7 +41,7 @@ def verify_pack(address: str, *, ray: bool | str = False) -> list[PackFault]:
         faults.append(PackFault(join(pack.folder, CATALOG), wrong.get(CATALOG, "damaged: its checksum is wrong")))
     present = {file.name: file.size for file in pack.shard_files if file.name not in wrong}
     total = sum(present.values())
-    found = map_slices(
+    found = map_chunks(
         partial(_sha256, pack.folder),
         [*present],
         ray=ray,

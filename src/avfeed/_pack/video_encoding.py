@@ -84,7 +84,7 @@ def encode(
 class _Attempt:
     def __init__(self, video: Video, size: tuple[int, int], render: Render, form: Form) -> None:
         self._video, self._size, self._render, self._form = video, size, render, form
-        self._facts = replace(video._facts, stored=size, shown=size, turn=(False, False, False))
+        self._info = replace(video._info, stored=size, shown=size, turn=(False, False, False))
         self._colours = "bt601", False
         self._expected: deque[Levels] = deque()
         self._worst = math.inf
@@ -179,7 +179,7 @@ class _Attempt:
         return levels
 
     def _check(self, frame: av.VideoFrame) -> None:
-        levels = self._levels(Picture(frame, self._facts, self._video._blob.address))
+        levels = self._levels(Picture(frame, self._info, self._video._blob.address))
         errors = np.subtract(levels, self._expected.popleft(), dtype=np.int32).ravel()
         if errors.any():
             self._worst = min(self._worst, 10 * math.log10(255**2 / np.square(errors).mean()))

@@ -24,11 +24,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._media.audio.pcm import convert
 from avfeed._media.video.decoding import plan_runs
 from avfeed._media.video.files import Video
-from avfeed._media.video.index import PACKET, StreamFacts, VideoIndex
+from avfeed._media.video.index import PACKET, StreamInfo, VideoIndex
 from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
 from avfeed._storage import open_blob, prefetch
@@ -75,7 +75,7 @@ class PackedVideo(Video):
 
     def __init__(self, item: Item) -> None:
         self._item = item
-        indexes = item._catalog._memo("packed videos", lambda: Recent(16 << 20, weigh=lambda pair: pair[1].nbytes))
+        indexes = item._catalog._memo("packed videos", lambda: LRU(16 << 20, weigh=lambda pair: pair[1].nbytes))
         self._stored, index = indexes.get(item.index, self._read_index)
         super().__init__(item.path, _index=index)
         self._is_span = item.get("source_offset") is not None
@@ -125,7 +125,7 @@ class PackedVideo(Video):
 
     def _holds_raw(self, size: tuple[int, ...]) -> bool:
         """Whether `_write_raw` can fill frames of this height and width."""
-        return self._stored.format != "h264" and size == self._facts.shown
+        return self._stored.format != "h264" and size == self._info.shown
 
     def _write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
         """Fill `out` [T, 3, H, W] with the frames from `start` on, in one call of a kernel."""
@@ -139,7 +139,7 @@ class PackedVideo(Video):
 
     def _raw_planes(self, first: int, count: int) -> list[Levels]:
         """Views of `count` frames: one of RGB [T, 3, H, W], or three of Y, U and V [T, H, W]."""
-        height, width = self._facts.stored
+        height, width = self._info.stored
         packet = self._index.packets[first]
         size = int(packet["size"])
         data = self._read_part(VIDEO, int(packet["start"]), count * size)
@@ -181,7 +181,7 @@ class _RawPicture(Picture):
     __slots__ = ("_planes",)
 
     def __init__(self, video: PackedVideo, planes: list[Levels]) -> None:
-        super().__init__(b"", video._facts, video._blob.address)
+        super().__init__(b"", video._info, video._blob.address)
         self._planes = planes
 
     @property
@@ -192,15 +192,15 @@ class _RawPicture(Picture):
         if len(self._planes) == 1:
             return None
         y, u, v = self._planes
-        return Yuv420(y, u, v, MATRIX_OF_TAG[self._facts.colorspace], False)
+        return Yuv420(y, u, v, MATRIX_OF_TAG[self._info.colorspace], False)
 
     def _rgb(self, yuv: Yuv420 | None) -> Levels:
         return self._planes[0] if yuv is None else super()._rgb(yuv)
 
 
-def stream_facts(stored: Stored) -> StreamFacts:
+def stream_info(stored: Stored) -> StreamInfo:
     """What the video reader needs to know of a packed stream."""
-    return StreamFacts(
+    return StreamInfo(
         codec="h264" if stored.format == "h264" else "rawvideo",
         codec_tag="",
         extradata=stored.extradata,
@@ -228,4 +228,4 @@ def _video_index(stored: Stored, frames: NDArray[np.void]) -> VideoIndex:
     times, sources = frames["time"].copy(), np.empty((len(frames), 2), np.int32)
     times.flags.writeable = False
     sources[:, 0], sources[:, 1] = numbers, frames["key"]
-    return VideoIndex(stream_facts(stored), packets, times, sources, numbers[frames["key"] == numbers])
+    return VideoIndex(stream_info(stored), packets, times, sources, numbers[frames["key"] == numbers])

@@ -76,9 +76,9 @@ class VideoPacker:
             colorspace=made.colorspace,
             color_range=made.color_range,
             duration=video.duration,
-            slack=video._facts.slack,
+            slack=video._info.slack,
             fps=video.fps,
-            variable_rate=video._facts.variable_rate,
+            variable_rate=video._info.variable_rate,
             soundtrack=soundtrack,
             sound=None if sound is None else (made.sound_start, len(sound), sound.dtype.str),
             mel=mel_place,
@@ -111,7 +111,7 @@ class VideoPacker:
         if isinstance(self._recipe, LipSync):
             picture.write(out)
             return
-        rows, columns = shown = picture._facts.shown
+        rows, columns = shown = picture._info.shown
         top, left, height, width = (
             centre_box(shown, out.shape[1:]) if isinstance(self._recipe, Frames) else (0, 0, *shown)
         )
@@ -127,7 +127,7 @@ class VideoPacker:
         if self._rate is None or not video._has_audio:
             return None, {}
         samples = video.audio(0.0, video.duration + 1 / self._rate, self._rate)
-        pcm, source = as_pcm(samples), video._facts.soundtrack
+        pcm, source = as_pcm(samples), video._info.soundtrack
         start = source["audio_start"] - video._start
         end = (
             min(start + source["audio_duration"], video.duration)

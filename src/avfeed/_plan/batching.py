@@ -30,7 +30,7 @@ def check_rank(rank: int, world_size: int) -> tuple[int, int]:
     return rank, world_size
 
 
-class Dealt(NamedTuple):
+class RankBatches(NamedTuple):
     """Some consecutive batches of one rank. All but `bounds` have one entry per item."""
 
     bounds: list[int]  # batch i is bounds[i]:bounds[i + 1]
@@ -88,7 +88,9 @@ class Batching:
         steps = -(-left // per_step)
         return steps + -(step + steps) % self.step_multiple
 
-    def deal(self, order: Order, epoch: int, cursor: int, steps: int, rank: int, world_size: int) -> Iterator[Dealt]:
+    def deal(
+        self, order: Order, epoch: int, cursor: int, steps: int, rank: int, world_size: int
+    ) -> Iterator[RankBatches]:
         """One rank's next `steps` batches from `cursor` on, many at a time."""
         stride, done, size = self.stride, 0, max(_CHUNK_ITEMS // 64 // self.stride, 1)
         while done < steps:
@@ -100,6 +102,6 @@ class Batching:
             items, counts, epochs, sources = order.at(np.full(len(places), epoch), places)
             bounds = [0, *counts.cumsum()[kept.sum(axis=1).cumsum() - 1].tolist()]
             sources = None if sources is None else sources.repeat(counts)
-            yield Dealt(bounds, items, epochs.repeat(counts), repeats.repeat(counts), sources)
+            yield RankBatches(bounds, items, epochs.repeat(counts), repeats.repeat(counts), sources)
             done += len(starts)
             size = max(_CHUNK_ITEMS * len(starts) // len(items), 1)

@@ -14,7 +14,7 @@ from avfeed._catalog.catalog import Catalog
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     """Some rows, with a catalog of only those: a worker on another machine needs nothing else."""
 
     rows: NDArray[np.int64]
@@ -29,10 +29,10 @@ class Piece:
         yield self.catalog, {}
 
 
-class Pieces(Sequence[Piece]):
+class Chunks(Sequence[Chunk]):
     """Makes each piece when it is asked for."""
 
-    def __init__(self, cuts: Sequence[NDArray[np.int64]], make: Callable[[NDArray[np.int64]], Piece]) -> None:
+    def __init__(self, cuts: Sequence[NDArray[np.int64]], make: Callable[[NDArray[np.int64]], Chunk]) -> None:
         self._cuts, self._make = cuts, make
 
     def __len__(self) -> int:
@@ -40,14 +40,14 @@ class Pieces(Sequence[Piece]):
 
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice):
-            return Pieces(self._cuts[position], self._make)
+            return Chunks(self._cuts[position], self._make)
         return self._make(self._cuts[position])
 
 
-def cut(catalog: Catalog, rows: NDArray[np.int64], step: int) -> Pieces:
-    """Pieces of `step` rows."""
+def cut(catalog: Catalog, rows: NDArray[np.int64], step: int) -> Chunks:
+    """Chunks of `step` rows."""
     cuts = [rows[start : start + step] for start in range(0, len(rows), step)]
-    return Pieces(cuts, lambda rows: Piece(rows, catalog._take(rows)))
+    return Chunks(cuts, lambda rows: Chunk(rows, catalog._take(rows)))
 
 
 def unusable(catalog: Catalog, recipe: Any) -> dict[int, str]:

@@ -21,7 +21,7 @@ from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.paths import factor
-from avfeed._prepare.chunks import Piece, Pieces, unusable
+from avfeed._prepare.chunks import Chunk, Chunks, unusable
 from avfeed._scan import patterns
 from avfeed._scan.columns import normalise
 from avfeed._scan.manifests.rows import Rows, from_records
@@ -38,7 +38,7 @@ class _RowGroup:
 
 
 @dataclass(frozen=True)
-class _EmbeddedPiece(Piece):
+class _EmbeddedChunk(Chunk):
     group: _RowGroup
 
     @contextlib.contextmanager
@@ -76,15 +76,15 @@ class EmbeddedAudio:
     catalog: Catalog
     groups: list[_RowGroup]
 
-    def pieces(self, rows: NDArray[np.int64]) -> Pieces:
+    def chunks(self, rows: NDArray[np.int64]) -> Chunks:
         """One piece for each row group."""
         firsts = np.array([group.first for group in self.groups])
 
-        def make(rows: NDArray[np.int64]) -> Piece:
+        def make(rows: NDArray[np.int64]) -> Chunk:
             group = self.groups[np.searchsorted(firsts, rows[0], side="right") - 1]
-            return _EmbeddedPiece(rows, self.catalog._take(rows), group)
+            return _EmbeddedChunk(rows, self.catalog._take(rows), group)
 
-        return Pieces([part for part in np.split(rows, np.searchsorted(rows, firsts)) if len(part)], make)
+        return Chunks([part for part in np.split(rows, np.searchsorted(rows, firsts)) if len(part)], make)
 
 
 def find_embedded(source: object, rename: Mapping[str, str] | None) -> EmbeddedAudio | None:

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from avfeed._base.arrow_files import table_buffer
 from avfeed._base.errors import ManifestError, MediaError, warn
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from avfeed._base.wording import counted
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog
@@ -36,7 +36,7 @@ from avfeed._pack.format import (
     manifest_bytes,
     open_pack,
 )
-from avfeed._prepare.chunks import Piece, Pieces, commonest, cut, left_out_lines, unusable
+from avfeed._prepare.chunks import Chunk, Chunks, commonest, cut, left_out_lines, unusable
 from avfeed._prepare.destination import (
     Journal,
     destination_folder,
@@ -59,7 +59,7 @@ _PACKERS = {
     "tokens": ("arrays", "TokenPacker"),
 }
 _LEFT_OUT = "left out of the pack: "
-_PIECE_BYTES = 4 << 20
+_CHUNK_BYTES = 4 << 20
 _TAR_OVERHEAD = 768  # a header, and on average half a block of padding
 
 
@@ -127,7 +127,7 @@ def pack(
     rows = np.setdiff1d(np.arange(len(catalog)), np.fromiter(reasons, np.int64), assume_unique=True)
     if not len(rows):
         raise _nothing(catalog, reasons)
-    expected, pieces = _divide(catalog, rows, packer, embedded, recipe)
+    expected, chunks = _divide(catalog, rows, packer, embedded, recipe)
     chosen = hashlib.sha256(source_digest(catalog).encode() + rows.tobytes()).hexdigest()[:32]
     job = {"kind": catalog.kind, "settings": dict(packer.settings), "source_digest": chosen}
     journal, resumed = Journal(join(dest, JOURNAL)), len(rows)
@@ -139,9 +139,9 @@ def pack(
             whole_job = {"format": FORMAT, "version": VERSION, **job, "shard_size": shard_size}
             with contextlib.closing(ShardWriter(dest, journal, whole_job)) as writer:
                 resumed = sum(table.num_rows for table in writer.tables)
-                todo, description = pieces(rows[resumed:]), f"Packing about {_bytes(expected)}"
-                work = partial(_pack_piece, packer, recipe)
-                for packed in map_slices(work, todo, ray=ray, description=description, total=len(rows) - resumed):
+                todo, description = chunks(rows[resumed:]), f"Packing about {_bytes(expected)}"
+                work = partial(_pack_chunk, packer, recipe)
+                for packed in map_chunks(work, todo, ray=ray, description=description, total=len(rows) - resumed):
                     for row_id, parts, columns in packed:
                         writer.add(row_id, parts, columns)
                 writer.seal()
@@ -152,16 +152,16 @@ def pack(
 
 def _divide(
     catalog: Catalog, rows: NDArray[np.int64], packer: Packer, embedded: EmbeddedAudio | None, recipe: Any
-) -> tuple[int, Callable[[NDArray[np.int64]], Pieces]]:
+) -> tuple[int, Callable[[NDArray[np.int64]], Chunks]]:
     """The expected size of the pack, and the way to cut its rows into pieces."""
     if embedded:
-        with embedded.pieces(rows[:32])[0].opened(recipe) as (sample, _):
+        with embedded.chunks(rows[:32])[0].opened(recipe) as (sample, _):
             each = packer.estimate(sample._take(np.flatnonzero(~sample._errors()))) / len(sample)
-        return int((each + _TAR_OVERHEAD) * len(rows)), embedded.pieces
+        return int((each + _TAR_OVERHEAD) * len(rows)), embedded.chunks
     expected = int(packer.estimate(catalog if len(rows) == len(catalog) else catalog._take(rows)))
     expected += _TAR_OVERHEAD * len(rows)
     # A video takes a worker seconds, whatever its size.
-    step = 1 if catalog.kind == "video" else max(1, min(_PIECE_BYTES * len(rows) // expected, len(rows) // 64, 512))
+    step = 1 if catalog.kind == "video" else max(1, min(_CHUNK_BYTES * len(rows) // expected, len(rows) // 64, 512))
     return expected, partial(cut, catalog, step=step)
 
 
@@ -175,9 +175,9 @@ def _claim(dest: str, journal: Journal, expected: int) -> None:
         warn(f"the pack will take about {_bytes(expected)}, and {dest} has {_bytes(free)} free")
 
 
-def _pack_piece(packer: Packer, recipe: Any, piece: Piece) -> list[tuple[int, Parts, dict[str, Any]]]:
+def _pack_chunk(packer: Packer, recipe: Any, chunk: Chunk) -> list[tuple[int, Parts, dict[str, Any]]]:
     packed = []
-    with piece.opened(recipe) as (catalog, found):
+    with chunk.opened(recipe) as (catalog, found):
         for position in range(len(catalog)):
             item, parts, columns = catalog[position], Parts(), found.get(position, {})
             if "error" not in columns:

@@ -17,12 +17,12 @@ import numpy as np
 import pyarrow as pa
 
 from avfeed._base.errors import ManifestError, MediaError, require, warn
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
 from avfeed._media.npy import array_bytes
 from avfeed._prepare import destination
-from avfeed._prepare.chunks import Piece, commonest, cut, left_out_lines
+from avfeed._prepare.chunks import Chunk, commonest, cut, left_out_lines
 from avfeed._prepare.codec import DEFAULT_MODEL, Encodec
 from avfeed._prepare.destination import (
     Journal,
@@ -149,14 +149,14 @@ def _run(
     journal: Journal,
     catalog: Catalog,
     done: int,
-    work: Callable[[Piece], list[_Utterance]],
+    work: Callable[[Chunk], list[_Utterance]],
     ray: bool | str,
 ) -> list[pa.Table]:
     """Write the files of the rows from `done` on, and return what the journal now says of them."""
     tables, pending, recorded = [], [], time.monotonic()
-    pieces, total = cut(catalog, np.arange(done, len(catalog)), 4), len(catalog) - done
+    chunks, total = cut(catalog, np.arange(done, len(catalog)), 4), len(catalog) - done
     # The model has threads of its own. A second worker reads and phonemizes meanwhile.
-    found = map_slices(work, pieces, ray=ray, workers=None if ray else 2, description="Tokenising", total=total)
+    found = map_chunks(work, chunks, ray=ray, workers=None if ray else 2, description="Tokenising", total=total)
     writes: list[Future[None]] = []
     with ThreadPoolExecutor(_WRITERS) as pool:
         for count, utterances in enumerate(found, 1):
@@ -164,7 +164,7 @@ def _run(
                 if each.error is None:
                     writes.append(pool.submit(_write, dest, _uid(split, each.row_id), each))
                 pending.append({"seconds": each.seconds, "symbols": " ".join(set(each.phones)), "error": each.error})
-            due = count == len(pieces) or time.monotonic() - recorded > destination.CHECKPOINT_SECONDS
+            due = count == len(chunks) or time.monotonic() - recorded > destination.CHECKPOINT_SECONDS
             while len(writes) > (0 if due else _WRITERS):
                 writes.pop(0).result()
             if due:
@@ -179,9 +179,9 @@ def _write(dest: str, uid: str, utterance: _Utterance) -> None:
     write_bytes(join(dest, f"{PHONE_FOLDER}/{uid}.phone"), " ".join(utterance.phones).encode())
 
 
-def _tokenize_piece(codec: Encodec, phonemize: Phonemize, piece: Piece) -> list[_Utterance]:
+def _tokenize_piece(codec: Encodec, phonemize: Phonemize, chunk: Chunk) -> list[_Utterance]:
     utterances = []
-    for item in piece.catalog._items(np.arange(len(piece))):
+    for item in chunk.catalog._items(np.arange(len(chunk))):
         try:
             utterances.append(_tokenize(codec, phonemize, item))
         except MediaError as error:

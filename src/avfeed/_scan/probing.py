@@ -17,7 +17,7 @@ from avfeed._base.arrow import from_strings, from_values
 from avfeed._base.arrow_files import parse_table, write_table
 from avfeed._base.cores import usable_cores
 from avfeed._base.errors import MediaError
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.kinds import SUFFIXES
 from avfeed._media.image.files import probe_image
@@ -58,7 +58,7 @@ def map_files(
     workers = _REQUESTS_IN_FLIGHT if remote else usable_cores()
     step = min(max(len(names) // (8 * workers), 1), 256)
     slices = [range(start, min(start + step, len(names))) for start in range(0, len(names), step)]
-    yield from map_slices(
+    yield from map_chunks(
         partial(_each, function, root),
         _NameSlices(names, slices),  # type: ignore[arg-type]
         ray=ray,

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import text_buffers
 from avfeed._base.errors import MediaError
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import digest, flat, prefixed
 from avfeed._media.npy import probe_codes
 from avfeed._ops import native
@@ -78,7 +78,7 @@ def _probe(root: str, given: Utterances, listing: pa.Table | None, ray: bool | s
     ]
     work = partial(_visit, root)
     found = pa.concat_tables(
-        map_slices(work, slices, ray=ray, workers=workers, description="Scanning", total=len(given))
+        map_chunks(work, slices, ray=ray, workers=workers, description="Scanning", total=len(given))
     )
     sizes = found["size"] if listing is None else listing["size"].take(pc.index_in(given.codes, listing["name"]))
     shapes, errors = _shapes(root, given, sizes.fill_null(-1).to_numpy(), ray)

@@ -4,7 +4,7 @@ import posixpath
 import zlib
 
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._storage.address import absolute
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cached_table
@@ -24,8 +24,8 @@ _REFUSALS = {
     LINK: "this member is a symbolic link, not a file",
     SPARSE: "this tar member is stored as a sparse file: unpack the tar, or make it again without --sparse",
 }
-_tables = Recent(1024)
-_inflated = Recent(128 << 20, weigh=len)
+_tables = LRU(1024)
+_inflated = LRU(128 << 20, weigh=len)
 
 
 def members_of(archive: Blob, path: str) -> Members:

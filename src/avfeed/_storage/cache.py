@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow_files import parse_table, write_table
 from avfeed._base.errors import warn
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._ops.npy_header import parse_header
 from avfeed._storage.memory_map import map_file
 
@@ -33,7 +33,7 @@ _MAGIC = b"avfeed\x00\x01"
 _TRAILER = struct.Struct("<8s16sQI")
 _MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a process has only so many maps.
 _warned: set[str] = set()
-_verified = Recent(4096)  # Large entries are checksummed once in a process, however often they are mapped.
+_verified = LRU(4096)  # Large entries are checksummed once in a process, however often they are mapped.
 
 
 def cache_folder() -> Path:

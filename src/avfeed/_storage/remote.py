@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._storage import disk_range_cache
 from avfeed._storage.address import split_url
 from avfeed._storage.blob import Blob
@@ -36,7 +36,7 @@ class Changed(MediaError):
     """The object is no longer the version that was opened."""
 
 
-_known = Recent(1 << 16)  # URL -> (Version or None if it is missing, until when that holds)
+_known = LRU(1 << 16)  # URL -> (Version or None if it is missing, until when that holds)
 
 
 def forget_remote() -> None:

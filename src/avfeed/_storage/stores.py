@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from avfeed._base.errors import MediaError, StorageError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._storage.address import split_url
 from avfeed._storage.failures import Backoff, Missing, patience
 from avfeed._storage.obstore_fork import obstore
@@ -39,8 +39,8 @@ _PHRASES = {
     "[Cc]ertificate": "the server's certificate is not trusted",
     "IncompleteBody|UnexpectedEof|IncompleteMessage|ConnectionReset": "the reply was cut short",
 }
-_stores = Recent(256)
-_inherited_stores: list[Recent] = []  # Never freed: that would call on threads which only the parent has.
+_stores = LRU(256)
+_inherited_stores: list[LRU] = []  # Never freed: that would call on threads which only the parent has.
 
 
 @dataclasses.dataclass
@@ -192,7 +192,7 @@ def _section(path: str, *names: str) -> dict[str, str]:
 def _after_fork() -> None:
     global _traffic_lock, _stores
     _inherited_stores.append(_stores)
-    _stores = Recent(256)
+    _stores = LRU(256)
     _traffic_lock = threading.Lock()
 
 

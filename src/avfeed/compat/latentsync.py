@@ -102,7 +102,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
     def _check_frame_rate(self, video: Video, path: str) -> None:
         numbers = np.arange(len(video))
         if (np.abs(video.times * self.video_fps - numbers) > 0.5 + _RATE_TOLERANCE * numbers).any():
-            rate = f"{'a varying ' * video._facts.variable_rate}{video.fps:.4g} fps"
+            rate = f"{'a varying ' * video._info.variable_rate}{video.fps:.4g} fps"
             raise MediaError(path, f"it runs at {rate}, but data.video_fps is {self.video_fps:g}")
 
 

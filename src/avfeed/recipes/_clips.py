@@ -147,7 +147,7 @@ class Clips:
     def _start(self, video: Video, where: float) -> float:
         """The start that lies the share `where` (from 0, below 1) through all that leave room for a clip."""
         latest = max(video.duration - float(self.seconds), 0.0)
-        if video._facts.variable_rate:
+        if video._info.variable_rate:
             return where * latest
         # Starting on a frame's own time makes picture and sound agree exactly, not just to within a frame.
         return float(video.times[int(where * (video._indices_at(latest) + 1))])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
 from avfeed._media.npy import read_array
@@ -116,5 +116,5 @@ class PackedFrames:
 def frame_files(item: Item) -> FolderFrames | PackedFrames:
     """Find the frames of an item that is a folder of pictures, or was one before packing."""
     catalog = item._catalog
-    recent = catalog._memo("frame files", lambda: Recent(_REMEMBERED_FRAMES, len))
+    recent = catalog._memo("frame files", lambda: LRU(_REMEMBERED_FRAMES, len))
     return recent.get(item.index, lambda: FolderFrames(item) if catalog._pack is None else PackedFrames(item))

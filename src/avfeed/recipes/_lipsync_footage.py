@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._media.video.files import Video
-from avfeed._ops.frame_sampling import SLIVER
+from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed._ops.pixels import Mask, rgb_to_planes
 from avfeed._pack.video_reader import PackedVideo
 
@@ -33,8 +33,8 @@ class Footage:
 
     def __init__(self, video: Video, fps: float, *, as_stored: bool = False) -> None:
         self._video, self._fps = video, fps
-        self._as_stored = as_stored or (not video._facts.variable_rate and on_the_beat(video.fps, video.duration, fps))
-        self.length = len(video) if self._as_stored else math.ceil(video.duration * fps - SLIVER)
+        self._as_stored = as_stored or (not video._info.variable_rate and on_the_beat(video.fps, video.duration, fps))
+        self.length = len(video) if self._as_stored else math.ceil(video.duration * fps - FRAME_TOLERANCE)
 
     def numbers(self, start: int, count: int) -> Sequence[int]:
         """The video's own numbers for a window's frames."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.video.files import Video
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
@@ -22,7 +22,7 @@ _VERSION = 1  # part of the cache key: raise it when the mel of some file would 
 _COLUMN_BYTES = 4 * NUM_MELS
 
 # Opening a cache entry checks all of it, which is slow for a long recording. A mapped mel takes little memory.
-_mels = Recent(64 << 20, weigh=lambda mel: mel.nbytes if mel.flags.writeable else min(mel.nbytes, 128 << 10))
+_mels = LRU(64 << 20, weigh=lambda mel: mel.nbytes if mel.flags.writeable else min(mel.nbytes, 128 << 10))
 
 
 class MelTrack:
@@ -83,7 +83,7 @@ def open_mel(video: Video, folder: str | None = None, *, keep: bool = True) -> M
 
 
 def _compute(video: Video) -> NDArray[np.float32]:
-    samples = read_soundtrack(video._address, video._facts.origin, 0.0, None, SAMPLE_RATE, mix="ffmpeg")
+    samples = read_soundtrack(video._address, video._info.origin, 0.0, None, SAMPLE_RATE, mix="ffmpeg")
     if not np.isfinite(samples).all():
         raise MediaError(video._blob.address, "its sound has samples that are not finite numbers")
     with timing.stage("convert"):

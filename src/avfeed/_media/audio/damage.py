@@ -29,7 +29,7 @@ def check_container(blob: Blob, name: str) -> None:
 
 
 def check_packets(blob: Blob, name: str, packets: Packets, *, joinable: bool) -> None:
-    """Raise if packets are incomplete or missing. Pieces of a `joinable` stream may have been cut and put together."""
+    """Raise if packets are incomplete or missing. Chunks of a `joinable` stream may have been cut and put together."""
     if packets.flawed and not joinable:
         raise _missing(blob, packets.flawed[0])
     sizes = np.asarray(packets.sizes)

@@ -8,7 +8,7 @@ import numpy as np
 from av.audio.codeccontext import AudioCodecContext
 
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._media.audio.decoders import open_decoder, to_samples
 from avfeed._media.audio.index import COUNT, OFFSET, POSITION, REACH, SIZE, SoundIndex
 from avfeed._media.audio.indexing import index_container
@@ -29,7 +29,7 @@ def _weight(index: SoundIndex | None) -> int:
     return (1 << 18) + (index.table.nbytes + index.spill.nbytes if index else 0)
 
 
-_indexes = Recent(1 << 28, weigh=_weight)
+_indexes = LRU(1 << 28, weigh=_weight)
 
 
 class PacketReader(AudioReader):

@@ -7,7 +7,7 @@ import av
 from av.video.codeccontext import VideoCodecContext
 
 from avfeed._media.limits import MAX_PIXELS
-from avfeed._media.video.index import StreamFacts
+from avfeed._media.video.index import StreamInfo
 
 # Their packets and extradata say all that a decoder needs, so no container has to be open.
 DIRECT_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg4")
@@ -43,31 +43,31 @@ def decode_remains(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list
         return []
 
 
-def take_decoder(facts: StreamFacts) -> VideoCodecContext:
+def take_decoder(info: StreamInfo) -> VideoCodecContext:
     """A decoder for a direct stream, which is the caller's alone until it is given back."""
-    if kept := _idle.decoders.pop(_key(facts), None):
+    if kept := _idle.decoders.pop(_key(info), None):
         return kept[0]
-    decoder = av.CodecContext.create(facts.codec, "r")
+    decoder = av.CodecContext.create(info.codec, "r")
     assert isinstance(decoder, VideoCodecContext)
-    decoder.extradata = bytes.fromhex(facts.extradata) or None
-    decoder.height, decoder.width = facts.stored
-    decoder.color_range, decoder.colorspace = facts.color_range, facts.colorspace
-    decoder.reorder_depth = facts.reorder_depth
-    if facts.codec == "mpeg4" and facts.codec_tag:  # the tag names the encoder, whose quirks the decoder follows
-        decoder.codec_tag = facts.codec_tag
+    decoder.extradata = bytes.fromhex(info.extradata) or None
+    decoder.height, decoder.width = info.stored
+    decoder.color_range, decoder.colorspace = info.color_range, info.colorspace
+    decoder.reorder_depth = info.reorder_depth
+    if info.codec == "mpeg4" and info.codec_tag:  # the tag names the encoder, whose quirks the decoder follows
+        decoder.codec_tag = info.codec_tag
     return configure(decoder)
 
 
-def give_back(facts: StreamFacts, decoder: VideoCodecContext) -> None:
+def give_back(info: StreamInfo, decoder: VideoCodecContext) -> None:
     """Keep a decoder that has met no error and no parameters beyond the extradata's."""
-    if facts.codec not in _REUSABLE:
+    if info.codec not in _REUSABLE:
         return
     decoder.flush_buffers()
     idle = _idle.decoders
-    idle[_key(facts)] = decoder, facts.stored[0] * facts.stored[1]
+    idle[_key(info)] = decoder, info.stored[0] * info.stored[1]
     while len(idle) > _KEPT or (len(idle) > 1 and sum(pixels for _, pixels in idle.values()) > _KEPT_PIXELS):
         del idle[next(iter(idle))]
 
 
-def _key(facts: StreamFacts) -> tuple[object, ...]:
-    return facts.codec, facts.extradata, facts.color_range, facts.colorspace, facts.reorder_depth
+def _key(info: StreamInfo) -> tuple[object, ...]:
+    return info.codec, info.extradata, info.color_range, info.colorspace, info.reorder_depth

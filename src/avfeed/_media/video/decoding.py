@@ -46,7 +46,7 @@ class _BadStart(Exception):
 
 def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
     """The fewest packets that give these frames, which are distinct and ascending."""
-    gap = 1 if index.facts.direct else _SEEK_COST
+    gap = 1 if index.info.direct else _SEEK_COST
     runs: list[list[Any]] = []
     for packet, entry in index.sources[frames].tolist():
         if not runs or entry > runs[-1][1] + gap:
@@ -54,7 +54,7 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
         run = runs[-1]
         run[0], run[1] = min(run[0], entry), max(run[1], packet)
         run[2].add(packet)
-    if not index.facts.direct:
+    if not index.info.direct:
         for run in runs:  # a packet that shows nothing may be the second field of the frame before it
             run[1] += int((index.packets["frame"][run[1] + 1 : run[1] + 2] < 0).sum())
     return [Run(*run) for run in runs]
@@ -63,7 +63,7 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
 def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) -> Frames:
     """Give each of these frames, which are distinct and ascending, with its number."""
     with ExitStack() as stack:
-        decode = partial(_decode_direct, blob, index) if index.facts.direct else _Demuxed(blob, index, stack).decode
+        decode = partial(_decode_direct, blob, index) if index.info.direct else _Demuxed(blob, index, stack).decode
         for run in plan_runs(index, frames):
             stride = 1
             while True:
@@ -77,9 +77,9 @@ def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) ->
 
 
 def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
-    facts = index.facts
-    decoder = take_decoder(facts)
-    reader = NalReader(facts.codec, bytes.fromhex(facts.extradata)) if facts.codec in NAL_CODECS else None
+    info = index.info
+    decoder = take_decoder(info)
+    reader = NalReader(info.codec, bytes.fromhex(info.extradata)) if info.codec in NAL_CODECS else None
 
     def packets() -> Iterator[tuple[int, "av.Packet[Any]"]]:
         for number, data in enumerate(read_packets(blob, index, run.first, run.last), run.first):
@@ -95,7 +95,7 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
 
     yield from _decode(blob.address, decoder, packets(), index, run)
     if reader is not None and not reader.saw_parameters:
-        give_back(facts, decoder)
+        give_back(info, decoder)
 
 
 class _Demuxed:
@@ -106,15 +106,15 @@ class _Demuxed:
         self._opened: tuple[InputContainer, VideoStream] | None = None
 
     def decode(self, run: Run) -> Frames:
-        blob, index, facts = self._blob, self._index, self._index.facts
-        seek = facts.seek != "never" and run.first > index.keys[0]
+        blob, index, info = self._blob, self._index, self._index.info
+        seek = info.seek != "never" and run.first > index.keys[0]
         opened, self._opened = self._opened, None  # after a failure, the next attempt starts afresh
         container, stream = opened if opened and seek else self._open()
         with closing(demux_packets(blob, container, stream, index, run.first, run.last, seek=seek)) as demuxed:
             packets: Iterable[tuple[int, av.Packet[Any]]] = enumerate(demuxed, run.first)
             # Where a packet shows nothing it may be a frame's second field, and the two must stay together.
-            if facts.codec in NAL_CODECS and index.packets["frame"][run.first : run.last + 1].min() >= 0:
-                is_leaf = NalReader(facts.codec, bytes.fromhex(facts.extradata)).is_leaf
+            if info.codec in NAL_CODECS and index.packets["frame"][run.first : run.last + 1].min() >= 0:
+                is_leaf = NalReader(info.codec, bytes.fromhex(info.extradata)).is_leaf
                 packets = (pair for pair in packets if not is_leaf(memoryview(pair[1])) or pair[0] in run.wanted)
             yield from _decode(blob.address, stream.codec_context, packets, index, run)
         self._opened = container, stream
@@ -123,7 +123,7 @@ class _Demuxed:
         self._stack.close()
         container = self._stack.enter_context(open_container(self._blob))
         stream = video_stream(container, self._blob.address)
-        configure(stream.codec_context).reorder_depth = self._index.facts.reorder_depth
+        configure(stream.codec_context).reorder_depth = self._index.info.reorder_depth
         return container, stream
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import Recent
+from avfeed._base.lru import LRU
 from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.limits import check_decoded_size
 from avfeed._media.video.decoding import decode_frames, plan_runs
@@ -23,7 +23,7 @@ from avfeed._storage import Blob, absolute, cached_array, open_blob
 
 SPAN_OVERRUN = 0.5  # seconds by which a span may outlast the picture, as one measured on the sound does
 
-_indexes = Recent(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are mapped, not held
+_indexes = LRU(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are mapped, not held
 
 
 class Video:
@@ -46,17 +46,17 @@ class Video:
         try:
             self._key = f"{self._address}\0{self._blob.stamp}"
             self._index = _index or _load_index(self._blob, self._key)
-            self._facts = self._index.facts
+            self._info = self._index.info
             self._first, self._count = 0, len(self._index.times)
-            self._start, self._duration = 0.0, self._facts.duration
+            self._start, self._duration = 0.0, self._info.duration
             self._is_span = bool(offset) or duration is not None
             if self._is_span:
                 self._limit(offset, duration)
         except BaseException:
             self._blob.close()
             raise
-        self._origin = self._facts.origin + self._start
-        self._has_audio = bool(self._facts.soundtrack)
+        self._origin = self._info.origin + self._start
+        self._has_audio = bool(self._info.soundtrack)
 
     @property
     def times(self) -> NDArray[np.float64]:
@@ -72,17 +72,17 @@ class Video:
     @property
     def fps(self) -> float:
         """Frames per second; the mean, where the rate varies by more than a few missing frames."""
-        return self._facts.fps
+        return self._info.fps
 
     @property
     def height(self) -> int:
         """In pixels, as displayed."""
-        return self._facts.shown[0]
+        return self._info.shown[0]
 
     @property
     def width(self) -> int:
         """In pixels, as displayed."""
-        return self._facts.shown[1]
+        return self._info.shown[1]
 
     def __len__(self) -> int:
         return self._count
@@ -97,7 +97,7 @@ class Video:
             raise TypeError(f"indices must be a sequence of integers, got {indices!r}")
         numbers = numbers.astype(np.int64)
         self._check_numbers(numbers, -self._count)
-        shape = (len(numbers), 3, *(self._facts.shown if size is None else height_and_width(size)))
+        shape = (len(numbers), 3, *(self._info.shown if size is None else height_and_width(size)))
         check_decoded_size(self._blob.address, math.prod(shape))
         out = np.empty(shape, np.uint8)
         self._write(numbers % self._count, out)
@@ -108,7 +108,7 @@ class Video:
         times = np.asarray(seconds, np.float64)
         if times.ndim != 1:
             raise TypeError(f"seconds must be a sequence of times, got {seconds!r}")
-        if len(outside := times[~((times >= -self._facts.slack) & (times <= self._duration + self._facts.slack))]):
+        if len(outside := times[~((times >= -self._info.slack) & (times <= self._duration + self._info.slack))]):
             raise IndexError(f"{self._blob.address}: no frame at {outside[0]:g} s; it lasts {self._duration:g} s")
         return self.frames(self._indices_at(times), size)
 
@@ -142,16 +142,16 @@ class Video:
     def _pictures(self, indices: ArrayLike) -> Iterator[tuple[int, Picture]]:
         """Each distinct frame once, in ascending order. Damage may show only at the last one, so take them all."""
         self._check_open()
-        facts, address, frames = self._facts, self._blob.address, self._distinct(indices)
-        if facts.direct and facts.codec == "rawvideo":
+        info, address, frames = self._info, self._blob.address, self._distinct(indices)
+        if info.direct and info.codec == "rawvideo":
             table = self._index.packets[self._index.sources[frames, 0]]
             for frame, start, size in zip(
                 frames.tolist(), table["start"].tolist(), table["size"].tolist(), strict=True
             ):
-                yield frame - self._first, Picture(self._blob.read(start, size), facts, address)
+                yield frame - self._first, Picture(self._blob.read(start, size), info, address)
         else:
             for frame, decoded in decode_frames(self._blob, self._index, frames):
-                yield frame - self._first, Picture(decoded, facts, address)
+                yield frame - self._first, Picture(decoded, info, address)
 
     def _write(self, indices: ArrayLike, outs: Sequence[NDArray[Any]] | NDArray[Any]) -> None:
         """Write frame `indices[i]` into `outs[i]`, [3, H, W]."""
@@ -164,7 +164,7 @@ class Video:
 
     def _indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
         """The frame on display at each time; the first or the last for a time outside."""
-        times = np.asarray(seconds, np.float64) + (self._start + self._facts.slack)
+        times = np.asarray(seconds, np.float64) + (self._start + self._info.slack)
         found = np.searchsorted(self._index.times, times, "right") - (1 + self._first)
         return np.clip(found, 0, self._count - 1).astype(np.int64)
 
@@ -196,19 +196,19 @@ class Video:
 
     def _limit(self, offset: float, duration: float | None) -> None:
         """Keep the frames that come on display within a span."""
-        facts, times = self._facts, self._index.times
-        stop = facts.duration if duration is None else offset + duration
-        if not (0 <= offset < min(stop, facts.duration) and stop <= facts.duration + SPAN_OVERRUN):
-            cause = f"the span from {offset:g} s to {stop:g} s is not within its {facts.duration:g} s"
+        info, times = self._info, self._index.times
+        stop = info.duration if duration is None else offset + duration
+        if not (0 <= offset < min(stop, info.duration) and stop <= info.duration + SPAN_OVERRUN):
+            cause = f"the span from {offset:g} s to {stop:g} s is not within its {info.duration:g} s"
             raise MediaError(self._blob.address, cause)
-        first, end = np.searchsorted(times, [offset - facts.slack, stop - facts.slack]).tolist()
-        if first < end and times[first] - offset < 1.5 / facts.fps:
+        first, end = np.searchsorted(times, [offset - info.slack, stop - info.slack]).tolist()
+        if first < end and times[first] - offset < 1.5 / info.fps:
             self._start = float(times[first])
         else:  # the span opens on a frame that has been standing
             first, self._start = max(first - 1, 0), offset
         self._first, self._count = first, max(end - first, 1)
-        ends = float(times[end]) if end < len(times) else facts.duration
-        self._duration = round(min(ends, stop + 1 / facts.fps) - self._start, 9)
+        ends = float(times[end]) if end < len(times) else info.duration
+        self._duration = round(min(ends, stop + 1 / info.fps) - self._start, 9)
         self._key += f"\0{self._start!r}+{self._duration!r}"
 
 
@@ -220,17 +220,17 @@ def open_video(path: str | os.PathLike[str]) -> Video:
 def probe_video(address: str) -> dict[str, Any]:
     """The catalog's columns for a video. The index that this builds is cached for reading."""
     with Video(address) as video:
-        facts = video._facts
+        info = video._info
         return {
             "file_duration": video.duration,
             "num_frames": len(video),
             "fps": video.fps,
             "width": video.width,
             "height": video.height,
-            "video_codec": av.Codec(facts.codec).canonical_name,
-            "variable_rate": facts.variable_rate,
+            "video_codec": av.Codec(info.codec).canonical_name,
+            "variable_rate": info.variable_rate,
             "keyframes": len(video._index.keys),
-            **facts.soundtrack,
+            **info.soundtrack,
         }
 
 

@@ -20,7 +20,7 @@ PACKET = np.dtype([("start", "<i8"), ("stamp", "<i8"), ("size", "<i4"), ("frame"
 
 
 @dataclass(frozen=True)
-class StreamFacts:
+class StreamInfo:
     """What holds for a whole video stream."""
 
     codec: str  # the decoder's name
@@ -46,7 +46,7 @@ class StreamFacts:
 class VideoIndex:
     """The index of one file."""
 
-    facts: StreamFacts
+    info: StreamInfo
     packets: NDArray[np.void]  # of PACKET
     times: NDArray[np.float64]  # of each frame, seconds from the first
     sources: NDArray[np.int32]  # for each frame: its packet, and the key packet from which decoding reaches it
@@ -59,7 +59,7 @@ class VideoIndex:
 
     def to_bytes(self) -> NDArray[np.uint8]:
         """The form in which it is cached."""
-        header = json.dumps([VERSION, asdict(self.facts), len(self.packets), len(self.times)]).encode()
+        header = json.dumps([VERSION, asdict(self.info), len(self.packets), len(self.times)]).encode()
         header += b" " * (-len(header) % 8)
         tables = (table.tobytes() for table in (self.packets, self.times, self.sources, self.keys))
         return np.frombuffer(b"".join([len(header).to_bytes(8, "little"), header, *tables]), np.uint8)
@@ -71,12 +71,12 @@ class VideoIndex:
         version, *header = json.loads(data[8:start].tobytes())
         if version != VERSION:
             return None
-        facts, num_packets, num_frames = header
-        facts = {name: tuple(value) if isinstance(value, list) else value for name, value in facts.items()}
+        info, num_packets, num_frames = header
+        info = {name: tuple(value) if isinstance(value, list) else value for name, value in info.items()}
         times = start + num_packets * PACKET.itemsize
         sources, keys = times + 8 * num_frames, times + 16 * num_frames
         return cls(
-            StreamFacts(**facts),
+            StreamInfo(**info),
             data[start:times].view(PACKET),
             data[times:sources].view(np.float64),
             data[sources:keys].view(np.int32).reshape(-1, 2),

@@ -20,7 +20,7 @@ from avfeed._media.containers.timeline import Ticks, frame_rate, make_increasing
 from avfeed._media.limits import check_picture_size
 from avfeed._media.pyav_faults import codec_tag, display_matrix
 from avfeed._media.video.decoders import DIRECT_CODECS, configure
-from avfeed._media.video.index import PACKET, StreamFacts, VideoIndex
+from avfeed._media.video.index import PACKET, StreamInfo, VideoIndex
 from avfeed._media.video.listing import PacketList, PacketLister, video_stream
 from avfeed._storage import Blob
 
@@ -56,7 +56,7 @@ def build_index(blob: Blob) -> VideoIndex:
         turn = _turn(first)
         height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
         check_picture_size(blob.address, width, height)
-        facts = StreamFacts(
+        info = StreamInfo(
             codec=context.name,
             codec_tag=codec_tag(context),
             extradata=(context.extradata or b"").hex(),
@@ -71,7 +71,7 @@ def build_index(blob: Blob) -> VideoIndex:
             colorspace=colorspace,
             **timing,
         )
-    return _tabulate(facts, packets, order, shown, times)
+    return _tabulate(info, packets, order, shown, times)
 
 
 def _first_frame(stream: VideoStream, packets: Iterable["av.Packet[Any]"], address: str) -> av.VideoFrame:
@@ -242,7 +242,7 @@ def _way_to_seek(container: InputContainer, packets: PacketList) -> str:
 
 
 def _tabulate(
-    facts: StreamFacts, packets: PacketList, order: Ticks, shown: Ticks, times: NDArray[np.float64]
+    info: StreamInfo, packets: PacketList, order: Ticks, shown: Ticks, times: NDArray[np.float64]
 ) -> VideoIndex:
     numbers = np.arange(len(packets.size))
     place = np.full(len(numbers), -1)
@@ -255,9 +255,9 @@ def _tabulate(
     leading = (place < place[keys[group]]) & (numbers != keys[group])
 
     table = np.zeros(len(numbers), PACKET)
-    table["start"] = packets.data_start if facts.direct else packets.position
+    table["start"] = packets.data_start if info.direct else packets.position
     table["stamp"] = np.where(packets.dts == UNKNOWN, packets.pts, packets.dts)
     table["size"], table["leading"], table["frame"] = packets.size, leading, -1
     table["frame"][shown] = np.arange(len(shown))
     entries = keys[np.maximum(group - leading, 0)]
-    return VideoIndex(facts, table, times, np.stack([shown, entries[shown]], 1).astype(np.int32), keys.astype(np.int32))
+    return VideoIndex(info, table, times, np.stack([shown, entries[shown]], 1).astype(np.int32), keys.astype(np.int32))

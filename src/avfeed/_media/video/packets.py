@@ -48,13 +48,13 @@ def read_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> Iterat
 def runs_into_zeros(blob: Blob, index: VideoIndex, number: int) -> bool:
     """Whether zeros follow a direct stream's packet, where no silent PCM could account for them."""
     end = int(index.packets["start"][number]) + int(index.packets["size"][number])
-    pcm = index.facts.soundtrack.get("audio_codec", "").startswith("pcm")
+    pcm = index.info.soundtrack.get("audio_codec", "").startswith("pcm")
     return not pcm and blob.read(end, min(len(ZEROS), blob.size - end)) == ZEROS
 
 
 def prefetch_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> None:
     """Have storage fetch the bytes of packets `first` to `last`."""
-    if index.facts.direct:
+    if index.info.direct:
         for low, length, _ in byte_ranges(index, first, last):
             blob.prefetch(low, length)
         return
@@ -103,7 +103,7 @@ def _seek(
     start, size = int(table["start"][first]), int(table["size"][first])
     group = int(np.searchsorted(index.keys, np.int32(first), "right")) - 1
     try:
-        if index.facts.seek == "bytes":
+        if index.info.seek == "bytes":
             container.seek(max(start, 0), unsupported_byte_offset=True)
         else:
             container.seek(int(table["stamp"][index.keys[max(group, 0)]]), stream=stream)

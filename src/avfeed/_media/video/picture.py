@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._media.pyav_faults import forget_transfer
-from avfeed._media.video.index import StreamFacts
+from avfeed._media.video.index import StreamInfo
 from avfeed._ops.pixels import Levels, Mask, resize_yuv420_to_planes, rgb_to_planes, yuv420_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
 
@@ -42,34 +42,34 @@ class Yuv420(NamedTuple):
 class Picture:
     """A frame of a video. It stays valid for as long as it is held."""
 
-    __slots__ = ("_address", "_facts", "_source")
+    __slots__ = ("_address", "_info", "_source")
 
-    def __init__(self, source: av.VideoFrame | bytes, facts: StreamFacts, address: str) -> None:
+    def __init__(self, source: av.VideoFrame | bytes, info: StreamInfo, address: str) -> None:
         """`source` is a decoded frame, or the bytes of a raw 4:2:0 one."""
-        self._source, self._facts, self._address = source, facts, address
+        self._source, self._info, self._address = source, info, address
 
     @property
     def plain(self) -> bool:
         """Whether `planes` gives the picture just as it is displayed."""
         yuv = self.planes()
-        return yuv is not None and self._facts.turn == _UPRIGHT and yuv.y.shape == self._facts.shown
+        return yuv is not None and self._info.turn == _UPRIGHT and yuv.y.shape == self._info.shown
 
     @property
     def frame(self) -> av.VideoFrame:
         """The picture as PyAV holds it, not yet upright."""
         if not isinstance(self._source, bytes):
             return self._source
-        stacked = np.frombuffer(self._source, np.uint8).reshape(-1, self._facts.stored[1])
+        stacked = np.frombuffer(self._source, np.uint8).reshape(-1, self._info.stored[1])
         frame = av.VideoFrame.from_ndarray(stacked, "yuv420p")
-        frame.colorspace, frame.color_range = self._facts.colorspace, self._facts.color_range
+        frame.colorspace, frame.color_range = self._info.colorspace, self._info.color_range
         return frame
 
     def planes(self) -> Yuv420 | None:
         """Views of the stored planes; None for a picture that only swscale converts as FFmpeg does."""
         source = self._source
         if isinstance(source, bytes):
-            matrix, full_range = MATRIX_OF_TAG.get(self._facts.colorspace), self._facts.color_range == _FULL_RANGE
-            height, width = self._facts.stored
+            matrix, full_range = MATRIX_OF_TAG.get(self._info.colorspace), self._info.color_range == _FULL_RANGE
+            height, width = self._info.stored
             u, v = np.ndarray((2, height // 2, width // 2), np.uint8, source, height * width)
             return Yuv420(np.ndarray((height, width), np.uint8, source), u, v, matrix, full_range) if matrix else None
         name, matrix = source.format.name, MATRIX_OF_TAG.get(source.colorspace)
@@ -92,11 +92,11 @@ class Picture:
         """Write the whole picture into `out` [3, H, W], and into `masked` under `mask`; resized, as RGB, if need be."""
         with timing.stage("convert"):
             yuv = self.planes()
-            if yuv is not None and self._facts.turn == _UPRIGHT and yuv.y.shape == out.shape[1:]:
+            if yuv is not None and self._info.turn == _UPRIGHT and yuv.y.shape == out.shape[1:]:
                 y, u, v, matrix, full_range = yuv
                 yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, masked=masked, mask=mask)
                 return
-            rgb = _upright(self._rgb(yuv), self._facts.turn)
+            rgb = _upright(self._rgb(yuv), self._info.turn)
             if rgb.shape != out.shape:
                 rgb = resize_bicubic(rgb, out.shape[1:])
             rgb_to_planes(rgb, out, masked=masked, mask=mask)
@@ -107,11 +107,11 @@ class Picture:
         Only that part is resized, and colours are converted afterwards, when there are fewer of them. A part that
         needs no resizing has exactly the pixels that `write` gives.
         """
-        if part == (0, 0, 1, 1) and not flip and out.shape[1:] == self._facts.shown:
+        if part == (0, 0, 1, 1) and not flip and out.shape[1:] == self._info.shown:
             self.write(out)
             return
         with timing.stage("convert"):
-            transpose, flip_rows, flip_columns = turn = self._facts.turn
+            transpose, flip_rows, flip_columns = turn = self._info.turn
             top, left, height, width = part
             top, left = 1 - top - height if flip_rows else top, 1 - left - width if flip_columns else left
             stored = (left, top, width, height) if transpose else (top, left, height, width)

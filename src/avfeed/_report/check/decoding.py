@@ -9,14 +9,14 @@ import numpy as np
 from avfeed._base.arrow import from_strings
 from avfeed._base.cores import usable_cores
 from avfeed._base.errors import MediaError
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from avfeed._catalog.catalog import Catalog
 from avfeed._catalog.item import Item
 from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._media.image.files import decode_image, to_planes
 from avfeed._media.npy import read_codes
 from avfeed._ops.resize import resize_bicubic
-from avfeed._prepare.chunks import Piece, Pieces
+from avfeed._prepare.chunks import Chunk, Chunks
 from avfeed._report.check import children
 from avfeed._report.check.children import Pulse
 from avfeed._report.check.findings import Findings
@@ -28,29 +28,29 @@ _SAMPLES = 1 << 21  # at a time, over all channels
 _FRAMES = 1 << 15  # to plan for at a time; each is let go as soon as it is seen
 _FRAME_FILES = 16
 _FOLDER_FPS = 25.0  # where nothing states one
-_PIECE_SECONDS = {"audio": 600.0}  # of media in one slice; 30 of other kinds
-_PIECE_ROWS = 256
+_CHUNK_SECONDS = {"audio": 600.0}  # of media in one slice; 30 of other kinds
+_CHUNK_ROWS = 256
 
 
 def decode_all(catalog: Catalog, found: Findings, sound: bool, timeout: float, ray: bool | str) -> None:
     """Decode the rows that have not yet been found bad. Without `sound`, that of videos is passed over."""
     rows = np.flatnonzero(~found.unusable)
     seconds = np.nan_to_num(np.fmax(catalog._seconds(), catalog._numbers("num_frames", 0) / _FOLDER_FPS)[rows])
-    most = min(len(rows) // (4 * usable_cores()) + 1, _PIECE_ROWS)
-    shares = np.maximum(seconds / _PIECE_SECONDS.get(catalog.kind, 30.0), 1 / most)
+    most = min(len(rows) // (4 * usable_cores()) + 1, _CHUNK_ROWS)
+    shares = np.maximum(seconds / _CHUNK_SECONDS.get(catalog.kind, 30.0), 1 / most)
     cuts = np.split(rows, np.flatnonzero(np.diff((shares.cumsum() - shares) // 1)) + 1) if len(rows) else []
-    pieces = Pieces(cuts, lambda rows: Piece(rows, catalog._take(rows)))
-    work = partial(_decode_piece, sound, timeout)
-    for problems in map_slices(work, pieces, ray=ray, description="Decoding", total=len(rows)):
+    chunks = Chunks(cuts, lambda rows: Chunk(rows, catalog._take(rows)))
+    work = partial(_decode_chunk, sound, timeout)
+    for problems in map_chunks(work, chunks, ray=ray, description="Decoding", total=len(rows)):
         for name, details in problems.items():
             found.add(name, np.array(list(details)), from_strings(details.values()))
 
 
-def _decode_piece(sound: bool, timeout: float, piece: Piece) -> dict[str, dict[int, str]]:
+def _decode_chunk(sound: bool, timeout: float, chunk: Chunk) -> dict[str, dict[int, str]]:
     """For each problem, the details by row."""
     problems: dict[str, dict[int, str]] = defaultdict(dict)
-    results = children.each(partial(_decode, sound), piece.catalog, patient(timeout, piece.catalog[0].path))
-    for row, result in zip(piece.rows.tolist(), results, strict=True):
+    results = children.each(partial(_decode, sound), chunk.catalog, patient(timeout, chunk.catalog[0].path))
+    for row, result in zip(chunk.rows.tolist(), results, strict=True):
         for name, detail in [result] if isinstance(result, children.Fatal) else result:
             problems[name][row] = detail
     return problems

@@ -20,7 +20,7 @@ _LONG_FREEZE = 2.0
 
 
 class SoundMeter:
-    """Pieces must be of a whole number of `block` samples, but for the last."""
+    """Chunks must be of a whole number of `block` samples, but for the last."""
 
     def __init__(self, sample_rate: int, bits: int | None) -> None:
         self.block = max(sample_rate // _BLOCKS_A_SECOND, 1)

@@ -170,7 +170,7 @@ def _plan_text(loader: Loader) -> str:
     schedule = loader._schedule
     batching = schedule.batching
     parts = [
-        batching.batch_size and f"batches of {batching.batch_size * loader._job._samples:,}",
+        batching.batch_size and f"batches of {batching.batch_size * loader._builder._samples:,}",
         batching.max_tokens and f"max_tokens {batching.max_tokens:,}",
         f"seed {batching.seed}" if batching.shuffle else "in order",
         schedule.world_size > 1 and f"rank {schedule.rank} of {schedule.world_size}",

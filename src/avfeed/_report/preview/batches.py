@@ -63,31 +63,31 @@ def next_batches(loader: Loader, count: int) -> Iterator[Taken]:
 
     This runs the loader's own job on this thread, since only the job's draft knows which item stood in for a bad one.
     """
-    job, pool, stream = loader._job, Pool(PrivateMemory()), loader._schedule.stream(loader._position)
-    for step, picks in enumerate(islice(stream, min(count, loader.steps_left)), loader.step):
-        draft, made = job.begin(picks, pool, None)
-        job.fill(draft, made, range(len(picks.rows)))
-        batch = job.finish(picks, draft, made, None).batch
+    builder, pool, stream = loader._builder, Pool(PrivateMemory()), loader._schedule.stream(loader._position)
+    for step, plan in enumerate(islice(stream, min(count, loader.steps_left)), loader.step):
+        pending, result = builder.begin(plan, pool, None)
+        builder.fill(pending, result, range(len(plan.rows)))
+        batch = builder.finish(plan, pending, result, None).batch
         if finish := loader._resources.finish_on_device:
             batch = finish(Tensors()(batch))
         flat = dict(_flattened("", batch))
         types = {name: str(v.dtype).removeprefix("torch.") for name, v in flat.items() if hasattr(v, "dtype")}
         values = {name: _as_array(value) for name, value in flat.items()}
-        causes = {(source, row): error.cause or error.path for source, row, error in made.failures}
-        places = _places(picks.rows.tolist(), job._samples, values.get("index"))
+        causes = {(source, row): error.cause or error.path for source, row, error in result.failures}
+        places = _places(plan.rows.tolist(), builder._samples, values.get("index"))
         by_row = {name: value for name, value in values.items() if _length(value) == len(places)}
         rows = []
         for number, at in enumerate(places):
-            source, planned, loaded = draft.source_at(at), picks.rows.item(at), draft.rows.item(at)
+            source, planned, loaded = pending.source_at(at), plan.rows.item(at), pending.rows.item(at)
             rows.append(
                 Row(
                     number,
                     {name: _as_array(value[number]) for name, value in by_row.items()},
-                    Origin(job.sources[source], planned),
-                    Origin(job.sources[source], loaded),
-                    picks.keys.item(at),
+                    Origin(builder.sources[source], planned),
+                    Origin(builder.sources[source], loaded),
+                    plan.keys.item(at),
                     causes[source, planned] if loaded != planned else None,
-                    not picks.valid[at],
+                    not plan.valid[at],
                 )
             )
         yield Taken(step, values, types, rows)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import from_numbers, from_strings, text_array
 from avfeed._base.errors import ManifestError
-from avfeed._base.parallel import map_slices
+from avfeed._base.parallel import map_chunks
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._ops.tsv import Lines, split_lines
 from avfeed._scan.caching import NameStore
@@ -100,7 +100,7 @@ def _read_clean(address: str, store: NameStore) -> Tsv | None:
         lengths = np.empty(most, np.int64)
         offsets: NDArray[Any] = np.zeros(most + 1, np.int32 if blob.size < 2**31 else np.int64)
         starts = range(len(head) + 1, blob.size, _BLOCK)
-        with closing(map_slices(partial(_read_block, blob), starts, description="Reading")) as blocks:  # type: ignore[type-var]
+        with closing(map_chunks(partial(_read_block, blob), starts, description="Reading")) as blocks:  # type: ignore[type-var]
             for lines in blocks:
                 if lines is None:
                     return None
