@@ -1,4 +1,4 @@
-"""Checks of a recipe's options, so that a bad one fails when the recipe is made."""
+"""Checks of arguments, so that a bad one fails where it is given."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +9,25 @@ import numpy as np
 PIXEL_TYPES = "float32", "uint8"
 
 
-def check_count(name: str, value: object, least: int = 1) -> int:
-    """Refuse what is not a whole number of at least `least`, and give it as a plain `int`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+class _NotAnInteger(TypeError, ValueError):
+    """Callers may catch a value of the wrong type as either error."""
+
+
+def check_count(name: str, value: object, least: int | None = 1) -> int:
+    """Refuse what is not an integer of at least `least`, and give it as a plain `int`."""
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise _NotAnInteger(f"{name} must be an integer, got {value!r}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
     return int(value)
+
+
+def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
+    """Check an image size that was given as one number or as two."""
+    sides = tuple(size) if isinstance(size, Sequence) else (size, size)
+    if len(sides) != 2 or not all(np.issubdtype(type(side), np.integer) and side > 0 for side in sides):
+        raise ValueError(f"size must be a positive integer or (height, width), got {size!r}")
+    return int(sides[0]), int(sides[1])
 
 
 def check_positive(name: str, value: object) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
+from avfeed._base.arguments import check_count
 from avfeed._base.errors import StateError, require, warn
 from avfeed._catalog.catalog import Catalog
 from avfeed._loader import ranks, state, stats
@@ -21,7 +22,7 @@ from avfeed._loader.mix import Mix
 from avfeed._loader.pipeline import Pipeline, Resources
 from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source, is_dataset
-from avfeed._plan.batching import Batching, whole_number
+from avfeed._plan.batching import Batching
 from avfeed._plan.plan import Remainder
 from avfeed._plan.widths import PadTo, check_pad_to
 from avfeed._scan.scan import scan
@@ -97,10 +98,10 @@ class Loader:
         # A transform must see the finished batch, so with one there is nothing left to do on the device.
         filling, finish = split_for_device(chosen) if device is not None and transform is None else (chosen, None)
         self._resources = Resources(
-            workers=ranks.default_workers() if workers is None else whole_number("workers", workers, 0),
-            processes=whole_number("processes", processes or 0, 0),
-            prefetch=max(whole_number("prefetch", prefetch, 0), 1),
-            prefetch_bytes=whole_number("prefetch_bytes", prefetch_bytes, 0),
+            workers=ranks.default_workers() if workers is None else check_count("workers", workers, 0),
+            processes=check_count("processes", processes or 0, 0),
+            prefetch=max(check_count("prefetch", prefetch, 0), 1),
+            prefetch_bytes=check_count("prefetch_bytes", prefetch_bytes, 0),
             timeout=timeout,
             torch=output == "torch",
             device=device,
@@ -202,7 +203,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. For the current epoch, keep the position."""
-        epoch = whole_number("epoch", epoch, 0)
+        epoch = check_count("epoch", epoch, 0)
         if epoch == self._position.epoch:
             self._position = self._position._replace(draw=epoch)
         else:
@@ -245,7 +246,7 @@ class Loader:
 
     def batch_at(self, epoch: int, step: int) -> Batch:
         """This rank's batch at a step of an epoch, both counted from 0. The position does not move."""
-        epoch, step = whole_number("epoch", epoch, 0), whole_number("step", step, 0)
+        epoch, step = check_count("epoch", epoch, 0), check_count("step", step, 0)
         schedule, start = self._schedule, self._loaded
         if epoch != start.epoch or step < start.step:
             start = Position(epoch, 0, 0, epoch if schedule.batching.shuffle else self._position.draw)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from avfeed._plan.batching import whole_number
+from avfeed._base.arguments import check_count
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,6 @@ def mix(
     if not all(isinstance(w, Real) and 0 <= w < math.inf for w in weights.values()) or not any(weights.values()):
         raise ValueError(f"weights must be finite, not negative and not all 0, got {dict(weights)}")
     if batches_per_epoch is not None:
-        batches_per_epoch = whole_number("batches_per_epoch", batches_per_epoch)
+        batches_per_epoch = check_count("batches_per_epoch", batches_per_epoch)
     names = sorted(name for name in sources if weights[name])
     return Mix({n: sources[n] for n in names}, {n: float(weights[n]) for n in names}, batches_per_epoch)

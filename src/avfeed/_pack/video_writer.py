@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.arguments import height_and_width
 from avfeed._base.errors import MediaError
-from avfeed._media.video.files import Video, height_and_width
+from avfeed._media.video.files import Video
 from avfeed._media.video.picture import Picture
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
 from avfeed._ops.pixels import Levels

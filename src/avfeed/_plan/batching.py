@@ -2,29 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.arguments import check_count
 from avfeed._plan.orders import BucketOrder, Ints, ItemOrder, Order
 
 _CHUNK_ITEMS = 4096  # looked up at a time, which spreads NumPy's cost per call
 
 
-def whole_number(name: str, value: Any, least: int | None = 1) -> int:
-    """Check an integer argument."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if least is not None and int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
-    return int(value)
-
-
 def check_rank(rank: int, world_size: int) -> tuple[int, int]:
     """Check that a rank lies within its world."""
-    rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size)
+    rank, world_size = check_count("rank", rank, 0), check_count("world_size", world_size)
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size ({world_size}), got {rank}")
     return rank, world_size
@@ -55,7 +46,7 @@ class Batching:
     def __post_init__(self) -> None:
         for name in ("batch_size", "max_tokens", "batch_multiple", "step_multiple", "seed"):
             if getattr(self, name) is not None or name not in ("batch_size", "max_tokens"):
-                value = whole_number(name, getattr(self, name), None if name == "seed" else 1)
+                value = check_count(name, getattr(self, name), None if name == "seed" else 1)
                 object.__setattr__(self, name, value)
         if isinstance(self.shuffle, str):  # a configuration's "false" would shuffle
             raise TypeError(f"shuffle must be True or False, got {self.shuffle!r}")

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from avfeed._plan.batching import Batching, check_rank, whole_number
+from avfeed._base.arguments import check_count
+from avfeed._plan.batching import Batching, check_rank
 from avfeed._plan.orders import BucketOrder
 
 Remainder = Literal["pad", "drop", "fill"]
@@ -69,12 +70,12 @@ class Plan:
 
     def num_steps(self, world_size: int = 1) -> int:
         """Batches that each rank gets in each epoch."""
-        return self._batching.steps_left(self._order.length, whole_number("world_size", world_size))
+        return self._batching.steps_left(self._order.length, check_count("world_size", world_size))
 
     def batches(self, epoch: int = 0, rank: int = 0, world_size: int = 1) -> Iterator[NDArray[np.int64]]:
         """One rank's batches for an epoch, as indices into `sizes`."""
         rank, world_size = check_rank(rank, world_size)
-        epoch = whole_number("epoch", epoch, 0)
+        epoch = check_count("epoch", epoch, 0)
         chunks = self._batching.deal(self._order, epoch, 0, self.num_steps(world_size), rank, world_size)
         return (chunk.items[start:stop] for chunk in chunks for start, stop in pairwise(chunk.bounds))
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
+from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive, height_and_width
 from avfeed._base.errors import MediaError
-from avfeed._media.video.files import Video, height_and_width, places_of
+from avfeed._media.video.files import Video, places_of
 from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.pixels import normalise_tensor
 from avfeed._ops.resize import Box

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
+from avfeed._base.arguments import height_and_width
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._media.audio.soundtrack import read_soundtrack
@@ -232,14 +233,6 @@ def probe_video(address: str) -> dict[str, Any]:
             "keyframes": len(video._index.keys),
             **info.soundtrack,
         }
-
-
-def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
-    """Check a picture size that a user gave as one number or as two."""
-    sides = tuple(size) if isinstance(size, Sequence) else (size, size)
-    if len(sides) != 2 or not all(np.issubdtype(type(side), np.integer) and side > 0 for side in sides):
-        raise ValueError(f"size must be a positive integer or (height, width), got {size!r}")
-    return int(sides[0]), int(sides[1])
 
 
 def places_of(indices: ArrayLike) -> dict[int, list[int]]:

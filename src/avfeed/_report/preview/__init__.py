@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from avfeed._base.arguments import check_count
 from avfeed._base.errors import printable
 from avfeed._base.wording import counted
 from avfeed._loader.loader import Loader
-from avfeed._plan.batching import whole_number
 from avfeed._report.preview.batches import Row, Taken, next_batches
 from avfeed._report.preview.corpus import corpus_section, describe
 from avfeed._report.preview.markup import OPENING, Html, framed, page, shortened, tag
@@ -57,7 +57,7 @@ def preview(source: Any, recipe: Any = None, *, batches: int = 2, max_rows: int 
         batches: how many to show, up to the end of the epoch.
         max_rows: how many rows of each to show. Failed rows and one filler row go before the others.
     """
-    batches, max_rows = whole_number("batches", batches), whole_number("max_rows", max_rows)
+    batches, max_rows = check_count("batches", batches), check_count("max_rows", max_rows)
     if isinstance(source, Loader):
         if recipe is not None or options:
             raise TypeError(
