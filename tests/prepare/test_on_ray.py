@@ -7,8 +7,8 @@ import signal
 import pytest
 
 import avfeed
-from avfeed._pack.arrays import TokenPacker
 from avfeed._pack.verify import verify_pack
+from avfeed._prepare.packers.tokens import TokenPacker
 from tests.prepare.test_every_pack import PACKS, sources  # noqa: F401
 from tests.prepare.test_pack import contents, make, source  # noqa: F401
 from tests.prepare.test_tokenize import Faulty, codec, manifest  # noqa: F401
@@ -42,7 +42,7 @@ class DyingPacker(TokenPacker):
 
 def test_ray_gives_the_same_bytes_also_when_a_worker_is_killed(source, tmp_path, ray_address, monkeypatch):
     local, marker = contents(make(source, tmp_path / "local").path), tmp_path / "killed"
-    monkeypatch.setattr("avfeed._pack.arrays.TokenPacker", lambda recipe, lossless: DyingPacker(marker))
+    monkeypatch.setattr("avfeed._prepare.packers.tokens.TokenPacker", lambda recipe, lossless: DyingPacker(marker))
     assert contents(make(source, tmp_path / "ray", ray=ray_address).path) == local
     assert int(marker.read_text()) != os.getpid()
     assert verify_pack(str(tmp_path / "ray"), ray=ray_address) == []

@@ -1,1 +1,1 @@
-"""The pack format: each part's writer and reader, side by side."""
+"""Reading packs: the format, its checksums and packed videos."""

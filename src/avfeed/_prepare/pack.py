@@ -53,10 +53,10 @@ from avfeed._storage import exists, is_remote, join, write_bytes
 
 _PACKERS = {
     "audio": ("audio", "AudioPacker"),
-    "video": ("video_writer", "VideoPacker"),
+    "video": ("video", "VideoPacker"),
     "image": ("images", "PicturePacker"),
     "frames": ("images", "PicturePacker"),
-    "tokens": ("arrays", "TokenPacker"),
+    "tokens": ("tokens", "TokenPacker"),
 }
 _LEFT_OUT = "left out of the pack: "
 _CHUNK_BYTES = 4 << 20
@@ -122,7 +122,9 @@ def pack(
     catalog = embedded.catalog if embedded else scan(source, kind=recipe.kind, rename=rename, ray=ray)
     refuse_inside(dest, None, catalog)
     module, name = _PACKERS[catalog.kind]
-    packer: Packer = getattr(importlib.import_module(f"avfeed._pack.{module}"), name)(recipe, lossless=lossless)
+    packer: Packer = getattr(importlib.import_module(f"avfeed._prepare.packers.{module}"), name)(
+        recipe, lossless=lossless
+    )
     reasons = {} if embedded else unusable(catalog, recipe)
     rows = np.setdiff1d(np.arange(len(catalog)), np.fromiter(reasons, np.int64), assume_unique=True)
     if not len(rows):

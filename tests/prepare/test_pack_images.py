@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import avfeed
-from avfeed._pack.images import PicturePacker
+from avfeed._prepare.packers.images import PicturePacker
 from avfeed.recipes import Frames, Images
 from tests.support.frame_cases import ROOT, epoch, write_tree
 

@@ -16,8 +16,8 @@ from avfeed._media.video.picture import Picture
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
 from avfeed._ops.pixels import Levels
 from avfeed._ops.waveform import as_pcm
-from avfeed._pack.video_encoding import encode
 from avfeed._pack.video_reader import INDEX, MEL, VIDEO, Stored, index_bytes
+from avfeed._prepare.packers.video_encoding import encode
 from avfeed.recipes._clips import Clips
 from avfeed.recipes._frames import Frames
 from avfeed.recipes._lipsync import LipSync
