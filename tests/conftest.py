@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from avfeed._ops import native
 from avfeed._prepare import synthetic
+from tests.scan.corpus import write_recordings
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -59,3 +60,8 @@ def speech_folder(tmp_path_factory):
 def face_folder(tmp_path_factory):
     """5 face clips of 64 pixels. Shared: copy it before changing it."""
     return synthetic.write_faces(tmp_path_factory.mktemp("faces"), 5, size=64)
+
+
+@pytest.fixture
+def recordings(tmp_path):
+    return write_recordings(tmp_path / "corpus")

@@ -179,7 +179,7 @@ def test_after_fetching_a_remote_clip_needs_no_request(s3, tmp_path):  # noqa: F
         ({"seconds": 0.01}, "holds no frame"),
         ({"size": (224,)}, "size must be"),
         ({"size": True}, "size must be"),
-        ({"size": 224, "resize": 200}, "resize must be a whole number of at least 224"),
+        ({"size": 224, "resize": 200}, "resize must be at least 224"),
         ({"crop": "middle"}, "'random' or 'center'"),
         ({"dtype": "float16"}, "'float32' or 'uint8'"),
         ({"sample_rate": 16000.5}, "sample_rate must be"),

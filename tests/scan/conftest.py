@@ -1,12 +1,6 @@
 import pytest
 
 from avfeed._media.audio import files as audio
-from tests.scan.corpus import write_recordings
-
-
-@pytest.fixture
-def recordings(tmp_path):
-    return write_recordings(tmp_path / "corpus")
 
 
 @pytest.fixture
