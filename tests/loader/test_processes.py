@@ -22,7 +22,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::avfeed.Avfee
 
 def helpers(parent=None):
     children = psutil.Process(parent).children()
-    return [child for child in children if child.status() != "zombie" and "_loader.helper" in str(child.cmdline())]
+    living = [child for child in children if child.status() != "zombie"]
+    return [child for child in living if "_loader.worker_process" in str(child.cmdline())]
 
 
 def test_processes_give_the_same_batches_and_go_at_close(face_folder, damage):

@@ -56,7 +56,7 @@ def test_every_awkward_frame_alone_is_the_same_by_byte_range_and_through_the_con
         frames, index = video.frames(range(len(video))), video._index
         for number in np.random.default_rng(1).permutation(len(video)):
             assert np.array_equal(video.frames([number])[0], frames[number])
-    plain = dataclasses.replace(index, facts=dataclasses.replace(index.info, direct=False))
+    plain = dataclasses.replace(index, info=dataclasses.replace(index.info, direct=False))
     with Video(AWKWARD / name, _index=plain) as video:
         assert np.array_equal(video.frames(range(3, len(video), 21)), frames[3::21])
 

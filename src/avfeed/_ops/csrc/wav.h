@@ -1,4 +1,4 @@
-/* Finds the samples of a WAV or RF64 file. `avfeed._media.wav` has the Python twin. */
+/* Finds the samples of a WAV or RF64 file. `avfeed._media.audio.wav` has the Python twin. */
 #ifndef AVFEED_WAV_H
 #define AVFEED_WAV_H
 
