@@ -1,5 +1,6 @@
 """The published EnCodec weights are not used here: these tests load a small random one from a folder."""
 
+import copy
 import json
 import os
 import shutil
@@ -74,6 +75,17 @@ def test_the_output_loads_with_the_recipe_and_the_drop_in(codec, manifest, tmp_p
         np.testing.assert_array_equal(data[n]["phone_seq"], batch["phones"][0])
         assert "".join(symbols[number] for number in batch["phones"][0, 1::2]) == f"<bos>say_{n}<eos>"
         assert batch["speaker"] == [f"{n:03}"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_a_gpu_gives_the_codes_of_the_model_on_that_gpu(codec, manifest, tmp_path):
+    avfeed.tokenize(manifest, dest := tmp_path / "toy", model=codec[1], phonemize=letters, device="cuda")
+    model = copy.deepcopy(codec[0]).cuda()
+    for n, batch in zip(range(8), avfeed.Loader(dest, CodecTTS(), shuffle=False, workers=0), strict=True):
+        wave = torch.from_numpy(avfeed.read_audio(manifest.with_name(f"{n}.wav"), sample_rate=24000).samples)
+        with torch.no_grad():
+            codes = model.encode(wave[None].cuda(), bandwidth=6.0).audio_codes[0, 0].T.cpu().numpy()
+        np.testing.assert_array_equal(batch["tokens"][0], codes)
 
 
 def test_an_interrupted_run_never_opens_and_resumes_to_the_same_files(codec, manifest, tmp_path, monkeypatch):
