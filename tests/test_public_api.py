@@ -15,8 +15,6 @@ from avfeed._cli.main import cli
 LISTING = Path(__file__).with_name("public_api.txt")
 # Classes that users are handed but do not import.
 HANDED = [
-    "_media.video.files.Video",
-    "_media.audio.files.Audio",
     "_loader.stats.Stats",
     "_loader.failures.Failure",
     "_prepare.pack.PackReport",

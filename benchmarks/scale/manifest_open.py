@@ -77,7 +77,7 @@ def ours(manifest: str) -> dict[str, float]:
         result.update(seconds=time.perf_counter() - start, cpu=time.process_time() - cpu)
     for row, audio, length in zip(batch["index"], batch["audio"], batch["lengths"], strict=True):
         np.testing.assert_array_equal(audio[:length], soundfile.read(catalog[row].path, dtype="float32")[0])
-    return {**result, "rows": len(catalog), "samples": int(catalog._numbers("num_samples").sum())}
+    return {**result, "rows": len(catalog), "samples": int(catalog.numbers("num_samples").sum())}
 
 
 def private_megabytes() -> float:

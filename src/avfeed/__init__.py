@@ -15,7 +15,9 @@ _HOMES = {
     "StorageError": "_base.errors",
     "Plan": "_plan.plan",
     "open_video": "_media.video.files",
+    "VideoReader": "_media.video.reader",
     "read_audio": "_media.audio.files",
+    "DecodedAudio": "_media.audio.files",
     "read_image": "_media.image.files",
     "Catalog": "_catalog.catalog",
     "Item": "_catalog.item",
@@ -35,6 +37,7 @@ __all__ = [
     "AvfeedError",
     "AvfeedWarning",
     "Catalog",
+    "DecodedAudio",
     "Item",
     "Loader",
     "ManifestError",
@@ -43,6 +46,7 @@ __all__ = [
     "Recipe",
     "StateError",
     "StorageError",
+    "VideoReader",
     "bench",
     "check",
     "mix",
@@ -64,9 +68,10 @@ if TYPE_CHECKING:
     from avfeed._catalog.item import Item
     from avfeed._loader.loader import Loader
     from avfeed._loader.mix import mix
-    from avfeed._media.audio.files import read_audio
+    from avfeed._media.audio.files import DecodedAudio, read_audio
     from avfeed._media.image.files import read_image
     from avfeed._media.video.files import open_video
+    from avfeed._media.video.reader import VideoReader
     from avfeed._plan.plan import Plan
     from avfeed._prepare.pack import pack
     from avfeed._prepare.tokenize import tokenize

@@ -43,7 +43,7 @@ def test_filter_refuses_what_is_no_mask_and_may_leave_nothing(recordings, tmp_pa
     with pytest.raises(ValueError, match="one boolean for each of the 3 rows"):
         catalog.filter([0, 1, 2])
     catalog.filter([False] * 3).save(tmp_path / "none.arrow")
-    assert str(scan(tmp_path / "none.arrow")._summary()).startswith("0 audio items")
+    assert str(scan(tmp_path / "none.arrow").summary()).startswith("0 audio items")
 
 
 def test_split_deals_each_row_once_and_repeatably():
@@ -80,7 +80,7 @@ def test_saved_catalog_follows_its_corpus_or_stays_with_it(recordings, tmp_path)
     again = pickle.loads(pickle.dumps(scan(moved / "lists/train.arrow")))
     assert names(again, moved) == ["a.wav", "sub/c.flac"] and column(again, "row_id") == [0, 2]
     assert column(again, "expand_wav") == [[f"{moved}/b.wav"], None]
-    assert again._names_digest() == catalog._names_digest()
+    assert again.names_digest() == catalog.names_digest()
 
 
 def test_saved_catalog_fixes_the_rows_and_later_change_fails_at_load(recordings, tmp_path):
@@ -123,7 +123,7 @@ def test_frozen_catalog_of_version_1_gives_its_rows_and_batches():
     catalog = scan(folder / "catalog.arrow")
     rows = [(item["row_id"], item.path, item["text"], item["sample_rate"]) for item in catalog]
     assert rows == [(0, f"{folder}/audio/a.wav", "één", 16000), (2, f"{folder}/audio/b.flac", "007", 16000)]
-    assert catalog._names_digest() == catalog.filter([True, True])._names_digest() == "11d19293ad89dfc5071d7fd6989ab07d"
+    assert catalog.names_digest() == catalog.filter([True, True]).names_digest() == "11d19293ad89dfc5071d7fd6989ab07d"
     with Loader(catalog, Waveform(), batch_size=2, shuffle=False, workers=0) as loader:
         (batch,) = loader
     assert batch["lengths"].tolist() == [320, 800]
@@ -135,7 +135,7 @@ def test_digest_follows_names_and_spans_but_not_the_folder(recordings, tmp_path)
     def digest_of(folder, *rows):
         return scan(
             write(tmp_path / "m.csv", "path,offset\n" + "".join(f"{folder}/{r}\n" for r in rows))
-        )._names_digest()
+        ).names_digest()
 
     first = digest_of(recordings, "a.wav,0", "b.wav,0")
     moved = recordings.rename(tmp_path / "moved")
@@ -156,7 +156,7 @@ def test_item_is_a_mapping_of_public_columns():
 
 
 def test_items_give_columns_with_defaults():
-    items = numbered(3, size=[5, None, 7])._items(np.array([2, 1]))
+    items = numbered(3, size=[5, None, 7]).batch(np.array([2, 1]))
     assert items.numbers("size", -1).tolist() == items.values("size", -1) == [7, -1]
     assert np.isnan(items.numbers("size", np.nan)[1]) and items.numbers("absent", 4).tolist() == [4, 4]
     assert items.values("path") == [item.path for item in items] == ["/x/2.wav", "/x/1.wav"]
@@ -186,7 +186,7 @@ def test_audio_span_is_the_slice_of_the_recording(recordings):
     np.testing.assert_array_equal(samples(catalog[1]), ramp(20000)[16000:])
     np.testing.assert_array_equal(samples(catalog[2]), ramp(20000)[16000:])
     assert "its span reaches 6 s" in catalog[3]["error"]
-    starts, counts = catalog._spans(8000)
+    starts, counts = catalog.spans(8000)
     assert starts[:3].tolist() == [2000, 8000, 8000]
     assert (
         counts[:3].tolist() == [len(samples(catalog[row], sample_rate=8000)) for row in range(3)] == [4000, 2000, 2000]
@@ -207,7 +207,7 @@ def test_a_manifests_word_is_verified_on_load(recordings):
 def test_a_rare_rate_among_stated_durations_is_still_read(recordings):
     write_ramp(recordings / "slow.wav", 8000, rate=8000)
     catalog = scan(write(recordings / "m.csv", "path,duration\na.wav,0.5\nslow.wav,1\n" + "a.wav,0.5\n" * 98))
-    assert catalog[1].read_audio(sample_rate=16000).samples.shape == (1, catalog._spans(16000)[1][1])
+    assert catalog[1].read_audio(sample_rate=16000).samples.shape == (1, catalog.spans(16000)[1][1])
 
 
 def test_video_span_counts_from_its_first_frame(tmp_path):
@@ -221,7 +221,7 @@ def test_video_span_counts_from_its_first_frame(tmp_path):
 
 def test_summary_is_data_and_harmless_text(recordings):
     write(recordings / "\x1b[2Jbad.wav", "")
-    summary = scan(recordings)._summary()
+    summary = scan(recordings).summary()
     data = json.loads(json.dumps(dataclasses.asdict(summary), allow_nan=False))
     assert (data["items"], data["unreadable"], data["hours"]) == (4, 1, pytest.approx(3.75 / 3600))
     assert data["seconds"] == {"min": 0.5, "median": 1.25, "max": 2} and data["values"]["sample_rate"] == {"16000": 3}

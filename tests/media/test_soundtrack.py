@@ -52,7 +52,7 @@ def test_sound_that_starts_late_stays_late(kind, tmp_path):
     path, _ = write_kind(tmp_path, kind, picture_seconds=3, shift=lambda t: 0.6)
     assert_soundtrack(heard(path, 0, 2.5), 16000, 0, expecting((0.6, 2.6), mark=MARK - 0.6))
     with open_video(path) as video, av.open(str(path)) as container:
-        probed = probe_soundtrack(container, video._origin)
+        probed = probe_soundtrack(container, video.origin)
     assert (probed["audio_start"], probed["audio_duration"]) == pytest.approx((0.6, 2.0), abs=0.12)
 
 

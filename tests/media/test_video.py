@@ -14,7 +14,7 @@ import pytest
 
 from avfeed import MediaError, open_video
 from avfeed._media.video import files as video_module
-from avfeed._media.video.files import Video, probe_video
+from avfeed._media.video.files import VideoFile, probe_video
 from avfeed._storage import traffic
 from tests.support import AWKWARD
 from tests.support.marked_videos import decode_in_order, write_marked
@@ -45,7 +45,7 @@ def test_awkward_video_has_the_right_frames_times_and_sound(name, tmp_path, monk
         for number in np.random.default_rng(0).permutation(len(video))[:12]:
             assert np.array_equal(video.frames([number])[0], frames[number])
         middles = (np.array(expected["times"]) + np.array([*expected["times"][1:], expected["end"]])) / 2
-        assert video._indices_at(middles).tolist() == list(range(len(video)))
+        assert video.indices_at(middles).tolist() == list(range(len(video)))
         assert_soundtrack(video.audio(1.3, 2.1), 16000, 1.3, expected["audio"])
 
 
@@ -53,11 +53,11 @@ def test_awkward_video_has_the_right_frames_times_and_sound(name, tmp_path, monk
 @pytest.mark.parametrize("name", GOOD)
 def test_every_awkward_frame_alone_is_the_same_by_byte_range_and_through_the_container(name):
     with open_video(AWKWARD / name) as video:
-        frames, index = video.frames(range(len(video))), video._index
+        frames, index = video.frames(range(len(video))), video.index
         for number in np.random.default_rng(1).permutation(len(video)):
             assert np.array_equal(video.frames([number])[0], frames[number])
     plain = dataclasses.replace(index, info=dataclasses.replace(index.info, direct=False))
-    with Video(AWKWARD / name, _index=plain) as video:
+    with VideoFile(AWKWARD / name, index=plain) as video:
         assert np.array_equal(video.frames(range(3, len(video), 21)), frames[3::21])
 
 
@@ -128,7 +128,7 @@ def test_sound_alone_is_no_video_even_with_cover_art(name):
 
 
 def test_a_span_counts_frames_and_sound_from_its_first_frame():
-    with Video(BFRAMES, 1.01, 1.0) as span:
+    with VideoFile(BFRAMES, 1.01, 1.0) as span:
         assert read_marks(span.frames(range(len(span)))) == list(range(26, 51))
         assert span.times[:2] == pytest.approx([0, 0.04])
         assert span.duration == pytest.approx(1.0)
@@ -141,17 +141,17 @@ def test_a_span_counts_frames_and_sound_from_its_first_frame():
 
 def test_a_span_that_opens_in_a_freeze_starts_with_the_frozen_frame(tmp_path):
     path = write_marked(tmp_path / "freeze.mp4", stamps=[*range(10), *range(60, 70)])
-    with Video(path, 1.0, 1.6) as span:
+    with VideoFile(path, 1.0, 1.6) as span:
         assert read_marks(span.frames_at([0, 1.39, 1.4])) == [9, 9, 10]
         assert span.duration == pytest.approx(1.6)
-    with Video(path, 1.0, 0.5) as span:
+    with VideoFile(path, 1.0, 0.5) as span:
         assert read_marks(span.frames(range(len(span)))) == [9]
 
 
 @pytest.mark.parametrize(("offset", "duration"), [(4.0, None), (3.0, 2.0), (-1.0, 2.0), (1.0, 0.0)])
 def test_a_span_outside_the_file_is_refused(offset, duration):
     with pytest.raises(MediaError, match="is not within its 4 s"):
-        Video(BFRAMES, offset, duration)
+        VideoFile(BFRAMES, offset, duration)
 
 
 @pytest.mark.parametrize("name", ["bframes.mp4", "offset.ts"])
@@ -212,7 +212,7 @@ def test_a_cached_index_needs_no_container_and_a_damaged_one_is_rebuilt(tmp_path
 def test_threads_share_a_video_and_one_thread_interleaves_two():
     with open_video(BFRAMES) as video, open_video(AWKWARD / "long_gop.mp4") as other, ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda n: read_marks(video.frames([n]))[0], range(40))) == list(range(40))
-        held = list(zip(video._pictures(range(30, 50)), other._pictures(range(20)), strict=True))
+        held = list(zip(video.decode(range(30, 50)), other.decode(range(20)), strict=True))
     for pair in held:
         for number, picture in pair:
             picture.write(out := np.empty((3, 96, 128), np.float32))

@@ -56,7 +56,7 @@ def test_around_a_hole_each_frame_is_right_or_refused():
 def test_a_frame_that_is_predicted_from_a_patched_one_is_refused(tmp_path):
     path = KINDS["slices.mp4"](tmp_path / "slices.mp4")
     with open_video(path) as video:
-        start, size = video._index.packets[video._index.sources[4, 0]][["start", "size"]].tolist()
+        start, size = video.index.packets[video.index.sources[4, 0]][["start", "size"]].tolist()
     data = bytearray(path.read_bytes())
     last = start
     while (following := last + 4 + int.from_bytes(data[last : last + 4], "big")) < start + size:
@@ -98,8 +98,8 @@ def test_a_zeroed_block_anywhere_is_refused_or_harmless(name, tmp_path):
 def test_zeros_in_a_frame_are_refused_even_if_the_decoder_would_take_them(name, beyond, tmp_path):
     data = (AWKWARD / name).read_bytes()
     with open_video(AWKWARD / name) as video:
-        ends = [start + size for start, size in video._index.packets[["start", "size"]].tolist()]
-        frames = video._index.packets["frame"]
+        ends = [start + size for start, size in video.index.packets[["start", "size"]].tolist()]
+        frames = video.index.packets["frame"]
     for end, frame in zip(ends[:8], frames, strict=False):
         (path := tmp_path / str(frame)).write_bytes(data[: end - 12] + bytes(12 + beyond) + data[end + beyond :])
         with pytest.raises(MediaError), open_video(path) as video:

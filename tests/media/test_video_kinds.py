@@ -45,7 +45,7 @@ def test_each_frame_alone_is_the_one_that_sequential_decoding_gives(name, made):
     path, sequential = made(name)
     with open_video(path) as video:
         rate = RATES.get(name, 25)
-        assert (video.fps, video._info.variable_rate) == (pytest.approx(rate), False)
+        assert (video.fps, video.info.variable_rate) == (pytest.approx(rate), False)
         assert [*video.times, video.duration] == pytest.approx(np.arange(FRAMES + 1) / rate, abs=0.001)
         frames = video.frames(range(FRAMES))
         assert read_marks(frames) == list(range(FRAMES))
@@ -83,7 +83,7 @@ def test_all_eight_orientations_come_upright_whole_and_in_part(turns, mirror, pi
         assert (video.width, video.height) == (96, 64)
         frames = video.frames([0, 2])
         assert read_marks(frames) == [0, 2]
-        ((_, picture),) = video._pictures([2])
+        ((_, picture),) = video.decode([2])
     wanted = frames[1, :, 8:40, 48:96][..., ::-1]
     picture.write_part(exact := np.empty((3, 32, 48), np.uint8), (1 / 8, 1 / 2, 1 / 2, 1 / 2), flip=True)
     assert np.array_equal(exact, wanted)
@@ -128,7 +128,7 @@ def test_a_palette_reaches_the_decoder_when_reading_starts_mid_file(tmp_path):
 
 def test_a_frame_missing_at_the_end_keeps_the_rate_and_the_last_frames_time(tmp_path):
     with open_video(write_marked(tmp_path / "cut.mp4", stamps=[*range(20), 21], options={"bf": "0"})) as video:
-        assert (video.fps, video._info.variable_rate) == (25, True)
+        assert (video.fps, video.info.variable_rate) == (25, True)
         assert read_marks(video.frames_at([0.81, 0.84])) == [19, 20]
 
 

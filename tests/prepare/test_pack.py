@@ -107,7 +107,7 @@ def test_a_filtered_catalog_keeps_its_row_ids_and_a_pack_can_be_packed(source, t
     odd = avfeed.scan(source).filter(np.arange(12) % 2 == 1)
     again = avfeed.scan(avfeed.pack(make(odd, tmp_path / "pack").path, tmp_path / "again", CodecTTS()).path)
     assert again.table["row_id"].to_pylist() == [1, 3, 5, 7, 9, 11]
-    assert (again[0]["source_path"], again._names_digest()) == ("acoutic_tokens/u#1.npy", odd._names_digest())
+    assert (again[0]["source_path"], again.names_digest()) == ("acoutic_tokens/u#1.npy", odd.names_digest())
     np.testing.assert_equal(epoch(again), epoch(odd))
 
 
@@ -140,7 +140,7 @@ def test_items_that_are_unusable_or_fail_are_listed_and_keep_their_rows(source, 
     (cut := source / "acoutic_tokens/u#2.npy").write_bytes(cut.read_bytes()[:500])
     reasons = [reason for _, reason in make(catalog, tmp_path / "pack").left_out]
     assert [reason[:8] for reason in reasons] == ["cut off:", "phones/u", "not of 8"]
-    assert np.flatnonzero(avfeed.scan(tmp_path / "pack")._errors()).tolist() == [2, 5, 7]
+    assert np.flatnonzero(avfeed.scan(tmp_path / "pack").errors()).tolist() == [2, 5, 7]
     assert sum(batch["valid"].sum() for batch in epoch(tmp_path / "pack")) == 9
 
 

@@ -131,7 +131,7 @@ def test_short_and_silent_videos_are_left_out_with_their_reasons():
 
 @pytest.mark.parametrize(("name", "cause"), [("copy_cut.mp4", "lasts 2.68 s"), ("no_audio.mp4", "pass audio=False")])
 def test_what_the_catalog_did_not_tell_is_found_out_on_loading(name, cause):
-    (item,) = avfeed.scan([str(AWKWARD / name)])._items(np.arange(1))
+    (item,) = avfeed.scan([str(AWKWARD / name)]).batch(np.arange(1))
     with pytest.raises(avfeed.MediaError, match=cause):
         Clips(3.0).fill(item, np.random.default_rng(0), {})
 
@@ -160,7 +160,7 @@ def test_finishing_on_a_device_gives_the_same_batch():
 @pytest.mark.slow
 def test_after_fetching_a_remote_clip_needs_no_request(s3, tmp_path):  # noqa: F811
     write_face_clip(tmp_path / "face.mp4", seconds=4, size=64, gop=10)
-    (item,) = avfeed.scan([s3.put("face.mp4", tmp_path / "face.mp4")])._items(np.arange(1))
+    (item,) = avfeed.scan([s3.put("face.mp4", tmp_path / "face.mp4")]).batch(np.arange(1))
     recipe = Clips(1.0, size=32)
     row = {name: np.zeros((1, *shape), dtype) for name, (shape, dtype) in recipe.layout([item]).items()}
     forget_remote()

@@ -33,7 +33,7 @@ def test_sound_corpora_have_no_problems(speech_folder, face_folder):
     for source in speech_folder, speech_folder / "train.tsv", speech_folder / "train.jsonl", face_folder:
         report = avfeed.check(source)
         assert report.ok and report.problems == () and report.good == report.items == len(avfeed.scan(source))
-        assert report.summary.hours == pytest.approx(avfeed.scan(source)._summary().hours, rel=1e-3)
+        assert report.summary.hours == pytest.approx(avfeed.scan(source).summary().hours, rel=1e-3)
     assert "64x64" in str(report) and "h264" in str(report) and "frame rates   25" in str(report)
     assert repr(report) == "<CheckReport: ok: of 5 items, 5 good, 0 bad>"
 
@@ -51,7 +51,7 @@ def test_what_a_tsv_states_is_probed_and_bad_means_that_loading_fails(tmp_path):
     cut_off(tmp_path / "03.wav")
     write_wavs(tmp_path, "04.wav", seconds=0.2)
     write_wavs(tmp_path, "06.wav", seconds=0.2, rate=8000)
-    assert not avfeed.scan(tmp_path / "train.tsv")._errors().any()
+    assert not avfeed.scan(tmp_path / "train.tsv").errors().any()
     report = avfeed.check(tmp_path / "train.tsv")
     assert row_ids(report) == {"missing": [1], "cut-off": [3], "wrong-rate": [6], "wrong-length": [4]}
     assert not report.ok and (report.good, report.bad) == (36, 4)
@@ -172,7 +172,7 @@ def test_a_pack_is_held_against_its_checksums(tmp_path):
     avfeed.pack(folder, pack := tmp_path / "pack", Waveform(), shard_size=70_000)
     whole = avfeed.check(pack)
     assert whole.ok and found(whole) == {"not-packed": ["0.wav"]}
-    shards = avfeed.scan(pack)._numbers("_shard", -1)
+    shards = avfeed.scan(pack).numbers("_shard", -1)
     overwrite(pack / "shard-00000.tar", 5000, 1)
     (pack / f"shard-{shards[6]:05}.tar").unlink()
     lost = [1, *np.flatnonzero(shards == shards[6]).tolist()]

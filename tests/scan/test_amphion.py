@@ -26,7 +26,7 @@ def test_a_folder_or_a_list_is_recognised_and_keeps_its_columns(kernels, folder)
 def test_renaming_the_folder_changes_nothing(folder):
     before = avfeed.scan(folder)
     after = avfeed.scan(folder.rename(folder.with_name("moved")))
-    assert after._names_digest() == before._names_digest()
+    assert after.names_digest() == before.names_digest()
     assert not after._errors().any()
 
 

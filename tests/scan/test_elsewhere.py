@@ -23,7 +23,7 @@ def test_urls_give_the_rows_of_the_local_source(s3, recordings, tmp_path):  # no
     for source in ("", "/", "/**/*.{wav,flac}", "/lists/m.csv", "/m.tsv", "/c.arrow", "/lists/saved.arrow", "/z.zip"):
         catalog = scan(url + source)
         assert names(catalog, url + source * source.endswith("zip")) == list(LENGTHS), source
-        assert column(catalog, "num_samples") == list(LENGTHS.values()) and catalog._remote
+        assert column(catalog, "num_samples") == list(LENGTHS.values()) and catalog.remote
         np.testing.assert_array_equal(samples(catalog[2]), ramp(32000))
     with pytest.raises(ManifestError, match="no such file or folder"):
         scan(f"{url}/missing")

@@ -106,8 +106,8 @@ def test_mixed_rates_have_every_file_probed_and_verified(recordings):
     write_ramp(recordings / "d.wav", 441, rate=44100)
     catalog = scan(write(recordings / "a.tsv", "\na.wav\t8000\nd.wav\t441\nb.wav\t5\n"))
     assert column(catalog, "sample_rate") == [16000, 44100, 16000]
-    assert catalog._errors().tolist() == [False, False, True] and "20000 samples" in catalog[2]["error"]
-    assert catalog._spans(16000)[1][:2].tolist() == [8000, 160]
+    assert catalog.errors().tolist() == [False, False, True] and "20000 samples" in catalog[2]["error"]
+    assert catalog.spans(16000)[1][:2].tolist() == [8000, 160]
 
 
 def test_a_manifest_scanned_before_its_files_arrive_is_not_remembered_so(tmp_path):
@@ -124,7 +124,7 @@ from avfeed import scan
 
 for source in sys.argv[1:]:
     catalog = scan(source)
-    assert [dict(item) for item in catalog] and catalog._spans(8000) and repr(catalog) and catalog._names_digest()
+    assert [dict(item) for item in catalog] and catalog.spans(8000) and repr(catalog) and catalog.names_digest()
 assert "pandas" not in sys.modules
 """
 

@@ -57,8 +57,8 @@ def test_only_junk_gives_only_errors(tmp_path):
     write(tmp_path / "b.wav", "not sound")
     catalog = scan(tmp_path)
     assert all(column(catalog, "error")) and len(catalog) == 2
-    assert catalog._spans(16000)[1].tolist() == [0, 0]
-    assert "a.wav: the file is empty" in str(catalog._summary())
+    assert catalog.spans(16000)[1].tolist() == [0, 0]
+    assert "a.wav: the file is empty" in str(catalog.summary())
 
 
 def test_nothing_to_scan_is_a_clear_error(tmp_path, recordings):

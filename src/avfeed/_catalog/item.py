@@ -1,8 +1,9 @@
-"""One row of a catalog, with its media; and the rows of one batch."""
+"""`Item`, one row of a catalog with its media; `TableItem`, which implements it; and the rows of one batch."""
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
@@ -10,13 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._catalog.file_store import open_video_file
+from avfeed._catalog.frame_rows import is_video_file
+from avfeed._catalog.table import Table
+from avfeed._media.image.files import read_image
+from avfeed._media.video.reader import FrameSource, VideoReader
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import read_bytes
 
-if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._media.audio.files import Audio, AudioReader
-    from avfeed._media.video.files import Video
+if TYPE_CHECKING:  # It loads FFmpeg, which is slow.
+    from avfeed._media.audio.files import AudioReader, DecodedAudio
 
 # Manifests round their durations, and decoders of lossy formats disagree by a frame or two.
 DURATION_TOLERANCE = 0.1
@@ -40,108 +44,151 @@ def disagreement(row: Mapping[str, Any], num_samples: int, sample_rate: int) -> 
 class Item(Mapping[str, Any]):
     """A row of a catalog: a mapping of its columns, and its media, wherever that is stored."""
 
-    __slots__ = ("_catalog", "_index")
+    __slots__ = ()
 
-    def __init__(self, catalog: Catalog, index: int) -> None:
-        self._catalog = catalog
+    @property
+    @abstractmethod
+    def index(self) -> int:
+        """The row's position in its catalog."""
+
+    @property
+    @abstractmethod
+    def path(self) -> str:
+        """The address of the item's file."""
+
+    @abstractmethod
+    def __getitem__(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def get(self, name: str, default: Any = None) -> Any:
+        """The row's value, or `default` if it has none: the column is absent, or empty in this row."""
+
+    @abstractmethod
+    def open_video(self) -> VideoReader:
+        """Open the item's video or frame folder. For a span, frames and times count from the span's first frame."""
+
+    @abstractmethod
+    def read_audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None) -> DecodedAudio:
+        """Read the item's audio, or the part from `start` to `stop` seconds. A video's is on its frames' clock."""
+
+    @abstractmethod
+    def read_image(self) -> NDArray[np.uint8]:
+        """Read the item's picture: uint8 [3, H, W], upright RGB."""
+
+    @abstractmethod
+    def read_bytes(self) -> bytes:
+        """Read the item's whole file, undecoded."""
+
+
+class TableItem(Item):
+    """An item as avfeed's own code sees it. Only the members of `Item` are public."""
+
+    __slots__ = ("_index", "catalog")
+
+    def __init__(self, catalog: Table, index: int) -> None:
+        self.catalog = catalog
         self._index = index
 
     @property
     def index(self) -> int:
-        """The row's position in its catalog."""
         return self._index
 
     @property
     def path(self) -> str:
-        """The address of the item's file."""
-        path: str = self._catalog._reader("path")(self._index)
+        path: str = self.catalog.reader("path")(self._index)
         return path
 
     def __getitem__(self, name: str) -> Any:
-        if not self._catalog._has(name):
-            raise KeyError(f"no column {name!r}; there are {self._catalog._columns()}")
-        return self._catalog._reader(name)(self._index)
+        if not self.catalog.has(name):
+            raise KeyError(f"no column {name!r}; there are {self.catalog.column_names()}")
+        return self.catalog.reader(name)(self._index)
 
     def get(self, name: str, default: Any = None) -> Any:
-        """The row's value, or `default` if it has none: the column is absent, or empty in this row."""
-        value = self._catalog._reader(name)(self._index)
+        value = self.catalog.reader(name)(self._index)
         return default if value is None else value
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._catalog._has(name)
+        return isinstance(name, str) and self.catalog.has(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._catalog._columns())
+        return iter(self.catalog.column_names())
 
     def __len__(self) -> int:
-        return len(self._catalog._columns())
+        return len(self.catalog.column_names())
 
     def __repr__(self) -> str:
         cells = ", ".join(f"{name}={value!r}" for name, value in self.items() if value is not None)
         return f"Item({cells})"
 
-    def open_video(self) -> Video:
-        """Open the item's video. For a span, frames and times count from the span's first frame."""
-        from avfeed._media.video.files import Video
-        from avfeed._pack.video_reader import PackedVideo
+    def open_video(self) -> FrameSource:
+        if self.catalog.kind == "image":  # An animated picture has all its frames this way.
+            return open_video_file(self.catalog, self._index)
+        return self.catalog.store.open_frames(self.catalog, self._index)
 
-        if self._catalog._pack is not None and self._catalog.kind == "video":
-            return PackedVideo(self)
-        offset, duration = self.get("offset"), self.get("duration")
-        if offset is None and duration is not None and duration >= self.get("file_duration", math.inf):
-            duration = None  # It is the file's own length, rounded up.
-        return Video(self.path, offset or 0.0, duration)
-
-    def read_audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None) -> Audio:
-        """Read the item's sound, or the part from `start` to `stop` seconds after its beginning."""
-        from avfeed._media.audio.files import Audio, open_audio
+    def read_audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None) -> DecodedAudio:
+        from avfeed._media.audio.files import DecodedAudio, open_audio
 
         if not (0 <= start < math.inf and (stop is None or stop >= start) and (sample_rate is None or sample_rate > 0)):
             raise ValueError(f"cannot read sound from {start} s to {stop} s at {sample_rate} Hz")
         with open_audio(self.path) as reader:
             rate = sample_rate or reader.sample_rate
-            first, count = self._span_in(reader, rate)
+            first, count = self.span_in(reader, rate)
             if (skip := round(start * rate)) > count:
                 raise MediaError(self.path, f"the item is {count / rate:.3f} s long, so nothing starts at {start:g} s")
             count = count - skip if stop is None else round(min((stop - start) * rate, count - skip))
-            return Audio(reader.read(first + skip, first + skip + count, sample_rate=rate), rate)
+            first += skip
+            silence = min(max(-first, 0), count)  # before the audio stream begins
+            begin = max(first, 0)
+            samples = reader.read(begin, begin + count - silence, sample_rate=rate)
+            return DecodedAudio(np.pad(samples, ((0, 0), (silence, 0))) if silence else samples, rate)
 
     def read_image(self) -> NDArray[np.uint8]:
-        """Read the item's picture: uint8 [3, H, W], upright RGB."""
-        from avfeed._media.image.files import read_image
-
         return read_image(self.path)
 
     def read_bytes(self) -> bytes:
-        """Read the item's whole file, undecoded."""
         return read_bytes(self.path)
 
-    def _span_in(self, reader: AudioReader, sample_rate: int | None = None) -> tuple[int, int]:
+    def span_in(self, reader: AudioReader, sample_rate: int | None = None) -> tuple[int, int]:
         """Verify the row against its opened file, and give its first sample and its count at `sample_rate`.
 
-        The count is that of `Catalog._spans`, or a little less where the manifest rounded a duration up.
+        The count is that of `Table.spans`, or a little less where the manifest rounded a duration up. In a video
+        the first sample is the one at the item's first frame, which is negative if the audio starts later.
         """
-        if self._catalog.kind == "audio":
+        if self.catalog.kind == "audio":
             # A duration holds at any rate, so a rate that was only taken from other files need not.
-            assumed = "sample_rate" in self._catalog._constants and self.get("num_samples") is None
+            assumed = "sample_rate" in self.catalog.constants and self.get("num_samples") is None
             row = {name: self.get(name) for name in ("offset", "duration")} if assumed else self
             if cause := disagreement(row, reader.num_samples, reader.sample_rate):
                 raise MediaError(self.path, cause)
         rate = sample_rate or reader.sample_rate
         total = int(resampled_length(reader.num_samples, reader.sample_rate, rate))
-        first, duration = min(round(self.get("offset", 0.0) * rate), total), self.get("duration")
+        first = round(self.get("offset", 0.0) * rate)
+        if is_video_file(self.catalog, self._index) and not self.catalog.store.packed:
+            with open_video_file(self.catalog, self._index) as video:
+                first = video.first_sample(reader, rate)
+        first, duration = min(first, total), self.get("duration")
         return first, total - first if duration is None else min(round(duration * rate), total - first)
 
-    def _alone(self) -> Items:
-        return Items(self._catalog, np.array([self._index], np.int64))
+
+def table_item(item: Item) -> TableItem:
+    """The row behind an item that a user hands back."""
+    if not isinstance(item, TableItem):
+        raise TypeError(f"expected an item of a catalog, got {type(item).__name__}")
+    return item
 
 
-class Items(Sequence[Item]):
+class Items(Sequence[TableItem]):
     """The rows of one batch. An `Item` is made only when asked for: fast recipes read whole columns instead."""
 
     __slots__ = ("catalog", "rows")
 
-    def __init__(self, catalog: Catalog, rows: NDArray[np.int64]) -> None:
+    def __init__(self, catalog: Table, rows: NDArray[np.int64]) -> None:
         self.catalog = catalog
         self.rows = rows
 
@@ -149,22 +196,22 @@ class Items(Sequence[Item]):
         return len(self.rows)
 
     @overload
-    def __getitem__(self, position: int) -> Item: ...
+    def __getitem__(self, position: int) -> TableItem: ...
     @overload
     def __getitem__(self, position: slice) -> Items: ...
-    def __getitem__(self, position: int | slice) -> Item | Items:
+    def __getitem__(self, position: int | slice) -> TableItem | Items:
         if isinstance(position, slice):
             return Items(self.catalog, self.rows[position])
-        return Item(self.catalog, self.rows.item(position))
+        return TableItem(self.catalog, self.rows.item(position))
 
-    def __iter__(self) -> Iterator[Item]:
-        return (Item(self.catalog, row) for row in self.rows.tolist())
+    def __iter__(self) -> Iterator[TableItem]:
+        return (TableItem(self.catalog, row) for row in self.rows.tolist())
 
     def numbers(self, name: str, default: float = 0) -> NDArray[Any]:
         """A numeric column for these rows, as a new array, with `default` where it is null or absent."""
-        return self.catalog._numbers(name, default)[self.rows]
+        return self.catalog.numbers(name, default)[self.rows]
 
     def values(self, name: str, default: Any = None) -> list[Any]:
         """Any column for these rows, as Python values, with `default` where it is null or absent."""
-        values = list(map(self.catalog._reader(name), self.rows.tolist()))
+        values = list(map(self.catalog.reader(name), self.rows.tolist()))
         return values if default is None else [default if value is None else value for value in values]

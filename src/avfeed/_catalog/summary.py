@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import printable
 from avfeed._base.wording import counted, duration
-
-if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.item import Items
+from avfeed._catalog.table import Table
 
 _SHOWN = 5
 TITLES = {
@@ -56,17 +55,17 @@ class Summary:
         return "\n".join(map(printable, lines))
 
 
-def describe(catalog: Catalog) -> str:
-    bad = catalog._errors()
-    parts = [_headline(len(catalog), catalog.kind, _hours(catalog._seconds()[~bad]))]
+def describe(catalog: Table) -> str:
+    bad = catalog.errors()
+    parts = [_headline(len(catalog), catalog.kind, _hours(catalog.seconds()[~bad]))]
     if bad.any():
         parts.append(f"{int(bad.sum()):,} unreadable")
-    return printable(f"<Catalog of {', '.join(parts)}; columns: {', '.join(catalog._columns())}>")
+    return printable(f"<Catalog of {', '.join(parts)}; columns: {', '.join(catalog.column_names())}>")
 
 
-def summarise(catalog: Catalog) -> Summary:
-    bad = catalog._errors()
-    columns = {name: catalog._column(name) for name in (*TITLES, "width", "height") if catalog._has(name)}
+def summarise(catalog: Table) -> Summary:
+    bad = catalog.errors()
+    columns = {name: catalog.column(name) for name in (*TITLES, "width", "height") if catalog.has(name)}
     if "width" in columns and "height" in columns:
         columns["size"] = pc.binary_join_element_wise(*(columns[n].cast(pa.string()) for n in ("width", "height")), "x")
     else:
@@ -74,17 +73,17 @@ def summarise(catalog: Catalog) -> Summary:
     if "fps" in columns and pa.types.is_floating(columns["fps"].type):
         columns["fps"] = pc.round(columns["fps"], 2)
     values = {name: value_counts(columns[name]) for name in TITLES if name in columns}
-    failed = catalog._items(np.flatnonzero(bad)[:_SHOWN])
+    failed = Items(catalog, np.flatnonzero(bad)[:_SHOWN])
     return Summary(
         kind=catalog.kind,
-        root=catalog._root,
+        root=catalog.root,
         items=len(catalog),
         unreadable=int(bad.sum()),
-        hours=_hours(catalog._seconds()[~bad]),
-        seconds=_range(catalog._seconds()[~bad]),
-        frames={} if catalog.kind == "audio" else _range(catalog._numbers("num_frames", np.nan)[~bad]),
+        hours=_hours(catalog.seconds()[~bad]),
+        seconds=_range(catalog.seconds()[~bad]),
+        frames={} if catalog.kind == "audio" else _range(catalog.numbers("num_frames", np.nan)[~bad]),
         values={name: counts for name, counts in values.items() if counts},
-        columns=catalog._columns(),
+        columns=catalog.column_names(),
         errors=[{"path": item.path, "cause": item["error"]} for item in failed],
     )
 

@@ -27,7 +27,7 @@ def scan(
     if output is not None:
         options.check_catalog_output(output, source)
     catalog = avfeed.scan(source, kind=kind, rename=rename, ray=ray)
-    options.show(summary := catalog._summary(), as_json)
+    options.show(summary := catalog.summary(), as_json)
     if summary.unreadable == summary.items:
         raise avfeed.ManifestError(f"{source}: none of its {summary.items:,} items is readable")
     if output is not None:

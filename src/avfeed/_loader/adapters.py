@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.item import Item, Items
+from avfeed._catalog.item import Items, TableItem
 from avfeed._loader.buffers import Pool
 from avfeed._loader.collate import Samples
 from avfeed._loader.sources import Source
@@ -72,7 +72,7 @@ class RowFiller:
 
     def begin(self, pending: PartialBatch) -> bool:
         """Lay the batch out. Returns whether the rows filled so far are still in place."""
-        items: Sequence[Item]
+        items: Sequence[TableItem]
         if len(pending.groups) == 1:
             items = Items(self._sources[pending.groups[0][0]].data, pending.rows)
         else:
@@ -86,7 +86,7 @@ class RowFiller:
         return False
 
     def fill(self, pending: PartialBatch, position: int) -> None:
-        item = Item(self._sources[pending.source_at(position)].data, pending.rows.item(position))
+        item = TableItem(self._sources[pending.source_at(position)].data, pending.rows.item(position))
         at = position if self._samples is None else slice(position * self._samples, (position + 1) * self._samples)
         pending.loose[position] = loose = {}  # type: ignore[var-annotated]
         self._recipe.fill(item, generator(pending.keys.item(position)), _RowView(pending.batch, at, loose))

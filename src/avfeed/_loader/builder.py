@@ -64,7 +64,7 @@ class BatchBuilder:
         transform: Transform | None,
     ) -> None:
         self.recipe, self.sources, self.filler = recipe, sources, filler_for(recipe, sources)
-        self.remote = any(source.catalog is not None and source.catalog._remote for source in sources)
+        self.remote = any(source.catalog is not None and source.catalog.remote for source in sources)
         self._samples: int = getattr(recipe, "samples_per_item", 1)
         self._mixed, self._max_tokens, self._replace, self._transform = mixed, max_tokens, replace, transform
         self._columns = {name: _column_type(name, sources) for name in columns}
@@ -184,13 +184,13 @@ class BatchBuilder:
             batch["source"] = [source.name for source, rows in parts for _ in rows]
         for name, dtype in self._columns.items():
             if name not in batch:
-                values = [value for source, rows in parts for value in source.data._items(rows).values(name)]
+                values = [value for source, rows in parts for value in source.data.batch(rows).values(name)]
                 batch[name] = values if dtype is None else np.array(values, dtype)
 
     def fetch(self, source: int, row: int, key: int) -> None:
         """Bring a remote item's bytes near. Errors can wait: filling the row will meet them again."""
         catalog = self.sources[source].catalog
-        if catalog is not None and catalog._remote:
+        if catalog is not None and catalog.remote:
             with suppress(AvfeedError):
                 item = catalog[row]
                 if hasattr(self.recipe, "_fetch"):
@@ -222,14 +222,14 @@ def _column_type(name: str, sources: Sequence[Source]) -> np.dtype[Any] | None:
         catalog = source.catalog
         if catalog is None:
             raise ValueError("columns= needs a catalog; a dataset has none")
-        if not catalog._has(name):
-            if any(other.catalog is not None and other.catalog._has(name) for other in sources):
+        if not catalog.has(name):
+            if any(other.catalog is not None and other.catalog.has(name) for other in sources):
                 types.append(np.float64)
                 continue
-            raise ValueError(f"no column {name!r}; there are {catalog._columns()}")
+            raise ValueError(f"no column {name!r}; there are {catalog.column_names()}")
         if name == "path":
             return None
-        column = catalog._column(name)
+        column = catalog.column(name)
         if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_()):
             return None
         rows = source.selection.rows

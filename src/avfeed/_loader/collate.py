@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._loader.buffers import Pool
 from avfeed._plan.keys import derive, generator, sample_key
 from avfeed._plan.plan import check_sizes
@@ -35,14 +35,14 @@ class Samples:
         sizes = self.stated_sizes
         if sizes is None and not self.needs_sizes:
             return None
-        if sizes is None and isinstance(data, Catalog) and data.kind == "audio":
-            sizes = data._spans()[1]
+        if sizes is None and isinstance(data, ItemTable) and data.kind == "audio":
+            sizes = data.spans()[1]
         elif sizes is None:
             raise ValueError("max_tokens needs each item's size: pass sizes=, as a column's name or an array")
-        elif isinstance(sizes, str) and isinstance(data, Catalog):
-            if not data._has(sizes):
-                raise ValueError(f"no column {sizes!r} to take sizes from; there are {data._columns()}")
-            sizes = data._numbers(sizes, 0)
+        elif isinstance(sizes, str) and isinstance(data, ItemTable):
+            if not data.has(sizes):
+                raise ValueError(f"no column {sizes!r} to take sizes from; there are {data.column_names()}")
+            sizes = data.numbers(sizes, 0)
         elif isinstance(sizes, str):
             sizes = getattr(data, sizes)
         elif callable(sizes):

@@ -25,7 +25,7 @@ from avfeed._loader.sources import Source, is_dataset
 from avfeed._plan.batching import Batching
 from avfeed._plan.plan import Remainder
 from avfeed._plan.widths import PadTo, check_pad_to
-from avfeed._scan.scan import scan
+from avfeed._scan.scan import scan_table
 from avfeed.recipes._protocol import Batch, Recipe
 
 
@@ -109,7 +109,7 @@ class Loader:
         )
 
         self._sources = sources = [
-            Source(name, data if is_dataset(data) else scan(data, kind=chosen.kind), chosen, batching.max_tokens)
+            Source(name, data if is_dataset(data) else scan_table(data, kind=chosen.kind), chosen, batching.max_tokens)
             for name, data in named.items()
         ]
         self._schedule = Schedule(sources, mix, batching, rank, world_size)

@@ -212,7 +212,7 @@ class Processes:
             self._strike(due, what, started=old.started)
         elif number in self._open:
             self._strike(self._open[number], what, started=True)
-        files = [source.catalog._file for source in self._builder.sources if source.catalog is not None]
+        files = [source.catalog.file for source in self._builder.sources if source.catalog is not None]
         if not all(file.intact() for file in files if file):  # such a catalog now travels whole, not as a path
             self._pickled = cloudpickle.dumps(self._builder)
         self._brief(due.slot)

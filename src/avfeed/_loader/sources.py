@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import AvfeedWarning, ManifestError, warn
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._plan.keys import derive_each
 from avfeed._plan.plan import check_sizes
 
@@ -22,7 +22,7 @@ UNREADABLE = "could not be read"
 
 def is_dataset(source: object) -> bool:
     """Tell a map-style dataset from something that `scan` takes."""
-    if isinstance(source, str | bytes | os.PathLike | Catalog | Mapping):
+    if isinstance(source, str | bytes | os.PathLike | ItemTable | Mapping):
         return False
     if isinstance(source, list | tuple) or (isinstance(source, np.ndarray) and source.dtype.kind in "UO"):
         return len(source) > 0 and not isinstance(source[0], str | os.PathLike)
@@ -42,7 +42,7 @@ class Source:
 
     def __init__(self, name: str, data: Any, recipe: Any, max_tokens: int | None) -> None:
         self.name, self.data, self._recipe, self._max_tokens = name, data, recipe, max_tokens
-        self.catalog = data if isinstance(data, Catalog) else None
+        self.catalog = data if isinstance(data, ItemTable) else None
         self.selection = self._select()
         self._report()
 
@@ -60,7 +60,7 @@ class Source:
         count = len(self.data)
         reasons: dict[str, Any] = {}
         if self.catalog is not None:
-            reasons[UNREADABLE] = self.catalog._errors()
+            reasons[UNREADABLE] = self.catalog.errors()
         if count == 0 or (reasons and reasons[UNREADABLE].all()):
             return Selection(np.empty(0, np.int64), None, {UNREADABLE: count} if count else {})
         reasons.update(self._recipe.select(self.data))
@@ -82,11 +82,11 @@ class Source:
         return Selection(np.flatnonzero(~out) if left_out else None, sizes, left_out)
 
     def _report(self) -> None:
-        where = self.name or (self.catalog._root if self.catalog is not None else "") or "the source"
+        where = self.name or (self.catalog.root if self.catalog is not None else "") or "the source"
         parts = []
         for reason, count in self.selection.left_out.items():
             if reason == UNREADABLE and self.catalog is not None:
-                first = self.catalog[int(self.catalog._errors().argmax())]
+                first = self.catalog[int(self.catalog.errors().argmax())]
                 cause = str(first["error"]).removeprefix(f"{first.path}: ")
                 reason += f" (such as {first.path}: {cause})"
             parts.append(f"{count:,} {reason}")
@@ -108,14 +108,14 @@ class Source:
         return items if self.selection.rows is None else self.selection.rows[items]
 
     def row_ids(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        return rows if self.catalog is None else self.catalog._numbers("row_id", 0)[rows]
+        return rows if self.catalog is None else self.catalog.numbers("row_id", 0)[rows]
 
     def path(self, row: int) -> str:
         return f"item {row} of {type(self.data).__name__}" if self.catalog is None else self.catalog[row].path
 
     def digests(self) -> tuple[str, str]:
         """Of the usable rows' names, and of their sizes."""
-        names = hashlib.sha256((str(len(self.data)) if self.catalog is None else self.catalog._names_digest()).encode())
+        names = hashlib.sha256((str(len(self.data)) if self.catalog is None else self.catalog.names_digest()).encode())
         sizes = hashlib.sha256()
         for hashed, values in (names, self.selection.rows), (sizes, self.planned_sizes()):
             for start in range(0, 0 if values is None else len(values), 1 << 18):

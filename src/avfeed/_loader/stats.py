@@ -136,7 +136,7 @@ class Meter:
         if starved > STARVED:
             return [STARVED_ADVICE]
         advice = []
-        packable = any(source.catalog is not None and source.catalog._pack is None for source in self._sources)
+        packable = any(source.catalog is not None and not source.catalog.store.packed for source in self._sources)
         if workers < cores:
             advice.append(f"this rank has {cores} cores and workers={workers}; raise it")
         elif self._read > 0.5 * self._busy:

@@ -22,9 +22,7 @@ import pyarrow as pa
 
 from avfeed._base.arrow_files import parse_table
 from avfeed._base.errors import ManifestError, MediaError
-from avfeed._catalog.arrays import one_chunk
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.catalog_file import Reference
+from avfeed._catalog.table import Table
 from avfeed._storage import (
     absolute,
     cached_bytes,
@@ -102,19 +100,10 @@ class Pack:
         """The bytes of each local shard by its number, mapped on first use."""
         return _Views(self.shards, self.shard_files)
 
-    def address(self, catalog: Catalog, row: int, part: str) -> str:
+    def address(self, catalog: Table, row: int, part: str) -> str:
         """The address of one part of a row."""
-        shard, start, size = (catalog._reader(name)(row) or 0 for name in ("_shard", f"_{part}_start", f"_{part}_size"))
+        shard, start, size = (catalog.reader(name)(row) or 0 for name in ("_shard", f"_{part}_start", f"_{part}_size"))
         return f"{self.shards[shard]}:{start}:{size}"
-
-    def differences(self, **wanted: Any) -> str:
-        """Say which of the wanted settings the pack was not made for; "" if it was made for all."""
-        wanted = json.loads(json.dumps(wanted))
-        return ", ".join(
-            f"{name}={self.settings.get(name)!r} (not {value!r})"
-            for name, value in wanted.items()
-            if self.settings.get(name) != value
-        )
 
     def size_faults(self) -> dict[str, str]:
         """The files that are missing or of the wrong size, each with its fault."""
@@ -126,14 +115,8 @@ class Pack:
             if sizes.get(file.name) != file.size
         }
 
-    def catalog(self) -> Catalog:
-        """The rows, whatever state the shards are in."""
-        catalog = Catalog(self._table(), self.kind, root=self.folder, meta=self.meta)
-        catalog._pack, catalog._digest = self, self.names_digest
-        catalog._file = _PackReference(join(self.folder, CATALOG), None, self)
-        return catalog
-
-    def _table(self) -> pa.Table:
+    def read_table(self) -> pa.Table:
+        """The stored catalog, validated against its checksum."""
         address, expected = join(self.folder, CATALOG), self.catalog_file.sha256
 
         def verified(data: Any) -> Any:
@@ -151,17 +134,6 @@ class Pack:
             return parse_table(data)
         except MediaError as error:
             raise ManifestError(str(error)) from None
-
-
-@dataclass(frozen=True)
-class _PackReference(Reference):
-    pack: Pack
-
-    def intact(self) -> bool:
-        return True  # Opening holds the file against its checksum.
-
-    def open(self) -> pa.Table:
-        return one_chunk(self.pack._table())
 
 
 class _Views(dict[int, memoryview]):
@@ -190,17 +162,6 @@ def is_pack(address: str) -> bool:
                 if FORMAT.encode() in blob.read(0, min(blob.size, 64)):
                     return True
     return False
-
-
-def open_pack(address: str, kind: str | None = None) -> Catalog:
-    """The catalog of a whole pack."""
-    pack = Pack(address)
-    refuse_other_kind(pack, kind)
-    if faults := pack.size_faults():
-        name, fault = next(iter(faults.items()))
-        more = f" (and {len(faults) - 1} more files)" if len(faults) > 1 else ""
-        raise ManifestError(f"{join(pack.folder, name)}: {fault}{more}; the pack is incomplete, so copy it again")
-    return pack.catalog()
 
 
 def refuse_other_kind(pack: Pack, kind: str | None) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 
 from avfeed._base.errors import ManifestError
 from avfeed._base.parallel import map_chunks
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._pack.format import CATALOG, Pack
+from avfeed._pack.store import pack_catalog
 from avfeed._storage import join, open_blob, read_bytes
 
 _CHUNK = 16 << 20
@@ -33,7 +34,7 @@ def verify_pack(address: str, *, ray: bool | str = False) -> list[PackFault]:
     pack = Pack(address)
     wrong, faults = pack.size_faults(), []
     try:
-        catalog = pack.catalog()
+        catalog = pack_catalog(pack)
     except ManifestError:
         catalog = None
     if CATALOG in wrong or catalog is None or _sha256(pack.folder, CATALOG) != pack.catalog_file.sha256:
@@ -52,7 +53,7 @@ def verify_pack(address: str, *, ray: bool | str = False) -> list[PackFault]:
     sums = dict(zip(present, found, strict=True))
     for number, file in enumerate(pack.shard_files):
         if sums.get(file.name) != file.sha256:
-            rows = [] if catalog is None else np.flatnonzero(catalog._numbers("_shard", -1) == number).tolist()
+            rows = [] if catalog is None else np.flatnonzero(catalog.numbers("_shard", -1) == number).tolist()
             if catalog is not None and file.name in present:
                 rows = [row for row in rows if not _intact(pack, catalog, row)]
             cause = wrong.get(file.name, "damaged: its checksum is wrong")
@@ -68,9 +69,9 @@ def _sha256(folder: str, name: str) -> str:
     return checksum.hexdigest()
 
 
-def _intact(pack: Pack, catalog: Catalog, row: int) -> bool:
+def _intact(pack: Pack, catalog: ItemTable, row: int) -> bool:
     checksum = 0
-    stored = [part for part in pack.parts if catalog._reader(f"_{part}_size")(row)]
-    for part in sorted(stored, key=lambda part: catalog._reader(f"_{part}_start")(row)):
+    stored = [part for part in pack.parts if catalog.reader(f"_{part}_size")(row)]
+    for part in sorted(stored, key=lambda part: catalog.reader(f"_{part}_start")(row)):
         checksum = zlib.crc32(read_bytes(pack.address(catalog, row, part)), checksum)
-    return bool(checksum == catalog._reader("_crc32")(row))
+    return bool(checksum == catalog.reader("_crc32")(row))

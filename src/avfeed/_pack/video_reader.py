@@ -16,7 +16,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import av
 import numpy as np
@@ -25,16 +25,17 @@ from numpy.typing import ArrayLike, NDArray
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
+from avfeed._catalog.item import TableItem
+from avfeed._catalog.table import Table
 from avfeed._media.audio.pcm import convert
+from avfeed._media.audio.reader import Channels
 from avfeed._media.video.decoding import plan_runs
-from avfeed._media.video.files import Video
+from avfeed._media.video.files import VideoFile
 from avfeed._media.video.index import PACKET, StreamInfo, VideoIndex
 from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
+from avfeed._pack.format import Pack
 from avfeed._storage import open_blob, prefetch
-
-if TYPE_CHECKING:
-    from avfeed._catalog.item import Item
 
 VIDEO, INDEX, MEL = "video", "index", "mel"
 
@@ -70,43 +71,43 @@ def index_bytes(stored: Stored, frames: NDArray[np.void]) -> bytes:
     return zlib.crc32(rest).to_bytes(4, "little") + rest
 
 
-class PackedVideo(Video):
+class PackedVideo(VideoFile):
     """A row of a pack. Raw frames of a local pack are converted straight from the mapped shard."""
 
-    def __init__(self, item: Item) -> None:
-        self._item = item
-        indexes = item._catalog._memo("packed videos", lambda: LRU(16 << 20, weigh=lambda pair: pair[1].nbytes))
-        self._stored, index = indexes.get(item.index, self._read_index)
-        super().__init__(item.path, _index=index)
-        self._is_span = item.get("source_offset") is not None
+    def __init__(self, pack: Pack, table: Table, row: int) -> None:
+        self._pack = pack
+        self._item = item = TableItem(table, row)
+        indexes = item.catalog.memo("packed videos", lambda: LRU(16 << 20, weigh=lambda pair: pair[1].nbytes))
+        self.stored, index = indexes.get(item.index, self._read_index)
+        super().__init__(item.path, index=index)
+        self.is_span = item.get("source_offset") is not None
 
-    def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
-        """Mono float32 [N] from `start` to `stop` seconds on the picture's clock; silence where there is no sound."""
-        stop = self._duration if stop is None else stop
-        if self._closed or (place := self._find_sound(start, stop, sample_rate)) is None:
-            return super().audio(start, stop, sample_rate)
+    def soundtrack(self, start: float, stop: float, sample_rate: int, channels: Channels) -> NDArray[np.float32]:
+        place = self._find_sound(start, stop, sample_rate)
+        if self._closed or place is None or channels not in ("mean", 0):
+            return super().soundtrack(start, stop, sample_rate, channels)
         offset, size, dtype, lead = place
-        stored = np.frombuffer(self._read_part(VIDEO, offset, size), dtype)
+        stored = np.frombuffer(self.read_part(VIDEO, offset, size), dtype)
         samples = np.zeros(round((stop - start) * sample_rate), np.float32)
         samples[lead : lead + len(stored)] = convert(stored, np.float32)
         return samples
 
-    def _prefetch(self, indices: ArrayLike) -> None:
+    def prefetch(self, indices: ArrayLike) -> None:
         """Frames lie end to end, so a run of any length is one request."""
-        starts, sizes = self._index.packets["start"], self._index.packets["size"]
-        for first, last, _ in plan_runs(self._index, self._distinct(indices)):
-            self._blob.prefetch(int(starts[first]), int(starts[last] + sizes[last] - starts[first]))
+        starts, sizes = self.index.packets["start"], self.index.packets["size"]
+        for first, last, _ in plan_runs(self.index, self._distinct(indices)):
+            self.blob.prefetch(int(starts[first]), int(starts[last] + sizes[last] - starts[first]))
 
-    def _prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
+    def prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
         if place := self._find_sound(start, stop, sample_rate):
-            self._prefetch_part(VIDEO, *place[:2])
+            self.prefetch_part(VIDEO, *place[:2])
 
     def _find_sound(self, start: float, stop: float, sample_rate: int) -> tuple[int, int, str, int] | None:
         """The offset, size and type of a window's stored samples, and the samples of silence before them."""
-        sound = self._stored.sound
+        sound = self.stored.sound
         if (
             sound is None
-            or sample_rate != self._stored.soundtrack["sample_rate"]
+            or sample_rate != self.stored.soundtrack["sample_rate"]
             or not -np.inf < start <= stop < np.inf
         ):
             return None
@@ -115,19 +116,19 @@ class PackedVideo(Video):
         low, high = (min(max(edge, 0), count) for edge in (first, first + round((stop - start) * sample_rate)))
         return offset + low * width, (high - low) * width, dtype, max(-first, 0)
 
-    def _pictures(self, indices: ArrayLike) -> Iterator[tuple[int, Picture]]:
-        if self._stored.format == "h264":
-            yield from super()._pictures(indices)
+    def decode(self, indices: ArrayLike, shape: tuple[int, ...] | None = None) -> Iterator[tuple[int, Picture]]:
+        if self.stored.format == "h264":
+            yield from super().decode(indices)
             return
         self._check_open()
         for number in self._distinct(indices).tolist():
             yield number, _RawPicture(self, [planes[0] for planes in self._raw_planes(number, 1)])
 
-    def _holds_raw(self, size: tuple[int, ...]) -> bool:
-        """Whether `_write_raw` can fill frames of this height and width."""
-        return self._stored.format != "h264" and size == self._info.shown
+    def holds_raw(self, size: tuple[int, ...]) -> bool:
+        """Whether `write_raw` can fill frames of this height and width."""
+        return self.stored.format != "h264" and size == self.info.shown
 
-    def _write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
+    def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
         """Fill `out` [T, 3, H, W] with the frames from `start` on, in one call of a kernel."""
         planes = self._raw_planes(start, len(out))
         with timing.stage("convert"):
@@ -135,15 +136,15 @@ class PackedVideo(Video):
                 rgb_to_planes(planes[0], out, masked=masked, mask=mask)
             else:
                 y, u, v = planes
-                yuv420_to_planes(y, u, v, out, matrix=MATRIX_OF_TAG[self._stored.colorspace], masked=masked, mask=mask)
+                yuv420_to_planes(y, u, v, out, matrix=MATRIX_OF_TAG[self.stored.colorspace], masked=masked, mask=mask)
 
     def _raw_planes(self, first: int, count: int) -> list[Levels]:
         """Views of `count` frames: one of RGB [T, 3, H, W], or three of Y, U and V [T, H, W]."""
-        height, width = self._info.stored
-        packet = self._index.packets[first]
+        height, width = self.info.stored
+        packet = self.index.packets[first]
         size = int(packet["size"])
-        data = self._read_part(VIDEO, int(packet["start"]), count * size)
-        if self._stored.format == "rgb24":
+        data = self.read_part(VIDEO, int(packet["start"]), count * size)
+        if self.stored.format == "rgb24":
             return [np.ndarray((count, 3, height, width), np.uint8, data, 0, (size, 1, size // height, 3))]
         area, half = height * width, (count, height // 2, width // 2)
         return [
@@ -152,24 +153,24 @@ class PackedVideo(Video):
             np.ndarray(half, np.uint8, data, area + area // 4, (size, width // 2, 1)),
         ]
 
-    def _read_part(self, part: str, offset: int = 0, length: int | None = None) -> bytes | memoryview:
+    def read_part(self, part: str, offset: int = 0, length: int | None = None) -> bytes | memoryview:
         item = self._item
-        catalog = item._catalog
-        if catalog._remote:
-            with open_blob(catalog._pack.address(catalog, item.index, part)) as blob:
+        catalog = item.catalog
+        if catalog.remote:
+            with open_blob(self._pack.address(catalog, item.index, part)) as blob:
                 return blob.read(offset, length)
         start = item.get(f"_{part}_start") + offset
-        shard: memoryview = catalog._pack.views[item.get("_shard")]
+        shard: memoryview = self._pack.views[item.get("_shard")]
         return shard[start : start + (item.get(f"_{part}_size") - offset if length is None else length)]
 
-    def _prefetch_part(self, part: str, offset: int, length: int) -> None:
-        catalog = self._item._catalog
-        prefetch(catalog._pack.address(catalog, self._item.index, part), offset, length)
+    def prefetch_part(self, part: str, offset: int, length: int) -> None:
+        catalog = self._item.catalog
+        prefetch(self._pack.address(catalog, self._item.index, part), offset, length)
 
     def _read_index(self) -> tuple[Stored, VideoIndex]:
         if cause := self._item.get("error"):
             raise MediaError(self._item.get("source_path"), f"it was left out of the pack: {cause}")
-        data = bytes(self._read_part(INDEX))
+        data = bytes(self.read_part(INDEX))
         checksum, length = _PREFIX.unpack_from(data)
         if zlib.crc32(data[4:]) != checksum:
             raise MediaError(self._item.path, "its index in the pack is damaged; `avfeed check` verifies a pack")
@@ -181,7 +182,7 @@ class _RawPicture(Picture):
     __slots__ = ("_planes",)
 
     def __init__(self, video: PackedVideo, planes: list[Levels]) -> None:
-        super().__init__(b"", video._info, video._blob.address)
+        super().__init__(b"", video.info, video.address)
         self._planes = planes
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import printable
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,13 @@ class Chunk:
     """Some rows, with a catalog of only those: a worker on another machine needs nothing else."""
 
     rows: NDArray[np.int64]
-    catalog: Catalog
+    catalog: ItemTable
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @contextlib.contextmanager
-    def opened(self, recipe: object) -> Iterator[tuple[Catalog, dict[int, dict[str, Any]]]]:
+    def opened(self, recipe: object) -> Iterator[tuple[ItemTable, dict[int, dict[str, Any]]]]:
         """A catalog whose items can be read, and by position the columns that only opening it revealed."""
         yield self.catalog, {}
 
@@ -44,16 +44,16 @@ class Chunks(Sequence[Chunk]):
         return self._make(self._cuts[position])
 
 
-def cut(catalog: Catalog, rows: NDArray[np.int64], step: int) -> Chunks:
+def cut(catalog: ItemTable, rows: NDArray[np.int64], step: int) -> Chunks:
     """Chunks of `step` rows."""
     cuts = [rows[start : start + step] for start in range(0, len(rows), step)]
-    return Chunks(cuts, lambda rows: Chunk(rows, catalog._take(rows)))
+    return Chunks(cuts, lambda rows: Chunk(rows, catalog.take(rows)))
 
 
-def unusable(catalog: Catalog, recipe: Any) -> dict[int, str]:
+def unusable(catalog: ItemTable, recipe: Any) -> dict[int, str]:
     """Why each row that the recipe would leave out is left out."""
-    error = catalog._reader("error")
-    reasons = {row: error(row) for row in np.flatnonzero(catalog._errors()).tolist()}
+    error = catalog.reader("error")
+    reasons = {row: error(row) for row in np.flatnonzero(catalog.errors()).tolist()}
     for reason, mask in (recipe.select(catalog) if hasattr(recipe, "select") else {}).items():
         for row in np.flatnonzero(mask).tolist():
             reasons.setdefault(row, reason)

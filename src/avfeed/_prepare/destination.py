@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.arrow_files import parse_table, table_buffer
 from avfeed._base.errors import MediaError, StorageError
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._storage import (
     absolute,
     delete,
@@ -42,13 +42,13 @@ def destination_folder(dest: str | os.PathLike[str]) -> str:
     return folder
 
 
-def refuse_inside(dest: str, source: object, catalog: Catalog | None = None) -> None:
+def refuse_inside(dest: str, source: object, catalog: ItemTable | None = None) -> None:
     """Refuse a destination inside the source folder, or inside a folder that holds any of its items."""
     named = [os.path.expanduser(source)] if isinstance(source, str | os.PathLike) else []
     folders = [name for name in named if is_folder(name)]
     if catalog is not None:
-        holders = pc.unique(pc.replace_substring_regex(catalog._array("path"), "(?s)[^/]*$", "", max_replacements=1))
-        folders += [catalog._root + holder for holder in holders.to_pylist()]
+        holders = pc.unique(pc.replace_substring_regex(catalog.array("path"), "(?s)[^/]*$", "", max_replacements=1))
+        folders += [catalog.root + holder for holder in holders.to_pylist()]
     inner = _resolved(dest)
     for folder in folders:
         if inner.startswith(_resolved(folder)):
@@ -67,14 +67,14 @@ def files_in(folder: str) -> dict[str, int]:
     return dict(zip(listing["name"].to_pylist(), listing["size"].to_pylist(), strict=True))
 
 
-def source_digest(catalog: Catalog) -> str:
+def source_digest(catalog: ItemTable) -> str:
     """A digest of all that a catalog says of its items, wherever they lie."""
-    checksum = hashlib.sha256(repr([catalog.kind, sorted(catalog._constants.items())]).encode())
-    for name in sorted(catalog._table.column_names):
+    checksum = hashlib.sha256(repr([catalog.kind, sorted(catalog.constants.items())]).encode())
+    for name in sorted(catalog.stored.column_names):
         if name != "error":  # It may hold a full address. What a failed probe leaves empty is in the other columns.
             checksum.update(name.encode())
             for start in range(0, len(catalog), 1 << 14):
-                checksum.update(repr(catalog._table[name].slice(start, 1 << 14).to_pylist()).encode())
+                checksum.update(repr(catalog.stored[name].slice(start, 1 << 14).to_pylist()).encode())
     return checksum.hexdigest()[:32]
 
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import flat, with_column
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.paths import factor
 from avfeed._prepare.chunks import Chunk, Chunks, unusable
 from avfeed._scan import patterns
@@ -42,17 +42,17 @@ class _EmbeddedChunk(Chunk):
     group: _RowGroup
 
     @contextlib.contextmanager
-    def opened(self, recipe: object) -> Iterator[tuple[Catalog, dict[int, dict[str, Any]]]]:
+    def opened(self, recipe: object) -> Iterator[tuple[ItemTable, dict[int, dict[str, Any]]]]:
         with tempfile.TemporaryDirectory(prefix="avfeed-") as folder:
             names = self._extract(folder)
             facts = [
                 probe("audio", f"{folder}/{name}") if name else {"error": "the Parquet file holds no audio for it"}
                 for name in names
             ]
-            table, probed = with_column(self.catalog._table, "path", pa.array(names)), from_records(folder, facts)
+            table, probed = with_column(self.catalog.stored, "path", pa.array(names)), from_records(folder, facts)
             for name in probed.column_names:
                 table = with_column(table, name, flat(probed[name]))
-            catalog = Catalog(table, "audio", root=folder)
+            catalog = ItemTable(table, "audio", root=folder)
             reasons = {position: {"error": reason} for position, reason in unusable(catalog, recipe).items()}
             yield catalog, {**dict(enumerate(facts)), **reasons}
 
@@ -73,7 +73,7 @@ class _EmbeddedChunk(Chunk):
 class EmbeddedAudio:
     """The rows of some Parquet files. Each is named `file/row number`, and nothing is yet known of its audio."""
 
-    catalog: Catalog
+    catalog: ItemTable
     groups: list[_RowGroup]
 
     def chunks(self, rows: NDArray[np.int64]) -> Chunks:
@@ -82,7 +82,7 @@ class EmbeddedAudio:
 
         def make(rows: NDArray[np.int64]) -> Chunk:
             group = self.groups[np.searchsorted(firsts, rows[0], side="right") - 1]
-            return _EmbeddedChunk(rows, self.catalog._take(rows), group)
+            return _EmbeddedChunk(rows, self.catalog.take(rows), group)
 
         return Chunks([part for part in np.split(rows, np.searchsorted(rows, firsts)) if len(part)], make)
 
@@ -119,7 +119,7 @@ def find_embedded(source: object, rename: Mapping[str, str] | None) -> EmbeddedA
     table = normalise(Rows(addresses[0], table), {**(rename or {}), column: "path"}, "audio")
     stated = ("offset", "end", "duration", *FACTS)
     table = table.rename_columns([f"stated_{name}" if name in stated else name for name in table.column_names])
-    return EmbeddedAudio(Catalog(table, "audio", root=root), groups)
+    return EmbeddedAudio(ItemTable(table, "audio", root=root), groups)
 
 
 def _parquet_files(source: object) -> list[str]:

@@ -22,8 +22,8 @@ from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._base.parallel import map_chunks
 from avfeed._base.wording import counted
 from avfeed._catalog.arrays import flat, with_column
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.item import Item
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.item import TableItem
 from avfeed._pack.format import (
     CATALOG,
     FORMAT,
@@ -34,8 +34,8 @@ from avfeed._pack.format import (
     PackFile,
     is_pack,
     manifest_bytes,
-    open_pack,
 )
+from avfeed._pack.store import open_pack, pack_of
 from avfeed._prepare.chunks import Chunk, Chunks, commonest, cut, left_out_lines, unusable
 from avfeed._prepare.destination import (
     Journal,
@@ -48,7 +48,7 @@ from avfeed._prepare.destination import (
 )
 from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
 from avfeed._prepare.shards import Parts, ShardWriter
-from avfeed._scan.scan import scan
+from avfeed._scan.scan import scan_table
 from avfeed._storage import exists, is_remote, join, write_bytes
 
 _PACKERS = {
@@ -70,10 +70,10 @@ class Packer(Protocol):
     def settings(self) -> Mapping[str, Any]:
         """All options that shape the bytes, as JSON values."""
 
-    def estimate(self, catalog: Catalog) -> int:
+    def estimate(self, catalog: ItemTable) -> int:
         """The bytes that all these rows will take."""
 
-    def pack(self, item: Item) -> tuple[Parts, dict[str, Any]]:
+    def pack(self, item: TableItem) -> tuple[Parts, dict[str, Any]]:
         """The item's parts, the same bytes every time, and the columns that describe them; or a `MediaError`."""
 
 
@@ -119,7 +119,7 @@ def pack(
         raise ValueError(f"shard_size must be a positive number of bytes, got {shard_size!r}")
     refuse_inside(dest, source)
     embedded = find_embedded(source, rename) if recipe.kind == "audio" else None
-    catalog = embedded.catalog if embedded else scan(source, kind=recipe.kind, rename=rename, ray=ray)
+    catalog = embedded.catalog if embedded else scan_table(source, kind=recipe.kind, rename=rename, ray=ray)
     refuse_inside(dest, None, catalog)
     module, name = _PACKERS[catalog.kind]
     packer: Packer = getattr(importlib.import_module(f"avfeed._prepare.packers.{module}"), name)(
@@ -153,14 +153,14 @@ def pack(
 
 
 def _divide(
-    catalog: Catalog, rows: NDArray[np.int64], packer: Packer, embedded: EmbeddedAudio | None, recipe: Any
+    catalog: ItemTable, rows: NDArray[np.int64], packer: Packer, embedded: EmbeddedAudio | None, recipe: Any
 ) -> tuple[int, Callable[[NDArray[np.int64]], Chunks]]:
     """The expected size of the pack, and the way to cut its rows into pieces."""
     if embedded:
         with embedded.chunks(rows[:32])[0].opened(recipe) as (sample, _):
-            each = packer.estimate(sample._take(np.flatnonzero(~sample._errors()))) / len(sample)
+            each = packer.estimate(sample.take(np.flatnonzero(~sample.errors()))) / len(sample)
         return int((each + _TAR_OVERHEAD) * len(rows)), embedded.chunks
-    expected = int(packer.estimate(catalog if len(rows) == len(catalog) else catalog._take(rows)))
+    expected = int(packer.estimate(catalog if len(rows) == len(catalog) else catalog.take(rows)))
     expected += _TAR_OVERHEAD * len(rows)
     # A video takes a worker seconds, whatever its size.
     step = 1 if catalog.kind == "video" else max(1, min(_CHUNK_BYTES * len(rows) // expected, len(rows) // 64, 512))
@@ -196,7 +196,7 @@ def _pack_chunk(packer: Packer, recipe: Any, chunk: Chunk) -> list[tuple[int, Pa
 def _finish(
     dest: str,
     journal: Journal,
-    source: Catalog,
+    source: ItemTable,
     rows: NDArray[np.int64],
     reasons: dict[int, str],
     packer: Packer,
@@ -213,25 +213,25 @@ def _finish(
     table = _pack_table(source, rows, packed, reasons, getattr(packer, "keeps", ()))
     write_bytes(join(dest, CATALOG), data := table_buffer(table).to_pybytes())
     parts = sorted(name[1:-6] for name in packed.column_names if name.startswith("_") and name.endswith("_start"))
-    meta = {name: value for name, value in source._meta.items() if name in getattr(packer, "keeps_meta", ())}
+    meta = {name: value for name, value in source.meta.items() if name in getattr(packer, "keeps_meta", ())}
     catalog = PackFile(CATALOG, len(data), hashlib.sha256(data).hexdigest())
-    manifest = manifest_bytes(
-        catalog, writer.shards, **job, names_digest=source._names_digest(), parts=parts, meta=meta
-    )
+    manifest = manifest_bytes(catalog, writer.shards, **job, names_digest=source.names_digest(), parts=parts, meta=meta)
     write_bytes(join(dest, MANIFEST), manifest)
 
 
 def _pack_table(
-    source: Catalog, rows: NDArray[np.int64], packed: pa.Table, reasons: dict[int, str], keeps: tuple[str, ...]
+    source: ItemTable, rows: NDArray[np.int64], packed: pa.Table, reasons: dict[int, str], keeps: tuple[str, ...]
 ) -> pa.Table:
     """The source's columns for all of its rows, with what packing changed or added."""
-    names = source._array("source_path" if source._pack else "path")
-    table = pa.table({name: names if name == "path" else source._column(name) for name in (*source._columns(), *keeps)})
+    names = source.array("source_path" if source.store.packed else "path")
+    table = pa.table(
+        {name: names if name == "path" else source.column(name) for name in (*source.column_names(), *keeps)}
+    )
     table = with_column(table, "source_path", names)
     for name in ("offset", "duration"):
-        if source._has(name) and not source._pack:
-            table = with_column(table, f"source_{name}", source._column(name))
-    table = table.drop_columns(["offset"] * source._has("offset"))  # Only the span is stored.
+        if source.has(name) and not source.store.packed:
+            table = with_column(table, f"source_{name}", source.column(name))
+    table = table.drop_columns(["offset"] * source.has("offset"))  # Only the span is stored.
     positions = np.full(len(source), -1)
     positions[rows] = np.arange(len(rows))
     spread = pa.array(positions, mask=positions < 0)
@@ -244,17 +244,17 @@ def _pack_table(
     return with_column(table, "error", pa.array([errors.get(row) for row in range(len(source))], pa.string()))
 
 
-def _report(catalog: Catalog, expected: int, resumed: int, seconds: float) -> PackReport:
-    made, name, error = catalog._pack, catalog._reader("source_path"), catalog._reader("error")
+def _report(catalog: ItemTable, expected: int, resumed: int, seconds: float) -> PackReport:
+    made, name, error = pack_of(catalog), catalog.reader("source_path"), catalog.reader("error")
     left_out = tuple(
-        (name(row), error(row).removeprefix(_LEFT_OUT)) for row in np.flatnonzero(catalog._errors()).tolist()
+        (name(row), error(row).removeprefix(_LEFT_OUT)) for row in np.flatnonzero(catalog.errors()).tolist()
     )
     size = sum(file.size for file in (made.catalog_file, *made.shard_files))
     items = len(catalog) - len(left_out)
     return PackReport(made.folder, items, len(made.shards), size, expected, seconds, resumed, left_out)
 
 
-def _nothing(catalog: Catalog, reasons: dict[int, str]) -> ManifestError:
+def _nothing(catalog: ItemTable, reasons: dict[int, str]) -> ManifestError:
     first = f", the first of which is {catalog[0].path}" if len(catalog) else ""
     return ManifestError(f"nothing to pack among {len(catalog)} items{first}: {commonest(reasons.values())}")
 

@@ -18,8 +18,8 @@ import pyarrow as pa
 
 from avfeed._base.errors import ManifestError, MediaError, require, warn
 from avfeed._base.parallel import map_chunks
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.item import Item
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.item import TableItem
 from avfeed._media.npy import array_bytes
 from avfeed._prepare import destination
 from avfeed._prepare.chunks import Chunk, commonest, cut, left_out_lines
@@ -38,7 +38,7 @@ from avfeed._prepare.espeak import Espeak
 from avfeed._scan.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
 from avfeed._scan.phones import read_symbols, symbols_bytes
 from avfeed._scan.probing import FACTS
-from avfeed._scan.scan import scan
+from avfeed._scan.scan import scan_table
 from avfeed._storage import absolute, exists, is_folder, join, write_bytes
 
 _MARKER = "tokenize.json"
@@ -90,11 +90,11 @@ def tokenize(
     if not re.fullmatch(r"\w[\w-]*", split) or split == "tokenize":
         raise ValueError(f"split must be a plain name, such as 'train' or 'test'; got {split!r}")
     refuse_inside(dest, source)
-    catalog = scan(source, kind="audio", rename=rename, ray=ray)
+    catalog = scan_table(source, kind="audio", rename=rename, ray=ray)
     refuse_inside(dest, None, catalog)
-    if not catalog._has("text"):
+    if not catalog.has("text"):
         raise ManifestError(
-            f"tokenising needs each item's text, and the source has only {catalog._columns()}; "
+            f"tokenising needs each item's text, and the source has only {catalog.column_names()}; "
             "give a manifest with a 'text' column, or name one with rename={'column': 'text'} or --rename column=text"
         )
     codec = Encodec(absolute(model) if os.path.isdir(model) else os.fspath(model), float(bandwidth), device)
@@ -147,7 +147,7 @@ def _run(
     dest: str,
     split: str,
     journal: Journal,
-    catalog: Catalog,
+    catalog: ItemTable,
     done: int,
     work: Callable[[Chunk], list[_Utterance]],
     ray: bool | str,
@@ -181,7 +181,7 @@ def _write(dest: str, uid: str, utterance: _Utterance) -> None:
 
 def _tokenize_piece(codec: Encodec, phonemize: Phonemize, chunk: Chunk) -> list[_Utterance]:
     utterances = []
-    for item in chunk.catalog._items(np.arange(len(chunk))):
+    for item in chunk.catalog.batch(np.arange(len(chunk))):
         try:
             utterances.append(_tokenize(codec, phonemize, item))
         except MediaError as error:
@@ -189,7 +189,7 @@ def _tokenize_piece(codec: Encodec, phonemize: Phonemize, chunk: Chunk) -> list[
     return utterances
 
 
-def _tokenize(codec: Encodec, phonemize: Phonemize, item: Item) -> _Utterance:
+def _tokenize(codec: Encodec, phonemize: Phonemize, item: TableItem) -> _Utterance:
     if (error := item.get("error")) is not None:
         raise MediaError(item.path, error)
     if not (text := str(item.get("text", ""))).strip():
@@ -212,7 +212,7 @@ def _tokenize(codec: Encodec, phonemize: Phonemize, item: Item) -> _Utterance:
     return _Utterance(item["row_id"], array_bytes(codes[0].numpy().T), phones, len(wave) / rate)
 
 
-def _finish(dest: str, split: str, journal: Journal, catalog: Catalog, done: pa.Table) -> dict[str, Any]:
+def _finish(dest: str, split: str, journal: Journal, catalog: ItemTable, done: pa.Table) -> dict[str, Any]:
     """Write the table of phones and then the split's list, and return what the marker keeps of the split."""
     errors, seconds = done["error"].to_pylist(), done["seconds"].to_pylist()
     if all(error is not None for error in errors):
@@ -234,7 +234,7 @@ def _finish(dest: str, split: str, journal: Journal, catalog: Catalog, done: pa.
             "Text": str(item["text"]),
             "Duration": seconds[item.index],
         }
-        for item in catalog._items(np.flatnonzero([error is None for error in errors]))
+        for item in catalog.batch(np.flatnonzero([error is None for error in errors]))
     )
     lines = ",\n".join(json.dumps(entry, ensure_ascii=False, default=str) for entry in entries)
     write_bytes(join(dest, f"{split}.json"), f"[\n{lines}\n]\n".encode())
@@ -242,9 +242,11 @@ def _finish(dest: str, split: str, journal: Journal, catalog: Catalog, done: pa.
     return {"hours": sum(seconds) / 3600, "left_out": left_out}
 
 
-def _own_columns(catalog: Catalog) -> list[str]:
+def _own_columns(catalog: ItemTable) -> list[str]:
     """The manifest's further columns, such as the speaker."""
-    return [name for name in catalog._columns() if name not in ("row_id", "path", "text", "offset", "duration", *FACTS)]
+    return [
+        name for name in catalog.column_names() if name not in ("row_id", "path", "text", "offset", "duration", *FACTS)
+    ]
 
 
 def _uid(split: str, row_id: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from avfeed._base.errors import AvfeedError, AvfeedWarning, printable
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._loader.loader import Loader
 from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats
@@ -77,13 +77,13 @@ def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.
     with Loader(source, recipe, **options) as loader:
         shapes = _drive(loader, seconds, step_ms)
     stats, workers = loader.stats, loader._resources.workers
-    catalog: Catalog | None = getattr(loader, "catalog", None)
+    catalog: ItemTable | None = getattr(loader, "catalog", None)
     trials: list[Trial] = []
     if stats.wait_share >= WAITING:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", AvfeedWarning)  # each has been given once
             trials = _try_settings(catalog or source, recipe, options, workers, seconds / 4, step_ms)
-            if catalog is not None and catalog._pack is None and hasattr(recipe, "select"):
+            if catalog is not None and not catalog.store.packed and hasattr(recipe, "select"):
                 trials += _try_pack(loader, recipe, options, seconds / 4)
     return BenchReport(
         items_per_second=_rate(stats),
@@ -144,10 +144,10 @@ def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: flo
     catalog, source = loader.catalog, loader._sources[0]
     wanted = min(_SAMPLE_ITEMS.get(catalog.kind, 256), len(source))
     rows = source.rows(np.random.default_rng(0).choice(len(source), wanted, replace=False))
-    rows = rows[np.nan_to_num(catalog._seconds()[rows]).cumsum() <= _SAMPLE_SECONDS.get(catalog.kind, np.inf)]
+    rows = rows[np.nan_to_num(catalog.seconds()[rows]).cumsum() <= _SAMPLE_SECONDS.get(catalog.kind, np.inf)]
     if not len(rows):
         return []
-    sample, options = catalog._take(np.sort(rows)), options | {"remainder": "pad"}
+    sample, options = catalog.take(np.sort(rows)), options | {"remainder": "pad"}
     with tempfile.TemporaryDirectory(prefix="avfeed-") as folder:
         try:
             packed = pack(sample, folder, recipe)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from avfeed._base.arrow import from_strings
 from avfeed._base.errors import warn
 from avfeed._catalog.arrays import digest, flat, with_column
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import disagreement
 from avfeed._catalog.kinds import SUFFIXES, ending_in
 from avfeed._catalog.paths import spread
@@ -22,48 +22,47 @@ _RATE_PROBES = 16
 _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
 
 
-def cached_catalog(key: str, compute: Callable[[NameStore], Catalog]) -> Catalog:
+def cached_catalog(key: str, compute: Callable[[NameStore], ItemTable]) -> ItemTable:
     """The catalog that `compute` gives, mapped from the cache. `key` must cover all that it depends on."""
 
     def parts(names: NameStore) -> Parts:
         catalog = compute(names)
-        return catalog._table, catalog._header()
+        return catalog.stored, catalog.header()
 
-    return Catalog._restored(*cached(key, parts))
+    return ItemTable.restored(*cached(key, parts))
 
 
-def completed(rows: Catalog, key: str | None, ray: bool | str) -> Catalog:
+def completed(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable:
     """Add what recipes need to know. `key` stands for the rows' table; without one, the result is not mapped."""
     if rows.kind == "audio" and (_whole(rows, "num_samples") or _whole(rows, "duration")):
         if _whole(rows, "sample_rate"):
             return rows
         if (trusted := _with_usual_rate(rows)) is not None:
             return trusted
-    if rows.kind == "frames" and not ending_in(rows._array("path"), SUFFIXES["video"]).false_count:
-        rows = copy.copy(rows)
-        rows._kind = "video"
+    if rows.kind == "frames" and not ending_in(rows.array("path"), SUFFIXES["video"]).false_count:
+        rows = rows.with_kind("video")
     if deferral.get():
         return with_facts(rows, {})
-    names = pc.unique(rows._array("path"))
-    stamps = stamps_of(rows.kind, rows._root, names)
+    names = pc.unique(rows.array("path"))
+    stamps = stamps_of(rows.kind, rows.root, names)
     if key is None:
         return probed(rows, names, stamps, ray)
-    key = f"probed {key} {rows.kind} {rows._root} {rows._names_digest()} {digest(stamps)}"
+    key = f"probed {key} {rows.kind} {rows.root} {rows.names_digest()} {digest(stamps)}"
     return cached_catalog(key, lambda _: probed(rows, names, stamps, ray))
 
 
-def probed(rows: Catalog, names: pa.Array, stamps: pa.Array, ray: bool | str) -> Catalog:
+def probed(rows: ItemTable, names: pa.Array, stamps: pa.Array, ray: bool | str) -> ItemTable:
     """Put the facts of each row's file after its path. `names` are the distinct paths."""
-    table = rows._table
-    facts = facts_of(rows.kind, rows._root, names, stamps, ray).take(pc.index_in(table["path"], names))
+    table = rows.stored
+    facts = facts_of(rows.kind, rows.root, names, stamps, ray).take(pc.index_in(table["path"], names))
     if rows.kind == "audio" and "num_samples" in facts.column_names:
         facts = _verified(table, facts)
     return with_facts(rows, dict(zip(facts.column_names, facts, strict=True)))
 
 
-def with_facts(rows: Catalog, facts: dict[str, pa.ChunkedArray]) -> Catalog:
+def with_facts(rows: ItemTable, facts: dict[str, pa.ChunkedArray]) -> ItemTable:
     """Put these columns after the path, and set aside what the source states under such names."""
-    table = rows._table
+    table = rows.stored
     columns = {name: table[name] for name in ("row_id", "path")} | facts
     for name in table.column_names:
         # Recipes trust these names, so a manifest's `width` or `fps` must not pass for what probing found.
@@ -71,24 +70,24 @@ def with_facts(rows: Catalog, facts: dict[str, pa.ChunkedArray]) -> Catalog:
             columns[f"stated_{name}"] = table[name]
         else:
             columns.setdefault(name, table[name])
-    return rows._with_table(pa.table(columns))
+    return rows.with_stored(pa.table(columns))
 
 
-def _whole(rows: Catalog, name: str) -> bool:
-    return (array := rows._array(name)) is not None and not array.null_count
+def _whole(rows: ItemTable, name: str) -> bool:
+    return (array := rows.array(name)) is not None and not array.null_count
 
 
-def _with_usual_rate(rows: Catalog) -> Catalog | None:
+def _with_usual_rate(rows: ItemTable) -> ItemTable | None:
     """Take the rate of a few files for that of all; None if those differ. Loading verifies it."""
-    names = from_strings(dict.fromkeys(spread(rows._array("path"), _RATE_PROBES)))
-    parts = map_files(partial(sample_probe(), "audio"), rows._root, names, "Probing audio")
+    names = from_strings(dict.fromkeys(spread(rows.array("path"), _RATE_PROBES)))
+    parts = map_files(partial(sample_probe(), "audio"), rows.root, names, "Probing audio")
     found = [facts for part in parts for facts in part]
     rates = {facts["sample_rate"] for facts in found if "error" not in facts}
-    if len(rates) > 1 or rows._has("sample_rate"):
+    if len(rates) > 1 or rows.has("sample_rate"):
         return None
     rows = copy.copy(rows)
     if rates:
-        rows._constants = {"sample_rate": rates.pop()}
+        rows.constants = {"sample_rate": rates.pop()}
     else:
         warn(f"none of the {len(names)} listed files that were tried can be read; {rows[0].path}: {found[0]['error']}")
     return rows

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from avfeed._base.arrow import from_strings
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.arrays import digest, flat, prefixed, with_column
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import SUFFIXES, ending_in, guess_kind
 from avfeed._scan import sidecars
 from avfeed._scan.completing import cached_catalog, probed, with_facts
@@ -51,14 +51,14 @@ def choose_kind(names: pa.Array, kind: str | None) -> str | None:
     return kind if _chosen(names, kind).true_count else None
 
 
-def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str], ray: bool | str) -> Catalog:
+def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str], ray: bool | str) -> ItemTable:
     """The catalog of the files of one kind in a listing whose names start in `root`."""
     names = flat(files["name"])
     media = files.filter(_chosen(names, kind))
     others = files.filter(ending_in(names, sidecars.SUFFIXES))
     state = [digest(table[column]) for table in (media, others) for column in ("name", "stamp")]
 
-    def compute(_: object) -> Catalog:
+    def compute(_: object) -> ItemTable:
         base, paths, stamps = root, flat(media["name"]), flat(media["stamp"])
         if kind == "frames":
             base, paths, stamps = _grouped(root, paths, stamps)
@@ -69,7 +69,7 @@ def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str
         pictures = kind in ("image", "frames") and base == root
         if pictures and (labels := _labels(root, paths, flat(others["name"]), kind)) is not None:
             table = with_column(table, "label", labels)
-        rows = Catalog(table, kind, root=base)
+        rows = ItemTable(table, kind, root=base)
         return with_facts(rows, {}) if deferral.get() else probed(rows, paths, stamps, ray)
 
     if deferred := deferral.get():

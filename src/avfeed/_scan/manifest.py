@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from avfeed._base.arrow import from_strings, text_buffers
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, is_number, with_column
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import guess_kind
 from avfeed._catalog.paths import candidates, choose_base, factor, is_absolute, resolve, spread
 from avfeed._scan.columns import normalise
@@ -25,7 +25,9 @@ from avfeed._storage import is_folder, join, parent
 _UNKNOWN = ""
 
 
-def scan_manifest(address: str, magic: bytes, kind: str | None, rename: Mapping[str, str], ray: bool | str) -> Catalog:
+def scan_manifest(
+    address: str, magic: bytes, kind: str | None, rename: Mapping[str, str], ray: bool | str
+) -> ItemTable:
     manifest = detect(address, magic, rename)
     stamps = [stamp(None, file) for file in (address, *manifest.companions)]
     key = json.dumps(["manifest", address, stamps, kind, sorted(rename.items())])
@@ -33,24 +35,23 @@ def scan_manifest(address: str, magic: bytes, kind: str | None, rename: Mapping[
     return completed(with_kind(_located(rows, parent(address)), address), key, ray)
 
 
-def with_kind(rows: Catalog, source: str) -> Catalog:
+def with_kind(rows: ItemTable, source: str) -> ItemTable:
     """Where the files' names did not tell their kind, try a few of them."""
     if rows.kind != _UNKNOWN:
         return rows
-    addresses, probe = [rows._root + name for name in spread(rows._array("path"), 8)], sample_probe()
+    addresses, probe = [rows.root + name for name in spread(rows.array("path"), 8)], sample_probe()
     for address in addresses:
         for kind in ("frames",) if is_folder(address) else ("image", "video", "audio"):
             if "error" not in probe(kind, address):
-                rows._kind = kind
-                return rows
+                return rows.with_kind(kind)
     cause = probe("audio", addresses[0]).get("error")
     raise ManifestError(
         f"{source}: taken for a list of media files, but those tried are not: {addresses[0]!r}: {cause}"
     )
 
 
-def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> Catalog:
-    """The rows with their paths as the manifest means them; `_meta` says how to find those."""
+def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> ItemTable:
+    """The rows with their paths as the manifest means them; `meta` says how to find those."""
     table = normalise(rows, rename, kind)
     # Recipes compute with these columns, so `channels` of "stereo" must not pass for one.
     table = table.rename_columns(
@@ -67,7 +68,7 @@ def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> Catalog:
             root = join(root, shared) if shared else root
             mixed = bool(is_absolute(names).true_count or pc.match_substring(names, "../").true_count)
     kind = kind or rows.kind or guess_kind(from_strings(spread(names, 1000))) or _UNKNOWN
-    return Catalog(with_column(table, "path", names), kind, meta={"root": root, "mixed": mixed})
+    return ItemTable(with_column(table, "path", names), kind, meta={"root": root, "mixed": mixed})
 
 
 def _may_be_irregular(names: pa.Array) -> bool:
@@ -84,15 +85,15 @@ def _may_be_irregular(names: pa.Array) -> bool:
     return False
 
 
-def _located(parsed: Catalog, folder: str) -> Catalog:
+def _located(parsed: ItemTable, folder: str) -> ItemTable:
     """Find the files: beside the manifest, or else from the working directory."""
-    rows, bases = copy.copy(parsed), candidates(folder, parsed._meta["root"])
-    rows._meta = {}
-    base = None if parsed._meta["mixed"] else choose_base(rows._array("path"), bases)
+    rows, bases = copy.copy(parsed), candidates(folder, parsed.meta["root"])
+    rows.meta = {}
+    base = None if parsed.meta["mixed"] else choose_base(rows.array("path"), bases)
     if base is None:
-        base, names = factor(resolve(rows._array("path"), bases))
-        rows = rows._with_table(with_column(rows._table, "path", names))
-    rows._root = base
-    if (more := rows._array("expand_wav")) is not None and len(more.values):
-        rows = rows._with_more(resolve(more.values, candidates(folder)))
+        base, names = factor(resolve(rows.array("path"), bases))
+        rows = rows.with_stored(with_column(rows.stored, "path", names))
+    rows.root = base
+    if (more := rows.array("expand_wav")) is not None and len(more.values):
+        rows = rows.with_expansions(resolve(more.values, candidates(folder)))
     return rows

@@ -3,30 +3,32 @@
 import pyarrow.compute as pc
 
 from avfeed._catalog import catalog_file
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.paths import choose_base, folder_address
 from avfeed._pack.format import Pack, is_pack
+from avfeed._pack.store import PackStore
 from avfeed._storage import join, parent
 
 
-def load(address: str) -> Catalog:
+def load(address: str) -> ItemTable:
     table, header, reference = catalog_file.read(address)
-    catalog = Catalog._restored(table, header, reference)
+    catalog = ItemTable.restored(table, header, reference)
     if header["relative_root"] is not None:
         catalog = _relocated(catalog, folder_address(join(parent(address), header["relative_root"])))
-    if catalog._has("_shard") and is_pack(catalog._root):
-        catalog._pack = Pack(catalog._root)
+    if catalog.has("_shard") and is_pack(catalog.root):
+        pack = Pack(catalog.root)
+        catalog.store = PackStore(pack, pack.settings)
     return catalog
 
 
-def _relocated(catalog: Catalog, moved: str) -> Catalog:
-    old = catalog._root
+def _relocated(catalog: ItemTable, moved: str) -> ItemTable:
+    old = catalog.root
     bases = list(dict.fromkeys([moved, old]))
     # If files are found in both places, the new one is a copy in the making.
-    catalog._root = choose_base(catalog._array("path"), bases) or old
-    if catalog._root != old and (more := catalog._array("expand_wav")) is not None:
+    catalog.root = choose_base(catalog.array("path"), bases) or old
+    if catalog.root != old and (more := catalog.array("expand_wav")) is not None:
         inside = pc.starts_with(more.values, old)
-        rebased = pc.replace_substring(more.values, old, catalog._root, max_replacements=1)
-        digest, catalog = catalog._digest, catalog._with_more(pc.if_else(inside, rebased, more.values))
-        catalog._digest = digest
+        rebased = pc.replace_substring(more.values, old, catalog.root, max_replacements=1)
+        digest, catalog = catalog.digest, catalog.with_expansions(pc.if_else(inside, rebased, more.values))
+        catalog.digest = digest
     return catalog

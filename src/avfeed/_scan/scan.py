@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,12 @@ from avfeed._base.arrow import from_numbers, from_strings
 from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import flat, with_column
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import Catalog, ItemTable
 from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, KINDS, MEDIA_SUFFIXES, ending_in, guess_kind, starts_like_media
 from avfeed._catalog.paths import factor, folder_address
 from avfeed._media.video.frame_folder import frame_names
-from avfeed._pack.format import CATALOG, MANIFEST, is_pack, open_pack
+from avfeed._pack.format import CATALOG, MANIFEST, is_pack
+from avfeed._pack.store import open_pack
 from avfeed._scan import folders, patterns, saved
 from avfeed._scan.columns import renamed
 from avfeed._scan.completing import completed
@@ -45,13 +47,20 @@ def scan(
     it is left out. `rename` maps a manifest's column names to avfeed's, as in `{"clip": "path"}`. `ray` probes on a
     Ray cluster: True, or its address. A file that cannot be probed keeps its row, with an `error`.
     """
+    return scan_table(source, kind=kind, rename=rename, ray=ray)
+
+
+def scan_table(
+    source: Any, *, kind: str | None = None, rename: Mapping[str, str] | None = None, ray: bool | str = False
+) -> ItemTable:
+    """`scan`, for avfeed's own code."""
     if kind not in (None, *KINDS, "tokens"):
         raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, got {kind!r}")
     if not isinstance(rename or {}, Mapping) or len(set((rename or {}).values())) < len(rename or {}):
         raise ValueError(f"rename must map each column's name to a different new name, got {rename!r}")
     scanner = _Scanner(kind, dict(rename or {}), ray)
     try:
-        if isinstance(source, Catalog):
+        if isinstance(source, ItemTable):
             return scanner.adapted(source, "the catalog")
         if isinstance(source, str | os.PathLike):
             return scanner.address(_address(source))
@@ -78,7 +87,7 @@ class _Scanner:
     rename: Mapping[str, str]
     ray: bool | str
 
-    def address(self, address: str) -> Catalog:
+    def address(self, address: str) -> ItemTable:
         if not exists(address):
             if not patterns.is_pattern(address):
                 raise ManifestError(f"{address}: no such file or folder")
@@ -103,7 +112,7 @@ class _Scanner:
             return self.files([address], address)
         return scan_manifest(address, magic, self.kind, self.rename, self.ray)
 
-    def folder(self, address: str) -> Catalog:
+    def folder(self, address: str) -> ItemTable:
         root = folder_address(address)
         if exists(root + "wav.scp") and self.kind in (None, "audio"):
             return self.address(root + "wav.scp")
@@ -127,7 +136,7 @@ class _Scanner:
             return self.address(root + indexes[0].as_py())
         return self.listing(root, files, address)
 
-    def listing(self, root: str, files: pa.Table, source: str) -> Catalog:
+    def listing(self, root: str, files: pa.Table, source: str) -> ItemTable:
         names = flat(files["name"])
         if kind := folders.choose_kind(names, self.kind):
             return folders.scan_listing(root, files, kind, self.rename, self.ray)
@@ -143,7 +152,7 @@ class _Scanner:
             message += f"; to use a manifest, give its own path, such as {root}{manifests[0]}"
         raise ManifestError(message)
 
-    def pattern(self, pattern: str) -> Catalog:
+    def pattern(self, pattern: str) -> ItemTable:
         addresses = patterns.matches(pattern)
         if not addresses:
             raise ManifestError(f"{pattern}: no such file or folder, and nothing matches it as a pattern")
@@ -154,7 +163,7 @@ class _Scanner:
         files = pa.table({"name": names, "size": from_numbers(np.zeros(len(names), np.int64)), "stamp": stamps})
         return self.listing(root, files, pattern)
 
-    def paths(self, addresses: list[str], source: str) -> Catalog:
+    def paths(self, addresses: list[str], source: str) -> ItemTable:
         if not addresses:
             raise ManifestError(f"{source} of paths is empty")
         if self.kind == "frames" and is_folder(addresses[0]) and frame_names(addresses[0]):
@@ -177,30 +186,30 @@ class _Scanner:
                 runs.append(address if is_source else [address])
         return _joined(self._each(runs))
 
-    def files(self, addresses: list[str], source: str) -> Catalog:
+    def files(self, addresses: list[str], source: str) -> ItemTable:
         if self.kind == "tokens":
             raise ManifestError(f"{source}: tokens are needed, not media files; `avfeed tokenize` makes those")
         renamed(pa.table({"path": from_strings([])}), self.rename, {}, source)
         root, names = factor(from_strings(addresses))
-        rows = Catalog(pa.table({"path": names}), self.kind or guess_kind(names) or "", root=root)
+        rows = ItemTable(pa.table({"path": names}), self.kind or guess_kind(names) or "", root=root)
         return completed(with_kind(rows, source), "paths", self.ray)
 
-    def adapted(self, catalog: Catalog, source: str) -> Catalog:
+    def adapted(self, catalog: ItemTable, source: str) -> ItemTable:
         """A ready catalog as it is; or, where its files can serve as another kind, probed as that."""
         if self.rename:
-            shown = renamed(catalog._table, self.rename, self.rename, source)
-            catalog = catalog._with_table(shown)
+            shown = renamed(catalog.stored, self.rename, self.rename, source)
+            catalog = catalog.with_stored(shown)
         if self.kind in (None, catalog.kind) or (catalog.kind, self.kind) == ("video", "frames"):
             return catalog
         if (catalog.kind, self.kind) not in (("video", "audio"), ("audio", "video")):
             hint = "; `avfeed tokenize` makes those" if self.kind == "tokens" else f"; scan with kind={self.kind!r}"
             raise ManifestError(f"{source}: its items are {catalog.kind}, but {self.kind} is needed{hint}")
-        kept = [name for name in catalog._table.column_names if name not in FACTS and not name.startswith("_")]
-        return completed(Catalog(catalog._table.select(kept), str(self.kind), root=catalog._root), None, self.ray)
+        kept = [name for name in catalog.stored.column_names if name not in FACTS and not name.startswith("_")]
+        return completed(ItemTable(catalog.stored.select(kept), str(self.kind), root=catalog.root), None, self.ray)
 
-    def _each(self, sources: Iterable[str | list[str]]) -> list[Catalog]:
+    def _each(self, sources: Iterable[str | list[str]]) -> list[ItemTable]:
         """Scan several sources as one kind: the given one, or the first's."""
-        parts: list[Catalog] = []
+        parts: list[ItemTable] = []
         for source in sources:
             scanner = replace(self, kind=self.kind or parts[0].kind) if parts else self
             parts.append(scanner.address(source) if isinstance(source, str) else scanner.files(source, source[0]))
@@ -223,7 +232,7 @@ class _Scanner:
         return dict(sorted(splits.items()))
 
 
-def _joined(parts: list[Catalog], splits: list[str] | None = None) -> Catalog:
+def _joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTable:
     """One catalog of the rows of several, numbered anew."""
     if len(parts) == 1:
         return parts[0]
@@ -231,11 +240,11 @@ def _joined(parts: list[Catalog], splits: list[str] | None = None) -> Catalog:
         raise ManifestError("several sources of tokens cannot be joined; use avfeed.mix")
     tables = [part.table.drop_columns("row_id") for part in parts]
     for number, name in enumerate(splits or ()):
-        if not parts[number]._has("split"):
+        if not parts[number].has("split"):
             tables[number] = tables[number].append_column(
                 "split", pa.repeat(name.rpartition("/")[2], len(tables[number]))
             )
     table = concatenated(tables)
     root, names = factor(flat(table["path"]))
     kind = "frames" if any(part.kind == "frames" for part in parts) else parts[0].kind
-    return Catalog(with_column(table, "path", names), kind, root=root)
+    return ItemTable(with_column(table, "path", names), kind, root=root)

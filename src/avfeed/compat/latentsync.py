@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, require, warn
-from avfeed._media.video.files import Video, open_video
+from avfeed._media.video.files import VideoFile, open_video
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE
 from avfeed._plan.keys import derive
 from avfeed._scan.manifests.text import each_line
@@ -99,10 +99,10 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
             mel = open_mel(video, self._cache_folder) if self._recipe.audio else None
             self._recipe._sample(video, Footage(video, self.video_fps, as_stored=True), mel, rng, row)
 
-    def _check_frame_rate(self, video: Video, path: str) -> None:
+    def _check_frame_rate(self, video: VideoFile, path: str) -> None:
         numbers = np.arange(len(video))
         if (np.abs(video.times * self.video_fps - numbers) > 0.5 + _RATE_TOLERANCE * numbers).any():
-            rate = f"{'a varying ' * video._info.variable_rate}{video.fps:.4g} fps"
+            rate = f"{'a varying ' * video.info.variable_rate}{video.fps:.4g} fps"
             raise MediaError(path, f"it runs at {rate}, but data.video_fps is {self.video_fps:g}")
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from avfeed._base import timing
 from avfeed._base.arrow import is_valid, to_numbers
 from avfeed._base.errors import MediaError, warn
-from avfeed._catalog.item import Item, Items
+from avfeed._catalog.item import Items, TableItem
 from avfeed._ops.log_mel import MOST_MELS, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
 from avfeed.recipes._protocol import Batch, Layout
@@ -26,7 +26,7 @@ from avfeed.recipes._wave_reading import JOIN_GAP
 from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
+    from avfeed._catalog.catalog import ItemTable
 
 _TEXTS = {"text": "", "task": "asr", "Q": ""}
 _SILENCE = np.zeros(0, np.float32)
@@ -54,30 +54,30 @@ class AudioText(WaveRecipe):
     def _reader(self) -> WaveReader:
         return WaveReader(sample_rate=SAMPLE_RATE, most=NUM_SAMPLES, least=SAMPLE_RATE, joined=True)
 
-    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
         """Leave out rows that lack a text, where others have one."""
         self._reader.announce(catalog)
-        if long := int(np.count_nonzero(catalog._spans(SAMPLE_RATE)[1] > NUM_SAMPLES)):
+        if long := int(np.count_nonzero(catalog.spans(SAMPLE_RATE)[1] > NUM_SAMPLES)):
             warn(
                 f"{long:,} of {len(catalog):,} clips last over 30 s, and only their first 30 s are loaded, with all "
                 "of their text; filter them out, or list shorter spans with offset and duration"
             )
-        if not catalog._has("text"):
+        if not catalog.has("text"):
             warn("this source has no 'text' column, so every text is empty; scan(rename=) or --rename maps another")
             return {}
-        return {"no text": ~is_valid(catalog._column("text"))}
+        return {"no text": ~is_valid(catalog.column("text"))}
 
-    def sizes(self, catalog: Catalog) -> NDArray[np.integer]:
+    def sizes(self, catalog: ItemTable) -> NDArray[np.integer]:
         """Give each row's width in samples. One with `expand_wav` counts as 30 s, since those files are not probed."""
-        counts = catalog._spans(SAMPLE_RATE)[1].clip(SAMPLE_RATE, NUM_SAMPLES)
-        if catalog._has("expand_wav"):
-            files = pc.list_value_length(catalog._column("expand_wav"))
+        counts = catalog.spans(SAMPLE_RATE)[1].clip(SAMPLE_RATE, NUM_SAMPLES)
+        if catalog.has("expand_wav"):
+            files = pc.list_value_length(catalog.column("expand_wav"))
             counts[is_valid(files) & (to_numbers(files) > 0)] = NUM_SAMPLES
         return round_up(counts, self.pad_to)
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """Give the arrays of a batch of these items."""
-        may_expand = not isinstance(items, Items) or items.catalog._has("expand_wav")
+        may_expand = not isinstance(items, Items) or items.catalog.has("expand_wav")
         expanded = may_expand and any(item.get("expand_wav") for item in items)
         longest = NUM_SAMPLES if expanded else min(max(SAMPLE_RATE, *planned(items, SAMPLE_RATE)), NUM_SAMPLES)
         width = round_up(longest, self.pad_to)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive, height_and_width
 from avfeed._base.errors import MediaError
-from avfeed._media.video.files import Video, places_of
+from avfeed._media.video.files import VideoFile
 from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.pixels import normalise_tensor
 from avfeed._ops.resize import Box
@@ -20,8 +20,8 @@ from avfeed.recipes._protocol import Batch, Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item
+    from avfeed._catalog.catalog import ItemTable
+    from avfeed._catalog.item import TableItem
 
 
 class _Clip(NamedTuple):
@@ -81,21 +81,21 @@ class Clips:
         check_choice("crop", self.crop, ("random", "center"))
         check_choice("dtype", self.dtype, PIXEL_TYPES)
 
-    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
         """Leave out videos that are too short or lack sound. What was not probed is found out on loading."""
         rate = self.sample_rate if self.audio else None
         announce_other_pack(catalog, rate, recipe="clips", size=height_and_width(self.size), resize=self.resize)
-        short = too_short(catalog._seconds(), float(self.fps), self._num_frames)
+        short = too_short(catalog.seconds(), float(self.fps), self._num_frames)
         reasons = {f"shorter than {float(self.seconds):g} s": short}
         if self.audio:
-            probed = catalog._numbers("keyframes", 0) > 0
-            reasons["no sound (audio=False needs none)"] = probed & (catalog._numbers("sample_rate", 0) == 0)
+            probed = catalog.numbers("keyframes", 0) > 0
+            reasons["no sound (audio=False needs none)"] = probed & (catalog.numbers("sample_rate", 0) == 0)
         return reasons
 
-    def sizes(self, catalog: Catalog) -> None:
+    def sizes(self, catalog: ItemTable) -> None:
         """All rows are alike."""
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """Give the arrays that the options call for."""
         layout: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
             "video": ((self._num_frames, 3, *height_and_width(self.size)), self.dtype)
@@ -106,7 +106,7 @@ class Clips:
             layout["flipped"] = (), np.bool_
         return {**layout, "start_seconds": ((), np.float64)}
 
-    def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
+    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
         """Draw `samples_per_item` clips of one video, and write them from one pass over it."""
         with item.open_video() as video:
             clips = self._draw(video, rng)
@@ -126,13 +126,13 @@ class Clips:
     def _num_samples(self) -> int:
         return round(self.seconds * self.sample_rate)
 
-    def _draw(self, video: Video, rng: np.random.Generator) -> list[_Clip]:
+    def _draw(self, video: VideoFile, rng: np.random.Generator) -> list[_Clip]:
         # A span holds whole frames, so it may come out up to one of them shorter than it was listed.
-        if too_short(np.array(video.duration + video._is_span / video.fps), float(self.fps), self._num_frames):
-            raise MediaError(video._blob.address, f"it lasts {video.duration:g} s, and a clip {float(self.seconds):g}")
-        if self.audio and not video._has_audio:
+        if too_short(np.array(video.duration + video.is_span / video.fps), float(self.fps), self._num_frames):
+            raise MediaError(video.address, f"it lasts {video.duration:g} s, and a clip {float(self.seconds):g}")
+        if self.audio and not video.has_audio:
             raise MediaError(
-                video._blob.address, "no audio stream; pass audio=False, or run `avfeed check` to list such files"
+                video.address, "no audio stream; pass audio=False, or run `avfeed check` to list such files"
             )
         steps = np.arange(self._num_frames) / float(self.fps)
         clips = []
@@ -141,18 +141,18 @@ class Clips:
             when, down, across, flip = rng.random(4).tolist()
             start = self._start(video, when if self.random_start else 0.0)
             part = self._part(video, (down, across) if self.crop == "random" else (0.5, 0.5))
-            clips.append(_Clip(start, video._indices_at(start + steps), part, self.xflip and flip < 0.5))
+            clips.append(_Clip(start, video.indices_at(start + steps), part, self.xflip and flip < 0.5))
         return clips
 
-    def _start(self, video: Video, where: float) -> float:
+    def _start(self, video: VideoFile, where: float) -> float:
         """The start that lies the share `where` (from 0, below 1) through all that leave room for a clip."""
         latest = max(video.duration - float(self.seconds), 0.0)
-        if video._info.variable_rate:
+        if video.info.variable_rate:
             return where * latest
         # Starting on a frame's own time makes picture and sound agree exactly, not just to within a frame.
-        return float(video.times[int(where * (video._indices_at(latest) + 1))])
+        return float(video.times[int(where * (video.indices_at(latest) + 1))])
 
-    def _part(self, video: Video, where: tuple[float, float]) -> Box:
+    def _part(self, video: VideoFile, where: tuple[float, float]) -> Box:
         """The crop, at whole pixels of the resized picture."""
         height, width = height_and_width(self.size)
         rows, columns = self._stored_size(video.height, video.width)
@@ -168,13 +168,13 @@ class Clips:
     def _sound(self, clip: _Clip) -> tuple[float, float, int]:
         return clip.start, clip.start + self._num_samples / self.sample_rate, self.sample_rate
 
-    def _fetch(self, item: Item, key: int) -> None:
+    def _fetch(self, item: TableItem, key: int) -> None:
         with item.open_video() as video:
             clips = self._draw(video, generator(key))
-            video._prefetch([clip.frames for clip in clips])
+            video.prefetch([clip.frames for clip in clips])
             if self.audio:
                 for clip in clips:
-                    video._prefetch_audio(*self._sound(clip))
+                    video.prefetch_audio(*self._sound(clip))
 
     def _for_device(self) -> tuple[Clips, Callable[[Batch], Batch]]:
         def finish(batch: Batch) -> Batch:
@@ -183,9 +183,11 @@ class Clips:
         return replace(self, dtype="uint8"), finish
 
 
-def _write_pictures(video: Video, clips: list[_Clip], out: NDArray[Any]) -> None:
-    places = places_of([clip.frames for clip in clips])
-    for number, picture in video._pictures(list(places)):
+def _write_pictures(video: VideoFile, clips: list[_Clip], out: NDArray[Any]) -> None:
+    places: dict[int, list[int]] = {}
+    for place, number in enumerate(np.ravel([clip.frames for clip in clips]).tolist()):
+        places.setdefault(number, []).append(place)
+    for number, picture in video.decode(list(places)):
         for place in places[number]:
             i, step = divmod(place, out.shape[1])
             if step and clips[i].frames[step - 1] == number:

@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 
 from avfeed._base.arguments import check_flag
 from avfeed._base.errors import ManifestError, MediaError
-from avfeed._catalog.item import Item, Items
+from avfeed._catalog.item import Items, TableItem
 from avfeed._media.npy import read_codes
 from avfeed._ops.tokens import CodeSource, fill_codes, fill_phones
+from avfeed._pack.store import pack_of
 from avfeed._plan.widths import check_pad_to, round_up
 from avfeed._storage import local_range, prefetch
 from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
+    from avfeed._catalog.catalog import ItemTable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,32 +50,32 @@ class CodecTTS(WholeBatchRecipe):
             object.__setattr__(self, name, check_pad_to(getattr(self, name)))
 
     @staticmethod
-    def symbols(catalog: Catalog) -> list[str]:
+    def symbols(catalog: ItemTable) -> list[str]:
         """The symbol of each phone id of a catalog. Its length is the size of the model's phone vocabulary."""
         return list(_corpus(catalog).symbols)
 
-    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
         """Leave out utterances that are too short, too long, or from another codec setting than most."""
-        corpus, seconds = _corpus(catalog), catalog._numbers("file_duration", np.nan)
-        reasons = {f"not of {corpus.books} codebooks": catalog._numbers("num_codebooks", 0) != corpus.books}
+        corpus, seconds = _corpus(catalog), catalog.numbers("file_duration", np.nan)
+        reasons = {f"not of {corpus.books} codebooks": catalog.numbers("num_codebooks", 0) != corpus.books}
         if self.min_duration is not None:
             reasons[f"{self.min_duration:g} s or shorter"] = seconds <= self.min_duration
         if self.max_duration is not None:
             reasons[f"{self.max_duration:g} s or longer"] = seconds >= self.max_duration
-        good = ~catalog._errors()
+        good = ~catalog.errors()
         return {reason: mask & good for reason, mask in reasons.items()}
 
-    def sizes(self, catalog: Catalog) -> NDArray[np.integer]:
+    def sizes(self, catalog: ItemTable) -> NDArray[np.integer]:
         """Each row's padded number of frames."""
         return round_up(_corpus(catalog).frames, self.pad_to)
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """The widths are those of the longest row."""
         if isinstance(items, Items):
             corpus, rows = _corpus(items.catalog), items.rows
             frames, phones = max(corpus.frames[rows].tolist()), max(corpus.phones[rows].tolist())
         else:
-            corpus, *others = dict.fromkeys(_corpus(item._catalog) for item in items)
+            corpus, *others = dict.fromkeys(_corpus(item.catalog) for item in items)
             if any((other.books, other.symbols) != (corpus.books, corpus.symbols) for other in others):
                 raise ValueError("the sources of one batch need the same number of codebooks and table of phones")
             frames, phones = (max(item[name] for item in items) for name in ("num_frames", "num_phones"))
@@ -101,26 +102,26 @@ class CodecTTS(WholeBatchRecipe):
                 errors[position] = error
         return errors
 
-    def _fetch(self, item: Item, key: int) -> None:
+    def _fetch(self, item: TableItem, key: int) -> None:
         prefetch(item.path)
 
 
 class _Corpus:
     """A catalog's columns in the form in which each batch needs them."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        if (phones := catalog._array("_phones")) is None:
+    def __init__(self, catalog: ItemTable) -> None:
+        if (phones := catalog.array("_phones")) is None:
             raise ManifestError(f"CodecTTS needs tokens and phones, not {catalog.kind}; `avfeed tokenize` makes them")
-        self.symbols = catalog._meta["symbols"]
+        self.symbols = catalog.meta["symbols"]
         self.ids, self.offsets = phones.values.to_numpy(), phones.offsets.to_numpy()
-        self.frames = catalog._numbers("num_frames", 0).astype(np.int64, copy=False)
-        self.phones = catalog._numbers("num_phones", 0)
-        books, counts = np.unique(catalog._numbers("num_codebooks", 0)[~catalog._errors()], return_counts=True)
+        self.frames = catalog.numbers("num_frames", 0).astype(np.int64, copy=False)
+        self.phones = catalog.numbers("num_phones", 0)
+        books, counts = np.unique(catalog.numbers("num_codebooks", 0)[~catalog.errors()], return_counts=True)
         self.books = int(books[counts.argmax()]) if len(books) else 0
-        self._path = catalog._reader("path")
-        self._pack = None if catalog._remote else catalog._pack
-        self._in_folder = catalog._pack is None and os.path.isdir(catalog._root)
-        self._places = [catalog._numbers(name, 0).data for name in ("_shard", "_tokens_start", "_tokens_size")]
+        self._path = catalog.reader("path")
+        self._pack = pack_of(catalog) if catalog.store.packed and not catalog.remote else None
+        self._in_folder = not catalog.store.packed and os.path.isdir(catalog.root)
+        self._places = [catalog.numbers(name, 0).data for name in ("_shard", "_tokens_start", "_tokens_size")]
 
     def sources(self, rows: NDArray[np.int64]) -> list[CodeSource]:
         """Where C finds each row's file. Empty bytes leave a row to storage."""
@@ -132,5 +133,5 @@ class _Corpus:
         return [views[shard[row]][(first := start[row]) : first + size[row]] for row in rows.tolist()]
 
 
-def _corpus(catalog: Catalog) -> _Corpus:
-    return catalog._memo("codec_tts", lambda: _Corpus(catalog))
+def _corpus(catalog: ItemTable) -> _Corpus:
+    return catalog.memo("codec_tts", lambda: _Corpus(catalog))

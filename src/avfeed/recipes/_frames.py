@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from avfeed._base.arguments import check_choice, check_count, check_flag
 from avfeed._base.errors import MediaError
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.item import Item
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.file_store import frame_files
+from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
+from avfeed._catalog.item import TableItem
 from avfeed._media.image.files import Pixels
 from avfeed._ops.frame_sampling import MODES, FrameSampling, draw_window
 from avfeed._plan.keys import generator
-from avfeed.recipes._frame_files import frame_files, frame_rates, frame_spans, is_video_file
 from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, holds_video_files
 from avfeed.recipes._protocol import Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
@@ -71,14 +72,14 @@ class Frames(PictureRecipe):
             check_count("max_frames", self.max_frames, self._shortest)
         self._shortest  # noqa: B018 (options that leave no room fail now)
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """Give the batch's arrays."""
         numbers = {"frame_indices": ((self.num_frames,), np.int64), "num_frames": ((), np.int64)}
         return {**self._layout(items, "video", self.num_frames), **numbers}
 
-    def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
+    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
         """Draw the item's samples, and decode each frame that they need once."""
-        fill = self._fill_from_video if is_video_file(item) else self._fill_from_files
+        fill = self._fill_from_video if is_video_file(item.catalog, item.index) else self._fill_from_files
         samples = fill(item, rng, row["video"])
         row["frame_indices"] = [sample.indices for sample in samples]
         row["num_frames"] = [sample.length for sample in samples]
@@ -86,13 +87,13 @@ class Frames(PictureRecipe):
             row["flipped"] = [sample.flip for sample in samples]
         self._fill_label(item, row)
 
-    def _fetch(self, item: Item, key: int) -> None:
-        if is_video_file(item):
+    def _fetch(self, item: TableItem, key: int) -> None:
+        if is_video_file(item.catalog, item.index):
             with item.open_video() as video:
-                video._prefetch(sorted(_places(self._draw(item, len(video), generator(key)))))
+                video.prefetch(sorted(_places(self._draw(item, len(video), generator(key)))))
         else:
-            files = frame_files(item)
-            files.fetch(sorted(_places(self._draw(item, len(files), generator(key)))))
+            files = frame_files(item.catalog, item.index)
+            files.prefetch(sorted(_places(self._draw(item, len(files), generator(key)))))
 
     @cached_property
     def _rule(self) -> FrameSampling:
@@ -110,20 +111,20 @@ class Frames(PictureRecipe):
             )
         return shortest
 
-    def _unusable(self, catalog: Catalog) -> Reasons:
+    def _unusable(self, catalog: ItemTable) -> Reasons:
         if catalog.kind not in ("frames", "video"):
             raise ValueError(f"Frames needs a catalog of kind 'frames' or 'video', got {catalog.kind!r}")
         if holds_video_files(catalog) and self.channels not in (None, 3):
             raise ValueError(f"video files give RGB, so channels must be 3 or None, got {self.channels}")
         if self.size is not None:
             announce_other_pack(catalog, None, size=self._size())
-        timeless = (catalog._numbers("offset", 0.0) > 0) & np.isnan(frame_rates(catalog))
+        timeless = (catalog.numbers("offset", 0.0) > 0) & np.isnan(frame_rates(catalog))
         return {
             "an offset in seconds, but no fps": timeless,
             f"fewer than {self._shortest} frames": (frame_spans(catalog)[1] < self._shortest) & ~timeless,
         }
 
-    def _draw(self, item: Item, length: int, rng: np.random.Generator) -> list[_Sample]:
+    def _draw(self, item: TableItem, length: int, rng: np.random.Generator) -> list[_Sample]:
         if length < self._shortest:
             raise MediaError(item.path, f"it has {length} frames, and a sample needs {self._shortest}")
         samples = []
@@ -135,8 +136,8 @@ class Frames(PictureRecipe):
             )
         return samples
 
-    def _fill_from_files(self, item: Item, rng: np.random.Generator, out: Pixels) -> list[_Sample]:
-        files = frame_files(item)
+    def _fill_from_files(self, item: TableItem, rng: np.random.Generator, out: Pixels) -> list[_Sample]:
+        files = frame_files(item.catalog, item.index)
         samples = self._draw(item, len(files), rng)
         places = _places(samples)
         indices = sorted(places)
@@ -147,7 +148,7 @@ class Frames(PictureRecipe):
                 _copy(out, place, others, samples)
         return samples
 
-    def _fill_from_video(self, item: Item, rng: np.random.Generator, out: Pixels) -> list[_Sample]:
+    def _fill_from_video(self, item: TableItem, rng: np.random.Generator, out: Pixels) -> list[_Sample]:
         with item.open_video() as video:
             samples = self._draw(item, len(video), rng)
             places = _places(samples)
@@ -156,7 +157,7 @@ class Frames(PictureRecipe):
                 self._check_resizable(item.path, found, wanted)
             top, left, height, width = centre_box(found, wanted)
             part = top / found[0], left / found[1], height / found[0], width / found[1]
-            for index, picture in video._pictures(sorted(places)):
+            for index, picture in video.decode(sorted(places)):
                 place, *others = places[index]
                 flip = samples[place[0]].flip
                 if found != wanted:

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.item import Item
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.item import TableItem
 from avfeed._storage import prefetch, read_bytes
 from avfeed.recipes._pictures import PictureRecipe, Reasons
 from avfeed.recipes._protocol import Layout, Row
@@ -22,11 +22,11 @@ class Images(PictureRecipe):
 
     kind: ClassVar[str] = "image"
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """Give the batch's arrays."""
         return self._layout(items, "image")
 
-    def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
+    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
         """Decode one picture."""
         flip = False
         if self.xflip:
@@ -35,10 +35,10 @@ class Images(PictureRecipe):
         self._write([(read_bytes(address), address)], [(row["image"], flip)])
         self._fill_label(item, row)
 
-    def _fetch(self, item: Item, key: int) -> None:
+    def _fetch(self, item: TableItem, key: int) -> None:
         prefetch(item.path)
 
-    def _unusable(self, catalog: Catalog) -> Reasons:
+    def _unusable(self, catalog: ItemTable) -> Reasons:
         if catalog.kind != "image":
             raise ValueError(f"Images needs a catalog of kind 'image', got {catalog.kind!r}; scan with kind='image'")
         return {}

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 
 
 def write_one_hot(classes: int | Sequence[int] | NDArray[Any], out: NDArray[np.float32]) -> None:
@@ -29,9 +29,9 @@ class LabelForm:
 NO_LABELS = LabelForm(((0,), np.float32), {})
 
 
-def label_form(catalog: Catalog, usable: NDArray[np.bool_], one_hot: bool | int) -> LabelForm:
+def label_form(catalog: ItemTable, usable: NDArray[np.bool_], one_hot: bool | int) -> LabelForm:
     """Choose the form from the `usable` rows."""
-    column = catalog._column("label") if catalog._has("label") else None
+    column = catalog.column("label") if catalog.has("label") else None
     if column is None or column.null_count == len(column):
         return NO_LABELS
     missing = column.is_null().to_numpy(zero_copy_only=False)

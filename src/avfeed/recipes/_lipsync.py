@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed._base.errors import MediaError, require, warn
 from avfeed._media.image.files import read_image
-from avfeed._media.video.files import Video
+from avfeed._media.video.files import VideoFile
 from avfeed._ops.face_mask import lower_half_mask, picture_mask
 from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, window_columns
@@ -28,8 +28,8 @@ from avfeed.recipes._protocol import Batch, Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item
+    from avfeed._catalog.catalog import ItemTable
+    from avfeed._catalog.item import TableItem
 
 
 @dataclass(frozen=True)
@@ -75,25 +75,25 @@ class LipSync:
         check_choice("dtype", self.dtype, PIXEL_TYPES)
         self._mask  # noqa: B018 (a bad picture fails now, and not as a bad item)
 
-    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
         """Leave out videos that are too short or lack sound. What was not probed is found out on loading."""
-        seconds, needed = catalog._seconds(), self._frames_needed
+        seconds, needed = catalog.seconds(), self._frames_needed
         reasons = {f"shorter than {needed} frames at {float(self.fps):g} fps": too_short(seconds, self.fps, needed)}
         if self.audio:
-            probed = catalog._numbers("keyframes", 0) > 0
-            reasons["no sound (audio=False needs none)"] = probed & (catalog._numbers("sample_rate", 0) == 0)
-        if self.audio and not catalog._has("source_offset"):  # A packed span's mel reaches beyond its sound.
-            start = catalog._numbers("audio_start", 0.0) - catalog._numbers("offset", 0.0)
-            end, window = start + catalog._numbers("audio_duration", np.nan), (self._mel_width - 1) / COLUMNS_PER_SECOND
+            probed = catalog.numbers("keyframes", 0) > 0
+            reasons["no sound (audio=False needs none)"] = probed & (catalog.numbers("sample_rate", 0) == 0)
+        if self.audio and not catalog.has("source_offset"):  # A packed span's mel reaches beyond its sound.
+            start = catalog.numbers("audio_start", 0.0) - catalog.numbers("offset", 0.0)
+            end, window = start + catalog.numbers("audio_duration", np.nan), (self._mel_width - 1) / COLUMNS_PER_SECOND
             reasons["too little sound for a window"] = (end < window) | (start >= seconds)
-        used = ~np.logical_or.reduce([catalog._errors(), *reasons.values()])
+        used = ~np.logical_or.reduce([catalog.errors(), *reasons.values()])
         self._announce(catalog, used)
         return reasons
 
-    def sizes(self, catalog: Catalog) -> None:
+    def sizes(self, catalog: ItemTable) -> None:
         """All rows are alike."""
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """Give the arrays that the options call for."""
         frames = (self.num_frames, 3, self.size, self.size), self.dtype
         layout: dict[str, tuple[tuple[int, ...], DTypeLike]] = {"video": frames}
@@ -107,7 +107,7 @@ class LipSync:
             layout.update(matched=((), np.bool_), mel_start_frame=((), np.int64))
         return {**layout, "start_frame": ((), np.int64)}
 
-    def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
+    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
         """Draw `samples_per_item` samples of one video, and write them from one pass over it."""
         with item.open_video() as video:
             self._sample(video, Footage(video, self.fps), open_mel(video) if self.audio else None, rng, row)
@@ -134,9 +134,9 @@ class LipSync:
     def _frames_needed(self) -> int:
         return frames_needed(self.num_frames, reference=self.reference, mismatched=self.mismatched)
 
-    def _announce(self, catalog: Catalog, used: NDArray[np.bool_]) -> None:
-        rates = catalog._numbers("fps", np.nan)
-        steady = on_the_beat(rates, catalog._seconds(), self.fps) & ~catalog._numbers("variable_rate", False)
+    def _announce(self, catalog: ItemTable, used: NDArray[np.bool_]) -> None:
+        rates = catalog.numbers("fps", np.nan)
+        steady = on_the_beat(rates, catalog.seconds(), self.fps) & ~catalog.numbers("variable_rate", False)
         if retimed := np.count_nonzero(used & ~np.isnan(rates) & ~steady):
             warn(
                 f"{retimed:,} of {len(catalog):,} videos are not at a steady {float(self.fps):g} fps: "
@@ -144,20 +144,24 @@ class LipSync:
             )
         announce_other_pack(catalog, SAMPLE_RATE if self.audio else None, size=[self.size, self.size])
 
-    def _draw(self, video: Video, footage: Footage, mel: MelTrack | None, rng: np.random.Generator) -> list[Windows]:
+    def _draw(
+        self, video: VideoFile, footage: Footage, mel: MelTrack | None, rng: np.random.Generator
+    ) -> list[Windows]:
         if footage.length < self._frames_needed:
             cause = f"it has {footage.length} frames at {float(self.fps):g} fps, and {self._frames_needed} are needed"
-            raise MediaError(video._blob.address, cause)
+            raise MediaError(video.address, cause)
         starts = footage.length - self.num_frames + 1
         heard = starts if mel is None else mel.starts_that_fit(starts, self.fps, self._mel_width)
         if not heard:
-            raise MediaError(video._blob.address, f"its sound ends before its first {self.num_frames} frames do")
+            raise MediaError(video.address, f"its sound ends before its first {self.num_frames} frames do")
         return [
             draw_windows(rng, starts, heard, self.num_frames, reference=self.reference, mismatched=self.mismatched)
             for _ in range(self.samples_per_item)
         ]
 
-    def _sample(self, video: Video, footage: Footage, mel: MelTrack | None, rng: np.random.Generator, row: Row) -> None:
+    def _sample(
+        self, video: VideoFile, footage: Footage, mel: MelTrack | None, rng: np.random.Generator, row: Row
+    ) -> None:
         mask, targets = self._mask, []
         for i, (heard, shown, reference) in enumerate(self._draw(video, footage, mel, rng)):
             targets.append(Target(shown, row["video"][i], None if mask is None else row["masked_video"][i]))
@@ -172,7 +176,7 @@ class LipSync:
             row["visible"][...] = mask[0]
         footage.write(targets, mask)
 
-    def _fetch(self, item: Item, key: int) -> None:
+    def _fetch(self, item: TableItem, key: int) -> None:
         with item.open_video() as video:
             footage, mel = Footage(video, self.fps), open_mel(video) if self.audio else None
             numbers: list[int] = []
@@ -180,7 +184,7 @@ class LipSync:
                 numbers += [n for start in seen if start is not None for n in footage.numbers(start, self.num_frames)]
                 if mel is not None:
                     mel.prefetch(mel.column(heard, self.fps), self._mel_width)
-            video._prefetch(numbers)
+            video.prefetch(numbers)
 
     def _for_device(self) -> tuple[LipSync, Callable[[Batch], Batch]]:
         torch, mask = require("torch", "torch"), self._mask

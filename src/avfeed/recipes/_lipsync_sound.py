@@ -13,7 +13,7 @@ from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._media.audio.soundtrack import read_soundtrack
-from avfeed._media.video.files import Video
+from avfeed._media.video.files import VideoFile
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
 from avfeed._pack.video_reader import MEL, PackedVideo
 from avfeed._storage import cached_array
@@ -50,8 +50,8 @@ class MelTrack:
 
 
 class _Whole(MelTrack):
-    def __init__(self, video: Video, mel: NDArray[np.float32]) -> None:
-        self._mel, self.columns, self.zero = mel, len(mel), COLUMNS_PER_SECOND * video._start
+    def __init__(self, video: VideoFile, mel: NDArray[np.float32]) -> None:
+        self._mel, self.columns, self.zero = mel, len(mel), COLUMNS_PER_SECOND * video.start
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         return self._mel[first : first + count]
@@ -62,29 +62,29 @@ class _Packed(MelTrack):
         self._video, self._start, self.columns, self.zero = video, start, columns, zero
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
-        data = self._video._read_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
+        data = self._video.read_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
         return np.ndarray((count, NUM_MELS), "<f4", data)
 
     def prefetch(self, first: int, count: int) -> None:
-        self._video._prefetch_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
+        self._video.prefetch_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
 
 
-def open_mel(video: Video, folder: str | None = None, *, keep: bool = True) -> MelTrack:
+def open_mel(video: VideoFile, folder: str | None = None, *, keep: bool = True) -> MelTrack:
     """The mel of a video. With `keep` it is computed once, and cached in `folder` or else in avfeed's own."""
-    if not video._has_audio:
-        raise MediaError(video._blob.address, "no audio stream; run `avfeed check` to list such files")
-    if isinstance(video, PackedVideo) and video._stored.mel:
-        return _Packed(video, *video._stored.mel)
+    if not video.has_audio:
+        raise MediaError(video.address, "no audio stream; run `avfeed check` to list such files")
+    if isinstance(video, PackedVideo) and video.stored.mel:
+        return _Packed(video, *video.stored.mel)
     if not keep:
         return _Whole(video, _compute(video))
-    key = f"{_VERSION}\0{video._address}\0{video._blob.stamp}"
+    key = f"{_VERSION}\0{video.location}\0{video.blob.stamp}"
     mel = _mels.get((key, folder), lambda: cached_array("lipsync-mel", key, lambda: _compute(video), folder=folder))
     return _Whole(video, mel)
 
 
-def _compute(video: Video) -> NDArray[np.float32]:
-    samples = read_soundtrack(video._address, video._info.origin, 0.0, None, SAMPLE_RATE, mix="ffmpeg")
+def _compute(video: VideoFile) -> NDArray[np.float32]:
+    samples = read_soundtrack(video.location, video.info.origin, 0.0, None, SAMPLE_RATE, mix="ffmpeg")
     if not np.isfinite(samples).all():
-        raise MediaError(video._blob.address, "its sound has samples that are not finite numbers")
+        raise MediaError(video.address, "its sound has samples that are not finite numbers")
     with timing.stage("convert"):
         return lipsync_mel(samples)

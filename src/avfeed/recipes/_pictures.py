@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.arguments import check_choice, check_count, check_flag
 from avfeed._base.errors import MediaError
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.item import Item
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.item import TableItem
 from avfeed._media.image.files import Pixels, decode_each, to_planes
 from avfeed._ops.frame_sampling import subset
 from avfeed._ops.pixels import interleaved_to_planes
@@ -21,9 +21,9 @@ from avfeed.recipes._protocol import Row
 Reasons = dict[str, NDArray[np.bool_]]
 
 
-def holds_video_files(catalog: Catalog) -> bool:
+def holds_video_files(catalog: ItemTable) -> bool:
     """Whether any row is a video file, which always gives RGB."""
-    probed = catalog._has("video_codec") and catalog._column("video_codec").null_count < len(catalog)
+    probed = catalog.has("video_codec") and catalog.column("video_codec").null_count < len(catalog)
     return catalog.kind == "video" or probed
 
 
@@ -71,32 +71,32 @@ class PictureRecipe:
         if not isinstance(self.one_hot, bool):
             check_count("one_hot", self.one_hot)
 
-    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
         """Say which rows are left out, and why."""
         return self._survey(catalog).reasons
 
-    def sizes(self, catalog: Catalog) -> None:
+    def sizes(self, catalog: ItemTable) -> None:
         """All samples are alike in size."""
 
     def _size(self) -> tuple[int, int] | None:
         return self.size if self.size is None or isinstance(self.size, tuple) else (self.size, self.size)
 
-    def _unusable(self, catalog: Catalog) -> Reasons:
+    def _unusable(self, catalog: ItemTable) -> Reasons:
         """The subclass's own reasons. They come first, so that the rest is judged on what is left."""
         raise NotImplementedError
 
-    def _survey(self, catalog: Catalog) -> _Survey:
-        return catalog._memo(self, lambda: self._make_survey(catalog))
+    def _survey(self, catalog: ItemTable) -> _Survey:
+        return catalog.memo(self, lambda: self._make_survey(catalog))
 
-    def _make_survey(self, catalog: Catalog) -> _Survey:
+    def _make_survey(self, catalog: ItemTable) -> _Survey:
         reasons = self._unusable(catalog)
 
         def usable() -> NDArray[np.bool_]:
-            return np.asarray(~np.logical_or.reduce([catalog._errors(), *reasons.values()]))
+            return np.asarray(~np.logical_or.reduce([catalog.errors(), *reasons.values()]))
 
         size = self._size()
         if size is None:
-            heights, widths = (catalog._numbers(name, 0).astype(np.int64) for name in ("height", "width"))
+            heights, widths = (catalog.numbers(name, 0).astype(np.int64) for name in ("height", "width"))
             shapes = heights << 32 | widths
             known, counts = np.unique(shapes[usable() & (shapes > 0)], return_counts=True)
             if not len(known) and usable().any():
@@ -105,7 +105,7 @@ class PictureRecipe:
             size = divmod(usual, 1 << 32)
             reason = f"another size than the usual {size[1]}x{size[0]} (size= resizes them)"
             reasons[reason] = usable() & (shapes > 0) & (shapes != usual)
-        stored = np.unique(catalog._numbers("channels", 3)[usable()])
+        stored = np.unique(catalog.numbers("channels", 3)[usable()])
         channels = self.channels or (int(stored[0]) if len(stored) == 1 and not holds_video_files(catalog) else 3)
         label = label_form(catalog, usable(), self.one_hot) if self.labels else NO_LABELS
         reasons.update(label.unusable)
@@ -116,8 +116,10 @@ class PictureRecipe:
             reasons[f"outside the subset of {self.max_size}"] = outside
         return _Survey((channels, *size), label, reasons)
 
-    def _layout(self, items: Sequence[Item], name: str, *leading: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
-        survey = self._survey(items[0]._catalog)
+    def _layout(
+        self, items: Sequence[TableItem], name: str, *leading: int
+    ) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
+        survey = self._survey(items[0].catalog)
         layout: dict[str, tuple[tuple[int, ...], DTypeLike]] = {name: ((*leading, *survey.shape), np.uint8)}
         if survey.label.array is not None:
             layout["label"] = survey.label.array
@@ -125,7 +127,7 @@ class PictureRecipe:
             layout["flipped"] = ((), np.bool_)
         return layout
 
-    def _fill_label(self, item: Item, row: Row) -> None:
+    def _fill_label(self, item: TableItem, row: Row) -> None:
         out: Any = row.get("label")
         if out is not None and not out.size:
             return

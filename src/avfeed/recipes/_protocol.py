@@ -19,10 +19,11 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from avfeed._catalog.item import Items, TableItem
+
 if TYPE_CHECKING:
     from avfeed._base.errors import MediaError
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item, Items
+    from avfeed._catalog.catalog import ItemTable
 
 Batch = dict[str, Any]
 Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
@@ -40,16 +41,16 @@ class Recipe(Protocol):
     def kind(self) -> str | None:
         """What an item is: "video", "audio", "image" or "frames". None lets `scan` guess."""
 
-    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
         """Map each reason for leaving rows out to a mask over the catalog. Rows with an `error` go in any case."""
 
-    def sizes(self, catalog: Catalog) -> NDArray[np.integer] | None:
+    def sizes(self, catalog: ItemTable) -> NDArray[np.integer] | None:
         """For each row, an upper bound on its padded size, which `max_tokens` counts. None if all are alike."""
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """Give each array of the batch for these items as `name: (shape of one row, dtype)`."""
 
-    def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
+    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
         """Write all of one row; its memory is reused and holds old values. Runs on many threads at once.
 
         `row[name]` is a view of the batch, and `row[name] = value` writes into it. Values under names that
@@ -64,9 +65,11 @@ class WholeBatchRecipe(ABC):
     def _fill_batch(self, items: Items, keys: NDArray[np.uint64], batch: Batch) -> Mapping[int, MediaError]:
         """Fill the arrays of `batch` and add its lists. Return the errors of all bad items, by position."""
 
-    def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
+    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
         """Fill one row, as a batch of one."""
         batch: Batch = {name: view[None] for name, view in row.items() if isinstance(view, np.ndarray)}
-        for error in self._fill_batch(item._alone(), rng.integers(1 << 64, size=1, dtype=np.uint64), batch).values():
+        for error in self._fill_batch(
+            Items(item.catalog, np.array([item.index])), rng.integers(1 << 64, size=1, dtype=np.uint64), batch
+        ).values():
             raise error
         row.update({name: value[0] for name, value in batch.items() if isinstance(value, list)})

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError, warn
-from avfeed._catalog.item import Item, Items
+from avfeed._catalog.item import Items, TableItem
 from avfeed._ops import native
 from avfeed._ops.block_masks import Masking, mask_job, write_block_masks
 from avfeed._ops.waveform import Moments, as_pcm, scaling, write_scaled
@@ -22,17 +22,17 @@ from avfeed.recipes._wave_reading import read_crop, read_joined_item
 from avfeed.recipes._wave_sources import WaveSource
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
+    from avfeed._catalog.catalog import ItemTable
 
 UNLIMITED = 1 << 62
 
 
-def planned(items: Sequence[Item], rate: int) -> list[int]:
+def planned(items: Sequence[TableItem], rate: int) -> list[int]:
     """Give each item's number of samples, as the catalog has it."""
     if isinstance(items, Items):
-        counts: list[int] = items.catalog._spans(rate)[1][items.rows].tolist()
+        counts: list[int] = items.catalog.spans(rate)[1][items.rows].tolist()
         return counts
-    return [int(item._catalog._spans(rate)[1][item.index]) for item in items]
+    return [int(item.catalog.spans(rate)[1][item.index]) for item in items]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,37 +58,37 @@ class WaveReader:
         """Give a reader of the same sound that leaves it as it is."""
         return replace(self, most=UNLIMITED, normalize=False, masking=None)
 
-    def announce(self, catalog: Catalog) -> None:
+    def announce(self, catalog: ItemTable) -> None:
         """Say what will be done to these files that the user may not expect."""
-        rates = catalog._numbers("sample_rate", self.sample_rate)
+        rates = catalog.numbers("sample_rate", self.sample_rate)
         if others := int(np.count_nonzero(rates != self.sample_rate)):
             found = [str(rate) for rate in np.unique(rates if rates.strides[0] else rates[:1]).tolist()]
             listed = ", ".join([rate for rate in found if rate != str(self.sample_rate)][:5])
             warn(f"{others:,} of {len(catalog):,} clips are at {listed} Hz and are resampled to {self.sample_rate} Hz")
-        if catalog._pack is not None:
-            stored, wanted = catalog._pack.settings.get("channel"), self.settings["channel"]
-            if stored != wanted and (mixed := int(np.count_nonzero(catalog._numbers("_source_channels", 1) > 1))):
+        if catalog.store.packed:
+            stored, wanted = catalog.store.settings.get("channel"), self.settings["channel"]
+            if stored != wanted and (mixed := int(np.count_nonzero(catalog.numbers("_source_channels", 1) > 1))):
                 meanings = {"first": "the first channel", "mean": "the mean of the channels"}
                 warn(
                     f"for {mixed:,} clips this pack holds {meanings[stored]}, where this recipe would take "
                     f"{meanings[wanted]}; pack the source again with this recipe"
                 )
 
-    def read(self, item: Item, most: int = UNLIMITED, place: int = 0) -> tuple[NDArray[Any], Moments | None]:
+    def read(self, item: TableItem, most: int = UNLIMITED, place: int = 0) -> tuple[NDArray[Any], Moments | None]:
         """Read at most `most` samples of one item, and the moments to normalise them with, if any."""
-        if self._source(item._catalog).packed:
+        if self._source(item.catalog).packed:
             samples, norm = read_packed(item, most, place)
             return samples, norm if self.normalize else None
         if self.joined:
             return read_joined_item(item, self.sample_rate, most), None
         return read_crop(item, self.sample_rate, most, place, self.normalize)
 
-    def fetch(self, item: Item, key: int) -> None:
+    def fetch(self, item: TableItem, key: int) -> None:
         """Fetch the remote bytes that `fill` will read."""
         place = 0 if self.joined else key
-        if self._source(item._catalog).packed:
+        if self._source(item.catalog).packed:
             fetch_packed(item, self.most, place)
-        elif self._source(item._catalog).is_read_whole(item, self.most):
+        elif self._source(item.catalog).is_read_whole(item, self.most):
             prefetch(item.path)
         else:
             self.read(item, self.most, place)  # Only the decoder knows which bytes a window needs.
@@ -133,11 +133,11 @@ class WaveReader:
                     errors.setdefault(row, MediaError(items[row].path, "it is too short for one frame of the encoder"))
         return errors
 
-    def _source(self, catalog: Catalog) -> WaveSource:
+    def _source(self, catalog: ItemTable) -> WaveSource:
         rate, joined, normalize = options = self.sample_rate, self.joined, self.normalize
-        return catalog._memo(("waves", options), lambda: WaveSource(catalog, rate, joined=joined, normalize=normalize))
+        return catalog.memo(("waves", options), lambda: WaveSource(catalog, rate, joined=joined, normalize=normalize))
 
-    def _fill_row(self, item: Item, most: int, place: int, batch: Batch, row: int) -> int:
+    def _fill_row(self, item: TableItem, most: int, place: int, batch: Batch, row: int) -> int:
         samples, norm = self.read(item, most, place)
         length = max(len(samples), self.least)
         if not length:

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._ops.waveform import Moments, crop_start
+from avfeed._pack.store import pack_of
 from avfeed._storage import open_blob, prefetch
 
 if TYPE_CHECKING:
-    from avfeed._catalog.item import Item, Items
+    from avfeed._catalog.item import Items, TableItem
 
 PART = "audio"
 _HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
@@ -36,8 +37,8 @@ def packed_clips(items: Items, places: list[int]) -> list[tuple[Any, ...] | None
     """Describe the 16-bit clips of a local pack to the C kernel, as bare samples in mapped memory."""
     catalog, rows = items.catalog, items.rows
     names = ("_shard", f"_{PART}_start", "num_samples", "bits", "_mean", "_variance")
-    columns = catalog._memo("packed clips", lambda: [catalog._numbers(name, 0) for name in names])
-    views = catalog._pack.views
+    columns = catalog.memo("packed clips", lambda: [catalog.numbers(name, 0) for name in names])
+    views = pack_of(catalog).views
     return [
         (views[shard], start + HEADER_BYTES, 2 * count, 0, count, place, mean, variance) if bits == 16 else None
         for place, shard, start, count, bits, mean, variance in zip(
@@ -46,20 +47,20 @@ def packed_clips(items: Items, places: list[int]) -> list[tuple[Any, ...] | None
     ]
 
 
-def read_packed(item: Item, most: int, place: int) -> tuple[NDArray[Any], Moments]:
+def read_packed(item: TableItem, most: int, place: int) -> tuple[NDArray[Any], Moments]:
     """Read a crop of at most `most` samples, and give the whole clip's moments."""
     offset, size, dtype = _crop(item, most, place)
     with open_blob(item.path) as blob:
         return np.frombuffer(blob.read(offset, size), dtype), (item["_mean"], item["_variance"])
 
 
-def fetch_packed(item: Item, most: int, place: int) -> None:
+def fetch_packed(item: TableItem, most: int, place: int) -> None:
     """Fetch the bytes of that crop, and so of every shorter one."""
     offset, size, _ = _crop(item, most, place)
     prefetch(item.path, offset, size)
 
 
-def _crop(item: Item, most: int, place: int) -> tuple[int, int, np.dtype[Any]]:
+def _crop(item: TableItem, most: int, place: int) -> tuple[int, int, np.dtype[Any]]:
     dtype = np.dtype("<i2" if item.get("bits") == 16 else "<f4")
     count = item["num_samples"]
     length = min(count, most)

@@ -15,7 +15,7 @@ from avfeed._ops.waveform import Moments, crop_start, moments, sums
 from avfeed._storage import cached_array, open_blob
 
 if TYPE_CHECKING:
-    from avfeed._catalog.item import Item
+    from avfeed._catalog.item import TableItem
 
 JOIN_GAP = 1600  # zeros between the files of one item
 KEPT_SECONDS = 30
@@ -27,7 +27,9 @@ def is_long(count: int, length: int) -> bool:
     return count > _PIECE and count > 2 * length
 
 
-def read_crop(item: Item, rate: int, most: int, place: int, normalize: bool) -> tuple[NDArray[Any], Moments | None]:
+def read_crop(
+    item: TableItem, rate: int, most: int, place: int, normalize: bool
+) -> tuple[NDArray[Any], Moments | None]:
     """Read at most `most` samples of the mean over channels; with `normalize`, also the whole clip's moments."""
     with open_audio(item.path) as reader:
 
@@ -40,7 +42,7 @@ def read_crop(item: Item, rate: int, most: int, place: int, normalize: bool) -> 
             pieces = [sums(read(at, min(at + _PIECE, count))) for at in range(0, count, _PIECE)]
             return np.array(moments(sum(piece[0] for piece in pieces), sum(piece[1] for piece in pieces), count))
 
-        first, count = item._span_in(reader, rate)
+        first, count = item.span_in(reader, rate)
         length = min(count, most)
         start = crop_start(place, count, length)
         if not normalize:
@@ -54,10 +56,10 @@ def read_crop(item: Item, rate: int, most: int, place: int, normalize: bool) -> 
         return read(start, start + length), (mean, variance)
 
 
-def read_joined_item(item: Item, rate: int, most: int) -> NDArray[np.float32]:
+def read_joined_item(item: TableItem, rate: int, most: int) -> NDArray[np.float32]:
     """Read the first `most` samples of an item's first channel and those of its `expand_wav` files, resampled."""
     with open_audio(item.path) as reader:
-        first, count = item._span_in(reader, rate)
+        first, count = item.span_in(reader, rate)
         head = _first_channel(reader, first, min(count, most), rate, np.float32)
     return _join(head, item.get("expand_wav", ()), rate, most, resample=True)
 

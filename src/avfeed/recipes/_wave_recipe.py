@@ -16,8 +16,8 @@ from avfeed.recipes._wave_batch import WaveReader
 from avfeed.recipes._wave_device import compact_layout, finish_on_device, keep_one_form
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item, Items
+    from avfeed._catalog.catalog import ItemTable
+    from avfeed._catalog.item import Items, TableItem
 
 
 class WaveRecipe(WholeBatchRecipe):
@@ -29,7 +29,7 @@ class WaveRecipe(WholeBatchRecipe):
     @abstractmethod
     def _reader(self) -> WaveReader: ...
 
-    def _fetch(self, item: Item, key: int) -> None:
+    def _fetch(self, item: TableItem, key: int) -> None:
         self._reader.fetch(item, key)
 
     def _for_device(self) -> tuple[WholeBatchRecipe, Callable[[Batch], Batch]]:
@@ -43,16 +43,16 @@ class _Compact(WholeBatchRecipe):
     kind: ClassVar[str] = "audio"
     recipe: Any
 
-    def select(self, catalog: Catalog) -> Any:
+    def select(self, catalog: ItemTable) -> Any:
         return self.recipe.select(catalog)
 
-    def sizes(self, catalog: Catalog) -> Any:
+    def sizes(self, catalog: ItemTable) -> Any:
         return self.recipe.sizes(catalog)
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         return compact_layout(self.recipe.layout(items))
 
-    def _fetch(self, item: Item, key: int) -> None:
+    def _fetch(self, item: TableItem, key: int) -> None:
         self.recipe._fetch(item, key)
 
     def _fill_batch(self, items: Items, keys: NDArray[np.uint64], batch: Batch) -> Mapping[int, MediaError]:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.item import Item, Items, disagreement
+from avfeed._catalog.item import Items, TableItem, disagreement
 from avfeed._storage import local_range, read_bytes
 from avfeed.recipes._wave_packs import packed_clips
 from avfeed.recipes._wave_reading import is_long
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
+    from avfeed._catalog.catalog import ItemTable
 
 Clip = tuple[Any, ...] | None  # as `load_clips` takes it; None for a row that is not for the kernel
 
@@ -20,24 +20,24 @@ Clip = tuple[Any, ...] | None  # as `load_clips` takes it; None for a row that i
 class WaveSource:
     """What can be settled once for a whole catalog, so that a batch costs little Python."""
 
-    def __init__(self, catalog: Catalog, rate: int, *, joined: bool, normalize: bool) -> None:
-        self.firsts, self.counts = catalog._spans(rate)
+    def __init__(self, catalog: ItemTable, rate: int, *, joined: bool, normalize: bool) -> None:
+        self.firsts, self.counts = catalog.spans(rate)
         self._rate, self._normalize = rate, normalize
-        self._expands = joined and catalog._has("expand_wav")
-        settings = {} if catalog._pack is None else catalog._pack.settings
+        self._expands = joined and catalog.has("expand_wav")
+        settings = {} if not catalog.store.packed else catalog.store.settings
         # Whether this is a pack whose clips need nothing more done to them.
         self.packed = settings.get("sample_rate") == rate and not (self._expands and settings["channel"] == "mean")
-        spans = catalog._has("offset") or catalog._has("duration")
+        spans = catalog.has("offset") or catalog.has("duration")
         # Whether a file is as listed if it is at `rate` and has the planned number of samples.
-        self._whole = self.packed or (not spans and bool((catalog._numbers("sample_rate", rate) == rate).all()))
+        self._whole = self.packed or (not spans and bool((catalog.numbers("sample_rate", rate) == rate).all()))
         # If the first address is a file's name, all are tried as such: one that is not fails to open, and is left over.
-        self._path = catalog._reader("path")
+        self._path = catalog.reader("path")
         self._plain = not self._expands and local_range(self._path(0)) == (self._path(0), 0, -1)
 
     def clips(self, items: Items, counts: list[int], most: int, places: list[int]) -> list[Clip]:
         """Describe each row to the kernel."""
         if self.packed:
-            if not items.catalog._remote:
+            if not items.catalog.remote:
                 with suppress(MediaError):  # A shard cannot be mapped: each row finds out for itself.
                     return packed_clips(items, places)
             return [None] * len(counts)
@@ -45,7 +45,7 @@ class WaveSource:
         if self._plain and not (self._normalize and is_long(max(counts), most)):
             return [(self._path(row), 0, -1, first, count, place) for row, first, count, place in rows]
         return [
-            (where := self._locate(Item(items.catalog, row), count, most)) and (*where, first, count, place)
+            (where := self._locate(TableItem(items.catalog, row), count, most)) and (*where, first, count, place)
             for row, first, count, place in rows
         ]
 
@@ -55,15 +55,15 @@ class WaveSource:
             return [] if totals == counts else [row for row, total in enumerate(totals) if total != counts[row]]
         return [row for row, total in enumerate(totals) if total < 0 or disagreement(items[row], total, self._rate)]
 
-    def is_read_whole(self, item: Item, most: int) -> bool:
+    def is_read_whole(self, item: TableItem, most: int) -> bool:
         """Whether so much of one file is needed that it may as well be read in one go."""
         count = int(self.counts[item.index])
         return item.get("offset") is None and not self._is_expanded(item) and not is_long(count, min(count, most))
 
-    def _is_expanded(self, item: Item) -> bool:
+    def _is_expanded(self, item: TableItem) -> bool:
         return self._expands and bool(item.get("expand_wav"))
 
-    def _locate(self, item: Item, count: int, most: int) -> tuple[str | bytes, int, int] | None:
+    def _locate(self, item: TableItem, count: int, most: int) -> tuple[str | bytes, int, int] | None:
         if (self._normalize and is_long(count, most)) or self._is_expanded(item):
             return None
         if local := local_range(path := item.path):

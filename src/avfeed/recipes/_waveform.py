@@ -20,8 +20,8 @@ from avfeed.recipes._wave_batch import UNLIMITED, WaveReader, planned
 from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item, Items
+    from avfeed._catalog.catalog import ItemTable
+    from avfeed._catalog.item import Items, TableItem
 
 __all__ = ["Masking", "Waveform"]
 
@@ -69,7 +69,7 @@ class Waveform(WaveRecipe):
         most, masking = self.max_samples or UNLIMITED, _as_masking(self.masking)
         return WaveReader(sample_rate=self.sample_rate, most=most, normalize=self.normalize, masking=masking)
 
-    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
         """Leave out clips that are too short, or too long to load whole."""
         self._reader.announce(catalog)
         masking = self._reader.masking
@@ -79,18 +79,18 @@ class Waveform(WaveRecipe):
             least, reason = self.min_samples, f"shorter than min_samples={self.min_samples}"
         else:
             least, reason = 1, "no samples"
-        counts = catalog._spans(self.sample_rate)[1]
+        counts = catalog.spans(self.sample_rate)[1]
         reasons = {reason: counts < least}
         if self._reader.most > _WIDEST:
             reasons[f"longer than {_WIDEST:,} samples; set max_samples to crop them"] = counts > _WIDEST
         return reasons
 
-    def sizes(self, catalog: Catalog) -> NDArray[np.integer]:
+    def sizes(self, catalog: ItemTable) -> NDArray[np.integer]:
         """Give each clip's width in samples, were it alone in a batch."""
-        counts = catalog._spans(self.sample_rate)[1]
+        counts = catalog.spans(self.sample_rate)[1]
         return round_up(counts if self.max_samples is None else np.minimum(counts, self.max_samples), self.pad_to)
 
-    def layout(self, items: Sequence[Item]) -> Layout:
+    def layout(self, items: Sequence[TableItem]) -> Layout:
         """Give the arrays of a batch of these items."""
         reader, counts = self._reader, planned(items, self.sample_rate)
         width = round_up(min(max(counts) if self.pad else min(counts), reader.most), self.pad_to)
@@ -105,7 +105,7 @@ class Waveform(WaveRecipe):
 
     def _fill_batch(self, items: Items, keys: NDArray[np.uint64], batch: Batch) -> Mapping[int, MediaError]:
         if not self.pad:
-            items.catalog._memo(("cropping", self._reader.most), _Cropping).count(items, self._reader)
+            items.catalog.memo(("cropping", self._reader.most), _Cropping).count(items, self._reader)
         return self._reader.fill(items, keys.tolist(), batch)
 
 

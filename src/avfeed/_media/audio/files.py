@@ -18,25 +18,25 @@ from avfeed._media.audio.wav import WavReader, is_wav, parse_wav
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import Blob, open_blob
 
-__all__ = ["Audio", "AudioReader", "open_audio", "probe_audio", "read_audio"]
+__all__ = ["AudioReader", "DecodedAudio", "open_audio", "probe_audio", "read_audio"]
 
 _MAX_TAGS = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Audio:
+class DecodedAudio:
     """Decoded sound."""
 
     samples: NDArray[np.float32]  # [channels, samples]; full scale is -1 to 1
     sample_rate: int
 
     def __repr__(self) -> str:
-        return f"Audio(samples={self.samples.dtype}{list(self.samples.shape)}, sample_rate={self.sample_rate})"
+        return f"DecodedAudio(samples={self.samples.dtype}{list(self.samples.shape)}, sample_rate={self.sample_rate})"
 
 
 def read_audio(
     path: str | os.PathLike[str], start: float = 0.0, stop: float | None = None, sample_rate: int | None = None
-) -> Audio:
+) -> DecodedAudio:
     """Read the sound of an audio or video file from `start` to `stop` seconds, resampled if `sample_rate` is given.
 
     As with a slice, a `stop` beyond the end means the end. A `start` beyond the end is a `MediaError`.
@@ -45,7 +45,7 @@ def read_audio(
         return read_seconds(reader, start, stop, sample_rate)
 
 
-def read_seconds(reader: AudioReader, start: float, stop: float | None, sample_rate: int | None) -> Audio:
+def read_seconds(reader: AudioReader, start: float, stop: float | None, sample_rate: int | None) -> DecodedAudio:
     """`read_audio` on a file that is open."""
     if not 0 <= start < math.inf or not (stop is None or stop >= start):
         raise ValueError(f"expected 0 <= start <= stop, in seconds; got start={start!r}, stop={stop!r}")
@@ -56,7 +56,7 @@ def read_seconds(reader: AudioReader, start: float, stop: float | None, sample_r
         raise MediaError(reader.address, f"it is {length / rate:.3f} s long, so nothing starts at {start:g} s")
     # Rounding the length, not the end, gives windows of equal duration the same number of samples.
     last = length if stop is None else first + round(min((stop - start) * rate, length - first))
-    return Audio(reader.read(first, last, sample_rate=rate), rate)
+    return DecodedAudio(reader.read(first, last, sample_rate=rate), rate)
 
 
 def open_audio(address: str | os.PathLike[str]) -> AudioReader:

@@ -1,6 +1,6 @@
 """What every audio format shares: bounds, limits, mixing, resampling and the output type."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +15,8 @@ from avfeed._storage import Blob
 MAX_SAMPLE_RATE = 1 << 22
 MAX_CHANNELS = 1024
 HEAD_SIZE = 4096  # bytes read to tell the format; they hold nearly every WAV and FLAC header whole
+
+Channels = Literal["mean", "all"] | int  # their mean, all of them, or the one of that number
 
 
 class AudioReader:
@@ -64,6 +66,18 @@ class AudioReader:
         if rate != self.sample_rate:
             return convert(resample_window(floats, self.num_samples, start, stop, self.sample_rate, rate), dtype)
         return convert(floats(start, stop) if mono and self.channels > 1 else self._decode(start, stop), dtype)
+
+    def read_channels(
+        self, start: int, stop: int, sample_rate: int, channels: Channels, dtype: DTypeLike = np.float32
+    ) -> Samples:
+        """`read`, for the mean of the channels or one of them as `[N]`, or for "all" as `[C, N]`."""
+        if isinstance(channels, int) and channels >= self.channels:
+            raise MediaError(self.address, f"it has no channel {channels}, only {self.channels}, counted from 0")
+        samples = self.read(start, stop, sample_rate=sample_rate, dtype=dtype, mono=channels == "mean")
+        if channels == "all":
+            return samples
+        chosen: Samples = samples[0 if channels == "mean" else channels]
+        return chosen if len(samples) == 1 else chosen.copy()  # The copy frees the other channels' memory.
 
     def check_end(self) -> None:
         """Raise `MediaError` if the file is cut off, which in some formats only decoding its end shows."""

@@ -31,33 +31,37 @@ def read_soundtrack(
     stop: float | None,
     sample_rate: int,
     *,
-    mix: Literal["mean", "ffmpeg"] = "mean",
+    mix: Literal["mean", "ffmpeg", "all"] | int = "mean",
 ) -> NDArray[np.float32]:
     """Mono sound `[round((stop - start) * sample_rate)]`, silent where the file has none.
 
     `start` and `stop` are seconds from `origin`, the container's time at the first picture; `stop=None` is the end of
     the sound. `mix="mean"` averages the channels and resamples with soxr. `mix="ffmpeg"` leaves both to libswresample,
-    whose stereo is (L + R) / sqrt(2); it decodes the whole stream, whatever the window.
+    whose stereo is (L + R) / sqrt(2); it decodes the whole stream, whatever the window. A number picks one channel,
+    and "all" gives `[C, N]`.
     """
     rate = checked_rate(sample_rate)
-    if mix not in ("mean", "ffmpeg"):
-        raise ValueError(f"mix must be 'mean' or 'ffmpeg', got {mix!r}")
+    if mix not in ("mean", "ffmpeg", "all") and not isinstance(mix, int):
+        raise ValueError(f"mix must be 'mean', 'ffmpeg', 'all' or a channel's number, got {mix!r}")
     if not math.isfinite(start) or not (stop is None or start <= stop < math.inf):
         raise ValueError(f"expected start <= stop, in seconds; got start={start!r}, stop={stop!r}")
     with open_blob(address) as blob:
         reader = open_packets(blob)
-        whole, first, length = None, 0, 0
+        whole, first, length = np.zeros(0, np.float32), 0, 0
         if reader is not None:
             first = round(start * rate) - round((reader.start - origin) * rate)
-            whole = _mix_as_ffmpeg(reader, rate) if mix == "ffmpeg" else None
-            length = resampled_length(reader.num_samples, reader.sample_rate, rate) if whole is None else len(whole)
+            length = resampled_length(reader.num_samples, reader.sample_rate, rate)
+            if mix == "ffmpeg":
+                whole = _mix_as_ffmpeg(reader, rate)
+                length = len(whole)
         count = max(length - first, 0) if stop is None else round((stop - start) * rate)
-        check_decoded_size(blob.address, 4 * count)
-        out = np.zeros(count, np.float32)
+        shape = (reader.channels if reader else 1, count) if mix == "all" else (count,)
+        check_decoded_size(blob.address, 4 * math.prod(shape))
+        out = np.zeros(shape, np.float32)
         begin, end = max(first, 0), min(first + count, length)
         if reader is not None and begin < end:
-            heard = reader.read(begin, end, sample_rate=rate, mono=True)[0] if whole is None else whole[begin:end]
-            out[begin - first : end - first] = heard
+            heard = whole[begin:end] if mix == "ffmpeg" else reader.read_channels(begin, end, rate, mix)
+            out[..., begin - first : end - first] = heard
         return out
 
 

@@ -12,6 +12,7 @@ from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._media.pyav_faults import forget_transfer
 from avfeed._media.video.index import StreamInfo
+from avfeed._media.video.reader import Frame, in_pixels
 from avfeed._ops.pixels import Levels, Mask, resize_yuv420_to_planes, rgb_to_planes, yuv420_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
 
@@ -39,7 +40,7 @@ class Yuv420(NamedTuple):
     full_range: bool
 
 
-class Picture:
+class Picture(Frame):
     """A frame of a video. It stays valid for as long as it is held."""
 
     __slots__ = ("_address", "_info", "_source")
@@ -47,6 +48,10 @@ class Picture:
     def __init__(self, source: av.VideoFrame | bytes, info: StreamInfo, address: str) -> None:
         """`source` is a decoded frame, or the bytes of a raw 4:2:0 one."""
         self._source, self._info, self._address = source, info, address
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._info.shown
 
     @property
     def plain(self) -> bool:
@@ -89,7 +94,6 @@ class Picture:
         )
 
     def write(self, out: NDArray[Any], *, masked: NDArray[Any] | None = None, mask: Mask | None = None) -> None:
-        """Write the whole picture into `out` [3, H, W], and into `masked` under `mask`; resized, as RGB, if need be."""
         with timing.stage("convert"):
             yuv = self.planes()
             if yuv is not None and self._info.turn == _UPRIGHT and yuv.y.shape == out.shape[1:]:
@@ -102,10 +106,9 @@ class Picture:
             rgb_to_planes(rgb, out, masked=masked, mask=mask)
 
     def write_part(self, out: NDArray[Any], part: Box, *, flip: bool = False) -> None:
-        """Fill `out` [3, H, W] with a part of the upright picture, given in fractions of its height and width.
+        """Only the part is resized, and colours are converted afterwards, when there are fewer of them.
 
-        Only that part is resized, and colours are converted afterwards, when there are fewer of them. A part that
-        needs no resizing has exactly the pixels that `write` gives.
+        A part that needs no resizing has exactly the pixels that `write` gives.
         """
         if part == (0, 0, 1, 1) and not flip and out.shape[1:] == self._info.shown:
             self.write(out)
@@ -117,7 +120,7 @@ class Picture:
             stored = (left, top, width, height) if transpose else (top, left, height, width)
             size = out.shape[:0:-1] if transpose else out.shape[1:]
             yuv = self.planes()
-            box = _in_pixels(stored, (self.frame.height, self.frame.width) if yuv is None else yuv.y.shape)
+            box = in_pixels(stored, (self.frame.height, self.frame.width) if yuv is None else yuv.y.shape)
             if box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
                 small = self._rgb(yuv)[:, int(box[0]) :, int(box[1]) :][:, : size[0], : size[1]]
             elif yuv is None:
@@ -149,9 +152,3 @@ def _upright(planes: Levels, turn: tuple[bool, bool, bool]) -> Levels:
     transpose, flip_rows, flip_columns = turn
     turned = planes.transpose(0, 2, 1) if transpose else planes
     return turned[:, :: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
-
-
-def _in_pixels(part: Box, size: tuple[int, ...]) -> Box:
-    """Rounding undoes the error of the fractions, so that whole pixels come out whole."""
-    top, left, height, width = part
-    return round(top * size[0], 7), round(left * size[1], 7), round(height * size[0], 7), round(width * size[1], 7)

@@ -13,8 +13,8 @@ from avfeed.recipes._wave_packs import HEADER_BYTES, MOST_BYTES, PART, wav_bytes
 from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item
+    from avfeed._catalog.catalog import ItemTable
+    from avfeed._catalog.item import TableItem
 
 
 class AudioPacker:
@@ -26,16 +26,16 @@ class AudioPacker:
         self._reader = recipe._reader.whole_clips()
         self.settings = self._reader.settings
 
-    def estimate(self, catalog: Catalog) -> int:
+    def estimate(self, catalog: ItemTable) -> int:
         """Give the bytes that these rows will take. A file that was not probed is taken to be 16-bit mono."""
         rate = self._reader.sample_rate
-        bits = catalog._numbers("bits", 0 if catalog._has("audio_codec") else 16)
-        exact = (catalog._numbers("sample_rate", rate) == rate) & (bits > 0) & (bits <= 16)
+        bits = catalog.numbers("bits", 0 if catalog.has("audio_codec") else 16)
+        exact = (catalog.numbers("sample_rate", rate) == rate) & (bits > 0) & (bits <= 16)
         if not self._reader.joined:
-            exact &= catalog._numbers("channels", 1) == 1
-        return int((catalog._spans(rate)[1] * np.where(exact, 2, 4)).sum()) + HEADER_BYTES * len(catalog)
+            exact &= catalog.numbers("channels", 1) == 1
+        return int((catalog.spans(rate)[1] * np.where(exact, 2, 4)).sum()) + HEADER_BYTES * len(catalog)
 
-    def pack(self, item: Item) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
+    def pack(self, item: TableItem) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
         """Give an item's one part, and the columns that describe it."""
         rate = self._reader.sample_rate
         samples, _ = self._reader.read(item, MOST_BYTES // 4 + 1)
@@ -62,6 +62,6 @@ class AudioPacker:
         return {PART: (".wav", wav_bytes(samples, rate))}, columns
 
 
-def _count_channels(item: Item) -> int:
+def _count_channels(item: TableItem) -> int:
     with open_audio(item.path) as reader:
         return reader.channels

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.item import Item
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.item import TableItem
 from avfeed._media.npy import array_bytes, read_codes
 
 
@@ -16,11 +16,11 @@ class TokenPacker:
     def __init__(self, recipe: object, *, lossless: bool) -> None:
         self.settings: dict[str, Any] = {}
 
-    def estimate(self, catalog: Catalog) -> int:
-        values = catalog._numbers("num_frames", 0) * catalog._numbers("num_codebooks", 0)
+    def estimate(self, catalog: ItemTable) -> int:
+        values = catalog.numbers("num_frames", 0) * catalog.numbers("num_codebooks", 0)
         return 2 * int(values.sum()) + 128 * len(catalog)
 
-    def pack(self, item: Item) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
+    def pack(self, item: TableItem) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
         codes = read_codes(item.path, (item["num_frames"], item["num_codebooks"]))
         reach = max(int(codes.max()), ~int(codes.min()))
         narrow = "<i2" if reach < 1 << 15 else "<i4" if reach < 1 << 31 else "<i8"

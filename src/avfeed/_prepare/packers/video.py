@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arguments import height_and_width
 from avfeed._base.errors import MediaError
-from avfeed._media.video.files import Video
+from avfeed._media.video.files import VideoFile
 from avfeed._media.video.picture import Picture
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
 from avfeed._ops.pixels import Levels
@@ -25,8 +25,8 @@ from avfeed.recipes._lipsync_sound import open_mel
 from avfeed.recipes._pictures import centre_box
 
 if TYPE_CHECKING:
-    from avfeed._catalog.catalog import Catalog
-    from avfeed._catalog.item import Item
+    from avfeed._catalog.catalog import ItemTable
+    from avfeed._catalog.item import TableItem
 
 _MOST_BYTES = 2 << 30  # of one row, which is built in memory
 _LOSSY_BYTES_PER_PIXEL = 0.035  # typical of faces
@@ -51,16 +51,16 @@ class VideoPacker:
         self._with_mel = isinstance(recipe, LipSync) and recipe.audio
         self.settings = {**shape, "sample_rate": self._rate, "lossless": lossless}
 
-    def estimate(self, catalog: Catalog) -> int:
+    def estimate(self, catalog: ItemTable) -> int:
         """Give about the bytes that these rows will take."""
-        seconds = np.nan_to_num(catalog._seconds(), nan=5.0)
-        heights, widths = catalog._numbers("height", 1), catalog._numbers("width", 1)
+        seconds = np.nan_to_num(catalog.seconds(), nan=5.0)
+        heights, widths = catalog.numbers("height", 1), catalog.numbers("width", 1)
         sizes, kinds = np.unique(np.stack([heights, widths], 1), axis=0, return_inverse=True)
         frame_bytes = np.array([self._frame_bytes(height, width) for height, width in sizes.tolist()])[kinds.ravel()]
         sound = 4 * ((self._rate or 0) + self._with_mel * COLUMNS_PER_SECOND * NUM_MELS)
-        return int((seconds * (catalog._numbers("fps", 25.0) * frame_bytes + sound)).sum())
+        return int((seconds * (catalog.numbers("fps", 25.0) * frame_bytes + sound)).sum())
 
-    def pack(self, item: Item) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
+    def pack(self, item: TableItem) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
         """Give an item's parts, and the columns that describe them."""
         with item.open_video() as video:
             if len(video) * self._frame_bytes(video.height, video.width) > _MOST_BYTES:
@@ -77,20 +77,20 @@ class VideoPacker:
             colorspace=made.colorspace,
             color_range=made.color_range,
             duration=video.duration,
-            slack=video._info.slack,
+            slack=video.info.slack,
             fps=video.fps,
-            variable_rate=video._info.variable_rate,
+            variable_rate=video.info.variable_rate,
             soundtrack=soundtrack,
             sound=None if sound is None else (made.sound_start, len(sound), sound.dtype.str),
             mel=mel_place,
         )
         parts = {VIDEO: (".mov", made.data), INDEX: (".bin", index_bytes(stored, made.frames))}
-        listed = video._is_span and not np.isnan(item._catalog._seconds()[item.index])
+        listed = video.is_span and not np.isnan(item.catalog.seconds()[item.index])
         columns = {
             **dict.fromkeys(("sample_rate", "channels", "audio_codec", "audio_start", "audio_duration")),
             **soundtrack,
             # A span keeps its listed length, which is within a frame of the truth, so that the same rows are usable.
-            "file_duration": float(item._catalog._seconds()[item.index]) if listed else video.duration,
+            "file_duration": float(item.catalog.seconds()[item.index]) if listed else video.duration,
             "num_frames": len(video),
             "fps": video.fps,
             "variable_rate": stored.variable_rate,
@@ -112,7 +112,7 @@ class VideoPacker:
         if isinstance(self._recipe, LipSync):
             picture.write(out)
             return
-        rows, columns = shown = picture._info.shown
+        rows, columns = shown = picture.size
         top, left, height, width = (
             centre_box(shown, out.shape[1:]) if isinstance(self._recipe, Frames) else (0, 0, *shown)
         )
@@ -123,19 +123,17 @@ class VideoPacker:
         exact = 1.5 if size == (height, width) else 3
         return size[0] * size[1] * (exact if self._lossless else _LOSSY_BYTES_PER_PIXEL)
 
-    def _sound(self, video: Video) -> tuple[NDArray[Any] | None, dict[str, Any]]:
+    def _sound(self, video: VideoFile) -> tuple[NDArray[Any] | None, dict[str, Any]]:
         """The samples, 16-bit where that is exact, and their columns, which tell where the source had sound."""
-        if self._rate is None or not video._has_audio:
+        if self._rate is None or not video.has_audio:
             return None, {}
         samples = video.audio(0.0, video.duration + 1 / self._rate, self._rate)
-        pcm, source = as_pcm(samples), video._info.soundtrack
-        start = source["audio_start"] - video._start
+        pcm, source = as_pcm(samples), video.info.soundtrack
+        start = source["audio_start"] - video.start
         end = (
-            min(start + source["audio_duration"], video.duration)
-            if video._is_span
-            else start + source["audio_duration"]
+            min(start + source["audio_duration"], video.duration) if video.is_span else start + source["audio_duration"]
         )
-        start = max(start, 0.0) if video._is_span else start
+        start = max(start, 0.0) if video.is_span else start
         return samples if pcm is None else pcm, {
             "sample_rate": self._rate,
             "channels": 1,
@@ -144,10 +142,10 @@ class VideoPacker:
             "audio_duration": max(end - start, 0.0),
         }
 
-    def _mel(self, video: Video) -> tuple[bytes, tuple[int, int, float]]:
+    def _mel(self, video: VideoFile) -> tuple[bytes, tuple[int, int, float]]:
         """The part of the file's mel that the item's windows can reach, as a .npy file, and its place in that."""
         assert isinstance(self._recipe, LipSync)
-        track = open_mel(video, keep=video._is_span)  # Other spans of the file will want it too.
+        track = open_mel(video, keep=video.is_span)  # Other spans of the file will want it too.
         first = min(math.floor(track.zero), track.columns)
         end = min(math.ceil(track.zero + COLUMNS_PER_SECOND * video.duration) + self._recipe._mel_width, track.columns)
         columns, file = track.read(first, end - first), io.BytesIO()

@@ -15,7 +15,7 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from avfeed._media.video.files import Video
+from avfeed._media.video.files import VideoFile
 from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._ops.pixels import Levels, rgb_to_yuv
 from avfeed._pack.video_reader import FRAME
@@ -68,7 +68,7 @@ class _NotGoodEnough(Exception):
 
 
 def encode(
-    video: Video, size: tuple[int, int], render: Render, sound: NDArray[Any] | None, rate: int, *, lossless: bool
+    video: VideoFile, size: tuple[int, int], render: Render, sound: NDArray[Any] | None, rate: int, *, lossless: bool
 ) -> Encoded:
     """Store a video at `size` in the first form that keeps every frame exact, or above `LEAST_PSNR`."""
     *forms, last = LOSSLESS if lossless else LOSSY
@@ -82,15 +82,15 @@ def encode(
 
 
 class _Attempt:
-    def __init__(self, video: Video, size: tuple[int, int], render: Render, form: Form) -> None:
+    def __init__(self, video: VideoFile, size: tuple[int, int], render: Render, form: Form) -> None:
         self._video, self._size, self._render, self._form = video, size, render, form
-        self._info = replace(video._info, stored=size, shown=size, turn=(False, False, False))
+        self._info = replace(video.info, stored=size, shown=size, turn=(False, False, False))
         self._colours = "bt601", False
         self._expected: deque[Levels] = deque()
         self._worst = math.inf
 
     def run(self, sound: NDArray[Any] | None, rate: int) -> Encoded:
-        for _, picture in self._video._pictures([0]):
+        for _, picture in self._video.decode([0]):
             # QuickTime has no tag for the range of raw frames.
             if (yuv := self._as_stored(picture)) and (self._form.crf or not yuv.full_range):
                 self._colours = yuv.matrix, yuv.full_range
@@ -150,7 +150,7 @@ class _Attempt:
                 self._check(frame)
             return packets
 
-        for number, picture in self._video._pictures(np.arange(len(self._video))):
+        for number, picture in self._video.decode(np.arange(len(self._video))):
             self._expected.append(self._levels(picture))
             frame = self._frame(picture, self._expected[-1])
             frame.pts, frame.colorspace, frame.color_range = ticks[number], colorspace, color_range
@@ -179,7 +179,7 @@ class _Attempt:
         return levels
 
     def _check(self, frame: av.VideoFrame) -> None:
-        levels = self._levels(Picture(frame, self._info, self._video._blob.address))
+        levels = self._levels(Picture(frame, self._info, self._video.address))
         errors = np.subtract(levels, self._expected.popleft(), dtype=np.int32).ravel()
         if errors.any():
             self._worst = min(self._worst, 10 * math.log10(255**2 / np.square(errors).mean()))

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from avfeed._base.errors import MediaError, warn
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._pack.format import Pack, is_pack, refuse_other_kind
+from avfeed._pack.store import pack_catalog
 from avfeed._report.check import children
 from avfeed._report.check.decoding import decode_all
 from avfeed._report.check.duplicates import find_duplicates
@@ -20,7 +21,7 @@ from avfeed._report.check.report import CheckReport, make_report
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
 from avfeed._scan.deferring import Probe, deferring
 from avfeed._scan.probing import probe
-from avfeed._scan.scan import scan
+from avfeed._scan.scan import scan_table
 from avfeed._storage import absolute, exists, is_folder
 
 
@@ -54,7 +55,7 @@ def check(
         found = Findings(len(listed))
         for error in unlisted:
             found.add_file("archive", error.path, error.cause)
-        if listed._pack is None:
+        if not listed.store.packed:
             catalog = verified(listed, found, timeout if deep else None, ray)
         else:
             verify_shards(catalog := listed, found, ray)
@@ -73,15 +74,15 @@ def check(
 
 def _listed(
     source: Any, kind: str | None, rename: Mapping[str, str] | None, ray: bool | str, prober: Probe
-) -> tuple[Catalog, list[MediaError]]:
+) -> tuple[ItemTable, list[MediaError]]:
     """The rows as the source states them, and the archives that gave none."""
     if isinstance(source, str | os.PathLike) and os.fspath(source):
         address = absolute(os.path.expanduser(source))
         if exists(address) and (is_folder(address) or address.endswith("/pack.json")) and is_pack(address):
             refuse_other_kind(pack := Pack(address), kind)
-            source = pack.catalog()  # `scan` would stop at the first shard that is missing.
+            source = pack_catalog(pack)  # `scan` would stop at the first shard that is missing.
     with deferring(prober) as deferred:
-        catalog = scan(source, kind=kind, rename=rename, ray=ray)
+        catalog = scan_table(source, kind=kind, rename=rename, ray=ray)
     if kind is None and (others := [f"{count:,} {name}" for name, count in (+deferred.other_kinds).items()]):
         warn(f"checking {catalog.kind} items only, and not the {' and '.join(others)} files there; --kind chooses")
     return catalog, deferred.unlisted

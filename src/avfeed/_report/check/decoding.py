@@ -10,8 +10,10 @@ from avfeed._base.arrow import from_strings
 from avfeed._base.cores import usable_cores
 from avfeed._base.errors import MediaError
 from avfeed._base.parallel import map_chunks
-from avfeed._catalog.catalog import Catalog
-from avfeed._catalog.item import Item
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.file_store import frame_files
+from avfeed._catalog.frame_rows import frame_rates, is_video_file
+from avfeed._catalog.item import TableItem
 from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._media.image.files import decode_image, to_planes
 from avfeed._media.npy import read_codes
@@ -22,7 +24,6 @@ from avfeed._report.check.children import Pulse
 from avfeed._report.check.findings import Findings
 from avfeed._report.check.signals import THUMBNAIL, Finding, FreezeMeter, SoundMeter
 from avfeed._report.check.verifying import allow_for_size, patient
-from avfeed.recipes._frame_files import frame_files, frame_rates, is_video_file
 
 _SAMPLES = 1 << 21  # at a time, over all channels
 _FRAMES = 1 << 15  # to plan for at a time; each is let go as soon as it is seen
@@ -32,14 +33,14 @@ _CHUNK_SECONDS = {"audio": 600.0}  # of media in one slice; 30 of other kinds
 _CHUNK_ROWS = 256
 
 
-def decode_all(catalog: Catalog, found: Findings, sound: bool, timeout: float, ray: bool | str) -> None:
+def decode_all(catalog: ItemTable, found: Findings, sound: bool, timeout: float, ray: bool | str) -> None:
     """Decode the rows that have not yet been found bad. Without `sound`, that of videos is passed over."""
     rows = np.flatnonzero(~found.unusable)
-    seconds = np.nan_to_num(np.fmax(catalog._seconds(), catalog._numbers("num_frames", 0) / _FOLDER_FPS)[rows])
+    seconds = np.nan_to_num(np.fmax(catalog.seconds(), catalog.numbers("num_frames", 0) / _FOLDER_FPS)[rows])
     most = min(len(rows) // (4 * usable_cores()) + 1, _CHUNK_ROWS)
     shares = np.maximum(seconds / _CHUNK_SECONDS.get(catalog.kind, 30.0), 1 / most)
     cuts = np.split(rows, np.flatnonzero(np.diff((shares.cumsum() - shares) // 1)) + 1) if len(rows) else []
-    chunks = Chunks(cuts, lambda rows: Chunk(rows, catalog._take(rows)))
+    chunks = Chunks(cuts, lambda rows: Chunk(rows, catalog.take(rows)))
     work = partial(_decode_chunk, sound, timeout)
     for problems in map_chunks(work, chunks, ray=ray, description="Decoding", total=len(rows)):
         for name, details in problems.items():
@@ -56,7 +57,7 @@ def _decode_chunk(sound: bool, timeout: float, chunk: Chunk) -> dict[str, dict[i
     return problems
 
 
-def _decode(sound: bool, item: Item, pulse: Pulse) -> list[Finding]:
+def _decode(sound: bool, item: TableItem, pulse: Pulse) -> list[Finding]:
     try:
         return list(_findings(item, sound, pulse))
     except MediaError as error:
@@ -64,8 +65,8 @@ def _decode(sound: bool, item: Item, pulse: Pulse) -> list[Finding]:
         return [("damaged", f"{inner}: {error.cause}" if inner else error.cause)]
 
 
-def _findings(item: Item, sound: bool, pulse: Pulse) -> Iterator[Finding]:
-    kind = item._catalog.kind
+def _findings(item: TableItem, sound: bool, pulse: Pulse) -> Iterator[Finding]:
+    kind = item.catalog.kind
     if kind == "tokens":
         if (lowest := read_codes(item.path, (item["num_frames"], item["num_codebooks"])).min(initial=0)) < 0:
             yield "damaged", f"it holds the token {lowest}, which no codebook has"
@@ -74,11 +75,11 @@ def _findings(item: Item, sound: bool, pulse: Pulse) -> Iterator[Finding]:
     elif kind == "audio":
         allow_for_size(item.path, pulse)
         with open_audio(item.path) as reader:
-            yield from _sound(reader, *item._span_in(reader), pulse)
+            yield from _sound(reader, *item.span_in(reader), pulse)
         for address in item.get("expand_wav", ()):
             with open_audio(address) as reader:
                 yield from ((name, f"{address}: {text}") for name, text in _sound(reader, 0, reader.num_samples, pulse))
-    elif is_video_file(item):
+    elif is_video_file(item.catalog, item.index):
         yield from _video(item, sound, pulse)
     else:
         yield from _folder(item, pulse)
@@ -93,31 +94,28 @@ def _sound(reader: AudioReader, first: int, count: int, pulse: Pulse) -> Iterato
     return meter.findings()
 
 
-def _video(item: Item, sound: bool, pulse: Pulse) -> Iterator[Finding]:
+def _video(item: TableItem, sound: bool, pulse: Pulse) -> Iterator[Finding]:
     meter, thumbnail = FreezeMeter(), np.empty((3, *THUMBNAIL), np.uint8)
     allow_for_size(item.path, pulse)
     with item.open_video() as video:
-        times, duration, is_span = video.times, video.duration, video._is_span
+        times, is_span = video.times, video.is_span
         for start in range(0, len(video), _FRAMES):
             allow_for_size(item.path, pulse)  # The key frame may lie far back.
-            for number, picture in video._pictures(np.arange(start, min(start + _FRAMES, len(video)))):
+            for number, picture in video.decode(np.arange(start, min(start + _FRAMES, len(video)))):
                 picture.write_part(thumbnail, (0, 0, 1, 1))
                 meter.add(thumbnail, float(times[number]))
                 pulse()
-        yield from meter.findings(duration)
+        yield from meter.findings(video.duration)
     if sound and item.get("sample_rate"):
         allow_for_size(item.path, pulse)
         with open_audio(item.path) as reader:
-            first, stop = 0, reader.num_samples
-            if is_span and item._catalog._pack is None:
-                begin = item.get("offset", 0.0) - item.get("audio_start", 0.0)
-                first, stop = (min(max(round(at * reader.sample_rate), 0), stop) for at in (begin, begin + duration))
-            yield from _sound(reader, first, stop - first, pulse)
+            first, count = item.span_in(reader) if is_span else (0, reader.num_samples)
+            yield from _sound(reader, max(first, 0), count + min(first, 0), pulse)
 
 
-def _folder(item: Item, pulse: Pulse) -> Iterator[Finding]:
-    meter, files = FreezeMeter(), frame_files(item)
-    fps = float(fps if (fps := frame_rates(item._catalog)[item.index]) > 0 else _FOLDER_FPS)
+def _folder(item: TableItem, pulse: Pulse) -> Iterator[Finding]:
+    meter, files = FreezeMeter(), frame_files(item.catalog, item.index)
+    fps = float(fps if (fps := frame_rates(item.catalog)[item.index]) > 0 else _FOLDER_FPS)
     for start in range(0, len(files), _FRAME_FILES):
         for number, (data, address) in enumerate(
             files.read(range(start, min(start + _FRAME_FILES, len(files)))), start

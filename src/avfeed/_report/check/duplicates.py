@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import from_numbers, to_numbers
 from avfeed._base.errors import MediaError
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._media.video.frame_folder import frame_names
 from avfeed._report.check.findings import Findings
 from avfeed._scan.probing import map_files
@@ -24,30 +24,30 @@ _SAMPLE, _CHUNK = 1 << 12, 1 << 22
 _FACTS = ("file_duration", "num_frames", "width", "height", "sample_rate")
 
 
-def find_duplicates(catalog: Catalog, found: Findings, ray: bool | str) -> None:
+def find_duplicates(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
     if len(rows := np.flatnonzero(~found.unusable)) < 2:
         return
-    paths = pc.dictionary_encode(catalog._array("path").take(from_numbers(rows)))
+    paths = pc.dictionary_encode(catalog.array("path").take(from_numbers(rows)))
     file_of_row, names = to_numbers(paths.indices), paths.dictionary
     examples = np.empty(len(names), np.int64)
     examples[file_of_row] = rows
-    content = _firsts(*(catalog._numbers(name, 0)[examples] for name in _FACTS if catalog._has(name)), size=len(names))
+    content = _firsts(*(catalog.numbers(name, 0)[examples] for name in _FACTS if catalog.has(name)), size=len(names))
     for whole in False, True:
         alike = np.flatnonzero(np.bincount(content)[content] > 1)
         work, digests, done = partial(_digest, catalog.kind, whole), np.zeros((len(names), 2), np.uint64), 0
-        for part in map_files(work, catalog._root, names.take(from_numbers(alike)), "Comparing files", ray):
+        for part in map_files(work, catalog.root, names.take(from_numbers(alike)), "Comparing files", ray):
             digests[alike[done : done + len(part)]] = np.frombuffer(b"".join(part), np.uint64).reshape(-1, 2)
             done += len(part)
         content = _firsts(content, *digests.T, size=len(names))
-    spans = [catalog._numbers(name, 0.0)[rows] for name in ("offset",) if catalog._has(name)]
-    spans += [np.nan_to_num(catalog._seconds()[rows])] if catalog._has("duration") else []
-    if (lists := catalog._array("expand_wav")) is not None:
+    spans = [catalog.numbers(name, 0.0)[rows] for name in ("offset",) if catalog.has(name)]
+    spans += [np.nan_to_num(catalog.seconds()[rows])] if catalog.has("duration") else []
+    if (lists := catalog.array("expand_wav")) is not None:
         joined = pc.binary_join(lists.take(from_numbers(rows)), "\0").fill_null("")
         spans.append(to_numbers(pc.dictionary_encode(joined).indices))
     originals = rows[_firsts(content[file_of_row], *spans, size=len(rows))]
     copies, originals = rows[originals != rows], originals[originals != rows]
-    called = catalog._array("path" if catalog._pack is None else "source_path").take(from_numbers(originals))
-    ids = catalog._numbers("row_id", 0)[originals]
+    called = catalog.array("path" if not catalog.store.packed else "source_path").take(from_numbers(originals))
+    ids = catalog.numbers("row_id", 0)[originals]
     found.add("duplicate", copies, "the same as ", called.cast(pa.large_string()), " (row ", ids, ")")
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import from_numbers, from_strings, is_valid, to_numbers
 from avfeed._catalog.arrays import flat, with_column
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 
 
 class Wording(NamedTuple):
@@ -114,14 +114,14 @@ class Findings:
             if len(firsts) or self.files.get(name):
                 yield name, table.take(from_numbers(firsts))
 
-    def marked(self, catalog: Catalog) -> Catalog:
+    def marked(self, catalog: ItemTable) -> ItemTable:
         """The catalog with an `error` in each unusable row, as recipes and summaries expect."""
         parts = [table for name, table in self.tables() if name in BAD or name == NOT_PACKED]
         if not parts:
             return catalog
         table = pa.concat_tables(parts)
         errors = table["detail"].take(pc.index_in(from_numbers(np.arange(len(catalog))), table["row"]))
-        return catalog._with_table(with_column(catalog._table, "error", flat(errors)))
+        return catalog.with_stored(with_column(catalog.stored, "error", flat(errors)))
 
 
 def oddity_names(names: Iterable[str], deep: bool) -> frozenset[str]:

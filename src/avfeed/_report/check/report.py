@@ -13,7 +13,7 @@ from avfeed._base.arrow import from_strings, to_numbers
 from avfeed._base.errors import printable
 from avfeed._base.wording import counted
 from avfeed._catalog.arrays import flat, prefixed
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import Catalog, ItemTable
 from avfeed._catalog.summary import Summary
 from avfeed._report.check.findings import BAD, LEFT_OUT, ODD, OMITTED, Findings
 
@@ -96,7 +96,7 @@ class CheckReport:
         yield "\n  ]\n}"
 
 
-def make_report(catalog: Catalog, found: Findings, dropped: Collection[str], deep: bool) -> CheckReport:
+def make_report(catalog: ItemTable, found: Findings, dropped: Collection[str], deep: bool) -> CheckReport:
     bad, odd, out = np.zeros((3, len(catalog)), bool)
     problems = []
     for name, table in found.tables():
@@ -111,7 +111,7 @@ def make_report(catalog: Catalog, found: Findings, dropped: Collection[str], dee
                 problems.append(Problem(name, False, f"{title}: {reason.as_py()}", advice, items))
         else:
             problems.append(Problem(name, name in BAD, title, advice, _items(catalog, table, found.files[name])))
-    good = catalog._take(np.flatnonzero(~out)) if out.any() else catalog
+    good = catalog.take(np.flatnonzero(~out)) if out.any() else catalog
     return CheckReport(
         ok=len(good) > 0 and not any(problem.bad for problem in problems),
         deep=deep,
@@ -119,22 +119,22 @@ def make_report(catalog: Catalog, found: Findings, dropped: Collection[str], dee
         good=len(good),
         bad=int(bad.sum()),
         odd=int(odd.sum()),
-        summary=catalog._summary(),
+        summary=catalog.summary(),
         problems=tuple(problems),
         catalog=good,
     )
 
 
-def _names(catalog: Catalog, rows: pa.Array) -> pa.Array:
+def _names(catalog: ItemTable, rows: pa.Array) -> pa.Array:
     """What to call these rows: their addresses, or in a pack the names that they had in its source."""
-    if catalog._pack is not None:
-        return catalog._array("source_path").take(rows).cast(pa.large_string())
-    return prefixed(catalog._root, catalog._array("path").take(rows)).cast(pa.large_string())
+    if catalog.store.packed:
+        return catalog.array("source_path").take(rows).cast(pa.large_string())
+    return prefixed(catalog.root, catalog.array("path").take(rows)).cast(pa.large_string())
 
 
-def _items(catalog: Catalog, table: pa.Table, files: list[tuple[str, str]]) -> pa.Table:
+def _items(catalog: ItemTable, table: pa.Table, files: list[tuple[str, str]]) -> pa.Table:
     rows, names = flat(table["row"]), ["row_id", "path", "detail"]
-    items = [catalog._array("row_id").take(rows).cast(pa.int64()), _names(catalog, rows), flat(table["detail"])]
+    items = [catalog.array("row_id").take(rows).cast(pa.int64()), _names(catalog, rows), flat(table["detail"])]
     others = [pa.nulls(len(files), pa.int64()), *(from_strings([file[side] for file in files]) for side in (0, 1))]
     return pa.concat_tables([pa.Table.from_arrays(columns, names) for columns in (others, items)])
 

@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 from avfeed._base.arrow import from_values, to_numbers
 from avfeed._base.errors import MediaError
 from avfeed._catalog.arrays import flat, is_number
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.frame_rows import frame_rates
 from avfeed._catalog.item import DURATION_TOLERANCE, disagreement
 from avfeed._media.npy import probe_codes
 from avfeed._media.video.files import SPAN_OVERRUN
+from avfeed._pack.store import pack_catalog, pack_of
 from avfeed._pack.verify import verify_pack
 from avfeed._report.check import children
 from avfeed._report.check.findings import NOT_PACKED, Findings
 from avfeed._scan.probing import FACTS, facts_of, map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob
 from avfeed._storage.failures import patience
-from avfeed.recipes._frame_files import frame_rates
 
 _BATCH = 1 << 14
 _BYTES_A_TIMEOUT = 128 << 20  # Indexing may read a whole file, and gives no sign of life meanwhile.
@@ -30,18 +31,18 @@ _BYTES_A_TIMEOUT = 128 << 20  # Indexing may read a whole file, and gives no sig
 _SLACK = {"file_duration": SPAN_OVERRUN, "num_frames": 1, "fps": 0.05, "width": 0, "height": 0, "sample_rate": 0}
 
 
-def verified(listed: Catalog, found: Findings, timeout: float | None, ray: bool | str) -> Catalog:
+def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> ItemTable:
     """The rows with the facts of their files. Given a `timeout`, files are probed in child processes."""
-    if (errors := listed._array("error")) is not None:
+    if (errors := listed.array("error")) is not None:
         found.add_errors(errors)
-    facts = _facts(listed.kind, listed._root, listed._array("path"), timeout, ray)
+    facts = _facts(listed.kind, listed.root, listed.array("path"), timeout, ray)
     if "error" in facts:
         found.add_errors(facts.pop("error"))
-    table = listed._table
+    table = listed.stored
     columns = {name: table[name] for name in ("row_id", "path")} | facts
     columns |= {name: table[name] for name in table.column_names if name not in columns and name != "error"}
-    catalog = listed._with_table(pa.table(columns))
-    catalog._constants = {name: value for name, value in listed._constants.items() if name not in facts}
+    catalog = listed.with_stored(pa.table(columns))
+    catalog.constants = {name: value for name, value in listed.constants.items() if name not in facts}
     if listed.kind == "audio":
         _compare_sound(listed, catalog, found)
         _probe_expansions(listed, found, timeout, ray)
@@ -52,12 +53,12 @@ def verified(listed: Catalog, found: Findings, timeout: float | None, ray: bool 
     return catalog
 
 
-def verify_shards(catalog: Catalog, found: Findings, ray: bool | str) -> None:
+def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
     """Hold a pack against its checksums. The catalog may be a part of the pack's own."""
-    found.add(NOT_PACKED, catalog._errors(), catalog._column("error"))
-    ids = catalog._pack.catalog()._numbers("row_id", 0)
-    for fault in verify_pack(catalog._pack.folder, ray=ray):
-        lost = np.isin(catalog._numbers("row_id", 0), ids[list(fault.rows)])
+    found.add(NOT_PACKED, catalog.errors(), catalog.column("error"))
+    ids = pack_catalog(pack_of(catalog)).numbers("row_id", 0)
+    for fault in verify_pack(pack_of(catalog).folder, ray=ray):
+        lost = np.isin(catalog.numbers("row_id", 0), ids[list(fault.rows)])
         if lost.any() or len(catalog) == len(ids):
             found.add_file("pack", fault.address, fault.cause)
             found.add("pack", lost, f"lost in {fault.address.rpartition('/')[2]}")
@@ -117,12 +118,12 @@ def _facts(kind: str, root: str, paths: pa.Array, timeout: float | None, ray: bo
     return {name: flat(table[name]) for name in (*FACTS, "num_codebooks") if name in present}
 
 
-def _compare_sound(listed: Catalog, catalog: Catalog, found: Findings) -> None:
+def _compare_sound(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
     """Find the rows that loading would refuse. Arrays pick the suspects, and loading's own rule judges them."""
-    claims = {name: listed._numbers(name, np.nan) for name in ("num_samples", "sample_rate", "offset", "duration")}
-    if "sample_rate" in listed._constants:  # It was taken from other files, and binds only a count of samples.
+    claims = {name: listed.numbers(name, np.nan) for name in ("num_samples", "sample_rate", "offset", "duration")}
+    if "sample_rate" in listed.constants:  # It was taken from other files, and binds only a count of samples.
         claims["sample_rate"] = np.where(np.isnan(claims["num_samples"]), np.nan, claims["sample_rate"])
-    count, rate, seconds = (catalog._numbers(name, np.nan) for name in ("num_samples", "sample_rate", "file_duration"))
+    count, rate, seconds = (catalog.numbers(name, np.nan) for name in ("num_samples", "sample_rate", "file_duration"))
     offset, duration = claims["offset"], claims["duration"]
     suspect = (abs(claims["num_samples"] - count) > 0) | (abs(claims["sample_rate"] - rate) > 0) | (offset >= seconds)
     suspect |= np.where(np.isnan(offset), abs(duration - seconds), offset + duration - seconds) > DURATION_TOLERANCE
@@ -139,9 +140,9 @@ def _compare_sound(listed: Catalog, catalog: Catalog, found: Findings) -> None:
     found.add("empty", (count == 0) | (duration == 0), "it lasts 0 s")
 
 
-def _probe_expansions(listed: Catalog, found: Findings, timeout: float | None, ray: bool | str) -> None:
+def _probe_expansions(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> None:
     """A row is as bad as any of the further files that its `expand_wav` names."""
-    if (lists := listed._array("expand_wav")) is None:
+    if (lists := listed.array("expand_wav")) is None:
         return
     paths = lists.flatten().cast(pa.large_string())
     if (errors := _facts("audio", "", paths, timeout, ray).get("error")) is not None:
@@ -149,19 +150,19 @@ def _probe_expansions(listed: Catalog, found: Findings, timeout: float | None, r
         found.add_errors(causes, to_numbers(pc.list_parent_indices(lists)))
 
 
-def _compare_counts(listed: Catalog, catalog: Catalog, found: Findings) -> None:
+def _compare_counts(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
     """Tokens and folders of frames load only in the shape that their catalog gives."""
-    exact = np.isnan(catalog._numbers("fps", np.nan))
+    exact = np.isnan(catalog.numbers("fps", np.nan))
     for name, unit in ("num_frames", " frames"), ("num_codebooks", " codebooks"):
-        stated, real = listed._numbers(name, np.nan), catalog._numbers(name, np.nan)
+        stated, real = listed.numbers(name, np.nan), catalog.numbers(name, np.nan)
         found.add("wrong-length", exact & (abs(stated - real) > 0), "it has ", real, unit, ", not ", stated)
 
 
-def _compare_spans(catalog: Catalog, found: Findings) -> None:
+def _compare_spans(catalog: ItemTable, found: Findings) -> None:
     """The rule is that of `Video`: without an offset, a duration can only shorten the item."""
-    seconds = catalog._numbers("file_duration", np.nan)
-    seconds = np.where(np.isnan(seconds), catalog._numbers("num_frames", np.nan) / frame_rates(catalog), seconds)
-    offset, duration = catalog._numbers("offset", np.nan), catalog._numbers("duration", np.nan)
+    seconds = catalog.numbers("file_duration", np.nan)
+    seconds = np.where(np.isnan(seconds), catalog.numbers("num_frames", np.nan) / frame_rates(catalog), seconds)
+    offset, duration = catalog.numbers("offset", np.nan), catalog.numbers("duration", np.nan)
     found.add("empty", duration == 0, "its span lasts 0 s")
     stop = offset + np.nan_to_num(duration)
     outside = (offset >= seconds) | (stop > seconds + SPAN_OVERRUN)
@@ -170,16 +171,16 @@ def _compare_spans(catalog: Catalog, found: Findings) -> None:
     found.add("listing", other, "it lasts ", seconds, " s, but is listed with ", duration, " s")
 
 
-def _compare_listing(listed: Catalog, catalog: Catalog, found: Findings) -> None:
+def _compare_listing(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
     """What a manifest or a saved catalog says and loading does not rely on."""
     for name, slack in _SLACK.items():
-        real = catalog._numbers(name, np.nan)
+        real = catalog.numbers(name, np.nan)
         for column in name, f"stated_{name}":
-            if (array := listed._array(column)) is not None and is_number(array):
-                stated = listed._numbers(column, np.nan)
+            if (array := listed.array(column)) is not None and is_number(array):
+                stated = listed.numbers(column, np.nan)
                 found.add("listing", abs(stated - real) > slack, f"its {name} is ", real, ", but is listed as ", stated)
     if catalog.kind == "tokens" and not found.unusable.all():
-        _compare_token_rate(catalog._numbers("num_frames", np.nan), catalog._numbers("file_duration", np.nan), found)
+        _compare_token_rate(catalog.numbers("num_frames", np.nan), catalog.numbers("file_duration", np.nan), found)
 
 
 def _compare_token_rate(frames: NDArray[Any], stated: NDArray[Any], found: Findings) -> None:

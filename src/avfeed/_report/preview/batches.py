@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from avfeed._catalog.item import Item
+from avfeed._catalog.item import TableItem
 from avfeed._loader.buffers import Pool, PrivateMemory
 from avfeed._loader.device import Tensors
 from avfeed._loader.loader import Loader
@@ -24,7 +24,7 @@ class Origin:
     index: int
 
     @property
-    def item(self) -> Item | None:
+    def item(self) -> TableItem | None:
         return None if self.source.catalog is None else self.source.catalog[self.index]
 
     @property
@@ -32,7 +32,7 @@ class Origin:
         """The file, below the corpus's folder. In a pack, the file that was packed."""
         if (item := self.item) is None:
             return self.source.path(self.index)
-        return str(item.get("source_path") or item.path.removeprefix(item._catalog._root) or item.path)
+        return str(item.get("source_path") or item.path.removeprefix(item.catalog.root) or item.path)
 
 
 @dataclass(frozen=True)

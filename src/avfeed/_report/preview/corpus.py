@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import AvfeedWarning
 from avfeed._base.wording import counted, duration
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.summary import TITLES, value_counts
 from avfeed._loader.sources import UNREADABLE, Source
 from avfeed._report.preview.batches import Origin
@@ -29,7 +29,7 @@ def corpus_section(source: Source, share: float | None) -> Html:
     notes: list[str] = []
     masks: Any = {}
     if catalog is not None:
-        seconds = catalog._seconds()
+        seconds = catalog.seconds()
         if np.isfinite(seconds[used]).any():
             figures.append(_figure(duration(float(np.nansum(seconds[used]))), "in all"))
             figures.append(_figure(duration(float(np.nanmedian(seconds[used]))), "median length"))
@@ -52,14 +52,14 @@ def corpus_section(source: Source, share: float | None) -> Html:
 
 def describe(source: Source) -> str:
     """Where the items are."""
-    return type(source.data).__name__ if source.catalog is None else source.catalog._root or "listed files"
+    return type(source.data).__name__ if source.catalog is None else source.catalog.root or "listed files"
 
 
 def _figure(value: str, meaning: str) -> Html:
     return tag("p", tag("b", value), " ", meaning)
 
 
-def _distributions(catalog: Catalog, used: NDArray[np.bool_]) -> list[Html | None]:
+def _distributions(catalog: ItemTable, used: NDArray[np.bool_]) -> list[Html | None]:
     """Histograms and bars for what differs between rows, and a list of what does not."""
     panels: list[Html | None] = []
     alike: dict[str, str] = {}
@@ -69,9 +69,9 @@ def _distributions(catalog: Catalog, used: NDArray[np.bool_]) -> list[Html | Non
             panels.append(_histogram(title, unit, values[known].astype(np.float64), used[known]))
         elif known.any():
             alike[title.lower()] = f"{values[known][0]:,.6g}{unit}"
-    catalog = catalog if used.all() else catalog._take(np.flatnonzero(used))
-    found = {TITLES[name]: counts for name, counts in catalog._summary().values.items()}
-    found |= {f"{name}s": value_counts(catalog._column(name)) for name in _CLASSES if catalog._has(name)}
+    catalog = catalog if used.all() else catalog.take(np.flatnonzero(used))
+    found = {TITLES[name]: counts for name, counts in catalog.summary().values.items()}
+    found |= {f"{name}s": value_counts(catalog.column(name)) for name in _CLASSES if catalog.has(name)}
     for title, counts in found.items():
         if len(counts) > 1:
             panels.append(_shares(title.capitalize(), counts))
@@ -81,14 +81,14 @@ def _distributions(catalog: Catalog, used: NDArray[np.bool_]) -> list[Html | Non
     return [*panels, tag("div.panel.alike", tag("h3", "Throughout"), *lines) if lines else None]
 
 
-def _measures(catalog: Catalog) -> list[tuple[str, str, NDArray[Any]]]:
+def _measures(catalog: ItemTable) -> list[tuple[str, str, NDArray[Any]]]:
     """The title, unit and values of each histogram. NaN is unknown."""
     if catalog.kind == "image":
-        return [("Shorter side", " px", np.minimum(*(catalog._numbers(side, np.nan) for side in ("width", "height"))))]
-    if np.isnan(catalog._seconds()).all():
-        return [("Frames", "", catalog._numbers("num_frames", np.nan))]
-    phones = [("Phones", "", catalog._numbers("num_phones", np.nan))] if catalog.kind == "tokens" else []
-    return [("Length", " s", catalog._seconds()), *phones]
+        return [("Shorter side", " px", np.minimum(*(catalog.numbers(side, np.nan) for side in ("width", "height"))))]
+    if np.isnan(catalog.seconds()).all():
+        return [("Frames", "", catalog.numbers("num_frames", np.nan))]
+    phones = [("Phones", "", catalog.numbers("num_phones", np.nan))] if catalog.kind == "tokens" else []
+    return [("Length", " s", catalog.seconds()), *phones]
 
 
 def _histogram(title: str, unit: str, values: NDArray[np.float64], used: NDArray[np.bool_]) -> Html:
@@ -131,7 +131,7 @@ def _left_out(source: Source, used: NDArray[np.bool_], masks: Any) -> Html | Non
     unexplained, lines = ~used, []
     for reason, count in source.selection.left_out.items():
         unreadable = reason == UNREADABLE and source.catalog is not None
-        rows = unexplained & (source.data._errors() if unreadable else np.asarray(masks.get(reason, True)))
+        rows = unexplained & (source.data.errors() if unreadable else np.asarray(masks.get(reason, True)))
         unexplained = unexplained & ~rows
         examples = []
         for origin in (Origin(source, row) for row in np.flatnonzero(rows)[:_EXAMPLES].tolist()):

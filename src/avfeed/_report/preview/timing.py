@@ -50,7 +50,7 @@ def position(recipe: Any, row: Row) -> str:
     """The stretch of its file that the row holds or, where that is not known, the item's own."""
     if (item := row.loaded.item) is None:
         return ""
-    offset, whole = item.get("source_offset", item.get("offset", 0.0)), float(item._catalog._seconds()[item.index])
+    offset, whole = item.get("source_offset", item.get("offset", 0.0)), float(item.catalog.seconds()[item.index])
     indices = row.values.get("frame_indices")
     if isinstance(recipe, Frames) and isinstance(indices, np.ndarray) and indices.size:
         count = number(row, "num_frames")
@@ -72,7 +72,7 @@ def _stretch(recipe: Any, row: Row) -> tuple[float, float] | None:
         return start, float(recipe.seconds)
     if isinstance(recipe, Waveform | AudioText) and (length := number(row, "lengths")) and (item := row.loaded.item):
         rate = recipe._reader.sample_rate
-        count = int(item._catalog._spans(rate)[1][item.index])
+        count = int(item.catalog.spans(rate)[1][item.index])
         kept = min(int(length), count)
         return (0 if isinstance(recipe, AudioText) else crop_start(row.key, count, kept)) / rate, kept / rate
     return None
@@ -112,7 +112,7 @@ def _sample_rate(recipe: Any, row: Row, samples: Any) -> int | None:
     if (stated := _rate(recipe, row, "sample_rate")) and stated >= 1000:
         return round(stated)
     if (item := row.loaded.item) is not None and item.get("sample_rate"):
-        count = int(item._catalog._spans()[1][item.index])
+        count = int(item.catalog.spans()[1][item.index])
         if 0 < count <= len(samples) and not samples[count:].any() and samples[int(count * 0.9) : count].any():
             return int(item["sample_rate"])
     return None

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog.arrays import flat
-from avfeed._catalog.catalog import Catalog
+from avfeed._catalog.catalog import ItemTable
 from avfeed._scan.manifests.json_entries import read_document
 from avfeed._scan.manifests.rows import from_records
 from avfeed._scan.phones import PhoneTable
@@ -48,7 +48,7 @@ def read_entries(address: str, required: tuple[str, ...] = ("Dataset", "Uid", "D
     return entries
 
 
-def read_amphion(address: str, *, ray: bool | str = False) -> Catalog:
+def read_amphion(address: str, *, ray: bool | str = False) -> ItemTable:
     """The catalog of a list of entries, or of a folder's `train.json`."""
     address = absolute(address)
     if is_folder(address):
@@ -74,7 +74,7 @@ def read_amphion(address: str, *, ray: bool | str = False) -> Catalog:
     seconds, own_tables = columns["file_duration"].to_numpy(), [tables[prefix] for prefix in prefixes.values()]
     probed = probe_utterances(root, Utterances(codes, phones, seconds, owners, own_tables), ray)
     columns.update(zip(probed.column_names, probed.columns, strict=True))
-    return Catalog(pa.table({"path": codes, **columns}), "tokens", root=root, meta={"symbols": symbols})
+    return ItemTable(pa.table({"path": codes, **columns}), "tokens", root=root, meta={"symbols": symbols})
 
 
 def _names(folders: pa.Array | pa.Scalar, uids: pa.Array, suffix: str) -> pa.Array:

@@ -1,0 +1,82 @@
+"""The store of a catalog whose media is in files: local, in archives or in object stores."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from avfeed._base.errors import MediaError
+from avfeed._base.lru import LRU
+from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
+from avfeed._catalog.table import Table
+from avfeed._media.video.frame_folder import IMAGE_SUFFIXES, frame_names, warn_of_order
+from avfeed._media.video.reader import FrameSource
+from avfeed._media.video.stills import FolderFiles, FrameFiles, OneFile, Stills
+
+if TYPE_CHECKING:  # It loads FFmpeg, which is slow.
+    from avfeed._media.video.files import VideoFile
+
+_REMEMBERED_FRAMES = 1 << 20  # names or offsets kept for each catalog
+
+
+class FileStore:
+    """The `Store` of rows that name their own files."""
+
+    packed = False
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return {}
+
+    def open_frames(self, table: Table, row: int) -> FrameSource:
+        if table.kind == "image":
+            address = table.reader("path")(row)
+            return Stills(OneFile(address), address, _size(table, row), math.nan)
+        if table.kind != "frames" or is_video_file(table, row):
+            return open_video_file(table, row)
+        return open_frame_folder(table, row, lambda: _list_frames(table, row))
+
+
+def open_video_file(table: Table, row: int) -> VideoFile:
+    """Open a row's file, or its span of it, with FFmpeg."""
+    from avfeed._media.video.files import VideoFile
+
+    offset, duration = table.reader("offset")(row), table.reader("duration")(row)
+    if offset is None and duration is not None and duration >= (table.reader("file_duration")(row) or math.inf):
+        duration = None  # It is the file's own length, rounded up.
+    return VideoFile(table.reader("path")(row), offset or 0.0, duration)
+
+
+def open_frame_folder(table: Table, row: int, find: Callable[[], FrameFiles]) -> Stills:
+    """Open a row of pictures. What `find` gives is cached."""
+    files = table.memo("frame files", lambda: LRU(_REMEMBERED_FRAMES, len)).get(row, find)
+    fps = table.memo("frame rates", lambda: frame_rates(table)).item(row)
+    return Stills(files, table.reader("path")(row), _size(table, row), fps if fps > 0 else math.nan)
+
+
+def frame_files(table: Table, row: int) -> FrameFiles:
+    """The encoded frames of a row that is a frame folder or a picture."""
+    stills = table.store.open_frames(table, row)
+    assert isinstance(stills, Stills)
+    return stills.files
+
+
+def _size(table: Table, row: int) -> tuple[int, int]:
+    return table.reader("height")(row) or 0, table.reader("width")(row) or 0
+
+
+def _list_frames(table: Table, row: int) -> FrameFiles:
+    address, listed = table.reader("path")(row), table.reader("num_frames")(row)
+    if listed == 1 and address.lower().endswith(IMAGE_SUFFIXES):
+        return OneFile(address)
+    names = frame_names(address)
+    if len(names) != listed:
+        raise MediaError(address, f"it has {len(names)} frames, but is listed with {listed}; scan again")
+    warned: list[str] = table.memo("warned of order", list)
+    if not warned and warn_of_order(address, names):
+        warned.append(address)
+    first, count = (int(column[row]) for column in frame_spans(table))
+    # Most corpora use the same names in every folder.
+    return FolderFiles(address, list(map(sys.intern, names[first : first + count])))

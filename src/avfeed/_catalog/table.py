@@ -1,0 +1,218 @@
+"""The columns of a catalog as avfeed's own code reads them, and the interface to where its media is stored."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+from avfeed._base.arrow import from_numbers, is_valid, to_numbers
+from avfeed._catalog import catalog_file
+from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
+from avfeed._media.video.reader import FrameSource
+from avfeed._ops.resample import resampled_length
+from avfeed._storage import is_remote
+
+T = TypeVar("T")
+
+
+class Store(Protocol):
+    """Where a table's media is: in files (local, in archives or in object stores) or in a pack.
+
+    In both, a row's `path` is an address that opens. A store covers what takes more than one address.
+    """
+
+    @property
+    def packed(self) -> bool: ...
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The options that packing fixed, such as the size and the sample rate. Files have none."""
+
+    def open_frames(self, table: Table, row: int) -> FrameSource:
+        """Open a row's video, frame folder or picture."""
+
+
+class Table:
+    """An Arrow table of items, with fast access to its cells and columns. It does not change once it is in use."""
+
+    def __init__(self, stored: pa.Table, kind: str, store: Store, root: str, meta: Mapping[str, Any]) -> None:
+        if "path" not in stored.column_names:
+            raise ValueError(f"a catalog needs a 'path' column, got {stored.column_names}")
+        if "row_id" not in stored.column_names:
+            stored = stored.add_column(0, "row_id", from_numbers(np.arange(stored.num_rows)))
+        self.stored = one_chunk(stored)  # with relative paths and internal columns, and without constants
+        self.store = store
+        self.root = root if not root or root.endswith("/") else root + "/"  # what comes before each path
+        self.meta = dict(meta)
+        self.constants: dict[str, Any] = {}  # columns with one value throughout, which take no memory
+        self.file: catalog_file.Reference | None = None  # where `stored` is mapped from
+        self.digest: str | None = None  # `names_digest`, once it is known
+        self._kind = kind
+        self._derived: dict[Hashable, Any] = {}
+
+    @property
+    def kind(self) -> str:
+        return self._kind
+
+    def __len__(self) -> int:
+        return int(self.stored.num_rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**self.__dict__, "_derived": {}}
+        if self.file is not None and self.file.intact():
+            state["stored"] = None
+        else:
+            state["file"] = None
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self.stored is None and self.file is not None:
+            self.stored = self.file.open()
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, _derived={})
+        return other
+
+    def with_stored(self, table: pa.Table) -> Self:
+        """This catalog with another stored table, such as its own with a column added."""
+        other = copy.copy(self)
+        other.stored, other.file, other.digest = one_chunk(table), None, None
+        return other
+
+    def with_expansions(self, addresses: pa.Array) -> Self:
+        """This catalog with other addresses in the lists of `expand_wav`."""
+        old = self.array("expand_wav")
+        new = pa.ListArray.from_arrays(old.offsets, addresses.cast(pa.string()), mask=old.is_null())
+        return self.with_stored(with_column(self.stored, "expand_wav", new))
+
+    def header(self) -> catalog_file.Header:
+        """All but the table, for a file."""
+        header = {"kind": self._kind, "root": self.root, "constants": self.constants, "meta": self.meta}
+        return {**header, "digest": self.names_digest()}
+
+    def with_kind(self, kind: str) -> Self:
+        """The same rows as items of another kind."""
+        other = copy.copy(self)
+        other._kind = kind
+        return other
+
+    def take(self, rows: NDArray[np.integer]) -> Self:
+        return self.with_stored(self.stored.take(from_numbers(rows)))
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Keep derived state for as long as this catalog lives. It is not pickled."""
+        try:
+            value: T = self._derived[key]
+        except KeyError:
+            value = self._derived.setdefault(key, compute())
+        return value
+
+    @property
+    def remote(self) -> bool:
+        return self.memo("remote", lambda: is_remote(self.reader("path")(0) if len(self) else self.root))
+
+    def column_names(self) -> list[str]:
+        """The names of the public columns. `error` is always among them."""
+        names = [*self.stored.column_names, *self.constants, "error"]
+        return [name for name in dict.fromkeys(names) if not name.startswith("_")]
+
+    def has(self, name: str) -> bool:
+        return name in self.memo("names", lambda: {*self.stored.column_names, *self.constants, "error"})
+
+    def array(self, name: str) -> pa.Array:
+        """A column as it is stored; None if it is not."""
+        return self.stored[name].chunk(0) if name in self.stored.column_names else None
+
+    def column(self, name: str) -> pa.Array:
+        """A whole column as users see it."""
+        array = self.array(name)
+        if array is None:
+            return pa.repeat(self.constants[name], len(self)) if name != "error" else pa.nulls(len(self), pa.string())
+        return prefixed(self.root, array) if name == "path" else array
+
+    def reader(self, name: str) -> Callable[[int], Any]:
+        """A fast function from a row to its Python value in a column; None for a null or an absent column."""
+        reader: Callable[[int], Any] | None = self._derived.get(("reader", name))
+        if reader is None:
+            array, constant = self.array(name), self.constants.get(name)
+            prefix = self.root if name == "path" else ""
+            reader = (lambda _: constant) if array is None else cell_reader(array, prefix)
+            self._derived["reader", name] = reader
+        return reader
+
+    def numbers(self, name: str, default: float = 0) -> NDArray[Any]:
+        """A whole column, read-only, with `default` for nulls. An absent or constant one has a stride of 0."""
+        key = (name, isinstance(default, float), default if default == default else None)
+        values: NDArray[Any] | None = self._derived.get(key)
+        if values is None:
+            array = self.array(name)
+            if array is None or array.null_count == len(array):
+                values = np.broadcast_to(self.constants.get(name, default), len(self))
+            else:
+                values = (
+                    np.where(is_valid(array), to_numbers(array), default) if array.null_count else to_numbers(array)
+                )
+                values.flags.writeable = False
+            self._derived[key] = values
+        return values
+
+    def errors(self) -> NDArray[np.bool_]:
+        """Which rows could not be probed."""
+        array = self.array("error")
+        return np.zeros(len(self), bool) if array is None else is_valid(array)
+
+    def seconds(self) -> NDArray[np.float64]:
+        """Each row's length: its span's, or else its file's. NaN where that is not known."""
+
+        def compute() -> NDArray[np.float64]:
+            whole = self.numbers("file_duration", np.nan)
+            if self.has("num_samples"):
+                whole = np.where(
+                    np.isnan(whole), self.numbers("num_samples", np.nan) / self.numbers("sample_rate", np.nan), whole
+                )
+            rest = np.maximum(whole - self.numbers("offset", 0.0), 0.0)
+            return np.asarray(np.fmin(rest, self.numbers("duration", np.nan)), np.float64)
+
+        return self.memo("seconds", compute)
+
+    def spans(self, sample_rate: int | None = None) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each row's first sample and number of samples, at `sample_rate` or else at its file's own rate.
+
+        Where a manifest gave a rounded duration, the file may end a little sooner; `TableItem.span_in` is exact.
+        """
+        return self.memo(("spans", sample_rate), lambda: self._compute_spans(sample_rate))
+
+    def _compute_spans(self, sample_rate: int | None) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        own = self.numbers("sample_rate", sample_rate or 0)
+        count = self.numbers("num_samples", 0).astype(np.int64, copy=False)
+        if sample_rate is not None:
+            for rate in np.unique(own if own.strides[0] else own[:1]).tolist():
+                if rate not in (sample_rate, 0):
+                    count = np.where(own == rate, resampled_length(count, rate, sample_rate), count)
+        if not (self.has("offset") or self.has("duration")):
+            return np.broadcast_to(np.int64(0), len(self)), count
+        rate = own if sample_rate is None else sample_rate
+        start = np.rint(self.numbers("offset", 0.0) * rate)
+        rest = np.where(np.isnan(self.numbers("num_samples", np.nan)), np.nan, np.maximum(count - start, 0))
+        length = np.fmin(rest, np.rint(self.numbers("duration", np.nan) * rate))
+        return start.astype(np.int64), np.nan_to_num(length).astype(np.int64)
+
+    def names_digest(self) -> str:
+        """A digest of the relative names, row ids and spans, which moving the corpus leaves as it is."""
+        if self.digest is None:
+            # A part of a pack has the digest of the same part of its source.
+            prefix = "source_" if self.store.packed else ""
+            names = ("path", "row_id", "offset", "duration")
+            arrays = {name: self.array(name if name == "row_id" else prefix + name) for name in names}
+            parts = [f"{name}:{digest(array)}" for name, array in arrays.items() if array is not None]
+            self.digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()[:32]
+        return self.digest

@@ -1,0 +1,222 @@
+"""What video files, packed videos, frame folders and pictures have in common.
+
+`VideoReader` is what users see. `FrameSource` adds what avfeed's own code needs, and yields each `Frame`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
+
+from avfeed._base.arguments import height_and_width
+from avfeed._media.audio.reader import Channels
+from avfeed._media.limits import check_decoded_size
+from avfeed._ops.pixels import Mask
+from avfeed._ops.resize import Box
+
+Size = int | tuple[int, int] | None
+WHOLE: Box = (0, 0, 1, 1)
+
+
+class VideoReader(ABC):
+    """An open video or frame folder, or a span of one. Frames are upright RGB, and time zero is the first frame's.
+
+    Threads may share it. Make one with `avfeed.open_video` or `Item.open_video`.
+    """
+
+    @property
+    @abstractmethod
+    def times(self) -> NDArray[np.float64]:
+        """When each frame comes on display, in seconds."""
+
+    @property
+    @abstractmethod
+    def duration(self) -> float:
+        """When the last frame ends, in seconds."""
+
+    @property
+    @abstractmethod
+    def fps(self) -> float:
+        """Frames per second; the mean, where the rate varies. It is NaN for a frame folder that states none."""
+
+    @property
+    @abstractmethod
+    def height(self) -> int:
+        """In pixels, as displayed."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """In pixels, as displayed."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def frames(
+        self, indices: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None
+    ) -> NDArray[np.uint8]:
+        """These frames as uint8 [T, 3, H, W], in any order and with repeats; negative numbers count from the end.
+
+        `crop` is (left, top, right, bottom) in pixels, and is cut first. `size` is (height, width), or one number.
+        """
+
+    @abstractmethod
+    def frames_at(
+        self, seconds: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None
+    ) -> NDArray[np.uint8]:
+        """The frame on display at each of these times, as `frames` gives them."""
+
+    @abstractmethod
+    def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
+        """Mono float32 [N] from `start` to `stop` seconds on the frames' clock; silence where there is no audio."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the file."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Frame(ABC):
+    """One decoded frame. It is converted and resized as it is written into `out` [C, H, W], uint8 or -1 to 1."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def size(self) -> tuple[int, int]:
+        """The upright height and width."""
+
+    @abstractmethod
+    def write(self, out: NDArray[Any], *, masked: NDArray[Any] | None = None, mask: Mask | None = None) -> None:
+        """Stretch the whole frame over `out`, and write it into `masked` under `mask` too."""
+
+    @abstractmethod
+    def write_part(self, out: NDArray[Any], part: Box, *, flip: bool = False) -> None:
+        """Fill `out` with a part of the frame, given in fractions of its height and width."""
+
+    def write_centre(self, out: NDArray[Any], *, flip: bool = False) -> None:
+        """Fill `out` with the largest centred part that has its proportions."""
+        rows, columns = self.size
+        top, left, height, width = centre_box(self.size, out.shape[1:])
+        self.write_part(out, (top / rows, left / columns, height / rows, width / columns), flip=flip)
+
+
+class FrameSource(VideoReader):
+    """A video as avfeed's own code sees it. Only the members of `VideoReader` are public."""
+
+    address: str  # as errors give it
+    has_audio = False
+    is_span = False
+    variable_rate = False
+    slack = 1e-6  # the seconds by which rounding may have delayed a frame's time
+
+    @abstractmethod
+    def decode(self, indices: ArrayLike, shape: tuple[int, ...] | None = None) -> Iterator[tuple[int, Frame]]:
+        """Each distinct frame once, in ascending order. Damage may show only at the last one, so take them all.
+
+        Picture files are decoded to the channels of `shape`, [C, H, W], and each is valid only until the next.
+        """
+
+    @abstractmethod
+    def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
+        """The frame on display at each time; the first or the last for a time outside."""
+
+    @abstractmethod
+    def prefetch(self, indices: ArrayLike) -> None:
+        """Prefetch the bytes of these frames, if they are remote."""
+
+    def soundtrack(self, start: float, stop: float, sample_rate: int, channels: Channels) -> NDArray[np.float32]:
+        """`audio`, for any choice of channels."""
+        count = round((stop - start) * sample_rate)
+        return np.zeros((1, count) if channels == "all" else count, np.float32)
+
+    def prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
+        """Prefetch the bytes of this audio, if they are remote."""
+
+    def frames(
+        self, indices: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None
+    ) -> NDArray[np.uint8]:
+        numbers = np.asarray(indices)
+        if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be a sequence of integers, got {indices!r}")
+        numbers = numbers.astype(np.int64)
+        self._check_numbers(numbers, -len(self))
+        part = WHOLE if crop is None else self._part(crop)
+        own_size = max(round(part[2] * self.height), 1), max(round(part[3] * self.width), 1)
+        shape = (len(numbers), 3, *(own_size if size is None else height_and_width(size)))
+        check_decoded_size(self.address, math.prod(shape))
+        out = np.empty(shape, np.uint8)
+        places: dict[int, list[int]] = {}
+        for place, number in enumerate((numbers % len(self)).tolist()):
+            places.setdefault(number, []).append(place)
+        for number, frame in self.decode(list(places)):
+            first, *repeats = places[number]
+            if crop is None:
+                frame.write(out[first])
+            else:
+                frame.write_part(out[first], part)
+            for place in repeats:
+                out[place] = out[first]
+        return out
+
+    def frames_at(
+        self, seconds: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None
+    ) -> NDArray[np.uint8]:
+        times = np.asarray(seconds, np.float64)
+        if times.ndim != 1:
+            raise TypeError(f"seconds must be a sequence of times, got {seconds!r}")
+        self._check_timed()
+        if len(outside := times[~((times >= -self.slack) & (times <= self.duration + self.slack))]):
+            raise IndexError(f"{self.address}: no frame at {outside[0]:g} s; it lasts {self.duration:g} s")
+        return self.frames(self.indices_at(times), size, crop=crop)
+
+    def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
+        if stop is None:
+            self._check_timed()
+            stop = self.duration
+        if not (math.isfinite(start) and start <= stop < math.inf and sample_rate > 0):
+            raise ValueError(f"cannot read sound from {start} s to {stop} s at {sample_rate} Hz")
+        return self.soundtrack(start, stop, sample_rate, "mean")
+
+    def __repr__(self) -> str:
+        picture = f"{len(self)} frames of {self.width}x{self.height}, {self.fps:.4g} fps, {self.duration:.2f} s"
+        return f"<Video {self.address!r}: {picture}, {'with' if self.has_audio else 'no'} sound>"
+
+    def _part(self, crop: Sequence[float]) -> Box:
+        left, top, right, bottom = map(float, crop if len(crop) == 4 else (0, 0, 0, 0))
+        if not (0 <= left < right <= self.width and 0 <= top < bottom <= self.height):
+            raise ValueError(
+                f"{self.address}: crop must be (left, top, right, bottom) within {self.width}x{self.height}, got {crop}"
+            )
+        return top / self.height, left / self.width, (bottom - top) / self.height, (right - left) / self.width
+
+    def _check_timed(self) -> None:
+        if math.isnan(self.duration):
+            raise ValueError(f"{self.address}: its frames have no times; list the folder with an fps column")
+
+    def _check_numbers(self, numbers: NDArray[np.int64], lowest: int) -> None:
+        if len(outside := numbers[(numbers < lowest) | (numbers >= len(self))]):
+            raise IndexError(f"{self.address}: no frame {outside[0]}; it has {len(self)}")
+
+
+def centre_box(source: Sequence[int], target: Sequence[int]) -> Box:
+    """The largest centred part of a picture that has the target's proportions; both are (height, width)."""
+    scale = min(source[0] / target[0], source[1] / target[1])
+    height, width = min(scale * target[0], source[0]), min(scale * target[1], source[1])
+    return (source[0] - height) / 2, (source[1] - width) / 2, height, width
+
+
+def in_pixels(part: Box, size: Sequence[int]) -> Box:
+    """Turn fractions into pixels. Rounding undoes their error, so that whole pixels come out whole."""
+    top, left, height, width = part
+    return round(top * size[0], 7), round(left * size[1], 7), round(height * size[0], 7), round(width * size[1], 7)

@@ -1,0 +1,156 @@
+"""A video whose frames are picture files: a frame folder, the same in a pack, or a single picture."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from avfeed._media.image.files import Pixels, decode_each, to_planes
+from avfeed._media.video.reader import Frame, FrameSource, centre_box, in_pixels
+from avfeed._ops.pixels import Mask, interleaved_to_planes, rgb_to_planes
+from avfeed._ops.resize import Box, resize_bicubic
+from avfeed._storage import join, prefetch, prefetch_all, read_bytes
+from avfeed._storage.bulk_read import read_siblings
+
+_AT_ONCE = 64  # encoded frames held in memory
+
+
+class FrameFiles(Protocol):
+    """The encoded frames of one video."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
+        """Each frame's bytes, and what to call it in an error."""
+
+    def prefetch(self, indices: Sequence[int]) -> None:
+        """Prefetch these frames, if they are remote."""
+
+
+class FolderFiles:
+    """Some picture files of one folder."""
+
+    def __init__(self, folder: str, names: list[str]) -> None:
+        self._folder, self._names = join(folder, ""), names
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
+        names = [self._names[index] for index in indices]
+        return zip(read_siblings(self._folder, names), [self._folder + name for name in names], strict=True)
+
+    def prefetch(self, indices: Sequence[int]) -> None:
+        prefetch_all(self._folder + self._names[index] for index in indices)
+
+
+class OneFile:
+    """A picture, as the only frame of a video."""
+
+    __slots__ = ("_address",)
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    def __len__(self) -> int:
+        return 1
+
+    def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
+        return iter([(read_bytes(self._address), self._address)])
+
+    def prefetch(self, indices: Sequence[int]) -> None:
+        prefetch(self._address)
+
+
+class Still(Frame):
+    """A decoded picture file."""
+
+    __slots__ = ("_pixels", "address")
+
+    def __init__(self, pixels: Pixels, address: str) -> None:
+        self._pixels, self.address = pixels, address  # [H, W, C]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._pixels.shape[:2]
+
+    def write(self, out: NDArray[Any], *, masked: NDArray[Any] | None = None, mask: Mask | None = None) -> None:
+        if masked is None and out.dtype == np.uint8:
+            self._write_box(out, (0, 0, *self.size), False)
+            return
+        levels = np.empty(out.shape, np.uint8)
+        self.write(levels)
+        rgb_to_planes(levels, out, masked=masked, mask=mask)
+
+    def write_part(self, out: NDArray[Any], part: Box, *, flip: bool = False) -> None:
+        self._write_box(out, in_pixels(part, self.size), flip)
+
+    def write_centre(self, out: NDArray[Any], *, flip: bool = False) -> None:
+        if self._pixels.shape[:2] == out.shape[1:]:
+            interleaved_to_planes(self._pixels, out, flip=flip)
+        else:
+            self._write_box(out, centre_box(self.size, out.shape[1:]), flip)
+
+    def _write_box(self, out: NDArray[Any], box: Box, flip: bool) -> None:
+        top, left, height, width = box
+        if (height, width) == out.shape[1:] and top % 1 == left % 1 == 0:
+            cut = self._pixels[int(top) : int(top + height), int(left) : int(left + width)]
+            interleaved_to_planes(cut, out, flip=flip)
+        else:
+            resize_bicubic(to_planes(self._pixels), out.shape[1:], out, box=box, flip=flip)
+
+
+class Stills(FrameSource):
+    """Picture files, shown at `fps`. If that is NaN, only the first has a time."""
+
+    def __init__(self, files: FrameFiles, address: str, size: tuple[int, int], fps: float) -> None:
+        self.files, self.address, self._size, self._fps = files, address, size, fps
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        times = np.arange(len(self)) / self._fps
+        times[:1] = 0
+        return times
+
+    @property
+    def duration(self) -> float:
+        return len(self) / self._fps
+
+    @property
+    def fps(self) -> float:
+        return self._fps
+
+    @property
+    def height(self) -> int:
+        return self._size[0]
+
+    @property
+    def width(self) -> int:
+        return self._size[1]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def close(self) -> None:
+        """No file stays open."""
+
+    def decode(self, indices: ArrayLike, shape: tuple[int, ...] | None = None) -> Iterator[tuple[int, Still]]:
+        numbers = _distinct(indices)
+        for start in range(0, len(numbers), _AT_ONCE):
+            wanted = numbers[start : start + _AT_ONCE]
+            files = list(self.files.read(wanted))
+            decoded = decode_each(files, shape or (3, *self._size))
+            for number, pixels, (_, address) in zip(wanted, decoded, files, strict=True):
+                yield number, Still(pixels, address)
+
+    def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
+        found = np.nan_to_num((np.asarray(seconds, np.float64) + self.slack) * self._fps)
+        return np.clip(found, 0, len(self) - 1).astype(np.int64)
+
+    def prefetch(self, indices: ArrayLike) -> None:
+        self.files.prefetch(_distinct(indices))
+
+
+def _distinct(indices: Any) -> list[int]:
+    return sorted(set(indices if isinstance(indices, list) else np.ravel(indices).tolist()))

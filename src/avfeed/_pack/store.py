@@ -1,0 +1,73 @@
+"""A pack as a catalog, and as the store behind that catalog's media."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from avfeed._base.errors import ManifestError
+from avfeed._catalog.arrays import one_chunk
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.catalog_file import Reference
+from avfeed._catalog.file_store import FileStore, open_frame_folder
+from avfeed._catalog.table import Table
+from avfeed._media.video.reader import FrameSource
+from avfeed._pack.format import CATALOG, Pack, refuse_other_kind
+from avfeed._pack.frames import PackedFrames
+from avfeed._storage import join
+
+
+@dataclass(frozen=True)
+class PackStore:
+    """The `Store` of a pack's rows."""
+
+    pack: Pack
+    settings: Mapping[str, Any]
+    packed = True
+
+    def open_frames(self, table: Table, row: int) -> FrameSource:
+        if table.kind == "video":
+            from avfeed._pack.video_reader import PackedVideo  # It loads FFmpeg, which is slow.
+
+            return PackedVideo(self.pack, table, row)
+        if table.kind == "frames":
+            index = self.pack.address(table, row, "index")
+            return open_frame_folder(table, row, lambda: PackedFrames(table.reader("path")(row), index))
+        return FileStore().open_frames(table, row)
+
+
+def pack_of(table: Table) -> Pack:
+    """The pack of a table whose store is `packed`."""
+    assert isinstance(table.store, PackStore)
+    return table.store.pack
+
+
+def pack_catalog(pack: Pack) -> ItemTable:
+    """A pack's rows, whatever state its shards are in."""
+    catalog = ItemTable(pack.read_table(), pack.kind, root=pack.folder, meta=pack.meta)
+    catalog.store, catalog.digest = PackStore(pack, pack.settings), pack.names_digest
+    catalog.file = _PackReference(join(pack.folder, CATALOG), None, pack)
+    return catalog
+
+
+def open_pack(address: str, kind: str | None = None) -> ItemTable:
+    """The catalog of a whole pack."""
+    pack = Pack(address)
+    refuse_other_kind(pack, kind)
+    if faults := pack.size_faults():
+        name, fault = next(iter(faults.items()))
+        more = f" (and {len(faults) - 1} more files)" if len(faults) > 1 else ""
+        raise ManifestError(f"{join(pack.folder, name)}: {fault}{more}; the pack is incomplete, so copy it again")
+    return pack_catalog(pack)
+
+
+@dataclass(frozen=True)
+class _PackReference(Reference):
+    pack: Pack
+
+    def intact(self) -> bool:
+        return True  # Opening validates the checksum.
+
+    def open(self) -> pa.Table:
+        return one_chunk(self.pack.read_table())
