@@ -5,6 +5,7 @@ but add in another order, so a rare value that falls on a half may differ by one
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,9 +42,15 @@ def resize_bicubic(
     if native.lib is not None:
         native.lib.resize(planes if planes.strides[2] == 1 else planes.copy(), out, *rows, *columns)
     else:
-        resized = _blend_rows(_blend_rows(planes, rows).transpose(0, 2, 1).copy(), columns)
-        out[...] = np.rint(resized.clip(0, 255)).transpose(0, 2, 1)
+        out[...] = np.rint(_blend(planes, rows, columns).clip(0, 255))
     return out
+
+
+def resize_floats(planes: NDArray[np.floating[Any]], size: tuple[int, int]) -> NDArray[np.floating[Any]]:
+    """Resize float [C, H, W] to `size` (height, width), in the same type. Overshoot at edges is not clipped."""
+    _, height, width = planes.shape
+    rows, columns = _taps(height, size[0], 0, height, False), _taps(width, size[1], 0, width, False)
+    return _blend(planes, rows, columns).astype(planes.dtype, order="C")
 
 
 @lru_cache(maxsize=256)
@@ -66,7 +73,12 @@ def _taps(length: int, count: int, start: float, extent: float, reverse: bool) -
     return first[order].astype(np.int32), weights[order].astype(np.float32, order="C")
 
 
-def _blend_rows(planes: NDArray[np.uint8] | NDArray[np.float32], taps: Taps) -> NDArray[np.float32]:
+def _blend(planes: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.float32]:
+    turned = _blend_rows(planes, rows).transpose(0, 2, 1).copy()
+    return _blend_rows(turned, columns).transpose(0, 2, 1)
+
+
+def _blend_rows(planes: NDArray[Any], taps: Taps) -> NDArray[np.float32]:
     first, weights = taps
     blended = np.zeros((len(planes), len(first), planes.shape[2]), np.float32)
     for tap in range(weights.shape[1]):

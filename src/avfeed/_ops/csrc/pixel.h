@@ -25,6 +25,19 @@ void avfeed_mask_row(const uint8_t *levels, uint8_t *masked, const float *mask, 
 /* One row of RGBRGB... to three rows. */
 void avfeed_split_row(const uint8_t *pixels, uint8_t *const rgb[3], ptrdiff_t width, int flip);
 
+/* A channel's level becomes (level - offset) * gain. `table` holds that for all 256 levels, in the output's type. */
+typedef struct {
+    float offset, gain;
+    const void *table;
+} avfeed_scale;
+
+/* Levels to floats of `size` bytes (4 or 2), `step` bytes apart. Call avfeed_finish_stores afterwards. */
+void avfeed_scale_row(const uint8_t *levels, char *out, ptrdiff_t step, avfeed_scale scale, int size, ptrdiff_t width);
+
+/* The same from three rows to one of RGBRGB... */
+void avfeed_scale_interleaved(const uint8_t *const rgb[3], char *out, const avfeed_scale scales[3], int size,
+                              ptrdiff_t width);
+
 /* Output i of an axis is the sum over t < width of weights[i * width + t] * input[first[i] + t]. */
 typedef struct {
     const int32_t *first;

@@ -178,6 +178,54 @@ static PyObject *interleaved_to_planes(PyObject *self, PyObject *args) {
     return finish(a, 2, 1);
 }
 
+/* The arrays of a call to `normalize`. */
+enum { LEVELS, SCALED, FACTORS, TABLE };
+
+static avfeed_scale scale_of(const array *a, ptrdiff_t channel) {
+    const float *factors = row_of(a + FACTORS, 0, 0, channel);
+    return (avfeed_scale){factors[0], factors[1], row_of(a + TABLE, 0, 0, channel)};
+}
+
+static void normalize_picture(const array *a, ptrdiff_t t) {
+    const array *in = a + LEVELS, *out = a + SCALED;
+    const int size = (int)out->buffer.itemsize;
+    const ptrdiff_t channels = in->shape[CHANNELS], step = out->strides[COLUMNS];
+    ptrdiff_t height = in->shape[ROWS], width = in->shape[COLUMNS];
+    /* Rows that follow each other without a gap are one long row. */
+    if (in->strides[ROWS] == width && out->strides[ROWS] == width * step) width *= height, height = 1;
+    if (channels == 3 && step == 3 * size && out->strides[CHANNELS] == size) {
+        const avfeed_scale scales[3] = {scale_of(a, 0), scale_of(a, 1), scale_of(a, 2)};
+        for (ptrdiff_t row = 0; row < height; row++) {
+            const uint8_t *const rgb[3] = {row_of(in, t, 0, row), row_of(in, t, 1, row), row_of(in, t, 2, row)};
+            avfeed_scale_interleaved(rgb, row_of(out, t, 0, row), scales, size, width);
+        }
+        return;
+    }
+    for (ptrdiff_t c = 0; c < channels; c++)
+        for (ptrdiff_t row = 0; row < height; row++)
+            avfeed_scale_row(row_of(in, t, c, row), row_of(out, t, c, row), step, scale_of(a, c), size, width);
+}
+
+static PyObject *normalize(PyObject *self, PyObject *args) {
+    PyObject *levels, *out, *factors, *table;
+    if (!PyArg_ParseTuple(args, "OOOO", &levels, &out, &factors, &table)) return NULL;
+    array a[4] = {0};
+    if (!view(levels, a + LEVELS, "levels", "B", 0) || !view(out, a + SCALED, "out", "fe", WRITABLE | ANY_STRIDES) ||
+        !view(factors, a + FACTORS, "factors", "f", 0) || !view(table, a + TABLE, "table", "fe", 0))
+        return finish(a, 4, 0);
+    const ptrdiff_t channels = a[LEVELS].shape[CHANNELS];
+    if (!expect(same_shape(a + LEVELS, a + SCALED), "out must be as large as the picture") ||
+        !expect(has_shape(a + FACTORS, 1, 1, channels, 2), "factors must be [C, 2]") ||
+        !expect(has_shape(a + TABLE, 1, 1, channels, 256) && a[TABLE].type == a[SCALED].type,
+                "table must be [C, 256], of the type of out"))
+        return finish(a, 4, 0);
+    Py_BEGIN_ALLOW_THREADS
+    for (ptrdiff_t t = 0; t < a[LEVELS].shape[PICTURES]; t++) normalize_picture(a, t);
+    avfeed_finish_stores();
+    Py_END_ALLOW_THREADS
+    return finish(a, 4, 1);
+}
+
 /* Views the tables that take an axis from `length` to `count` pixels, in a[0] and a[1]. */
 static int view_taps(PyObject *const tables[2], array *a, ptrdiff_t length, ptrdiff_t count, avfeed_taps *taps) {
     if (!view(tables[0], a, "first", "i", 0) || !view(tables[1], a + 1, "weights", "f", 0)) return 0;
@@ -208,6 +256,7 @@ PyMethodDef avfeed_pixel_methods[] = {
     {"yuv_to_planes", yuv_to_planes, METH_VARARGS, "yuv_to_planes(y, u, v, out, masked, mask, *factors)"},
     {"rgb_to_planes", rgb_to_planes, METH_VARARGS, "rgb_to_planes(rgb, out, masked, mask)"},
     {"interleaved_to_planes", interleaved_to_planes, METH_VARARGS, "interleaved_to_planes(hwc, out, flip)"},
+    {"normalize", normalize, METH_VARARGS, "normalize(levels, out, factors, table)"},
     {"resize", resize, METH_VARARGS, "resize(planes, out, first_rows, row_weights, first_columns, column_weights)"},
     {NULL},
 };

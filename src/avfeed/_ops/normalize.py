@@ -1,0 +1,72 @@
+"""Levels from 0 to 255 to `(level / 255 - mean) / std`, with a mean and a std for each channel.
+
+The C kernel, its NumPy twin and torch all compute `(level - offset) * gain` in float32, and round that to float16 if
+asked. So they give the same bytes.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from avfeed._base.wording import counted
+from avfeed._ops import native
+
+if TYPE_CHECKING:
+    import torch
+
+
+def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray[np.float64]:
+    """One value for each channel, from one for all or one for each."""
+    if len(values) not in (1, channels):
+        raise ValueError(
+            f"{name} has {counted(len(values), 'value')}, but the picture has {counted(channels, 'channel')}"
+        )
+    return np.broadcast_to(np.asarray(values, np.float64), channels)
+
+
+class Scaler:
+    """Normalises the pictures of one output. Threads may share it."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], channels: int, dtype: DTypeLike) -> None:
+        self.dtype = np.dtype(dtype)
+        if self.dtype not in (np.float32, np.float16):
+            raise ValueError(f"dtype must be float32 or float16, got {self.dtype}")
+        offsets = 255 * per_channel("mean", mean, channels)
+        gains = 1 / (255 * per_channel("std", std, channels))
+        self._factors = np.stack([offsets, gains], axis=1).astype(np.float32)
+        centred = np.arange(256, dtype=np.float32) - self._factors[:, :1]
+        self._table = (centred * self._factors[:, 1:]).astype(self.dtype)
+        self._factors_by_device: dict[torch.device, torch.Tensor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker process must not load torch, or touch a GPU, to unpickle the cached constants."""
+        return {**vars(self), "_factors_by_device": {}}
+
+    def write(self, levels: NDArray[np.uint8], out: NDArray[Any]) -> None:
+        """Write uint8 [C, H, W] or [T, C, H, W], with contiguous rows, into `out` of that shape, with any strides."""
+        if native.lib is not None:
+            native.lib.normalize(levels, out, self._factors, self._table)
+            return
+        fits = levels.shape == out.shape and levels.shape[-3:-2] == (len(self._table),)
+        if not fits or levels.dtype != np.uint8 or out.dtype != self.dtype:
+            raise ValueError(f"cannot normalise {levels.dtype} {levels.shape} into {out.dtype} {out.shape}")
+        for channel, table in enumerate(self._table):
+            out[..., channel, :, :] = table.take(levels[..., channel, :, :])
+
+    def on_tensor(
+        self, levels: "torch.Tensor", channel_axis: int, dtype: "torch.dtype | None" = None
+    ) -> "torch.Tensor":
+        """Normalise a uint8 batch on its own device, and cast it to `dtype`; by default, to the scaler's."""
+        import torch
+
+        factors = self._factors_by_device.get(levels.device)
+        if factors is None:
+            factors = torch.tensor(self._factors.T.copy(), device=levels.device)
+            self._factors_by_device[levels.device] = factors
+        shape = [1] * levels.ndim
+        shape[channel_axis] = len(self._table)
+        offsets, gains = factors.view(2, *shape)
+        scaled = levels.to(torch.float32, copy=True).sub_(offsets).mul_(gains)
+        return scaled.to(dtype or (torch.float32 if self.dtype == np.float32 else torch.float16))

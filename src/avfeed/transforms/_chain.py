@@ -1,0 +1,220 @@
+"""The steps of one output: those that fold into the decode, and the rest.
+
+A step draws from `generator(derive(key, -5, stream, kind, ordinal))`: the sample's key, the output's stream, the CRC-32
+of the step's name, and its number among the steps of that name. Seeds' draws are promised, so none of this may change.
+"""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from avfeed._ops.resize import Box
+from avfeed._plan.keys import derive, generator
+from avfeed.transforms._callables import name_of, takes_arguments, takes_tensors
+from avfeed.transforms._geometry import Crop, Geometry, RandomResizedCrop, Resize, Size, TooSmall
+from avfeed.transforms._pixels import Normalize
+from avfeed.transforms._seeded import Seeded
+
+__all__ = ["Chain", "Form", "Step", "TooSmall", "View"]
+
+Step = Callable[[NDArray[Any], Generator], Any]
+
+_STEP_DRAWS = -5  # sets the steps' keys apart from all others that derive from a sample's
+
+
+class View(NamedTuple):
+    """What the folded geometry takes from a picture."""
+
+    box: Box  # top, left, height and width, in fractions of the unmirrored picture
+    size: Size  # the box is resized to this height and width,
+    flip: bool  # and then mirrored
+
+
+class Form(NamedTuple):
+    """The shape and type of a row."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    time_axis: int | None
+
+
+class Chain:
+    """Validated steps, split into leading geometry, a `Normalize` and the rest. `pixels` says if they get pictures."""
+
+    def __init__(self, steps: Sequence[object], stream: int | str | None = None, *, pixels: bool) -> None:
+        checked = [_check_step(step, pixels) for step in steps]
+        key_parts = _key_parts(checked, stream)
+        self._geometry: list[tuple[Geometry, tuple[int, ...]]] = []
+        self.normalize: Normalize | None = None
+        folded = 0
+        for step, parts in zip(checked, key_parts, strict=True):
+            if self.normalize is None and type(step) is Normalize:
+                self.normalize = step
+            elif _can_fold(step, [earlier for earlier, _ in self._geometry]):
+                self._geometry.append((step, parts))
+            else:
+                break
+            folded += 1
+        self.rest: tuple[Step, ...] = tuple(checked[folded:])
+        self._rest_key_parts = key_parts[folded:]
+        self.fixed_size: Size | None = _fixed_size([step for step, _ in self._geometry])
+        first = checked[0] if folded else None
+        self.leading_resize: Resize | None = first if isinstance(first, Resize) else None
+
+    def size_for(self, height: int, width: int) -> Size:
+        """The size of a picture after the folded geometry. Raises `TooSmall`."""
+        size = int(height), int(width)
+        for step, _ in self._geometry:
+            size = step._size_for(*size)
+        return size
+
+    def stored_size(self, height: int, width: int) -> Size:
+        """The size that a pack keeps. `Resize` leaves its own result as it is, so later steps draw the same on it."""
+        source = int(height), int(width)
+        if self.leading_resize is None:
+            return source
+        resized = self.leading_resize._size_for(*source)
+        return resized if resized[0] <= height and resized[1] <= width else source
+
+    def view(self, height: int, width: int, key: int) -> View:
+        """Draw the folded geometry for the sample with this key. Raises `TooSmall`."""
+        height, width = int(height), int(width)
+        top, left, box_height, box_width, flip = 0.0, 0.0, 1.0, 1.0, False
+        for step, parts in self._geometry:
+            size = step._size_for(height, width)
+            draws = step._draw(generator(derive(key, *parts))) if step._num_draws else []
+            part = step._part(height, width, draws)
+            unmirrored_left = width - part.left - part.width if flip else part.left
+            top += box_height * part.top / height
+            left += box_width * unmirrored_left / width
+            box_height *= part.height / height
+            box_width *= part.width / width
+            flip ^= part.flip
+            height, width = size
+        return View((top, left, box_height, box_width), (height, width), flip)
+
+    def apply_rest(self, array: NDArray[Any], key: int) -> NDArray[Any]:
+        """Run the steps that were not folded, for the sample with this key."""
+        for step, parts in zip(self.rest, self._rest_key_parts, strict=True):
+            array = _as_array(step, step(array, generator(derive(key, *parts))))
+        return array
+
+    def probe(self, form: Form) -> Form:
+        """Learn what `rest` makes of a row, by running it on noise. The result's time axis follows the row's length."""
+        if not self.rest:
+            return form
+        result = self.apply_rest(_noise(form.shape, form.dtype), 0)
+        if form.time_axis is None:
+            return Form(result.shape, result.dtype, None)
+        # A multiple suits steps that need the length to divide, and 16 or more shows through those that subsample.
+        shape = list(form.shape)
+        length = max(shape[form.time_axis], 1)
+        shape[form.time_axis] = length * max(2, math.ceil(16 / length))
+        longer = self.apply_rest(_noise(tuple(shape), form.dtype), 0)
+        moved = [axis for axis, (a, b) in enumerate(zip(result.shape, longer.shape, strict=False)) if a != b]
+        if longer.ndim != result.ndim or longer.dtype != result.dtype or len(moved) > 1:
+            raise ValueError(
+                f"only one axis of a step's result may vary with time, but {', '.join(map(_name, self.rest))} made "
+                f"{result.dtype} {result.shape} of {form.shape}, and {longer.dtype} {longer.shape} of {tuple(shape)}"
+            )
+        return Form(result.shape, result.dtype, moved[0] if moved else None)
+
+
+def _check_step(step: object, pixels: bool) -> Step:
+    if isinstance(step, type):
+        raise ValueError(f"a step must be an instance, got the class itself; write {step.__name__}(...)")
+    if not callable(step):
+        raise ValueError(f"a step must be a callable (array, rng) -> array, got {step!r}")
+    name = _name(step)
+    if takes_tensors(step):
+        raise ValueError(f"{name} takes a tensor and may draw from torch's global generator; wrap it in Seeded(...)")
+    if not takes_arguments(step, 2):
+        raise ValueError(
+            f"a step is called with (array, rng), which {name} does not accept; add an rng argument, or wrap a "
+            "function of the array alone in Seeded(...)"
+        )
+    if not pixels and isinstance(step, Geometry | Normalize):
+        raise ValueError(f"{name} is a step for pictures, and this output has none")
+    return step
+
+
+def _name(step: object) -> str:
+    return _name(step.fn) if isinstance(step, Seeded) else name_of(step)
+
+
+def _key_parts(steps: Sequence[Step], stream: int | str | None) -> list[tuple[int, ...]]:
+    """For each step, what derives its key from a sample's."""
+    if isinstance(stream, bool) or not (stream is None or isinstance(stream, Integral | str)):
+        raise ValueError(f"stream must be an integer or a string, got {stream!r}")
+    stream_number = 0 if stream is None else 1 + zlib.crc32(str(stream).encode())
+    seen: Counter[int] = Counter()
+    parts: list[tuple[int, ...]] = []
+    for step in steps:
+        kind = zlib.crc32(_name(step).encode())
+        parts.append((_STEP_DRAWS, stream_number, kind, seen[kind]))
+        seen[kind] += 1
+    return parts
+
+
+def _can_fold(step: Step, earlier: Sequence[Geometry]) -> TypeGuard[Geometry]:
+    if not isinstance(step, Geometry) or type(step).__call__ is not Geometry.__call__:
+        return False
+    # Shrinking and then enlarging loses detail on purpose, as for super-resolution. One resize would keep it.
+    if isinstance(step, Resize) and any(isinstance(other, Resize | RandomResizedCrop) for other in earlier):
+        size = _fixed_size(earlier)
+        if size is None:
+            return int(np.max(step.size)) <= _max_shorter_side(earlier)
+        height, width = step._size_for(*size)
+        return height <= size[0] and width <= size[1]
+    return True
+
+
+def _max_shorter_side(steps: Sequence[Geometry]) -> float:
+    """A bound on the shorter side after steps that give no fixed size."""
+    sides = [step.size for step in steps if isinstance(step, Resize) and isinstance(step.size, int)]
+    return sides[-1] if sides else math.inf
+
+
+def _fixed_size(steps: Sequence[Geometry]) -> Size | None:
+    """The size after the steps, if no source changes it. Refuses a crop that no source could fill."""
+    size: Size | None = None
+    for number, step in enumerate(steps):
+        if isinstance(step, Crop):
+            height, width = step.size
+            if size is None:
+                fits = min(height, width) <= _max_shorter_side(steps[:number])
+            else:
+                fits = height <= size[0] and width <= size[1]
+            if not fits:
+                raise ValueError(f"{step} is larger than any picture that {', '.join(map(repr, steps[:number]))} gives")
+        if size is not None:
+            size = step._size_for(*size)
+        elif isinstance(step, Crop | RandomResizedCrop | Resize) and isinstance(step.size, tuple):
+            size = step.size
+    return size
+
+
+def _as_array(step: Step, result: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(result)
+    except (TypeError, ValueError, RuntimeError) as error:  # a ragged list, or a tensor that NumPy cannot view
+        raise TypeError(f"the step {_name(step)} must return a numeric array: {error}") from error
+    if array.dtype.kind not in "biufc":
+        found = f"an array of {result.dtype}" if isinstance(result, np.ndarray) else type(result).__name__
+        raise TypeError(f"the step {_name(step)} must return a numeric array, got {found}")
+    return array
+
+
+def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Levels for integers; from 0 to 1 for floats, which is valid for both pictures and audio."""
+    rng = generator(0)
+    if np.issubdtype(dtype, np.floating):
+        return rng.random(shape, np.float32).astype(dtype, copy=False)
+    return rng.integers(0, 256, shape, np.uint8).astype(dtype, copy=False)

@@ -1,0 +1,236 @@
+"""Steps that crop, resize and mirror, with torchvision's definitions.
+
+Each step only says which part of a picture it takes. So one definition serves both a call on an array and `Chain`,
+which folds several parts into one before any pixel is decoded. Draws use nothing but `Generator.random`, whose values
+do not change with NumPy's version.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from avfeed._base.arguments import check_count, check_positive, height_and_width
+from avfeed._ops.resize import resize_bicubic, resize_floats
+from avfeed.transforms._pixels import as_pictures
+
+Size = tuple[int, int]  # height, width
+
+_ATTEMPTS = 10  # of RandomResizedCrop to draw a box that fits
+
+
+class TooSmall(ValueError):
+    """A picture is smaller than a crop."""
+
+
+class Part(NamedTuple):
+    """The pixels that a step takes. They are resized to the step's size, then mirrored if `flip`."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+    flip: bool = False
+
+
+class Geometry(ABC):
+    """A step that takes one part of a picture, the same in all frames."""
+
+    @abstractmethod
+    def _size_for(self, height: int, width: int) -> Size:
+        """The size of the result, which no draw changes. Raises `TooSmall`."""
+
+    @abstractmethod
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        """The part for a picture that `_size_for` accepts, given `_num_draws` numbers in [0, 1)."""
+
+    _num_draws = 0
+
+    def _draw(self, rng: Generator | None) -> list[float]:
+        if not self._num_draws:
+            return []
+        draws: list[float] = check_rng(self, rng).random(self._num_draws).tolist()
+        return draws
+
+    def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
+        """Apply the step to uint8 or float `[..., C, H, W]`. The result has that type, and may be a view."""
+        array = as_pictures(self, array)
+        height, width = array.shape[-2:]
+        size = self._size_for(height, width)
+        part = self._part(height, width, self._draw(rng))
+        array = array[..., part.top : part.top + part.height, part.left : part.left + part.width]
+        if array.shape[-2:] != size:
+            array = _resize(array, size)
+        # A copy, because torch refuses negative strides.
+        return array[..., ::-1].copy() if part.flip else array
+
+
+@dataclass(frozen=True, init=False)
+class Resize(Geometry):
+    """Resize to `(height, width)`; or, given one number, make that the shorter side and keep the aspect.
+
+    With one number, `max_size` bounds the longer side, and the shorter side shrinks to match.
+    """
+
+    size: int | Size
+    max_size: int | None
+
+    def __init__(self, size: int | Sequence[int], max_size: int | None = None) -> None:
+        sides = _sides(size)
+        is_shorter_side = not isinstance(size, Sequence) or len(size) == 1
+        if max_size is not None:
+            if not is_shorter_side:
+                raise ValueError(f"max_size needs size to be one number, the shorter side, got {size!r}")
+            max_size = check_count("max_size", max_size, least=sides[0] + 1)
+        object.__setattr__(self, "size", sides[0] if is_shorter_side else sides)
+        object.__setattr__(self, "max_size", max_size)
+
+    def _size_for(self, height: int, width: int) -> Size:
+        if isinstance(self.size, tuple):
+            return self.size
+        shorter, longer = self.size, self.size * max(height, width) // min(height, width)
+        if self.max_size is not None and longer > self.max_size:
+            shorter, longer = max(self.max_size * shorter // longer, 1), self.max_size
+        return (longer, shorter) if width <= height else (shorter, longer)
+
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        return Part(0, 0, height, width)
+
+
+@dataclass(frozen=True, init=False)
+class Crop(Geometry):
+    """A part of a given size, not resized."""
+
+    size: Size
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        object.__setattr__(self, "size", _sides(size))
+
+    def _size_for(self, height: int, width: int) -> Size:
+        crop_height, crop_width = self.size
+        if height < crop_height or width < crop_width:
+            raise TooSmall(f"its {width}x{height} picture is smaller than the crop of {crop_width}x{crop_height}")
+        return self.size
+
+
+@dataclass(frozen=True, init=False)
+class CenterCrop(Crop):
+    """The central `size` pixels: `(height, width)`, or one number for a square. A smaller picture is an error."""
+
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        return Part(round((height - self.size[0]) / 2), round((width - self.size[1]) / 2), *self.size)
+
+
+@dataclass(frozen=True, init=False)
+class RandomCrop(Crop):
+    """`size` pixels at a random place: `(height, width)`, or one number for a square. A smaller picture is an error."""
+
+    _num_draws = 2
+
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        return _placed(height, width, self.size, draws)
+
+
+@dataclass(frozen=True, init=False)
+class RandomResizedCrop(Geometry):
+    """A random box, resized to `size`: `(height, width)`, or one number for a square.
+
+    The box's share of the picture's area is uniform in `scale`, and its width over its height is log-uniform in
+    `ratio`. If ten such boxes do not fit, it is the largest central box whose aspect is within `ratio`.
+    """
+
+    size: Size
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+
+    _num_draws = 2 + 2 * _ATTEMPTS
+
+    def __init__(
+        self, size: int | Sequence[int], scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3)
+    ) -> None:
+        object.__setattr__(self, "size", _sides(size))
+        object.__setattr__(self, "scale", _bounds("scale", scale))
+        object.__setattr__(self, "ratio", _bounds("ratio", ratio))
+        if self.scale[0] > 1:
+            raise ValueError(f"scale is a share of the picture's area, so it must start at 1 or below, got {scale!r}")
+        check_positive("the upper bound of scale", self.scale[1])
+        check_positive("the lower bound of ratio", self.ratio[0])
+
+    def _size_for(self, height: int, width: int) -> Size:
+        return self.size
+
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        (min_scale, max_scale), (min_ratio, max_ratio) = self.scale, self.ratio
+        for for_area, for_aspect in zip(draws[2::2], draws[3::2], strict=True):
+            area = height * width * (min_scale + for_area * (max_scale - min_scale))
+            aspect = min_ratio * (max_ratio / min_ratio) ** for_aspect
+            box_height, box_width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+            if 0 < box_height <= height and 0 < box_width <= width:
+                return _placed(height, width, (box_height, box_width), draws)
+        box_height = min(max(round(width / min_ratio), 1), height)
+        box_width = min(max(round(height * max_ratio), 1), width)
+        return Part((height - box_height) // 2, (width - box_width) // 2, box_height, box_width)
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(Geometry):
+    """Mirror left to right with probability `p`."""
+
+    p: float = 0.5
+
+    _num_draws = 1
+
+    def __post_init__(self) -> None:
+        if not _is_number(self.p) or not 0 <= self.p <= 1:
+            raise ValueError(f"p must be a number from 0 to 1, got {self.p!r}")
+        object.__setattr__(self, "p", float(self.p))
+
+    def _size_for(self, height: int, width: int) -> Size:
+        return height, width
+
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        return Part(0, 0, height, width, flip=draws[0] < self.p)
+
+
+def check_rng(step: object, rng: Generator | None) -> Generator:
+    """Refuse to draw without a generator: there is no global one to fall back on."""
+    if not isinstance(rng, Generator):
+        name = type(step).__name__
+        raise ValueError(f"{name} draws at random, so call it as step(array, rng) with a NumPy Generator, got {rng!r}")
+    return rng
+
+
+def _placed(height: int, width: int, box: Size, draws: Sequence[float]) -> Part:
+    """Map the first two draws to a place where the box fits."""
+    return Part(int(draws[0] * (height - box[0] + 1)), int(draws[1] * (width - box[1] + 1)), *box)
+
+
+def _resize(array: NDArray[Any], size: Size) -> NDArray[Any]:
+    shape = (*array.shape[:-2], *size)
+    if not array.size:
+        return np.empty(shape, array.dtype)
+    planes = array.reshape(-1, *array.shape[-2:])
+    resized = resize_bicubic(planes, size) if array.dtype == np.uint8 else resize_floats(planes, size)
+    return resized.reshape(shape)
+
+
+def _sides(size: int | Sequence[int]) -> Size:
+    """As in torchvision, a sequence of one number stands for that number."""
+    return height_and_width(size[0] if isinstance(size, Sequence) and len(size) == 1 else size)
+
+
+def _bounds(name: str, bounds: Sequence[float]) -> tuple[float, float]:
+    is_pair = isinstance(bounds, Sequence) and len(bounds) == 2 and all(map(_is_number, bounds))
+    if not is_pair or not 0 <= bounds[0] <= bounds[1] < math.inf:
+        raise ValueError(f"{name} must be (low, high) with 0 <= low <= high, got {bounds!r}")
+    return float(bounds[0]), float(bounds[1])
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

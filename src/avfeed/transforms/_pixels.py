@@ -1,0 +1,60 @@
+"""Steps that change the values of pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from avfeed._ops.normalize import Scaler, per_channel
+
+
+def as_pictures(step: object, array: NDArray[Any]) -> NDArray[Any]:
+    """Validate the input of a step for pictures."""
+    array = np.asarray(array)
+    if array.ndim < 3 or 0 in array.shape[-3:] or not (array.dtype == np.uint8 or array.dtype.kind == "f"):
+        raise ValueError(f"{type(step).__name__} takes uint8 or float [..., C, H, W], got {array.dtype} {array.shape}")
+    return array
+
+
+@dataclass(frozen=True, init=False)
+class Normalize:
+    """`(x - mean) / std` as float32, for `x` from 0 to 1: uint8 is divided by 255 first.
+
+    `mean` and `std` are each a number, or one number for each channel.
+    """
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
+        means, stds = _numbers("mean", mean), _numbers("std", std)
+        if min(stds) <= 0:
+            raise ValueError(f"std must be positive, got {std!r}")
+        if len(means) != len(stds) and 1 not in (len(means), len(stds)):
+            raise ValueError(f"mean and std must be for the same channels, got {mean!r} and {std!r}")
+        object.__setattr__(self, "mean", means)
+        object.__setattr__(self, "std", stds)
+
+    def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[np.float32]:
+        """Normalise `[..., C, H, W]`."""
+        array = as_pictures(self, array)
+        channels = array.shape[-3]
+        if array.dtype == np.uint8:
+            levels = np.ascontiguousarray(array).reshape(-1, *array.shape[-3:])
+            out = np.empty(levels.shape, np.float32)
+            Scaler(self.mean, self.std, channels, np.float32).write(levels, out)
+            return out.reshape(array.shape)
+        out = array.astype(np.float32)
+        out -= per_channel("mean", self.mean, channels).astype(np.float32)[:, None, None]
+        out /= per_channel("std", self.std, channels).astype(np.float32)[:, None, None]
+        return out
+
+
+def _numbers(name: str, value: float | Sequence[float]) -> tuple[float, ...]:
+    numbers = np.atleast_1d(value)
+    if numbers.ndim != 1 or not numbers.size or numbers.dtype.kind not in "iuf" or not np.isfinite(numbers).all():
+        raise ValueError(f"{name} must be a finite number, or one for each channel, got {value!r}")
+    return tuple(map(float, numbers))
