@@ -45,13 +45,13 @@ class Scaler:
         return {**vars(self), "_factors_by_device": {}}
 
     def write(self, levels: NDArray[np.uint8], out: NDArray[Any]) -> None:
-        """Write uint8 [C, H, W] or [T, C, H, W], with contiguous rows, into `out` of that shape, with any strides."""
-        if native.lib is not None:
-            native.lib.normalize(levels, out, self._factors, self._table)
-            return
-        fits = levels.shape == out.shape and levels.shape[-3:-2] == (len(self._table),)
+        """Write uint8 [C, H, W] or [T, C, H, W] into `out` of that shape. Both may have any strides."""
+        fits = levels.ndim in (3, 4) and levels.shape == out.shape and levels.shape[-3] == len(self._table)
         if not fits or levels.dtype != np.uint8 or out.dtype != self.dtype:
             raise ValueError(f"cannot normalise {levels.dtype} {levels.shape} into {out.dtype} {out.shape}")
+        if native.lib is not None:
+            native.lib.normalize(levels if levels.strides[-1] == 1 else levels.copy(), out, self._factors, self._table)
+            return
         for channel, table in enumerate(self._table):
             out[..., channel, :, :] = table.take(levels[..., channel, :, :])
 

@@ -72,7 +72,7 @@ class Chain:
         """The size of a picture after the folded geometry. Raises `TooSmall`."""
         size = int(height), int(width)
         for step, _ in self._geometry:
-            size = step._size_for(*size)
+            size = step.size_for(*size)
         return size
 
     def stored_size(self, height: int, width: int) -> Size:
@@ -80,7 +80,7 @@ class Chain:
         source = int(height), int(width)
         if self.leading_resize is None:
             return source
-        resized = self.leading_resize._size_for(*source)
+        resized = self.leading_resize.size_for(*source)
         return resized if resized[0] <= height and resized[1] <= width else source
 
     def view(self, height: int, width: int, key: int) -> View:
@@ -88,9 +88,9 @@ class Chain:
         height, width = int(height), int(width)
         top, left, box_height, box_width, flip = 0.0, 0.0, 1.0, 1.0, False
         for step, parts in self._geometry:
-            size = step._size_for(height, width)
-            draws = step._draw(generator(derive(key, *parts))) if step._num_draws else []
-            part = step._part(height, width, draws)
+            size = step.size_for(height, width)
+            draws = step.draw(generator(derive(key, *parts))) if step.num_draws else []
+            part = step.part(height, width, draws)
             unmirrored_left = width - part.left - part.width if flip else part.left
             top += box_height * part.top / height
             left += box_width * unmirrored_left / width
@@ -171,7 +171,7 @@ def _can_fold(step: Step, earlier: Sequence[Geometry]) -> TypeGuard[Geometry]:
         size = _fixed_size(earlier)
         if size is None:
             return int(np.max(step.size)) <= _max_shorter_side(earlier)
-        height, width = step._size_for(*size)
+        height, width = step.size_for(*size)
         return height <= size[0] and width <= size[1]
     return True
 
@@ -195,7 +195,7 @@ def _fixed_size(steps: Sequence[Geometry]) -> Size | None:
             if not fits:
                 raise ValueError(f"{step} is larger than any picture that {', '.join(map(repr, steps[:number]))} gives")
         if size is not None:
-            size = step._size_for(*size)
+            size = step.size_for(*size)
         elif isinstance(step, Crop | RandomResizedCrop | Resize) and isinstance(step.size, tuple):
             size = step.size
     return size

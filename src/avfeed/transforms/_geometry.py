@@ -40,30 +40,34 @@ class Part(NamedTuple):
 
 
 class Geometry(ABC):
-    """A step that takes one part of a picture, the same in all frames."""
+    """A step that takes one part of a picture, the same in all frames.
+
+    Users only call it. Its other members are for `Chain`, and may change in any release.
+    """
+
+    num_draws = 0
 
     @abstractmethod
-    def _size_for(self, height: int, width: int) -> Size:
+    def size_for(self, height: int, width: int) -> Size:
         """The size of the result, which no draw changes. Raises `TooSmall`."""
 
     @abstractmethod
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        """The part for a picture that `_size_for` accepts, given `_num_draws` numbers in [0, 1)."""
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        """The part for a picture that `size_for` accepts, given `num_draws` numbers in [0, 1)."""
 
-    _num_draws = 0
-
-    def _draw(self, rng: Generator | None) -> list[float]:
-        if not self._num_draws:
+    def draw(self, rng: Generator | None) -> list[float]:
+        """The numbers that `part` takes."""
+        if not self.num_draws:
             return []
-        draws: list[float] = check_rng(self, rng).random(self._num_draws).tolist()
+        draws: list[float] = check_rng(self, rng).random(self.num_draws).tolist()
         return draws
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
         """Apply the step to uint8 or float `[..., C, H, W]`. The result has that type, and may be a view."""
         array = as_pictures(self, array)
         height, width = array.shape[-2:]
-        size = self._size_for(height, width)
-        part = self._part(height, width, self._draw(rng))
+        size = self.size_for(height, width)
+        part = self.part(height, width, self.draw(rng))
         array = array[..., part.top : part.top + part.height, part.left : part.left + part.width]
         if array.shape[-2:] != size:
             array = _resize(array, size)
@@ -91,7 +95,7 @@ class Resize(Geometry):
         object.__setattr__(self, "size", sides[0] if is_shorter_side else sides)
         object.__setattr__(self, "max_size", max_size)
 
-    def _size_for(self, height: int, width: int) -> Size:
+    def size_for(self, height: int, width: int) -> Size:
         if isinstance(self.size, tuple):
             return self.size
         shorter, longer = self.size, self.size * max(height, width) // min(height, width)
@@ -99,7 +103,7 @@ class Resize(Geometry):
             shorter, longer = max(self.max_size * shorter // longer, 1), self.max_size
         return (longer, shorter) if width <= height else (shorter, longer)
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return Part(0, 0, height, width)
 
 
@@ -112,7 +116,7 @@ class Crop(Geometry):
     def __init__(self, size: int | Sequence[int]) -> None:
         object.__setattr__(self, "size", _sides(size))
 
-    def _size_for(self, height: int, width: int) -> Size:
+    def size_for(self, height: int, width: int) -> Size:
         crop_height, crop_width = self.size
         if height < crop_height or width < crop_width:
             raise TooSmall(f"its {width}x{height} picture is smaller than the crop of {crop_width}x{crop_height}")
@@ -123,7 +127,7 @@ class Crop(Geometry):
 class CenterCrop(Crop):
     """The central `size` pixels: `(height, width)`, or one number for a square. A smaller picture is an error."""
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return Part(round((height - self.size[0]) / 2), round((width - self.size[1]) / 2), *self.size)
 
 
@@ -131,9 +135,9 @@ class CenterCrop(Crop):
 class RandomCrop(Crop):
     """`size` pixels at a random place: `(height, width)`, or one number for a square. A smaller picture is an error."""
 
-    _num_draws = 2
+    num_draws = 2
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return _placed(height, width, self.size, draws)
 
 
@@ -149,7 +153,7 @@ class RandomResizedCrop(Geometry):
     scale: tuple[float, float]
     ratio: tuple[float, float]
 
-    _num_draws = 2 + 2 * _ATTEMPTS
+    num_draws = 2 + 2 * _ATTEMPTS
 
     def __init__(
         self, size: int | Sequence[int], scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3)
@@ -162,10 +166,10 @@ class RandomResizedCrop(Geometry):
         check_positive("the upper bound of scale", self.scale[1])
         check_positive("the lower bound of ratio", self.ratio[0])
 
-    def _size_for(self, height: int, width: int) -> Size:
+    def size_for(self, height: int, width: int) -> Size:
         return self.size
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         (min_scale, max_scale), (min_ratio, max_ratio) = self.scale, self.ratio
         for for_area, for_aspect in zip(draws[2::2], draws[3::2], strict=True):
             area = height * width * (min_scale + for_area * (max_scale - min_scale))
@@ -184,17 +188,17 @@ class RandomHorizontalFlip(Geometry):
 
     p: float = 0.5
 
-    _num_draws = 1
+    num_draws = 1
 
     def __post_init__(self) -> None:
         if not _is_number(self.p) or not 0 <= self.p <= 1:
             raise ValueError(f"p must be a number from 0 to 1, got {self.p!r}")
         object.__setattr__(self, "p", float(self.p))
 
-    def _size_for(self, height: int, width: int) -> Size:
+    def size_for(self, height: int, width: int) -> Size:
         return height, width
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return Part(0, 0, height, width, flip=draws[0] < self.p)
 
 

@@ -43,7 +43,7 @@ class Normalize:
         array = as_pictures(self, array)
         channels = array.shape[-3]
         if array.dtype == np.uint8:
-            levels = np.ascontiguousarray(array).reshape(-1, *array.shape[-3:])
+            levels = array.reshape(-1, *array.shape[-3:])
             out = np.empty(levels.shape, np.float32)
             Scaler(self.mean, self.std, channels, np.float32).write(levels, out)
             return out.reshape(array.shape)
