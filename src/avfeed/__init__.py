@@ -22,7 +22,7 @@ _HOMES = {
     "Catalog": "_catalog.catalog",
     "Item": "_catalog.item",
     "scan": "_scan.scan",
-    "Recipe": "recipes._protocol",
+    "Recipe": "_fill.protocol",
     "pack": "_prepare.pack",
     "tokenize": "_prepare.tokenize",
     "Loader": "_loader.loader",
@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from avfeed._base.errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StateError, StorageError
     from avfeed._catalog.catalog import Catalog
     from avfeed._catalog.item import Item
+    from avfeed._fill.protocol import Recipe
     from avfeed._loader.loader import Loader
     from avfeed._loader.mix import mix
     from avfeed._media.audio.files import DecodedAudio, read_audio
@@ -79,7 +80,6 @@ if TYPE_CHECKING:
     from avfeed._report.check import check
     from avfeed._report.preview import preview
     from avfeed._scan.scan import scan
-    from avfeed.recipes._protocol import Recipe
 else:
 
     def __getattr__(name: str) -> object:

@@ -8,9 +8,9 @@ import soundfile
 
 import avfeed
 from avfeed._base.errors import AvfeedWarning
+from avfeed._fill.waves.decoding import read_joined_files
 from avfeed._ops.log_mel import log_mel
 from avfeed.recipes import AudioText
-from avfeed.recipes._wave_reading import read_joined_files
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, REFERENCE
 from tests.support.sound_marks import assert_marked

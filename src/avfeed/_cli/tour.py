@@ -13,13 +13,13 @@ import soundfile
 from click import echo, secho
 
 from avfeed._base.errors import AvfeedError, StorageError, printable
+from avfeed._fill.protocol import Batch
 from avfeed._loader.loader import Loader
 from avfeed._ops.native import kernels
 from avfeed._prepare import synthetic
 from avfeed._report.bench import shapes_of
 from avfeed._report.preview import Preview, preview
 from avfeed.recipes import LipSync, Waveform
-from avfeed.recipes._protocol import Batch
 
 _SIZE, _FRAMES = 256, 16
 _LEVEL = 2 / 255

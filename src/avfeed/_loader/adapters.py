@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.item import Items, TableItem
+from avfeed._fill.protocol import Batch, Layout, WholeBatchRecipe
 from avfeed._loader.buffers import Pool
 from avfeed._loader.collate import Samples
 from avfeed._loader.sources import Source
 from avfeed._plan.keys import generator
-from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
 
 
 @dataclass(slots=True)

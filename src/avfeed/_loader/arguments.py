@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from avfeed._fill.protocol import Recipe
 from avfeed._loader.collate import Samples
 from avfeed._loader.sources import is_dataset
 from avfeed._plan.batching import Batching
 from avfeed._plan.widths import PadTo
-from avfeed.recipes._protocol import Recipe
 
 
 def check_options(output: str, on_error: str, most: float, timeout: float | None, transform: object) -> None:

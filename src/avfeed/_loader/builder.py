@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from avfeed._base import timing
 from avfeed._base.errors import AvfeedError, MediaError, add_note
+from avfeed._fill.protocol import Batch
 from avfeed._loader.adapters import PartialBatch, filler_for
 from avfeed._loader.buffers import Pool
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 from avfeed._plan.keys import derive, generator
 from avfeed._storage import prefetch_if_small
-from avfeed.recipes._protocol import Batch
 
 Transform = Callable[[Batch, np.random.Generator], Batch]
 # Asked about each (source, row, key) before it is loaded; an error marks the row bad without loading it.

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._catalog.catalog import ItemTable
+from avfeed._fill.protocol import Batch
 from avfeed._loader.buffers import Pool
 from avfeed._plan.keys import derive, generator, sample_key
 from avfeed._plan.plan import check_sizes
 from avfeed._plan.widths import PadTo, round_up
-from avfeed.recipes._protocol import Batch
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing_extensions import Self
 from avfeed._base.arguments import check_count
 from avfeed._base.errors import StateError, require, warn
 from avfeed._catalog.catalog import Catalog
+from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader import ranks, state, stats
 from avfeed._loader.arguments import as_recipe, check_options, in_items
 from avfeed._loader.builder import BatchBuilder, Transform
@@ -26,7 +27,6 @@ from avfeed._plan.batching import Batching
 from avfeed._plan.plan import Remainder
 from avfeed._plan.widths import PadTo, check_pad_to
 from avfeed._scan.scan import scan_table
-from avfeed.recipes._protocol import Batch, Recipe
 
 
 class Loader:

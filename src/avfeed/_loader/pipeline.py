@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from avfeed._base.errors import AvfeedError
+from avfeed._fill.protocol import Batch
 from avfeed._loader import arena
 from avfeed._loader.buffers import Pool, PrivateMemory
 from avfeed._loader.builder import BatchBuilder, BatchResult
@@ -15,7 +16,6 @@ from avfeed._loader.prefetch import FIRST_AHEAD, Prefetcher, prefetched
 from avfeed._loader.processes import Processes
 from avfeed._loader.schedule import BatchPlan, Position, Schedule
 from avfeed._loader.threads import Threads
-from avfeed.recipes._protocol import Batch
 
 _HELD = 2  # batches in a `for` loop's hands: the one that it is given, and the one before
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, require, warn
+from avfeed._fill.lipsync_mel import open_mel
 from avfeed._media.video.files import VideoFile, open_video
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE
 from avfeed._plan.keys import derive
@@ -15,7 +16,6 @@ from avfeed._scan.manifests.text import each_line
 from avfeed.compat._random import fresh_rng
 from avfeed.recipes._lipsync import LipSync
 from avfeed.recipes._lipsync_footage import Footage
-from avfeed.recipes._lipsync_sound import open_mel
 
 if TYPE_CHECKING:
     import torch

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, require
+from avfeed._fill.labels import write_one_hot
 from avfeed._media.image.files import Pixels, decode_as_stored, to_planes
 from avfeed._ops.frame_sampling import FrameSampling, draw_window, subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed.compat._picture_tree import PictureTree
 from avfeed.compat._random import fresh_rng
 from avfeed.compat._stylegan_config import Record, option, plain, sampling_rule
-from avfeed.recipes._labels import write_one_hot
 
 if TYPE_CHECKING:
     from torch.utils import data as _data

@@ -17,12 +17,12 @@ from avfeed._base import timing
 from avfeed._base.arrow import is_valid, to_numbers
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.item import Items, TableItem
+from avfeed._fill.protocol import Batch, Layout
+from avfeed._fill.waves.decoding import JOIN_GAP
+from avfeed._fill.waves.device import row_samples
+from avfeed._fill.waves.reader import WaveReader, planned
 from avfeed._ops.log_mel import MOST_MELS, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
-from avfeed.recipes._protocol import Batch, Layout
-from avfeed.recipes._wave_batch import WaveReader, planned
-from avfeed.recipes._wave_device import row_samples
-from avfeed.recipes._wave_reading import JOIN_GAP
 from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive, height_and_width
 from avfeed._base.errors import MediaError
+from avfeed._fill.protocol import Batch, Layout, Row
 from avfeed._media.video.files import VideoFile
 from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.pixels import normalise_tensor
 from avfeed._ops.resize import Box
 from avfeed._plan.keys import generator
-from avfeed.recipes._protocol import Batch, Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from avfeed._base.arguments import check_flag
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.item import Items, TableItem
+from avfeed._fill.protocol import Batch, Layout, WholeBatchRecipe
 from avfeed._media.npy import read_codes
 from avfeed._ops.tokens import CodeSource, fill_codes, fill_phones
 from avfeed._pack.store import pack_of
 from avfeed._plan.widths import check_pad_to, round_up
 from avfeed._storage import local_range, prefetch
-from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import ItemTable

@@ -15,11 +15,11 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.file_store import frame_files
 from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
 from avfeed._catalog.item import TableItem
+from avfeed._fill.protocol import Layout, Row
 from avfeed._media.image.files import Pixels
 from avfeed._ops.frame_sampling import MODES, FrameSampling, draw_window
 from avfeed._plan.keys import generator
 from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, holds_video_files
-from avfeed.recipes._protocol import Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
 
 

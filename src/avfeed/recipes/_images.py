@@ -8,9 +8,9 @@ import numpy as np
 
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
+from avfeed._fill.protocol import Layout, Row
 from avfeed._storage import prefetch, read_bytes
 from avfeed.recipes._pictures import PictureRecipe, Reasons
-from avfeed.recipes._protocol import Layout, Row
 
 
 @dataclass(frozen=True, kw_only=True)

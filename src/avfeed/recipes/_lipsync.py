@@ -14,6 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed._base.errors import MediaError, require, warn
+from avfeed._fill.lipsync_mel import MelTrack, open_mel
+from avfeed._fill.protocol import Batch, Layout, Row
 from avfeed._media.image.files import read_image
 from avfeed._media.video.files import VideoFile
 from avfeed._ops.face_mask import lower_half_mask, picture_mask
@@ -22,9 +24,7 @@ from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, w
 from avfeed._ops.pixels import Mask, mask_tensor, normalise_tensor
 from avfeed._plan.keys import generator
 from avfeed.recipes._lipsync_footage import Footage, Target, on_the_beat
-from avfeed.recipes._lipsync_sound import MelTrack, open_mel
 from avfeed.recipes._lipsync_windows import Windows, draw_windows, frames_needed
-from avfeed.recipes._protocol import Batch, Layout, Row
 from avfeed.recipes._video_packs import announce_other_pack
 
 if TYPE_CHECKING:

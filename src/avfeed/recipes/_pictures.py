@@ -11,12 +11,12 @@ from avfeed._base.arguments import check_choice, check_count, check_flag
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
+from avfeed._fill.labels import NO_LABELS, LabelForm, label_form, write_one_hot
+from avfeed._fill.protocol import Row
 from avfeed._media.image.files import Pixels, decode_each, to_planes
 from avfeed._ops.frame_sampling import subset
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
-from avfeed.recipes._labels import NO_LABELS, LabelForm, label_form, write_one_hot
-from avfeed.recipes._protocol import Row
 
 Reasons = dict[str, NDArray[np.bool_]]
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed.recipes._protocol import Batch, Layout, WholeBatchRecipe
-from avfeed.recipes._wave_batch import WaveReader
-from avfeed.recipes._wave_device import compact_layout, finish_on_device, keep_one_form
+from avfeed._fill.protocol import Batch, Layout, WholeBatchRecipe
+from avfeed._fill.waves.device import compact_layout, finish_on_device, keep_one_form
+from avfeed._fill.waves.reader import WaveReader
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import ItemTable

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from avfeed._base.arguments import check_choice, check_count
 from avfeed._base.errors import MediaError, warn
+from avfeed._fill.protocol import Batch, Layout
+from avfeed._fill.waves.reader import UNLIMITED, WaveReader, planned
 from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops.block_masks import Masking
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
-from avfeed.recipes._protocol import Batch, Layout
-from avfeed.recipes._wave_batch import UNLIMITED, WaveReader, planned
 from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:

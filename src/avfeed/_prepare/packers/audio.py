@@ -9,7 +9,7 @@ import numpy as np
 from avfeed._base.errors import MediaError
 from avfeed._media.audio.files import open_audio
 from avfeed._ops.waveform import as_pcm, moments, sums
-from avfeed.recipes._wave_packs import HEADER_BYTES, MOST_BYTES, PART, wav_bytes
+from avfeed._pack.audio import HEADER_BYTES, MOST_BYTES, PART, wav_bytes
 from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arguments import height_and_width
 from avfeed._base.errors import MediaError
+from avfeed._fill.lipsync_mel import open_mel
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.picture import Picture
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
@@ -21,7 +22,6 @@ from avfeed._prepare.packers.video_encoding import encode
 from avfeed.recipes._clips import Clips
 from avfeed.recipes._frames import Frames
 from avfeed.recipes._lipsync import LipSync
-from avfeed.recipes._lipsync_sound import open_mel
 from avfeed.recipes._pictures import centre_box
 
 if TYPE_CHECKING:

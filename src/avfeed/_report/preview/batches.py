@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from avfeed._catalog.item import TableItem
+from avfeed._fill.protocol import Batch
 from avfeed._loader.buffers import Pool, PrivateMemory
 from avfeed._loader.device import Tensors
 from avfeed._loader.loader import Loader
 from avfeed._loader.sources import Source
-from avfeed.recipes._protocol import Batch
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.item import Items, TableItem, disagreement
+from avfeed._fill.waves.decoding import is_long
+from avfeed._pack.audio import packed_clips
 from avfeed._storage import local_range, read_bytes
-from avfeed.recipes._wave_packs import packed_clips
-from avfeed.recipes._wave_reading import is_long
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import ItemTable

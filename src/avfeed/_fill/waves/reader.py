@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from avfeed._base import timing
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.item import Items, TableItem
+from avfeed._fill.protocol import Batch
+from avfeed._fill.waves.decoding import read_crop, read_joined_item
+from avfeed._fill.waves.sources import WaveSource
 from avfeed._ops import native
 from avfeed._ops.block_masks import Masking, mask_job, write_block_masks
 from avfeed._ops.waveform import Moments, as_pcm, scaling, write_scaled
+from avfeed._pack.audio import fetch_packed, read_packed
 from avfeed._storage import prefetch
-from avfeed.recipes._protocol import Batch
-from avfeed.recipes._wave_packs import fetch_packed, read_packed
-from avfeed.recipes._wave_reading import read_crop, read_joined_item
-from avfeed.recipes._wave_sources import WaveSource
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import ItemTable

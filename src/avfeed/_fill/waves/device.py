@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import require
+from avfeed._fill.protocol import Batch, Layout
 from avfeed._ops.waveform import write_scaled
-from avfeed.recipes._protocol import Batch, Layout
 
 
 def compact_layout(layout: Layout) -> Layout:
