@@ -1,10 +1,13 @@
 # ruff: noqa: F811
+import json
 import multiprocessing
 import os
 import random
+import threading
 import traceback
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pyarrow as pa
@@ -218,14 +221,98 @@ def test_credentials_come_from_a_profile_and_are_read_again_when_refused(s3, mon
         read_bytes(url)
     monkeypatch.setenv("AWS_PROFILE", "lab")
     (tmp_path / "keys").write_text(f"aws_secret_access_key = {SECRET_KEY}\n")
-    with pytest.raises(StorageError, match=r"keys: this AWS settings file is malformed$"):
+    with pytest.raises(StorageError, match=r"keys: this AWS settings file is malformed$") as caught:
         read_bytes(url)
+    assert SECRET_KEY not in "".join(traceback.format_exception(caught.value))
     assert asked(s3) == []
     save("expired")
     with pytest.raises(StorageError, match="403"):
         read_bytes(url)
     save(SECRET_KEY)
     assert read_bytes(url) == b"data"
+
+
+@pytest.fixture
+def aws_config(s3, monkeypatch, tmp_path):
+    """The AWS config file, with `lab` as the selected profile and no keys in the environment."""
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    return tmp_path / "config"
+
+
+def test_keys_in_the_environment_win_over_a_profile_that_does_not_exist(s3, monkeypatch):
+    url = s3.put("a", b"data")
+    monkeypatch.setenv("AWS_PROFILE", "absent")
+    assert read_bytes(url) == b"data"
+
+
+def test_the_keys_of_the_default_profile_win_over_a_role_in_the_environment(s3, aws_config, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_PROFILE")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "absent"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", s3.proxy.endpoint)
+    keys = f"aws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
+    aws_config.write_text(f"[default]\nmfa_serial = phone\n{keys}")
+    assert read_bytes(s3.put("a", b"data")) == b"data"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_credential_process_signs_requests_also_in_a_forked_child(s3, aws_config, tmp_path, monkeypatch):
+    keys = {"Version": 1, "AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY}
+    (tmp_path / "keys.json").write_text(json.dumps(keys))
+    aws_config.write_text(f"[profile lab]\nregion = eu-west-1\ncredential_process = cat {tmp_path}/keys.json\n")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    read_in_child(s3.put("a.zip", zip_bytes()), 1)
+
+
+def test_a_profile_assumes_its_role_after_an_outage_of_sts(s3, aws_config, monkeypatch):
+    calls = []
+
+    class Sts(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append(self.rfile.read(int(self.headers["Content-Length"])))
+            if len(calls) == 1:
+                return  # The connection closes without a reply.
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(
+                f"<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>{ACCESS_KEY}</AccessKeyId>"
+                f"<SecretAccessKey>{SECRET_KEY}</SecretAccessKey><SessionToken></SessionToken>"
+                "<Expiration>2100-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult>"
+                "</AssumeRoleResponse>".encode()
+            )
+
+    aws_config.write_text(
+        "[profile lab]\nrole_arn = arn:aws:iam::123456789012:role/reader\nsource_profile = me\n"
+        "[profile me]\naws_access_key_id = mine\naws_secret_access_key = mine\n"
+    )
+    with HTTPServer(("127.0.0.1", 0), Sts) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        try:
+            assert read_bytes(s3.put("a", b"data")) == b"data"
+        finally:
+            server.shutdown()
+    assert len(calls) == 2 and b"role%2Freader" in calls[1]
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("[profile other]", "ProfileNotFound"),
+        ("[profile lab]\nregion = us-east-1", "boto3 failed"),
+        ("[profile lab]\ncredential_process = sh -c 'echo hush >&2; exit 1'", "CredentialRetrievalError"),
+        ("[profile lab]\nrole_arn = arn:aws:iam::123456789012:role/reader\nmfa_serial = phone", "an MFA code"),
+    ],
+)
+def test_a_profile_without_credentials_is_named_and_no_secret_is(s3, aws_config, config, cause):
+    aws_config.write_text(config)
+    with pytest.raises(StorageError, match=f"the AWS profile 'lab' gives no credentials .*{cause}") as caught:
+        read_bytes(s3.put("a", b"data"))
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
+    assert asked(s3) == []
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ A client's own errors quote the server's reply, which may quote the credentials.
 only a status, an error code or one of a few fixed phrases does.
 """
 
-import configparser
 import dataclasses
 import os
 import re
@@ -13,7 +12,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from avfeed._base.errors import MediaError, StorageError
+from avfeed._base.errors import MediaError, StorageError, require
 from avfeed._base.lru import LRU
 from avfeed._storage.address import split_url
 from avfeed._storage.failures import Backoff, Missing, patience
@@ -27,11 +26,10 @@ _ROLE_VARIABLES = (
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
-_PROFILE_KEYS = {
-    "aws_access_key_id": "access_key_id",
-    "aws_secret_access_key": "secret_access_key",
-    "aws_session_token": "session_token",
-}
+_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_CREDENTIAL_SETTINGS = {"sso_account_id", "role_arn", "credential_process"}
+# botocore renews credentials that have under 10 minutes left, so whatever it returns is valid for that long.
+_CREDENTIAL_TTL = timedelta(minutes=10)
 _PHRASES = {
     "TimedOut|kind: Timeout|timed out": "the request timed out",
     "ConnectionRefused": "the connection was refused",
@@ -145,32 +143,29 @@ def _connect(root: str) -> Any:
     )
 
 
-def _s3_config(root: str) -> dict[str, str]:
-    """What the AWS profile adds to the variables, which the client reads by itself."""
+def _s3_config(root: str) -> dict[str, Any]:
+    """The S3 client's options from the AWS profile. The client handles keys and roles in the environment itself."""
     env = os.environ
     name = env.get("AWS_PROFILE") or "default"
-    profile = _section(env.get("AWS_CONFIG_FILE") or "~/.aws/config", name, f"profile {name}")
-    profile |= _section(env.get("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials", name)
+    profile = _read_profile(name)
     endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL") or env.get("AWS_ENDPOINT")
     endpoint = endpoint or profile.get("endpoint_url")
     if endpoint and not re.fullmatch(r"https?://[!-~]+", endpoint):
         raise StorageError(f"{root}: the S3 endpoint must begin with http:// or https://")
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or profile.get("region")
-    config = {key: value for key, value in (("endpoint", endpoint), ("region", region)) if value}
-    for variable in map(str.upper, _PROFILE_KEYS):
+    config: dict[str, Any] = {key: value for key, value in (("endpoint", endpoint), ("region", region)) if value}
+    for variable in _KEY_VARIABLES:
         if not re.fullmatch(r"[ -~]*", env.get(variable, "")):
             raise StorageError(f"{root}: {variable} holds a line break or another stray character")
     if env.get("AWS_ACCESS_KEY_ID") or env.get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1"):
         return config
-    if "aws_access_key_id" in profile:
-        return config | {ours: profile[theirs] for theirs, ours in _PROFILE_KEYS.items() if theirs in profile}
-    if any(map(env.get, _ROLE_VARIABLES)):
+    has_keys = "aws_access_key_id" in profile
+    if not has_keys and any(map(env.get, _ROLE_VARIABLES)):
         return config
-    if env.get("AWS_PROFILE") or {"sso_account_id", "role_arn", "credential_process"} & set(profile):
-        raise StorageError(
-            f"{root}: the AWS profile {name!r} has no access key: "
-            'run `eval "$(aws configure export-credentials --format env)"` first'
-        )
+    if has_keys or env.get("AWS_PROFILE") or _CREDENTIAL_SETTINGS & profile.keys():
+        if "role_arn" in profile and "mfa_serial" in profile:  # boto3 would prompt for a code, on any thread.
+            raise _no_profile_credentials(root, name, "it needs an MFA code")
+        return config | {"credential_provider": _credential_provider(root, name, region)}
     if env.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":  # The client would ask that service regardless.
         raise StorageError(
             f"{root}: no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "
@@ -179,14 +174,38 @@ def _s3_config(root: str) -> dict[str, str]:
     return config
 
 
-def _section(path: str, *names: str) -> dict[str, str]:
-    parser = configparser.RawConfigParser(strict=False)
+def _read_profile(name: str) -> dict[str, Any]:
+    """A profile's settings from the AWS config and credentials files; empty if they do not have it."""
+    sessions, errors = require("botocore.session", "s3"), require("botocore.exceptions", "s3")
     try:
-        parser.read(os.path.expanduser(path), encoding="utf-8-sig")
-        return {key: value for name in names if parser.has_section(name) for key, value in parser.items(name)}
-    except (configparser.Error, UnicodeError):
-        pass  # Its message quotes the line.
+        return dict(sessions.Session().full_config["profiles"].get(name, {}))
+    except errors.ConfigParseError as error:
+        path = error.kwargs["path"]  # Raised outside the handler, since the parser's error quotes the line.
     raise StorageError(f"{path}: this AWS settings file is malformed")
+
+
+def _credential_provider(root: str, name: str, region: str | None) -> Any:
+    """Self-renewing credentials from a profile's keys, SSO, assumed role or `credential_process`."""
+    boto3, errors = require("boto3", "s3"), require("botocore.exceptions", "s3")
+    backoff = Backoff(root)
+    while True:
+        try:
+            session = boto3.Session(profile_name=name, region_name=region or "us-east-1")
+            provider = obstore("auth.boto3").Boto3CredentialProvider(session, ttl=_CREDENTIAL_TTL)
+            provider()  # A failure inside the client would look like an outage, and be retried.
+            return provider
+        except (errors.BotoCoreError, errors.ClientError, OSError, ValueError) as error:
+            kind = type(error)  # The message may quote a credential process's output.
+        if not issubclass(kind, (errors.ConnectionError, errors.HTTPClientError)):
+            raise _no_profile_credentials(root, name, f"boto3 failed with {kind.__name__}")
+        backoff.wait(f"the service that issues credentials for the AWS profile {name!r} cannot be reached")
+
+
+def _no_profile_credentials(root: str, name: str, cause: str) -> StorageError:
+    return StorageError(
+        f"{root}: the AWS profile {name!r} gives no credentials ({cause}): sign in with `aws sso login`, "
+        'or run `eval "$(aws configure export-credentials --format env)"` first'
+    )
 
 
 def _after_fork() -> None:
