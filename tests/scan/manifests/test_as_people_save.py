@@ -21,7 +21,7 @@ CLEAN = {
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 without bom": lambda text: text.encode("utf-16-be"),
+    "utf-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
@@ -133,6 +133,17 @@ def test_what_is_wrong_or_ambiguous_names_file_line_and_cause(recordings, name, 
 def test_an_endless_line_is_refused(recordings, name):
     with pytest.raises(ManifestError, match=r"line [34]: longer than 16 MiB"):
         scan(write(recordings / name, CLEAN[name] + "x" * (17 << 20)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", CLEAN)
+def test_utf_16_without_a_bom_is_refused_by_name(recordings, name, encoding):
+    (recordings / name).write_bytes(CLEAN[name].replace("é", "e").encode(encoding))
+    with pytest.raises(ManifestError, match=f"{name}, line 1: .*UTF-16 without a byte-order mark; save .* as UTF-8"):
+        scan(recordings / name)
+    (recordings / name).write_bytes(("é" + CLEAN[name]).encode(encoding))
+    with pytest.raises(ManifestError, match=f"{name}, line 1: .*save the file as UTF-8"):
+        scan(recordings / name)
 
 
 def test_a_gzip_bomb_is_refused(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Text files as people save them: UTF-8, UTF-16 or UTF-32, with or without a BOM, any line ends, gzipped or not."""
+"""Text files as people save them: UTF-8, or UTF-16 or UTF-32 with a BOM; any line ends; gzipped or not."""
 
 import codecs
 import gzip
@@ -45,7 +45,10 @@ def read_blocks(address: str) -> Iterator[str]:
                     f"is not {error.encoding.upper()} text; save the file as UTF-8"
                 ) from None
             if "\0" in text:
-                raise ManifestError(f"{address}, line {line + text.count(chr(10), 0, text.index(chr(0)))}: not text")
+                line += text.count("\n", 0, text.index("\0"))
+                raise ManifestError(
+                    f"{address}, line {line}: not text, or UTF-16 without a byte-order mark; save the file as UTF-8"
+                )
             text, held = (text[:-1], "\r") if data and text.endswith("\r") else (text, "")
             text = _unix(text)
             line += text.count("\n")
@@ -119,9 +122,6 @@ def _encoding(head: bytes) -> str:
     for mark, encoding in _BOMS:
         if head.startswith(mark):
             return encoding
-    even, odd = head[0:256:2].count(0), head[1:256:2].count(0)
-    if max(even, odd) > len(head[:256]) // 4 > 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
     return "utf-8-sig"
 
 
