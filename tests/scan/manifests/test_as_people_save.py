@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 
@@ -144,6 +145,16 @@ def test_utf_16_without_a_bom_is_refused_by_name(recordings, name, encoding):
     (recordings / name).write_bytes(("é" + CLEAN[name]).encode(encoding))
     with pytest.raises(ManifestError, match=f"{name}, line 1: .*save the file as UTF-8"):
         scan(recordings / name)
+
+
+def test_a_long_field_is_read_without_changing_the_limit_of_the_csv_module(recordings):
+    text = "x" * (1 << 20)
+    before = csv.field_size_limit(1000)
+    try:
+        assert column(scan(write(recordings / "m.csv", f"path,text\na.wav,{text}\n")), "text") == [text]
+        assert csv.field_size_limit() == 1000
+    finally:
+        csv.field_size_limit(before)
 
 
 def test_a_gzip_bomb_is_refused(tmp_path, monkeypatch):

@@ -4,10 +4,11 @@ Fields are split at tabs, commas, semicolons or bars, whichever the header has. 
 """
 
 import csv
+import importlib.util
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,22 @@ from avfeed._scan.manifests.text import MAX_LINE_BYTES, each_line
 
 SEPARATORS = "\t,;|"
 _BLOCK = 1 << 15
+
+
+def _private_csv() -> Any:
+    """A separate instance of the parser behind `csv`, which takes fields as long as a line may be.
+
+    `csv.field_size_limit` is shared by the whole process, so raising and restoring it would race with other threads.
+    """
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(MAX_LINE_BYTES)
+    return module
+
+
+_csv = _private_csv()
 
 
 class Header(NamedTuple):
@@ -49,7 +66,8 @@ def find_header(lines: list[str], rename: Mapping[str, str]) -> Header | None:
 
 
 def split(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])]
+    reader = _csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader, [])]
 
 
 def read(address: str, header: Header) -> Rows:
@@ -58,7 +76,6 @@ def read(address: str, header: Header) -> Rows:
         raise ManifestError(f"{address}, line {header.line}: over {MAX_COLUMNS} columns, which is the limit")
     if twice := [name for name in named if named.count(name) > 1]:
         raise ManifestError(f"{address}, line {header.line}: two columns are called {twice[0]!r}")
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     try:
         return _table(address, header, csv.QUOTE_MINIMAL)
     except _BadQuotesError:
@@ -94,20 +111,20 @@ def _records(address: str, header: Header, quoting: int) -> Iterator[tuple[int, 
         (after_quote.sub("", line) if '" ' in line and quoting != csv.QUOTE_NONE else line) + "\n"
         for line in islice(each_line(address), header.line, None)
     )
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)  # type: ignore[arg-type]
+    reader = _csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     number = header.line + 1
     try:
         for cells in reader:
             following = header.line + reader.line_num + 1
             # An open quote swallows whole rows, up to the next quote mark.
             if following > number + 1 and separator in "\t|" and any("\n" in c and separator in c for c in cells):
-                raise csv.Error("a quote is never closed")
+                raise _csv.Error("a quote is never closed")
             if "".join(cells).strip() and not (cells[0] == header.names[0] and cells == header.names):
                 if len(cells) != width:
                     cells = _fitted(cells, header, needed, f"{address}, line {number}")
                 yield number, cells
             number = following
-    except csv.Error as error:
+    except _csv.Error as error:
         raise _BadQuotesError(
             f'{address}, line {number}: {error}; a quote inside a quoted field is written ""'
         ) from None
