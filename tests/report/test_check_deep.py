@@ -166,7 +166,7 @@ def test_a_default_socket_timeout_does_not_reach_the_children(tmp_path, dismiss)
     socket.setdefaulttimeout(60)
     try:
         child = children._Child()
-        blocking = os.get_blocking(child._connection.fileno())
+        blocking = os.get_blocking(child.connection.fileno())
         child.end()
         assert blocking and found(avfeed.check(write_wavs(tmp_path, "a.wav", "b.wav"), deep=True)) == {}
     finally:

@@ -6,17 +6,11 @@ A crash or a hang can overtake the answers for earlier batches, so blame follows
 """
 
 import os
-import signal
 import socket
-import struct
-import subprocess
 import weakref
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from math import ceil
-from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
@@ -26,7 +20,7 @@ from avfeed._base.errors import AvfeedError, MediaError, add_note, show_notes, w
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.schedule import BatchPlan
-from avfeed._loader.spawning import START_SECONDS, child_command, socket_pair
+from avfeed._loader.spawning import START_SECONDS, Child, describe_exit
 from avfeed._loader.threads import batches_to_fill
 
 STARTED = -1  # the request number of a worker process's answer to the builder itself
@@ -46,30 +40,21 @@ class Request:
     strikes: int = 0
 
 
-class _Process:
+class _Process(Child):
     """One helper, and the arrays borrowed from its arena."""
 
     def __init__(self, timeout: float | None) -> None:
-        ours, theirs = socket_pair()
+        timeouts = {}
         if timeout is not None:
-            for option, seconds in (socket.SO_SNDTIMEO, timeout + _SEND_GRACE_SECONDS), (socket.SO_RCVTIMEO, timeout):
-                ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(ceil(seconds * 1e6), 10**6)))
-        lifeline, self._lifeline = os.pipe()
-        fds = [theirs.detach(), Arena.create(), lifeline]
+            timeouts = {socket.SO_SNDTIMEO: timeout + _SEND_GRACE_SECONDS, socket.SO_RCVTIMEO: timeout}
+        descriptor = Arena.create()
         try:
-            self.arena = Arena(fds[1])
+            self.arena = Arena(descriptor)
             self.arena.marker[()] = -1, 0, -1, 0
             # A session of its own keeps the terminal's Ctrl-C from it: the trainer decides when helpers end.
-            self.process = subprocess.Popen(
-                child_command("avfeed._loader.worker_process", fds),
-                stdin=subprocess.DEVNULL,
-                pass_fds=fds,
-                start_new_session=True,
-            )
+            super().__init__("avfeed._loader.worker_process", [descriptor], timeouts, start_new_session=True)
         finally:
-            for fd in fds:
-                os.close(fd)
-        self.connection = Connection(ours.detach())
+            os.close(descriptor)
         self.started = self.gone = self.stalled = self._deaf = False
         self._borrowed: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
         self._dropped: deque[weakref.ref[NDArray[Any]]] = deque()
@@ -103,12 +88,6 @@ class _Process:
         """Give back the arrays that the user no longer holds."""
         if dropped := len(self._dropped):
             self.send(("release", [self._borrowed.pop(id(self._dropped.popleft()))[1] for _ in range(dropped)]))
-
-    def end(self) -> int:
-        self.process.kill()
-        self.connection.close()
-        os.close(self._lifeline)
-        return self.process.wait()
 
 
 class Processes:
@@ -194,13 +173,9 @@ class Processes:
 
     def _replace(self, due: Request) -> None:
         old = self._helpers[due.slot]
-        if old.gone:
-            with suppress(subprocess.TimeoutExpired):
-                old.process.wait(1)
         self._helpers[due.slot] = new = _Process(self._timeout)
-        code = old.end()
-        how = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
-        what = f"crashed ({how})" if old.gone else f"was stuck for over {self._patience(old):g} s"
+        status = old.end(grace=1 if old.gone else 0)
+        what = f"crashed ({describe_exit(status)})" if old.gone else f"was stuck for over {self._patience(old):g} s"
         number, source, row, _ = old.arena.marker.item()
         if row >= 0:
             error = MediaError(self._builder.sources[source].path(row), f"the process that was loading it {what}")

@@ -1,14 +1,60 @@
-"""Both ends of starting a child interpreter that imports what its parent does and never outlives it."""
+"""Starting and ending a child interpreter that has its parent's `sys.path` and never outlives it."""
 
 import fcntl
 import os
 import signal
 import socket
+import struct
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from math import ceil
+from multiprocessing.connection import Connection
+from typing import Any
 
 START_SECONDS = 300.0
-"""How long a child may take over its first answer."""
+"""How long a child may take to send its first message."""
+
+
+class Child:
+    """A process that runs the module's `main(connection, *descriptors, lifeline)`.
+
+    `timeouts` maps `SO_SNDTIMEO` or `SO_RCVTIMEO` to seconds, for the parent's end. `options` go to `Popen`.
+    """
+
+    def __init__(
+        self, module: str, descriptors: Sequence[int] = (), timeouts: Mapping[int, float] | None = None, **options: Any
+    ) -> None:
+        ours, theirs = socket.socketpair()
+        lifeline, write_end = os.pipe()
+        self._lifeline = os.fdopen(write_end, "wb")
+        try:
+            for end in ours, theirs:
+                end.setblocking(True)  # whatever `socket.setdefaulttimeout` was given
+            for option, seconds in (timeouts or {}).items():
+                ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(ceil(seconds * 1e6), 10**6)))
+            passed = [theirs.fileno(), *descriptors, lifeline]
+            command = child_command(module, passed)
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=passed, **options)
+        finally:
+            theirs.close()
+            os.close(lifeline)
+        self.connection = Connection(ours.detach())
+
+    def end(self, grace: float = 0.0) -> int:
+        """Kill the process unless it exits within `grace` seconds, and return its exit status."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace)
+        self.process.kill()
+        self.connection.close()
+        self._lifeline.close()
+        return self.process.wait()
+
+
+def describe_exit(status: int) -> str | None:
+    """An exit status in words: the signal's description, if one ended the process."""
+    return signal.strsignal(-status) if status < 0 else f"exit status {status}"
 
 
 def child_command(module: str, descriptors: Sequence[int]) -> list[str]:
@@ -23,14 +69,6 @@ from {module} import main
 main(*map(int, sys.argv[1:{stop}]))
 """
     return [sys.executable, "-c", program, *map(str, descriptors), *map(str, sys.path)]
-
-
-def socket_pair() -> tuple[socket.socket, socket.socket]:
-    """Two connected ends that block, whatever `socket.setdefaulttimeout` was given."""
-    ends = socket.socketpair()
-    for end in ends:
-        end.setblocking(True)
-    return ends
 
 
 def end_with_parent(lifeline: int) -> None:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from avfeed._base.cores import usable_cores
 from avfeed._base.errors import AvfeedError, AvfeedWarning, warn
-from avfeed._loader.spawning import START_SECONDS, child_command, end_with_parent, socket_pair
+from avfeed._loader.spawning import START_SECONDS, Child, describe_exit, end_with_parent
 
 _BEAT_SECONDS = 0.05
 
@@ -68,30 +68,21 @@ def _hire() -> "_Child":
         return _Child()
 
 
-class _Child:
+class _Child(Child):
     def __init__(self) -> None:
         if os.name != "posix":
             raise AvfeedError("a deep check needs Linux or macOS")
-        ours, theirs = socket_pair()
-        lifeline, held = os.pipe()
-        self._lifeline = os.fdopen(held, "wb")
-        fds = [theirs.detach(), lifeline]
-        try:
-            command = child_command(__name__, fds)
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, pass_fds=fds)
-        finally:
-            for fd in fds:
-                os.close(fd)
-        self._connection, self._used = Connection(ours.detach()), False
+        super().__init__(__name__, stdout=subprocess.DEVNULL)
+        self._used = False
 
     def run(self, function: Any, items: Any, results: list[Any], timeout: float) -> Fatal | None:
         """Add the results of the items that have none yet, until they are done or this child is."""
         wait, fresh, started = START_SECONDS, not self._used, False
         self._used = True
         try:
-            self._connection.send((function, items, len(results)))
-            while len(results) < len(items) and self._connection.poll(wait):
-                what, value = self._connection.recv()
+            self.connection.send((function, items, len(results)))
+            while len(results) < len(items) and self.connection.poll(wait):
+                what, value = self.connection.recv()
                 started, wait = True, timeout * (value if what == "alive" else 1)
                 if what == "result":
                     results.append(value)
@@ -104,21 +95,14 @@ class _Child:
             self.end()
             fatal = Fatal("hang", f"the decoder made no progress for {wait:,.0f} s")
         except (EOFError, ConnectionError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(timeout)
-            if (status := self.end()) == -signal.SIGINT:
+            status = self.end(grace=timeout)
+            if status == -signal.SIGINT:
                 raise KeyboardInterrupt from None
-            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            fatal = Fatal("crash", f"the decoder crashed ({how}){'; memory may have run out' * (status == -9)}")
+            hint = "; memory may have run out" if status == -signal.SIGKILL else ""
+            fatal = Fatal("crash", f"the decoder crashed ({describe_exit(status)}){hint}")
         if fresh and not started:
-            raise AvfeedError(f"a child process of the check could not start (exit status {self._process.returncode})")
+            raise AvfeedError(f"a child process of the check could not start (exit status {self.process.returncode})")
         return fatal
-
-    def end(self) -> int:
-        self._process.kill()
-        self._connection.close()
-        self._lifeline.close()
-        return self._process.wait()
 
 
 class Pulse:
