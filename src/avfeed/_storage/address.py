@@ -1,4 +1,4 @@
-"""The grammar of addresses. Nothing here touches storage."""
+"""Parsing and joining addresses: paths, URLs, archive members and byte ranges. No file is read."""
 
 import os
 import re
@@ -20,12 +20,13 @@ def is_remote(address: Address) -> bool:
 
 
 def absolute(address: Address) -> str:
-    """An address of the same bytes that does not depend on the working folder. Links stay as they are."""
+    """The address made independent of the working folder. Symbolic links are not resolved."""
     text = os.fspath(address)
     if is_remote(text):
         split_url(text)
         return text
-    if ".." in text and ".." in (parts := text.split("/")):
+    if ".." in text and ".." in text.split("/"):
+        parts = text.split("/")
         # "link/.." is the parent of the link's target, which only the file system knows.
         last = len(parts) - parts[::-1].index("..")
         text = "/".join([os.path.realpath("/".join(parts[:last])).rstrip("/"), *parts[last:]]) or "/"

@@ -16,7 +16,7 @@ from avfeed._storage.zip_table import LOCAL_HEADER, is_zip, read_zip_table
 MAX_INFLATED = 2 << 30
 """The largest deflated member, in bytes. It is held in memory whole."""
 MAX_RATIO, RATIO_FROM = 200, 64 << 20
-"""By how much a member above `RATIO_FROM` bytes may expand."""
+"""The highest compression ratio allowed for a member larger than `RATIO_FROM` bytes."""
 
 _HEAD = 64 << 10
 _REFUSALS = {
@@ -45,16 +45,16 @@ def _load(archive: Blob, path: str, key: str) -> Members | str:
     try:
         return Members(cached_table("members-1", key, lambda: parse(archive)))
     except MediaError as error:
-        return error.cause  # Remembered, or each of its members would have the archive read again.
+        return error.cause  # Cache the error, or each member would parse the archive again.
 
 
 def plain_name(name: str) -> str:
-    """A name inside an archive as the table has it."""
+    """Normalise a member's name to the form used in the member table."""
     return posixpath.normpath("/" + name).strip("/")
 
 
 def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | None]) -> Blob:
-    """The blob of a member, which takes `archive` over. `first` is the range that will be read first."""
+    """The blob of a member, which takes ownership of `archive`. `first` is the range that will be read first."""
     members = members_of(archive, path)
     member = members.find(name) or members.find(plain_name(name))
     if member is None:
@@ -106,7 +106,7 @@ class _ZipMember(Blob):
 
 
 class StoredMember(_ZipMember):
-    """A member that lies in the zip as it is. A read of all of it is held against its checksum."""
+    """An uncompressed member. A read of the whole member is validated against its CRC."""
 
     @property
     def local(self) -> tuple[int, int] | None:

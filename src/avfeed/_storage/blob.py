@@ -23,7 +23,7 @@ class Blob:
 
     @property
     def local(self) -> tuple[int, int] | None:
-        """`(descriptor, start)` if the bytes lie as they are in a local file. Valid until the blob is closed."""
+        """`(descriptor, start)` if the bytes are stored uncompressed in a local file. Valid until `close`."""
         return None
 
     def read(self, offset: int = 0, length: int | None = None) -> bytes:
@@ -41,10 +41,10 @@ class Blob:
             self._read_into(offset, view.cast("B"))
 
     def prefetch(self, offset: int = 0, length: int | None = None) -> None:
-        """Bring a range near, if it is far."""
+        """Fetch a range into memory, if the blob is remote."""
 
     def narrow(self, start: int, size: int) -> None:
-        """Become a range of the present bytes."""
+        """Restrict the blob, in place, to `size` bytes from `start`."""
         self._check(start, size)
         self._start += start
         self.size = size
@@ -54,7 +54,7 @@ class Blob:
         return io.BufferedReader(_Cursor(self), 8192)  # Python 3.14's default would fetch 128 KiB at each seek
 
     def close(self) -> None:
-        """Let go of what the blob holds."""
+        """Release the blob's descriptor or buffers."""
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +77,7 @@ class Blob:
 
 
 def cut_short(address: str, offset: int, length: int, size: int) -> MediaError:
-    """The error for a range that a file does not have."""
+    """The error for a read past the end of a file."""
     return MediaError(address, f"cut short: bytes {offset} to {offset + length} are needed, but it has {size}")
 
 

@@ -1,7 +1,7 @@
-"""Many small files of one folder at once, for less than `read_bytes` takes over each.
+"""Reading many small files of one folder at once, which is faster than calling `read_bytes` on each.
 
-Only the usual case is read here. Whatever is remote, large, compressed, odd or damaged goes to `read_bytes`, which also
-gives the errors.
+Only the common case is handled here. Remote, large, compressed, unusual or damaged files fall back to `read_bytes`,
+which also raises the errors.
 """
 
 import os
@@ -22,7 +22,8 @@ from avfeed._storage.members import STORED, Member
 from avfeed._storage.opening import read_bytes
 from avfeed._storage.zip_table import LOCAL_HEADER, is_zip
 
-_SMALL, _AT_ONCE = 1 << 18, 16  # bytes in a file, and files, that one call without the GIL reads
+_MAX_FILE_BYTES = 1 << 18
+_FILES_PER_CALL = 16  # in one native call, which releases the GIL
 _MAX_SLACK = 1 << 17  # bytes between two members' data that two headers can account for
 
 
@@ -45,10 +46,10 @@ def _read_from_folder(folder: str, names: Sequence[str], found: list[bytes]) -> 
     with timing.stage("read"):
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for first in range(0, len(names), _AT_ONCE):
-                group = names[first : first + _AT_ONCE]
+            for first in range(0, len(names), _FILES_PER_CALL):
+                group = names[first : first + _FILES_PER_CALL]
                 sizes, start = np.empty(len(group), np.int64), 0
-                block = native.lib.visit_files(descriptor, os.fsencode("\0".join(group) + "\0"), _SMALL, sizes)
+                block = native.lib.visit_files(descriptor, os.fsencode("\0".join(group) + "\0"), _MAX_FILE_BYTES, sizes)
                 for size in sizes.tolist():
                     if size <= 0:
                         return
@@ -78,7 +79,7 @@ def _read_from_zip(path: str, prefix: str, names: Sequence[str], found: list[byt
 
 
 def _read_run(archive: Blob, run: list[Member], found: list[bytes]) -> None:
-    """Read members that lie side by side. A right checksum vouches for the header too."""
+    """Read adjacent members with one read. A matching CRC shows that the local header was valid too."""
     base = run[0].start
     block = archive.read(base, run[-1].end - base)
     for member in run:

@@ -1,7 +1,7 @@
 """The cache folder: values that can be computed again, shared by every process of the machine.
 
-An entry is a payload followed by a trailer that holds its length, its checksum and a digest of its name. It appears by
-a rename, so readers see all of it or none. Whatever goes wrong with the folder, the value is computed instead.
+An entry is a payload followed by a trailer that holds its length, its checksum and a digest of its name. An atomic
+rename publishes it, so readers never see a partial entry. If the folder cannot be used, the value is computed instead.
 """
 
 import contextlib
@@ -66,7 +66,7 @@ def cached_table(kind: str, key: str, compute: Callable[[], pa.Table]) -> pa.Tab
 
 
 def entry_path(kind: str, key: str, folder: str | None = None) -> str:
-    """Where the entry of a key lies."""
+    """The path of a key's cache entry."""
     name = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
     return f"{folder or _folder()}/{kind}/{name[:2]}/{name}"
 
@@ -82,8 +82,8 @@ def load_entry(path: str, *, just_stored: bool = False) -> Payload | None:
                 return None
             if length < _MAP_FROM:
                 data = os.pread(fd, status.st_size, 0)
-                sound = data[length:] == _trailer(path, length, zlib.crc32(memoryview(data)[:length]))
-                return np.frombuffer(data, np.uint8, length) if sound else None
+                intact = data[length:] == _trailer(path, length, zlib.crc32(memoryview(data)[:length]))
+                return np.frombuffer(data, np.uint8, length) if intact else None
             version = path, status.st_ino, status.st_size, status.st_ctime_ns
             if not just_stored and not _verified.peek(version):
                 if os.pread(fd, _TRAILER.size, length) != _trailer(path, length, _checksum(fd, length)):
@@ -110,7 +110,8 @@ def store_entry(path: str, write: Callable[[BinaryIO], object]) -> bool:
         os.replace(partial, path)
     except OSError as error:
         own = path.startswith(_folder() + "/")
-        if (folder := _folder() if own else path.rsplit("/", 3)[0]) not in _warned:
+        folder = _folder() if own else path.rsplit("/", 3)[0]
+        if folder not in _warned:
             _warned.add(folder)
             warn(
                 f"cannot write to the cache folder {folder} ({error.strerror or error}), so its work is done "
@@ -125,7 +126,7 @@ def store_entry(path: str, write: Callable[[BinaryIO], object]) -> bool:
 
 @contextlib.contextmanager
 def exclusively(path: str) -> Iterator[None]:
-    """Hold a lock file against other threads and processes, where the folder allows it. Death releases it."""
+    """Hold an exclusive `flock` across threads and processes, if the folder allows it. A crash releases it."""
     fd = -1
     try:
         with contextlib.suppress(OSError):

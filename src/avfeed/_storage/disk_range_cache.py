@@ -16,8 +16,8 @@ from avfeed._storage.cache import cache_folder, entry_path, exclusively, load_en
 _KIND = "remote-1"
 _CELL = 1 << 20
 _BLOCK = 4096
-# A shuffled epoch over more than fits would push every range out before its next use. A full cache that admits only
-# a few newcomers keeps nearly all its hits, and still turns over when the corpus changes.
+# A shuffled epoch over a corpus larger than the cache would evict every range before its next use. A full cache that
+# admits only a few new ranges keeps nearly all its hits, and still adapts when the corpus changes.
 _ADMITTED_WHEN_FULL = 1 / 8
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _random = random.SystemRandom()
@@ -35,7 +35,7 @@ def disk_limit() -> int:
 
 
 def load(version: str, position: int) -> tuple[int, bytes] | None:
-    """`(start, bytes)` of the stored range that holds `position` and goes on the furthest."""
+    """`(start, bytes)` of the stored range that contains `position` and ends last."""
     cell = entry_path(_KIND, f"{version}\n{position // _CELL}")
     found = []
     for name in _names(cell):
@@ -84,7 +84,10 @@ def _evict(root: str) -> int:
         if cells := _names(f"{root}/{group}"):
             cell = f"{root}/{group}/{_random.choice(cells)}"
             freed = _space_of(cell)
-            shutil.rmtree(cell) if os.path.isdir(cell) else os.unlink(cell)
+            if os.path.isdir(cell):
+                shutil.rmtree(cell)
+            else:
+                os.unlink(cell)
             return max(freed, 1)
     return 0
 
@@ -106,7 +109,7 @@ def _write_counter(root: str, used: int) -> None:
 
 
 def _space(size: int) -> int:
-    """The blocks of a file, and one for its share of the folder."""
+    """A file's disk usage in bytes: whole blocks, plus one for its share of the folder."""
     return -(-size // _BLOCK) * _BLOCK + _BLOCK
 
 

@@ -1,4 +1,4 @@
-"""Which I/O errors condemn a file, and how the others are retried."""
+"""Which I/O errors mark a file as bad, and how transient ones are retried."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ _jitter = random.SystemRandom()  # The global generator belongs to the user's se
 
 
 class Missing(MediaError):
-    """Nothing lies at this very path, which may yet name a byte range or an archive member."""
+    """No file has this exact path, though it may still name a byte range or an archive member."""
 
     def __init__(self, path: str, cause: str = "no such file") -> None:
         super().__init__(path, cause)
@@ -38,7 +38,7 @@ def patience() -> float:
 
 
 class Backoff:
-    """The pauses between the attempts at one action, made when the first has failed."""
+    """Exponential backoff between retries of one action. Create it after the first failure."""
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -49,12 +49,13 @@ class Backoff:
         """Pause before another attempt, or give up with a StorageError."""
         self._attempts += 1
         spent = time.monotonic() - self._began
-        if (left := patience() - spent) <= 0:
+        left = patience() - spent
+        if left <= 0:
             raise StorageError(
                 f"{self._address}: {cause}; gave up after {self._attempts} attempts in {spent:.0f} s "
                 "(AVFEED_RETRY_SECONDS sets how long to try)"
             )
-        # With jitter, ranks that failed together do not come back together.
+        # With jitter, ranks that failed together do not retry at the same moment.
         time.sleep(min(0.025 * 2 ** min(self._attempts, 8) * _jitter.uniform(0.5, 1.5), left))
 
 

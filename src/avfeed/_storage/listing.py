@@ -1,4 +1,4 @@
-"""What lies in a folder, an archive or a URL prefix."""
+"""Listing the files in a folder, an archive or a URL prefix."""
 
 import itertools
 import os
@@ -78,9 +78,11 @@ def _names_archive(address: str) -> bool:
 
 
 def _size(address: str) -> int | None:
-    """The size of a file, asked afresh; 0 if it is there but cannot be opened, None if it is not there."""
-    span = split_range(address)
-    for path in (address, *(span or ())[:1], *(path for path, _ in split_archives(address))):
+    """The size of a file, bypassing the cache; 0 if it exists but cannot be opened, None if it is missing."""
+    forget_version(address)
+    if span := split_range(address):
+        forget_version(span[0])
+    for path, _ in split_archives(address):
         forget_version(path)
     try:
         with open_blob(address) as blob:
@@ -126,5 +128,6 @@ def _without_folder_markers(table: pa.Table) -> pa.Table:
     if not pc.any(empty).as_py():
         return table
     folders = pc.unique(pc.replace_substring_regex(names, r"/?[^/]*$", "")).to_pylist()
-    above = {"/".join(parts[:n]) for folder in folders for parts in [folder.split("/")] for n in range(len(parts) + 1)}
-    return table.filter(pc.invert(pc.and_(empty, pc.is_in(names, pa.array(above, pa.large_string())))))
+    split_folders = (folder.split("/") for folder in folders)
+    ancestors = {"/".join(parts[:n]) for parts in split_folders for n in range(len(parts) + 1)}
+    return table.filter(pc.invert(pc.and_(empty, pc.is_in(names, pa.array(ancestors, pa.large_string())))))

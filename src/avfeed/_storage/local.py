@@ -14,7 +14,7 @@ from avfeed._storage.failures import Missing, retried
 
 
 def file_stamp(status: os.stat_result) -> str:
-    """What tells one version of a file from another."""
+    """A string that identifies the file's version: its size and modification time."""
     stamp = f"{status.st_size}-{status.st_mtime_ns}"
     if status.st_mode & stat.S_IROTH or (status.st_mode & stat.S_IRUSR and status.st_uid == os.geteuid()):
         return stamp
@@ -22,7 +22,7 @@ def file_stamp(status: os.stat_result) -> str:
 
 
 def system_path(path: str) -> str:
-    """The path as the system knows it: escapes become bytes again, unless a file has that very name."""
+    """The path to pass to the OS: escapes become bytes again, unless a file has the escaped name itself."""
     if "\0" in path:
         raise Missing(path.replace("\0", "\\0"), "no such file (the name holds a null character)")
     return unescaped(path) if "\\x" in path and not os.path.lexists(path) else path
@@ -90,7 +90,7 @@ class LocalBlob(Blob):
 
 
 def status_of(path: str) -> os.stat_result | None:
-    """The status of what a path leads to, or None if it leads nowhere."""
+    """`os.stat` with retries, or None if the path is missing or inaccessible."""
     try:
         return retried(path, lambda: os.stat(system_path(path)))
     except MediaError:
@@ -109,13 +109,13 @@ def folder_names(folder: str) -> list[str]:
 def walk(root: str) -> Iterator[tuple[str, int, str]]:
     """`(relative name, size, stamp)` of each file below a folder, in no order.
 
-    Links are followed, but not to a folder that they lie in. A broken link is listed, so that its loss gets reported.
+    Symbolic links are followed, except to their own ancestors. A broken link is listed, so that it gets reported.
     """
     root = system_path(root)
     top = retried(root, lambda: os.stat(root))
     pending = [(root, "", frozenset({(top.st_dev, top.st_ino)}))]
     while pending:
-        folder, prefix, above = pending.pop()
+        folder, prefix, ancestors = pending.pop()
         try:
             entries = _entries(folder)
         except MediaError as error:
@@ -135,11 +135,11 @@ def walk(root: str) -> Iterator[tuple[str, int, str]]:
                 yield name, status.st_size, file_stamp(status)
             elif stat.S_ISDIR(status.st_mode):
                 identity = status.st_dev, status.st_ino
-                if identity not in above and not (entry.is_symlink() and _holds(entry.path, root)):
-                    pending.append((entry.path, name + "/", above | {identity}))
+                if identity not in ancestors and not (entry.is_symlink() and _contains(entry.path, root)):
+                    pending.append((entry.path, name + "/", ancestors | {identity}))
 
 
-def _holds(outer: str, inner: str) -> bool:
+def _contains(outer: str, inner: str) -> bool:
     return os.path.realpath(inner).startswith(os.path.realpath(outer).rstrip("/") + "/")
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import text_buffers, to_numbers
 
-# Zip's numbers for the ways of storing a member, and ours for members that cannot be read.
+# Zip's compression method numbers, and our own for members that cannot be read.
 STORED, DEFLATED = 0, 8
 ENCRYPTED, LINK, SPARSE = -1, -2, -3
 
@@ -29,7 +29,7 @@ class Member(NamedTuple):
 
 
 def member_table(raw_names: pa.Array, columns: dict[str, NDArray[Any]], encoding: str) -> pa.Table:
-    """Files only, under plain relative names, sorted. Of members with one name the last counts, as on unpacking."""
+    """Files only, under plain relative names, sorted. Of duplicate names the last wins, as when unpacking."""
     if not len(raw_names):
         numbers = pa.array([], pa.int64())
         return pa.table({"name": pa.array([], pa.large_string()), "start": numbers, "size": numbers, "method": numbers})
@@ -52,7 +52,7 @@ def _sorted_files(names: pa.Array, columns: dict[str, NDArray[Any]]) -> pa.Table
         order = _sort_order(names)
         names = names.take(order)
         keep = pc.and_(keep.take(order), pa.concat_arrays([pc.not_equal(names[:-1], names[1:]), pa.array([True])]))
-    # Each column is let go as soon as it is copied, so that its memory serves the next.
+    # Free each column as soon as it is copied, so that the next one reuses its memory.
     numbers = {
         key: columns.pop(key)[slice(None) if order is None else order] for key in Member._fields if key in columns
     }
@@ -61,14 +61,14 @@ def _sorted_files(names: pa.Array, columns: dict[str, NDArray[Any]]) -> pa.Table
 
 
 def _sort_order(names: pa.Array) -> NDArray[np.int64]:
-    """A stable sort by bytes. Sorting numbers, a few bytes a pass from the last, is faster than comparing text."""
+    """A stable argsort by bytes: an LSD radix sort, a few bytes per pass, which is faster than comparing strings."""
     edges, text = text_buffers(names)
     lengths = np.diff(edges)
     shortest, longest = int(lengths.min()), int(lengths.max())
     padded = np.concatenate([np.frombuffer(text, np.uint8)[: edges[-1]], np.ones(_LONGEST_FOR_RADIX + 8, np.uint8)])
     if longest > _LONGEST_FOR_RADIX or not padded.all():  # A null byte would tie with the end of a name.
         return np.asarray(pc.sort_indices(names)).astype(np.int64)
-    step = (64 - len(names).bit_length()) // 8  # The other bits of a key hold its place, which keeps the sort stable.
+    step = (64 - len(names).bit_length()) // 8  # The other bits of a key hold its index, which keeps the sort stable.
     masks = np.array([(1 << 64) - (1 << (64 - 8 * count)) for count in range(step + 1)], np.uint64)
     order = np.arange(len(names))
     places = order.astype(np.uint64)

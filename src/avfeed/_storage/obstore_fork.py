@@ -21,7 +21,7 @@ _kept: list[object] = []
 
 
 def obstore(name: str) -> Any:
-    """The module `obstore.<name>`, fit for use in this process."""
+    """The module `obstore.<name>`, safe to use in this process even after a fork."""
     with _lock:
         if _inherited:
             _load_copy()

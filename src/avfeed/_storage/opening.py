@@ -1,4 +1,4 @@
-"""From an address to its bytes."""
+"""Opening, reading and prefetching the bytes at an address."""
 
 import os
 from collections.abc import Iterable
@@ -32,9 +32,9 @@ def read_bytes(address: Address) -> bytes:
 
 
 def local_range(address: Address) -> tuple[str, int, int] | None:
-    """`(path, start, length or -1)` if the bytes lie as they are in a local file, and None if `open_blob` is needed.
+    """`(path, start, length or -1)` if the bytes are uncompressed in a local file; None if `open_blob` is needed.
 
-    A plain path is not looked at: it may be missing, or a pipe.
+    A plain path is not validated: it may be missing, or a pipe.
     """
     text = os.fspath(address)
     if is_remote(text) or "\\x" in text or "\0" in text:
@@ -47,7 +47,8 @@ def local_range(address: Address) -> tuple[str, int, int] | None:
         if name and not os.path.isdir(path):
             try:
                 with open_blob(text) as blob:
-                    return (local := blob.local) and (path, local[1], blob.size)
+                    local = blob.local
+                    return None if local is None else (path, local[1], blob.size)
             except MediaError:
                 return None
     return text, 0, -1
@@ -71,14 +72,14 @@ def prefetch_if_small(address: str) -> None:
 
 
 def prefetch_all(addresses: Iterable[str]) -> None:
-    """`prefetch` several whole files side by side, in the time of one round trip."""
+    """`prefetch` several whole files concurrently, in the time of one round trip."""
     if remote := [address for address in dict.fromkeys(addresses) if is_remote(address)]:
         with ThreadPoolExecutor(min(len(remote), 16)) as pool:
             list(pool.map(prefetch, remote))
 
 
 def open_file(path: str, address: str, first: Span = (0, 0), *, shared: bool = False) -> Blob:
-    """The file or object of exactly this name, under the address that errors should give."""
+    """Open the file or object with exactly this path. `address` is the name to use in errors."""
     return RemoteBlob(path, address, first, shared=shared) if is_remote(path) else LocalBlob(path, address)
 
 
@@ -86,7 +87,7 @@ def _open(address: str, first: Span) -> Blob:
     span = split_range(address)
     if span is None:
         return _open_named(address, address, first, shared=False)
-    # Locally a file of this very name wins. Remotely that would cost each item a request, so the range is tried first.
+    # Locally a file with this exact name wins. Remotely that would cost a request per item, so the range goes first.
     if not is_remote(address) and os.access(address.replace("\0", ""), os.F_OK):
         return LocalBlob(address, address)
     path, start, size = span

@@ -11,12 +11,12 @@ MEMORY_LIMIT = 256 << 20
 _OVERHEAD = 400  # What the bookkeeping of one range takes, so that tiny ranges are bounded too.
 
 
-class Extents:
-    """Ranges by object. No range of an object lies within another, so sorted by start they are sorted by end."""
+class RangeCache:
+    """An LRU cache of byte ranges, by object version. No range contains another, so starts and ends sort alike."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.added = 0  # bytes, ever
+        self.added = 0  # bytes added in total, including those since evicted
         self.clear()
 
     def clear(self) -> None:
@@ -24,7 +24,7 @@ class Extents:
         self._lock = threading.Lock()
         self._starts: dict[str, list[int]] = {}
         self._data: OrderedDict[tuple[str, int], bytes] = OrderedDict()
-        self._coming: dict[threading.Event, tuple[str, int, int]] = {}
+        self._in_flight: dict[threading.Event, tuple[str, int, int]] = {}
         self.size = 0
 
     def at(self, version: str, position: int) -> memoryview | None:
@@ -46,7 +46,7 @@ class Extents:
             return starts[index] if index < len(starts) else default
 
     def add(self, version: str, start: int, data: bytes) -> None:
-        """Keep a range, and drop those used longest ago if there is no room."""
+        """Cache a range, and evict the least recently used ones if there is no room."""
         stop = start + len(data)
         with self._lock:
             starts = self._starts.get(version, [])
@@ -65,20 +65,20 @@ class Extents:
 
     @contextlib.contextmanager
     def fetching(self, url: str, start: int, stop: int) -> Iterator[None]:
-        """Announce a fetch, or first wait for another thread's that brings `start`. Look again before fetching."""
+        """Register a fetch, or wait for one in flight that covers `start`. Check the cache again inside the block."""
         mine = threading.Event()
         with self._lock:
-            coming = self._coming.items()
-            other = next((done for done, (name, a, b) in coming if name == url and a <= start < b), None)
+            fetches = self._in_flight.items()
+            other = next((done for done, (name, low, high) in fetches if name == url and low <= start < high), None)
             if other is None:
-                self._coming[mine] = url, start, stop
+                self._in_flight[mine] = url, start, stop
         try:
             if other:
                 other.wait()
             yield
         finally:
             with self._lock:
-                self._coming.pop(mine, None)
+                self._in_flight.pop(mine, None)
             mine.set()
 
     def _stop(self, version: str, start: int) -> int:
@@ -92,5 +92,5 @@ class Extents:
             del self._starts[version]
 
 
-memory = Extents(MEMORY_LIMIT)
+memory = RangeCache(MEMORY_LIMIT)
 os.register_at_fork(after_in_child=memory.clear)

@@ -16,17 +16,17 @@ from avfeed._storage.failures import Missing
 from avfeed._storage.range_cache import memory
 from avfeed._storage.stores import BadRange, count, forget_stores, request
 
-_PART = 8 << 20  # Longer reads are split, run side by side, and each part is retried on its own.
+_PART = 8 << 20  # Longer reads are split into concurrent parts, and each part is retried on its own.
 _PARTS_AT_ONCE = 8
 _PAGE = 1000
 _READ_AHEAD = 64 << 10, 4 << 20
 _TRUST = 2.0
-"""For how many seconds a reply vouches for an object's version."""
+"""For how many seconds an object's cached version is used without asking the store again."""
 _TRUST_PREFETCHED = 300.0
 
 
 class Version(NamedTuple):
-    """What a reply says of the whole object."""
+    """An object's size, and a stamp made from its ETag or modification time."""
 
     size: int
     stamp: str
@@ -36,49 +36,49 @@ class Changed(MediaError):
     """The object is no longer the version that was opened."""
 
 
-_known = LRU(1 << 16)  # URL -> (Version or None if it is missing, until when that holds)
+_versions = LRU(1 << 16)  # URL -> (Version or None if it is missing, expiry time)
 
 
 def forget_remote() -> None:
-    """Drop what this process holds of remote objects, so that a measurement starts cold."""
-    _known.clear()
+    """Clear this process's clients and in-memory caches of remote objects, so that a measurement starts cold."""
+    _versions.clear()
     forget_stores()
     memory.clear()
 
 
 def forget_version(url: str) -> None:
-    """Have the next open of an object ask the store."""
-    _known.forget(url)
+    """Invalidate an object's cached version, so that the next open asks the store."""
+    _versions.forget(url)
 
 
 def trust_for_now(url: str) -> None:
-    """Let opens of a prefetched object go without a request."""
-    if known := _known.peek(url):
-        _known.put(url, (known[0], time.monotonic() + _TRUST_PREFETCHED))
+    """Extend the expiry of a prefetched object's cached version, so that opening it needs no request."""
+    if known := _versions.peek(url):
+        _versions.put(url, (known[0], time.monotonic() + _TRUST_PREFETCHED))
 
 
 class RemoteBlob(Blob):
     """One version of an object, or a range of it.
 
-    `first` is the range that will be read first: if the version is not known, fetching that range tells it. The
-    version of a `shared` object, which holds many items, is not asked for again; every reply is held against it.
+    `first` is the range that will be read first: if the version is not cached, the same request gets it. The cached
+    version of a `shared` object, which holds many items, never expires; every reply is validated against it.
     """
 
     remote = True
 
     def __init__(self, url: str, address: str, first: tuple[int, int | None], *, shared: bool) -> None:
         self.address, self._url = address, url
-        known = _known.peek(url)
+        known = _versions.peek(url)
         if known is None or (time.monotonic() > known[1] and not (shared and known[0])):
             with timing.stage("read"), memory.fetching(url, -1, 0):
-                latest = _known.peek(url)
-                known = latest if latest and latest is not known else (_first_contact(url, *first),)
+                latest = _versions.peek(url)
+                known = latest if latest and latest is not known else (_fetch_version(url, *first),)
         if known[0] is None:
             raise Missing(address, "no such object")
         self._version: Version = known[0]
         self._key = _cache_key(url, self._version)
         self.size = self._version.size
-        self._streak = -1, 0  # Where the last read ended, and how many bytes were read in sequence up to there.
+        self._sequential = -1, 0  # Where the last read ended, and how many bytes were read in sequence up to there.
 
     @property
     def stamp(self) -> str:
@@ -90,11 +90,13 @@ class RemoteBlob(Blob):
         self._pieces(self._start + max(offset, 0), self._start + stop, 0)
 
     def _read(self, offset: int, length: int) -> bytes:
-        end, streak = self._streak
-        streak = streak if offset == end else 0
-        self._streak = offset + length, streak + length
-        # Whoever reads on and on in small steps would otherwise wait a round trip for each.
-        ahead = min(max(2 * streak, _READ_AHEAD[0]), _READ_AHEAD[1], self.size - offset - length) if streak else 0
+        end, sequential = self._sequential
+        sequential = sequential if offset == end else 0
+        self._sequential = offset + length, sequential + length
+        # Read ahead, or each of many small sequential reads would cost a round trip.
+        ahead = 0
+        if sequential:
+            ahead = min(max(2 * sequential, _READ_AHEAD[0]), _READ_AHEAD[1], self.size - offset - length)
         return b"".join(self._pieces(self._start + offset, self._start + offset + length, ahead))
 
     def _pieces(self, start: int, stop: int, ahead: int) -> list[memoryview]:
@@ -111,7 +113,7 @@ class RemoteBlob(Blob):
         return pieces
 
     def _gap_end(self, start: int, stop: int) -> int:
-        """Where the bytes that are in memory all the way to `stop` begin. Islands before that are fetched again."""
+        """The offset from which everything up to `stop` is cached. Cached ranges before it are fetched again."""
         end = position = memory.next_start(self._key, start, stop)
         while position < stop:
             if piece := memory.at(self._key, position):
@@ -121,10 +123,12 @@ class RemoteBlob(Blob):
         return min(end, stop)
 
     def _from_disk(self, position: int) -> memoryview | None:
-        if not disk_range_cache.disk_limit() or (found := disk_range_cache.load(self._key, position)) is None:
+        found = disk_range_cache.load(self._key, position) if disk_range_cache.disk_limit() else None
+        if found is None:
             return None
-        memory.add(self._key, *found)
-        return memoryview(found[1])[position - found[0] :]
+        start, data = found
+        memory.add(self._key, start, data)
+        return memoryview(data)[position - start :]
 
     def _fetch(self, start: int, stop: int) -> bytes:
         if stop - start > _PART:
@@ -143,7 +147,7 @@ class RemoteBlob(Blob):
         raise Changed(self.address, "the object changed while it was being read")
 
 
-def _first_contact(url: str, offset: int, length: int | None) -> Version | None:
+def _fetch_version(url: str, offset: int, length: int | None) -> Version | None:
     if url.endswith("/") or not split_url(url)[1]:
         return None
     try:
@@ -155,7 +159,7 @@ def _first_contact(url: str, offset: int, length: int | None) -> Version | None:
                 pass
         return _remember(url, request(url, lambda store, key: store.head(key)))
     except Missing:
-        _known.put(url, (None, time.monotonic() + _TRUST))
+        _versions.put(url, (None, time.monotonic() + _TRUST))
         return None
 
 
@@ -183,8 +187,8 @@ def _version(meta: Any) -> Version:
 
 def _remember(url: str, meta: Any) -> Version:
     version, until = _version(meta), time.monotonic() + _TRUST
-    known = _known.peek(url)
-    _known.put(url, (version, max(until, known[1]) if known and known[0] == version else until))
+    known = _versions.peek(url)
+    _versions.put(url, (version, max(until, known[1]) if known and known[0] == version else until))
     return version
 
 
@@ -202,7 +206,8 @@ def list_objects(url: str) -> Iterator[tuple[str, int, str]]:
     def next_page(store: Any, key: str) -> Any:
         nonlocal pages, skip
         skip = len(key) + bool(key)
-        stream, pages = pages or store.list(key or None, offset=last, chunk_size=_PAGE), None
+        stream = pages or store.list(key or None, offset=last, chunk_size=_PAGE)
+        pages = None  # If this page fails, the retry starts a new listing after `last`.
         page: list[Any] = next(stream, [])
         pages = stream
         return page
@@ -211,7 +216,7 @@ def list_objects(url: str) -> Iterator[tuple[str, int, str]]:
         page = request(url, next_page)
         for meta in page:
             name, version = meta["path"][skip:], _version(meta)
-            if (known := _known.peek(f"{url}/{name}")) and known[0] != version:
+            if (known := _versions.peek(f"{url}/{name}")) and known[0] != version:
                 forget_version(f"{url}/{name}")
             yield name, *version
         if len(page) < _PAGE:

@@ -43,7 +43,7 @@ _inherited_stores: list[LRU] = []  # Never freed: that would call on threads whi
 
 @dataclasses.dataclass
 class Traffic:
-    """What this process has asked of object stores."""
+    """This process's requests to object stores, and the bytes fetched."""
 
     requests: int = 0
     bytes: int = 0
@@ -67,7 +67,7 @@ def count(requests: int = 0, size: int = 0) -> None:
 
 
 def forget_stores() -> None:
-    """Connect anew, with the settings of that moment."""
+    """Drop the cached clients, so that the next request reads the settings again."""
     _stores.clear()
 
 
@@ -76,7 +76,7 @@ class BadRange(MediaError):
 
 
 def request(url: str, action: Callable[[Any, str], T]) -> T:
-    """Run `action(store, key)`, again if need be. What is not the object's fault ends as a StorageError."""
+    """Run `action(store, key)` with retries. A failure that is not the object's fault raises a StorageError."""
     root, key = split_url(url)
     errors = obstore("exceptions")
     backoff, renewed = None, False
@@ -113,7 +113,8 @@ def request(url: str, action: Callable[[Any, str], T]) -> T:
 
 def _summary(text: str) -> tuple[int, str, str]:
     """The HTTP status or 0, the store's error code or "", and the cause in words."""
-    code = match[1] if (match := re.search(r"<Code>((?:[A-Z][a-z]{1,15}){1,6})</Code>", text)) else ""
+    match = re.search(r"<Code>((?:[A-Z][a-z]{1,15}){1,6})</Code>", text)
+    code = match[1] if match else ""
     if match := re.search(r"status code: ([0-9]{3})\b", text):
         return int(match[1]), code, f"the server answered {match[1]} {code}".rstrip()
     phrase = next((words for pattern, words in _PHRASES.items() if re.search(pattern, text)), "the connection failed")

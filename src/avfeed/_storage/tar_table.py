@@ -98,7 +98,7 @@ def _members(blob: Blob) -> Iterator[tuple[bytes, bytes, bytes, int, int]]:
 
 
 class _Reader:
-    """Reads far ahead while headers lie close together, and just the header where they don't."""
+    """Reads ahead while headers are close together; between large members, reads only the header."""
 
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
@@ -153,7 +153,8 @@ def _pax_fields(data: bytes) -> dict[bytes, bytes] | None:
         end = at + _decimal(digits)
         if not at + len(digits) + 1 < end <= len(data):
             return None
-        key, _, fields[key] = data[at + len(digits) + 1 : end - 1].partition(b"=")
+        key, _, value = data[at + len(digits) + 1 : end - 1].partition(b"=")
+        fields[key] = value
         at = end
     return fields
 

@@ -1,4 +1,4 @@
-"""Writing whole files and objects, so that a reader sees all of one or none."""
+"""Writing files and objects atomically."""
 
 import contextlib
 import errno
@@ -34,7 +34,7 @@ def refuse_unwritable(address: str) -> None:
 
 
 def write_bytes(address: Address, data: bytes) -> None:
-    """Put bytes at an address, in place of what is there."""
+    """Write bytes to an address, replacing any existing file."""
     if is_remote(text := os.fspath(address)):
         _change(text, lambda store, key: store.put(key, data, chunk_size=_PART))
     else:

@@ -35,12 +35,12 @@ Numbers = NDArray[np.int64]
 
 
 def is_zip(path: str) -> bool:
-    """Whether the path is named as a zip is."""
+    """Whether the path ends in .zip."""
     return path[-4:].lower() == ".zip"
 
 
 def read_zip_table(blob: Blob) -> pa.Table:
-    """The members of a zip. `start` is a member's local header, and `end` is where the next thing begins."""
+    """The members of a zip. `start` is a member's local header, and `end` is the next header or the directory."""
     first, last, shift, count = _find_directory(blob)
     names, parts, position = [], [], first
     while position < last:
@@ -91,14 +91,14 @@ def _find_directory(blob: Blob) -> tuple[int, int, int, int]:
 
 
 def _find_records(data: Bytes) -> tuple[Numbers, NDArray[Any], int]:
-    """The whole records that follow each other from the first byte, and the bytes that they take."""
+    """The offsets and fields of the complete, consecutive records from byte 0, and their total size."""
     at = np.flatnonzero(data[: max(0, len(data) - 45)] == ord("P"))
     at = at[_gather(data, at, "<u4") == 0x02014B50] if len(at) else at
     if not len(at) or at[0]:
         return at, np.empty(0, _RECORD), 0
     records = _gather(data, at, "V46").view(_RECORD)
     after = at + 46 + records["name"] + records["extra"] + records["comment"]
-    # A name or a checksum may look like a signature. Only where the chain skips one is there work to do.
+    # A name or a checksum may look like a signature. Loop only over the places where a record skips one.
     real = np.zeros(len(at), bool)
     breaks = np.flatnonzero(after != np.append(at[1:], -1))
     index = 0
@@ -137,7 +137,7 @@ def _columns(blob: Blob, data: Bytes, at: Numbers, records: NDArray[Any]) -> dic
 
 
 def _gather(data: Bytes, at: Numbers, dtype: str) -> NDArray[Any]:
-    """The value of a type that lies at each of these byte positions."""
+    """Read one unaligned value of `dtype` at each of these byte offsets."""
     values: NDArray[Any] = np.ndarray(len(data) - np.dtype(dtype).itemsize + 1, dtype, data, strides=(1,))[at]
     return values
 
