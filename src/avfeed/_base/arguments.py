@@ -14,7 +14,7 @@ class _NotAnInteger(TypeError, ValueError):
 
 
 def check_count(name: str, value: object, least: int | None = 1) -> int:
-    """Refuse what is not an integer of at least `least`, and give it as a plain `int`."""
+    """Validate an integer of at least `least`, and return it as a plain `int`."""
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise _NotAnInteger(f"{name} must be an integer, got {value!r}")
     if least is not None and int(value) < least:
@@ -31,18 +31,18 @@ def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
 
 
 def check_positive(name: str, value: object) -> None:
-    """Refuse what is not a finite number above 0."""
+    """Validate a finite number above 0."""
     if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a positive number, got {value!r}")
 
 
 def check_flag(name: str, value: object) -> None:
-    """Refuse what is not a boolean: the text "no" would count as true."""
+    """Validate a boolean: the text "no" would count as true."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}")
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    """Refuse what is none of two or more `choices`."""
+    """Validate that the value is one of `choices`, of which there must be at least two."""
     if value not in choices:
         raise ValueError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, got {value!r}")

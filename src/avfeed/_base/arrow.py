@@ -1,4 +1,4 @@
-"""Between Arrow arrays and NumPy or Python, by way of their buffers.
+"""Conversions between Arrow arrays and NumPy or Python values, through their buffers.
 
 Arrow's own `array`, `scalar` and `to_numpy` import pandas wherever it is installed, which costs each rank about a
 quarter of a second and 45 MB. Scanning a folder or a tsv, and reopening any catalog, use these instead.
@@ -37,8 +37,8 @@ def from_values(values: Sequence[Any]) -> pa.Array:
         dense = (
             from_numbers(numbers.view(np.uint8)).cast(pa.bool_()) if numbers.dtype == bool else from_numbers(numbers)
         )
-    places = np.array([value is not None for value in values])
-    places = np.where(places, np.cumsum(places) - 1, len(present))
+    valid = np.array([value is not None for value in values])
+    places = np.where(valid, np.cumsum(valid) - 1, len(present))
     return pa.concat_arrays([dense, pa.nulls(1, dense.type)]).take(from_numbers(places))
 
 

@@ -1,4 +1,4 @@
-"""The exception types, and the other ways in which avfeed speaks up: notes on errors, warnings and missing extras."""
+"""Exception types, notes on errors, warnings, and imports of optional dependencies."""
 
 import contextlib
 import importlib
@@ -14,7 +14,7 @@ class AvfeedError(Exception):
 
 
 class MediaError(AvfeedError):
-    """A file is missing, damaged, or not what it should be. A loader takes this, and only this, for a bad item."""
+    """A file is missing, damaged, or not what it should be. Only this error makes a loader skip an item."""
 
     def __init__(self, path: str | os.PathLike[str], cause: str = "") -> None:
         super().__init__(os.fspath(path), cause)
@@ -63,7 +63,7 @@ def show_notes(error: BaseException) -> None:
 
 
 def warn(message: str) -> None:
-    """Tell the user something that they should know but that stops nothing."""
+    """Issue an `AvfeedWarning`, with control characters escaped."""
     warnings.warn(printable(message), AvfeedWarning, stacklevel=2)
 
 
@@ -104,5 +104,5 @@ def _how_to_add(extra: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape control characters, so that a file name or a label cannot steer a terminal or forge a line."""
+    """Escape control characters, so that a file name or a label cannot inject terminal codes or extra lines."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -33,7 +33,7 @@ class LRU:
         return len(self._values)
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """The value of `key`, computed if it is not here. An error is passed on and not remembered."""
+        """The value of `key`, computed on a miss. An error is raised and not cached."""
         while True:
             with self._lock:
                 value: T = self._values.get(key, _MISSING)
@@ -63,7 +63,7 @@ class LRU:
 
     def put(self, key: Hashable, value: Any) -> None:
         """Set a value, and drop the oldest ones that no longer fit."""
-        dropped = []  # Freed outside the lock: a finaliser may come back here.
+        dropped = []  # Freed outside the lock: a finaliser may call into this cache.
         with self._lock:
             if key in self._values:
                 dropped.append(self._values.pop(key))
@@ -90,10 +90,10 @@ class LRU:
 
 def _after_fork() -> None:
     # The threads that held a lock or were computing a value do not exist in the child.
-    for recent in list(_instances):
-        recent._lock = threading.Lock()
-        recent._computing = {}
-        recent._weight = sum(map(recent._weigh, recent._values.values()))
+    for cache in list(_instances):
+        cache._lock = threading.Lock()
+        cache._computing = {}
+        cache._weight = sum(map(cache._weigh, cache._values.values()))
 
 
 os.register_at_fork(after_in_child=_after_fork)

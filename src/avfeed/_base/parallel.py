@@ -32,7 +32,7 @@ def map_chunks(
 ) -> Iterator[R]:
     """Yield `function(slice)` for each slice, in order, with at most two slices a worker under way or waiting.
 
-    `ray` is True for the Ray at hand (joined or started if need be) or a cluster's address. There a slice whose worker
+    `ray` is True for the default Ray (joined or started if need be) or a cluster's address. On Ray a slice whose worker
     dies is run again, so `function` must be safe to repeat. `workers=0` runs in the calling thread. Progress is the
     sum of `weigh(slice)` out of `total`, or the number of slices if there is no total.
     """
@@ -62,16 +62,18 @@ def _progress(description: str, total: int) -> Iterator[Callable[[Callable[[], i
 def _on_threads(function: Callable[[S], R], slices: Sequence[S], workers: int) -> Generator[tuple[S, R]]:
     pool = ThreadPoolExecutor(workers, thread_name_prefix="avfeed-slices")
     try:
-        for piece, future in _ahead(slices, lambda piece: pool.submit(function, piece), lambda: 2 * workers, deque()):
+        for piece, future in _submit_ahead(
+            slices, lambda piece: pool.submit(function, piece), lambda: 2 * workers, deque()
+        ):
             yield piece, future.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _ahead(
+def _submit_ahead(
     slices: Sequence[S], start: Callable[[S], R], window: Callable[[], int], pending: deque[tuple[S, R]]
 ) -> Iterator[tuple[S, R]]:
-    """Start slices ahead of their turn. What was started but not handed out stays in `pending`."""
+    """Keep up to `window()` slices submitted. Those submitted but not yet yielded stay in `pending`."""
     for index in range(len(slices)):
         piece = slices[index]
         pending.append((piece, start(piece)))
@@ -86,16 +88,18 @@ def _on_ray(
 ) -> Generator[tuple[S, R]]:
     ray = require("ray", "ray")
     if not ray.is_initialized():
-        _join(ray, address)
+        _connect_ray(ray, address)
     task = ray.remote(max_retries=_RAY_RETRIES)(_run_slice)
     shared = ray.put(function)
     pending: deque[tuple[S, Any]] = deque()
 
-    def window() -> int:  # Asked each time, since a cluster grows with the work that waits for it.
+    def window() -> int:  # Recomputed each time, since a cluster may autoscale.
         return 2 * (workers or max(1, int(ray.cluster_resources().get("CPU", 1))))
 
     try:
-        for number, (piece, handle) in enumerate(_ahead(slices, lambda s: task.remote(shared, s), window, pending)):
+        for number, (piece, handle) in enumerate(
+            _submit_ahead(slices, lambda s: task.remote(shared, s), window, pending)
+        ):
             try:
                 result, notices = ray.get(handle)
             except ray.exceptions.RayTaskError as error:
@@ -114,8 +118,8 @@ def _on_ray(
                 ray.cancel(handle)
 
 
-def _join(ray: Any, address: str | None) -> None:
-    # Reports go to stdout, so nothing of Ray's may.
+def _connect_ray(ray: Any, address: str | None) -> None:
+    # Keep Ray's output off stdout, where reports are printed.
     try:
         with contextlib.redirect_stdout(sys.stderr):
             ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.WARNING)
@@ -124,7 +128,7 @@ def _join(ray: Any, address: str | None) -> None:
 
 
 def _run_slice(function: Callable[[S], R], piece: S) -> tuple[R, list[str]]:
-    """The result, and the warnings that the user would have seen had it run at home."""
+    """Run on a Ray worker. Returns the result, and the warnings for the driver to issue."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", AvfeedWarning)
         result = function(piece)

@@ -1,34 +1,34 @@
-"""A ledger, one per thread, of the time spent reading and converting. The loader empties it after each task."""
+"""Per-thread totals of the time spent reading and converting. The loader resets them after each task."""
 
 import threading
 from time import perf_counter
 
 
-class _Ledger(threading.local):
+class _Totals(threading.local):
     read = 0.0
     convert = 0.0
 
 
-_ledger = _Ledger()
+_totals = _Totals()
 
 
 def add(name: str, seconds: float) -> None:
-    """Book time under "read" or "convert". Whatever is not booked counts as decoding."""
+    """Record time under "read" or "convert". Unrecorded time counts as decoding."""
     if name == "read":
-        _ledger.read += seconds
+        _totals.read += seconds
     elif name == "convert":
-        _ledger.convert += seconds
+        _totals.convert += seconds
 
 
 def take() -> tuple[float, float]:
     """Return this thread's seconds of reading and converting since the last call."""
-    booked = _ledger.read, _ledger.convert
-    _ledger.read = _ledger.convert = 0.0
-    return booked
+    seconds = _totals.read, _totals.convert
+    _totals.read = _totals.convert = 0.0
+    return seconds
 
 
 class stage:
-    """Books the time of a `with` block."""
+    """Records the time of a `with` block."""
 
     __slots__ = ("_name", "_start")
 

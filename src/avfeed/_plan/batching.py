@@ -14,7 +14,7 @@ _CHUNK_ITEMS = 4096  # looked up at a time, which spreads NumPy's cost per call
 
 
 def check_rank(rank: int, world_size: int) -> tuple[int, int]:
-    """Check that a rank lies within its world."""
+    """Validate that `0 <= rank < world_size`."""
     rank, world_size = check_count("rank", rank, 0), check_count("world_size", world_size)
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size ({world_size}), got {rank}")
@@ -27,7 +27,7 @@ class RankBatches(NamedTuple):
     bounds: list[int]  # batch i is bounds[i]:bounds[i + 1]
     items: Ints
     epochs: Ints  # the epoch of the item's own source
-    repeats: Ints  # 0 for the item's turn in the epoch, more for filler
+    repeats: Ints  # 0 for the item's first use in the epoch, above 0 where it is repeated as padding
     sources: Ints | None
 
 
@@ -59,7 +59,7 @@ class Batching:
 
     @property
     def stride(self) -> int:
-        """The positions that one batch takes up."""
+        """How many positions of the sequence one batch covers: `batch_size`, or 1 under a token budget."""
         return 1 if self.max_tokens is not None else self.batch_size or 1
 
     def order(self, count: int, sizes: NDArray[np.integer] | None, seed: int) -> ItemOrder | BucketOrder:
@@ -83,11 +83,12 @@ class Batching:
         self, order: Order, epoch: int, cursor: int, steps: int, rank: int, world_size: int
     ) -> Iterator[RankBatches]:
         """One rank's next `steps` batches from `cursor` on, many at a time."""
-        stride, done, size = self.stride, 0, max(_CHUNK_ITEMS // 64 // self.stride, 1)
+        stride, done = self.stride, 0
+        size = max(_CHUNK_ITEMS // 64 // stride, 1)  # steps per chunk
         while done < steps:
             starts = cursor + (np.arange(done, min(done + size, steps)) * world_size + rank) * stride
             positions = starts[:, None] + np.arange(stride)
-            # The batch that the end of the sequence cuts stays short; those wholly past it wrap round as filler.
+            # The last, partial batch stays short; batches wholly past the end wrap around as padding.
             kept = (positions < order.length) | (starts[:, None] >= order.length) | (self.remainder == "fill")
             repeats, places = np.divmod(positions[kept], order.length)
             items, counts, epochs, sources = order.at(np.full(len(places), epoch), places)

@@ -1,4 +1,4 @@
-"""Weaving several sequences into one, by weight."""
+"""Interleaving several sources' sequences into one, by weight."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ class MixedOrder:
         self.length, self._orders, self._shares, self._seed = length, orders, shares, seed
 
     def at(self, epochs: Ints, positions: Ints) -> Entries:
-        sources, turns = self._turns(epochs * self.length + positions)
+        sources, turns = self._locate(epochs * self.length + positions)
         counts, cycles = np.empty_like(positions), np.empty_like(positions)
         found = []
         for source in np.unique(sources):
@@ -42,8 +42,8 @@ class MixedOrder:
             items[runs(starts[own], entries.counts)] = entries.items
         return Entries(items, counts, cycles, sources)
 
-    def _taken(self, positions: Ints) -> Ints:
-        """[len(positions), sources]: the turns that each source has had before each position."""
+    def _counts_before(self, positions: Ints) -> Ints:
+        """[len(positions), sources]: how many earlier positions belong to each source."""
         taken, left, rest = [], positions, sum(self._shares)
         for share in self._shares:
             whole, part = np.divmod(left, rest)
@@ -51,11 +51,11 @@ class MixedOrder:
             left, rest = left - taken[-1], rest - share
         return np.stack(taken, axis=1)
 
-    def _turns(self, positions: Ints) -> tuple[Ints, Ints]:
-        """Whose turn each position is, and how many turns that source has had before."""
+    def _locate(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Each position's source, and its index in that source's own sequence."""
         blocks, block_of = np.unique(positions // _BLOCK, return_inverse=True)
-        before = self._taken(blocks * _BLOCK)
-        counts = (self._taken((blocks + 1) * _BLOCK) - before).ravel()
+        before = self._counts_before(blocks * _BLOCK)
+        counts = (self._counts_before((blocks + 1) * _BLOCK) - before).ravel()
         sources = np.tile(np.arange(len(self._shares)), len(blocks)).repeat(counts).reshape(-1, _BLOCK)
         noise = derive_each(derive(0, self._seed, MIXING), blocks[:, None] * _BLOCK + np.arange(_BLOCK))
         sources = np.take_along_axis(sources, noise.argsort(axis=1, kind="stable"), axis=1)

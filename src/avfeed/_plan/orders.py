@@ -17,7 +17,7 @@ _ITEMS, _BATCHES, _BUCKETS, SAMPLES, MIXING, SOURCES = range(6)
 
 
 class Entries(NamedTuple):
-    """What stands at some positions of a sequence."""
+    """The items at some positions of a sequence."""
 
     items: Ints  # the items of all the positions, one after the other
     counts: Ints  # how many items each position has
@@ -47,7 +47,7 @@ class ItemOrder:
 
 
 class BucketOrder:
-    """Batches of items of like size, within a budget.
+    """Batches of items of similar size, within a token budget.
 
     The items are sorted once, largest first, and cut into buckets about 2% wide that hold whole batches, at least
     two each. An epoch shuffles the items within each bucket and then the batches, so their number never changes.
@@ -76,8 +76,8 @@ class BucketOrder:
             capacity = min(max_tokens // largest, cap or len(keys) * multiple)
             if capacity > multiple:
                 capacity -= capacity % multiple
-            alike = int(np.searchsorted(keys, (top - int(largest / _BUCKET_WIDTH)) << bits)) - start
-            count = min(max(alike // capacity, 2) * capacity, len(keys) - start)
+            num_similar = int(np.searchsorted(keys, (top - int(largest / _BUCKET_WIDTH)) << bits)) - start
+            count = min(max(num_similar // capacity, 2) * capacity, len(keys) - start)
             starts.append(start + count)
             capacities.append(capacity)
             batches.append(batches[-1] + -(-count // capacity))
@@ -88,18 +88,19 @@ class BucketOrder:
         if self._shuffle:
             positions = permute(positions, self.length, derive_each(derive(0, self._seed, _BATCHES), epochs))
         bucket = np.searchsorted(self._batches, positions, side="right") - 1
-        start, held = self._starts[bucket], self._starts[bucket + 1] - self._starts[bucket]
+        start = self._starts[bucket]
+        bucket_size = self._starts[bucket + 1] - start
         first = (positions - self._batches[bucket]) * self._capacities[bucket]
-        counts = np.minimum(self._capacities[bucket], held - first)
+        counts = np.minimum(self._capacities[bucket], bucket_size - first)
         slots = runs(first, counts)
         if self._shuffle:
             keys = derive_each(derive_each(derive(0, self._seed, _BUCKETS), epochs), bucket)
-            slots = permute(slots, held.repeat(counts), keys.repeat(counts))
+            slots = permute(slots, bucket_size.repeat(counts), keys.repeat(counts))
         return Entries(self._keys[start.repeat(counts) + slots] & ((1 << self._bits) - 1), counts, epochs)
 
 
 def runs(starts: Ints, counts: Ints) -> Ints:
-    """Join `range(start, start + count)` for each pair."""
+    """Concatenate `range(start, start + count)` for each pair."""
     ends = counts.cumsum()
     joined: Ints = (starts - (ends - counts)).repeat(counts) + np.arange(counts.sum())
     return joined

@@ -1,4 +1,4 @@
-"""The public face of planning."""
+"""`Plan`, the public interface to batch planning."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -33,12 +33,12 @@ class Plan:
         sizes: each item's size, in the unit of `max_tokens`.
         batch_size: items per batch; under `max_tokens`, a cap on them. With neither, a batch is one item.
         max_tokens: a hard bound on a batch's item count times its largest size. Larger items are left out.
-        batch_multiple: item counts divide by this, but for one short batch and where the budget holds fewer.
+        batch_multiple: item counts are multiples of this, except in one short batch or if the budget is too small.
         shuffle: without it, items come in their own order, or largest first under `max_tokens`.
         seed: selects the order.
         remainder: "pad" gives ranks that run out a batch of repeats, "fill" also tops a short batch up with
             repeats, and "drop" drops the tail.
-        step_multiple: the steps of an epoch divide by this, by padding or dropping as `remainder` says.
+        step_multiple: an epoch has a multiple of this many steps, by padding or dropping as `remainder` says.
     """
 
     def __init__(
@@ -60,12 +60,12 @@ class Plan:
 
     @property
     def num_batches(self) -> int:
-        """Batches in the global sequence. A rank's step is filler when `step * world_size + rank` reaches this."""
+        """Batches in the global sequence. A rank's step is padding once `step * world_size + rank` reaches this."""
         return -(-self._order.length // self._batching.stride)
 
     @property
     def num_too_large(self) -> int:
-        """Items left out because they pass `max_tokens` on their own."""
+        """Items left out because they exceed `max_tokens` on their own."""
         return self._order.too_large if isinstance(self._order, BucketOrder) else 0
 
     def num_steps(self, world_size: int = 1) -> int:

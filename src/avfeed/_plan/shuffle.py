@@ -1,4 +1,4 @@
-"""A keyed permutation that is evaluated only where it is asked for, so any step costs the same."""
+"""A keyed random permutation with random access, so seeking to any step takes constant time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ def permute(
     """Send each position to its place in the permutation of `range(length)` that its key selects.
 
     A Feistel network permutes the smallest near-square grid that holds `length` cells. A position that lands on
-    one of the few spare cells goes through the network again.
+    one of the few spare cells goes through the network again (cycle walking).
     """
     limit = np.broadcast_to(np.asarray(lengths, dtype=np.uint64), positions.shape)
     key = np.broadcast_to(np.asarray(keys, dtype=np.uint64), positions.shape)
