@@ -1,4 +1,4 @@
-"""What avfeed knows of FFmpeg's audio decoders: how to make one, and how far before a window it must start."""
+"""Setting up FFmpeg's audio decoders, and how much pre-roll each needs before a window."""
 
 import contextlib
 import math
@@ -17,14 +17,21 @@ from avfeed._media.containers.demuxing import open_container
 from avfeed._media.pyav_faults import check_decodable
 from avfeed._storage import Blob
 
-FIXED_FRAMES = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3"}  # every packet decodes to as many samples
+FIXED_FRAMES = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3"}  # every packet decodes to the same number of samples
 LOSSLESS = {"flac", "alac", "wavpack", "tta", "ape", "truehd", "mlp", "wmalossless", "shorten"}
 
 # These need only the extradata. Any other decoder is set up by the container, which has to be opened for it.
 _SELF_CONTAINED = {*FIXED_FRAMES, "eac3", "opus", "vorbis", "flac", "alac"}
 _CHECKSUMMED = {"flac", "ac3", "eac3", "wavpack", "tta"}
-# Each sample is a step from the one before, and no packet says where to start.
-_NEVER_SETTLE = {"adpcm_yamaha", "adpcm_ima_oki", "adpcm_ima_ws", "adpcm_sbpro_2", "adpcm_sbpro_3", "adpcm_sbpro_4"}
+# Each sample is coded as a difference from the last, and no packet resets the predictor.
+_DECODE_FROM_START = {
+    "adpcm_yamaha",
+    "adpcm_ima_oki",
+    "adpcm_ima_ws",
+    "adpcm_sbpro_2",
+    "adpcm_sbpro_3",
+    "adpcm_sbpro_4",
+}
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4  # RFC 6716, section 3.1
 
@@ -84,16 +91,16 @@ def opus_samples(start: bytes) -> int:
 
 
 def preroll_packets(format: SoundFormat, count: int, smallest: int) -> int:
-    """How many packets, of `count` samples and at least `smallest` bytes, a decoder needs to settle."""
+    """How many packets, of `count` samples and at least `smallest` bytes, to decode before a window."""
     if format.codec in ("flac", "alac", "wavpack", "tta") or format.codec.startswith("pcm_"):
         return 0
-    if format.codec in _NEVER_SETTLE:
+    if format.codec in _DECODE_FROM_START:
         return sys.maxsize
-    if format.codec == "mp3":  # A frame may keep its data up to 511 bytes back, not counting headers of up to 38.
+    if format.codec == "mp3":  # The bit reservoir reaches 511 bytes back, not counting headers of up to 38.
         return 3 + math.ceil(511 / max(smallest - 38, 8))
     if format.codec in ("vorbis", "mp1", "mp2", "ac3", "eac3") or (format.codec == "aac" and count <= 1024):
         return 2
-    # High-efficiency AAC waits for a header, which encoders repeat about twice a second.
+    # HE-AAC waits for an SBR header, which encoders repeat about twice a second.
     seconds = 0.5 if format.codec == "opus" else 1.0
-    least = 24 if format.codec == "aac_latm" else 2  # LATM repeats its set-up every 20 packets or so.
-    return max(least, math.ceil(seconds * format.sample_rate / max(count, 1)))
+    min_packets = 24 if format.codec == "aac_latm" else 2  # LATM repeats its set-up every 20 packets or so.
+    return max(min_packets, math.ceil(seconds * format.sample_rate / max(count, 1)))

@@ -1,4 +1,4 @@
-"""Mono FLAC of up to 16 bits, through the vector decoder in `_ops/csrc`. What that declines goes to libsndfile."""
+"""Mono FLAC of up to 16 bits, through the SIMD decoder in `_ops/csrc`, with libsndfile as the fallback."""
 
 import numpy as np
 
@@ -32,6 +32,6 @@ class FlacReader(AudioReader):
 
 
 def open_flac(blob: Blob, head: bytes, start: int) -> FlacReader | None:
-    """A reader if the vector decoder takes this stream, which begins at byte `start`. `head` begins at byte 0."""
+    """A reader if the SIMD decoder supports this stream, which begins at byte `start`. `head` begins at byte 0."""
     fields = native.lib and native.lib.flac_parse(native_file(blob, head))
     return FlacReader(blob, head, start, *fields) if fields else None

@@ -1,4 +1,4 @@
-"""Where each packet of a sound stream lies, in the file and in time. With it, a window needs no container."""
+"""The byte offset and sample position of each audio packet, so that a window is read without demuxing."""
 
 import dataclasses
 import json
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 # The table's columns. OFFSET is of the packet's bytes in the file; if negative, ~OFFSET is their place in the spill.
-# A packet decodes to COUNT samples from POSITION on. REACH is where it and all before it end.
+# A packet decodes to COUNT samples from POSITION on. REACH is the running maximum of POSITION + COUNT.
 OFFSET, SIZE, POSITION, COUNT, REACH = _COLUMNS = range(5)
 
 
 class SoundFormat(NamedTuple):
-    """What a decoder must be told, and what it gives."""
+    """A decoder's parameters and its output format."""
 
     codec: str
     sample_rate: int
@@ -31,7 +31,7 @@ class SoundIndex:
     num_samples: int
     preroll: int  # packets to decode before the first that is wanted
     table: NDArray[np.int64]  # [column, packet]
-    spill: NDArray[np.uint8]  # the packets that the container splits up, as MPEG-TS and Ogg do
+    spill: NDArray[np.uint8]  # copies of the packets that are not contiguous in the file, as in MPEG-TS and Ogg
 
     @classmethod
     def build(

@@ -1,7 +1,7 @@
-"""Builds the index of a container's sound: how many samples each packet holds, and where in time they go.
+"""Builds the index of a container's audio: how many samples each packet holds, and at which position.
 
 Timestamps are too coarse to place samples by (Matroska's are in milliseconds), so samples are counted. A timestamp
-moves the count only where the two part by more than jitter: at a gap or an overlap.
+overrides the count only where the two differ by more than jitter: at a gap or an overlap.
 """
 
 import av
@@ -26,17 +26,19 @@ Integers = NDArray[np.int64]
 
 _JITTER = 0.04  # seconds
 _MAX_POSITION = 1 << 48
-_FIRST_PACKETS = 8  # a broadcast or a stream copy may start with packets that lean on earlier ones
+_FIRST_PACKETS = 8  # a broadcast or a stream copy may start with packets that depend on earlier ones
 
 
 def index_container(blob: Blob) -> SoundIndex | None:
-    """Index the first sound stream, if there is one with any packets."""
+    """Index the first audio stream, if there is one with any packets."""
     with open_container(blob) as container:
         if not container.streams.audio:
             return None
         stream = container.streams.audio[0]
         format = _stated_format(blob.address, stream)
-        name, joinable, stream_id = container_name(container), clock_may_jump(container), stream.id
+        name = container_name(container)
+        joinable = clock_may_jump(container)
+        stream_id = stream.id
         check_container(blob, name)
         packets = list_packets(blob, container, stream)
         tick = float(stream.time_base or 0)
@@ -45,7 +47,7 @@ def index_container(blob: Blob) -> SoundIndex | None:
         check_packets(blob, name, packets, joinable=joinable)
         format, counts = _count_samples(blob, format, packets, tick, joinable=joinable)
         if (name, format.codec) == ("ogg", "vorbis") and stream.duration:
-            # If all the sound is in one page, FFmpeg counts the silent first packet, and so trims the end too much.
+            # If all the audio is in one page, FFmpeg counts the silent first packet, and so trims the end too much.
             padding = max(int(counts[1:].sum()) - stream.duration, 0)
             if packets.stamps[0] == 0 or packets.padding == padding + counts[0]:
                 packets.padding = padding
@@ -87,7 +89,7 @@ def index_container(blob: Blob) -> SoundIndex | None:
 
 
 def _stated_format(address: str, stream: AudioStream) -> SoundFormat:
-    """The format as the container gives it. Rate and channels are 0 if the sound starts too late for it to look."""
+    """The format as the container states it. Rate and channels are 0 if the audio starts beyond FFmpeg's probe."""
     context = stream.codec_context
     if context is None:
         raise MediaError(address, "its sound is in a codec that FFmpeg cannot decode")
@@ -174,26 +176,27 @@ def _priming(format: SoundFormat, packets: Packets, counts: Integers) -> int:
 
 
 def _splice(stamps: Integers, durations: Integers, packets: Packets, tick: float) -> Integers:
-    """What carries the clock on where it jumps. It is the picture's if possible, or each join would shift the sync."""
+    """Offsets that remove timestamp discontinuities: the video's if possible, or each splice would shift A/V sync."""
     own = splice(stamps, durations, tick)
-    pictures = np.asarray(packets.picture_stamps)
-    if len(pictures) < 2:
+    video_dts = np.asarray(packets.video_stamps)
+    if len(video_dts) < 2:
         return own
-    theirs = splice(pictures, np.full(len(pictures), int(np.median(np.diff(pictures)))), tick)
-    offsets = np.concatenate([[0], theirs[1:][np.diff(theirs) != 0]])
-    piece = np.concatenate([[0], np.cumsum(np.diff(own) != 0)])
-    if len(offsets) == 1:  # The picture goes on, so a leap is a pause in the sound.
+    video_offsets = splice(video_dts, np.full(len(video_dts), int(np.median(np.diff(video_dts)))), tick)
+    offsets = np.concatenate([[0], video_offsets[1:][np.diff(video_offsets) != 0]])
+    segment = np.concatenate([[0], np.cumsum(np.diff(own) != 0)])
+    if len(offsets) == 1:  # The video is continuous, so a jump is a gap in the audio.
         return np.zeros_like(own)
-    return offsets[piece] if len(offsets) == piece[-1] + 1 else own
+    return offsets[segment] if len(offsets) == segment[-1] + 1 else own
 
 
 def _shifts(drift: NDArray[np.float64], stamped: Integers, counts: Integers, format: SoundFormat) -> Integers:
-    """How far to move each packet, given how many samples later than their count the `stamped` ones say they are."""
+    """Each packet's shift in samples. `drift` is the PTS minus the counted position of each `stamped` packet."""
     # Muxers differ on which part of a Vorbis packet's overlap its timestamp means.
     tolerance = max(_JITTER * format.sample_rate, counts.max() if format.codec == "vorbis" else 0)
     steps, shift = np.zeros(len(counts), np.int64), 0
     if np.abs(drift).max() > tolerance:
         for i, wanted in zip(stamped.tolist(), drift.clip(-_MAX_POSITION, _MAX_POSITION).tolist(), strict=True):
             if abs(wanted - shift) > tolerance:
-                steps[i], shift = round(wanted) - shift, round(wanted)
+                steps[i] = round(wanted) - shift
+                shift = round(wanted)
     return np.cumsum(steps)

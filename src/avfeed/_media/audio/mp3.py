@@ -1,7 +1,7 @@
 """Indexes an MP3 (or layer 2) file by walking its frames, since no header of it can be trusted for the length.
 
 Each frame begins with 4 bytes that give its size. The first may be a silent "Xing" or "Info" frame that states the
-number of frames and, after an encoder's name, how many samples of delay and padding surround the sound.
+number of frames and, after an encoder's name, how many samples of delay and padding surround the audio.
 """
 
 import array
@@ -65,7 +65,7 @@ def id3_size(head: bytes) -> int:
 def first_frame(head: bytes) -> int | None:
     """Where the frames begin, if these bytes are MP3 after any zeros."""
     start = len(head) - len(head.lstrip(b"\0"))
-    return start if _is_chain(head, start, 2) else None
+    return start if _has_consecutive_frames(head, start, 2) else None
 
 
 def index_mp3(blob: Blob, start: int) -> SoundIndex:
@@ -77,7 +77,7 @@ def index_mp3(blob: Blob, start: int) -> SoundIndex:
     first = blob.read(offsets[0], sizes[0])
     is_header, stated, delay, padding = _read_xing(first)
     count = len(offsets) - is_header
-    if breaks and count != stated:  # Unless the count shows otherwise, what lies between frames has replaced some.
+    if breaks and count != stated:  # Junk between frames means lost frames, unless the count matches.
         raise MediaError(blob.address, f"damaged: the frames break off at byte {breaks[0]} and go on later")
     if count < max(stated - 1, 1):  # Some encoders count the header's own frame.
         raise MediaError(blob.address, f"cut off: its header promises {stated} frames, and there are {count}")
@@ -131,12 +131,12 @@ def _next_frames(blob: Blob, offset: int) -> int:
     for begin in range(offset, blob.size, _CHUNK - 4 * _LARGEST_FRAME):
         data = blob.read(begin, min(_CHUNK, blob.size - begin))
         for match in _SYNC.finditer(data):
-            if _is_chain(data, match.start(), 4):
+            if _has_consecutive_frames(data, match.start(), 4):
                 return begin + match.start()
     return blob.size
 
 
-def _is_chain(data: bytes, at: int, length: int) -> bool:
+def _has_consecutive_frames(data: bytes, at: int, length: int) -> bool:
     for _ in range(length):
         if not (frame := _FRAMES.get(data[at : at + 3])):
             return False
@@ -145,7 +145,7 @@ def _is_chain(data: bytes, at: int, length: int) -> bool:
 
 
 def _read_xing(frame: bytes) -> tuple[bool, int, int, int]:
-    """Whether this frame is a header, the frames that it states, and the samples to drop at each end."""
+    """Whether this is a Xing, Info or VBRI frame; its frame count; and the delay and padding in samples."""
     frame = frame.ljust(192, b"\0")
     if frame[36:40] == b"VBRI":
         return True, int.from_bytes(frame[50:54], "big"), 0, 0

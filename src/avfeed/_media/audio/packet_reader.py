@@ -1,4 +1,4 @@
-"""Reads windows of indexed sound: the packets' bytes come straight from the blob, and go to a bare decoder."""
+"""Reads windows of indexed audio: packets are read by byte range and decoded without a demuxer."""
 
 import itertools
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ _LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20  # bytes of other streams that are ch
 
 
 def _weight(index: SoundIndex | None) -> int:
-    """At most 1,024 indexes stay at hand, and at most 256 MiB of them; a large one is as a rule mapped, not held."""
+    """A weight that limits the LRU to 1,024 indexes and 256 MiB. A large index is usually memory-mapped."""
     return (1 << 18) + (index.table.nbytes + index.spill.nbytes if index else 0)
 
 
@@ -56,31 +56,31 @@ class PacketReader(AudioReader):
                         if data:
                             decoder.decode(av.Packet(data))
                     except av.InvalidDataError:
-                        if self._index.preroll <= 2:  # Only a longer run-up may begin with packets that lean on others.
+                        if self._index.preroll <= 2:  # Only a longer pre-roll may start with undecodable packets.
                             raise
-                return self._arrange((self._run(decoder, a, b) for a, b in spans), spans, start, stop)
+                return self._arrange((self._decode_packets(decoder, a, b) for a, b in spans), spans, start, stop)
         except av.FFmpegError as error:
             raise self._damaged(first, last) from error
 
-    def _run(self, decoder: AudioCodecContext, first: int, last: int) -> Samples:
+    def _decode_packets(self, decoder: AudioCodecContext, first: int, last: int) -> Samples:
         """All the samples of these packets."""
         frames = []
         counts = self._index.table[COUNT, first:last].tolist()
         for i, (data, count) in enumerate(zip(self._fetch(first, last), counts, strict=True), first):
-            if data or count:  # No bytes, yet samples: those that the decoder holds back to the end.
+            if data or count:  # An empty packet with samples stands for the decoder's final flush.
                 decoded = decoder.decode(av.Packet(data) if data else None)
                 for frame in decoded:
                     count -= frame.samples
                 if count:
                     raise self._damaged(i, i + 1)
                 frames += decoded
-        runs = [self._conform(list(run)) for _, run in itertools.groupby(frames, _kind)]
+        runs = [self._remix(list(run)) for _, run in itertools.groupby(frames, _frame_format)]
         if len(runs) == 1:
             return runs[0]
         return np.concatenate([np.zeros((self.channels, 0), np.float32), *(convert(r, np.float32) for r in runs)], 1)
 
-    def _conform(self, frames: list[av.AudioFrame]) -> Samples:
-        """Frames of one kind, in the layout that the stream began with."""
+    def _remix(self, frames: list[av.AudioFrame]) -> Samples:
+        """The samples of frames that share a format, remixed to the stream's initial channel layout."""
         if frames[0].sample_rate != self.sample_rate:
             raise MediaError(self.address, "its sample rate changes midway; convert it to one rate")
         if frames[0].layout.nb_channels != self.channels:
@@ -89,7 +89,7 @@ class PacketReader(AudioReader):
         return to_samples(frames)
 
     def _arrange(self, pieces: Iterable[Samples], spans: list[tuple[int, int]], start: int, stop: int) -> Samples:
-        """Put each span's samples in their place. Gaps are silent, and where packets overlap the earlier is heard."""
+        """Put each span's samples in their place. Gaps are silent, and where packets overlap the earlier wins."""
         out: Samples | None = None
         done = start
         for samples, (first, last) in zip(pieces, spans, strict=True):
@@ -140,12 +140,12 @@ class PacketReader(AudioReader):
         )
 
 
-def _kind(frame: av.AudioFrame) -> tuple[int, int, str]:
+def _frame_format(frame: av.AudioFrame) -> tuple[int, int, str]:
     return frame.sample_rate, frame.layout.nb_channels, frame.format.name
 
 
 def open_packets(blob: Blob, *, mp3_start: int | None = None) -> PacketReader | None:
-    """A reader of the first sound stream, or None if there is none. `mp3_start` is where bare MP3 frames begin."""
+    """A reader of the first audio stream, or None if there is none. `mp3_start` is where bare MP3 frames begin."""
     key = f"{absolute(blob.address)}\n{blob.stamp}\n{mp3_start}"
 
     def build() -> SoundIndex | None:

@@ -1,4 +1,4 @@
-"""Lists the packets of a container's first sound stream, and finds their bytes in the file."""
+"""Lists the packets of a container's first audio stream, and finds their bytes in the file."""
 
 import array
 import dataclasses
@@ -33,9 +33,9 @@ class Packets:
     sizes: "array.array[int]" = dataclasses.field(default_factory=_integers)
     stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # in the stream's time base
     counts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # samples, if the packets say: Opus
-    flawed: list[int] = dataclasses.field(default_factory=list)  # those that the demuxer took for incomplete
-    picture_stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # where the clock may jump
-    places: "array.array[int]" = dataclasses.field(default_factory=_integers)  # of the piece that each came in
+    flawed: list[int] = dataclasses.field(default_factory=list)  # packets that the demuxer flagged as corrupt
+    video_stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # DTS, in broadcast streams
+    places: "array.array[int]" = dataclasses.field(default_factory=_integers)  # demuxer's byte position
     spill: bytearray = dataclasses.field(default_factory=bytearray)
     priming: int | None = None  # samples to drop at the start
     padding: int = 0  # and at the end
@@ -47,9 +47,9 @@ class Packets:
 
 def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
     """List the packets of a container that has just been opened."""
-    pictures = container.streams.video[:1] if clock_may_jump(container) else ()
+    videos = container.streams.video[:1] if clock_may_jump(container) else ()
     for other in container.streams:
-        if other not in (stream, *pictures):
+        if other not in (stream, *videos):
             other.discard = Discard.all
     if container_name(container) == "mov" and stream.frames and stream.codec_context.codec.canonical_name != "opus":
         if packets := _from_tables(blob, container, stream):
@@ -59,11 +59,11 @@ def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> 
 
 
 def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets | None:
-    """An MP4's own tables say it all, so only its first and last packets are read. None if fragments follow."""
+    """List packets from an MP4's sample tables, reading only the first and last. None if fragments follow."""
     packets = Packets()
     begun = False
     for entry in stream.index_entries:
-        # What an edit list leaves out at the start is priming. Further on, it is not part of the sound.
+        # What an edit list leaves out at the start is priming. Further on, it is not part of the audio.
         if entry.size and not (begun and entry.is_discard):
             begun = not entry.is_discard
             packets.offsets.append(entry.pos)
@@ -93,7 +93,7 @@ def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             continue
         if packet.stream_index != stream.index:
             if packet.dts is not None and packet.stream.discard != Discard.all:
-                packets.picture_stamps.append(packet.dts)
+                packets.video_stamps.append(packet.dts)
             continue
         if packet.is_corrupt:
             packets.flawed.append(len(packets.sizes))

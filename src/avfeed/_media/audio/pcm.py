@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Samples = NDArray[Any]
 
-# By FFmpeg's name for the codec: NumPy's for the type, but that it has no integers of 3 bytes.
+# FFmpeg's codec name -> NumPy's type string, plus "i3" for 24-bit integers, which NumPy lacks.
 PCM_TYPES = {"pcm_u8": "|u1", "pcm_s8": "|i1"} | {
     f"pcm_{letter}{8 * size}{order}": f"{mark}{kind}{size}"
     for letter, kind, sizes in (("s", "i", (2, 3, 4)), ("f", "f", (4, 8)))

@@ -28,7 +28,7 @@ _CODECS = {
     "MS_ADPCM": "adpcm_ms",
 }
 _UNKNOWN_LENGTH = 1 << 62
-# libsndfile shortens a file that is cut off, and tells only its log.
+# libsndfile accepts a truncated file, and reports that only in its log.
 _OVERSTATED = re.compile(r"^ *(?:SSND|data|riff|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 _SPHERE_COUNT = re.compile(rb"^sample_count -i (\d{1,18})", re.MULTILINE)
 
@@ -61,7 +61,7 @@ class _File:
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
-        """Raise a failure of storage in place of whatever libsndfile made of it."""
+        """Raise the recorded storage error in place of libsndfile's result or error."""
         try:
             yield
         finally:
@@ -102,14 +102,14 @@ class SndfileReader(AudioReader):
             except soundfile.LibsndfileError:
                 count = 0
         if count != len(out):
-            self._sound.close()  # After an error it stays broken, though other parts of the file may be sound.
+            self._sound.close()  # After an error it stays broken, though other parts of the file may be intact.
             raise MediaError(
                 self.address, f"cut off or damaged: samples {start} to {stop} of {self.num_samples} cannot be decoded"
             )
         return out.T
 
     def _verify_silence(self, out: Samples, start: int) -> None:
-        """libFLAC makes up silence for a frame that is missing, but fails to seek to it. Try each silence's ends."""
+        """libFLAC fills a missing frame with silence but cannot seek to it, so seek to both ends of each silence."""
         block = self._flac_block
         begins = np.arange(-start % block, len(out), block)
         silent = {at for at in begins[~out[begins].any(axis=1)].tolist() if not out[at : at + block].any()}
@@ -125,7 +125,7 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
 
 
 def open_sndfile(blob: Blob, head: bytes, start: int) -> SndfileReader | None:
-    """A reader of the file that begins with `head` at byte `start`, or None if libsndfile cannot vouch for it."""
+    """A reader of the file that begins with `head` at byte `start`, or None if libsndfile cannot read it exactly."""
     file = _File(blob, start)
     with file.reporting():
         try:
@@ -134,7 +134,7 @@ def open_sndfile(blob: Blob, head: bytes, start: int) -> SndfileReader | None:
             return None
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(sound.close)
-        _check_whole(blob.address, sound, head)
+        _check_not_truncated(blob.address, sound, head)
         if sound.subtype not in _SUBTYPES or sound.frames >= _UNKNOWN_LENGTH:
             return None
         reader = SndfileReader(blob, file, sound, head)
@@ -147,7 +147,7 @@ def _rewound(file: _File) -> _File:
     return file
 
 
-def _check_whole(address: str, sound: soundfile.SoundFile, head: bytes) -> None:
+def _check_not_truncated(address: str, sound: soundfile.SoundFile, head: bytes) -> None:
     if sound.format == "NIST":
         sizes = [(int(count), sound.frames) for count in _SPHERE_COUNT.findall(head[:1024])]
     elif sound.format in ("FLAC", "WAV", "WAVEX", "RF64") and not head.startswith(b"RIFX"):

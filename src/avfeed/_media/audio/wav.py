@@ -1,4 +1,4 @@
-"""WAV and RF64 files of plain samples, read straight from the blob.
+"""WAV and RF64 files of PCM samples, read straight from the blob.
 
 A file is "RIFF", a size, "WAVE", and then chunks: a name of 4 letters, a size of 4 bytes, and that many bytes padded
 to an even number. "fmt " describes the samples and "data" holds them. RF64 keeps sizes of 8 bytes in "ds64".
@@ -69,7 +69,7 @@ def parse_wav(blob: Blob, head: bytes) -> WavHeader | None:
 
 
 def _parse_plainly(blob: Blob, head: bytes) -> WavHeader | None:
-    """The twin of the C parser, which also says what is wrong."""
+    """The Python equivalent of the C parser. Unlike that one, it raises errors that give the cause."""
 
     def read(offset: int, length: int) -> bytes:
         return head[offset : offset + length] if offset + length <= len(head) else blob.read(offset, length)

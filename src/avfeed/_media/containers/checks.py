@@ -1,6 +1,6 @@
-"""Finds the damage that FFmpeg's demuxers step over in silence, leaving what looks like a short or a frozen video.
+"""Detects damage that FFmpeg's demuxers skip silently, which would otherwise look like a short or a frozen video.
 
-Most containers are chains of pieces that state their own length. Each check follows its format's chain to the end.
+Most containers are a sequence of length-prefixed boxes, elements or chunks. Each check walks that sequence to the end.
 """
 
 import struct
@@ -17,7 +17,7 @@ _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 def check_framing(blob: Blob, container_name: str) -> None:
-    """Raise if the container's chain of pieces is broken or unfinished."""
+    """Raise if the container's structure is damaged or truncated."""
     if check := _CHECKS.get(container_name):
         check(blob)
 
@@ -49,7 +49,8 @@ def _matroska(blob: Blob) -> None:
         head = file.read(12).ljust(12, b"\xff")
         id_length = 9 - head[0].bit_length()
         size_length = 9 - head[min(id_length, 4)].bit_length()
-        element, unknown = int.from_bytes(head[:id_length], "big"), (1 << 7 * size_length) - 1
+        element = int.from_bytes(head[:id_length], "big")
+        unknown = (1 << 7 * size_length) - 1
         size = int.from_bytes(head[id_length : id_length + size_length], "big") & unknown
         body = position + id_length + size_length
         if id_length > 4 or size_length > 8 or body + (0 if size == unknown else size) > blob.size:
@@ -61,7 +62,8 @@ def _matroska(blob: Blob) -> None:
 
 def _flv(blob: Blob) -> None:
     """Tags: a type, a 24-bit size, seven more bytes, the body, and the size again."""
-    file, position = blob.file(), int.from_bytes(blob.read(5, 4), "big") + 4
+    file = blob.file()
+    position = int.from_bytes(blob.read(5, 4), "big") + 4
     while position < blob.size:
         file.seek(position)
         head = file.read(4)
@@ -72,10 +74,11 @@ def _flv(blob: Blob) -> None:
 
 
 def _transport_stream(blob: Blob) -> None:
-    """Packets that open with a sync byte."""
+    """Fixed-size packets that start with a sync byte."""
     start, step = packet_grid(blob)
     if step:
-        _check_grid(blob, start, start + (blob.size - start - 1) // step * step + PACKET_SIZE, step, SYNC)
+        last_packet = start + (blob.size - start - 1) // step * step
+        _check_sync_bytes(blob, start, last_packet + PACKET_SIZE, step, SYNC)
     elif bytes(PACKET_SIZE) in blob.read(0, min(blob.size, 2048)):  # otherwise a recorder's own header may come first
         raise _broken(blob, 0)
 
@@ -97,24 +100,26 @@ def _avi(blob: Blob) -> None:
 
 
 def _asf(blob: Blob) -> None:
-    """A header that gives the size and the number of packets, then the packets, which all open alike."""
+    """A header that gives the size and the number of packets, then the packets, which all start with 0x82."""
     header = blob.read(0, min(int.from_bytes(blob.read(16, 8), "little") + 50, blob.size, 1 << 24))
-    if not 0 < (properties := header.find(_ASF_PROPERTIES)) < len(header) - 104:
+    properties = header.find(_ASF_PROPERTIES)
+    if not 0 < properties < len(header) - 104:
         return
     count, flags, step = struct.unpack_from("<Q24xII", header, properties + 56)
     if flags & 1 or not step or blob.read(len(header), 1) != b"\x82":  # a broadcast, or an unusual layout
         return
-    _check_grid(blob, len(header), len(header) + count * step, step, 0x82)
+    _check_sync_bytes(blob, len(header), len(header) + count * step, step, 0x82)
 
 
-def _check_grid(blob: Blob, start: int, stop: int, step: int, opening: int) -> None:
-    """Check that every `step`-th byte is `opening`."""
+def _check_sync_bytes(blob: Blob, start: int, stop: int, step: int, sync_byte: int) -> None:
+    """Check that every `step`-th byte is `sync_byte`."""
     if stop > blob.size:
         raise _broken(blob, blob.size)
     stride = max((1 << 20) // step, 1) * step
     for position in range(start, stop, stride):
         data = np.frombuffer(blob.read(position, min(stride, stop - position)), np.uint8)
-        if len(lost := np.flatnonzero(data[::step] != opening)):
+        lost = np.flatnonzero(data[::step] != sync_byte)
+        if len(lost):
             raise _broken(blob, position + int(lost[0]) * step)
 
 

@@ -37,7 +37,7 @@ _OPTIONS = {
 # Before 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if PYAV_MAJOR < 19 else {}
 _DISCONTINUOUS: Any = av.format.Flags.ts_discont.value
-_IMPOSTORS = {
+_NOT_MEDIA = {
     b"version https://git-lfs": "a Git LFS pointer, not the media itself; run `git lfs pull`",
     b"<!doctype html": "a web page, not media",
     b"<html": "a web page, not media",
@@ -48,8 +48,8 @@ _IMPOSTORS = {
 }
 
 
-class _Bytes:
-    """A nameless file that survives the wild seeks of a damaged container, and remembers a failure of storage."""
+class _BlobFile:
+    """A file object with no name, which tolerates out-of-range seeks and records a storage error to raise later."""
 
     def __init__(self, blob: Blob) -> None:
         self._file = blob.file()
@@ -85,7 +85,7 @@ def open_container(blob: Blob) -> Iterator[InputContainer]:
     """Give a PyAV container on `blob`. FFmpeg's errors, in the body of the `with` too, become `MediaError`."""
     if blob.size == 0:
         raise MediaError(blob.address, "the file is empty")
-    source = _Bytes(blob)
+    source = _BlobFile(blob)
     try:
         try:
             container = av.open(source, "r", options=_OPTIONS, **_ANY_TAGS)
@@ -106,26 +106,26 @@ def container_name(container: InputContainer) -> str:
     return container.format.name.partition(",")[0]
 
 
-def moving_picture(container: InputContainer) -> VideoStream | None:
-    """The first video stream that is neither a cover nor thumbnails."""
+def first_video_stream(container: InputContainer) -> VideoStream | None:
+    """The first video stream that is neither cover art nor thumbnails."""
     stills = Disposition.attached_pic | Disposition.timed_thumbnails
     return next((stream for stream in container.streams.video if not stream.disposition & stills), None)
 
 
 def frame_seconds(stream: VideoStream) -> float:
-    """How long a frame lasts by what the stream declares, for where its timestamps do not say."""
+    """The frame duration from the stream's declared frame rate, for use where timestamps are missing."""
     return 1 / float(stream.guessed_rate or stream.average_rate or 25)
 
 
 def clock_may_jump(container: InputContainer) -> bool:
-    """Whether this is a broadcast stream, whose pieces may be cut and joined anywhere."""
+    """Whether the format allows timestamp discontinuities, as broadcast streams such as MPEG-TS do."""
     return bool(container.format.flags & _DISCONTINUOUS)
 
 
 def _why_unreadable(blob: Blob) -> str:
     head = blob.read(0, min(blob.size, 64))
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    for start, cause in _IMPOSTORS.items():
+    for start, cause in _NOT_MEDIA.items():
         if text.startswith(start):
             return cause
     if head[4:8] == b"ftyp":

@@ -1,7 +1,7 @@
-"""Reads from an MP4's header the little that FFmpeg's sample index leaves out: when each sample is displayed.
+"""Reads what FFmpeg's sample index leaves out from an MP4's header: each sample's duration and PTS offset.
 
 A box is a 32-bit size (1: a 64-bit size follows the type; 0: to the end), a four-letter type and a body. A track's
-`stts` holds runs of (count, duration) and its `ctts` runs of (count, display time minus decode time).
+`stts` holds runs of (count, duration) and its `ctts` runs of (count, PTS minus DTS).
 """
 
 import struct
@@ -12,32 +12,32 @@ from numpy.typing import NDArray
 
 from avfeed._storage import Blob
 
-_MAX_BOXES = 256  # side by side; a file with more is fragmented or odd
+_MAX_BOXES = 256  # at one level; a file with more is fragmented or odd
 
 
-class _Unusual(Exception):
-    """The tables are not of the simple kind."""
+class _Unsupported(Exception):
+    """The sample tables have a form that this parser does not handle."""
 
 
 def sample_timing(blob: Blob, track: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
-    """The duration and the display offset of each of a track's `count` samples, in its ticks.
+    """The duration and the PTS - DTS offset of each of a track's `count` samples, in its time base.
 
-    None unless one table describes all samples, with one codec configuration and at most one stretch shown.
+    None unless one table describes all samples, with one codec configuration and at most one edit-list segment.
     """
     try:
         movie = list(_boxes(blob, *_find(blob, (0, blob.size), b"moov")))
         tracks = [body for kind, body in movie if kind == b"trak"]
         if any(kind == b"mvex" for kind, _ in movie) or track >= len(tracks):
-            raise _Unusual
+            raise _Unsupported
         parts = dict(_boxes(blob, *tracks[track]))
-        if b"edts" in parts and _stretches_shown(blob, _find(blob, parts[b"edts"], b"elst")) > 1:
-            raise _Unusual
+        if b"edts" in parts and _count_edits(blob, _find(blob, parts[b"edts"], b"elst")) > 1:
+            raise _Unsupported
         tables = dict(_boxes(blob, *_find(blob, tracks[track], b"mdia", b"minf", b"stbl")))
         if b"stts" not in tables or b"stsd" not in tables or _entries(blob, tables[b"stsd"], 0)[0] != 1:
-            raise _Unusual
+            raise _Unsupported
         offsets = _runs(blob, tables[b"ctts"], count) if b"ctts" in tables else np.zeros(count, np.int64)
         return _runs(blob, tables[b"stts"], count), offsets
-    except _Unusual:
+    except _Unsupported:
         return None
 
 
@@ -48,19 +48,22 @@ def _boxes(blob: Blob, start: int, stop: int) -> Iterator[tuple[bytes, tuple[int
             return
         head = blob.read(start, min(16, stop - start))
         size, kind = struct.unpack_from(">I4s", head)
-        size, header = (int.from_bytes(head[8:], "big"), 16) if size == 1 else (size or stop - start, 8)
+        if size == 1:
+            size, header = int.from_bytes(head[8:], "big"), 16
+        else:
+            size, header = size or stop - start, 8
         if not header <= size <= stop - start:
             break
         yield kind, (start + header, start + size)
         start += size
-    raise _Unusual
+    raise _Unsupported
 
 
 def _find(blob: Blob, body: tuple[int, int], *path: bytes) -> tuple[int, int]:
     for wanted in path:
         found = next((inner for kind, inner in _boxes(blob, *body) if kind == wanted), None)
         if found is None:
-            raise _Unusual
+            raise _Unsupported
         body = found
     return body
 
@@ -69,15 +72,15 @@ def _entries(blob: Blob, body: tuple[int, int], *sizes: int) -> tuple[int, bytes
     """The number and the bytes of a table's entries, given the size of one in each version of the table."""
     start, stop = body
     if stop - start < 8:
-        raise _Unusual
+        raise _Unsupported
     version, count = struct.unpack(">B3xI", blob.read(start, 8))
     length = count * sizes[min(version, len(sizes) - 1)]
     if not count or length > stop - start - 8:
-        raise _Unusual
+        raise _Unsupported
     return count, blob.read(start + 8, length)
 
 
-def _stretches_shown(blob: Blob, body: tuple[int, int]) -> int:
+def _count_edits(blob: Blob, body: tuple[int, int]) -> int:
     count, data = _entries(blob, body, 12, 20)
     edits = struct.iter_unpack(">Ii4x" if len(data) == 12 * count else ">Qq4x", data)
     return count - 1 if next(edits)[1] == -1 else count  # a leading empty edit only delays the track
@@ -86,5 +89,5 @@ def _stretches_shown(blob: Blob, body: tuple[int, int]) -> int:
 def _runs(blob: Blob, body: tuple[int, int], count: int) -> NDArray[np.int64]:
     lengths, values = np.frombuffer(_entries(blob, body, 8)[1], ">i4").astype(np.int64).reshape(-1, 2).T
     if lengths.min() < 0 or lengths.sum() != count:
-        raise _Unusual
+        raise _Unsupported
     return np.repeat(values, lengths)

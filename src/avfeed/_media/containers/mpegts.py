@@ -1,4 +1,4 @@
-"""What the packet headers of an MPEG transport stream tell, and FFmpeg's demuxer does not pass on."""
+"""Detects lost packets in an MPEG transport stream from its continuity counters, which FFmpeg does not expose."""
 
 from collections.abc import Iterator
 
@@ -12,33 +12,33 @@ Mask = NDArray[np.bool_]
 
 PACKET_SIZE, SYNC = 188, 0x47
 
-_FILLER = 0x1FFF
+_NULL_PID = 0x1FFF
 _BATCH = 1 << 15  # packets in memory at a time
 
 
 def packet_grid(blob: Blob) -> tuple[int, int]:
-    """Where the first packet starts, and the step to the next, which some files make longer. Zeros if unclear."""
+    """The first packet's offset and the packet stride (188, 192 or 204 bytes). Both are 0 if none fits."""
     head = blob.read(0, min(blob.size, 2048))
     grids = ((start, step) for step in (PACKET_SIZE, 192, 204) for start in range(step))
     return next((grid for grid in grids if set(head[grid[0] :: grid[1]]) == {SYNC}), (0, 0))
 
 
 def lost_between(blob: Blob, stream_id: int, starts: Integers, stops: Integers, *, torn: bool = False) -> Mask:
-    """For each range of bytes, whether packets were lost in it. With `torn`, from within a piece of this stream.
+    """For each range of bytes, whether packets were lost in it. With `torn`, only inside this stream's PES packets.
 
-    Each stream counts its packets modulo 16, so one stream's count can hide a loss that another's shows. A count that
-    starts again at 0 with a new piece, or whose break is announced, marks a join.
+    Each PID has a continuity counter modulo 16, so one can hide a loss that another shows. A counter that restarts at 0
+    with a new PES packet, or that has the discontinuity indicator set, marks a splice and not a loss.
     """
     if not len(starts):
         return np.zeros(0, np.bool_)
     begins, ends = [], []
-    for positions, ids, counts, opens, announced in _headers(blob):
-        steps, own = np.diff(counts) % 16, ids[1:] == stream_id
-        joins = ((counts == 0) & (opens > 0)) | (announced > 0)
-        # A packet may be sent twice, and some muxers never count their tables.
-        skips = (ids[:-1] == ids[1:]) & ((steps > 1) | ((steps == 0) & own)) & ~joins[1:]
+    for positions, pids, counters, unit_start, discontinuity in _headers(blob):
+        steps, own = np.diff(counters) % 16, pids[1:] == stream_id
+        joins = ((counters == 0) & (unit_start > 0)) | (discontinuity > 0)
+        # A packet may be sent twice, and some muxers never increment the counters of their tables.
+        skips = (pids[:-1] == pids[1:]) & ((steps > 1) | ((steps == 0) & own)) & ~joins[1:]
         if torn:
-            skips &= own & (opens[1:] == 0) & (steps > 1)
+            skips &= own & (unit_start[1:] == 0) & (steps > 1)
         begins += positions[:-1][skips].tolist()
         ends += positions[1:][skips].tolist()
     # Of the skips that begin before a range ends, all overlap it but those that end before it begins.
@@ -46,9 +46,9 @@ def lost_between(blob: Blob, stream_id: int, starts: Integers, stops: Integers, 
 
 
 def _headers(blob: Blob) -> Iterator[Integers]:
-    """Of each packet with a payload: its position, stream and count, and whether it opens a piece or a break.
+    """For each packet with a payload: position, PID, continuity counter, unit start and discontinuity indicator.
 
-    They come in batches, sorted by stream. Each stream's last packet is repeated in the next batch.
+    They come in batches, sorted by PID. Each PID's last packet is repeated in the next batch.
     """
     start, step = packet_grid(blob)
     last = np.zeros((5, 0), np.int64)
@@ -56,10 +56,10 @@ def _headers(blob: Blob) -> Iterator[Integers]:
         data = np.frombuffer(blob.read(at, min(step * _BATCH, blob.size - at)), np.uint8)
         rows = np.arange(0, len(data) - PACKET_SIZE + 1, step)
         high, low, flags, extra, extra_flags = (data[rows + i].astype(np.int64) for i in range(1, 6))
-        ids = (high & 0x1F) << 8 | low
-        announced = (flags & 0x20 > 0) & (extra > 0) & (extra_flags & 0x80 > 0)
-        columns = np.stack([at + rows, ids, flags & 15, high & 0x40, announced])
-        batch = np.concatenate([last, columns[:, (flags & 0x10 > 0) & (ids != _FILLER)]], 1)
+        pids = (high & 0x1F) << 8 | low
+        discontinuity = (flags & 0x20 > 0) & (extra > 0) & (extra_flags & 0x80 > 0)
+        columns = np.stack([at + rows, pids, flags & 15, high & 0x40, discontinuity])
+        batch = np.concatenate([last, columns[:, (flags & 0x10 > 0) & (pids != _NULL_PID)]], 1)
         batch = batch[:, np.argsort(batch[1], kind="stable")]
-        last = batch[:, np.diff(batch[1], append=_FILLER) != 0]
+        last = batch[:, np.diff(batch[1], append=_NULL_PID) != 0]
         yield batch

@@ -6,14 +6,14 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-JUMP_SECONDS = 10.0  # in a broadcast stream, a longer gap is a new clock and not a pause
+JUMP_SECONDS = 10.0  # in a broadcast stream, a longer gap is a discontinuity and not a pause
 _FEW_FRAMES = 4
 
 Ticks = NDArray[np.int64]
 
 
 def splice(stamps: Ticks, durations: Ticks, tick: float) -> Ticks:
-    """What to add to each decode timestamp so that the clock carries on where it goes back or leaps."""
+    """The offset to add to each DTS to remove discontinuities, backward or forward."""
     steps = np.diff(stamps)
     jumps = (steps < 0) | (steps * tick > JUMP_SECONDS)
     offsets: Ticks = np.concatenate([[0], np.cumsum(np.where(jumps, durations[:-1] - steps, 0))])
@@ -21,7 +21,7 @@ def splice(stamps: Ticks, durations: Ticks, tick: float) -> Ticks:
 
 
 def make_increasing(times: NDArray[np.float64], step: float) -> NDArray[np.float64]:
-    """Put a frame that is not later than the one before it `step` seconds after that one, and the rest with it."""
+    """Make times strictly increasing: an out-of-order frame moves to `step` after the last, and later ones follow."""
     gaps = np.diff(times)
     delays: NDArray[np.float64] = np.concatenate([[0], np.cumsum(np.where(gaps > 0, 0, step - gaps))])
     return times + delays
@@ -30,7 +30,7 @@ def make_increasing(times: NDArray[np.float64], step: float) -> NDArray[np.float
 def frame_rate(times: NDArray[np.float64], declared: Iterable[Fraction | None], tick: float) -> tuple[float, bool]:
     """The frames per second of two or more frames, and whether that rate varies.
 
-    A declared rate is taken if it explains every time, to within the rounding of timestamps, or would but for a few
+    A declared rate is used if it matches every timestamp to within rounding, or would do so apart from a few
     missing frames, as at the end of a stream-copy cut. Otherwise it is the mean.
     """
     numbers = np.arange(len(times))

@@ -29,14 +29,14 @@ def configure(decoder: VideoCodecContext) -> VideoCodecContext:
     """Make a decoder single-threaded, and have it report damage and not hide it."""
     decoder.thread_count = 1
     decoder.options = {"max_pixels": str(MAX_PIXELS)}
-    # H.264 marks damaged frames by itself, and if made to raise it also does so on a sound start in an open GOP.
+    # H.264 marks damaged frames by itself, and if made to raise it also does so on a valid start in an open GOP.
     if decoder.name != "h264":
         decoder.options["err_detect"] = "explode"
     return decoder
 
 
-def decode_remains(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list[av.VideoFrame]:
-    """Decode a packet whose references a cut or a seek has taken away, and which may therefore fail."""
+def decode_leading(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list[av.VideoFrame]:
+    """Decode a leading packet, ignoring errors: a cut or a seek may have removed its reference frames."""
     try:
         return decoder.decode(packet)
     except av.FFmpegError:
@@ -59,7 +59,7 @@ def take_decoder(info: StreamInfo) -> VideoCodecContext:
 
 
 def give_back(info: StreamInfo, decoder: VideoCodecContext) -> None:
-    """Keep a decoder that has met no error and no parameters beyond the extradata's."""
+    """Keep a decoder for reuse. It must have seen no error and no in-band parameter sets."""
     if info.codec not in _REUSABLE:
         return
     decoder.flush_buffers()

@@ -1,8 +1,8 @@
-"""Decodes chosen frames in one forward pass, and vouches for each.
+"""Decodes chosen frames in one forward pass, and validates each.
 
-A run is a stretch of packets from a key packet on. Each packet goes to the decoder with its number as its timestamp,
-so a frame says exactly which packet it is. A run must open with a whole key frame, and every packet given must come
-back as a frame, undamaged and in its turn. If the start is what fails, an earlier one is tried.
+A run is a range of packets that starts at a keyframe. Each packet goes to the decoder with its number as its PTS, so
+each frame identifies its packet. A run must start with an intact keyframe, and every packet must come back as a frame,
+undamaged and in display order. If the starting keyframe fails, an earlier GOP is tried.
 """
 
 from collections.abc import Generator, Iterable, Iterator
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._media.containers.demuxing import open_container
-from avfeed._media.video.decoders import configure, decode_remains, give_back, take_decoder
+from avfeed._media.video.decoders import configure, decode_leading, give_back, take_decoder
 from avfeed._media.video.index import VideoIndex
 from avfeed._media.video.listing import video_stream
 from avfeed._media.video.nal import NAL_CODECS, ZEROS, NalReader
@@ -41,7 +41,7 @@ class Run(NamedTuple):
 
 
 class _BadStart(Exception):
-    """Decoding cannot start at this packet, although it is marked as a key."""
+    """Decoding cannot start at this packet, although it is marked as a keyframe."""
 
 
 def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
@@ -55,13 +55,13 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
         run[0], run[1] = min(run[0], entry), max(run[1], packet)
         run[2].add(packet)
     if not index.info.direct:
-        for run in runs:  # a packet that shows nothing may be the second field of the frame before it
+        for run in runs:  # a packet with no frame may be the second field of the frame before it
             run[1] += int((index.packets["frame"][run[1] + 1 : run[1] + 2] < 0).sum())
     return [Run(*run) for run in runs]
 
 
 def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) -> Frames:
-    """Give each of these frames, which are distinct and ascending, with its number."""
+    """Yield each of these frames, which are distinct and ascending, with its number."""
     with ExitStack() as stack:
         decode = partial(_decode_direct, blob, index) if index.info.direct else _Demuxed(blob, index, stack).decode
         for run in plan_runs(index, frames):
@@ -71,8 +71,8 @@ def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) ->
                     yield from decode(run)
                     break
                 except (_BadStart, SeekMissed):
-                    group = int(np.searchsorted(index.keys, np.int32(run.first)))
-                    run = run._replace(first=int(index.keys[max(group - stride, 0)]))
+                    gop = int(np.searchsorted(index.keys, np.int32(run.first)))
+                    run = run._replace(first=int(index.keys[max(gop - stride, 0)]))
                     stride *= 2
 
 
@@ -99,7 +99,7 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
 
 
 class _Demuxed:
-    """Decodes runs through the container, with its own decoder. It stays open for as long as seeking will do."""
+    """Decodes runs through the container, with its own decoder. The container is reused while seeking works."""
 
     def __init__(self, blob: Blob, index: VideoIndex, stack: ExitStack) -> None:
         self._blob, self._index, self._stack = blob, index, stack
@@ -112,7 +112,7 @@ class _Demuxed:
         container, stream = opened if opened and seek else self._open()
         with closing(demux_packets(blob, container, stream, index, run.first, run.last, seek=seek)) as demuxed:
             packets: Iterable[tuple[int, av.Packet[Any]]] = enumerate(demuxed, run.first)
-            # Where a packet shows nothing it may be a frame's second field, and the two must stay together.
+            # A packet with no frame may be another's second field, and the two must stay together.
             if info.codec in NAL_CODECS and index.packets["frame"][run.first : run.last + 1].min() >= 0:
                 is_leaf = NalReader(info.codec, bytes.fromhex(info.extradata)).is_leaf
                 packets = (pair for pair in packets if not is_leaf(memoryview(pair[1])) or pair[0] in run.wanted)
@@ -136,11 +136,11 @@ def _decode(
 ) -> Frames:
     first, last, wanted = run
     table = index.packets[first : last + 1]
-    shows = table["frame"].tolist()
+    frame_numbers = table["frame"].tolist()
     started = first == index.keys[0]  # the file's own start was tried when it was indexed
-    # Frames that lead the key frame lack their references here, and nothing that follows depends on them.
-    skipped = {number for number in _leading(index, run) if not started or shows[number - first] < 0}
-    awaited: set[int] = set()
+    # The leading frames of an open GOP lack their references here, and no later frame depends on them.
+    skipped = {number for number in _leading(index, run) if not started or frame_numbers[number - first] < 0}
+    pending: set[int] = set()
     previous = -1
 
     def damage(number: int, cause: str) -> Exception:
@@ -148,10 +148,10 @@ def _decode(
 
     for number, packet in packets:
         packet.pts, packet.dts = number, None
-        if shows[number - first] >= 0 and number not in skipped:
-            awaited.add(number)
+        if frame_numbers[number - first] >= 0 and number not in skipped:
+            pending.add(number)
         try:
-            frames = decode_remains(decoder, packet) if number in skipped else decoder.decode(packet)
+            frames = decode_leading(decoder, packet) if number in skipped else decoder.decode(packet)
             if number == last:
                 frames += decoder.decode(None)
         except av.FFmpegError as error:
@@ -166,15 +166,15 @@ def _decode(
             if not started and (source != first or not (frame.key_frame or frame.pict_type == PictureType.I)):
                 raise _BadStart
             started = True
-            if source in awaited:
-                awaited.remove(source)
-                if shows[source - first] < previous:
+            if source in pending:
+                pending.remove(source)
+                if frame_numbers[source - first] < previous:
                     raise damage(number, "frames come in another order than their timestamps")
-                previous = shows[source - first]
+                previous = frame_numbers[source - first]
                 if source in wanted:
                     ready.append((previous, frame))
-        if number == last and awaited:
-            raise damage(min(awaited), "a frame is missing")
+        if number == last and pending:
+            raise damage(min(pending), "a frame is missing")
         yield from ready
 
 
@@ -184,7 +184,7 @@ def _damaged(address: str, index: VideoIndex, number: int, cause: str) -> MediaE
 
 
 def _leading(index: VideoIndex, run: Run) -> set[int]:
-    """The packets that lead the run's first key frame."""
+    """The leading packets of the run's first GOP: decoded after its keyframe, but displayed before it."""
     following = index.keys[np.searchsorted(index.keys, np.int32(run.first), "right") :][:1].tolist()
     leading = index.packets["leading"][run.first : min([run.last + 1, *following])]
     return set((leading.nonzero()[0] + run.first).tolist())

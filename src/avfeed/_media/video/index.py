@@ -1,4 +1,4 @@
-"""What is known about a video without opening its container: where each packet lies and when each frame shows.
+"""A video's index: each packet's byte range and each frame's time, usable without opening the container.
 
 In the cache, or in a pack, it is one run of bytes: the length of a JSON header, the header, then the four tables.
 """
@@ -14,14 +14,14 @@ from typing_extensions import Self
 VERSION = 3  # raise it when the layout changes, or what an index would say of some file
 
 # In decode order. `start` is where the data lies if the stream is `direct`, and otherwise what the demuxer states.
-# `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its key
-# packet but is displayed before it, so it may need the group before.
+# `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its
+# keyframe but is displayed before it (an open GOP), so it may need the previous GOP.
 PACKET = np.dtype([("start", "<i8"), ("stamp", "<i8"), ("size", "<i4"), ("frame", "<i4"), ("leading", "<i8")])
 
 
 @dataclass(frozen=True)
 class StreamInfo:
-    """What holds for a whole video stream."""
+    """The properties of a whole video stream."""
 
     codec: str  # the decoder's name
     codec_tag: str
@@ -49,8 +49,8 @@ class VideoIndex:
     info: StreamInfo
     packets: NDArray[np.void]  # of PACKET
     times: NDArray[np.float64]  # of each frame, seconds from the first
-    sources: NDArray[np.int32]  # for each frame: its packet, and the key packet from which decoding reaches it
-    keys: NDArray[np.int32]  # the packets at which decoding can start
+    sources: NDArray[np.int32]  # for each frame: its packet, and the keyframe's packet to start decoding at
+    keys: NDArray[np.int32]  # the keyframes' packets, at which decoding can start
 
     @property
     def nbytes(self) -> int:

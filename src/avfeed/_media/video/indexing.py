@@ -1,4 +1,4 @@
-"""Builds a video's index: which packets are displayed, in which order, when and which way up.
+"""Builds a video's index: which packets are displayed, in which order, at what time and in which orientation.
 
 Timestamps give the order where each packet is known to be one frame with a time of its own. Any other file (AVI,
 bare streams, interlaced H.264, disordered timestamps) is decoded once, and its frames are counted as they come.
@@ -25,9 +25,9 @@ from avfeed._media.video.listing import PacketList, PacketLister, video_stream
 from avfeed._storage import Blob
 
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
-_NEVER_SILENT = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # a packet of some size always gives a frame
+_ALWAYS_GIVES_FRAME = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # for any non-empty packet
 _EMPTY_PACKET = 32  # bytes; MPEG-4 repeats a frame with fewer
-_MAX_REORDER = 32  # packets between a frame's place in the file and its place on display
+_MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
 _MAX_SLACK = 0.002
 
 
@@ -48,12 +48,12 @@ def build_index(blob: Blob) -> VideoIndex:
         order = _order_by_time(packets, pts, first) if _times_are_trusted(container, stream, packets, first) else None
         if order is None:
             order = _order_by_decoding(blob)
-            if context.name in _NEVER_SILENT and not first.interlaced_frame:
+            if context.name in _ALWAYS_GIVES_FRAME and not first.interlaced_frame:
                 _check_none_lost(packets, order, blob.address)
         shown = order[~packets.hidden[order]]
         timing = _timing(container, stream, packets, pts, shown)
         times = timing.pop("times")
-        turn = _turn(first)
+        turn = _orientation(first)
         height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
         check_picture_size(blob.address, width, height)
         info = StreamInfo(
@@ -63,7 +63,7 @@ def build_index(blob: Blob) -> VideoIndex:
             stored=(first.height, first.width),
             reorder_depth=max(context.reorder_depth, _reorder_depth(order)),
             direct=_is_direct(stream, first, packets, order),
-            seek=_way_to_seek(container, packets),
+            seek=_seek_method(container, packets),
             shown=(width, height) if turn[0] else (height, width),
             turn=turn,
             soundtrack=probe_soundtrack(container, timing["origin"]),
@@ -71,7 +71,7 @@ def build_index(blob: Blob) -> VideoIndex:
             colorspace=colorspace,
             **timing,
         )
-    return _tabulate(info, packets, order, shown, times)
+    return _build_tables(info, packets, order, shown, times)
 
 
 def _first_frame(stream: VideoStream, packets: Iterable["av.Packet[Any]"], address: str) -> av.VideoFrame:
@@ -107,7 +107,7 @@ def _times_are_trusted(
         return False
     if first.interlaced_frame and codec.name in ("h264", "hevc"):  # each field may be a packet
         return False
-    # A stream copied from AVI has B-frames but decode times only.
+    # A stream copied from AVI has B-frames but only DTS.
     in_order = (np.diff(packets.pts) > 0).all()
     delayed = container_name(container) == "mov" and packets.pts[0] != packets.dts[0]
     return not (stream.codec_context.reorder_depth and in_order and not delayed)
@@ -122,7 +122,7 @@ def _order_by_time(packets: PacketList, pts: Ticks, first: av.VideoFrame) -> Tic
     if first.pts is None:
         return None
     start = int(packets.key.argmax())
-    # What a cut has left before the first frame cannot be decoded.
+    # Packets that a stream-copy cut left before the first frame cannot be decoded.
     usable = start + np.flatnonzero((pts[start:] >= first.pts) | packets.hidden[start:])
     places = np.argsort(pts[usable], kind="stable")
     order = usable[places]
@@ -148,7 +148,8 @@ def _order_by_decoding(blob: Blob) -> Ticks:
         decoder, started = configure(stream.codec_context), False
         for number, packet in enumerate(packet for packet in container.demux(stream) if packet.size):
             packet.pts, packet.dts = number, None
-            if started := started or packet.is_keyframe:
+            started = started or packet.is_keyframe
+            if started:
                 note(decoder.decode(packet))
         note(decoder.decode(None))
     if not order or len(set(order)) < len(order):
@@ -159,7 +160,7 @@ def _order_by_decoding(blob: Blob) -> Ticks:
 def _check_none_lost(packets: PacketList, order: Ticks, address: str) -> None:
     lost = (packets.size > _EMPTY_PACKET) & ~packets.hidden
     lost[order] = False
-    # Frames before the first key, and those that lead it, are a cut's remains.
+    # Packets before the first keyframe, and its leading frames, are left over from a stream-copy cut.
     lost[packets.key.argmax() + 1 : order[1:].min(initial=len(lost))] = False
     lost[: packets.key.argmax()] = False
     if lost.any():
@@ -169,7 +170,7 @@ def _check_none_lost(packets: PacketList, order: Ticks, address: str) -> None:
 def _timing(
     container: InputContainer, stream: VideoStream, packets: PacketList, pts: Ticks, shown: Ticks
 ) -> dict[str, Any]:
-    """The frames' times, and the facts that follow from them."""
+    """The frames' times, and the `StreamInfo` fields derived from them."""
     tick = float(stream.time_base or 0)
     declared = stream.average_rate, stream.guessed_rate
     step = frame_seconds(stream)
@@ -177,13 +178,15 @@ def _timing(
     if container_name(container) == "avi":
         # The k-th chunk's time is the k-th frame's, whichever frame the chunk holds.
         stamps = np.sort(packets.dts[shown])
-    elif (np.diff(pts[np.sort(shown)]) > 0).all():  # decode times, posing as display times
+    elif (np.diff(pts[np.sort(shown)]) > 0).all():  # the PTS values are really DTS
         stamps = np.sort(stamps)
     times: NDArray[Any]
     if (stamps == UNKNOWN).any():
-        origin, times = 0.0 if stamps[0] == UNKNOWN else stamps[0] * tick, np.arange(len(shown)) * step
+        origin = 0.0 if stamps[0] == UNKNOWN else stamps[0] * tick
+        times = np.arange(len(shown)) * step
     else:
-        origin, times = stamps[0] * tick, make_increasing((stamps - stamps[0]) * tick, step)
+        origin = stamps[0] * tick
+        times = make_increasing((stamps - stamps[0]) * tick, step)
     last = float(packets.duration[shown[-1]] * tick)
     times = times.astype(np.float64, copy=False)
     fps, variable = frame_rate(times, declared, tick) if len(times) > 1 else (1 / (last or step), False)
@@ -200,7 +203,7 @@ def _timing(
     }
 
 
-def _turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
+def _orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
     """The nearest of the eight right-angled orientations to the display matrix."""
     matrix = display_matrix(frame)
     if matrix is None:
@@ -215,12 +218,12 @@ def _is_direct(stream: VideoStream, first: av.VideoFrame, packets: PacketList, o
     if packets.data_start is None:
         return False
     if codec == "rawvideo":
-        return _is_bare_yuv420(stream, first, packets)
+        return _is_raw_yuv420(stream, first, packets)
     fields_apart = first.interlaced_frame and len(order) < len(packets.size)
     return codec in DIRECT_CODECS and not fields_apart
 
 
-def _is_bare_yuv420(stream: VideoStream, first: av.VideoFrame, packets: PacketList) -> bool:
+def _is_raw_yuv420(stream: VideoStream, first: av.VideoFrame, packets: PacketList) -> bool:
     if first.format.name != "yuv420p" or codec_tag(stream.codec_context) not in ("I420", "IYUV", "\0\0\0\0"):
         return False
     even = first.height % 2 == first.width % 2 == 0
@@ -234,30 +237,30 @@ def _reorder_depth(order: Ticks) -> int:
     return min(int((decoded_by_then - np.arange(len(order))).max()), 16)
 
 
-def _way_to_seek(container: InputContainer, packets: PacketList) -> str:
+def _seek_method(container: InputContainer, packets: PacketList) -> str:
     known = packets.position[packets.position != UNKNOWN]
     if packets.reconfigures or not len(known) or (np.diff(known) < 0).any():
         return "never"
     return "bytes" if container_name(container) in ("mpegts", "mpeg") else "time"
 
 
-def _tabulate(
+def _build_tables(
     info: StreamInfo, packets: PacketList, order: Ticks, shown: Ticks, times: NDArray[np.float64]
 ) -> VideoIndex:
     numbers = np.arange(len(packets.size))
     place = np.full(len(numbers), -1)
     place[order] = np.arange(len(order))
-    # Some muxers mark every packet as a key. A true one is displayed after all that came before it.
+    # Some muxers mark every packet as a keyframe. A true one is displayed after all that came before it.
     starts = packets.key & (place >= 0) & (place == np.maximum.accumulate(place))
     starts[packets.key.argmax()] = True
     keys = np.flatnonzero(starts)
-    group = np.maximum(np.searchsorted(keys, numbers, "right") - 1, 0)
-    leading = (place < place[keys[group]]) & (numbers != keys[group])
+    gop = np.maximum(np.searchsorted(keys, numbers, "right") - 1, 0)
+    leading = (place < place[keys[gop]]) & (numbers != keys[gop])
 
     table = np.zeros(len(numbers), PACKET)
     table["start"] = packets.data_start if info.direct else packets.position
     table["stamp"] = np.where(packets.dts == UNKNOWN, packets.pts, packets.dts)
     table["size"], table["leading"], table["frame"] = packets.size, leading, -1
     table["frame"][shown] = np.arange(len(shown))
-    entries = keys[np.maximum(group - leading, 0)]
+    entries = keys[np.maximum(gop - leading, 0)]
     return VideoIndex(info, table, times, np.stack([shown, entries[shown]], 1).astype(np.int32), keys.astype(np.int32))

@@ -1,4 +1,4 @@
-"""Lists a video stream's packets, and holds the list against what the container promised.
+"""Lists a video stream's packets, and validates the list against the container's header.
 
 An ordinary MP4 is listed from its header. Every other file is read through once, without decoding.
 """
@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._media.containers.checks import check_framing
-from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, moving_picture
+from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, first_video_stream
 from avfeed._media.containers.mp4 import sample_timing
 from avfeed._media.containers.mpegts import lost_between, packet_grid
 from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
 from avfeed._storage import Blob
 
-# Side data that holds for all later packets.
+# Side data that applies to all later packets.
 SETTINGS: tuple[Literal["new_extradata", "palette"], ...] = ("new_extradata", "palette")
 
 _BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
@@ -39,13 +39,13 @@ class PacketList:
     duration: Ticks
     key: NDArray[np.bool_]
     hidden: NDArray[np.bool_]  # left out by an edit list
-    data_start: Ticks | None  # None unless each packet's bytes lie in one piece and are all that a decoder needs
+    data_start: Ticks | None  # None unless each packet's bytes are contiguous and are all that a decoder needs
     reconfigures: bool = False  # some packets bring the decoder new settings, which seeking would miss
 
 
 def video_stream(container: InputContainer, address: str) -> VideoStream:
-    """The first moving picture that the container has."""
-    stream = moving_picture(container)
+    """The container's first video stream. Raises if there is none that can be decoded."""
+    stream = first_video_stream(container)
     if stream is None:
         raise MediaError(address, "no video stream")
     if stream.codec_context is None or not stream.time_base:
@@ -53,7 +53,7 @@ def video_stream(container: InputContainer, address: str) -> VideoStream:
     return stream
 
 
-def _packets_promised(container_name: str, stream: VideoStream) -> int:
+def _declared_packets(container_name: str, stream: VideoStream) -> int:
     if container_name in ("mov", "avi"):  # their headers also count frames that are empty or never shown
         return len(stream.index_entries)
     return stream.duration or 0 if container_name == "mxf" else 0
@@ -65,9 +65,9 @@ class PacketLister:
     def __init__(self, blob: Blob, container: InputContainer, stream: VideoStream) -> None:
         self._blob, self._container, self._stream = blob, container, stream
         self._format = container_name(container)
-        self._promised = _packets_promised(self._format, stream)
+        self._declared = _declared_packets(self._format, stream)
         self._rows = array("q")
-        self._flawed: list[int] = []
+        self._corrupt: list[int] = []
         self._reconfigures = False
         self._in_place = not clock_may_jump(container)
         self._check_tables()
@@ -82,9 +82,9 @@ class PacketLister:
         if listed is None:
             for _ in self._packets:
                 pass
-            listed = self._seen()
+            listed = self._demuxed_so_far()
             self._check_tables()  # a fragmented MP4's have grown meanwhile
-            self._check_flaws(listed)
+            self._check_corrupt(listed)
             if self._format == "mpegts":
                 self._check_counters(listed)
             self._check_length(listed)
@@ -98,7 +98,7 @@ class PacketLister:
             if not packet.size:
                 continue
             if packet.is_corrupt:
-                self._flawed.append(len(self._rows) // 8)
+                self._corrupt.append(len(self._rows) // 8)
             self._reconfigures = self._reconfigures or any(packet.has_sidedata(kind) for kind in SETTINGS)
             start = self._data_start(packet) if self._in_place else UNKNOWN
             self._in_place = start != UNKNOWN
@@ -116,20 +116,20 @@ class PacketLister:
         found = around.find(memoryview(packet))
         return UNKNOWN if found < 0 else position + found
 
-    def _seen(self) -> PacketList:
+    def _demuxed_so_far(self) -> PacketList:
         position, pts, dts, size, duration, key, hidden, start = np.array(self._rows, np.int64).reshape(-1, 8).T
         data_start = start if self._in_place else None
         return PacketList(position, size, pts, dts, duration, key > 0, hidden > 0, data_start, self._reconfigures)
 
     def _from_tables(self) -> PacketList | None:
-        """The list according to the header, if the packets seen so far bear it out."""
+        """The list according to the header, if it matches the packets demuxed so far."""
         entries = self._stream.index_entries
         timing = sample_timing(self._blob, self._stream.index, len(entries)) if self._in_place else None
         if timing is None:
             return None
         rows = ((entry.pos, entry.size, entry.timestamp, entry.is_keyframe, entry.is_discard) for entry in entries)
         position, size, dts, key, hidden = np.fromiter(rows, (np.int64, 5), len(entries)).T
-        seen = self._seen()
+        seen = self._demuxed_so_far()
         count = len(seen.size)
         pts = dts + timing[1]
         pts += seen.pts[0] - pts[0]
@@ -142,16 +142,18 @@ class PacketLister:
         if self._format != "mov":
             return
         for stream in self._container.streams:
-            if stream.type in ("video", "audio") and len(entries := stream.index_entries):
+            entries = stream.index_entries if stream.type in ("video", "audio") else ()
+            if len(entries):
                 last = entries[len(entries) - 1]
-                if (end := last.pos + last.size) > self._blob.size:
+                end = last.pos + last.size
+                if end > self._blob.size:
                     raise self._error(f"the file is cut off: it has {self._blob.size} bytes of at least {end}")
 
-    def _check_flaws(self, listed: PacketList) -> None:
-        """A packet that arrived incomplete is damage, unless it marks where two broadcast streams were joined."""
+    def _check_corrupt(self, listed: PacketList) -> None:
+        """Raise for a packet flagged as corrupt, unless it marks a splice between two broadcast streams."""
         tick = float(self._stream.time_base or 0)
         counted = self._format == "mpegts" and packet_grid(self._blob)[1]  # then its counters tell a pause from a loss
-        for number in self._flawed:
+        for number in self._corrupt:
             near = slice(max(number - 1, 0), number + 3)
             steps = np.diff(listed.dts[near])
             lost = (steps > 1.5 * listed.duration[number]) & (steps * tick <= JUMP_SECONDS)
@@ -159,21 +161,25 @@ class PacketLister:
                 raise self._error(f"the file is cut off or damaged at video packet {number}")
 
     def _check_counters(self, listed: PacketList) -> None:
-        """The demuxer overlooks some losses, and flags others as it does a join. Only at a join may the clock jump."""
+        """Check MPEG-TS continuity counters, since the demuxer misses some losses and flags others like a splice.
+
+        A timestamp discontinuity marks a real splice, so those places are not checked.
+        """
         places = np.maximum.accumulate(listed.position)
         steps = np.diff(np.where(listed.dts == UNKNOWN, listed.pts, listed.dts))
         steady = (steps > 0) & (steps * float(self._stream.time_base or 0) <= JUMP_SECONDS)
         if not steady.any():
             return
         pauses = np.flatnonzero(steady & (steps > 1.5 * np.median(steps[steady])))
-        for suspects, torn in ((pauses, False), (np.flatnonzero(steady) if self._flawed else pauses[:0], True)):
+        maybe_torn = np.flatnonzero(steady) if self._corrupt else pauses[:0]
+        for suspects, torn in ((pauses, False), (maybe_torn, True)):
             lost = lost_between(self._blob, self._stream.id, places[suspects], places[suspects + 1], torn=torn)
             if lost.any():
                 raise self._error(f"the file is cut off or damaged at video packet {suspects[lost][0]}")
 
     def _check_length(self, listed: PacketList) -> None:
-        if len(listed.size) < self._promised:
-            raise self._error(f"the file is damaged: {len(listed.size)} of its {self._promised} frames are there")
+        if len(listed.size) < self._declared:
+            raise self._error(f"the file is damaged: {len(listed.size)} of its {self._declared} frames are there")
         if self._format == "yuv4mpegpipe" and listed.position[-1] + listed.size[-1] + _BLOCK_HEADER < self._blob.size:
             raise self._error(f"the file is cut off or damaged after frame {len(listed.size) - 1}")
 

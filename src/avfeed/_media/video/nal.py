@@ -1,4 +1,4 @@
-"""Reads the NAL headers of H.264 and HEVC packets, to find the pictures that no other depends on, and holes.
+"""Reads the NAL headers of H.264 and HEVC packets, to find non-reference frames and zeroed-out data.
 
 A packet is a sequence of NAL units, each behind its length (MP4, Matroska) or behind the start code 00 00 01.
 Whatever is not understood counts as needed, so that the decoder sees it.
@@ -10,23 +10,23 @@ ZEROS = bytes(8)
 
 _START_CODE = re.compile(b"\x00\x00\x01")
 
-# What a unit is to us: a slice that nothing refers to, a unit with no bearing on other pictures, a parameter set.
-_NEEDED, _LEAF, _NOTE, _PARAMETERS = range(4)
+# A NAL unit's role: needed; a non-reference slice; metadata such as SEI, AUD or filler; a parameter set.
+_NEEDED, _NON_REFERENCE, _METADATA, _PARAMETERS = range(4)
 _HEVC_SPS = 33
 
 
 def _h264_role(header: int) -> int:
     kind = header & 0x9F  # with the forbidden bit
     if kind == 1:
-        return _NEEDED if header & 0x60 else _LEAF
-    return _PARAMETERS if kind in (7, 8, 13, 15) else _NOTE if kind in (6, 9, 12) else _NEEDED
+        return _NEEDED if header & 0x60 else _NON_REFERENCE
+    return _PARAMETERS if kind in (7, 8, 13, 15) else _METADATA if kind in (6, 9, 12) else _NEEDED
 
 
 def _hevc_role(header: int) -> int:
     kind = header >> 1  # with the forbidden bit
     if kind in (0, 2, 4, 6, 8):
-        return _NEEDED if header & 1 else _LEAF
-    return _PARAMETERS if kind in (32, 33, 34) else _NOTE if kind in (35, 38, 39, 40, 62) else _NEEDED
+        return _NEEDED if header & 1 else _NON_REFERENCE
+    return _PARAMETERS if kind in (32, 33, 34) else _METADATA if kind in (35, 38, 39, 40, 62) else _NEEDED
 
 
 _ROLES = {"h264": bytes(map(_h264_role, range(256))), "hevc": bytes(map(_hevc_role, range(256)))}
@@ -34,13 +34,13 @@ NAL_CODECS = frozenset(_ROLES)
 
 
 class NalReader:
-    """Follows the packets that one decoder is given."""
+    """Parses the packets sent to one decoder, and tracks their parameter sets."""
 
     def __init__(self, codec: str, extradata: bytes) -> None:
         self._roles = _ROLES[codec]
         self._hevc = codec == "hevc"
         self._length_size = 0
-        # In HEVC a "non-reference" picture may still serve higher temporal layers, so only the top one's can go.
+        # In HEVC a "non-reference" picture may still serve higher temporal layers, so only the top one is skipped.
         self._layers = 0
         self.saw_parameters = False  # whether a packet has changed what the extradata told the decoder
         where = 21 if self._hevc else 4
@@ -49,15 +49,15 @@ class NalReader:
             self._layers = extradata[where] >> 3 & 7 if self._hevc else 0
 
     def is_leaf(self, packet: bytes | memoryview) -> bool:
-        """Whether leaving this packet out changes no other picture."""
+        """Whether this packet is a non-reference frame, so that skipping it changes no other frame."""
         leaf = needed = False
         for start in self._unit_starts(packet):
             if start + 2 > len(packet):
                 return False
             role = self._roles[packet[start]]
-            if role == _LEAF and (not self._hevc or packet[start + 1] == self._layers > 0):
+            if role == _NON_REFERENCE and (not self._hevc or packet[start + 1] == self._layers > 0):
                 leaf = True
-            elif role != _NOTE:
+            elif role != _METADATA:
                 needed = True
                 if role == _PARAMETERS:
                     self.saw_parameters = True
@@ -66,7 +66,7 @@ class NalReader:
         return leaf and not needed
 
     def has_hole(self, packet: bytes) -> bool:
-        """Whether a run of zeros lies amid a unit. No encoder writes that, yet decoders make pictures of it."""
+        """Whether a NAL unit has a run of zeros inside it. No encoder writes that, but decoders accept it."""
         if ZEROS not in packet:
             return False
         starts = self._unit_starts(packet)

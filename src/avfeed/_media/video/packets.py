@@ -46,20 +46,21 @@ def read_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> Iterat
 
 
 def runs_into_zeros(blob: Blob, index: VideoIndex, number: int) -> bool:
-    """Whether zeros follow a direct stream's packet, where no silent PCM could account for them."""
+    """Whether zeros follow a direct stream's packet. Always False with PCM audio, whose silence is zeros too."""
     end = int(index.packets["start"][number]) + int(index.packets["size"][number])
     pcm = index.info.soundtrack.get("audio_codec", "").startswith("pcm")
     return not pcm and blob.read(end, min(len(ZEROS), blob.size - end)) == ZEROS
 
 
 def prefetch_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> None:
-    """Have storage fetch the bytes of packets `first` to `last`."""
+    """Prefetch packets `first` to `last` from remote storage."""
     if index.info.direct:
         for low, length, _ in byte_ranges(index, first, last):
             blob.prefetch(low, length)
         return
     table = index.packets[first : last + 2]
-    if len(known := table[table["start"] >= 0]):
+    known = table[table["start"] >= 0]
+    if len(known):
         low, high = int(known["start"].min()), int((known["start"] + known["size"]).max())
         blob.prefetch(low, min(high + _MAX_TAIL, blob.size) - low)
 
@@ -67,7 +68,10 @@ def prefetch_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> No
 def demux_packets(
     blob: Blob, container: InputContainer, stream: VideoStream, index: VideoIndex, first: int, last: int, *, seek: bool
 ) -> Generator["av.Packet[Any]", None, None]:
-    """Packets `first` to `last`; without `seek`, of a fresh container. `SeekMissed` comes before any."""
+    """Yield packets `first` to `last`. `SeekMissed` can only be raised before the first is yielded.
+
+    Without `seek`, the container must be newly opened.
+    """
     packets = (packet for packet in container.demux(stream) if packet.size)
     number, packet = _seek(container, stream, packets, index, first) if seek else (0, next(packets, None))
     settings: dict[str, PacketSideData] = {}
@@ -89,24 +93,24 @@ def demux_packets(
 
 
 class SeekMissed(Exception):
-    """The container cannot be made to land before the wanted packet."""
+    """The demuxer's seek did not land at or before the wanted packet."""
 
 
 def _seek(
     container: InputContainer, stream: VideoStream, packets: Iterator["av.Packet[Any]"], index: VideoIndex, first: int
 ) -> tuple[int, "av.Packet[Any]"]:
-    """Land on a packet that is known by its place in the file, `first` or one before it. Return it with its number."""
+    """Seek to `first`, or the nearest earlier packet with a byte position of its own. Returns its number and it."""
     table = index.packets
     # Packets that share a block of the container have one position between them, or none.
     while first and (table["start"][first] == UNKNOWN or table["start"][first] == table["start"][first - 1]):
         first -= 1
     start, size = int(table["start"][first]), int(table["size"][first])
-    group = int(np.searchsorted(index.keys, np.int32(first), "right")) - 1
+    gop = int(np.searchsorted(index.keys, np.int32(first), "right")) - 1
     try:
         if index.info.seek == "bytes":
             container.seek(max(start, 0), unsupported_byte_offset=True)
         else:
-            container.seek(int(table["stamp"][index.keys[max(group, 0)]]), stream=stream)
+            container.seek(int(table["stamp"][index.keys[max(gop, 0)]]), stream=stream)
     except av.FFmpegError as error:
         raise SeekMissed from error
     for packet in packets:
