@@ -1,6 +1,6 @@
 """StyleGAN's `dataset.json`, beside pictures or folders of frames: `{"labels": [["v0/000.png", 3], ...]}`.
 
-`labels` may be null. Paths start in the file's folder, or all with one more name: that folder's, present or past. For
+`labels` may be null. Paths are relative to the file's folder, or all have one extra leading folder, of any name. For
 frames, the folder in a path names the video, and one pair for each video is enough.
 """
 
@@ -16,7 +16,7 @@ NAME = "dataset.json"
 def read_labels(address: str, names: Sequence[str], *, folders: bool) -> list[Any] | None:
     """The label of each picture, or with `folders` of each video, and None for one that has none.
 
-    `names` start beside the file. The whole result is None if the file holds no labels.
+    `names` are relative to the file's folder. The whole result is None if the file holds no labels.
     """
     document = read_document(address)
     if not isinstance(document, dict) or not isinstance(document.get("labels"), list | None):

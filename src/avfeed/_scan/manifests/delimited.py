@@ -50,7 +50,7 @@ class _BadQuotesError(ManifestError):
 
 
 def find_header(lines: list[str], rename: Mapping[str, str]) -> Header | None:
-    """The first row near the top that names a column of paths. One of a single column yields to a wider one."""
+    """The first row near the top that names a column of paths. A multi-column row wins over a one-column row."""
     single = None
     for number, line in enumerate(lines[:50], 1):
         options = [Header(number, separator, split(line, separator)) for separator in SEPARATORS]
@@ -121,7 +121,7 @@ def _records(address: str, header: Header, quoting: int) -> Iterator[tuple[int, 
                 raise _csv.Error("a quote is never closed")
             if "".join(cells).strip() and not (cells[0] == header.names[0] and cells == header.names):
                 if len(cells) != width:
-                    cells = _fitted(cells, header, needed, f"{address}, line {number}")
+                    cells = _fit_to_header(cells, header, needed, f"{address}, line {number}")
                 yield number, cells
             number = following
     except _csv.Error as error:
@@ -130,8 +130,8 @@ def _records(address: str, header: Header, quoting: int) -> Iterator[tuple[int, 
         ) from None
 
 
-def _fitted(cells: list[str], header: Header, needed: int, place: str) -> list[str]:
-    """Allow for spare separators at the end of a row or of the header."""
+def _fit_to_header(cells: list[str], header: Header, needed: int, place: str) -> list[str]:
+    """Pad or trim a row to the header's width, allowing spare separators at the end of a row or of the header."""
     width = len(header.names)
     if len(cells) < needed or "".join(cells[width:]).strip():
         hint = f"; put quotes around a field that has a {header.separator!r} in it" if len(cells) > width else ""

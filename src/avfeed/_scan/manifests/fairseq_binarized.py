@@ -85,7 +85,8 @@ def _names(stem: str, symbols: pa.Array) -> pa.Array:
         size = sizes[first : first + _BLOCK]
         bounds = np.concatenate([[0], np.cumsum(size)])
         ids = tokens[np.repeat(starts[first : first + _BLOCK] - bounds[:-1], size) + np.arange(bounds[-1])]
-        if (bad := (ids == _PAD) | (ids == _UNKNOWN) | ~((ids >= 0) & (ids < len(symbols)))).any():
+        bad = (ids == _PAD) | (ids == _UNKNOWN) | ~((ids >= 0) & (ids < len(symbols)))
+        if bad.any():
             entry = first + int(np.searchsorted(bounds, bad.argmax(), side="right"))
             raise ManifestError(f"{stem}.bin, entry {entry}: the name has a character that is not in dict.txt (<unk>)")
         letters = pa.LargeListArray.from_arrays(bounds, symbols.take(ids.astype(np.int64)))

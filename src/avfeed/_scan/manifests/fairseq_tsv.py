@@ -89,16 +89,17 @@ def labelled(address: str, tsv: Tsv) -> Rows:
 
 
 def _read_clean(address: str, store: NameStore) -> Tsv | None:
-    """Read a file as a program writes it, in blocks on all cores. None if it needs any care."""
+    """The fast path for a well-formed file: parse blocks on all cores. None if it needs the tolerant parser."""
     with open_blob(address) as blob:
         head, newline, _ = blob.read(0, min(blob.size, 4096)).partition(b"\n")
         root = head.decode("utf-8-sig", "replace").strip()
         if not newline or re.search(rb'[\0\t";,]|\r.|^# ', head) or "\ufffd" in root or blob.size == len(head) + 1:
             return None
-        # Fresh memory costs more than parsing does, so each block goes straight to its place. Unused room is free.
-        most, count = blob.size // len("a\t1\n") + 1, 0
-        lengths = np.empty(most, np.int64)
-        offsets: NDArray[Any] = np.zeros(most + 1, np.int32 if blob.size < 2**31 else np.int64)
+        # Page faults cost more than parsing, so blocks go straight into the final arrays. Untouched pages are free.
+        max_rows = blob.size // len("a\t1\n") + 1
+        count = 0
+        lengths = np.empty(max_rows, np.int64)
+        offsets: NDArray[Any] = np.zeros(max_rows + 1, np.int32 if blob.size < 2**31 else np.int64)
         starts = range(len(head) + 1, blob.size, _BLOCK)
         with closing(map_chunks(partial(_read_block, blob), starts, description="Reading")) as blocks:  # type: ignore[type-var]
             for lines in blocks:
@@ -126,7 +127,7 @@ def _read_any(address: str) -> Tsv:
     lines, numbered = lines.filter(filled), numbered.filter(filled)
     head = lines[:20].to_pylist()
     first = next((number for number, line in enumerate(head) if _separator(line)), min(1, len(head)))
-    # Above the first row stand the root and perhaps titles, but a row that is bad is neither.
+    # The root and perhaps titles come before the first row. A malformed row must not be mistaken for them.
     first = next((number for number in range(1, first) if _MEANT_AS_ROW.search(head[number])), first)
     separator = next(filter(None, map(_separator, head)), "\t")
     root = _root(address, [line.rstrip(separator + " ").strip('"') for line in head[:first]], numbered)
@@ -141,7 +142,8 @@ def _read_any(address: str) -> Tsv:
     if len(names) and is_total(names[-1].as_py()):
         names, lengths = names[:-1], lengths[:-1]
     lengths = numbers(lengths, "the length", rows, whole=True)
-    if (row := pc.index(pc.or_(lengths.is_null(), pc.equal(names, "")), True).as_py()) >= 0:
+    row = pc.index(pc.or_(lengths.is_null(), pc.equal(names, "")), True).as_py()
+    if row >= 0:
         raise ManifestError(f'{rows.place(row)}: expected "path<TAB>samples", got {lines[row].as_py()[:200]!r}')
     return Tsv(root, names, lengths.to_numpy())
 

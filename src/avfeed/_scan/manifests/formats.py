@@ -1,4 +1,4 @@
-"""Telling a manifest's format from its content and name."""
+"""Detecting a manifest's format from its content and name."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -59,7 +59,7 @@ def detect(address: str, magic: bytes, rename: Mapping[str, str]) -> Format:
 
 
 def _call(read: Callable[..., Rows], *arguments: object) -> Callable[[NameStore], Rows]:
-    """A reader that has no use for the store."""
+    """Adapt a reader that does not take a `NameStore`."""
     return lambda _: read(*arguments)
 
 

@@ -1,6 +1,6 @@
-"""A Hugging Face media folder: `metadata.csv`, `.jsonl` or `.parquet`, whose `file_name` column starts beside it.
+"""A Hugging Face media folder: `metadata.csv`, `.jsonl` or `.parquet`, whose `file_name` column has relative paths.
 
-The file lies at the top, or else each split's folder has its own.
+The file is in the top folder, or else each split's folder has its own.
 """
 
 import re

@@ -1,13 +1,12 @@
 """JSON and JSON Lines: an object for each item, whose keys are columns.
 
-The objects stand one on each line (NeMo, Hugging Face), in a list (Amphion), in a list that is a member of the
+The objects are one on each line (NeMo, Hugging Face), in a list (Amphion), in a list that is a member of the
 top object (SALMONN's `annotation`), or as the values of the top object, under their ids (SpeechBrain).
 """
 
 import json
 from array import array
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -45,7 +44,7 @@ def is_lines(address: str, head: str) -> bool:
 
 
 def read_entries(address: str, head: str) -> Iterator[tuple[str, Entry]]:
-    """Each object, after the place where it stands."""
+    """`(location, object)` for each entry. The location is for error messages."""
     if is_lines(address, head):
         return ((f"{address}, line {number}", entry) for number, entry in read_json_lines(address))
     entries = _entries(address, read_document(address))
@@ -65,7 +64,8 @@ def read_document(address: str) -> Any:
     """A whole JSON file, in any encoding that manifests may have."""
     blocks, size = [], 0
     for block in read_blocks(address):
-        if (size := size + len(block)) > MAX_DOCUMENT_BYTES:
+        size += len(block)
+        if size > MAX_DOCUMENT_BYTES:
             raise ManifestError(f"{address}: over {MAX_DOCUMENT_BYTES >> 20} MiB, the limit for JSON; use JSON Lines")
         blocks.append(block)
     return _loads(address, "".join(blocks), 1)
@@ -85,7 +85,7 @@ def _loads(address: str, text: str, first_line: int) -> Any:
 
 def _entries(address: str, document: Any) -> Iterator[Entry]:
     if isinstance(document, dict):
-        document = _inside(address, document)
+        document = _entries_of_object(address, document)
     if not isinstance(document, list):
         raise ManifestError(f"{address}: expected a JSON list of objects, got {json.dumps(document)[:200]}")
     for number, entry in enumerate(document, 1):
@@ -96,12 +96,15 @@ def _entries(address: str, document: Any) -> Iterator[Entry]:
         yield entry if isinstance(entry, dict) else {"path": entry}
 
 
-def _inside(address: str, document: Entry) -> list[Any]:
+def _entries_of_object(address: str, document: Entry) -> list[Any]:
     """The entries of a file whose top is an object."""
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
-    if key := next(chain((key for key in lists if key.lower() in _LISTS), tables if len(tables) == 1 else ()), None):
-        return lists[key]
+    candidates = [key for key in lists if key.lower() in _LISTS]
+    if len(tables) == 1:
+        candidates += tables
+    if candidates and candidates[0]:
+        return lists[candidates[0]]
     if tables:
         raise ManifestError(f"{address}: it holds several lists of entries ({', '.join(tables)}); keep one in a file")
     if all(isinstance(value, dict) for value in document.values()):

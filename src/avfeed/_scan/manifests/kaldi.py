@@ -26,7 +26,8 @@ class _File(NamedTuple):
     values: pa.Array
 
     def refuse(self, wrong: pa.Array, cause: str) -> None:
-        if (row := pc.index(wrong, True).as_py()) >= 0:
+        row = pc.index(wrong, True).as_py()
+        if row >= 0:
             line = f"{self.ids[row]} {self.values[row]}"
             raise ManifestError(f"{self.rows.place(row)}: {cause}: {line[:200]!r}")
 

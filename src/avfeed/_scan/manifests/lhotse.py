@@ -55,7 +55,8 @@ def _items(address: str) -> Iterator[Entry]:
     for place, entry in read_entries(other or address, read_head(other or address)):
         try:
             if other is not None:
-                if (name := str(entry["recording_id"])) not in recordings:
+                name = str(entry["recording_id"])
+                if name not in recordings:
                     raise ManifestError(f"{place}: recording {name!r} is not in {address}")
                 yield {**_span(*recordings[name], entry), **_labels(entry), "recording_id": name}
             elif "sources" in entry:
@@ -87,7 +88,7 @@ _EXPORT = "export it with lhotse's save_audios"
 def _span(place: str, recording: Entry, part: Entry) -> Entry:
     try:
         file = _file(place, recording, part.get("channel"))
-    except _MALFORMED as error:  # The recording may stand in another file than its supervision.
+    except _MALFORMED as error:  # The recording may be in a different file from its supervision.
         raise _malformed(place, error) from None
     offset, duration = float(part["start"]), float(part["duration"])
     if math.isnan(offset + duration):

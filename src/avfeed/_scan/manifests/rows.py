@@ -1,4 +1,4 @@
-"""What a manifest's reader hands back, and how it gets there from Python values without holding them all."""
+"""`Rows`, which manifest readers return, and building Arrow tables from Python records a block at a time."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -22,13 +22,13 @@ class Rows:
     source: str  # the manifest's address
     table: pa.Table
     lines: pa.Array | None = None  # each row's line number, where rows are lines
-    root: str = ""  # the folder that the manifest says its paths start in
+    root: str = ""  # the folder that the manifest says its paths are relative to
     kind: str | None = None  # what the format itself implies
     separator: str | None = None  # set if all cells are text, split at this character
     paths_checked: bool = False  # none is empty or has spaces around it
 
     def place(self, row: int) -> str:
-        """Where a row stands, to begin an error message with."""
+        """A row's file and line or entry number, for error messages."""
         return f"{self.source}, entry {row + 1}" if self.lines is None else f"{self.source}, line {self.lines[row]}"
 
 
@@ -53,7 +53,7 @@ def from_records(source: str, records: Iterable[Mapping[str, Any]]) -> pa.Table:
 
 
 def concatenated(tables: list[pa.Table]) -> pa.Table:
-    """Tables one below the other, with nulls where one lacks a column."""
+    """Concatenate tables, with nulls where one lacks a column."""
     names = dict.fromkeys(name for table in tables for name in table.column_names)
     parts = {name: [flat(t[name]) if name in t.column_names else pa.nulls(len(t)) for t in tables] for name in names}
     return pa.table({name: _joined(arrays) for name, arrays in parts.items()})

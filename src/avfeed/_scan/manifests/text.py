@@ -34,12 +34,13 @@ def read_blocks(address: str) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder(encoding)()
         line, total, held = 1, 0, ""
         while True:
-            if (total := total + len(data)) > limit:
+            total += len(data)
+            if total > limit:
                 raise ManifestError(f"{address}: it expands to over {MAX_EXPANSION} times its size, which is the limit")
             try:
                 text = held + decoder.decode(data, final=not data)
             except UnicodeDecodeError as error:
-                before = _unix(held + error.object[: error.start].decode(error.encoding, "ignore"))
+                before = _normalize_newlines(held + error.object[: error.start].decode(error.encoding, "ignore"))
                 raise ManifestError(
                     f"{address}, line {line + before.count(chr(10))}: byte 0x{error.object[error.start]:02x} "
                     f"is not {error.encoding.upper()} text; save the file as UTF-8"
@@ -49,8 +50,8 @@ def read_blocks(address: str) -> Iterator[str]:
                 raise ManifestError(
                     f"{address}, line {line}: not text, or UTF-16 without a byte-order mark; save the file as UTF-8"
                 )
-            text, held = (text[:-1], "\r") if data and text.endswith("\r") else (text, "")
-            text = _unix(text)
+            held = "\r" if data and text.endswith("\r") else ""  # The next block may begin with its "\n".
+            text = _normalize_newlines(text.removesuffix(held))
             line += text.count("\n")
             yield text
             if not data:
@@ -59,7 +60,7 @@ def read_blocks(address: str) -> Iterator[str]:
 
 
 def read_head(address: str) -> str:
-    """The first megabyte or so, to tell the format by."""
+    """The first megabyte or so, for detecting the format."""
     return next(read_blocks(address))
 
 
@@ -125,5 +126,5 @@ def _encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def _unix(text: str) -> str:
+def _normalize_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
