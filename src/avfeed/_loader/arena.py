@@ -1,4 +1,4 @@
-"""Memory that a helper process shares with the trainer, and pickling that leaves arrays where they lie in it.
+"""Shared memory between a worker process and the trainer, and pickling that passes arrays in it without a copy.
 
 The arena is one sparse, nameless file that both sides map whole, once. Pages exist only where they are written, and
 the file vanishes with its last user, so nothing is left behind however the processes end. On Linux it is a memfd,
@@ -26,12 +26,12 @@ from avfeed._base.errors import AvfeedError
 from avfeed._loader.buffers import SMALL, Block, Pool
 
 _HEADER = 1 << 16
-# What a careful helper is making and loading (-1 for nothing), and a count that rises as it gets on.
+# While a worker process retries items one at a time: its current request and item (-1 for none), and a step counter.
 _MARKER = np.dtype([(name, np.int64) for name in ("request", "source", "row", "progress")])
 
 
 def room() -> int:
-    """The bytes of shared memory that could be had now."""
+    """The bytes of shared memory available now."""
     if not hasattr(os, "memfd_create"):
         disk = os.statvfs(tempfile.gettempdir())
         return disk.f_bavail * disk.f_frsize
@@ -45,14 +45,14 @@ def room() -> int:
 
 
 class Arena:
-    """One helper's shared file. Only the helper allocates in it."""
+    """One worker process's shared-memory file. Only the worker allocates in it."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self.pages = mmap.mmap(fd, 0)
         self._end = _HEADER
-        self._holes: defaultdict[int, list[int]] = defaultdict(list)
-        self.marker: NDArray[Any] = np.ndarray((), _MARKER, self.pages)  # for the trainer's side, if the helper dies
+        self._free_offsets: defaultdict[int, list[int]] = defaultdict(list)
+        self.marker: NDArray[Any] = np.ndarray((), _MARKER, self.pages)  # read by the trainer if the worker dies
         self._address = self.marker.ctypes.data
 
     @staticmethod
@@ -71,8 +71,8 @@ class Arena:
         return fd
 
     def allocate(self, size: int) -> Block:
-        if self._holes[size]:
-            offset = self._holes[size].pop()
+        if self._free_offsets[size]:
+            offset = self._free_offsets[size].pop()
         else:
             offset, self._end = self._end, self._end + size
         try:
@@ -89,10 +89,10 @@ class Arena:
     def free(self, block: Block) -> None:
         if hasattr(mmap, "MADV_REMOVE"):
             self.pages.madvise(mmap.MADV_REMOVE, block.offset, block.size)
-        self._holes[block.size].append(block.offset)
+        self._free_offsets[block.size].append(block.offset)
 
     def dumps(self, value: Any, pool: Pool, lend: Callable[[NDArray[Any]], int]) -> bytes:
-        """Pickle, with large arrays and tensors given by their place here. `lend` keeps one alive, by number."""
+        """Pickle, with large arrays and tensors as offsets into the arena. `lend` keeps one alive, under an id."""
         tensor = getattr(sys.modules.get("torch"), "Tensor", None)
 
         def place(array: Any) -> Any:
@@ -118,7 +118,7 @@ class Arena:
         return file.getvalue()
 
     def loads(self, data: bytes, borrow: Callable[[NDArray[Any], int], None]) -> Any:
-        """Undo `dumps`. `borrow` is told of each array that lies here, with its number."""
+        """Undo `dumps`. `borrow` is called with each array that is a view of the arena, and its id."""
 
         def find(place: Any) -> Any:
             held, offset, shape, dtype, was_tensor = place
@@ -126,7 +126,8 @@ class Arena:
             if isinstance(held, bytes):
                 array = np.frombuffer(held, dtype).reshape(shape).copy()
             else:
-                borrow(array := np.ndarray(shape, dtype, self.pages, offset), held)
+                array = np.ndarray(shape, dtype, self.pages, offset)
+                borrow(array, held)
             return importlib.import_module("torch").from_numpy(array) if was_tensor else array
 
         return _Unpickler(data, find).load()

@@ -17,12 +17,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 SMALL = 1 << 17  # below this, malloc reuses memory by itself
-_IDLE_TAKES = 256  # a block that this many requests have passed over is given back to the system
-_MOST_IDLE = 64
+_IDLE_TAKES = 256  # a block that stays unused for this many requests is freed
+_MAX_IDLE_BLOCKS = 64
 
 
 class Block(NamedTuple):
-    """A stretch of a buffer."""
+    """A byte range of a buffer."""
 
     buffer: Any
     offset: int
@@ -46,7 +46,7 @@ class PrivateMemory:
         return Block(pages, 0, size)
 
     def free(self, block: Block) -> None:
-        """The mapping goes with its last reference."""
+        """Nothing to do: the pages are unmapped when their last reference is dropped."""
 
 
 class Pool:
@@ -78,7 +78,8 @@ class Pool:
         self._takes += 1
         idle = self._idle
         while self._returned:
-            idle.append((self._lent.pop(id(self._returned.popleft()))[1], self._takes))
+            _, block = self._lent.pop(id(self._returned.popleft()))
+            idle.append((block, self._takes))
         # The most recently used block is the likeliest to be in the processor's cache.
         for at in range(len(idle) - 1, -1, -1):
             if size <= idle[at][0].size <= 2 * size:
@@ -87,6 +88,6 @@ class Pool:
         else:
             grain = max(1 << size.bit_length() - 4, 1 << 16)
             block = self._memory.allocate(-(-size // grain) * grain)
-        while idle and (len(idle) > _MOST_IDLE or self._takes - idle[0][1] > _IDLE_TAKES):
+        while idle and (len(idle) > _MAX_IDLE_BLOCKS or self._takes - idle[0][1] > _IDLE_TAKES):
             self._memory.free(idle.pop(0)[0])
         return block

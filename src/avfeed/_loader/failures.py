@@ -22,17 +22,17 @@ class Failure:
 
 
 class Failures:
-    """Lists each bad item once, and raises when there are too many to be chance."""
+    """Lists each bad item once, and raises when the failure rate passes `max_failure_share`."""
 
     def __init__(self, sources: Sequence[Source], most: float) -> None:
         self.listed: dict[tuple[int, int], Failure] = {}
         self.count = 0
-        self._sources, self._most = sources, most
+        self._sources, self._max_share = sources, most
         self._warned: set[str] = set()
         self._recent: deque[int] = deque()  # for each failure in the window, the items tried up to it
 
     def add(self, failures: Sequence[tuple[int, int, MediaError]], items: int) -> None:
-        """Take a batch's failures, with the number of items handed out so far, that batch's included."""
+        """Record a batch's failures. `items` counts the items yielded so far, including this batch."""
         self.count += len(failures)
         for number, row, error in failures:
             source = self._sources[number]
@@ -46,9 +46,9 @@ class Failures:
         while self._recent and self._recent[0] < tried - _WINDOW:
             self._recent.popleft()
         failed, tried = len(self._recent), min(tried, _WINDOW)
-        if len(self.listed) > _ALWAYS_TOLERATED and failed > self._most * tried:
+        if len(self.listed) > _ALWAYS_TOLERATED and failed > self._max_share * tried:
             raise MediaError(
                 path,
                 f"{cause}. That makes {failed:,} failures in the last {tried:,} items tried, over max_failure_share="
-                f"{self._most:g}; `loader.failures` lists them, and `avfeed check` finds the rest",
+                f"{self._max_share:g}; `loader.failures` lists them, and `avfeed check` finds the rest",
             )

@@ -1,4 +1,4 @@
-"""Fetching remote items before their batches are made: many small ones at once, or a few large ones."""
+"""Prefetching remote items before their batches are made: many small ones at once, or a few large ones."""
 
 import resource
 import threading
@@ -13,22 +13,24 @@ from avfeed._storage.range_cache import memory
 
 FIRST_AHEAD = 64  # items
 
-_LEAST_AHEAD, _MOST_AHEAD = 16, 256
+_MIN_AHEAD, _MAX_AHEAD = 16, 256
 
 
 class Prefetcher:
-    """Threads that only wait on remote storage, so their number owes nothing to the cores."""
+    """Threads that only wait on remote storage, so their number does not depend on the cores."""
 
     def __init__(self, builder: BatchBuilder) -> None:
-        self.ahead = self._wanted = FIRST_AHEAD  # how many items should be on their way, and would be if all fitted
-        self._builder, self._threads = builder, ThreadPool(FIRST_AHEAD // 2 if builder.remote else 0, "avfeed-fetch")
+        self.ahead = FIRST_AHEAD  # the look-ahead, in items
+        self._wanted = FIRST_AHEAD  # the look-ahead if the cache had no size limit
+        self._builder = builder
+        self._threads = ThreadPool(FIRST_AHEAD // 2 if builder.remote else 0, "avfeed-fetch")
         self.stop = self._threads.stop
         self._asked = self._fetched = 0
-        self._count = threading.Lock()
-        self._settled = FIRST_AHEAD  # Until so many are fetched, a queue only shows that the look-ahead is filling.
+        self._count_lock = threading.Lock()
+        self._warm_at = FIRST_AHEAD  # Until this many are fetched, a backlog is only the warm-up.
         self._added_before = memory.added
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._most_threads = files // 8 if files > 0 else _MOST_AHEAD  # each holds a socket
+        self._max_threads = files // 8 if files > 0 else _MAX_AHEAD  # each holds a socket
 
     def fetch(self, plan: BatchPlan) -> None:
         self._adapt()
@@ -38,20 +40,22 @@ class Prefetcher:
                 self._threads.put(partial(self._fetch, source, row, key))
 
     def _adapt(self) -> None:
-        """Look twice as far if items queue for a thread, but never further than memory holds."""
+        """Double the look-ahead if items are queueing for a thread, up to what the range cache holds."""
         fetched = self._fetched
-        if fetched < _LEAST_AHEAD:
+        if fetched < _MIN_AHEAD:
             return
-        if fetched >= self._settled and self._asked - fetched > self._wanted // 2:
-            self._settled, self._wanted = self._asked + self._wanted // 2, min(2 * self._wanted, _MOST_AHEAD)
-        # An item must outlast those fetched after it and those used before it, with as much again to spare.
+        if fetched >= self._warm_at and self._asked - fetched > self._wanted // 2:
+            self._warm_at = self._asked + self._wanted // 2
+            self._wanted = min(2 * self._wanted, _MAX_AHEAD)
+        # Limit the look-ahead to a quarter of the cache. Before an item is used, one look-ahead's worth is fetched and
+        # another is read, and neither may evict it. The other half is a margin.
         fit = memory.limit // 4 * fetched // max(memory.added - self._added_before, 1)
-        self.ahead = min(max(fit, _LEAST_AHEAD), self._wanted)
-        self._threads.grow(min(self.ahead // 2, self._most_threads))
+        self.ahead = min(max(fit, _MIN_AHEAD), self._wanted)
+        self._threads.grow(min(self.ahead // 2, self._max_threads))
 
     def _fetch(self, source: int, row: int, key: int) -> None:
         self._builder.fetch(source, row, key)
-        with self._count:
+        with self._count_lock:
             self._fetched += 1
 
 

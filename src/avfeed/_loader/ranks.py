@@ -1,4 +1,4 @@
-"""Who this process is among the ranks, and whether they all have the same plan."""
+"""Finding this process's rank and world size, and validating that all ranks have the same plan."""
 
 import json
 import os
@@ -35,8 +35,12 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     found = 0, 1
     if group := _group():
         found = group.get_rank(), group.get_world_size()
-    elif names := next((n for n in _LAUNCHERS if all(os.environ.get(name, "").isdigit() for name in n[:2])), None):
-        found = int(os.environ[names[0]]), int(os.environ[names[1]])
+    else:
+        for rank_variable, size_variable, _ in _LAUNCHERS:
+            values = os.environ.get(rank_variable, ""), os.environ.get(size_variable, "")
+            if all(value.isdigit() for value in values):
+                found = int(values[0]), int(values[1])
+                break
     if world_size == 1:
         return 0, 1
     if world_size not in (None, found[1]):
@@ -47,26 +51,28 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
 def default_workers() -> int:
     """This rank's share of the cores that the process may use."""
     cores = usable_cores()
-    local = next((int(value) for *_, name in _LAUNCHERS if (value := os.environ.get(name, "")).isdigit()), 1)
-    if (own := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit() and "LOCAL_WORLD_SIZE" not in os.environ:
-        return max(min(cores, int(own)), 1)
-    return max(cores // max(local, 1), 1)
+    local_sizes = (os.environ.get(name, "") for *_, name in _LAUNCHERS)
+    local_ranks = next((int(value) for value in local_sizes if value.isdigit()), 1)
+    slurm_cpus = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    if slurm_cpus.isdigit() and "LOCAL_WORLD_SIZE" not in os.environ:
+        return max(min(cores, int(slurm_cpus)), 1)
+    return max(cores // max(local_ranks, 1), 1)
 
 
 class Agreement:
     """Compares the ranks' plans through the process group's store.
 
-    A collective would hang if only some ranks reached it. Here each rank leaves its word when the loader is built,
-    and reads the others' before its first batch, waiting only so long: a rank that comes later still finds out.
+    A collective would hang if only some ranks reached it. Here each rank publishes its plan when the loader is built,
+    and compares before its first batch. The wait has a timeout; a rank that arrives later still sees a mismatch.
     """
 
     def __init__(self, facts: Mapping[str, Any], rank: int, world_size: int, *, defaulted: bool) -> None:
         self._mine = json.dumps({"rank": rank, "plan": facts})
         self._world_size, self._defaulted = world_size, defaulted
         self._key: str | None = None
-        self._leave_word()
+        self._publish()
 
-    def _leave_word(self) -> None:
+    def _publish(self) -> None:
         if self._key is None and self._world_size > 1 and (group := _group()):
             self._key = f"avfeed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_loaders)}/"
             store = group.distributed_c10d._get_default_store()
@@ -84,10 +90,11 @@ class Agreement:
                 f"this loader was built for {self._world_size} rank(s), before the process group of "
                 f"{group.get_world_size()} existed; build it afterwards, or pass rank= and world_size="
             )
-        self._leave_word()
+        self._publish()
         if self._key is None:
             return
-        store, deadline = group.distributed_c10d._get_default_store(), time.monotonic() + _WAIT_SECONDS
+        store = group.distributed_c10d._get_default_store()
+        deadline = time.monotonic() + _WAIT_SECONDS
         expected = min(self._world_size, group.get_world_size())
         while store.add(self._key + "count", 0) < expected and time.monotonic() < deadline:
             time.sleep(0.05)

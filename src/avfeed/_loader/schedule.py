@@ -16,7 +16,7 @@ from avfeed._plan.orders import SAMPLES, SOURCES, Order
 
 
 class Position(NamedTuple):
-    """A place in training. It is the same on every rank."""
+    """A position in training. It is the same on every rank."""
 
     epoch: int
     cursor: int  # positions of the epoch's sequence handed out, over all ranks
@@ -25,12 +25,12 @@ class Position(NamedTuple):
 
 
 class BatchPlan(NamedTuple):
-    """What one batch is to hold."""
+    """The rows and sample keys of one batch."""
 
     rows: NDArray[np.int64]
     keys: NDArray[np.uint64]
     valid: NDArray[np.bool_]
-    groups: tuple[tuple[int, int, int], ...]  # (source, start, stop): the rows of one source stand together
+    groups: tuple[tuple[int, int, int], ...]  # (source, start, stop): the rows of one source are contiguous
     after: Position  # the position once this batch has been handed out
 
 
@@ -59,11 +59,11 @@ class Schedule:
             )
 
     def steps(self, cursor: int = 0, step: int = 0) -> int:
-        """The steps from a place in an epoch to its end."""
+        """The steps left in an epoch from this position."""
         return self.batching.steps_left(self.order.length, self.world_size, cursor, step)
 
     def misfit(self, length: int) -> str:
-        """Say why epochs of a saved length cannot be dealt to these ranks; "" if they can."""
+        """Why an epoch of a saved length cannot be split among these ranks; "" if it can."""
         if self.batching.steps_left(length, self.world_size):
             return ""
         return f'the size of a step, for which remainder="drop" leaves nothing of the saved epoch length, {length}'
@@ -78,16 +78,18 @@ class Schedule:
             left = self.steps(cursor, step)
             position = self.next_epoch(position)
             for dealt in self.batching.deal(self.order, draw, cursor, left, self.rank, self.world_size):
-                dealt = _grouped(dealt)
-                rows, keys = self._identify(dealt)
+                dealt = _sorted_by_source(dealt)
+                rows, keys = self._rows_and_keys(dealt)
                 valid, sources = dealt.repeats == 0, dealt.sources
                 for start, stop in pairwise(dealt.bounds):
-                    cursor, step, left = cursor + self.per_step, step + 1, left - 1
-                    groups = ((0, 0, stop - start),) if sources is None else _groups(sources[start:stop])
+                    cursor += self.per_step
+                    step += 1
+                    left -= 1
+                    groups = ((0, 0, stop - start),) if sources is None else _source_ranges(sources[start:stop])
                     after = Position(epoch, cursor, step, draw) if left else position
                     yield BatchPlan(rows[start:stop], keys[start:stop], valid[start:stop], groups, after)
 
-    def _identify(self, dealt: RankBatches) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
+    def _rows_and_keys(self, dealt: RankBatches) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
         """Each item's row in its source, and its key: a hash of seed, epoch, row id and repeat."""
         rows, keys = np.empty_like(dealt.items), np.empty(len(dealt.items), np.uint64)
         for number, (source, seed) in enumerate(zip(self._sources, self._seeds, strict=True)):
@@ -98,7 +100,7 @@ class Schedule:
         return rows, keys
 
 
-def _grouped(dealt: RankBatches) -> RankBatches:
+def _sorted_by_source(dealt: RankBatches) -> RankBatches:
     if dealt.sources is None:
         return dealt
     order = np.lexsort((dealt.sources, np.arange(len(dealt.bounds) - 1).repeat(np.diff(dealt.bounds))))
@@ -107,7 +109,7 @@ def _grouped(dealt: RankBatches) -> RankBatches:
     )
 
 
-def _groups(sources: NDArray[np.int64]) -> tuple[tuple[int, int, int], ...]:
+def _source_ranges(sources: NDArray[np.int64]) -> tuple[tuple[int, int, int], ...]:
     numbers = sources.tolist()
     starts = [at for at, number in enumerate(numbers) if not at or number != numbers[at - 1]]
     return tuple((numbers[start], start, stop) for start, stop in pairwise([*starts, len(numbers)]))

@@ -15,7 +15,7 @@ from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.thread_pool import ThreadPool
 
 _PROBE_EVERY = 0.05
-_WAITS = 8
+_TIMEOUT_PARTS = 8
 
 
 def batches_to_fill(builder: BatchBuilder, workers: int, rows: int) -> int:
@@ -24,7 +24,7 @@ def batches_to_fill(builder: BatchBuilder, workers: int, rows: int) -> int:
 
 
 class BatchTask:
-    """One batch on its way through the threads. Each thread that joins in takes rows until none is left."""
+    """One batch being built. Each thread that runs the task claims rows until none is left."""
 
     def __init__(
         self, engine: "Threads", plan: BatchPlan, threads: int, done: Callable[["BatchTask"], None] | None
@@ -92,7 +92,7 @@ class Threads:
         self, builder: BatchBuilder, pool: Pool, workers: int, timeout: float | None, screen: Screen | None = None
     ) -> None:
         self.builder, self.pool, self.screen = builder, pool, screen
-        self.starved = 0.0  # a moving share of the probes that found the GIL taken
+        self.starved = 0.0  # a moving average of the share of probes that had to wait for the GIL
         self._workers, self._timeout = workers, timeout
         self._next_probe = 0.0
         self._threads, self.prefetcher = ThreadPool(workers, "avfeed"), Prefetcher(builder)
@@ -112,9 +112,11 @@ class Threads:
         return not work.finished.locked()
 
     def result(self, work: BatchTask) -> BatchResult:
-        # The wait is in parts, so that a job that is suspended for hours loses only one of them.
-        part = -1 if self._timeout is None else self._timeout / _WAITS
-        if not (work.finished.acquire(False) or any(work.finished.acquire(timeout=part) for _ in range(_WAITS))):
+        # Wait in several parts, so that suspending the job for hours uses up only one part of the timeout.
+        part = -1 if self._timeout is None else self._timeout / _TIMEOUT_PARTS
+        if not (
+            work.finished.acquire(False) or any(work.finished.acquire(timeout=part) for _ in range(_TIMEOUT_PARTS))
+        ):
             names = self.builder.names(work.plan, [*work.running.values()] or None)
             raise AvfeedError(
                 f"no batch for {self._timeout:g} s: stuck on {names}. "
@@ -130,22 +132,23 @@ class Threads:
         work.cancelled = True
 
     def probe(self) -> None:
-        """Now and then, time a short sleep: waking takes a whole switch interval when another thread runs Python."""
+        """Sample GIL contention by timing a short sleep: waking takes a switch interval if the GIL is held."""
         start = time.perf_counter()
         if start >= self._next_probe:
             self._next_probe = start + _PROBE_EVERY
-            before = _waits()
+            before = _context_switches()
             time.sleep(1e-4)
             late = time.perf_counter() - start > max(0.9 * sys.getswitchinterval(), 2e-3)
-            # A thread that only lacked a core slept once. Asking for the GIL in vain, and then getting it, is two more.
-            self.starved += 0.1 * ((late and _waits() - before not in (1, 2)) - self.starved)
+            # Waiting only for a core costs one voluntary context switch, the sleep. Waiting for the GIL adds two.
+            waited_for_gil = late and _context_switches() - before not in (1, 2)
+            self.starved += 0.1 * (waited_for_gil - self.starved)
 
     def close(self) -> None:
         self._threads.stop()
         self.prefetcher.stop()
 
 
-def _waits() -> int:
-    """How often this thread has gone to sleep, or always 0 where the system does not say."""
+def _context_switches() -> int:
+    """This thread's voluntary context switches so far, or 0 where the OS does not count them."""
     who = getattr(resource, "RUSAGE_THREAD", None)
     return 0 if who is None else resource.getrusage(who).ru_nvcsw

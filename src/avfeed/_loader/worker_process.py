@@ -1,7 +1,7 @@
-"""The program that a helper process runs: the same threads as in the trainer, filling shared memory.
+"""The program that a worker process runs: the same threads as in the trainer, filling shared memory.
 
 It reads messages from the trainer's side, each a tuple that starts with its kind:
-`make` a batch, `release` arrays, `fetch` ahead, `cancel` a batch, and `ban` rows that killed a helper.
+`make` a batch, `release` arrays, `fetch` ahead, `cancel` a batch, and `ban` rows that crashed or hung a worker.
 It answers each `make` with a request number and the pickled outcome.
 """
 
@@ -29,13 +29,13 @@ from avfeed._loader.thread_pool import ThreadPool
 from avfeed._loader.threads import BatchTask, Threads
 
 
-class _Helper:
+class _Worker:
     def __init__(self, connection: Connection, arena: Arena) -> None:
         self._connection, self._arena, self._pool = connection, arena, Pool(arena)
         self._sender = ThreadPool(1, "avfeed-send")
         self._lent: dict[int, NDArray[Any]] = {}
         self._numbers = count()
-        self._works: dict[int, BatchTask] = {}
+        self._tasks: dict[int, BatchTask] = {}
         self._banned: dict[tuple[int, int], MediaError] = {}
 
     def serve(self) -> None:
@@ -47,22 +47,22 @@ class _Helper:
             while True:  # until the trainer has read the error, and hangs up
                 self._connection.recv_bytes()
         threads = Threads(self._builder, self._pool, workers, None)
-        self._send(STARTED, pickle.dumps(None))  # before any work that could keep it from leaving
+        self._send(STARTED, pickle.dumps(None))  # sent directly, before any work that could crash or hang
         while True:
             match self._connection.recv():
                 case "make", request, plan, False:
-                    self._works = {n: work for n, work in self._works.items() if not threads.ready(work)}
-                    self._works[request] = threads.submit(plan, partial(self._done, request))
+                    self._tasks = {n: work for n, work in self._tasks.items() if not threads.ready(work)}
+                    self._tasks[request] = threads.submit(plan, partial(self._done, request))
                 case "make", request, plan, True:
-                    self._make_carefully(request, plan)
+                    self._make_isolated(request, plan)
                 case "release", numbers:
                     for number in numbers:
                         del self._lent[number]
                 case "fetch", plan:
                     threads.fetch(plan)
                 case "cancel", request:
-                    if request in self._works:
-                        threads.cancel(self._works.pop(request))
+                    if request in self._tasks:
+                        threads.cancel(self._tasks.pop(request))
                 case "ban", banned:
                     self._banned.update(banned)
                     threads.screen = self._screen if self._banned else None
@@ -70,8 +70,8 @@ class _Helper:
     def _screen(self, source: int, row: int, key: int) -> MediaError | None:
         return self._banned.get((source, row))
 
-    def _make_carefully(self, request: int, plan: BatchPlan) -> None:
-        """With nothing else running, load each item alone first, and leave word of which."""
+    def _make_isolated(self, request: int, plan: BatchPlan) -> None:
+        """Load each item alone first, recording it in the arena's marker, so that a crash can be traced to it."""
         marker = self._arena.marker
         marker["request"] = request
 
@@ -106,12 +106,12 @@ class _Helper:
 
     def _answer(self, request: int, outcome: BatchResult | BaseException | None) -> None:
         if isinstance(outcome, BaseException):
-            outcome = _portable(outcome)
+            outcome = _picklable(outcome)
         try:
             data = self._arena.dumps(outcome, self._pool, self._lend)
         except Exception as error:  # noqa: BLE001 - pickling runs users' code; the trainer's side raises it
             add_note(error, "while sending a batch from a helper process")
-            data = pickle.dumps(_portable(error))
+            data = pickle.dumps(_picklable(error))
         self._sender.put(partial(self._send, request, data))
 
     def _send(self, request: int, data: bytes) -> None:
@@ -119,7 +119,7 @@ class _Helper:
             self._connection.send((request, data))
 
 
-def _portable(error: BaseException) -> BaseException:
+def _picklable(error: BaseException) -> BaseException:
     """The error with its traceback as a note; or its text, if it does not survive pickling."""
     text = "".join(traceback.format_exception(error))
     if not isinstance(error, AvfeedError):
@@ -134,5 +134,5 @@ def _portable(error: BaseException) -> BaseException:
 def main(connection: int, arena: int, lifeline: int) -> None:
     end_with_parent(lifeline)
     with suppress(EOFError, ConnectionError):
-        _Helper(Connection(connection), Arena(arena)).serve()
+        _Worker(Connection(connection), Arena(arena)).serve()
     os._exit(0)
