@@ -2,6 +2,8 @@
 
 A tar is a run of 512-byte headers, each followed by its data padded to 512 bytes. A name or size that does not fit a
 header comes in a member of its own just before: type L or K (GNU), or type x with `length key=value` lines (PAX).
+
+`tarfile` is not used because it lists members several times more slowly: see "Tars" in docs/speed.md.
 """
 
 import posixpath
@@ -96,7 +98,7 @@ def _members(blob: Blob) -> Iterator[tuple[bytes, bytes, bytes, int, int]]:
 
 
 class _Reader:
-    """Reads far ahead while headers lie close together, and just the header where they don't."""
+    """Reads ahead while headers are close together; between large members, reads only the header."""
 
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
@@ -151,7 +153,8 @@ def _pax_fields(data: bytes) -> dict[bytes, bytes] | None:
         end = at + _decimal(digits)
         if not at + len(digits) + 1 < end <= len(data):
             return None
-        key, _, fields[key] = data[at + len(digits) + 1 : end - 1].partition(b"=")
+        key, _, value = data[at + len(digits) + 1 : end - 1].partition(b"=")
+        fields[key] = value
         at = end
     return fields
 

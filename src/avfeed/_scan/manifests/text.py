@@ -1,4 +1,4 @@
-"""Text files as people save them: UTF-8, UTF-16 or UTF-32, with or without a BOM, any line ends, gzipped or not."""
+"""Text files as people save them: UTF-8, or UTF-16 or UTF-32 with a BOM; any line ends; gzipped or not."""
 
 import codecs
 import gzip
@@ -34,20 +34,24 @@ def read_blocks(address: str) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder(encoding)()
         line, total, held = 1, 0, ""
         while True:
-            if (total := total + len(data)) > limit:
+            total += len(data)
+            if total > limit:
                 raise ManifestError(f"{address}: it expands to over {MAX_EXPANSION} times its size, which is the limit")
             try:
                 text = held + decoder.decode(data, final=not data)
             except UnicodeDecodeError as error:
-                before = _unix(held + error.object[: error.start].decode(error.encoding, "ignore"))
+                before = _normalize_newlines(held + error.object[: error.start].decode(error.encoding, "ignore"))
                 raise ManifestError(
                     f"{address}, line {line + before.count(chr(10))}: byte 0x{error.object[error.start]:02x} "
                     f"is not {error.encoding.upper()} text; save the file as UTF-8"
                 ) from None
             if "\0" in text:
-                raise ManifestError(f"{address}, line {line + text.count(chr(10), 0, text.index(chr(0)))}: not text")
-            text, held = (text[:-1], "\r") if data and text.endswith("\r") else (text, "")
-            text = _unix(text)
+                line += text.count("\n", 0, text.index("\0"))
+                raise ManifestError(
+                    f"{address}, line {line}: not text, or UTF-16 without a byte-order mark; save the file as UTF-8"
+                )
+            held = "\r" if data and text.endswith("\r") else ""  # The next block may begin with its "\n".
+            text = _normalize_newlines(text.removesuffix(held))
             line += text.count("\n")
             yield text
             if not data:
@@ -56,7 +60,7 @@ def read_blocks(address: str) -> Iterator[str]:
 
 
 def read_head(address: str) -> str:
-    """The first megabyte or so, to tell the format by."""
+    """The first megabyte or so, for detecting the format."""
     return next(read_blocks(address))
 
 
@@ -119,11 +123,8 @@ def _encoding(head: bytes) -> str:
     for mark, encoding in _BOMS:
         if head.startswith(mark):
             return encoding
-    even, odd = head[0:256:2].count(0), head[1:256:2].count(0)
-    if max(even, odd) > len(head[:256]) // 4 > 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
     return "utf-8-sig"
 
 
-def _unix(text: str) -> str:
+def _normalize_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
