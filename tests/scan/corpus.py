@@ -4,6 +4,9 @@ import json
 
 import numpy as np
 import soundfile
+from PIL import Image
+
+from tests.support.picture_marks import draw_picture
 
 RATE = 16000
 LENGTHS = {"a.wav": 8000, "b.wav": 20000, "sub/c.flac": 32000}
@@ -22,6 +25,13 @@ def write_ramp(path, length, rate=RATE):
 def write_recordings(folder):
     for name, length in LENGTHS.items():
         write_ramp(folder / name, length)
+    return folder
+
+
+def write_frames(folder, count, first_mark=0):
+    folder.mkdir(parents=True)
+    for number in range(count):
+        Image.fromarray(draw_picture(first_mark + number, 96, 64)).save(folder / f"{number:03}.png")
     return folder
 
 

@@ -7,13 +7,26 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
+from avfeed._base.arrow import from_strings
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
+from avfeed._catalog.kinds import SUFFIXES
+from avfeed._catalog.second_media import shared_frame_rates, span_of
 from avfeed._catalog.table import Table
-from avfeed._media.video.frame_folder import IMAGE_SUFFIXES, frame_names, warn_of_order
+from avfeed._media.video.frame_folder import (
+    IMAGE_SUFFIXES,
+    frame_names,
+    is_picture,
+    probe_frames,
+    probe_picture,
+    warn_of_order,
+)
 from avfeed._media.video.reader import FrameSource
 from avfeed._media.video.stills import FolderFiles, FrameFiles, OneFile, Stills
+from avfeed._storage import is_folder
 
 if TYPE_CHECKING:  # It loads FFmpeg, which is slow.
     from avfeed._media.video.files import VideoFile
@@ -54,6 +67,25 @@ def open_frame_folder(table: Table, row: int, find: Callable[[], FrameFiles]) ->
     files = table.memo("frame files", lambda: LRU(_REMEMBERED_FRAMES, len)).get(row, find)
     fps = table.memo("frame rates", lambda: frame_rates(table)).item(row)
     return Stills(files, table.reader("path")(row), _size(table, row), fps if fps > 0 else math.nan)
+
+
+def open_second_video(table: Table, row: int, address: str) -> FrameSource:
+    """Open a row's span of another video, frame folder or picture."""
+    from avfeed._media.video.files import VideoFile
+
+    picture = is_picture(address)
+    if not picture and (address.lower().endswith(SUFFIXES["video"]) or not is_folder(address)):
+        with VideoFile(address) as whole:
+            offset, duration = span_of(table, row, address, whole.duration)
+            return VideoFile(address, offset, duration, index=whole.index)
+    facts: dict[str, Any] = probe_picture(address) if picture else probe_frames(address)
+    fps = facts["fps"] = float(shared_frame_rates(table)[row])
+    if facts["num_frames"] > 1:
+        offset, duration = span_of(table, row, address, facts["num_frames"] / fps if fps > 0 else math.nan)
+        facts |= {"offset": offset, "duration": math.nan if duration is None else duration}
+    stills = Table(pa.table({"path": from_strings([address])}), "frames", FileStore(), "", {})
+    stills.constants = facts
+    return stills.store.open_frames(stills, 0)
 
 
 def frame_files(table: Table, row: int) -> FrameFiles:

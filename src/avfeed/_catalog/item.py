@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.file_store import open_video_file
+from avfeed._catalog import second_media
+from avfeed._catalog.file_store import open_second_video, open_video_file
 from avfeed._catalog.frame_rows import is_video_file
 from avfeed._catalog.table import Table
 from avfeed._media.image.files import read_image
@@ -70,19 +71,28 @@ class Item(Mapping[str, Any]):
         """The row's value, or `default` if it has none: the column is absent, or empty in this row."""
 
     @abstractmethod
-    def open_video(self) -> VideoReader:
+    def path_of(self, source: str) -> str:
+        """The address of another file of this row: `source` is a column, or a suffix for the file of the same stem.
+
+        The methods below take `source` too. They read the row's span of that file, or as much of it as the file has.
+        """
+
+    @abstractmethod
+    def open_video(self, *, source: str = "path") -> VideoReader:
         """Open the item's video or frame folder. For a span, frames and times count from the span's first frame."""
 
     @abstractmethod
-    def read_audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None) -> DecodedAudio:
+    def read_audio(
+        self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None, *, source: str = "path"
+    ) -> DecodedAudio:
         """Read the item's audio, or the part from `start` to `stop` seconds. A video's is on its frames' clock."""
 
     @abstractmethod
-    def read_image(self) -> NDArray[np.uint8]:
+    def read_image(self, *, source: str = "path") -> NDArray[np.uint8]:
         """Read the item's picture: uint8 [3, H, W], upright RGB."""
 
     @abstractmethod
-    def read_bytes(self) -> bytes:
+    def read_bytes(self, *, source: str = "path") -> bytes:
         """Read the item's whole file, undecoded."""
 
 
@@ -126,21 +136,33 @@ class TableItem(Item):
         cells = ", ".join(f"{name}={value!r}" for name, value in self.items() if value is not None)
         return f"Item({cells})"
 
-    def open_video(self) -> FrameSource:
+    def path_of(self, source: str) -> str:
+        address = second_media.locator(self.catalog, source)(self._index)
+        if not address:
+            raise MediaError(self.path, f"the row's {source!r} is empty")
+        return address
+
+    def open_video(self, *, source: str = "path") -> FrameSource:
+        if not second_media.names_own_file(self.catalog, source):
+            return open_second_video(self.catalog, self._index, self.path_of(source))
         if self.catalog.kind == "image":  # An animated picture has all its frames this way.
             return open_video_file(self.catalog, self._index)
         return self.catalog.store.open_frames(self.catalog, self._index)
 
-    def read_audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None) -> DecodedAudio:
+    def read_audio(
+        self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None, *, source: str = "path"
+    ) -> DecodedAudio:
         from avfeed._media.audio.files import DecodedAudio, open_audio
 
         if not (0 <= start < math.inf and (stop is None or stop >= start) and (sample_rate is None or sample_rate > 0)):
             raise ValueError(f"cannot read sound from {start} s to {stop} s at {sample_rate} Hz")
-        with open_audio(self.path) as reader:
+        address = self.path_of(source)
+        with open_audio(address) as reader:
             rate = sample_rate or reader.sample_rate
-            first, count = self.span_in(reader, rate)
+            own_file = second_media.names_own_file(self.catalog, source)
+            first, count = self.span_in(reader, rate) if own_file else self._shared_span_in(reader, rate)
             if (skip := round(start * rate)) > count:
-                raise MediaError(self.path, f"the item is {count / rate:.3f} s long, so nothing starts at {start:g} s")
+                raise MediaError(address, f"the item is {count / rate:.3f} s long, so nothing starts at {start:g} s")
             count = count - skip if stop is None else round(min((stop - start) * rate, count - skip))
             first += skip
             silence = min(max(-first, 0), count)  # before the audio stream begins
@@ -148,11 +170,11 @@ class TableItem(Item):
             samples = reader.read(begin, begin + count - silence, sample_rate=rate)
             return DecodedAudio(np.pad(samples, ((0, 0), (silence, 0))) if silence else samples, rate)
 
-    def read_image(self) -> NDArray[np.uint8]:
-        return read_image(self.path)
+    def read_image(self, *, source: str = "path") -> NDArray[np.uint8]:
+        return read_image(self.path_of(source))
 
-    def read_bytes(self) -> bytes:
-        return read_bytes(self.path)
+    def read_bytes(self, *, source: str = "path") -> bytes:
+        return read_bytes(self.path_of(source))
 
     def span_in(self, reader: AudioReader, sample_rate: int | None = None) -> tuple[int, int]:
         """Verify the row against its opened file, and give its first sample and its count at `sample_rate`.
@@ -174,6 +196,14 @@ class TableItem(Item):
                 first = video.first_sample(reader, rate)
         first, duration = min(first, total), self.get("duration")
         return first, total - first if duration is None else min(round(duration * rate), total - first)
+
+    def _shared_span_in(self, reader: AudioReader, sample_rate: int) -> tuple[int, int]:
+        """The first sample and the count of the row's span in a second medium, at `sample_rate`."""
+        seconds = reader.num_samples / reader.sample_rate
+        offset, duration = second_media.span_of(self.catalog, self._index, reader.address, seconds)
+        total = int(resampled_length(reader.num_samples, reader.sample_rate, sample_rate))
+        first = min(round(offset * sample_rate), total)
+        return first, total - first if duration is None else min(round(duration * sample_rate), total - first)
 
 
 def table_item(item: Item) -> TableItem:

@@ -5,9 +5,13 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._media.video.frame_folder import IMAGE_SUFFIXES
 
-KINDS = ("video", "audio", "image", "frames")
+KINDS = ("video", "audio", "image", "frames", "array")
+# What a `Video` output asks a scan for. The catalog's own kind is then one of `PICTURE_KINDS`.
+VIDEO_OR_FRAMES = "video or frames"
+PICTURE_KINDS = ("video", "frames", "image")
 
 SUFFIXES = {
     "video": (
@@ -22,6 +26,7 @@ SUFFIXES = {
 }
 MEDIA_SUFFIXES = tuple(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
 ARCHIVE_SUFFIXES = (".zip", ".tar")
+IN_ARCHIVE = r"(?i)\.(tar|zip)/"  # found in the address of an archive's member
 
 
 def ending_in(names: pa.Array, suffixes: tuple[str, ...]) -> pa.Array:
@@ -33,7 +38,7 @@ def starts_like_media(magic: bytes) -> bool:
     """Whether these first bytes are those of a common media format, and so not of a manifest."""
     return bool(
         re.match(
-            rb"RIFF....(WAVE|AVI |WEBP)|fLaC|OggS|ID3[\2-\4]|....ftyp|\x1aE\xdf\xa3|\xff\xd8\xff|\x89PNG",
+            rb"RIFF....(WAVE|AVI |WEBP)|fLaC|OggS|ID3[\2-\4]|....ftyp|\x1aE\xdf\xa3|\xff\xd8\xff|\x89PNG|\x93NUMPY",
             magic,
             re.DOTALL,
         )
@@ -41,10 +46,10 @@ def starts_like_media(magic: bytes) -> bool:
 
 
 def guess_kind(names: pa.Array) -> str | None:
-    """The kind that most of these files are, if any is media. Covers and thumbnails do not outvote what they show."""
+    """The kind that most of these files are. Covers do not outvote what they show, and arrays outvote nothing."""
     video, audio, image = (ending_in(names, suffixes).true_count for suffixes in SUFFIXES.values())
     if image > 10 * (video + audio):
         return "image"
     if video or audio:
         return "video" if video >= audio else "audio"
-    return None
+    return "array" if ending_in(names, ARRAY_SUFFIXES).true_count else None

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from avfeed._storage import absolute, exists, is_remote, join, split_range
 
 _URL = r"^[A-Za-z][A-Za-z0-9+]+://"
-_LOOKS = 256  # how many files are looked for, to learn where all are
+LOOKS = 256  # how many files are looked for, to learn where all are
 _REMOTE_LOOKS = 4
 
 
@@ -47,6 +47,16 @@ def is_absolute(names: pa.Array) -> pa.Array:
     return pc.or_(pc.starts_with(names, "/"), pc.match_substring_regex(names, _URL))
 
 
+def any_remote(root: str, names: pa.Array) -> bool:
+    """Whether any of these files is remote. Files under one root share its store, so only a mix is searched."""
+    if root or not len(names):
+        return is_remote(root)
+    if is_remote(names[0].as_py()):
+        return True
+    others = names.filter(pc.invert(pc.starts_with(names, "/")))
+    return bool(pc.match_substring_regex(others, _URL).true_count)
+
+
 def candidates(folder: str, root: str = "") -> list[str]:
     """Where relative names may start: beside the manifest in `folder`, then in the working directory."""
     root = os.path.expanduser(root)
@@ -57,8 +67,8 @@ def choose_base(names: pa.Array, bases: Sequence[str]) -> str | None:
     """The first of `bases` in which a sample of the names is found, or None if different names need different ones."""
     if len(bases) == 1:
         return bases[0]
-    sample = spread(names, _REMOTE_LOOKS if any(map(is_remote, bases)) else _LOOKS)
-    found = {base for name in sample if (base := _holder(name, bases))}
+    sample = spread(names, _REMOTE_LOOKS if any(map(is_remote, bases)) else LOOKS)
+    found = {base for name in sample if (base := find_base(name, bases))}
     return None if len(found) > 1 else next(iter(found), bases[0])
 
 
@@ -70,11 +80,12 @@ def resolve(names: pa.Array, bases: Sequence[str]) -> pa.Array:
     if base is not None and not pc.match_substring_regex(names, r"(^|/)\.\.?/").true_count:
         joined = pc.binary_join_element_wise(pa.scalar(base, names.type), names, pa.scalar("", names.type))
         return pc.if_else(whole, names, joined)
-    addresses = (join(base or _holder(name, bases) or bases[0], name) for name in names.to_pylist())
+    addresses = (join(base or find_base(name, bases) or bases[0], name) for name in names.to_pylist())
     return pa.array([folder_address(address)[:-1] for address in addresses], names.type)
 
 
-def _holder(name: str, bases: Sequence[str]) -> str | None:
+def find_base(name: str, bases: Sequence[str]) -> str | None:
+    """The first of `bases` that holds this name."""
     # A byte range is looked for by its file, so that a wrong offset is reported as that and not as a missing file.
     span = split_range(name)
     return next((base for base in bases if exists(join(base, name)) or (span and exists(join(base, span[0])))), None)

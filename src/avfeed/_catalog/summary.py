@@ -22,6 +22,7 @@ TITLES = {
     "sample_rate": "sample rates",
     "channels": "channels",
     "audio_codec": "audio codecs",
+    "array_type": "array types",
 }
 
 

@@ -15,11 +15,13 @@ from typing_extensions import Self
 from avfeed._base.arrow import from_numbers, is_valid, to_numbers
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
+from avfeed._catalog.paths import any_remote
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
-from avfeed._storage import is_remote
 
 T = TypeVar("T")
+
+ABSENT = "_absent"  # a column that only tables of second media have
 
 
 class Store(Protocol):
@@ -118,7 +120,8 @@ class Table:
 
     @property
     def remote(self) -> bool:
-        return self.memo("remote", lambda: is_remote(self.reader("path")(0) if len(self) else self.root))
+        """Whether any row's file is in an object store."""
+        return self.memo("remote", lambda: any_remote(self.root, self.array("path")))
 
     def column_names(self) -> list[str]:
         """The names of the public columns. `error` is always among them."""
@@ -169,6 +172,10 @@ class Table:
         """Which rows could not be probed."""
         array = self.array("error")
         return np.zeros(len(self), bool) if array is None else is_valid(array)
+
+    def absent(self) -> NDArray[np.bool_]:
+        """Which rows of a second medium have no file: an empty cell, or no sidecar. They are among `errors`."""
+        return self.memo("absent", lambda: self.numbers(ABSENT, 0).astype(bool))
 
     def seconds(self) -> NDArray[np.float64]:
         """Each row's length: its span's, or else its file's. NaN where that is not known."""

@@ -13,6 +13,8 @@ from avfeed._base.errors import MediaError
 from avfeed._ops.npy_header import parse_header
 from avfeed._storage import open_blob, read_bytes
 
+MAGIC = b"\x93NUMPY"
+
 
 class ArrayHeader(NamedTuple):
     shape: tuple[int, ...]
@@ -21,16 +23,17 @@ class ArrayHeader(NamedTuple):
     start: int  # where the values begin
 
 
-def _header_size(head: bytes) -> int:
+def header_size(head: bytes) -> int:
+    """The size of the whole header, from the file's first 12 bytes."""
     if head[6:7] == b"\x01":
         return 10 + int.from_bytes(head[8:10], "little")
     return 12 + int.from_bytes(head[8:12], "little")
 
 
-def _header(address: str, head: bytes, size: int) -> ArrayHeader:
+def checked_header(address: str, head: bytes, size: int) -> ArrayHeader:
     """Parse the header at the start of a file of `size` bytes."""
     try:
-        shape, _, dtype, start = header = _parse(head[: _header_size(head)])
+        shape, _, dtype, start = header = _parse(head[: header_size(head)])
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
         raise MediaError(address, f"not a .npy file of numbers ({str(error)[:100]})") from None
     if size < (needed := start + math.prod(shape) * dtype.itemsize):
@@ -49,7 +52,7 @@ def _parse(header: bytes) -> ArrayHeader:
 def read_array(address: str) -> NDArray[Any]:
     """The array as stored, as a read-only view of the file's bytes."""
     data = read_bytes(address)
-    shape, fortran, dtype, start = _header(address, data, len(data))
+    shape, fortran, dtype, start = checked_header(address, data, len(data))
     return np.ndarray(shape, dtype, data, start, order="F" if fortran else "C")
 
 
@@ -70,7 +73,7 @@ def codes_shape(address: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> t
 def probe_codes(address: str) -> tuple[int, ...]:
     """The `(frames, codebooks)` of a file of codec tokens, from its header."""
     with open_blob(address) as blob:
-        header = _header(address, blob.read(0, min(blob.size, 4096)), blob.size)
+        header = checked_header(address, blob.read(0, min(blob.size, 4096)), blob.size)
     return codes_shape(address, header.shape, header.dtype)
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, is_number, is_text
+from avfeed._catalog.kinds import VIDEO_OR_FRAMES
 from avfeed._scan.manifests.rows import Rows
 
 _PATHS = {
@@ -53,7 +54,11 @@ def recognise(names: Iterable[str], rename: Mapping[str, str], kind: str | None)
     """Map those of a manifest's column names that mean something to the catalog's name for it."""
     spelt = {plain(name): name for name in sorted(names)}  # Of "Path" and "path", the second.
     found = {spelt[plain(old)]: new for old, new in rename.items() if plain(old) in spelt}
-    paths = (*_PATHS.get(kind or "", ()), *_ANY_PATH, *(name for names in _PATHS.values() for name in names), "url")
+    kinds = ("video", "image") if kind == VIDEO_OR_FRAMES else (kind,)
+    # A column named for the wanted kind comes first, then `file` and the like, then those named for other kinds.
+    preferred = _PATHS.get(kinds[0] or "", ())
+    fallbacks = (name for other in (*kinds, *_PATHS) for name in _PATHS.get(other or "", ()))
+    paths = (*preferred, *_ANY_PATH, *fallbacks, "url")
     for target, others in {"path": paths, **_USUAL}.items():
         free = [spelt[name] for name in (target.lower(), *others) if name in spelt and spelt[name] not in found]
         if free and target not in found.values():

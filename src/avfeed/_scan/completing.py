@@ -7,12 +7,12 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._base.arrow import from_strings
+from avfeed._base.arrow import from_strings, is_valid
 from avfeed._base.errors import warn
 from avfeed._catalog.arrays import digest, flat, with_column
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import disagreement
-from avfeed._catalog.kinds import SUFFIXES, ending_in
+from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in
 from avfeed._catalog.paths import spread
 from avfeed._scan.caching import NameStore, Parts, cached
 from avfeed._scan.deferring import deferral, sample_probe
@@ -39,16 +39,34 @@ def completed(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable:
             return rows
         if (trusted := _with_usual_rate(rows)) is not None:
             return trusted
-    if rows.kind == "frames" and not ending_in(rows.array("path"), SUFFIXES["video"]).false_count:
-        rows = rows.with_kind("video")
+    asked = rows.kind
+    rows = rows.with_kind(kind_to_probe(asked, rows.array("path")))
     if deferral.get():
         return with_facts(rows, {})
     names = pc.unique(rows.array("path"))
     stamps = stamps_of(rows.kind, rows.root, names)
     if key is None:
-        return probed(rows, names, stamps, ray)
-    key = f"probed {key} {rows.kind} {rows.root} {rows.names_digest()} {digest(stamps)}"
-    return cached_catalog(key, lambda _: probed(rows, names, stamps, ray))
+        catalog = probed(rows, names, stamps, ray)
+    else:
+        key = f"probed {key} {rows.kind} {rows.root} {rows.names_digest()} {digest(stamps)}"
+        catalog = cached_catalog(key, lambda _: probed(rows, names, stamps, ray))
+        catalog.meta = rows.meta  # The cached one has the working directory of an earlier scan.
+    return video_if_all_are(catalog) if asked == VIDEO_OR_FRAMES else catalog
+
+
+def kind_to_probe(kind: str, names: pa.Array) -> str:
+    """Where frame folders are allowed, choose "video" if all names are those of video files, and else "frames"."""
+    if kind not in ("frames", VIDEO_OR_FRAMES):
+        return kind
+    return "frames" if ending_in(names, SUFFIXES["video"]).false_count else "video"
+
+
+def video_if_all_are(catalog: ItemTable) -> ItemTable:
+    """Turn "frames" into "video" if probing found only video files, whatever their names."""
+    codecs = catalog.array("video_codec")
+    if catalog.kind == "frames" and codecs is not None and (is_valid(codecs) | catalog.errors()).all():
+        return catalog.with_kind("video")
+    return catalog
 
 
 def probed(rows: ItemTable, names: pa.Array, stamps: pa.Array, ray: bool | str) -> ItemTable:

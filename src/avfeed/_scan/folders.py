@@ -13,7 +13,8 @@ from avfeed._base.arrow import from_strings
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.arrays import digest, flat, prefixed, with_column
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.kinds import SUFFIXES, ending_in, guess_kind
+from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in, guess_kind
+from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._scan import sidecars
 from avfeed._scan.completing import cached_catalog, probed, with_facts
 from avfeed._scan.deferring import deferral
@@ -46,7 +47,9 @@ def choose_kind(names: pa.Array, kind: str | None) -> str | None:
     if kind is None:
         kind = guess_kind(names)
         return "frames" if kind == "image" and _look_like_frames(names) else kind
-    if kind == "frames" and not _frames_among(names).true_count:
+    if kind == VIDEO_OR_FRAMES:
+        kind = "video" if _chosen(names, "video").true_count else "frames"
+    elif kind == "frames" and not _frames_among(names).true_count:
         kind = "video"
     return kind if _chosen(names, kind).true_count else None
 
@@ -89,7 +92,7 @@ def _listing(address: str) -> pa.Table | MediaError:
 def _chosen(names: pa.Array, kind: str) -> pa.Array:
     if kind == "frames":
         return pc.or_(_frames_among(names), ending_in(names, SUFFIXES["video"]))
-    mask = ending_in(names, SUFFIXES[kind])
+    mask = ending_in(names, ARRAY_SUFFIXES if kind == "array" else SUFFIXES[kind])
     return ending_in(names, SUFFIXES["video"]) if kind == "audio" and not mask.true_count else mask
 
 

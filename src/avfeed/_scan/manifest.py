@@ -14,7 +14,7 @@ from avfeed._catalog.arrays import flat, is_number, with_column
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import guess_kind
 from avfeed._catalog.paths import candidates, choose_base, factor, is_absolute, resolve, spread
-from avfeed._scan.columns import normalise
+from avfeed._scan.columns import normalise, recognise
 from avfeed._scan.completing import cached_catalog, completed
 from avfeed._scan.deferring import sample_probe
 from avfeed._scan.manifests.formats import detect
@@ -30,7 +30,7 @@ def scan_manifest(
 ) -> ItemTable:
     manifest = detect(address, magic, rename)
     stamps = [stamp(None, file) for file in (address, *manifest.companions)]
-    key = json.dumps(["manifest", address, stamps, kind, sorted(rename.items())])
+    key = json.dumps(["manifest 2", address, stamps, kind, sorted(rename.items())])
     rows = cached_catalog(key, lambda names: _parsed(manifest.read(names), kind, rename))
     return completed(with_kind(_located(rows, parent(address)), address), key, ray)
 
@@ -41,7 +41,7 @@ def with_kind(rows: ItemTable, source: str) -> ItemTable:
         return rows
     addresses, probe = [rows.root + name for name in spread(rows.array("path"), 8)], sample_probe()
     for address in addresses:
-        for kind in ("frames",) if is_folder(address) else ("image", "video", "audio"):
+        for kind in ("frames",) if is_folder(address) else ("image", "video", "audio", "array"):
             if "error" not in probe(kind, address):
                 return rows.with_kind(kind)
     cause = probe("audio", addresses[0]).get("error")
@@ -53,6 +53,7 @@ def with_kind(rows: ItemTable, source: str) -> ItemTable:
 def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> ItemTable:
     """The rows with their paths as the manifest means them; `meta` says how to find those."""
     table = normalise(rows, rename, kind)
+    path_names = [old.lower() for old, new in recognise(rows.table.column_names, rename, kind).items() if new == "path"]
     # Recipes compute with these columns, so `channels` of "stereo" must not pass for one.
     table = table.rename_columns(
         {n: f"stated_{n}" for n in table.column_names if n in FACTS and not is_number(table[n])}
@@ -68,7 +69,8 @@ def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> ItemTabl
             root = join(root, shared) if shared else root
             mixed = bool(is_absolute(names).true_count or pc.match_substring(names, "../").true_count)
     kind = kind or rows.kind or guess_kind(from_strings(spread(names, 1000))) or _UNKNOWN
-    return ItemTable(with_column(table, "path", names), kind, meta={"root": root, "mixed": mixed})
+    meta = {"root": root, "mixed": mixed, "path_names": path_names}
+    return ItemTable(with_column(table, "path", names), kind, meta=meta)
 
 
 def _may_be_irregular(names: pa.Array) -> bool:
@@ -88,7 +90,7 @@ def _may_be_irregular(names: pa.Array) -> bool:
 def _located(parsed: ItemTable, folder: str) -> ItemTable:
     """Find the files: beside the manifest, or else from the working directory."""
     rows, bases = copy.copy(parsed), candidates(folder, parsed.meta["root"])
-    rows.meta = {}
+    rows.meta = {"bases": [candidates(folder)], "path_names": parsed.meta["path_names"]}
     base = None if parsed.meta["mixed"] else choose_base(rows.array("path"), bases)
     if base is None:
         base, names = factor(resolve(rows.array("path"), bases))

@@ -20,17 +20,21 @@ from avfeed._base.errors import MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.kinds import SUFFIXES
+from avfeed._catalog.paths import any_remote
+from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
-from avfeed._media.video.frame_folder import probe_frames
-from avfeed._storage import is_folder, is_remote, list_files, open_blob
+from avfeed._media.video.frame_folder import is_picture, probe_frames, probe_picture
+from avfeed._storage import is_folder, list_files, open_blob
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
+from avfeed._storage.failures import Missing
 
 # Every column that a probe can give, in the order in which catalogs show them.
 FACTS = (
     *("file_duration", "num_frames", "fps", "width", "height", "video_codec", "variable_rate", "keyframes"),
-    *("num_samples", "sample_rate", "channels", "bits", "audio_codec", "audio_start", "audio_duration", "error"),
+    *("num_samples", "sample_rate", "channels", "bits", "audio_codec", "audio_start", "audio_duration"),
+    *("array_type", "error"),
 )
-_REQUESTS_IN_FLIGHT = 32
+REQUESTS_IN_FLIGHT = 32
 
 
 def probe(kind: str, address: str) -> dict[str, Any]:
@@ -43,6 +47,10 @@ def probe(kind: str, address: str) -> dict[str, Any]:
             return dict(probe_audio(address))
         if kind == "image":
             return dict(probe_image(address))
+        if kind == "array":
+            return probe_array(address)
+        if kind == "frames" and is_picture(address):
+            return dict(probe_picture(address))
         return dict(probe_frames(address) if _is_frame_folder(kind, address) else probe_video(address))
     except MediaError as error:
         return {"error": error.cause or "unreadable"}
@@ -54,8 +62,7 @@ def map_files(
     """Yield lists of `function(address)`, which together follow the names, with enough threads to hide latency."""
     if not len(names):
         return
-    remote = is_remote(root + names[0].as_py())
-    workers = _REQUESTS_IN_FLIGHT if remote else usable_cores()
+    workers = REQUESTS_IN_FLIGHT if any_remote(root, names) else usable_cores()
     step = min(max(len(names) // (8 * workers), 1), 256)
     slices = [range(start, min(start + step, len(names))) for start in range(0, len(names), step)]
     yield from map_chunks(
@@ -89,14 +96,19 @@ def stamps_of(kind: str, root: str, names: pa.Array) -> pa.Array:
 
 
 def stamp(kind: str | None, address: str) -> str:
+    return stamp_if_present(kind, address) or ""
+
+
+def stamp_if_present(kind: str | None, address: str) -> str | None:
+    """A file's stamp; empty if the file cannot be opened, and None if it does not exist."""
     try:
         if _is_frame_folder(kind, address):
             files = list_files(address)
             return digest(files["name"]) + digest(files["stamp"])
         with open_blob(address) as blob:
             return blob.stamp
-    except MediaError:
-        return ""
+    except MediaError as error:
+        return None if isinstance(error, Missing) else ""
 
 
 def facts_of(kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool | str) -> pa.Table:

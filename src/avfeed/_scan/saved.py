@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 from avfeed._catalog import catalog_file
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.paths import choose_base, folder_address
+from avfeed._catalog.second_media import moved_bases
 from avfeed._pack.format import Pack, is_pack
 from avfeed._pack.store import PackStore
 from avfeed._storage import join, parent
@@ -26,6 +27,8 @@ def _relocated(catalog: ItemTable, moved: str) -> ItemTable:
     bases = list(dict.fromkeys([moved, old]))
     # If files are found in both places, the new one is a copy in the making.
     catalog.root = choose_base(catalog.array("path"), bases) or old
+    if catalog.root != old and "bases" in catalog.meta:
+        catalog.meta["bases"] = [moved_bases(folders, old, catalog.root) for folders in catalog.meta["bases"]]
     if catalog.root != old and (more := catalog.array("expand_wav")) is not None:
         inside = pc.starts_with(more.values, old)
         rebased = pc.replace_substring(more.values, old, catalog.root, max_replacements=1)

@@ -15,11 +15,23 @@ from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog, ItemTable
-from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, KINDS, MEDIA_SUFFIXES, ending_in, guess_kind, starts_like_media
+from avfeed._catalog.kinds import (
+    ARCHIVE_SUFFIXES,
+    KINDS,
+    MEDIA_SUFFIXES,
+    PICTURE_KINDS,
+    SUFFIXES,
+    VIDEO_OR_FRAMES,
+    ending_in,
+    guess_kind,
+    starts_like_media,
+)
 from avfeed._catalog.paths import factor, folder_address
+from avfeed._catalog.second_media import MANIFEST_NUMBER, bases_of
+from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._media.video.frame_folder import frame_names
-from avfeed._pack.format import CATALOG, MANIFEST, is_pack
-from avfeed._pack.store import open_pack
+from avfeed._pack.format import CATALOG, MANIFEST, is_pack, refuse_other_kind
+from avfeed._pack.store import open_pack, pack_of
 from avfeed._scan import folders, patterns, saved
 from avfeed._scan.columns import renamed
 from avfeed._scan.completing import completed
@@ -28,9 +40,10 @@ from avfeed._scan.manifests import hugging_face
 from avfeed._scan.manifests.amphion import is_amphion, read_amphion
 from avfeed._scan.manifests.rows import concatenated
 from avfeed._scan.probing import FACTS, stamps_of
-from avfeed._storage import Address, absolute, exists, is_folder, list_files, open_blob, parent, split_range
+from avfeed._storage import Address, absolute, exists, is_folder, list_files, list_names, open_blob, parent, split_range
 
 _MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
+_ITEM_SUFFIXES = (*MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
 _NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in _MANIFESTS if suffix not in (".json", ".gz")))
 
 
@@ -43,19 +56,20 @@ def scan(
 ) -> Catalog:
     """List and probe a folder, glob, zip, tar, list of paths, manifest, saved catalog or pack, here or at a URL.
 
-    `kind` says what an item is ("video", "audio", "image", or "frames" for a folder of pictures), and is guessed if
-    it is left out. `rename` maps a manifest's column names to avfeed's, as in `{"clip": "path"}`. `ray` probes on a
-    Ray cluster: True, or its address. A file that cannot be probed keeps its row, with an `error`.
+    `kind` says what an item is ("video", "audio", "image", "array", or "frames" for a folder of pictures), and is
+    guessed if it is left out. `rename` maps a manifest's column names to avfeed's, as in `{"clip": "path"}`. `ray`
+    probes on a Ray cluster: True, or its address. A file that cannot be probed keeps its row, with an `error`.
     """
+    _check_kind(kind)
     return scan_table(source, kind=kind, rename=rename, ray=ray)
 
 
 def scan_table(
     source: Any, *, kind: str | None = None, rename: Mapping[str, str] | None = None, ray: bool | str = False
 ) -> ItemTable:
-    """`scan`, for avfeed's own code."""
-    if kind not in (None, *KINDS, "tokens"):
-        raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, got {kind!r}")
+    """`scan`, for avfeed's own code. It also takes the kind `VIDEO_OR_FRAMES`."""
+    if kind != VIDEO_OR_FRAMES:
+        _check_kind(kind)
     if not isinstance(rename or {}, Mapping) or len(set((rename or {}).values())) < len(rename or {}):
         raise ValueError(f"rename must map each column's name to a different new name, got {rename!r}")
     scanner = _Scanner(kind, dict(rename or {}), ray)
@@ -71,6 +85,11 @@ def scan_table(
         return scanner.paths(sorted(addresses) if isinstance(source, set | frozenset) else addresses, "the list")
     except MediaError as error:  # of a manifest or an archive: those of items are in their rows
         raise ManifestError(str(error)) from error
+
+
+def _check_kind(kind: str | None) -> None:
+    if kind not in (None, *KINDS, "tokens"):
+        raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, got {kind!r}")
 
 
 def _address(path: Address) -> str:
@@ -97,7 +116,7 @@ class _Scanner:
             with open_blob(address) as blob:
                 magic = blob.read(0, min(blob.size, 64))
         if (folder or address.endswith(f"/{MANIFEST}")) and is_pack(address):
-            return self.adapted(open_pack(address, self.kind), address)
+            return self.adapted(open_pack(address, None if self.kind == VIDEO_OR_FRAMES else self.kind), address)
         if address.endswith(f"/{CATALOG}") and not folder and is_pack(parent(address)):
             return self.address(parent(address))
         if magic.startswith(catalog_file.MAGIC):
@@ -108,7 +127,7 @@ class _Scanner:
             return self.adapted(read_amphion(address, ray=self.ray), address)
         if folder:
             return self.folder(address)
-        if address.lower().endswith(MEDIA_SUFFIXES) or split_range(address) or starts_like_media(magic):
+        if address.lower().endswith(_ITEM_SUFFIXES) or split_range(address) or starts_like_media(magic):
             return self.files([address], address)
         return scan_manifest(address, magic, self.kind, self.rename, self.ray)
 
@@ -126,7 +145,8 @@ class _Scanner:
         if splits := self._split_manifests(root, names):
             parts = self._each(splits.values())
             return _joined(parts, list(splits) if len(parts) > 1 else None)
-        if kind := folders.choose_kind(names, self.kind):
+        kind = folders.choose_kind(names, self.kind)
+        if kind and (kind != "array" or self.kind):  # Arrays are the last guess: archives may hold media.
             return folders.scan_listing(root, files, kind, self.rename, self.ray)
         if len(archives := names.filter(ending_in(names, ARCHIVE_SUFFIXES))):
             return self.listing(root, folders.opened(root, archives), address)
@@ -145,7 +165,7 @@ class _Scanner:
         suffixes = Counter(
             os.path.splitext(name)[1].lower() or "without a suffix" for name in names[:10_000].to_pylist()
         )
-        wanted = "pictures or videos" if self.kind == "frames" else f"{self.kind or 'media'} files"
+        wanted = "pictures or videos" if self.kind in ("frames", VIDEO_OR_FRAMES) else f"{self.kind or 'media'} files"
         message = f"{source}: no {wanted} among its {len(names):,} file{'s' * (len(names) > 1)}"
         message += f" ({', '.join(suffix for suffix, _ in suffixes.most_common(5))})"
         if len(manifests := names.filter(ending_in(names, _MANIFESTS[:-3]))):
@@ -157,8 +177,11 @@ class _Scanner:
         if not addresses:
             raise ManifestError(f"{pattern}: no such file or folder, and nothing matches it as a pattern")
         root, names = factor(from_strings(addresses))
-        if self.kind == "tokens" or not ending_in(names, MEDIA_SUFFIXES).true_count:
-            return self.paths([address for address in addresses if is_folder(address)] or addresses, pattern)
+        wanted = ARRAY_SUFFIXES if self.kind == "array" else MEDIA_SUFFIXES
+        if self.kind == "tokens" or not ending_in(names, wanted).true_count:
+            matched_folders = [address for address in addresses if is_folder(address)]
+            if matched_folders or self.kind == "tokens" or not ending_in(names, _ITEM_SUFFIXES).true_count:
+                return self.paths(matched_folders or addresses, pattern)
         stamps = stamps_of("", root, names)
         files = pa.table({"name": names, "size": from_numbers(np.zeros(len(names), np.int64)), "stamp": stamps})
         return self.listing(root, files, pattern)
@@ -166,9 +189,9 @@ class _Scanner:
     def paths(self, addresses: list[str], source: str) -> ItemTable:
         if not addresses:
             raise ManifestError(f"{source} of paths is empty")
-        if self.kind == "frames" and is_folder(addresses[0]) and frame_names(addresses[0]):
+        if self._is_frame_folder(addresses[0]):
             return self.files(addresses, source)
-        media = [a.lower().endswith(MEDIA_SUFFIXES) or split_range(a) is not None for a in addresses]
+        media = [a.lower().endswith(_ITEM_SUFFIXES) or split_range(a) is not None for a in addresses]
         if self.kind != "tokens" and all(address.lower().endswith(ARCHIVE_SUFFIXES) for address in addresses):
             root, names = factor(from_strings(addresses))
             return self.listing(root, folders.opened(root, names), source)
@@ -199,13 +222,27 @@ class _Scanner:
         if self.rename:
             shown = renamed(catalog.stored, self.rename, self.rename, source)
             catalog = catalog.with_stored(shown)
+        if self.kind == VIDEO_OR_FRAMES:
+            if catalog.kind in PICTURE_KINDS:
+                return catalog
+            if catalog.store.packed:
+                refuse_other_kind(pack_of(catalog), "video")
+            return replace(self, kind="video", rename={}).adapted(catalog, source)
         if self.kind in (None, catalog.kind) or (catalog.kind, self.kind) == ("video", "frames"):
             return catalog
         if (catalog.kind, self.kind) not in (("video", "audio"), ("audio", "video")):
             hint = "; `avfeed tokenize` makes those" if self.kind == "tokens" else f"; scan with kind={self.kind!r}"
             raise ManifestError(f"{source}: its items are {catalog.kind}, but {self.kind} is needed{hint}")
         kept = [name for name in catalog.stored.column_names if name not in FACTS and not name.startswith("_")]
-        return completed(ItemTable(catalog.stored.select(kept), str(self.kind), root=catalog.root), None, self.ray)
+        kept += [MANIFEST_NUMBER] if catalog.has(MANIFEST_NUMBER) else []
+        rows = ItemTable(catalog.stored.select(kept), str(self.kind), root=catalog.root, meta=catalog.meta)
+        return completed(rows, None, self.ray)
+
+    def _is_frame_folder(self, address: str) -> bool:
+        """Whether a listed folder is one item, rather than a source of items."""
+        if self.kind not in ("frames", VIDEO_OR_FRAMES) or not is_folder(address) or not frame_names(address):
+            return False
+        return self.kind == "frames" or not any(n.lower().endswith(SUFFIXES["video"]) for n in list_names(address))
 
     def _each(self, sources: Iterable[str | list[str]]) -> list[ItemTable]:
         """Scan several sources as one kind: the given one, or the first's."""
@@ -244,7 +281,26 @@ def _joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTabl
             tables[number] = tables[number].append_column(
                 "split", pa.repeat(name.rpartition("/")[2], len(tables[number]))
             )
+    kind = parts[0].kind if len({part.kind for part in parts}) == 1 else "frames"
+    for number, part in enumerate(parts):
+        if (part.kind, kind) == ("image", "frames"):
+            tables[number] = with_column(tables[number], "num_frames", from_numbers(np.ones(len(part), np.int64)))
     table = concatenated(tables)
     root, names = factor(flat(table["path"]))
-    kind = "frames" if any(part.kind == "frames" for part in parts) else parts[0].kind
-    return ItemTable(with_column(table, "path", names), kind, root=root)
+    bases, manifest_numbers = _joined_bases(parts)
+    if len(bases) > 1:
+        table = table.append_column(MANIFEST_NUMBER, manifest_numbers)
+    path_names = sorted({name for part in parts for name in part.meta.get("path_names", ())})
+    return ItemTable(
+        with_column(table, "path", names), kind, root=root, meta={"bases": bases, "path_names": path_names}
+    )
+
+
+def _joined_bases(parts: list[ItemTable]) -> tuple[list[list[str]], pa.Array]:
+    """The distinct lists of bases of these catalogs, and the number of each row's list."""
+    distinct: dict[tuple[str, ...], int] = {}
+    numbers = []
+    for part in parts:
+        renumbered = np.array([distinct.setdefault(tuple(bases), len(distinct)) for bases in bases_of(part)], np.int32)
+        numbers.append(renumbered[part.numbers(MANIFEST_NUMBER, 0)])
+    return list(map(list, distinct)), from_numbers(np.concatenate(numbers))

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog.arrays import flat, is_text
+from avfeed._catalog.kinds import IN_ARCHIVE
 from avfeed._scan.columns import inferred, recognise, renamed
 from avfeed._scan.manifests.json_entries import read_document
 from avfeed._scan.manifests.rows import from_records
@@ -22,7 +23,7 @@ from avfeed._scan.probing import map_files
 SUFFIXES = (".txt", ".text", ".transcript", ".lab", ".wrd", ".cls", ".json")
 # A sidecar describes its file, and often the recording that it was cut from: it never makes the item a span.
 _RESERVED = ("path", "row_id", "offset", "duration", "error", "num_samples", "sample_rate", "expand_wav")
-_LAST_SUFFIX, _ALL_SUFFIXES, _IN_ARCHIVE = r"\.[^./]*$", r"\.[^/]*$", r"(?i)\.(tar|zip)/"
+_LAST_SUFFIX, _ALL_SUFFIXES = r"\.[^./]*$", r"\.[^/]*$"
 
 
 def read_sidecars(root: str, names: pa.Array, sidecars: pa.Table, rename: Mapping[str, str]) -> pa.Table:
@@ -52,6 +53,16 @@ def read_sidecars(root: str, names: pa.Array, sidecars: pa.Table, rename: Mappin
     return table.take(pc.index_in(stems, pc.unique(owners))) if table.num_columns else table
 
 
+def read_text(address: str) -> str:
+    """A sidecar's text, without the white space around it."""
+    text = ""
+    for block in read_blocks(address):
+        text += block
+        if len(text) > MAX_LINE_BYTES:
+            raise ManifestError(f"{address}: longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit")
+    return text.strip()
+
+
 def _owners(root: str, sidecars: pa.Array, stems: pa.Array) -> pa.Array:
     """For each sidecar, the stem of the media file that it belongs to, or null."""
     owners = _without(sidecars, _LAST_SUFFIX)
@@ -61,7 +72,7 @@ def _owners(root: str, sidecars: pa.Array, stems: pa.Array) -> pa.Array:
 
 
 def _archived(root: str, names: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(names, "" if re.search(_IN_ARCHIVE, root) else _IN_ARCHIVE)
+    return pc.match_substring_regex(names, "" if re.search(IN_ARCHIVE, root) else IN_ARCHIVE)
 
 
 def _without(names: pa.Array, end: str) -> pa.Array:
@@ -92,6 +103,6 @@ def _records(root: str, files: pa.Array, owners: pa.Array) -> Iterator[dict[str,
 
 def _read(address: str) -> Any:
     try:
-        return read_document(address) if address.lower().endswith(".json") else "".join(read_blocks(address)).strip()
+        return read_document(address) if address.lower().endswith(".json") else read_text(address)
     except (ManifestError, MediaError) as error:
         return error

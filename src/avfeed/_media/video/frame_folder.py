@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from avfeed._base.errors import MediaError, warn
 from avfeed._media.image.files import probe_image
-from avfeed._storage import join, list_names
+from avfeed._storage import is_folder, join, list_names
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".ppm", ".pgm")
 
@@ -29,6 +29,17 @@ def warn_of_order(folder: str, names: Sequence[str]) -> bool:
             )
             return True
     return False
+
+
+def is_picture(address: str) -> bool:
+    """Whether a file is read as a video of one frame. A GIF is left to FFmpeg, which gives all its frames."""
+    name = address.lower()
+    return name.endswith(IMAGE_SUFFIXES) and not name.endswith(".gif") and not is_folder(address)
+
+
+def probe_picture(address: str) -> dict[str, int]:
+    """Probe a picture as a video of one frame."""
+    return {"num_frames": 1, **probe_image(address)}
 
 
 def probe_frames(address: str) -> dict[str, int]:

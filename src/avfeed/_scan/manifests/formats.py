@@ -89,7 +89,9 @@ def _is_path(line: str) -> bool:
     """Whether a line is one file's name, whatever commas that has."""
     line = line.strip().strip('"').lower()
     suffixes = (*MEDIA_SUFFIXES, *ARCHIVE_SUFFIXES)
-    return line.endswith(suffixes) and "\t" not in line
+    fields = (field for separator in delimited.SEPARATORS for field in delimited.split(line, separator)[:-1])
+    # "noisy.wav,clean.wav" is a row of two files.
+    return line.endswith(suffixes) and "\t" not in line and not any(field.endswith(suffixes) for field in fields)
 
 
 def _has_fields(line: str) -> bool:

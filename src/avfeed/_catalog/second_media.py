@@ -1,0 +1,233 @@
+"""A row's second media: the files that its other columns name, or that share its file's stem, and their spans.
+
+Relative paths in a column start in one of the table's bases. `meta["bases"]` has a list of them for each manifest that
+the rows come from, and if there are several, the column `_manifest` says which list is a row's. `meta["path_names"]`
+has what those manifests call the column that became `path`.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from avfeed._base.arrow import from_numbers, from_strings, is_valid, to_numbers
+from avfeed._base.errors import ManifestError, MediaError
+from avfeed._catalog.arrays import cell_reader, is_number, is_text
+from avfeed._catalog.frame_rows import frame_rates
+from avfeed._catalog.kinds import IN_ARCHIVE, MEDIA_SUFFIXES
+from avfeed._catalog.paths import LOOKS, candidates, choose_base, find_base, folder_address, spread
+from avfeed._catalog.table import Table
+from avfeed._storage import is_remote, join, open_blob, split_range
+from avfeed._storage.failures import Missing
+
+MANIFEST_NUMBER = "_manifest"
+
+Seconds = NDArray[np.float64]
+Locator = Callable[[int], str]
+
+_LIKE_A_PATH = re.compile(r"\.[A-Za-z]\w{0,11}(:\d+:\d+)?$|^\S*[/\\]\S*$")
+
+
+def bases_of(table: Table) -> list[list[str]]:
+    """For each manifest of the table, the folders in which relative paths may start, best first."""
+    return table.meta.get("bases") or [candidates(table.root)]
+
+
+def moved_bases(bases: list[str], old_root: str, new_root: str) -> list[str]:
+    """The bases as they lie if they moved along with the corpus, and then as they were."""
+    moved = []
+    for base in bases:
+        if _bucket(base) == _bucket(old_root):
+            relative = posixpath.relpath(f"/{base}", f"/{old_root}")
+            address = folder_address(join(new_root, relative))
+            if _bucket(address) == _bucket(new_root):
+                moved.append(address)
+    return list(dict.fromkeys([*moved, *bases]))
+
+
+def names_own_file(table: Table, source: str) -> bool:
+    """Whether `source` is `path`, or the manifest's name for that column."""
+    return source == "path" or (not table.has(source) and source.lower() in table.meta.get("path_names", ()))
+
+
+def is_suffix(table: Table, source: str) -> bool:
+    return source.startswith(".") and not table.has(source)
+
+
+def locator(table: Table, source: str) -> Locator:
+    """A function from a row to the address of its file in `source`, a column or a suffix; "" for an empty cell."""
+    return table.memo(("locator", source), lambda: _make_locator(table, source))
+
+
+def refuse_pack(table: Table, source: str) -> None:
+    if table.store.packed:
+        raise ManifestError(f"{table.root}: this pack does not hold the medium {source!r}; read the pack's source")
+
+
+def shared_spans(table: Table) -> tuple[Seconds, Seconds]:
+    """Each row's offset and duration for its second media. Both are NaN if the row is a whole file.
+
+    A duration with no offset makes a span only of a video that is longer. Otherwise it describes the row's own file.
+    """
+
+    def compute() -> tuple[Seconds, Seconds]:
+        offset, duration = table.numbers("offset", np.nan), table.numbers("duration", np.nan)
+        if not table.has("duration"):
+            return offset, duration
+        if table.kind in ("video", "frames"):
+            offset = np.where(np.isnan(offset) & (duration < file_seconds(table)), 0.0, offset)
+        return offset, np.where(np.isnan(offset), np.nan, duration)
+
+    return table.memo("shared spans", compute)
+
+
+def shared_frame_rates(table: Table) -> Seconds:
+    """The rate of a frame folder that is a row's second medium: the manifest's `fps`, or else the row's video's."""
+
+    def compute() -> Seconds:
+        stated = table.array("stated_fps")
+        if stated is None or not is_number(stated):
+            return table.numbers("fps", np.nan)
+        return np.where(is_valid(stated), to_numbers(stated), table.numbers("fps", np.nan))
+
+    return table.memo("shared frame rates", compute)
+
+
+def file_seconds(table: Table) -> Seconds:
+    """The length of each row's whole file or frame folder; NaN where that is not known."""
+    seconds = table.numbers("file_duration", np.nan)
+    if table.kind != "frames":
+        return seconds
+    rates = frame_rates(table)
+    return np.where(
+        np.isnan(seconds), table.numbers("num_frames", np.nan) / np.where(rates > 0, rates, np.nan), seconds
+    )
+
+
+def clipped_duration(offset: Any, duration: Any, seconds: Any) -> Any:
+    """Shorten spans that outlast a file of `seconds`. It takes numbers or arrays, and NaN stays NaN."""
+    return np.where(offset + duration > seconds, np.maximum(seconds - offset, 0.0), duration)
+
+
+def span_fault(offset: float, seconds: float) -> str | None:
+    """Say why a file or frame folder of `seconds` has no part of a span that starts at `offset`."""
+    if offset > 0 and np.isnan(seconds):
+        return f"its frames have no times, but the row's span starts at {offset:g} s; give the row an fps"
+    if offset > 0 and offset >= seconds:
+        return f"it lasts {seconds:.3f} s, but the row's span starts at {offset:g} s"
+    return None
+
+
+def span_of(table: Table, row: int, address: str, seconds: float) -> tuple[float, float | None]:
+    """One row's offset and duration in a second medium that lasts `seconds`. None stands for the rest of the file."""
+    offset, duration = (float(column[row]) for column in shared_spans(table))
+    if cause := span_fault(offset, seconds):
+        raise MediaError(address, cause)
+    duration = float(clipped_duration(offset, duration, seconds))
+    return offset if offset > 0 else 0.0, None if np.isnan(duration) else duration
+
+
+def _make_locator(table: Table, source: str) -> Locator:
+    if names_own_file(table, source):
+        return table.reader("path")
+    refuse_pack(table, source)
+    if not is_suffix(table, source):
+        return _column_locator(table, source)
+    if len(source) == 1 or "/" in source:
+        raise ValueError(f"source must be a column's name or a suffix such as '.npy', got {source!r}")
+    read_path, frames = table.reader("path"), table.kind == "frames"
+    return lambda row: _sidecar(read_path(row), source, frames)
+
+
+def _sidecar(path: str, suffix: str, frames: bool) -> str:
+    """The file of the same stem. In an archive, `a.left.wav` goes with `a.npy`, unless there is an `a.left.npy`."""
+    if (frames and not path.lower().endswith(MEDIA_SUFFIXES)) or split_range(path):
+        return path + suffix  # A folder's whole name is its stem, and a byte range must not take its file's sidecar.
+    folder, slash, name = path.rpartition("/")
+    long = folder + slash + name.rsplit(".", 1)[0] + suffix
+    short = folder + slash + name.partition(".")[0] + suffix
+    return short if short != long and re.search(IN_ARCHIVE, path) and _is_missing(long) else long
+
+
+def _is_missing(address: str) -> bool:
+    try:
+        open_blob(address).close()
+    except MediaError as error:
+        return isinstance(error, Missing)
+    return False
+
+
+def _column_locator(table: Table, source: str) -> Locator:
+    cells = _path_cells(table, source)
+    filled = is_valid(cells) & (to_numbers(pc.binary_length(cells)) > 0)
+    manifests = table.numbers(MANIFEST_NUMBER, 0)
+    bases = []
+    for number, folders in enumerate(bases_of(table)):
+        rows = np.flatnonzero(filled & (manifests == number))
+        sample = cells.take(from_numbers(np.array(spread(from_numbers(rows), LOOKS), np.int64)))
+        names = [name for name in map(_tidy, sample.to_pylist()) if name]
+        if names and not any(map(_LIKE_A_PATH.search, names)) and not any(find_base(n, folders) for n in names[:16]):
+            raise _no_paths(table, source, f"but values such as {names[0][:80]!r}")
+        bases.append(_narrowed(folders, names))
+    read_cell = cell_reader(cells)
+
+    def locate(row: int) -> str:
+        name = _tidy(read_cell(row) or "")
+        if not name:
+            return ""
+        folders = bases[manifests.item(row)]
+        base = find_base(name, folders) if len(folders) > 1 and _is_relative(name) else None
+        address = join(base or folders[0], name)
+        return folder_address(address)[:-1] if "./" in address or address.endswith("/") else address
+
+    return locate
+
+
+def _path_cells(table: Table, source: str) -> pa.Array:
+    """A column as text. A CSV's column names are lower case in the catalog."""
+    public = table.column_names()
+    name = source if source in public else source.lower()
+    if name not in public:
+        raise ValueError(f"no column {source!r}; there are {public}. A suffix starts with a dot, as in '.npy'")
+    cells = table.column(name)
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_struct(cells.type) and cells.type.get_field_index("path") >= 0:
+        cells = pc.struct_field(cells, "path")  # as Hugging Face writes its audio and video columns
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), pa.string())
+    if not is_text(cells):
+        raise _no_paths(table, source, f"but {cells.type}")
+    return cells
+
+
+def _no_paths(table: Table, source: str, instead: str) -> ValueError:
+    return ValueError(f"column {source!r} holds no paths, {instead}; the columns are {table.column_names()}")
+
+
+def _narrowed(bases: list[str], sample: list[str]) -> list[str]:
+    """The one base in which a sample of the names lies; or all, if each name must be looked for."""
+    relative = list(filter(_is_relative, sample))
+    base = choose_base(from_strings(relative), bases) if relative else None
+    return bases if base is None else [base]
+
+
+def _tidy(cell: str) -> str:
+    """Rewrite a path as `_scan.manifest` rewrites the column `path`."""
+    name = cell.strip()
+    if "/" not in name:
+        name = name.replace("\\", "/")
+    return name.removeprefix("file://")
+
+
+def _is_relative(name: str) -> bool:
+    return not name.startswith("/") and not is_remote(name)
+
+
+def _bucket(address: str) -> list[str]:
+    return address.split("/")[:3] if is_remote(address) else []

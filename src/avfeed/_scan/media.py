@@ -1,0 +1,126 @@
+"""The table of a second medium: for each row of a catalog, the file that a column names or that shares its stem."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.arrow import from_numbers, from_strings, from_values, is_valid
+from avfeed._base.errors import ManifestError, MediaError
+from avfeed._base.parallel import map_chunks
+from avfeed._catalog import second_media
+from avfeed._catalog.arrays import digest, flat, with_column
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.kinds import VIDEO_OR_FRAMES
+from avfeed._catalog.paths import factor
+from avfeed._catalog.table import ABSENT
+from avfeed._scan.completing import cached_catalog, kind_to_probe, video_if_all_are
+from avfeed._scan.probing import REQUESTS_IN_FLIGHT, facts_of, map_files, stamp_if_present
+from avfeed._scan.sidecars import read_text
+from avfeed._storage import is_remote
+
+_KINDS = ("audio", "image", "array", "text", VIDEO_OR_FRAMES)
+
+
+def scan_medium(table: ItemTable, source: str, kind: str, *, ray: bool | str = False) -> ItemTable:
+    """Probe each row's file in `source`, a column or a suffix. The result has the same rows, with that file as `path`.
+
+    A row with an empty cell or no sidecar is `absent()`. Such rows have an `error`, as unreadable ones do.
+    """
+    if kind not in _KINDS:
+        raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, got {kind!r}")
+    second_media.refuse_pack(table, source)
+    addresses = _addresses(table, source)
+    distinct = pc.unique(addresses.filter(pc.binary_length(addresses).cast(pa.bool_())))
+    root, names = factor(distinct)
+    probed_kind = kind_to_probe(kind, names)
+    parts = map_files(partial(stamp_if_present, probed_kind), root, names, "Looking for changes")
+    stamps = _text_column([from_values(part) for part in parts])
+    sidecars = second_media.is_suffix(table, source)
+    if sidecars:  # A sidecar need not exist, but a file that a cell names must.
+        present = stamps.is_valid()
+        distinct, names, stamps = distinct.filter(present), names.filter(present), stamps.filter(present)
+    stamps = pc.coalesce(stamps, from_strings([""])[0])
+    offset, duration = second_media.shared_spans(table)
+    rates = second_media.shared_frame_rates(table)
+
+    def compute(_: object) -> ItemTable:
+        facts = _texts(root, names) if kind == "text" else facts_of(probed_kind, root, names, stamps, ray)
+        file_numbers = pc.index_in(addresses, distinct)
+        absent = ~is_valid(file_numbers)
+        shared_root, paths = factor(addresses)
+        columns = {"row_id": table.array("row_id"), "path": paths}
+        columns |= {name: flat(facts[name]).take(file_numbers) for name in facts.column_names}
+        columns[ABSENT] = from_numbers(absent.view(np.uint8))
+        if probed_kind == "frames":
+            columns["stated_fps"] = _nullable(rates)
+        medium = ItemTable(pa.table(columns), probed_kind, root=shared_root)
+        cause = f"there is no {source} file of this stem" if sidecars else f"the row's {source!r} is empty"
+        medium = _with_errors(medium, dict.fromkeys(np.flatnonzero(absent).tolist(), cause))
+        if kind not in ("image", "text") and not np.isnan(offset).all():
+            medium = _with_spans(medium, offset, duration)
+        return video_if_all_are(medium)
+
+    inputs = [addresses, distinct, stamps, table.array("row_id"), *map(from_numbers, (offset, duration, rates))]
+    return cached_catalog(json.dumps(["medium", source, kind, *map(digest, inputs)]), compute)
+
+
+def _addresses(table: ItemTable, source: str) -> pa.Array:
+    """Each row's address, or "". Finding one may take a request, so remote rows are spread over threads."""
+    locate = second_media.locator(table, source)
+    remote = table.remote or any(is_remote(base) for bases in second_media.bases_of(table) for base in bases)
+    workers = REQUESTS_IN_FLIGHT if remote else 1
+    step = min(max(len(table) // (8 * workers), 1), 4096)
+    chunks = [range(start, min(start + step, len(table))) for start in range(0, len(table), step)]
+    return _text_column(list(map_chunks(lambda rows: from_strings(map(locate, rows)), chunks, workers=workers)))
+
+
+def _text_column(parts: list[pa.Array]) -> pa.Array:
+    return flat(pa.chunked_array([part.cast(pa.large_string()) for part in parts], pa.large_string()))
+
+
+def _texts(root: str, names: pa.Array) -> pa.Table:
+    texts, errors = [], []
+    for part in map_files(_text_or_cause, root, names, "Reading text"):
+        texts.append(from_values([text for text, _ in part]))
+        errors.append(from_values([cause for _, cause in part]))
+    return pa.table({"text": _text_column(texts), "error": _text_column(errors).cast(pa.string())})
+
+
+def _text_or_cause(address: str) -> tuple[str | None, str | None]:
+    try:
+        return read_text(address), None
+    except (ManifestError, MediaError) as error:
+        return None, str(error).removeprefix(address).lstrip(",: ")
+
+
+def _with_spans(medium: ItemTable, offset: second_media.Seconds, duration: second_media.Seconds) -> ItemTable:
+    """Give each row its span, clipped to the file. An array's rate is not known here, and a picture has no time."""
+    causes = {}
+    if medium.kind != "array":
+        if medium.kind == "frames":
+            pictures = (medium.numbers("num_frames", 0) == 1) & np.isnan(medium.numbers("file_duration", np.nan))
+            offset, duration = np.where(pictures, np.nan, offset), np.where(pictures, np.nan, duration)
+        seconds = second_media.file_seconds(medium)
+        duration = second_media.clipped_duration(offset, duration, seconds)
+        for row in np.flatnonzero((offset > 0) & ~(offset < seconds) & ~medium.errors()).tolist():
+            causes[row] = second_media.span_fault(offset[row], seconds[row])
+    stored = medium.stored.append_column("offset", _nullable(offset)).append_column("duration", _nullable(duration))
+    return _with_errors(medium.with_stored(stored), causes)
+
+
+def _with_errors(medium: ItemTable, causes: dict[int, str | None]) -> ItemTable:
+    if not causes:
+        return medium
+    rows = from_numbers(np.fromiter(causes, np.int64, len(causes)))
+    places = pc.index_in(from_numbers(np.arange(len(medium))), rows)
+    errors = pc.coalesce(from_values(list(causes.values())).take(places), medium.column("error"))
+    return medium.with_stored(with_column(medium.stored, "error", errors))
+
+
+def _nullable(values: second_media.Seconds) -> pa.Array:
+    """Floats as an Arrow array, with nulls for NaN."""
+    array = from_numbers(values.astype(np.float64))
+    return pc.if_else(pc.is_nan(array), pa.nulls(len(array), array.type), array)
