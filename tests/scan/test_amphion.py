@@ -27,7 +27,7 @@ def test_renaming_the_folder_changes_nothing(folder):
     before = avfeed.scan(folder)
     after = avfeed.scan(folder.rename(folder.with_name("moved")))
     assert after.names_digest() == before.names_digest()
-    assert not after._errors().any()
+    assert not after.errors().any()
 
 
 def test_an_entry_of_another_dataset_uses_that_datasets_files():
