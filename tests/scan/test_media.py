@@ -220,6 +220,17 @@ def test_the_duration_of_a_video_is_a_span_only_if_the_file_is_longer(tmp_path):
     assert (column(arrays, "offset"), column(arrays, "duration")) == ([0, None], [0.4, None])
 
 
+@pytest.mark.parametrize("video", ["a.mp4", "a"])
+def test_an_item_reads_second_audio_from_its_first_frame_on(tmp_path, video):
+    write_marked(tmp_path / "a.mp4", frames=10)
+    write_frames(tmp_path / "a", 10)
+    write_ramp(tmp_path / "a.wav", RATE)
+    item = scan(write(tmp_path / "m.csv", f"path,offset,duration,fps\n{video},0.09,0.2,25\n"))[0]
+    with item.open_video() as opened:
+        assert read_marks(opened.frames([0])) == [3]
+    np.testing.assert_array_equal(samples(item, source=".wav"), ramp(RATE)[3 * 640 : 8 * 640])
+
+
 def test_a_second_video_may_be_a_file_a_frame_folder_or_a_picture(tmp_path):
     write_marked(tmp_path / "a.mp4", frames=25)
     write_marked(tmp_path / "short.mp4", frames=12, first_mark=100)

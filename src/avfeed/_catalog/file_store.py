@@ -62,10 +62,19 @@ def open_video_file(table: Table, row: int) -> VideoFile:
     return VideoFile(table.reader("path")(row), offset or 0.0, duration)
 
 
+def first_frame_time(table: Table, row: int) -> float:
+    """When in its file a span's first frame is shown. That is the item's time 0, and may be a little after `offset`."""
+    if is_video_file(table, row):
+        with open_video_file(table, row) as video:
+            return video.start
+    fps = _frame_rate(table, row)
+    return frame_spans(table)[0].item(row) / fps if fps > 0 else table.reader("offset")(row) or 0.0
+
+
 def open_frame_folder(table: Table, row: int, find: Callable[[], FrameFiles]) -> Stills:
     """Open a row of pictures. What `find` gives is cached."""
     files = table.memo("frame files", lambda: LRU(_REMEMBERED_FRAMES, len)).get(row, find)
-    fps = table.memo("frame rates", lambda: frame_rates(table)).item(row)
+    fps = _frame_rate(table, row)
     return Stills(files, table.reader("path")(row), _size(table, row), fps if fps > 0 else math.nan)
 
 
@@ -93,6 +102,10 @@ def frame_files(table: Table, row: int) -> FrameFiles:
     stills = table.store.open_frames(table, row)
     assert isinstance(stills, Stills)
     return stills.files
+
+
+def _frame_rate(table: Table, row: int) -> float:
+    return float(table.memo("frame rates", lambda: frame_rates(table))[row])
 
 
 def _size(table: Table, row: int) -> tuple[int, int]:

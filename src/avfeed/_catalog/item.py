@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog import second_media
-from avfeed._catalog.file_store import open_second_video, open_video_file
+from avfeed._catalog.file_store import first_frame_time, open_second_video, open_video_file
 from avfeed._catalog.frame_rows import is_video_file
 from avfeed._catalog.table import Table
 from avfeed._media.image.files import read_image
@@ -201,6 +201,8 @@ class TableItem(Item):
         """The first sample and the count of the row's span in a second medium, at `sample_rate`."""
         seconds = reader.num_samples / reader.sample_rate
         offset, duration = second_media.span_of(self.catalog, self._index, reader.address, seconds)
+        if offset and self.catalog.kind in ("video", "frames"):
+            offset = first_frame_time(self.catalog, self._index)
         total = int(resampled_length(reader.num_samples, reader.sample_rate, sample_rate))
         first = min(round(offset * sample_rate), total)
         return first, total - first if duration is None else min(round(duration * sample_rate), total - first)
