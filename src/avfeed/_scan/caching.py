@@ -1,8 +1,8 @@
 """Catalogs in the cache folder: computed by one process of the machine, and mapped by all.
 
-An entry is an Arrow IPC file as `stored` describes it, then the u64 position at which that starts. Before it may lie
-the text and the offsets of the `path` column: names are most of a large catalog, and a reader that writes them there as
-it goes never has to hold them.
+An entry ends with an Arrow IPC file, as `_catalog.catalog_file` describes it, and the u64 position at which that
+starts. It may begin with the text and the offsets of the `path` column. Names are most of a large catalog, and a
+manifest's reader that writes them there as it goes never has to hold them in memory.
 """
 
 import io
@@ -17,11 +17,11 @@ from avfeed import __version__
 from avfeed._base.arrow import text_array, text_buffers
 from avfeed._base.arrow_files import parse_table, write_table
 from avfeed._catalog.arrays import flat, with_column
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.catalog_file import VERSION, Header, Reference, header_of, labelled
 from avfeed._storage import map_file
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
 
-Parts = tuple[pa.Table, Header]
 _ALIGNMENT = 64
 _START = struct.Struct("<Q")
 
@@ -50,23 +50,26 @@ class NameStore:
         return self.text
 
 
-def cached(key: str, compute: Callable[[NameStore], Parts]) -> tuple[pa.Table, Header, Reference | None]:
-    """The table and header under `key`, computed if need be. A cache that cannot be written costs time only."""
+def cached_catalog(key: str, compute: Callable[[NameStore], ItemTable]) -> ItemTable:
+    """Map the catalog under `key` from the cache, computing it first if needed. `key` must cover all its inputs.
+
+    If the cache cannot be written, the catalog stays in memory.
+    """
     path = entry_path("catalog", f"{__version__} {VERSION} {key}")
-    computed: list[Parts] = []
+    computed: list[ItemTable] = []
 
     def write(file: BinaryIO) -> None:
         names = NameStore(file)
         computed.append(compute(names))
-        _write(*computed[0], names.text, file)
+        _write(computed[0].stored, computed[0].header(), names.text, file)
 
     if (data := load_entry(path)) is None:
         with exclusively(path + ".lock"):
             if (data := load_entry(path)) is None and store_entry(path, write):
                 data = load_entry(path, just_stored=True)
     if data is None:
-        return *(computed[0] if computed else compute(NameStore())), None
-    return *_parse(data), _Entry(path, None)
+        return computed[0] if computed else compute(NameStore())
+    return ItemTable.restored(*_parse(data), _Entry(path, None))
 
 
 def _write(table: pa.Table, header: Header, text: pa.Buffer | None, file: BinaryIO) -> None:
@@ -84,7 +87,7 @@ def _write(table: pa.Table, header: Header, text: pa.Buffer | None, file: Binary
     file.write(_START.pack(start))
 
 
-def _parse(data: Any) -> Parts:
+def _parse(data: Any) -> tuple[pa.Table, Header]:
     (start,) = _START.unpack(data[-_START.size :])
     table = parse_table(data[start : -_START.size])
     header = header_of(table)

@@ -16,10 +16,11 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in, guess_kind
 from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._scan import sidecars
-from avfeed._scan.completing import cached_catalog, probed, with_facts
+from avfeed._scan.caching import cached_catalog
 from avfeed._scan.deferring import deferral
 from avfeed._scan.manifests import dataset_json
 from avfeed._scan.manifests.rows import from_records
+from avfeed._scan.metadata import with_facts, with_probed_facts
 from avfeed._scan.probing import map_files
 from avfeed._storage import list_files, parent
 
@@ -73,7 +74,7 @@ def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str
         if pictures and (labels := _labels(root, paths, flat(others["name"]), kind)) is not None:
             table = with_column(table, "label", labels)
         rows = ItemTable(table, kind, root=base)
-        return with_facts(rows, {}) if deferral.get() else probed(rows, paths, stamps, ray)
+        return with_facts(rows, {}) if deferral.get() else with_probed_facts(rows, paths, stamps, ray)
 
     if deferred := deferral.get():
         rest = names.filter(pc.invert(_chosen(names, kind)))

@@ -14,11 +14,12 @@ from avfeed._catalog.arrays import flat, is_number, with_column
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import guess_kind
 from avfeed._catalog.paths import candidates, choose_base, factor, is_absolute, resolve, spread
+from avfeed._scan.caching import cached_catalog
 from avfeed._scan.columns import normalise, recognise
-from avfeed._scan.completing import cached_catalog, completed
 from avfeed._scan.deferring import sample_probe
 from avfeed._scan.manifests.formats import detect
 from avfeed._scan.manifests.rows import Rows
+from avfeed._scan.metadata import with_metadata
 from avfeed._scan.probing import FACTS, stamp
 from avfeed._storage import is_folder, join, parent
 
@@ -32,7 +33,7 @@ def scan_manifest(
     stamps = [stamp(None, file) for file in (address, *manifest.companions)]
     key = json.dumps(["manifest 2", address, stamps, kind, sorted(rename.items())])
     rows = cached_catalog(key, lambda names: _parsed(manifest.read(names), kind, rename))
-    return completed(with_kind(_located(rows, parent(address)), address), key, ray)
+    return with_metadata(with_kind(_located(rows, parent(address)), address), key, ray)
 
 
 def with_kind(rows: ItemTable, source: str) -> ItemTable:

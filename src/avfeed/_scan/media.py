@@ -16,7 +16,8 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import VIDEO_OR_FRAMES
 from avfeed._catalog.paths import factor
 from avfeed._catalog.table import ABSENT
-from avfeed._scan.completing import cached_catalog, kind_to_probe, video_if_all_are
+from avfeed._scan.caching import cached_catalog
+from avfeed._scan.metadata import kind_to_probe, video_if_all_are
 from avfeed._scan.probing import REQUESTS_IN_FLIGHT, facts_of, map_files, stamp_if_present
 from avfeed._scan.sidecars import read_text
 from avfeed._storage import is_remote

@@ -34,11 +34,11 @@ from avfeed._pack.format import CATALOG, MANIFEST, is_pack, refuse_other_kind
 from avfeed._pack.store import open_pack, pack_of
 from avfeed._scan import folders, patterns, saved
 from avfeed._scan.columns import renamed
-from avfeed._scan.completing import completed
 from avfeed._scan.manifest import scan_manifest, with_kind
 from avfeed._scan.manifests import hugging_face
 from avfeed._scan.manifests.amphion import is_amphion, read_amphion
 from avfeed._scan.manifests.rows import concatenated
+from avfeed._scan.metadata import with_metadata
 from avfeed._scan.probing import FACTS, stamps_of
 from avfeed._storage import Address, absolute, exists, is_folder, list_files, list_names, open_blob, parent, split_range
 
@@ -215,7 +215,7 @@ class _Scanner:
         renamed(pa.table({"path": from_strings([])}), self.rename, {}, source)
         root, names = factor(from_strings(addresses))
         rows = ItemTable(pa.table({"path": names}), self.kind or guess_kind(names) or "", root=root)
-        return completed(with_kind(rows, source), "paths", self.ray)
+        return with_metadata(with_kind(rows, source), "paths", self.ray)
 
     def adapted(self, catalog: ItemTable, source: str) -> ItemTable:
         """A ready catalog as it is; or, where its files can serve as another kind, probed as that."""
@@ -236,7 +236,7 @@ class _Scanner:
         kept = [name for name in catalog.stored.column_names if name not in FACTS and not name.startswith("_")]
         kept += [MANIFEST_NUMBER] if catalog.has(MANIFEST_NUMBER) else []
         rows = ItemTable(catalog.stored.select(kept), str(self.kind), root=catalog.root, meta=catalog.meta)
-        return completed(rows, None, self.ray)
+        return with_metadata(rows, None, self.ray)
 
     def _is_frame_folder(self, address: str) -> bool:
         """Whether a listed folder is one item, rather than a source of items."""

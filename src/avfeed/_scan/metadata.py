@@ -1,7 +1,6 @@
 """From rows that name files to a whole catalog: a manifest's word is taken where it is enough, and else probed."""
 
 import copy
-from collections.abc import Callable
 from functools import partial
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import disagreement
 from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in
 from avfeed._catalog.paths import spread
-from avfeed._scan.caching import NameStore, Parts, cached
+from avfeed._scan.caching import cached_catalog
 from avfeed._scan.deferring import deferral, sample_probe
 from avfeed._scan.probing import FACTS, facts_of, map_files, stamps_of
 
@@ -22,17 +21,7 @@ _RATE_PROBES = 16
 _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
 
 
-def cached_catalog(key: str, compute: Callable[[NameStore], ItemTable]) -> ItemTable:
-    """The catalog that `compute` gives, mapped from the cache. `key` must cover all that it depends on."""
-
-    def parts(names: NameStore) -> Parts:
-        catalog = compute(names)
-        return catalog.stored, catalog.header()
-
-    return ItemTable.restored(*cached(key, parts))
-
-
-def completed(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable:
+def with_metadata(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable:
     """Add what recipes need to know. `key` stands for the rows' table; without one, the result is not mapped."""
     if rows.kind == "audio" and (_whole(rows, "num_samples") or _whole(rows, "duration")):
         if _whole(rows, "sample_rate"):
@@ -46,10 +35,10 @@ def completed(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable:
     names = pc.unique(rows.array("path"))
     stamps = stamps_of(rows.kind, rows.root, names)
     if key is None:
-        catalog = probed(rows, names, stamps, ray)
+        catalog = with_probed_facts(rows, names, stamps, ray)
     else:
         key = f"probed {key} {rows.kind} {rows.root} {rows.names_digest()} {digest(stamps)}"
-        catalog = cached_catalog(key, lambda _: probed(rows, names, stamps, ray))
+        catalog = cached_catalog(key, lambda _: with_probed_facts(rows, names, stamps, ray))
         catalog.meta = rows.meta  # The cached one has the working directory of an earlier scan.
     return video_if_all_are(catalog) if asked == VIDEO_OR_FRAMES else catalog
 
@@ -69,7 +58,7 @@ def video_if_all_are(catalog: ItemTable) -> ItemTable:
     return catalog
 
 
-def probed(rows: ItemTable, names: pa.Array, stamps: pa.Array, ray: bool | str) -> ItemTable:
+def with_probed_facts(rows: ItemTable, names: pa.Array, stamps: pa.Array, ray: bool | str) -> ItemTable:
     """Put the facts of each row's file after its path. `names` are the distinct paths."""
     table = rows.stored
     facts = facts_of(rows.kind, rows.root, names, stamps, ray).take(pc.index_in(table["path"], names))
