@@ -90,7 +90,7 @@ def digest(column: pa.Array | pa.ChunkedArray) -> str:
 
 
 def _hashed(data: memoryview) -> "hashlib._Hash":
-    """SHA-256 of the bytes; or, of many, of the SHA-256 of each piece, which lets all cores share the work."""
+    """SHA-256 of the bytes. Large data is hashed in pieces on all cores, and the result is the hash of their hashes."""
     if len(data) <= _PIECE:
         return hashlib.sha256(data)
     starts = range(0, len(data), _PIECE)

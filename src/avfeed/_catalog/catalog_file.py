@@ -7,7 +7,7 @@ metadata has one key, `avfeed`, holding a JSON object:
 - `kind`: what an item is
 - `root`: the root when the file was written; `relative_root`: the same, seen from the file's folder, or null
 - `constants`: columns that have one value throughout, and are not stored
-- `meta`: what the source's reader wanted kept; `digest`: of the relative names, row ids and spans
+- `meta`: a JSON object, such as the bases of `second_media`; `digest`: of the relative names, row ids and spans
 - `checksum`: CRC-32 of the record batch's body
 """
 
@@ -61,7 +61,7 @@ class Reference:
 
 
 def write(path: str, table: pa.Table, header: Header) -> None:
-    """Save a catalog. The file appears whole or not at all, and takes the place of nothing but another catalog."""
+    """Save a catalog. The file appears whole or not at all, and overwrites only another catalog."""
     path = free_address(path)
     folder, root = parent(path), header["root"]
     nearby = root and folder.partition("/")[0] == root.partition("/")[0]  # both local, or of one URL scheme
@@ -71,7 +71,7 @@ def write(path: str, table: pa.Table, header: Header) -> None:
 
 
 def free_address(path: str) -> str:
-    """The address of a catalog to be saved, having made sure that no other kind of file is there."""
+    """The absolute address to save a catalog at. It is an error if another kind of file is there."""
     path = absolute(os.path.expanduser(path))
     if exists(path) and not _is_catalog(path):
         raise ValueError(f"{path} exists and is not a catalog; choose another name, such as good.arrow")
@@ -99,7 +99,7 @@ def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
             )
         if header["checksum"] != _checksum(pa.py_buffer(data)):
             raise ValueError("its checksum is wrong")
-        table.validate(full=True)  # Cells are read straight from the buffers, so their offsets must be sound.
+        table.validate(full=True)  # Cells are read straight from the buffers, so their offsets must be valid.
         header = {name: header[name] for name in ("kind", "root", "relative_root", "constants", "meta", "digest")}
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise ManifestError(f"{address}: the catalog is damaged ({error}); scan its source again") from error

@@ -28,7 +28,7 @@ DURATION_TOLERANCE = 0.1
 
 
 def disagreement(row: Mapping[str, Any], num_samples: int, sample_rate: int) -> str | None:
-    """Say how a row's length, rate or span does not fit a recording of `num_samples` at `sample_rate`."""
+    """Describe how a row's length, rate or span disagrees with a recording of `num_samples` at `sample_rate`."""
     if (stated := row.get("sample_rate")) not in (None, sample_rate):
         return f"its sample rate is {sample_rate} Hz, but it is listed at {stated} Hz; give a sample_rate for each row"
     if (stated := row.get("num_samples")) not in (None, num_samples):
@@ -177,13 +177,13 @@ class TableItem(Item):
         return read_bytes(self.path_of(source))
 
     def span_in(self, reader: AudioReader, sample_rate: int | None = None) -> tuple[int, int]:
-        """Verify the row against its opened file, and give its first sample and its count at `sample_rate`.
+        """Validate the row against its opened file, and give its first sample and its count at `sample_rate`.
 
         The count is that of `Table.spans`, or a little less where the manifest rounded a duration up. In a video
         the first sample is the one at the item's first frame, which is negative if the audio starts later.
         """
         if self.catalog.kind == "audio":
-            # A duration holds at any rate, so a rate that was only taken from other files need not.
+            # A duration is valid at any rate, so a rate that was assumed from other files is not checked.
             assumed = "sample_rate" in self.catalog.constants and self.get("num_samples") is None
             row = {name: self.get(name) for name in ("offset", "duration")} if assumed else self
             if cause := disagreement(row, reader.num_samples, reader.sample_rate):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from avfeed._storage import absolute, exists, is_remote, join, split_range
 
 _URL = r"^[A-Za-z][A-Za-z0-9+]+://"
-LOOKS = 256  # how many files are looked for, to learn where all are
+LOOKS = 256  # the size of the sample of files that decides the base of all
 _REMOTE_LOOKS = 4
 
 

@@ -27,7 +27,7 @@ ABSENT = "_absent"  # a column that only tables of second media have
 class Store(Protocol):
     """Where a table's media is: in files (local, in archives or in object stores) or in a pack.
 
-    In both, a row's `path` is an address that opens. A store covers what takes more than one address.
+    In both, a row's `path` is an address that opens. A store opens media that takes more than one address.
     """
 
     @property
@@ -97,7 +97,7 @@ class Table:
         return self.with_stored(with_column(self.stored, "expand_wav", new))
 
     def header(self) -> catalog_file.Header:
-        """All but the table, for a file."""
+        """Everything but the table, as a catalog file's header holds it."""
         header = {"kind": self._kind, "root": self.root, "constants": self.constants, "meta": self.meta}
         return {**header, "digest": self.names_digest()}
 

@@ -51,7 +51,7 @@ def plain(name: str) -> str:
 
 
 def recognise(names: Iterable[str], rename: Mapping[str, str], kind: str | None) -> dict[str, str]:
-    """Map those of a manifest's column names that mean something to the catalog's name for it."""
+    """Map a manifest's known column names, such as `audio` or `sentence`, to the catalog's."""
     spelt = {plain(name): name for name in sorted(names)}  # Of "Path" and "path", the second.
     found = {spelt[plain(old)]: new for old, new in rename.items() if plain(old) in spelt}
     kinds = ("video", "image") if kind == VIDEO_OR_FRAMES else (kind,)
@@ -67,7 +67,7 @@ def recognise(names: Iterable[str], rename: Mapping[str, str], kind: str | None)
 
 
 def renamed(table: pa.Table, rename: Mapping[str, str], found: Mapping[str, str], source: str) -> pa.Table:
-    """Apply `found`, having made sure that it does all that `rename` asks. A column that loses its name is kept."""
+    """Validate `rename`, and apply the mapping `found`. A column whose name is taken becomes `stated_NAME`."""
     if missing := [old for old in rename if plain(old) not in map(plain, table.column_names)]:
         raise ManifestError(
             f"{source}: rename= maps the source's column names to avfeed's, "
@@ -78,7 +78,7 @@ def renamed(table: pa.Table, rename: Mapping[str, str], found: Mapping[str, str]
 
 
 def normalise(rows: Rows, rename: Mapping[str, str], kind: str | None) -> pa.Table:
-    """Give a manifest's columns their catalog names and types, or say which line stands in the way."""
+    """Give a manifest's columns their catalog names and types, or raise an error that names the line."""
     if not rows.table.num_rows:
         raise ManifestError(f"{rows.source}: it lists no items")
     found = recognise(rows.table.column_names, rename, kind)
@@ -206,7 +206,7 @@ def _check_paths(columns: dict[str, pa.Array], rows: Rows) -> None:
 
 
 def _settle_spans(columns: dict[str, pa.Array], rows: Rows) -> None:
-    """Leave `offset` and `duration` as the only account of a span."""
+    """Express each span as `offset` and `duration`, computing them from `end` if there is one."""
     if "end" in columns:
         columns.setdefault("offset", pa.array(np.zeros(len(columns["end"]))))
     if "offset" in columns:

@@ -1,4 +1,4 @@
-"""Scanning that lists the rows and leaves probing to the caller, who may do that where a crash does no harm."""
+"""Scanning without probing, so that the caller can probe in child processes and survive a decoder's crash."""
 
 import contextlib
 from collections import Counter
@@ -15,7 +15,7 @@ Probe = Callable[[str, str], dict[str, Any]]
 
 @dataclass(frozen=True)
 class Deferral:
-    """How to probe the few files that settle a source's kind or rate; and what the scan gave no rows."""
+    """How to probe the few files that decide a source's kind or sample rate, and the files that got no row."""
 
     probe: Probe
     unlisted: list[MediaError] = field(default_factory=list)  # archives that cannot be opened

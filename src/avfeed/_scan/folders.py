@@ -1,4 +1,4 @@
-"""Catalogs of listings: the media in a folder, an archive or a set of shards, with the labels that lie among it."""
+"""Catalogs of listings: the media in a folder, an archive or a set of shards, with its sidecars and labels."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ from avfeed._storage import list_files, parent
 
 
 def opened(root: str, folders: pa.Array) -> pa.Table:
-    """One listing of all that lies in these folders or archives, in their order. A damaged one is left out, loudly."""
+    """List the files of these folders or archives, in their order. A damaged one is left out with a warning."""
     listings = (listing for part in map_files(_listing, root, folders, "Listing archives") for listing in part)
     tables, failures = [], []
     for name, files in zip(folders.to_pylist(), listings, strict=True):
@@ -44,7 +44,7 @@ def opened(root: str, folders: pa.Array) -> pa.Table:
 
 
 def choose_kind(names: pa.Array, kind: str | None) -> str | None:
-    """The kind of catalog that these files give; None if they hold nothing that serves `kind`."""
+    """The kind of catalog that these files give; None if none can be read as `kind`."""
     if kind is None:
         kind = guess_kind(names)
         return "frames" if kind == "image" and _look_like_frames(names) else kind
@@ -98,7 +98,7 @@ def _chosen(names: pa.Array, kind: str) -> pa.Array:
 
 
 def _frames_among(names: pa.Array) -> pa.Array:
-    """Pictures are frames, but for those that lie beside videos, or beside folders of frames."""
+    """Which pictures are frames: all except those beside videos or beside frame folders."""
     pictures = ending_in(names, SUFFIXES["image"])
     folders = _folders(names)
     beside_videos = pc.is_in(folders, folders.filter(ending_in(names, SUFFIXES["video"])))

@@ -1,4 +1,4 @@
-"""Catalogs of manifests. The parsed rows are cached by the manifest's stamp; where its files lie is asked anew."""
+"""Catalogs of manifests. Parsed rows are cached by the manifest's stamp; paths are resolved on each scan."""
 
 import copy
 import json
@@ -37,7 +37,7 @@ def scan_manifest(
 
 
 def with_kind(rows: ItemTable, source: str) -> ItemTable:
-    """Where the files' names did not tell their kind, try a few of them."""
+    """If the files' suffixes did not give their kind, find it by probing a few."""
     if rows.kind != _UNKNOWN:
         return rows
     addresses, probe = [rows.root + name for name in spread(rows.array("path"), 8)], sample_probe()
@@ -52,10 +52,10 @@ def with_kind(rows: ItemTable, source: str) -> ItemTable:
 
 
 def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> ItemTable:
-    """The rows with their paths as the manifest means them; `meta` says how to find those."""
+    """Normalise the columns and paths. `meta` holds what `_located` needs to resolve the paths."""
     table = normalise(rows, rename, kind)
     path_names = [old.lower() for old, new in recognise(rows.table.column_names, rename, kind).items() if new == "path"]
-    # Recipes compute with these columns, so `channels` of "stereo" must not pass for one.
+    # Recipes compute with these columns, so `channels` of "stereo" must not be taken for a number.
     table = table.rename_columns(
         {n: f"stated_{n}" for n in table.column_names if n in FACTS and not is_number(table[n])}
     )
@@ -75,7 +75,7 @@ def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> ItemTabl
 
 
 def _may_be_irregular(names: pa.Array) -> bool:
-    """False if every name is plainly relative, which takes a few nanoseconds a name to see."""
+    """A fast test, a few nanoseconds a name, that gives False if every name is a plain relative path."""
     offsets, data = text_buffers(names)
     text = np.frombuffer(data, np.uint8)
     for row in range(0, len(names), 1 << 12):
@@ -83,7 +83,7 @@ def _may_be_irregular(names: pa.Array) -> bool:
         block = bytes(data[bounds[0] : bounds[-1]])
         if b"\\" in block or (b":" in block and b"://" in block):
             return True
-        if text.take(bounds[:-1], mode="clip").min() <= ord("/"):  # which is next after "."
+        if text.take(bounds[:-1], mode="clip").min() <= ord("/"):  # "/" follows "." in ASCII.
             return True
     return False
 

@@ -1,4 +1,4 @@
-"""From rows that name files to a whole catalog: a manifest's word is taken where it is enough, and else probed."""
+"""Add the files' metadata to rows: use the manifest's if it is complete, and otherwise probe the files."""
 
 import copy
 from functools import partial
@@ -22,11 +22,11 @@ _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
 
 
 def with_metadata(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable:
-    """Add what recipes need to know. `key` stands for the rows' table; without one, the result is not mapped."""
-    if rows.kind == "audio" and (_whole(rows, "num_samples") or _whole(rows, "duration")):
-        if _whole(rows, "sample_rate"):
+    """Add the columns that recipes need. `key` identifies the rows in the cache; with None the result is not cached."""
+    if rows.kind == "audio" and (_has_all(rows, "num_samples") or _has_all(rows, "duration")):
+        if _has_all(rows, "sample_rate"):
             return rows
-        if (trusted := _with_usual_rate(rows)) is not None:
+        if (trusted := _with_assumed_rate(rows)) is not None:
             return trusted
     asked = rows.kind
     rows = rows.with_kind(kind_to_probe(asked, rows.array("path")))
@@ -59,20 +59,20 @@ def video_if_all_are(catalog: ItemTable) -> ItemTable:
 
 
 def with_probed_facts(rows: ItemTable, names: pa.Array, stamps: pa.Array, ray: bool | str) -> ItemTable:
-    """Put the facts of each row's file after its path. `names` are the distinct paths."""
+    """Probe the files, and add their facts to each row. `names` are the distinct paths."""
     table = rows.stored
     facts = facts_of(rows.kind, rows.root, names, stamps, ray).take(pc.index_in(table["path"], names))
     if rows.kind == "audio" and "num_samples" in facts.column_names:
-        facts = _verified(table, facts)
+        facts = _validated(table, facts)
     return with_facts(rows, dict(zip(facts.column_names, facts, strict=True)))
 
 
 def with_facts(rows: ItemTable, facts: dict[str, pa.ChunkedArray]) -> ItemTable:
-    """Put these columns after the path, and set aside what the source states under such names."""
+    """Insert these columns after `path`. A source's own column of such a name becomes `stated_NAME`."""
     table = rows.stored
     columns = {name: table[name] for name in ("row_id", "path")} | facts
     for name in table.column_names:
-        # Recipes trust these names, so a manifest's `width` or `fps` must not pass for what probing found.
+        # Recipes trust these names, so a manifest's `width` or `fps` must not be mistaken for a probed value.
         if name in FACTS and not (rows.kind == "audio" and name in _CLAIMS):
             columns[f"stated_{name}"] = table[name]
         else:
@@ -80,12 +80,12 @@ def with_facts(rows: ItemTable, facts: dict[str, pa.ChunkedArray]) -> ItemTable:
     return rows.with_stored(pa.table(columns))
 
 
-def _whole(rows: ItemTable, name: str) -> bool:
+def _has_all(rows: ItemTable, name: str) -> bool:
     return (array := rows.array(name)) is not None and not array.null_count
 
 
-def _with_usual_rate(rows: ItemTable) -> ItemTable | None:
-    """Take the rate of a few files for that of all; None if those differ. Loading verifies it."""
+def _with_assumed_rate(rows: ItemTable) -> ItemTable | None:
+    """Assume that all files have the sample rate of a few, or return None if those differ. Loading validates it."""
     names = from_strings(dict.fromkeys(spread(rows.array("path"), _RATE_PROBES)))
     parts = map_files(partial(sample_probe(), "audio"), rows.root, names, "Probing audio")
     found = [facts for part in parts for facts in part]
@@ -100,8 +100,8 @@ def _with_usual_rate(rows: ItemTable) -> ItemTable | None:
     return rows
 
 
-def _verified(table: pa.Table, facts: pa.Table) -> pa.Table:
-    """Give an error to each row that states what its file does not bear out."""
+def _validated(table: pa.Table, facts: pa.Table) -> pa.Table:
+    """Give an error to each row whose stated length, rate or span disagrees with its file."""
     claims = table.select([name for name in _CLAIMS if name in table.column_names])
     if not claims.num_columns:
         return facts

@@ -1,4 +1,4 @@
-"""Probing files in parallel, and remembering what was found in each.
+"""Probing files in parallel, and the probe cache.
 
 The cache holds one table for each root folder and kind, with a row for each file: its name, its stamp (size and
 modification time) and its facts. A scan probes only the files whose name and stamp are not in it.
@@ -38,7 +38,7 @@ REQUESTS_IN_FLIGHT = 32
 
 
 def probe(kind: str, address: str) -> dict[str, Any]:
-    """What one file's headers say, or its `error`. A failure that is not the file's fault is raised."""
+    """Read one file's metadata from its headers, or give its `error`. A storage outage is raised."""
     from avfeed._media.audio.files import probe_audio
     from avfeed._media.video.files import probe_video
 
@@ -59,7 +59,7 @@ def probe(kind: str, address: str) -> dict[str, Any]:
 def map_files(
     function: Callable[[str], Any], root: str, names: pa.Array, description: str, ray: bool | str = False
 ) -> Any:
-    """Yield lists of `function(address)`, which together follow the names, with enough threads to hide latency."""
+    """Yield `function(address)` for the names in order, in lists. Remote files get enough threads to hide latency."""
     if not len(names):
         return
     workers = REQUESTS_IN_FLIGHT if any_remote(root, names) else usable_cores()
@@ -112,7 +112,7 @@ def stamp_if_present(kind: str | None, address: str) -> str | None:
 
 
 def facts_of(kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool | str) -> pa.Table:
-    """A row of facts for each of these distinct files. What was probed is kept, even if the scan is cut short."""
+    """A row of facts for each of these distinct files. Results are cached even if the scan is interrupted."""
     names = names.cast(pa.large_string())
     keys = pc.binary_join_element_wise(names, stamps.cast(pa.large_string()), from_strings(["\0"])[0])
     path = entry_path("probes", f"{__version__} {kind} {root}")

@@ -25,7 +25,7 @@ def load(address: str) -> ItemTable:
 def _relocated(catalog: ItemTable, moved: str) -> ItemTable:
     old = catalog.root
     bases = list(dict.fromkeys([moved, old]))
-    # If files are found in both places, the new one is a copy in the making.
+    # If files are found in both places, the new one is an unfinished copy.
     catalog.root = choose_base(catalog.array("path"), bases) or old
     if catalog.root != old and "bases" in catalog.meta:
         catalog.meta["bases"] = [moved_bases(folders, old, catalog.root) for folders in catalog.meta["bases"]]

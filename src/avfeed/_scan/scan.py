@@ -1,4 +1,4 @@
-"""`scan`: tell what a source is, and hand it to what reads that."""
+"""`scan`: detect the type of a source, and pass it to the reader for that type."""
 
 import os
 from collections import Counter
@@ -83,7 +83,7 @@ def scan_table(
         # A set has another order in every process, and ranks must agree.
         addresses = [_address(path) for path in source]
         return scanner.paths(sorted(addresses) if isinstance(source, set | frozenset) else addresses, "the list")
-    except MediaError as error:  # of a manifest or an archive: those of items are in their rows
+    except MediaError as error:  # This is about a manifest or an archive. Items' errors stay in their rows.
         raise ManifestError(str(error)) from error
 
 
@@ -195,7 +195,7 @@ class _Scanner:
         if self.kind != "tokens" and all(address.lower().endswith(ARCHIVE_SUFFIXES) for address in addresses):
             root, names = factor(from_strings(addresses))
             return self.listing(root, folders.opened(root, names), source)
-        # Among media files, anything else but a folder is one more file, and gets a row that says what is wrong.
+        # In a list with media files, every other file is taken for media too, and gets a row with an error.
         manifests = () if any(media) else _MANIFESTS
         sources = [
             not known and (address.lower().endswith(manifests) or patterns.is_pattern(address) or is_folder(address))
@@ -218,7 +218,7 @@ class _Scanner:
         return with_metadata(with_kind(rows, source), "paths", self.ray)
 
     def adapted(self, catalog: ItemTable, source: str) -> ItemTable:
-        """A ready catalog as it is; or, where its files can serve as another kind, probed as that."""
+        """Return a ready catalog as it is, or probe it again if its files can be read as the wanted kind."""
         if self.rename:
             shown = renamed(catalog.stored, self.rename, self.rename, source)
             catalog = catalog.with_stored(shown)
@@ -270,7 +270,7 @@ class _Scanner:
 
 
 def _joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTable:
-    """One catalog of the rows of several, numbered anew."""
+    """Concatenate catalogs, with new row ids."""
     if len(parts) == 1:
         return parts[0]
     if parts[0].kind == "tokens":
