@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, is_number, is_text
+from avfeed._catalog.kinds import VIDEO_OR_FRAMES
 from avfeed._scan.manifests.rows import Rows
 
 _PATHS = {
@@ -50,10 +51,14 @@ def plain(name: str) -> str:
 
 
 def recognise(names: Iterable[str], rename: Mapping[str, str], kind: str | None) -> dict[str, str]:
-    """Map those of a manifest's column names that mean something to the catalog's name for it."""
+    """Map a manifest's known column names, such as `audio` or `sentence`, to the catalog's."""
     spelt = {plain(name): name for name in sorted(names)}  # Of "Path" and "path", the second.
     found = {spelt[plain(old)]: new for old, new in rename.items() if plain(old) in spelt}
-    paths = (*_PATHS.get(kind or "", ()), *_ANY_PATH, *(name for names in _PATHS.values() for name in names), "url")
+    kinds = ("video", "image") if kind == VIDEO_OR_FRAMES else (kind,)
+    # A column named for the wanted kind comes first, then `file` and the like, then those named for other kinds.
+    preferred = _PATHS.get(kinds[0] or "", ())
+    fallbacks = (name for other in (*kinds, *_PATHS) for name in _PATHS.get(other or "", ()))
+    paths = (*preferred, *_ANY_PATH, *fallbacks, "url")
     for target, others in {"path": paths, **_USUAL}.items():
         free = [spelt[name] for name in (target.lower(), *others) if name in spelt and spelt[name] not in found]
         if free and target not in found.values():
@@ -62,7 +67,7 @@ def recognise(names: Iterable[str], rename: Mapping[str, str], kind: str | None)
 
 
 def renamed(table: pa.Table, rename: Mapping[str, str], found: Mapping[str, str], source: str) -> pa.Table:
-    """Apply `found`, having made sure that it does all that `rename` asks. A column that loses its name is kept."""
+    """Validate `rename`, and apply the mapping `found`. A column whose name is taken becomes `stated_NAME`."""
     if missing := [old for old in rename if plain(old) not in map(plain, table.column_names)]:
         raise ManifestError(
             f"{source}: rename= maps the source's column names to avfeed's, "
@@ -73,7 +78,7 @@ def renamed(table: pa.Table, rename: Mapping[str, str], found: Mapping[str, str]
 
 
 def normalise(rows: Rows, rename: Mapping[str, str], kind: str | None) -> pa.Table:
-    """Give a manifest's columns their catalog names and types, or say which line stands in the way."""
+    """Give a manifest's columns their catalog names and types, or raise an error that names the line."""
     if not rows.table.num_rows:
         raise ManifestError(f"{rows.source}: it lists no items")
     found = recognise(rows.table.column_names, rename, kind)
@@ -201,7 +206,7 @@ def _check_paths(columns: dict[str, pa.Array], rows: Rows) -> None:
 
 
 def _settle_spans(columns: dict[str, pa.Array], rows: Rows) -> None:
-    """Leave `offset` and `duration` as the only account of a span."""
+    """Express each span as `offset` and `duration`, computing them from `end` if there is one."""
     if "end" in columns:
         columns.setdefault("offset", pa.array(np.zeros(len(columns["end"]))))
     if "offset" in columns:

@@ -1,4 +1,4 @@
-"""Catalogs of listings: the media in a folder, an archive or a set of shards, with the labels that lie among it."""
+"""Catalogs of listings: the media in a folder, an archive or a set of shards, with its sidecars and labels."""
 
 import hashlib
 import json
@@ -13,18 +13,20 @@ from avfeed._base.arrow import from_strings
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.arrays import digest, flat, prefixed, with_column
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.kinds import SUFFIXES, ending_in, guess_kind
+from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in, guess_kind
+from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._scan import sidecars
-from avfeed._scan.completing import cached_catalog, probed, with_facts
+from avfeed._scan.caching import cached_catalog
 from avfeed._scan.deferring import deferral
 from avfeed._scan.manifests import dataset_json
 from avfeed._scan.manifests.rows import from_records
+from avfeed._scan.metadata import with_facts, with_probed_facts
 from avfeed._scan.probing import map_files
 from avfeed._storage import list_files, parent
 
 
 def opened(root: str, folders: pa.Array) -> pa.Table:
-    """One listing of all that lies in these folders or archives, in their order. A damaged one is left out, loudly."""
+    """List the files of these folders or archives, in their order. A damaged one is left out with a warning."""
     listings = (listing for part in map_files(_listing, root, folders, "Listing archives") for listing in part)
     tables, failures = [], []
     for name, files in zip(folders.to_pylist(), listings, strict=True):
@@ -42,11 +44,13 @@ def opened(root: str, folders: pa.Array) -> pa.Table:
 
 
 def choose_kind(names: pa.Array, kind: str | None) -> str | None:
-    """The kind of catalog that these files give; None if they hold nothing that serves `kind`."""
+    """The kind of catalog that these files give; None if none can be read as `kind`."""
     if kind is None:
         kind = guess_kind(names)
         return "frames" if kind == "image" and _look_like_frames(names) else kind
-    if kind == "frames" and not _frames_among(names).true_count:
+    if kind == VIDEO_OR_FRAMES:
+        kind = "video" if _chosen(names, "video").true_count else "frames"
+    elif kind == "frames" and not _frames_among(names).true_count:
         kind = "video"
     return kind if _chosen(names, kind).true_count else None
 
@@ -70,7 +74,7 @@ def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str
         if pictures and (labels := _labels(root, paths, flat(others["name"]), kind)) is not None:
             table = with_column(table, "label", labels)
         rows = ItemTable(table, kind, root=base)
-        return with_facts(rows, {}) if deferral.get() else probed(rows, paths, stamps, ray)
+        return with_facts(rows, {}) if deferral.get() else with_probed_facts(rows, paths, stamps, ray)
 
     if deferred := deferral.get():
         rest = names.filter(pc.invert(_chosen(names, kind)))
@@ -89,12 +93,12 @@ def _listing(address: str) -> pa.Table | MediaError:
 def _chosen(names: pa.Array, kind: str) -> pa.Array:
     if kind == "frames":
         return pc.or_(_frames_among(names), ending_in(names, SUFFIXES["video"]))
-    mask = ending_in(names, SUFFIXES[kind])
+    mask = ending_in(names, ARRAY_SUFFIXES if kind == "array" else SUFFIXES[kind])
     return ending_in(names, SUFFIXES["video"]) if kind == "audio" and not mask.true_count else mask
 
 
 def _frames_among(names: pa.Array) -> pa.Array:
-    """Pictures are frames, but for those that lie beside videos, or beside folders of frames."""
+    """Which pictures are frames: all except those beside videos or beside frame folders."""
     pictures = ending_in(names, SUFFIXES["image"])
     folders = _folders(names)
     beside_videos = pc.is_in(folders, folders.filter(ending_in(names, SUFFIXES["video"])))
