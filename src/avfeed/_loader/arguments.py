@@ -7,7 +7,7 @@ from typing import Any
 from avfeed._loader.collate import Samples
 from avfeed._loader.sources import is_dataset
 from avfeed._plan.batching import Batching
-from avfeed._plan.widths import PadTo
+from avfeed._plan.widths import PadToByKey
 from avfeed.recipes._protocol import Recipe
 
 
@@ -25,7 +25,7 @@ def check_options(output: str, on_error: str, most: float, timeout: float | None
         raise TypeError(f"transform must be a function (batch, rng) -> batch, got {transform!r}")
 
 
-def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: bool, pad_to: PadTo) -> Any:
+def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: bool, pad_to: PadToByKey) -> Any:
     """Whatever the user gave, as something with `kind`, `select` and `sizes`."""
     datasets = [is_dataset(source) for source in sources.values()]
     if isinstance(recipe, type) and hasattr(recipe, "fill"):
@@ -42,6 +42,8 @@ def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: 
             return recipe
         if not (dataclasses.is_dataclass(recipe) and hasattr(recipe, "pad_to")):
             raise ValueError(f"{type(recipe).__name__} pads nothing, so pad_to= does not apply")
+        if isinstance(pad_to, Mapping):
+            raise ValueError(f"{type(recipe).__name__} takes pad_to as a number or a list, not by key; got {pad_to}")
         return dataclasses.replace(recipe, pad_to=pad_to)
     elif not callable(recipe):
         missing = [name for name in ("kind", "select", "sizes", "layout", "fill") if not hasattr(recipe, name)]

@@ -16,6 +16,7 @@ from avfeed._catalog.catalog import Catalog
 from avfeed._loader import ranks, state, stats
 from avfeed._loader.arguments import as_recipe, check_options, in_items
 from avfeed._loader.builder import BatchBuilder, Transform
+from avfeed._loader.collate import budget_warning
 from avfeed._loader.device import check_device, split_for_device
 from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.mix import Mix
@@ -24,7 +25,7 @@ from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source, is_dataset
 from avfeed._plan.batching import Batching
 from avfeed._plan.plan import Remainder
-from avfeed._plan.widths import PadTo, check_pad_to
+from avfeed._plan.widths import PadToByKey, check_pad_to_by_key
 from avfeed._scan.scan import scan_table
 from avfeed.recipes._protocol import Batch, Recipe
 
@@ -51,7 +52,8 @@ class Loader:
         transform: `(batch, rng) -> batch`, run on a worker on NumPy arrays.
         sizes: for a function or dataset under `max_tokens`: a column's or attribute's name, an array, or a
             function that gives an array for the catalog or dataset.
-        pad_to: round padded widths up to a multiple of this, or to the next of several widths.
+        pad_to: round padded widths up to a multiple of this, or to the next of several widths. For a function, a
+            dict gives that for the last axis of each key in it.
     """
 
     def __init__(
@@ -80,7 +82,7 @@ class Loader:
         columns: Sequence[str] = (),
         transform: Transform | None = None,
         sizes: Any = None,
-        pad_to: PadTo = None,
+        pad_to: PadToByKey = None,
     ) -> None:
         check_options(output, on_error, max_failure_share, timeout, transform)
         if device is not None:
@@ -90,7 +92,7 @@ class Loader:
         mix = source if isinstance(source, Mix) else None
         named = mix.sources if mix else {"": source}
         self._recipe = recipe
-        chosen = as_recipe(recipe, named, sizes, max_tokens is not None, check_pad_to(pad_to))
+        chosen = as_recipe(recipe, named, sizes, max_tokens is not None, check_pad_to_by_key(pad_to))
         batching = Batching(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple)
         batching = in_items(batching, getattr(chosen, "samples_per_item", 1))
         defaulted = rank is None and world_size is None
@@ -128,6 +130,7 @@ class Loader:
             self._facts | dealing, rank, world_size, defaulted=defaulted
         )
         self._failures, self._meter = Failures(sources, max_failure_share), stats.Meter(sources)
+        self._budget_warning = budget_warning(chosen, sources, batching.max_tokens)
         self._position = self._loaded = Position(0, 0, 0, 0)
         self._resuming = self._told_of_starving = False
         self._passes = 0
@@ -178,6 +181,8 @@ class Loader:
         if result.failures:
             self._failures.add(result.failures, meter.items + len(plan.rows))
         meter.add(plan, result, asked, perf_counter())
+        if self._budget_warning:
+            self._budget_warning.check(plan, result.batch)
         if pipeline.starved > stats.STARVED and meter.waited > stats.WAITING * meter.elapsed:
             if not self._told_of_starving:
                 warn(stats.STARVED_ADVICE)

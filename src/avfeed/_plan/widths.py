@@ -1,6 +1,6 @@
 """Rounding padded widths up to a few fixed shapes, for compilers that recompile on each new one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, overload
 
@@ -8,17 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 PadTo = int | Sequence[int] | None
+PadToByKey = PadTo | Mapping[str, int | Sequence[int]]
 
 
 def check_pad_to(pad_to: Any) -> int | tuple[int, ...] | None:
     """Validate a `pad_to` option and return it in a hashable form."""
-    if pad_to is None:
-        return None
-    several = isinstance(pad_to, list | tuple)
-    widths = pad_to if several else [pad_to]
+    return None if pad_to is None else _check_widths("pad_to", pad_to)
+
+
+def check_pad_to_by_key(pad_to: Any) -> int | tuple[int, ...] | dict[str, int | tuple[int, ...]] | None:
+    """Validate a `pad_to` option that may also be a dict from a batch's keys to widths. A dict keeps its order."""
+    if not isinstance(pad_to, Mapping):
+        return check_pad_to(pad_to)
+    if not pad_to or not all(isinstance(key, str) for key in pad_to):
+        raise ValueError(f'a pad_to dict maps keys of the batch to widths, such as {{"audio": 512}}, got {pad_to!r}')
+    return {key: _check_widths(f"pad_to[{key!r}]", widths) for key, widths in pad_to.items()}
+
+
+def _check_widths(name: str, value: Any) -> int | tuple[int, ...]:
+    several = isinstance(value, list | tuple)
+    widths = value if several else [value]
     if not widths or not all(isinstance(width, Integral) and int(width) > 0 for width in widths):
-        raise ValueError(f"pad_to must be a positive integer or a sequence of them, got {pad_to!r}")
-    return tuple(sorted(map(int, widths))) if several else int(pad_to)
+        raise ValueError(f"{name} must be a positive integer or a sequence of them, got {value!r}")
+    return tuple(sorted(map(int, widths))) if several else int(value)
 
 
 @overload

@@ -1,0 +1,107 @@
+"""Warnings about batches of users' own samples, whose shapes no plan can know: over budget, or mostly padding."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from avfeed._base.errors import warn
+from avfeed._loader.schedule import BatchPlan
+from avfeed._loader.sources import Source
+
+_WAVEFORM_WIDTH = 4096  # an axis as long as this is time, even if it never varies
+_MAX_RATIO = 8  # 8 kHz to 48 kHz is 6; an axis further than this from the stated sizes is in another unit
+_MOSTLY = 0.75  # of a batch's bytes
+_MIN_PADDING_BYTES = 1 << 20
+_MIN_BATCHES = 8  # before padding that comes from mixed lengths is more than bad luck
+
+
+class BudgetWarning:
+    """Warns once if a batch passes `max_tokens`. It sees batches as the trainer gets them.
+
+    Nothing says which axis the sizes describe, so it takes the one whose width is nearest to the planned size.
+    An axis that never varies, such as that of mel bins, counts only if it matches exactly or is as long as a waveform.
+    """
+
+    def __init__(self, sources: Sequence[Source], max_tokens: int, *, stated_sizes: bool) -> None:
+        self._sources, self._max_tokens = sources, max_tokens
+        self._max_ratio = _MAX_RATIO if stated_sizes else math.inf
+        self._first_widths: dict[tuple[str, int], int] = {}  # by key and axis
+        self._warned = False
+
+    def check(self, plan: BatchPlan, batch: Mapping[str, Any]) -> None:
+        if self._warned:
+            return
+        sizes = self._sources[plan.groups[0][0]].selection.sizes
+        assert sizes is not None
+        planned, rows = max(int(sizes[plan.rows].max()), 1), len(plan.rows)
+        shapes = {key: tuple(value.shape) for key, value in batch.items() if hasattr(value, "shape")}
+        widths = {(key, axis): shape[axis] for key, shape in shapes.items() for axis in range(1, len(shape))}
+        self._first_widths = widths | self._first_widths
+        candidates = [
+            place
+            for place, width in widths.items()
+            if width == planned or width >= _WAVEFORM_WIDTH or width != self._first_widths[place]
+        ]
+        if not candidates:
+            return
+        key, axis = min(candidates, key=lambda place: abs(math.log(max(widths[place], 1) / planned)))
+        width = widths[key, axis]
+        if rows * width > self._max_tokens and width <= self._max_ratio * planned:
+            self._warned = True
+            warn(
+                f"{key!r} of shape {list(shapes[key])} holds {rows} x {width:,} = {rows * width:,} positions, over "
+                f"max_tokens={self._max_tokens:,}: the plan expected rows of at most {planned:,}. Pass sizes= with the "
+                "lengths that your code returns (after resampling, say); in a pad_to dict, put this key first"
+            )
+
+
+class Stacked(NamedTuple):
+    """One array of a batch, and how much of it is padding."""
+
+    key: str
+    shape: tuple[int, ...]  # with the batch's axis
+    longest: tuple[int, ...]  # of one row, before `pad_to`
+    nbytes: int
+    padding_bytes: int
+
+    @property
+    def rounds_short_axis(self) -> bool:
+        """Whether `pad_to` multiplied an axis other than the longest, such as the channels of `[1, N]`."""
+        sides = zip(self.longest, self.shape[1:], strict=True)
+        return any(before < max(self.longest) and before < (1 - _MOSTLY) * after for before, after in sides)
+
+
+class PaddingWarning:
+    """Warns once if batches are mostly padding: at once for `pad_to` on a wrong axis, else if most batches are.
+
+    It runs where samples are stacked, since only there are their own shapes known.
+    """
+
+    def __init__(self) -> None:
+        self._batches = self._padded_batches = 0
+        self._unspent = [True]  # `pop` is atomic, and unlike a lock a list pickles
+
+    def check(self, arrays: Sequence[Stacked]) -> None:
+        self._batches += 1
+        padding = sum(array.padding_bytes for array in arrays)
+        if padding < _MIN_PADDING_BYTES or padding <= _MOSTLY * sum(array.nbytes for array in arrays):
+            return
+        self._padded_batches += 1
+        worst = max(arrays, key=lambda array: array.padding_bytes)
+        if worst.rounds_short_axis:
+            way_out = (
+                f"A plain pad_to rounds each array's first axis, and pad_to={{{worst.key!r}: width}} that key's last; "
+                "choose the one that is time"
+            )
+        elif self._padded_batches >= _MIN_BATCHES and 2 * self._padded_batches > self._batches:
+            way_out = "Most batches are like it; pass max_tokens= to batch items of like length, or a smaller pad_to"
+        else:
+            return
+        try:
+            self._unspent.pop()
+        except IndexError:
+            return
+        warn(
+            f"{worst.key!r} of shape {list(worst.shape)} is {worst.padding_bytes / worst.nbytes:.1%} padding "
+            f"({worst.padding_bytes / 1e6:,.1f} MB); its samples are at most {list(worst.longest)}. {way_out}"
+        )
