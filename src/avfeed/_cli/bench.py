@@ -32,8 +32,9 @@ def bench(
     Examples:
       avfeed bench clips/ --recipe lipsync --set size=512 --batch-size 4 --step-ms 300
       avfeed bench train.tsv --recipe waveform --set normalize=true --max-tokens 1400000
+      avfeed bench train.jsonl --recipe my_data:asr --processes 2
     """
     built = options.build_recipe(recipe, settings)
     if not more["max_tokens"]:
-        more["batch_size"] = more["batch_size"] or 8 * getattr(built, "samples_per_item", 1)
-    options.show(avfeed.bench(avfeed.scan(source, kind=built.kind, rename=rename), built, **more), as_json)
+        more["batch_size"] = more["batch_size"] or 8 * options.rows_per_item(built)
+    options.show(avfeed.bench(options.scan_for(built, source, rename), built, **more), as_json)

@@ -9,7 +9,7 @@ import click
 
 import avfeed
 from avfeed._base.errors import AvfeedError, AvfeedWarning, MissingExtraError, printable
-from avfeed._cli import bench, check, demo, pack, preview, scan, tokenize
+from avfeed._cli import bench, check, demo, own_recipe, pack, preview, scan, tokenize
 
 
 class _Commands(click.Group):
@@ -42,6 +42,8 @@ class _Commands(click.Group):
             click.echo(f"error: out of memory; ask for smaller samples or batches. {error}".rstrip(), err=True)
             ctx.exit(2)
         except (AvfeedError, OSError, ValueError, TypeError) as error:
+            if not isinstance(error, AvfeedError) and own_recipe.raised(error):
+                raise  # a bug in the user's recipe, which its traceback will find
             bad_data = isinstance(error, AvfeedError | OSError) and not isinstance(error, MissingExtraError)
             click.echo("error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
             ctx.exit(1 if bad_data else 2)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import inspect
 import json
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 import avfeed
+from avfeed._cli import own_recipe
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,6 +24,7 @@ RECIPES = {
     "audio-text": "AudioText",
     "clips": "Clips",
 }
+_OWN = "Your own is module:name or file.py:name."
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -38,14 +41,14 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: Sequence[str]) ->
 
 
 def _recipe_name(ctx: click.Context, option: click.Parameter, name: str | None) -> str | None:
-    if name is not None and name not in RECIPES:
-        raise click.BadParameter(_unknown("recipe", name, RECIPES))
+    if name is not None and name not in RECIPES and ":" not in name:
+        raise click.BadParameter(f"{_unknown('recipe', name, RECIPES)} {_OWN}")
     return name
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 kind = click.option(
-    "--kind", type=click.Choice(["video", "audio", "image", "frames"]), help="What an item is; else guessed."
+    "--kind", type=click.Choice(["video", "audio", "image", "frames", "array"]), help="What an item is; else guessed."
 )
 rename = click.option("--rename", multiple=True, metavar="OLD=NEW", callback=_pairs, help="Rename a manifest's column.")
 batch_size = click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows per batch.")
@@ -64,7 +67,7 @@ ray = click.option(
 def recipe(*, required: bool = True) -> Callable[[F], F]:
     """Adds `--recipe` and `--set`, which `build_recipe` takes."""
     choose = click.option(
-        "--recipe", required=required, metavar="R", callback=_recipe_name, help=f"One of {', '.join(RECIPES)}."
+        "--recipe", required=required, metavar="R", callback=_recipe_name, help=f"One of {', '.join(RECIPES)}. {_OWN}"
     )
     settings = click.option(
         "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_pairs, help="Set a recipe option."
@@ -74,7 +77,9 @@ def recipe(*, required: bool = True) -> Callable[[F], F]:
 
 def _value(text: str, annotation: object) -> Any:
     """Read a value as JSON, `true`, `none` or a list with commas; what is none of these is text."""
-    if text.lower() in _WORDS and annotation not in (str, "str"):
+    if annotation in (str, "str") and not text.startswith('"'):
+        return text
+    if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     for form in text, f"[{text}]":
         try:
@@ -85,29 +90,70 @@ def _value(text: str, annotation: object) -> Any:
     return text
 
 
-def build_recipe(name: str | None, settings: dict[str, str]) -> Any:
-    """The recipe that `--recipe` and `--set` describe. `outer.inner=value` sets an option of an option."""
-    if name is None:
-        if settings:
-            raise click.UsageError("--set needs --recipe")
-        return None
-    kind = getattr(avfeed.recipes, RECIPES[name])
-    fields = {field.name: field.type for field in dataclasses.fields(kind) if field.init}
+def _options(name: str, kind: type, settings: dict[str, str]) -> dict[str, Any]:
+    """The arguments of `kind` that `--set` gives. `outer.inner=value` goes into a dict under `outer`."""
+    parameters = inspect.signature(kind).parameters.values()
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    annotations = {parameter.name: parameter.annotation for parameter in named}
     options: dict[str, Any] = {}
     for key, text in settings.items():
         outer, _, inner = key.replace("-", "_").partition(".")
-        if outer not in fields:
-            raise click.BadParameter(_unknown(f"{name} option", outer, fields), param_hint="'--set'")
+        if outer not in annotations and not takes_any:
+            message = _unknown(f"{name} option", outer, annotations) if annotations else f"{name} has no options"
+            raise click.BadParameter(message, param_hint="'--set'")
         if not inner:
-            options[outer] = _value(text, fields[outer])
+            options[outer] = _value(text, annotations.get(outer))
         elif isinstance(options.setdefault(outer, {}), dict):
             options[outer][inner] = _value(text, None)
         else:
             raise click.BadParameter(f"{key} cannot go with {outer}={options[outer]!r}", param_hint="'--set'")
+    return options
+
+
+def _replace(instance: Any, options: dict[str, Any]) -> Any:
+    """`dataclasses.replace`, where an option of an option leaves that option's others as they are."""
+    changes = dict(options)
+    for name, value in options.items():
+        current = getattr(instance, name, None)
+        if isinstance(value, dict) and dataclasses.is_dataclass(current):
+            changes[name] = _replace(current, value)
+        elif isinstance(value, dict) and isinstance(current, dict):
+            changes[name] = current | value
+    return dataclasses.replace(instance, **changes)
+
+
+def build_recipe(name: str | None, settings: dict[str, str]) -> Any:
+    """The recipe or function that `--recipe` and `--set` describe."""
+    if name is None:
+        if settings:
+            raise click.UsageError("--set needs --recipe")
+        return None
+    found = getattr(avfeed.recipes, RECIPES[name]) if name in RECIPES else own_recipe.find(name)
+    is_class = inspect.isclass(found)
+    if not is_class and not settings:
+        return found
+    if not is_class and not dataclasses.is_dataclass(found):
+        raise click.UsageError(
+            f"--set needs a recipe's class or a dataclass, and {name} is neither; set it in its code"
+        )
+    options = _options(name, found if is_class else type(found), settings)
     try:
-        return kind(**options)
+        return found(**options) if is_class else _replace(found, options)
     except (TypeError, ValueError) as error:
+        if not settings and own_recipe.raised(error):
+            raise
         raise click.BadParameter(str(error), param_hint="'--set'") from error
+
+
+def scan_for(built: Any, source: str, rename: dict[str, str]) -> "avfeed.Catalog":
+    """Scan a source for the kind of item that the recipe takes. For a function, `scan` guesses."""
+    return avfeed.scan(source, kind=None if own_recipe.is_function(built) else built.kind, rename=rename)
+
+
+def rows_per_item(built: Any) -> int:
+    """The rows of a batch that each item fills."""
+    return int(getattr(built, "samples_per_item", 1))
 
 
 def check_catalog_output(output: str, source: str) -> None:

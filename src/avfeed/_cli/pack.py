@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import avfeed
-from avfeed._cli import options
+from avfeed._cli import options, own_recipe
 
 
 @click.command(short_help="Rewrite the corpus for fast random access.")
@@ -27,4 +27,9 @@ def pack(source: str, dest: str, recipe: str, settings: dict[str, str], as_json:
       avfeed pack clips/ clips-256/ --recipe lipsync --set size=256
       avfeed pack train.tsv s3://bucket/speech --recipe waveform --ray
     """
-    options.show(avfeed.pack(source, dest, options.build_recipe(recipe, settings), **more), as_json)
+    built = options.build_recipe(recipe, settings)
+    if own_recipe.is_function(built):
+        raise click.UsageError(f"pack needs a recipe, which says what to store, and {recipe} is a function")
+    if more["ray"]:
+        own_recipe.send_to_ray()
+    options.show(avfeed.pack(source, dest, built, **more), as_json)

@@ -37,7 +37,7 @@ def preview(
     from avfeed._report.preview import check_destination
 
     built, address = options.build_recipe(recipe, settings), check_destination(output)
-    page = avfeed.preview(avfeed.scan(source, kind=built.kind, rename=rename), built, **more)
+    page = avfeed.preview(options.scan_for(built, source, rename), built, **more)
     page.save(output)
     size = len(page.html.encode())
     if as_json:

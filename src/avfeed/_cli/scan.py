@@ -24,9 +24,11 @@ def scan(
       avfeed scan 'speech/**/*.flac' -o speech.avfeed
       avfeed scan labels.csv --rename clip=path
     """
+    from avfeed._scan.scan import scan_table
+
     if output is not None:
         options.check_catalog_output(output, source)
-    catalog = avfeed.scan(source, kind=kind, rename=rename, ray=ray)
+    catalog = scan_table(source, kind=kind, rename=rename, ray=ray)
     options.show(summary := catalog.summary(), as_json)
     if summary.unreadable == summary.items:
         raise avfeed.ManifestError(f"{source}: none of its {summary.items:,} items is readable")
