@@ -30,22 +30,45 @@ _HOMES = {
     "bench": "_report.bench",
     "check": "_report.check",
     "preview": "_report.preview",
+    # What those return, for annotations.
+    "BenchReport": "_report.bench",
+    "Trial": "_report.bench",
+    "CheckReport": "_report.check.report",
+    "Problem": "_report.check.report",
+    "Summary": "_catalog.summary",
+    "Preview": "_report.preview",
+    "PackReport": "_prepare.pack",
+    "TokenizeReport": "_prepare.tokenize",
+    "Stats": "_loader.stats",
+    "Failure": "_loader.failures",
+    "Mix": "_loader.mix",
 }
 
 # Type checkers and editors read only literal lists and plain imports.
 __all__ = [
     "AvfeedError",
     "AvfeedWarning",
+    "BenchReport",
     "Catalog",
+    "CheckReport",
     "DecodedAudio",
+    "Failure",
     "Item",
     "Loader",
     "ManifestError",
     "MediaError",
+    "Mix",
+    "PackReport",
     "Plan",
+    "Preview",
+    "Problem",
     "Recipe",
     "StateError",
+    "Stats",
     "StorageError",
+    "Summary",
+    "TokenizeReport",
+    "Trial",
     "VideoReader",
     "bench",
     "check",
@@ -63,27 +86,32 @@ if TYPE_CHECKING:
     from avfeed import compat as compat
     from avfeed import integrations as integrations
     from avfeed import recipes as recipes
+    from avfeed import transforms as transforms
     from avfeed._base.errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StateError, StorageError
     from avfeed._catalog.catalog import Catalog
     from avfeed._catalog.item import Item
+    from avfeed._catalog.summary import Summary
+    from avfeed._loader.failures import Failure
     from avfeed._loader.loader import Loader
-    from avfeed._loader.mix import mix
+    from avfeed._loader.mix import Mix, mix
+    from avfeed._loader.stats import Stats
     from avfeed._media.audio.files import DecodedAudio, read_audio
     from avfeed._media.image.files import read_image
     from avfeed._media.video.files import open_video
     from avfeed._media.video.reader import VideoReader
     from avfeed._plan.plan import Plan
-    from avfeed._prepare.pack import pack
-    from avfeed._prepare.tokenize import tokenize
-    from avfeed._report.bench import bench
+    from avfeed._prepare.pack import PackReport, pack
+    from avfeed._prepare.tokenize import TokenizeReport, tokenize
+    from avfeed._report.bench import BenchReport, Trial, bench
     from avfeed._report.check import check
-    from avfeed._report.preview import preview
+    from avfeed._report.check.report import CheckReport, Problem
+    from avfeed._report.preview import Preview, preview
     from avfeed._scan.scan import scan
     from avfeed.recipes._protocol import Recipe
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("compat", "integrations", "recipes"):
+        if name in ("compat", "integrations", "recipes", "transforms"):
             return _import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -91,4 +119,4 @@ else:
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__", "compat", "integrations", "recipes"]
+        return [*__all__, "__version__", "compat", "integrations", "recipes", "transforms"]
