@@ -13,6 +13,7 @@ from avfeed._ops.log_mel import log_mel
 from avfeed.recipes import AudioText
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, REFERENCE
+from tests.support.engine import sent_to_device
 from tests.support.sound_marks import assert_marked
 
 FOLDER = REFERENCE / "audio_text"
@@ -136,7 +137,7 @@ def test_every_awkward_file_gives_its_first_channel_from_any_offset(tmp_path):
 def test_a_device_ends_with_the_same_bytes(kernels):
     pytest.importorskip("torch")
     source = FOLDER / "ann.json"
-    assert {"pcm" in batch for batch in epoch(source, AudioText()._for_device()[0], batch_size=2)} == {True, False}
+    assert {"audio/pcm" in batch for batch in sent_to_device(source, AudioText(), batch_size=2)} == {True, False}
     assert_same_batches(
         epoch(source, AudioText(), batch_size=2, device="cpu"), epoch(source, AudioText(), batch_size=2)
     )

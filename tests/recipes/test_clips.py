@@ -1,5 +1,4 @@
 import json
-import pickle
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from avfeed._prepare.synthetic import write_face_clip
 from avfeed._storage import forget_remote, traffic
 from avfeed.recipes import Clips
 from tests.support import AWKWARD
+from tests.support.engine import prefetch, sent_to_device
 from tests.support.marked_videos import write_marked
 from tests.support.picture_marks import read_marks, read_picture
 from tests.support.s3 import s3, s3_server  # noqa: F401
@@ -151,7 +151,7 @@ def test_threads_change_no_byte():
 def test_finishing_on_a_device_gives_the_same_batch():
     torch = pytest.importorskip("torch")
     recipe = Clips(0.4, size=40, xflip=True)
-    assert pickle.loads(pickle.dumps(recipe._for_device()[0])).dtype == "uint8"
+    assert sent_to_device([BFRAMES], recipe)[0]["video"].dtype == np.uint8
     plain, finished = first_batch([BFRAMES], recipe), first_batch([BFRAMES], recipe, output="torch", device="cpu")
     assert finished["video"].dtype == torch.float32
     assert all(np.array_equal(plain[name], finished[name]) for name in plain)
@@ -164,7 +164,7 @@ def test_after_fetching_a_remote_clip_needs_no_request(s3, tmp_path):  # noqa: F
     recipe = Clips(1.0, size=32)
     row = {name: np.zeros((1, *shape), dtype) for name, (shape, dtype) in recipe.layout([item]).items()}
     forget_remote()
-    recipe._fetch(item, 7)
+    prefetch(recipe, item, 7)
     requests = traffic().requests
     recipe.fill(item, generator(7), row)
     assert traffic().requests == requests

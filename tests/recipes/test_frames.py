@@ -13,6 +13,7 @@ from avfeed._plan.keys import generator
 from avfeed._storage import forget_remote, traffic
 from avfeed.recipes import Frames
 from tests.support import AWKWARD
+from tests.support.engine import prefetch
 from tests.support.frame_cases import (
     CASES,
     ROOT,
@@ -196,7 +197,7 @@ def test_a_mix_gives_each_row_its_own_label_and_refuses_other_sizes(tmp_path):
     mixed = avfeed.mix(sources, weights={"a": 1, "b": 1})
     batch = epoch(mixed, Frames(2, size=4, one_hot=6), batch_size=4)
     assert sorted(zip(batch["source"], batch["label"].argmax(1), strict=True)) == [("a", 1)] * 2 + [("b", 5)] * 2
-    with pytest.raises(MediaError, match="pass size="):
+    with pytest.raises(ValueError, match="6x4 and 8x8; pass size="):
         epoch(mixed, Frames(2), batch_size=4)
 
 
@@ -213,7 +214,7 @@ def test_fetching_ahead_brings_all_that_a_remote_sample_needs(tmp_path, s3, name
     row = {key: np.empty((1, *shape), dtype) for key, (shape, dtype) in recipe.layout([catalog[0]]).items()}
     forget_remote()
     start = traffic().requests
-    recipe._fetch(catalog[0], 7)
+    prefetch(recipe, catalog[0], 7)
     fetched = traffic().requests
     recipe.fill(catalog[0], generator(7), row)
     assert start < fetched == traffic().requests

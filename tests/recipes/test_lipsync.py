@@ -1,6 +1,5 @@
 import json
 import os
-import pickle
 import shutil
 import warnings
 
@@ -13,6 +12,7 @@ from avfeed._prepare.synthetic import write_face_clip
 from avfeed.recipes import LipSync
 from avfeed.recipes._lipsync_windows import draw_windows
 from tests.support import AWKWARD
+from tests.support.engine import sent_to_device
 from tests.support.lipsync_cases import FOLDER, INDEX, INPUTS, load
 from tests.support.marked_videos import decode_in_order
 from tests.support.picture_marks import read_marks, read_picture
@@ -185,8 +185,8 @@ def test_a_mel_is_cached_once_and_a_replaced_file_gets_its_own(tmp_path, empty_c
 def test_a_device_is_sent_bytes_and_finishes_them_to_the_same_batch(dtype, mask):
     pytest.importorskip("torch")
     recipe = LipSync(32, num_frames=5, mask=mask, dtype=dtype)
-    sent = pickle.loads(pickle.dumps(recipe._for_device()[0])).layout(())
-    assert {name for name, (_, kind) in sent.items() if kind == "uint8"} == {"video", "reference"}
+    [sent] = sent_to_device([PLAIN], recipe)
+    assert {name for name, array in sent.items() if array.dtype == np.uint8} == {"video", "reference"}
     assert "masked_video" not in sent
     host, device = load([PLAIN] * 2, recipe, batch_size=2), load([PLAIN] * 2, recipe, batch_size=2, device="cpu")
     assert device.keys() == host.keys()

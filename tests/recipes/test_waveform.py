@@ -11,8 +11,9 @@ import soundfile
 
 import avfeed
 from avfeed._base.errors import AvfeedWarning
+from avfeed._fill.waves import decoding, reader
 from avfeed._ops import native
-from avfeed.recipes import Masking, Waveform, _wave_batch, _wave_reading
+from avfeed.recipes import Masking, Waveform
 from tests.recipes.speech_files import (
     RATE,
     assert_same_batches,
@@ -24,6 +25,7 @@ from tests.recipes.speech_files import (
     write_jsonl,
 )
 from tests.support import AWKWARD, REFERENCE
+from tests.support.engine import sent_to_device
 from tests.support.sound_marks import assert_marked
 
 COUNTS = [9000, 401, 20011, 4096, 12345, 8000, 2026, 16000]
@@ -112,7 +114,7 @@ def test_ordinary_files_never_leave_the_c_kernel(corpus, tmp_path, monkeypatch, 
             for path in sorted(corpus[0].glob("0*")):
                 archive.write(path, path.name)
     wanted = epoch(corpus[0] / "train.tsv", DATA2VEC, batch_size=4)
-    monkeypatch.delattr(_wave_batch.WaveReader, "_fill_row")
+    monkeypatch.delattr(reader.WaveReader, "_fill_row")
     assert_same_batches(epoch(source, DATA2VEC, batch_size=4), wanted)
 
 
@@ -158,7 +160,7 @@ def test_cached_statistics_change_no_byte_and_never_go_stale(kernels, tmp_path, 
     write_clips(tmp_path, [30000])
     recipe, source = Waveform(max_samples=500, normalize=True), tmp_path / "train.tsv"
     uncached = epoch(source, recipe)
-    monkeypatch.setattr(_wave_reading, "_PIECE", 7000)
+    monkeypatch.setattr(decoding, "_CHUNK", 7000)
     assert_same_batches(epoch(source, recipe), uncached)
     assert any((empty_cache).rglob("moments*"))
     assert_same_batches(epoch(source, recipe), uncached)
@@ -281,8 +283,9 @@ def test_a_device_gets_int16_where_that_is_exact_and_ends_with_the_same_bytes(ke
     write_clips(tmp_path, COUNTS[:4])
     soundfile.write(tmp_path / "003.wav", noise(5000) / 1e5, RATE, "FLOAT")
     soundfile.write(tmp_path / "004.wav", noise(5000) / 32768, RATE, "FLOAT")
-    sent = epoch(tmp_path, recipe._for_device()[0], batch_size=2)
-    assert [sorted({"pcm", "audio", "padding_mask"} & set(batch)) for batch in sent] == [["pcm"], ["pcm"], ["audio"]]
+    sent = sent_to_device(tmp_path, recipe, batch_size=2)
+    forms = [sorted({"audio/pcm", "audio", "padding_mask"} & set(batch)) for batch in sent]
+    assert forms == [["audio/pcm"], ["audio/pcm"], ["audio"]]
     assert_same_batches(epoch(tmp_path, recipe, batch_size=2, device="cpu"), epoch(tmp_path, recipe, batch_size=2))
 
 

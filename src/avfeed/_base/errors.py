@@ -6,7 +6,11 @@ import os
 import shlex
 import sys
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
+
+_muted = ContextVar("muted", default=False)
 
 
 class AvfeedError(Exception):
@@ -64,7 +68,18 @@ def show_notes(error: BaseException) -> None:
 
 def warn(message: str) -> None:
     """Issue an `AvfeedWarning`, with control characters escaped."""
-    warnings.warn(printable(message), AvfeedWarning, stacklevel=2)
+    if not _muted.get():
+        warnings.warn(printable(message), AvfeedWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Drop this thread's warnings. `warnings.catch_warnings` would change the filters of all threads."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 class MissingExtraError(AvfeedError, ImportError):

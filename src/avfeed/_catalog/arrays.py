@@ -23,6 +23,11 @@ def is_number(array: pa.Array | pa.ChunkedArray) -> bool:
     return bool(pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
 
 
+def is_list(array: pa.Array | None) -> bool:
+    checks = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return array is not None and any(check(array.type) for check in checks)
+
+
 def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as one array, copied only if it is in pieces."""
     if isinstance(column, pa.Array):

@@ -137,7 +137,7 @@ class ItemTable(Table, Catalog):
         return summarise(self)
 
 
-def table_of(catalog: Catalog) -> ItemTable:
+def table_of(catalog: Catalog | Table) -> ItemTable:
     """The table behind a catalog that a user hands back."""
     if not isinstance(catalog, ItemTable):
         raise TypeError(f"expected a catalog from avfeed.scan, got {type(catalog).__name__}")

@@ -34,7 +34,9 @@ def bench(
       avfeed bench train.tsv --recipe waveform --set normalize=true --max-tokens 1400000
       avfeed bench train.jsonl --recipe my_data:asr --processes 2
     """
+    from avfeed._fill.binding import samples_per_item
+
     built = options.build_recipe(recipe, settings)
     if not more["max_tokens"]:
-        more["batch_size"] = more["batch_size"] or 8 * options.rows_per_item(built)
+        more["batch_size"] = more["batch_size"] or 8 * samples_per_item(built)
     options.show(avfeed.bench(options.scan_for(built, source, rename), built, **more), as_json)

@@ -148,12 +148,10 @@ def build_recipe(name: str | None, settings: dict[str, str]) -> Any:
 
 def scan_for(built: Any, source: str, rename: dict[str, str]) -> "avfeed.Catalog":
     """Scan a source for the kind of item that the recipe takes. For a function, `scan` guesses."""
-    return avfeed.scan(source, kind=None if own_recipe.is_function(built) else built.kind, rename=rename)
+    from avfeed._fill.binding import scan_kind
+    from avfeed._scan.scan import scan_table
 
-
-def rows_per_item(built: Any) -> int:
-    """The rows of a batch that each item fills."""
-    return int(getattr(built, "samples_per_item", 1))
+    return scan_table(source, kind=None if own_recipe.is_function(built) else scan_kind(built), rename=rename)
 
 
 def check_catalog_output(output: str, source: str) -> None:

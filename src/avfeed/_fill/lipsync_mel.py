@@ -1,10 +1,12 @@
-"""A video's lip-sync mel, from the cache or from a pack, and which of its columns go with which frames.
+"""The output of a video's lip-sync mel, from the cache or from a pack. A column is one mel frame.
 
 The mel is always that of the whole file, also for a span: AAC decodes to slightly different sound after a seek.
 """
 
 import math
 from bisect import bisect_right
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +14,11 @@ from numpy.typing import NDArray
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
+from avfeed._fill.output import Groups, Output, Slots
+from avfeed._fill.part import Part
 from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.video.files import VideoFile
+from avfeed._media.video.reader import FrameSource
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
 from avfeed._pack.video_reader import MEL, PackedVideo
 from avfeed._storage import cached_array
@@ -46,7 +51,7 @@ class MelTrack:
         return bisect_right(range(starts), self.columns - width, key=lambda frame: self.column(frame, fps))
 
     def prefetch(self, first: int, count: int) -> None:
-        """Have storage fetch these columns, if they are far."""
+        """Prefetch these mel frames, if they are remote."""
 
 
 class _Whole(MelTrack):
@@ -69,9 +74,36 @@ class _Packed(MelTrack):
         self._video.prefetch_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
 
 
-def open_mel(video: VideoFile, folder: str | None = None, *, keep: bool = True) -> MelTrack:
+class MelRead(NamedTuple):
+    """The first column of each row of an item."""
+
+    track: MelTrack
+    firsts: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class LipSyncMelOutput(Output):
+    """float32 [1, 80, `width`]. The read is a `MelRead`."""
+
+    width: int
+
+    by_item: ClassVar[bool] = True
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        return {self.name: ((1, NUM_MELS, self.width), np.float32)}
+
+    def fill(self, part: Part, read: MelRead) -> None:
+        for row, first in enumerate(read.firsts, part.at.start):
+            part.batch[self.name][row, 0] = read.track.read(first, self.width).T
+
+    def prefetch(self, part: Part, read: MelRead) -> None:
+        for first in read.firsts:
+            read.track.prefetch(first, self.width)
+
+
+def open_mel(video: FrameSource, folder: str | None = None, *, keep: bool = True) -> MelTrack:
     """The mel of a video. With `keep` it is computed once, and cached in `folder` or else in avfeed's own."""
-    if not video.has_audio:
+    if not (isinstance(video, VideoFile) and video.has_audio):
         raise MediaError(video.address, "no audio stream; run `avfeed check` to list such files")
     if isinstance(video, PackedVideo) and video.stored.mel:
         return _Packed(video, *video.stored.mel)

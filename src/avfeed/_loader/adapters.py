@@ -1,6 +1,7 @@
-"""The three ways in which rows become a batch: a recipe row by row, a recipe all at once, or collated samples."""
+"""The ways in which rows become a batch: by the engine, by a `Recipe`'s own `fill`, or as collated samples."""
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import Items, TableItem
-from avfeed._fill.protocol import Batch, Layout, WholeBatchRecipe
+from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, overrides
+from avfeed._fill.declaration import Context
+from avfeed._fill.media import Media
+from avfeed._fill.output import Slots
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader.buffers import Pool
 from avfeed._loader.collate import Samples
-from avfeed._loader.sources import Source
 from avfeed._plan.keys import generator
+from avfeed._plan.widths import PadToByKey
+from avfeed._storage import prefetch_if_small
 
 
 @dataclass(slots=True)
@@ -22,15 +30,79 @@ class PartialBatch:
 
     rows: NDArray[np.int64]  # with stand-ins in place of bad rows
     keys: NDArray[np.uint64]
-    groups: tuple[tuple[int, int, int], ...]
+    groups: tuple[tuple[int, int, int], ...]  # each source's number, and its first and last position
     pool: Pool
-    layout: Layout | None = None
+    layout: Slots | None = None
     batch: Batch = field(default_factory=dict)
-    loose: list[Any] = field(default_factory=list)  # for each row, what has no place in an array yet
+    loose: list[Any] = field(default_factory=list)  # for each item, what has no place in an array yet
     errors: dict[int, MediaError] = field(default_factory=dict)  # by position
+    padding: tuple[int, int] | None = None  # the positions that are used, and all, once the batch is finished
 
     def source_at(self, position: int) -> int:
+        if len(self.groups) == 1:
+            return self.groups[0][0]
         return next(source for source, _, stop in self.groups if position < stop)
+
+    def allocate(self, layout: Slots, samples_per_item: int) -> bool:
+        """Make room for a layout. Returns whether the rows filled so far are still in place."""
+        if layout == self.layout:
+            return True
+        count, empty = len(self.rows) * samples_per_item, self.pool.empty
+        self.layout, self.loose = layout, [None] * len(self.rows)
+        self.batch = {
+            name: [None] * count if slot is None else empty((count, *slot[0]), slot[1]) for name, slot in layout.items()
+        }
+        return False
+
+
+class Filler(ABC):
+    """Whatever the user gave as a recipe, together with the catalogs or datasets that it reads."""
+
+    by_row = True  # threads may share the items of a batch
+    samples_per_item = 1
+    needs_torch = False
+
+    def __init__(self, data: Sequence[Any]) -> None:
+        self._data = data
+
+    @property
+    def remote(self) -> bool:
+        """Whether any media is worth prefetching."""
+        return any(isinstance(data, ItemTable) and data.remote for data in self._data)
+
+    @abstractmethod
+    def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]:
+        """As `Recipe.select`."""
+
+    @abstractmethod
+    def sizes(self, data: Any) -> NDArray[np.integer] | None:
+        """As `Recipe.sizes`."""
+
+    @abstractmethod
+    def begin(self, pending: PartialBatch) -> bool:
+        """Lay the batch out. Returns whether the rows filled so far are still in place."""
+
+    @abstractmethod
+    def fill(self, pending: PartialBatch, position: int) -> None:
+        """Fill one item's rows, or without `by_row` all rows."""
+
+    @abstractmethod
+    def end(self, pending: PartialBatch) -> Batch:
+        """Give the batch, once all rows are filled."""
+
+    def on_tensors(self, batch: Batch) -> Batch:
+        """Take the last steps, once the batch is tensors on their device."""
+        return batch
+
+    def prefetch(self, source: int, row: int, key: int) -> None:
+        """Prefetch an item. Nothing says which bytes users' own code will read, so a small file is taken whole."""
+        data = self._data[source]
+        if isinstance(data, ItemTable) and data[row].get("offset") is None:
+            prefetch_if_small(data[row].path)
+
+    def _items(self, pending: PartialBatch) -> Sequence[TableItem]:
+        runs = [Items(self._data[source], pending.rows[start:stop]) for source, start, stop in pending.groups]
+        return runs[0] if len(runs) == 1 else [item for run in runs for item in run]
 
 
 class _RowView(MutableMapping[str, Any]):
@@ -60,81 +132,119 @@ class _RowView(MutableMapping[str, Any]):
         return len(self._batch) + len(self._loose)
 
 
-class RowFiller:
-    """Runs a `Recipe`, whose rows different threads may fill."""
+class RecipeFiller(Filler):
+    """Runs a `Recipe` that fills its own rows."""
 
-    by_row = True
+    def __init__(self, recipe: Recipe, data: Sequence[Any]) -> None:
+        super().__init__(data)
+        self._recipe = recipe
+        self._finish: Callable[[Batch], Batch] | None = getattr(recipe, "finish", None)  # optional in the protocol
 
-    def __init__(self, recipe: Any, sources: Sequence[Source]) -> None:
-        self._recipe, self._sources = recipe, sources
-        self._samples: int | None = getattr(recipe, "samples_per_item", None)
-        self._finish: Callable[[Batch], Batch] | None = getattr(recipe, "finish", None)
+    def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]:
+        return self._recipe.select(data)
+
+    def sizes(self, data: Any) -> NDArray[np.integer] | None:
+        return self._recipe.sizes(data)
 
     def begin(self, pending: PartialBatch) -> bool:
-        """Lay the batch out. Returns whether the rows filled so far are still in place."""
-        items: Sequence[TableItem]
-        if len(pending.groups) == 1:
-            items = Items(self._sources[pending.groups[0][0]].data, pending.rows)
-        else:
-            items = [item for n, i, j in pending.groups for item in Items(self._sources[n].data, pending.rows[i:j])]
-        layout = self._recipe.layout(items)
-        if pending.layout is not None and layout == pending.layout:
-            return True
-        count, empty = len(items) * (self._samples or 1), pending.pool.empty
-        pending.layout, pending.loose = layout, [None] * len(items)
-        pending.batch = {name: empty((count, *shape), dtype) for name, (shape, dtype) in layout.items()}
-        return False
+        return pending.allocate(dict(self._recipe.layout(self._items(pending))), self.samples_per_item)
 
     def fill(self, pending: PartialBatch, position: int) -> None:
-        item = TableItem(self._sources[pending.source_at(position)].data, pending.rows.item(position))
-        at = position if self._samples is None else slice(position * self._samples, (position + 1) * self._samples)
-        pending.loose[position] = loose = {}  # type: ignore[var-annotated]
-        self._recipe.fill(item, generator(pending.keys.item(position)), _RowView(pending.batch, at, loose))
+        self._fill_row(pending, position, position)
 
     def end(self, pending: PartialBatch) -> Batch:
-        batch = pending.batch
-        for name in dict.fromkeys(name for loose in pending.loose for name in loose):
-            batch[name] = [loose.get(name) for loose in pending.loose for _ in range(self._samples or 1)]
-        return self._finish(batch) if self._finish else batch
-
-
-class BatchFiller(RowFiller):
-    """Runs a built-in recipe that fills all its rows in one call."""
-
-    by_row = False
-
-    @staticmethod
-    def suits(recipe: object) -> bool:
-        """A subclass that overrides `fill` must have it called."""
-        return isinstance(recipe, WholeBatchRecipe) and type(recipe).fill is WholeBatchRecipe.fill
-
-    def fill(self, pending: PartialBatch, position: int) -> None:
-        """Fill every row, whatever `position` is."""
-        if len(pending.groups) == 1:
-            items = Items(self._sources[pending.groups[0][0]].data, pending.rows)
-            pending.errors.update(self._recipe._fill_batch(items, pending.keys, pending.batch))
-            return
-        arrays, lists = list(pending.layout or ()), dict[str, list[Any]]()
-        for source, start, stop in pending.groups:
-            part = {name: pending.batch[name][start:stop] for name in arrays}
-            items = Items(self._sources[source].data, pending.rows[start:stop])
-            for at, error in self._recipe._fill_batch(items, pending.keys[start:stop], part).items():
-                pending.errors[start + at] = error
-            for name in [name for name in part if name not in arrays]:
-                lists.setdefault(name, [None] * len(pending.rows))[start:stop] = part[name]
-        pending.batch.update(lists)
-
-    def end(self, pending: PartialBatch) -> Batch:
+        self._gather(pending)
         return self._finish(pending.batch) if self._finish else pending.batch
 
+    def _fill_row(self, pending: PartialBatch, position: int, at: int | slice) -> None:
+        item = TableItem(self._data[pending.source_at(position)], pending.rows.item(position))
+        loose: dict[str, Any] = {}
+        pending.loose[position] = loose
+        self._recipe.fill(item, generator(pending.keys.item(position)), _RowView(pending.batch, at, loose))
 
-class SampleFiller:
+    def _gather(self, pending: PartialBatch) -> None:
+        """Make lists of the values that had no place in the layout."""
+        for name in dict.fromkeys(name for loose in pending.loose for name in loose):
+            pending.batch[name] = [loose.get(name) for loose in pending.loose for _ in range(self.samples_per_item)]
+
+
+class EngineFiller(RecipeFiller):
+    """Runs a declared recipe. Where a user's subclass overrides a method of `Recipe`, that is called instead."""
+
+    def __init__(self, recipe: Any, context: Context, *, on_device: bool) -> None:
+        super().__init__(recipe, [media.table for media in context.sources])
+        self._own_layout, self._own_fill = overrides(recipe, "layout"), overrides(recipe, "fill")
+        # A subclass's own code must see finished arrays.
+        compact = on_device and not (self._own_layout or self._own_fill or overrides(recipe, "finish"))
+        self.bound = BoundRecipe(recipe, context, compact=compact)
+        self.by_row = self.bound.by_item or self._own_fill
+        self.samples_per_item = self.bound.declaration.samples_per_item or 1
+        self.needs_torch = any(output.needs_torch for output in self.bound.outputs)
+        self._media = context.sources
+
+    @property
+    def remote(self) -> bool:
+        return any(table.remote for media in self._media for table in media.tables.values())
+
+    def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]:
+        with self.bound.active():
+            return super().select(data)
+
+    def sizes(self, data: Any) -> NDArray[np.integer] | None:
+        with self.bound.active():
+            return super().sizes(data)
+
+    def begin(self, pending: PartialBatch) -> bool:
+        if self._own_fill:
+            with self.bound.active():
+                return super().begin(pending)
+        layout = self.bound.layout([(self._media[n], pending.rows[start:stop]) for n, start, stop in pending.groups])
+        if self._own_layout:
+            with self.bound.active():
+                arrays = self._recipe.layout(self._items(pending))
+            layout = {**arrays, **{name: None for name, slot in layout.items() if slot is None}}
+        return pending.allocate(layout, self.samples_per_item)
+
+    def fill(self, pending: PartialBatch, position: int) -> None:
+        samples = self.samples_per_item
+        if self._own_fill:
+            rows = slice(position * samples, (position + 1) * samples)
+            with self.bound.active():
+                self._fill_row(pending, position, rows if self.bound.declaration.samples_per_item else position)
+            return
+        groups = ((pending.source_at(position), position, position + 1),) if self.by_row else pending.groups
+        for source, start, stop in groups:
+            at = slice(start * samples, stop * samples)
+            part = Part(self._media[source], pending.rows[start:stop], pending.keys[start:stop], pending.batch, at)
+            self.bound.fill(part)
+            for offset, error in part.errors.items():
+                pending.errors[start + offset] = error
+
+    def end(self, pending: PartialBatch) -> Batch:
+        if self._own_fill:
+            self._gather(pending)
+        pending.padding = self.bound.finish(pending.batch, pending.pool.empty)
+        return self._finish(pending.batch) if self._finish else pending.batch
+
+    def on_tensors(self, batch: Batch) -> Batch:
+        return self.bound.on_tensors(batch) if self.bound.compact or self.needs_torch else batch
+
+    def prefetch(self, source: int, row: int, key: int) -> None:
+        self.bound.prefetch(self._media[source], row, key)
+
+
+class SampleFiller(Filler):
     """Runs a function or a map-style dataset, whose shapes are known only once every sample is there."""
 
-    by_row = True
+    def __init__(self, samples: Samples, data: Sequence[Any]) -> None:
+        super().__init__(data)
+        self._samples = samples
 
-    def __init__(self, samples: Samples, sources: Sequence[Source]) -> None:
-        self._samples, self._sources = samples, sources
+    def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]:
+        return {}
+
+    def sizes(self, data: Any) -> NDArray[np.integer] | None:
+        return self._samples.sizes(data)
 
     def begin(self, pending: PartialBatch) -> bool:
         if pending.loose:
@@ -143,14 +253,20 @@ class SampleFiller:
         return False
 
     def fill(self, pending: PartialBatch, position: int) -> None:
-        data = self._sources[pending.source_at(position)].data
+        data = self._data[pending.source_at(position)]
         pending.loose[position] = self._samples.load(data, pending.rows.item(position), pending.keys.item(position))
 
     def end(self, pending: PartialBatch) -> Batch:
         return self._samples.collate(pending.loose, pending.pool, pending.keys.item(0))
 
 
-def filler_for(recipe: Any, sources: Sequence[Source]) -> RowFiller | SampleFiller:
+def filler_for(
+    recipe: Any, data: Sequence[Any], *, pad_to: PadToByKey, budgeted: bool, stacked: bool, on_device: bool
+) -> Filler:
+    """The filler for what `as_recipe` gave. The options are those of `Context`."""
     if isinstance(recipe, Samples):
-        return SampleFiller(recipe, sources)
-    return (BatchFiller if BatchFiller.suits(recipe) else RowFiller)(recipe, sources)
+        return SampleFiller(recipe, data)
+    if isinstance(recipe, DeclaredRecipe):
+        context = Context([Media(table) for table in data], pad_to, budgeted, stacked)
+        return EngineFiller(recipe, context, on_device=on_device)
+    return RecipeFiller(recipe, data)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from avfeed._fill.binding import DeclaredRecipe, bind
 from avfeed._fill.protocol import Recipe
 from avfeed._loader.collate import Samples
 from avfeed._loader.sources import is_dataset
@@ -11,14 +12,16 @@ from avfeed._plan.batching import Batching
 from avfeed._plan.widths import PadToByKey
 
 
-def check_options(output: str, on_error: str, most: float, timeout: float | None, transform: object) -> None:
+def check_options(
+    output: str, on_error: str, max_failure_share: float, timeout: float | None, transform: object
+) -> None:
     """Refuse values that no loader can run with."""
     if output not in ("numpy", "torch"):
         raise ValueError(f'output must be "numpy" or "torch", got {output!r}')
     if on_error not in ("replace", "raise"):
         raise ValueError(f'on_error must be "replace" or "raise", got {on_error!r}')
-    if not 0 <= most <= 1:
-        raise ValueError(f"max_failure_share must be from 0 to 1, got {most!r}")
+    if not 0 <= max_failure_share <= 1:
+        raise ValueError(f"max_failure_share must be from 0 to 1, got {max_failure_share!r}")
     if timeout is not None and not 0 < timeout < 1e6:
         raise ValueError(f"timeout must be a positive number of seconds, or None, got {timeout!r}")
     if transform is not None and not callable(transform):
@@ -26,7 +29,7 @@ def check_options(output: str, on_error: str, most: float, timeout: float | None
 
 
 def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: bool, pad_to: PadToByKey) -> Any:
-    """Whatever the user gave, as something with `kind`, `select` and `sizes`."""
+    """Whatever the user gave, as a `Recipe` or as `Samples`."""
     datasets = [is_dataset(source) for source in sources.values()]
     if isinstance(recipe, type) and hasattr(recipe, "fill"):
         raise TypeError(f"pass a recipe, not its class: {recipe.__name__}()")
@@ -38,7 +41,7 @@ def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: 
     elif isinstance(recipe, Recipe):
         if sizes is not None:
             raise ValueError(f"sizes= is for functions and datasets; {type(recipe).__name__} gives its own")
-        if pad_to is None:
+        if pad_to is None or (isinstance(recipe, DeclaredRecipe) and bind(recipe, []).declaration.takes_pad_to):
             return recipe
         if not (dataclasses.is_dataclass(recipe) and hasattr(recipe, "pad_to")):
             raise ValueError(f"{type(recipe).__name__} pads nothing, so pad_to= does not apply")
@@ -48,7 +51,7 @@ def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: 
     elif not callable(recipe):
         missing = [name for name in ("kind", "select", "sizes", "layout", "fill") if not hasattr(recipe, name)]
         raise TypeError(
-            f"recipe must be one of avfeed.recipes, a function (item, rng) -> dict, or a Recipe; {recipe!r} "
+            f"recipe must be a Sample, one of avfeed.recipes, a function (item, rng) -> dict, or a Recipe; {recipe!r} "
             f"lacks {', '.join(missing)}"
         )
     return Samples(recipe, any(datasets), sizes, needs_sizes, pad_to)

@@ -7,24 +7,22 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from avfeed._base import timing
-from avfeed._base.errors import AvfeedError, MediaError, add_note
+from avfeed._base.errors import MediaError, add_note
+from avfeed._fill.columns import column_type
 from avfeed._fill.protocol import Batch
-from avfeed._loader.adapters import PartialBatch, filler_for
+from avfeed._loader.adapters import Filler, PartialBatch
 from avfeed._loader.buffers import Pool
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 from avfeed._plan.keys import derive, generator
-from avfeed._storage import prefetch_if_small
 
 Transform = Callable[[Batch, np.random.Generator], Batch]
 # Asked about each (source, row, key) before it is loaded; an error marks the row bad without loading it.
 Screen = Callable[[int, int, int], MediaError | None]
 
 _STAND_IN_ROUNDS = 32
-_PADDED = ("lengths", "audio"), ("token_lengths", "tokens")
 
 
 @dataclass(slots=True)
@@ -50,11 +48,11 @@ class BatchResult:
 
 
 class BatchBuilder:
-    """Everything that it takes to make batches. It pickles, for helper processes."""
+    """Everything that it takes to make batches. It pickles, for worker processes."""
 
     def __init__(
         self,
-        recipe: Any,
+        filler: Filler,
         sources: Sequence[Source],
         *,
         mixed: bool,
@@ -63,9 +61,7 @@ class BatchBuilder:
         columns: Sequence[str],
         transform: Transform | None,
     ) -> None:
-        self.recipe, self.sources, self.filler = recipe, sources, filler_for(recipe, sources)
-        self.remote = any(source.catalog is not None and source.catalog.remote for source in sources)
-        self._samples: int = getattr(recipe, "samples_per_item", 1)
+        self.filler, self.sources, self.remote = filler, sources, filler.remote
         self._mixed, self._max_tokens, self._replace, self._transform = mixed, max_tokens, replace, transform
         self._columns = {name: _column_type(name, sources) for name in columns}
 
@@ -96,7 +92,7 @@ class BatchBuilder:
         return False
 
     def fill(self, pending: PartialBatch, result: BatchResult, positions: Iterable[int]) -> None:
-        """Fill some rows. Threads may do so at once, each for its own positions and with its own `made`."""
+        """Fill some rows. Threads may do so at once, each for its own positions and with its own `result`."""
         if not pending.loose:
             return
         timing.take()
@@ -126,15 +122,12 @@ class BatchBuilder:
             valid = valid & ~failed
         start = perf_counter()
         batch = self.filler.end(pending)
-        if (samples := self._samples) > 1:
+        if (samples := self.filler.samples_per_item) > 1:
             index, valid, failed = index.repeat(samples), valid.repeat(samples), failed.repeat(samples)
         batch["index"], batch["valid"], batch["failed"] = index, valid, failed
         if self._mixed or self._columns:
             self._add_columns(batch, pending)
-        for lengths, values in _PADDED:
-            if pending.layout and lengths in pending.layout and values in pending.layout:
-                result.used, result.width = sum(pending.batch[lengths].ravel().tolist()), len(index)
-                result.width *= pending.layout[values][0][0]
+        result.used, result.width = pending.padding or self._planned_padding(pending)
         if self._transform:
             batch = self._transform(batch, generator(derive(plan.keys.item(0), -2)))
             if not isinstance(batch, dict):
@@ -178,25 +171,29 @@ class BatchBuilder:
             raise _hopeless(result, "no good item is small enough to stand in for it within max_tokens")
         return sorted(replaced)
 
+    def _planned_padding(self, pending: PartialBatch) -> tuple[int, int]:
+        """The used and the total positions by the items' sizes, for a recipe that does not count them."""
+        sizes = [self.sources[source].selection.sizes for source, _, _ in pending.groups]
+        counts: list[int] = []
+        for known, (_, start, stop) in zip(sizes, pending.groups, strict=True):
+            counts += [] if known is None else known[pending.rows[start:stop]].tolist()
+        return sum(counts), len(counts) * max(counts, default=0)
+
     def _add_columns(self, batch: Batch, pending: PartialBatch) -> None:
-        parts = [(self.sources[n], pending.rows[start:stop].repeat(self._samples)) for n, start, stop in pending.groups]
+        samples = self.filler.samples_per_item
+        parts = [(self.sources[n], pending.rows[start:stop].repeat(samples)) for n, start, stop in pending.groups]
         if self._mixed:
             batch["source"] = [source.name for source, rows in parts for _ in rows]
         for name, dtype in self._columns.items():
-            if name not in batch:
+            # A recipe's own key stays, unless it is the empty array that stands for no labels.
+            if name not in batch or (isinstance(batch[name], np.ndarray) and not batch[name].size):
                 values = [value for source, rows in parts for value in source.data.batch(rows).values(name)]
                 batch[name] = values if dtype is None else np.array(values, dtype)
 
     def fetch(self, source: int, row: int, key: int) -> None:
-        """Bring a remote item's bytes near. Errors can wait: filling the row will meet them again."""
-        catalog = self.sources[source].catalog
-        if catalog is not None and catalog.remote:
-            with suppress(AvfeedError):
-                item = catalog[row]
-                if hasattr(self.recipe, "_fetch"):
-                    self.recipe._fetch(item, key)
-                elif item.get("offset") is None:
-                    prefetch_if_small(item.path)
+        """Prefetch a remote item. Any error, a user's `draw` included, comes again when the row is filled."""
+        with suppress(Exception):
+            self.filler.prefetch(source, row, key)
 
     def _path(self, pending: PartialBatch, position: int) -> str:
         return self.sources[pending.source_at(position)].path(pending.rows.item(position))
@@ -216,23 +213,7 @@ def _hopeless(result: BatchResult, why: str) -> MediaError:
 
 
 def _column_type(name: str, sources: Sequence[Source]) -> np.dtype[Any] | None:
-    """The array type for a numeric column (float, with NaN, if it has gaps), or None for a list."""
-    types: list[Any] = []
-    for source in sources:
-        catalog = source.catalog
-        if catalog is None:
-            raise ValueError("columns= needs a catalog; a dataset has none")
-        if not catalog.has(name):
-            if any(other.catalog is not None and other.catalog.has(name) for other in sources):
-                types.append(np.float64)
-                continue
-            raise ValueError(f"no column {name!r}; there are {catalog.column_names()}")
-        if name == "path":
-            return None
-        column = catalog.column(name)
-        if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_()):
-            return None
-        rows = source.selection.rows
-        gaps = column.null_count and (rows is None or column.take(rows).null_count)
-        types.append(np.float64 if gaps else column.slice(0, 0).to_numpy(zero_copy_only=False).dtype)
-    return np.result_type(*types)
+    catalogs = [(source.catalog, source.selection.rows) for source in sources if source.catalog is not None]
+    if len(catalogs) < len(sources):
+        raise ValueError("columns= needs a catalog; a dataset has none")
+    return column_type(name, catalogs)

@@ -36,9 +36,6 @@ class Samples:
         if self.collates and isinstance(self.pad_to, Mapping):
             raise ValueError(f"a collate function does its own padding, so pad_to cannot go by key; got {self.pad_to}")
 
-    def select(self, data: Any) -> dict[str, NDArray[np.bool_]]:
-        return {}
-
     def sizes(self, data: Any) -> NDArray[np.integer] | None:
         sizes = self.stated_sizes
         if sizes is None and not self.needs_sizes:

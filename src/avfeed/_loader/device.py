@@ -64,7 +64,7 @@ class PinnedMemory:
 class Mover:
     """Copies batches to a device on a side stream. The CPU takes the same steps, with torch's stand-in streams."""
 
-    def __init__(self, device: Any, finish: Callable[[Batch], Batch] | None) -> None:
+    def __init__(self, device: Any, finish: Callable[[Batch], Batch]) -> None:
         self._tensors = Tensors()
         self._torch = torch = self._tensors.torch
         self._device, self._finish = torch.device(device), finish
@@ -109,35 +109,12 @@ class Mover:
             event.wait(stream)
             if self.pinned:  # or the allocator could give this memory to the next copy while the step still reads it
                 walk(batch, lambda value: isinstance(value, self._torch.Tensor) and value.record_stream(stream))
-        return self._finish(batch) if self._finish else batch
+        return self._finish(batch)
 
     def drain(self) -> None:
         while self._in_flight:
             self._in_flight[0][0].synchronize()
             self._in_flight.popleft()
-
-
-class _Finish:
-    """A recipe's last steps, which run on the device. It pickles as its recipe."""
-
-    def __init__(self, recipe: Any) -> None:
-        self._recipe = recipe
-        self.filling, self._finish = recipe._for_device()
-
-    def __call__(self, batch: Batch) -> Batch:
-        finished: Batch = self._finish(batch)
-        return finished
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Finish, (self._recipe,)
-
-
-def split_for_device(recipe: Any) -> tuple[Any, Callable[[Batch], Batch] | None]:
-    """The recipe that the workers run, and what it leaves to the device. A user's subclass sees finished arrays."""
-    if not (hasattr(recipe, "_for_device") and type(recipe).__module__.startswith("avfeed.")):
-        return recipe, None
-    finish = _Finish(recipe)
-    return finish.filling, finish
 
 
 def check_device(device: Any) -> None:

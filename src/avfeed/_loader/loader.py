@@ -13,12 +13,14 @@ from typing_extensions import Self
 from avfeed._base.arguments import check_count
 from avfeed._base.errors import StateError, require, warn
 from avfeed._catalog.catalog import Catalog
+from avfeed._fill.binding import samples_per_item, scan_kind
 from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader import ranks, state, stats
+from avfeed._loader.adapters import filler_for
 from avfeed._loader.arguments import as_recipe, check_options, in_items
 from avfeed._loader.builder import BatchBuilder, Transform
 from avfeed._loader.collate import budget_warning
-from avfeed._loader.device import check_device, split_for_device
+from avfeed._loader.device import check_device
 from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.mix import Mix
 from avfeed._loader.pipeline import Pipeline, Resources
@@ -35,7 +37,8 @@ class Loader:
 
     Args:
         source: anything that `scan` takes, a catalog, a `mix`, or a map-style dataset.
-        recipe: a `Recipe`, or a function `(item, rng) -> dict`. For a dataset, its collate function, if it has one.
+        recipe: a `Sample`, another `Recipe`, or a function `(item, rng) -> dict`. For a dataset, its collate
+            function, if it has one.
         batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple: as for `Plan`.
         rank, world_size: the data-parallel ones; by default torch.distributed's or the launcher's.
         workers: threads in all; by default this rank's share of the cores. 0 loads inside `next`.
@@ -52,8 +55,8 @@ class Loader:
         transform: `(batch, rng) -> batch`, run on a worker on NumPy arrays.
         sizes: for a function or dataset under `max_tokens`: a column's or attribute's name, an array, or a
             function that gives an array for the catalog or dataset.
-        pad_to: round padded widths up to a multiple of this, or to the next of several widths. For a function, a
-            dict gives that for the last axis of each key in it.
+        pad_to: round padded widths up to a multiple of this, or to the next of several widths. A dict gives that by
+            key: for the time axis of a `Sample`'s output, or the last axis of a function's array.
     """
 
     def __init__(
@@ -92,13 +95,12 @@ class Loader:
         mix = source if isinstance(source, Mix) else None
         named = mix.sources if mix else {"": source}
         self._recipe = recipe
-        chosen = as_recipe(recipe, named, sizes, max_tokens is not None, check_pad_to_by_key(pad_to))
+        pad_to = check_pad_to_by_key(pad_to)
+        chosen = as_recipe(recipe, named, sizes, max_tokens is not None, pad_to)
         batching = Batching(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple)
-        batching = in_items(batching, getattr(chosen, "samples_per_item", 1))
+        batching = in_items(batching, samples_per_item(chosen))
         defaulted = rank is None and world_size is None
         rank, world_size = ranks.find_rank(rank, world_size)
-        # A transform must see the finished batch, so with one there is nothing left to do on the device.
-        filling, finish = split_for_device(chosen) if device is not None and transform is None else (chosen, None)
         self._resources = Resources(
             workers=ranks.default_workers() if workers is None else check_count("workers", workers, 0),
             processes=check_count("processes", processes or 0, 0),
@@ -107,16 +109,25 @@ class Loader:
             timeout=timeout,
             torch=output == "torch",
             device=device,
-            finish_on_device=finish,
         )
 
-        self._sources = sources = [
-            Source(name, data if is_dataset(data) else scan_table(data, kind=chosen.kind), chosen, batching.max_tokens)
-            for name, data in named.items()
-        ]
+        kind = scan_kind(chosen)
+        scanned = [data if is_dataset(data) else scan_table(data, kind=kind) for data in named.values()]
+        filler = filler_for(
+            chosen,
+            scanned,
+            pad_to=pad_to,
+            budgeted=max_tokens is not None,
+            stacked=batching.batch_size != 1 if batching.batch_size else max_tokens is not None,
+            on_device=device is not None and transform is None,  # A transform must see the finished batch.
+        )
+        if filler.needs_torch and output != "torch" and device is None:
+            raise ValueError('NumPy has no bfloat16, so this recipe needs output="torch" or a device=')
+        sources = [Source(name, data, filler, batching.max_tokens) for name, data in zip(named, scanned, strict=True)]
+        self._sources = sources
         self._schedule = Schedule(sources, mix, batching, rank, world_size)
         self._builder = BatchBuilder(
-            filling,
+            filler,
             sources,
             mixed=mix is not None,
             max_tokens=batching.max_tokens,

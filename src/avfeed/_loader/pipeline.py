@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -31,10 +31,9 @@ class Resources:
     timeout: float | None
     torch: bool
     device: Any
-    finish_on_device: Callable[[Batch], Batch] | None
 
 
-class Engine(Protocol):
+class Workers(Protocol):
     """Makes batches in the background."""
 
     lasting: bool  # too slow to start for it to be stopped at a `break`
@@ -55,10 +54,10 @@ class Pipeline:
     def __init__(self, builder: BatchBuilder, schedule: Schedule, resources: Resources) -> None:
         self.pid = os.getpid()
         self._builder, self._schedule, self._resources = builder, schedule, resources
-        self._mover = None if resources.device is None else Mover(resources.device, resources.finish_on_device)
+        self._mover = None if resources.device is None else Mover(resources.device, builder.filler.on_tensors)
         self._tensors = Tensors() if resources.torch else None
         self._pool = Pool(PinnedMemory(Tensors().torch) if self._mover and self._mover.pinned else PrivateMemory())
-        self._engine: Engine | None = None
+        self._workers: Workers | None = None
         self._prefetcher: Prefetcher | None = None
         self._position: Position | None = None  # that of the next batch to be handed over
         self._stream: Iterator[BatchPlan] = iter(())
@@ -69,7 +68,7 @@ class Pipeline:
 
     @property
     def starved(self) -> float:
-        return self._engine.starved if self._engine else 0.0
+        return self._workers.starved if self._workers else 0.0
 
     def take(self, position: Position) -> tuple[BatchPlan, BatchResult]:
         """The batch at `position`, in the form that the user gets."""
@@ -81,25 +80,25 @@ class Pipeline:
         else:
             plan, result = self._take()
             if self._tensors:
-                result.batch = self._tensors(result.batch)
+                result.batch = self._builder.filler.on_tensors(self._tensors(result.batch))
         self._position = plan.after
         return plan, result
 
     def _take(self) -> tuple[BatchPlan, BatchResult]:
-        engine = self._engine
-        if engine is None:
+        workers = self._workers
+        if workers is None:
             if self._prefetcher:
                 self._ahead = self._prefetcher.ahead
             plan = next(self._stream)
             return plan, self._builder.make(plan, self._pool)
         plan, request = self._submitted[0]
-        result = engine.result(request)
+        result = workers.result(request)
         self._submitted.popleft()
         self._ahead = result.fetch_ahead or self._ahead
         if not self._handed % 16:
-            self._set_depth(engine, plan, result)
+            self._set_depth(workers, plan, result)
         self._handed += 1
-        self._top_up(engine)
+        self._top_up(workers)
         return plan, result
 
     def _take_moved(self, mover: Mover) -> tuple[BatchPlan, BatchResult]:
@@ -112,7 +111,7 @@ class Pipeline:
         if isinstance(outcome, Exception):
             raise outcome
         outcome.batch = mover.complete(*copy)
-        if self._engine and self._engine.ready(self._submitted[0][1]):
+        if self._workers and self._workers.ready(self._submitted[0][1]):
             try:
                 following, result = self._take()
                 self._moving = following, result, mover.start(result.batch)
@@ -120,11 +119,11 @@ class Pipeline:
                 self._moving = plan, error, None
         return plan, outcome
 
-    def _set_depth(self, engine: Engine, plan: BatchPlan, result: BatchResult) -> None:
+    def _set_depth(self, workers: Workers, plan: BatchPlan, result: BatchResult) -> None:
         sizes: list[int] = []
         walk(result.batch, lambda value: sizes.append(getattr(value, "nbytes", 0)))
         size, resources = sum(sizes) or 1, self._resources
-        wanted = resources.prefetch + engine.batches_to_fill(len(plan.rows)) - 1
+        wanted = resources.prefetch + workers.batches_to_fill(len(plan.rows)) - 1
         self._depth = max(min(wanted, resources.prefetch_bytes // size), 1)
         if resources.processes and not self._handed and (need := (self._depth + _HELD) * size) > arena.room():
             raise AvfeedError(
@@ -132,52 +131,52 @@ class Pipeline:
                 f"{size >> 20} MB), but only {arena.room() >> 20} MB are free; lower prefetch= or the batch size"
             )
 
-    def _top_up(self, engine: Engine) -> None:
+    def _top_up(self, workers: Workers) -> None:
         while len(self._submitted) < self._depth:
             plan = next(self._stream)
-            self._submitted.append((plan, engine.submit(plan)))
+            self._submitted.append((plan, workers.submit(plan)))
 
     def _seek(self, position: Position) -> None:
         self._cancel()
         builder, resources = self._builder, self._resources
-        if self._engine is None and resources.processes:
-            self._engine = Processes(builder, resources.processes, resources.workers, resources.timeout)
-        elif self._engine is None and resources.workers:
-            self._engine = Threads(builder, self._pool, resources.workers, resources.timeout)
+        if self._workers is None and resources.processes:
+            self._workers = Processes(builder, resources.processes, resources.workers, resources.timeout)
+        elif self._workers is None and resources.workers:
+            self._workers = Threads(builder, self._pool, resources.workers, resources.timeout)
         self._stream = self._schedule.stream(position)
         if builder.remote:
-            if self._engine is None:
+            if self._workers is None:
                 self._prefetcher = self._prefetcher or Prefetcher(builder)
-            fetcher = self._engine or self._prefetcher
+            fetcher = self._workers or self._prefetcher
             assert fetcher is not None
             self._stream = prefetched(self._stream, fetcher.fetch, lambda: self._ahead)
-        if self._engine:
-            self._top_up(self._engine)
+        if self._workers:
+            self._top_up(self._workers)
 
     def _cancel(self) -> None:
         self._position = self._moving = None
-        while self._submitted and self._engine:
-            self._engine.cancel(self._submitted.pop()[1])
+        while self._submitted and self._workers:
+            self._workers.cancel(self._submitted.pop()[1])
 
     def make_aside(self, position: Position) -> Batch:
         """Make one batch without disturbing those on their way."""
         plan = next(self._schedule.stream(position))
-        if self._engine:
-            batch = self._engine.result(self._engine.submit(plan)).batch
+        if self._workers:
+            batch = self._workers.result(self._workers.submit(plan)).batch
         else:
             batch = self._builder.make(plan, self._pool).batch
         if self._mover:
             return self._mover.complete(*self._mover.start(batch))
-        return self._tensors(batch) if self._tensors else batch
+        return self._builder.filler.on_tensors(self._tensors(batch)) if self._tensors else batch
 
     def rest(self, *, failed: bool) -> None:
         """Drop the work that nobody is waiting for any more, and the threads with it."""
         if self.pid != os.getpid():  # a forked copy: the workers are the parent's
             return
         self._cancel()
-        if self._engine and (failed or not self._engine.lasting):
-            engine, self._engine = self._engine, None
-            engine.close()
+        if self._workers and (failed or not self._workers.lasting):
+            workers, self._workers = self._workers, None
+            workers.close()
         if self._prefetcher:
             prefetcher, self._prefetcher = self._prefetcher, None
             prefetcher.stop()

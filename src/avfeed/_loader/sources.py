@@ -2,15 +2,14 @@
 
 import hashlib
 import os
-import warnings
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._base.errors import AvfeedWarning, ManifestError, warn
+from avfeed._base.errors import ManifestError, muted, warn
 from avfeed._catalog.catalog import ItemTable
 from avfeed._plan.keys import derive_each
 from avfeed._plan.plan import check_sizes
@@ -29,6 +28,13 @@ def is_dataset(source: object) -> bool:
     return hasattr(source, "__getitem__") and hasattr(source, "__len__")
 
 
+class Selector(Protocol):
+    """The part of a recipe that judges a whole source, as in `Recipe`."""
+
+    def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]: ...
+    def sizes(self, data: Any) -> NDArray[np.integer] | None: ...
+
+
 class Selection(NamedTuple):
     """What a recipe makes of a source."""
 
@@ -40,8 +46,8 @@ class Selection(NamedTuple):
 class Source:
     """A catalog or a map-style dataset, with what a recipe makes of it."""
 
-    def __init__(self, name: str, data: Any, recipe: Any, max_tokens: int | None) -> None:
-        self.name, self.data, self._recipe, self._max_tokens = name, data, recipe, max_tokens
+    def __init__(self, name: str, data: Any, selector: Selector, max_tokens: int | None) -> None:
+        self.name, self.data, self.selector, self._max_tokens = name, data, selector, max_tokens
         self.catalog = data if isinstance(data, ItemTable) else None
         self.selection = self._select()
         self._report()
@@ -51,9 +57,8 @@ class Source:
 
     @cached_property
     def selection(self) -> Selection:
-        """Helper processes need this only for stand-ins, so they work it out again rather than being sent it."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", AvfeedWarning)
+        """Worker processes need this only for stand-ins, so they work it out again rather than being sent it."""
+        with muted():
             return self._select()
 
     def _select(self) -> Selection:
@@ -63,8 +68,8 @@ class Source:
             reasons[UNREADABLE] = self.catalog.errors()
         if count == 0 or (reasons and reasons[UNREADABLE].all()):
             return Selection(np.empty(0, np.int64), None, {UNREADABLE: count} if count else {})
-        reasons.update(self._recipe.select(self.data))
-        sizes = self._recipe.sizes(self.data)
+        reasons.update(self.selector.select(self.data))
+        sizes = self.selector.sizes(self.data)
         if sizes is not None:
             sizes = check_sizes(sizes)
             if len(sizes) != count:

@@ -90,6 +90,11 @@ class Masking:
         return frames, max(blocks, 0), grown, final
 
 
+def field_and_hop(masking: Masking) -> tuple[int, int]:
+    """The samples that one frame of the masks' encoder sees, and those from one frame to the next."""
+    return masking._field
+
+
 def block_masks(masking: Masking, frames: int, key: int) -> NDArray[np.bool_]:
     """Draw one clip's masks, `[clones, frames]`, True where masked."""
     out = np.empty((1, masking.clones, frames), np.bool_)

@@ -40,10 +40,10 @@ def scaling(norm: Moments | None, dtype: Any) -> tuple[float, float]:
 
 def write_scaled(samples: NDArray[Any], shift: float, scale: float, out: NDArray[np.float32]) -> None:
     """Write scaled samples at the start of `out`, and zeros after them."""
-    head = out[: len(samples)]
+    head = out[..., : samples.shape[-1]]
     np.subtract(samples, np.float32(shift), out=head)
     head *= np.float32(scale)
-    out[len(samples) :] = 0
+    out[..., samples.shape[-1] :] = 0
 
 
 def layer_norm(samples: NDArray[Any]) -> NDArray[np.float32]:
@@ -62,9 +62,16 @@ def as_pcm(samples: NDArray[Any]) -> NDArray[np.int16] | None:
     return pcm if np.array_equal(pcm, scaled) else None
 
 
-def crop_start(place: int, count: int, length: int) -> int:
-    """Give where a crop of `length` out of `count` samples starts. It is uniform if the 64 bits of `place` are.
+def crop_start(key: int, count: int, length: int) -> int:
+    """Give where a crop of `length` out of `count` samples starts. It is uniform if the 64 bits of `key` are.
 
-    For one `place`, a shorter crop lies inside a longer one, so bytes can be fetched before a batch's width is known.
+    For one key, a shorter crop lies inside a longer one, so bytes can be prefetched before a batch's width is known.
     """
-    return place * (count - length + 1) >> 64
+    return key * (count - length + 1) >> 64
+
+
+def crop_range(count: int, max_samples: int, key: int, skip: int = 0) -> tuple[int, int]:
+    """Give the start and length of a crop of at most `max_samples`, among the samples after the first `skip`."""
+    skip = min(skip, count)
+    length = min(count - skip, max_samples)
+    return skip + crop_start(key, count - skip, length), length

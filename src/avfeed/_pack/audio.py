@@ -7,17 +7,16 @@ and otherwise float32. The hidden columns `_mean` and `_variance` hold its momen
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._ops.waveform import Moments, crop_start
+from avfeed._catalog.item import TableItem
+from avfeed._catalog.table import Table
+from avfeed._ops.waveform import Moments, crop_range
 from avfeed._pack.store import pack_of
 from avfeed._storage import open_blob, prefetch
-
-if TYPE_CHECKING:
-    from avfeed._catalog.item import Items, TableItem
 
 PART = "audio"
 _HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
@@ -33,35 +32,35 @@ def wav_bytes(samples: NDArray[Any], rate: int) -> bytes:
     return header + samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
-def packed_clips(items: Items, places: list[int]) -> list[tuple[Any, ...] | None]:
-    """Describe the 16-bit clips of a local pack to the C kernel, as bare samples in mapped memory."""
-    catalog, rows = items.catalog, items.rows
+def packed_clips(
+    table: Table, rows: NDArray[np.int64], firsts: list[int], counts: list[int], crop_keys: list[int]
+) -> list[tuple[Any, ...] | None]:
+    """Describe the 16-bit clips of a local pack to the `load_clips` kernel, as bare samples in mapped memory."""
     names = ("_shard", f"_{PART}_start", "num_samples", "bits", "_mean", "_variance")
-    columns = catalog.memo("packed clips", lambda: [catalog.numbers(name, 0) for name in names])
-    views = pack_of(catalog).views
+    columns = table.memo("packed clips", lambda: [table.numbers(name, 0) for name in names])
+    views = pack_of(table).views
     return [
-        (views[shard], start + HEADER_BYTES, 2 * count, 0, count, place, mean, variance) if bits == 16 else None
-        for place, shard, start, count, bits, mean, variance in zip(
-            places, *[column[rows].tolist() for column in columns], strict=True
+        (views[shard], start + HEADER_BYTES, 2 * total, first, count, key, mean, variance) if bits == 16 else None
+        for first, count, key, shard, start, total, bits, mean, variance in zip(
+            firsts, counts, crop_keys, *[column[rows].tolist() for column in columns], strict=True
         )
     ]
 
 
-def read_packed(item: TableItem, most: int, place: int) -> tuple[NDArray[Any], Moments]:
-    """Read a crop of at most `most` samples, and give the whole clip's moments."""
-    offset, size, dtype = _crop(item, most, place)
+def read_packed(item: TableItem, max_samples: int, key: int, skip: int) -> tuple[NDArray[Any], Moments]:
+    """Read the crop that `crop_range` gives, and the whole clip's moments."""
+    offset, size, dtype = _byte_range(item, max_samples, key, skip)
     with open_blob(item.path) as blob:
         return np.frombuffer(blob.read(offset, size), dtype), (item["_mean"], item["_variance"])
 
 
-def fetch_packed(item: TableItem, most: int, place: int) -> None:
-    """Fetch the bytes of that crop, and so of every shorter one."""
-    offset, size, _ = _crop(item, most, place)
+def prefetch_packed(item: TableItem, max_samples: int, key: int, skip: int) -> None:
+    """Prefetch the bytes of that crop, and so of every shorter one."""
+    offset, size, _ = _byte_range(item, max_samples, key, skip)
     prefetch(item.path, offset, size)
 
 
-def _crop(item: TableItem, most: int, place: int) -> tuple[int, int, np.dtype[Any]]:
+def _byte_range(item: TableItem, max_samples: int, key: int, skip: int) -> tuple[int, int, np.dtype[Any]]:
     dtype = np.dtype("<i2" if item.get("bits") == 16 else "<f4")
-    count = item["num_samples"]
-    length = min(count, most)
-    return HEADER_BYTES + crop_start(place, count, length) * dtype.itemsize, length * dtype.itemsize, dtype
+    start, length = crop_range(item["num_samples"], max_samples, key, skip)
+    return HEADER_BYTES + start * dtype.itemsize, length * dtype.itemsize, dtype

@@ -116,7 +116,7 @@ class PackedVideo(VideoFile):
         low, high = (min(max(edge, 0), count) for edge in (first, first + round((stop - start) * sample_rate)))
         return offset + low * width, (high - low) * width, dtype, max(-first, 0)
 
-    def decode(self, indices: ArrayLike, shape: tuple[int, ...] | None = None) -> Iterator[tuple[int, Picture]]:
+    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Picture]]:
         if self.stored.format == "h264":
             yield from super().decode(indices)
             return
@@ -125,11 +125,9 @@ class PackedVideo(VideoFile):
             yield number, _RawPicture(self, [planes[0] for planes in self._raw_planes(number, 1)])
 
     def holds_raw(self, size: tuple[int, ...]) -> bool:
-        """Whether `write_raw` can fill frames of this height and width."""
         return self.stored.format != "h264" and size == self.info.shown
 
     def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
-        """Fill `out` [T, 3, H, W] with the frames from `start` on, in one call of a kernel."""
         planes = self._raw_planes(start, len(out))
         with timing.stage("convert"):
             if len(planes) == 1:

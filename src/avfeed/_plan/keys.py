@@ -42,5 +42,14 @@ def generator(key: int) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(key))
 
 
+def key_of(rng: np.random.Generator) -> int:
+    """The key that `generator` made `rng` from, if nothing has been drawn from it; otherwise a fresh draw."""
+    seed, state = getattr(rng.bit_generator.seed_seq, "entropy", None), rng.bit_generator.state
+    drawn = int(rng.integers(1 << 64, dtype=np.uint64))  # in any case, so that a second call gives another key
+    if isinstance(seed, int) and seed <= _MASK and isinstance(rng.bit_generator, np.random.PCG64):
+        return seed if state == generator(seed).bit_generator.state else drawn
+    return drawn
+
+
 # While a loader reads from a map-style dataset, this holds the sample's key, so that drop-ins draw repeatably.
 sample_key: ContextVar[int | None] = ContextVar("sample_key", default=None)

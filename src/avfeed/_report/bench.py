@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from avfeed._base.errors import AvfeedError, AvfeedWarning, printable
-from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.catalog import ItemTable, table_of
 from avfeed._loader.loader import Loader
 from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats
@@ -141,7 +141,7 @@ def _try_settings(
 
 
 def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: float) -> list[Trial]:
-    catalog, source = loader.catalog, loader._sources[0]
+    catalog, source = table_of(loader.catalog), loader._sources[0]
     wanted = min(_SAMPLE_ITEMS.get(catalog.kind, 256), len(source))
     rows = source.rows(np.random.default_rng(0).choice(len(source), wanted, replace=False))
     rows = rows[np.nan_to_num(catalog.seconds()[rows]).cumsum() <= _SAMPLE_SECONDS.get(catalog.kind, np.inf)]

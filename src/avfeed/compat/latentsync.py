@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, require, warn
+from avfeed._fill.binding import bind
 from avfeed._fill.lipsync_mel import open_mel
-from avfeed._media.video.files import VideoFile, open_video
-from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE
+from avfeed._fill.part import Part
+from avfeed._media.video.files import VideoFile
+from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE, window_columns
 from avfeed._plan.keys import derive
 from avfeed._scan.manifests.text import each_line
 from avfeed.compat._random import fresh_rng
-from avfeed.recipes._lipsync import LipSync
-from avfeed.recipes._lipsync_footage import Footage
+from avfeed.recipes._lipsync import LipSync, LipSyncDeclaration
+from avfeed.recipes._lipsync_windows import ConstantRateView
 
 if TYPE_CHECKING:
     import torch
@@ -34,7 +36,8 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         self.resolution, self.num_frames, self.video_fps = data.resolution, data.num_frames, data.video_fps
         self.audio_sample_rate, self.audio_mel_cache_dir = data.audio_sample_rate, data.audio_mel_cache_dir
         self._recipe = LipSync(self.resolution, num_frames=self.num_frames, fps=self.video_fps, **options)
-        self.mel_window_length = self._recipe._mel_width
+        self._bound = bind(self._recipe, [])
+        self.mel_window_length = window_columns(self.num_frames)
         if self._recipe.audio:
             self._check_sample_rate()
         if self.audio_mel_cache_dir:
@@ -51,7 +54,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
     def read_audio(self, video_path: str) -> torch.Tensor:
         """The mel of a whole video, [80, T]."""
         self._check_sample_rate()
-        with open_video(video_path) as video:
+        with VideoFile(video_path) as video:
             mel = open_mel(video, self._cache_folder)
         return torch.from_numpy(mel.read(0, mel.columns).T.copy())
 
@@ -94,15 +97,18 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         yield from (path for path in dict.fromkeys(others) if path != own)
 
     def _fill(self, path: str, rng: np.random.Generator, row: dict[str, NDArray[Any]]) -> None:
-        with open_video(path) as video:
+        declaration = self._bound.declaration
+        assert isinstance(declaration, LipSyncDeclaration)
+        with VideoFile(path) as video:
             self._check_frame_rate(video, path)
             mel = open_mel(video, self._cache_folder) if self._recipe.audio else None
-            self._recipe._sample(video, Footage(video, self.video_fps, as_stored=True), mel, rng, row)
+            reads = declaration.draw_from(ConstantRateView(video, self.video_fps, as_stored=True), mel, rng)
+            self._bound.read(Part.of_video(video, row), reads)
 
     def _check_frame_rate(self, video: VideoFile, path: str) -> None:
         numbers = np.arange(len(video))
         if (np.abs(video.times * self.video_fps - numbers) > 0.5 + _RATE_TOLERANCE * numbers).any():
-            rate = f"{'a varying ' * video.info.variable_rate}{video.fps:.4g} fps"
+            rate = f"{'a varying ' * video.variable_rate}{video.fps:.4g} fps"
             raise MediaError(path, f"it runs at {rate}, but data.video_fps is {self.video_fps:g}")
 
 

@@ -1,39 +1,33 @@
-"""Clips of picture and sound on one clock, for any audio-visual model."""
+"""Clips of frames and audio on one clock, for any audio-visual model."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive, height_and_width
 from avfeed._base.errors import MediaError
-from avfeed._fill.protocol import Batch, Layout, Row
-from avfeed._media.video.files import VideoFile
+from avfeed._fill.binding import DeclaredRecipe
+from avfeed._fill.clips import FrameRead
+from avfeed._fill.columns import ValueOutput
+from avfeed._fill.declaration import Context, Declaration, Reads
+from avfeed._fill.frames import FrameOutput
+from avfeed._fill.framing import Cover, warn_of_other_pack
+from avfeed._fill.media import Media
+from avfeed._fill.output import Output
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Reasons
+from avfeed._fill.soundtrack import SoundtrackOutput, lacks_audio
+from avfeed._fill.spans import Spans
+from avfeed._fill.stacker import Stacker
+from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import too_short
-from avfeed._ops.pixels import normalise_tensor
-from avfeed._ops.resize import Box
-from avfeed._plan.keys import generator
-from avfeed.recipes._video_packs import announce_other_pack
-
-if TYPE_CHECKING:
-    from avfeed._catalog.catalog import ItemTable
-    from avfeed._catalog.item import TableItem
-
-
-class _Clip(NamedTuple):
-    start: float  # seconds
-    frames: NDArray[np.int64]
-    part: Box  # in fractions of the picture
-    flip: bool
 
 
 @dataclass(frozen=True)
-class Clips:
-    """A stretch of each video at one frame rate and size, with the sound of the same stretch.
+class Clips(DeclaredRecipe):
+    """A stretch of each video at one frame rate and size, with the audio of the same stretch.
 
     A batch has `video` [B, T, 3, H, W], `audio` float32 [B, N] and `start_seconds` float64 [B], counted from the
     item's start. With `xflip` it has `flipped` bool [B].
@@ -56,7 +50,7 @@ class Clips:
     random_start: bool = True
     """False starts at the first frame."""
     audio: bool = True
-    """False leaves `audio` out, and needs no sound."""
+    """False leaves `audio` out, and needs no audio stream."""
     dtype: str = "float32"
     """"float32" for pixels from -1 to 1, or "uint8"."""
     samples_per_item: int = 1
@@ -71,7 +65,7 @@ class Clips:
             check_count(name, getattr(self, name))
         for name in "xflip", "random_start", "audio":
             check_flag(name, getattr(self, name))
-        if not self._num_frames:
+        if not round(self.seconds * self.fps):
             raise ValueError(f"{self.seconds} s at {self.fps} fps holds no frame")
         size = height_and_width(self.size)
         if isinstance(self.size, Sequence):
@@ -81,116 +75,69 @@ class Clips:
         check_choice("crop", self.crop, ("random", "center"))
         check_choice("dtype", self.dtype, PIXEL_TYPES)
 
-    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
-        """Leave out videos that are too short or lack sound. What was not probed is found out on loading."""
-        rate = self.sample_rate if self.audio else None
-        announce_other_pack(catalog, rate, recipe="clips", size=height_and_width(self.size), resize=self.resize)
-        short = too_short(catalog.seconds(), float(self.fps), self._num_frames)
-        reasons = {f"shorter than {float(self.seconds):g} s": short}
-        if self.audio:
-            probed = catalog.numbers("keyframes", 0) > 0
-            reasons["no sound (audio=False needs none)"] = probed & (catalog.numbers("sample_rate", 0) == 0)
+    def __declare__(self, context: Context) -> Declaration:
+        return _Clips(self)
+
+
+class _Clips(Declaration):
+    samples_per_item: int
+
+    def __init__(self, recipe: Clips) -> None:
+        self._recipe, self.samples_per_item = recipe, recipe.samples_per_item
+        self._seconds, self._fps = float(recipe.seconds), float(recipe.fps)
+        self._num_frames = round(recipe.seconds * recipe.fps)
+        self._num_samples = round(recipe.seconds * recipe.sample_rate)
+        self._framing = Cover(height_and_width(recipe.size), recipe.resize)
+        shape = self._num_frames, 3, *self._framing.size
+        outputs: list[Output] = [
+            FrameOutput("video", framing=self._framing, shape=shape, dtype=recipe.dtype, fps=self._fps)
+        ]
+        if recipe.audio:
+            rows = Stacker("audio", (self._num_samples,), np.float32)
+            outputs.append(SoundtrackOutput("audio", sample_rate=recipe.sample_rate, stacker=rows))
+        if recipe.xflip:
+            outputs.append(ValueOutput("flipped", np.bool_))
+        self.outputs = [*outputs, ValueOutput("start_seconds", np.float64)]
+
+    def unusable(self, media: Media) -> Reasons:
+        recipe, table = self._recipe, media.table
+        warn_of_other_pack(table, self._framing, recipe.sample_rate if recipe.audio else None)
+        reasons = {f"shorter than {self._seconds:g} s": too_short(table.seconds(), self._fps, self._num_frames)}
+        if recipe.audio:
+            reasons["no sound (audio=False needs none)"] = lacks_audio(table)
         return reasons
 
-    def sizes(self, catalog: ItemTable) -> None:
-        """All rows are alike."""
-
-    def layout(self, items: Sequence[TableItem]) -> Layout:
-        """Give the arrays that the options call for."""
-        layout: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
-            "video": ((self._num_frames, 3, *height_and_width(self.size)), self.dtype)
-        }
-        if self.audio:
-            layout["audio"] = (self._num_samples,), np.float32
-        if self.xflip:
-            layout["flipped"] = (), np.bool_
-        return {**layout, "start_seconds": ((), np.float64)}
-
-    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
-        """Draw `samples_per_item` clips of one video, and write them from one pass over it."""
-        with item.open_video() as video:
-            clips = self._draw(video, rng)
-            for i, clip in enumerate(clips):
-                row["start_seconds"][i] = clip.start
-                if self.xflip:
-                    row["flipped"][i] = clip.flip
-                if self.audio:
-                    row["audio"][i] = video.audio(*self._sound(clip))
-            _write_pictures(video, clips, row["video"])
-
-    @property
-    def _num_frames(self) -> int:
-        return round(self.seconds * self.fps)
-
-    @property
-    def _num_samples(self) -> int:
-        return round(self.seconds * self.sample_rate)
-
-    def _draw(self, video: VideoFile, rng: np.random.Generator) -> list[_Clip]:
+    def draw(self, part: Part) -> Reads:
+        recipe, video = self._recipe, part.video()
         # A span holds whole frames, so it may come out up to one of them shorter than it was listed.
-        if too_short(np.array(video.duration + video.is_span / video.fps), float(self.fps), self._num_frames):
-            raise MediaError(video.address, f"it lasts {video.duration:g} s, and a clip {float(self.seconds):g}")
-        if self.audio and not video.has_audio:
+        if too_short(np.array(video.duration + video.is_span / video.fps), self._fps, self._num_frames):
+            raise MediaError(video.address, f"it lasts {video.duration:g} s, and a clip {self._seconds:g}")
+        if recipe.audio and not video.has_audio:
             raise MediaError(
                 video.address, "no audio stream; pass audio=False, or run `avfeed check` to list such files"
             )
-        steps = np.arange(self._num_frames) / float(self.fps)
-        clips = []
+        steps = np.arange(self._num_frames) / self._fps
+        starts, clips = [], []
         for _ in range(self.samples_per_item):
             # Each clip takes the same number of draws, so that no option changes what another one picks.
-            when, down, across, flip = rng.random(4).tolist()
-            start = self._start(video, when if self.random_start else 0.0)
-            part = self._part(video, (down, across) if self.crop == "random" else (0.5, 0.5))
-            clips.append(_Clip(start, video.indices_at(start + steps), part, self.xflip and flip < 0.5))
-        return clips
+            when, down, across, flip = part.rng.random(4).tolist()
+            start = self._start(video, when if recipe.random_start else 0.0)
+            box = self._framing.box(
+                video.height, video.width, *((down, across) if recipe.crop == "random" else (0.5, 0.5))
+            )
+            starts.append(start)
+            clips.append(FrameRead(video.indices_at(start + steps).tolist(), box, recipe.xflip and flip < 0.5))
+        return {
+            "video": clips,
+            "audio": Spans(np.array(starts), np.full(len(starts), self._num_samples)),
+            "flipped": [clip.flip for clip in clips],
+            "start_seconds": starts,
+        }
 
-    def _start(self, video: VideoFile, where: float) -> float:
-        """The start that lies the share `where` (from 0, below 1) through all that leave room for a clip."""
-        latest = max(video.duration - float(self.seconds), 0.0)
-        if video.info.variable_rate:
-            return where * latest
-        # Starting on a frame's own time makes picture and sound agree exactly, not just to within a frame.
-        return float(video.times[int(where * (video.indices_at(latest) + 1))])
-
-    def _part(self, video: VideoFile, where: tuple[float, float]) -> Box:
-        """The crop, at whole pixels of the resized picture."""
-        height, width = height_and_width(self.size)
-        rows, columns = self._stored_size(video.height, video.width)
-        top, left = int(where[0] * (rows - height + 1)), int(where[1] * (columns - width + 1))
-        return top / rows, left / columns, height / rows, width / columns
-
-    def _stored_size(self, height: int, width: int) -> tuple[int, int]:
-        """The size of a whole picture once resized. A pack stores this, and cropping is left to loading."""
-        rows, columns = height_and_width(self.size)
-        scale = max(rows / height, columns / width, (self.resize or 0) / min(height, width))
-        return round(height * scale), round(width * scale)
-
-    def _sound(self, clip: _Clip) -> tuple[float, float, int]:
-        return clip.start, clip.start + self._num_samples / self.sample_rate, self.sample_rate
-
-    def _fetch(self, item: TableItem, key: int) -> None:
-        with item.open_video() as video:
-            clips = self._draw(video, generator(key))
-            video.prefetch([clip.frames for clip in clips])
-            if self.audio:
-                for clip in clips:
-                    video.prefetch_audio(*self._sound(clip))
-
-    def _for_device(self) -> tuple[Clips, Callable[[Batch], Batch]]:
-        def finish(batch: Batch) -> Batch:
-            return batch if self.dtype == "uint8" else {**batch, "video": normalise_tensor(batch["video"])}
-
-        return replace(self, dtype="uint8"), finish
-
-
-def _write_pictures(video: VideoFile, clips: list[_Clip], out: NDArray[Any]) -> None:
-    places: dict[int, list[int]] = {}
-    for place, number in enumerate(np.ravel([clip.frames for clip in clips]).tolist()):
-        places.setdefault(number, []).append(place)
-    for number, picture in video.decode(list(places)):
-        for place in places[number]:
-            i, step = divmod(place, out.shape[1])
-            if step and clips[i].frames[step - 1] == number:
-                out[i, step] = out[i, step - 1]
-            else:
-                picture.write_part(out[i, step], clips[i].part, flip=clips[i].flip)
+    def _start(self, video: FrameSource, u: float) -> float:
+        """Map `u` in [0, 1) to a valid start time."""
+        latest = max(video.duration - self._seconds, 0.0)
+        if video.variable_rate:
+            return u * latest
+        # Starting on a frame's own time makes frames and audio agree exactly, not just to within a frame.
+        return float(video.times[int(u * (video.indices_at(latest) + 1))])

@@ -1,33 +1,21 @@
 """Clips of a few frames, from folders of pictures or from video files."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from avfeed._base.arguments import check_choice, check_count, check_flag
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.file_store import frame_files
-from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
-from avfeed._catalog.item import TableItem
-from avfeed._fill.protocol import Layout, Row
-from avfeed._media.image.files import Pixels
+from avfeed._catalog.frame_rows import frame_rates, frame_spans, holds_video_files
+from avfeed._fill.clips import FrameRead
+from avfeed._fill.columns import ValueOutput
+from avfeed._fill.declaration import Context, Declaration, Reads
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Reasons
 from avfeed._ops.frame_sampling import MODES, FrameSampling, draw_window
-from avfeed._plan.keys import generator
-from avfeed.recipes._pictures import PictureRecipe, Reasons, centre_box, holds_video_files
-from avfeed.recipes._video_packs import announce_other_pack
-
-
-class _Sample(NamedTuple):
-    first: int  # where the stretch that stands for the video begins
-    length: int
-    indices: NDArray[np.int64]  # within that stretch
-    flip: bool
+from avfeed.recipes._pictures import PictureDeclaration, PictureRecipe
 
 
 @dataclass(frozen=True)
@@ -68,117 +56,60 @@ class Frames(PictureRecipe):
             raise ValueError("distances and max_distance need sampling='random' or 'uniform'; or use stride")
         if self.sampling != "consecutive" and self.stride != 1:
             raise ValueError(f"stride needs sampling='consecutive', got {self.sampling!r}; or use distances")
+        _, shortest = _sampling(self)
         if self.max_frames is not None:
-            check_count("max_frames", self.max_frames, self._shortest)
-        self._shortest  # noqa: B018 (options that leave no room fail now)
+            check_count("max_frames", self.max_frames, shortest)
 
-    def layout(self, items: Sequence[TableItem]) -> Layout:
-        """Give the batch's arrays."""
-        numbers = {"frame_indices": ((self.num_frames,), np.int64), "num_frames": ((), np.int64)}
-        return {**self._layout(items, "video", self.num_frames), **numbers}
+    def __declare__(self, context: Context) -> Declaration:
+        return _Frames(self, context)
 
-    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
-        """Draw the item's samples, and decode each frame that they need once."""
-        fill = self._fill_from_video if is_video_file(item.catalog, item.index) else self._fill_from_files
-        samples = fill(item, rng, row["video"])
-        row["frame_indices"] = [sample.indices for sample in samples]
-        row["num_frames"] = [sample.length for sample in samples]
-        if self.xflip:
-            row["flipped"] = [sample.flip for sample in samples]
-        self._fill_label(item, row)
 
-    def _fetch(self, item: TableItem, key: int) -> None:
-        if is_video_file(item.catalog, item.index):
-            with item.open_video() as video:
-                video.prefetch(sorted(_places(self._draw(item, len(video), generator(key)))))
-        else:
-            files = frame_files(item.catalog, item.index)
-            files.prefetch(sorted(_places(self._draw(item, len(files), generator(key)))))
+class _Frames(PictureDeclaration):
+    samples_per_item: int
 
-    @cached_property
-    def _rule(self) -> FrameSampling:
-        return FrameSampling(
-            self.sampling, self.num_frames, self.stride, self.random_start, self.distances, self.max_distance
-        )
+    def __init__(self, recipe: Frames, context: Context) -> None:
+        self._recipe, self.samples_per_item = recipe, recipe.samples_per_item
+        self._rule, self._shortest = _sampling(recipe)
+        values = ValueOutput("frame_indices", np.int64, (recipe.num_frames,)), ValueOutput("num_frames", np.int64)
+        super().__init__(recipe, context, "video", recipe.num_frames, *values)
 
-    @cached_property
-    def _shortest(self) -> int:
-        shortest = self._rule.shortest()
-        if shortest is None:
-            raise ValueError(
-                f"distances={self.distances} and max_distance={self.max_distance} leave no room for "
-                f"{self.num_frames} frames in {self.sampling} sampling"
-            )
-        return shortest
-
-    def _unusable(self, catalog: ItemTable) -> Reasons:
-        if catalog.kind not in ("frames", "video"):
-            raise ValueError(f"Frames needs a catalog of kind 'frames' or 'video', got {catalog.kind!r}")
-        if holds_video_files(catalog) and self.channels not in (None, 3):
-            raise ValueError(f"video files give RGB, so channels must be 3 or None, got {self.channels}")
-        if self.size is not None:
-            announce_other_pack(catalog, None, size=self._size())
-        timeless = (catalog.numbers("offset", 0.0) > 0) & np.isnan(frame_rates(catalog))
+    def own_reasons(self, table: ItemTable) -> Reasons:
+        if table.kind not in ("frames", "video"):
+            raise ValueError(f"Frames needs a catalog of kind 'frames' or 'video', got {table.kind!r}")
+        if holds_video_files(table) and self._recipe.channels not in (None, 3):
+            raise ValueError(f"video files give RGB, so channels must be 3 or None, got {self._recipe.channels}")
+        timeless = (table.numbers("offset", 0.0) > 0) & np.isnan(frame_rates(table))
         return {
             "an offset in seconds, but no fps": timeless,
-            f"fewer than {self._shortest} frames": (frame_spans(catalog)[1] < self._shortest) & ~timeless,
+            f"fewer than {self._shortest} frames": (frame_spans(table)[1] < self._shortest) & ~timeless,
         }
 
-    def _draw(self, item: TableItem, length: int, rng: np.random.Generator) -> list[_Sample]:
-        if length < self._shortest:
-            raise MediaError(item.path, f"it has {length} frames, and a sample needs {self._shortest}")
-        samples = []
+    def draw(self, part: Part) -> Reads:
+        recipe, rng, video = self._recipe, part.rng, part.video()
+        if len(video) < self._shortest:
+            raise MediaError(video.address, f"it has {len(video)} frames, and a sample needs {self._shortest}")
+        clips, indices, lengths = [], [], []
         for _ in range(self.samples_per_item):
-            first, count = draw_window(length, self.max_frames, rng)
-            indices = self._rule.draw(count, rng)
-            samples.append(
-                _Sample(first if self.random_start else 0, count, indices, self.xflip and rng.random() < 0.5)
-            )
-        return samples
-
-    def _fill_from_files(self, item: TableItem, rng: np.random.Generator, out: Pixels) -> list[_Sample]:
-        files = frame_files(item.catalog, item.index)
-        samples = self._draw(item, len(files), rng)
-        places = _places(samples)
-        indices = sorted(places)
-        firsts = [places[index][0] for index in indices]
-        self._write(list(files.read(indices)), [(out[place], samples[place[0]].flip) for place in firsts])
-        if len(indices) < len(samples) * self.num_frames:
-            for place, *others in places.values():
-                _copy(out, place, others, samples)
-        return samples
-
-    def _fill_from_video(self, item: TableItem, rng: np.random.Generator, out: Pixels) -> list[_Sample]:
-        with item.open_video() as video:
-            samples = self._draw(item, len(video), rng)
-            places = _places(samples)
-            found, wanted = (video.height, video.width), out.shape[-2:]
-            if found != wanted:
-                self._check_resizable(item.path, found, wanted)
-            top, left, height, width = centre_box(found, wanted)
-            part = top / found[0], left / found[1], height / found[0], width / found[1]
-            for index, picture in video.decode(sorted(places)):
-                place, *others = places[index]
-                flip = samples[place[0]].flip
-                if found != wanted:
-                    picture.write_part(out[place], part, flip=flip)
-                else:
-                    picture.write(out[place])
-                    if flip:
-                        out[place] = out[place][..., ::-1]
-                _copy(out, place, others, samples)
-        return samples
+            first, length = draw_window(len(video), recipe.max_frames, rng)
+            within = self._rule.draw(length, rng)
+            flip = recipe.xflip and rng.random() < 0.5
+            clips.append(FrameRead((within + first if recipe.random_start else within).tolist(), flip=flip))
+            indices.append(within)
+            lengths.append(length)
+        flips = [clip.flip for clip in clips]
+        return {"video": clips, "flipped": flips, "frame_indices": indices, "num_frames": lengths}
 
 
-def _places(samples: list[_Sample]) -> dict[int, list[tuple[int, int]]]:
-    """For each frame that is needed, the samples and positions that it goes to."""
-    places = defaultdict(list)
-    for number, sample in enumerate(samples):
-        for position, index in enumerate(sample.indices.tolist()):
-            places[sample.first + index].append((number, position))
-    return places
-
-
-def _copy(out: Pixels, source: tuple[int, int], others: list[tuple[int, int]], samples: list[_Sample]) -> None:
-    for place in others:
-        out[place] = out[source] if samples[place[0]].flip == samples[source[0]].flip else out[source][..., ::-1]
+def _sampling(recipe: Frames) -> tuple[FrameSampling, int]:
+    """The rule that draws frames, and the fewest frames that it needs."""
+    distances, max_distance = recipe.distances, recipe.max_distance
+    rule = FrameSampling(
+        recipe.sampling, recipe.num_frames, recipe.stride, recipe.random_start, distances, max_distance
+    )
+    shortest = rule.shortest()
+    if shortest is None:
+        raise ValueError(
+            f"distances={distances} and max_distance={max_distance} leave no room for {recipe.num_frames} frames in "
+            f"{recipe.sampling} sampling"
+        )
+    return rule, shortest

@@ -1,16 +1,14 @@
 """Still pictures with labels."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.item import TableItem
-from avfeed._fill.protocol import Layout, Row
-from avfeed._storage import prefetch, read_bytes
-from avfeed.recipes._pictures import PictureRecipe, Reasons
+from avfeed._fill.clips import FrameRead
+from avfeed._fill.declaration import Context, Declaration, Reads
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Reasons
+from avfeed.recipes._pictures import PictureDeclaration, PictureRecipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,23 +20,20 @@ class Images(PictureRecipe):
 
     kind: ClassVar[str] = "image"
 
-    def layout(self, items: Sequence[TableItem]) -> Layout:
-        """Give the batch's arrays."""
-        return self._layout(items, "image")
+    def __declare__(self, context: Context) -> Declaration:
+        return _Images(self, context)
 
-    def fill(self, item: TableItem, rng: np.random.Generator, row: Row) -> None:
-        """Decode one picture."""
-        flip = False
-        if self.xflip:
-            flip = row["flipped"] = rng.random() < 0.5
-        address = item.path
-        self._write([(read_bytes(address), address)], [(row["image"], flip)])
-        self._fill_label(item, row)
 
-    def _fetch(self, item: TableItem, key: int) -> None:
-        prefetch(item.path)
+class _Images(PictureDeclaration):
+    def __init__(self, recipe: Images, context: Context) -> None:
+        self._xflip = recipe.xflip
+        super().__init__(recipe, context, "image", None)
 
-    def _unusable(self, catalog: ItemTable) -> Reasons:
-        if catalog.kind != "image":
-            raise ValueError(f"Images needs a catalog of kind 'image', got {catalog.kind!r}; scan with kind='image'")
+    def own_reasons(self, table: ItemTable) -> Reasons:
+        if table.kind != "image":
+            raise ValueError(f"Images needs a catalog of kind 'image', got {table.kind!r}; scan with kind='image'")
         return {}
+
+    def draw(self, part: Part) -> Reads:
+        flip = self._xflip and part.rng.random() < 0.5
+        return {"image": [FrameRead([0], flip=flip)], "flipped": flip}

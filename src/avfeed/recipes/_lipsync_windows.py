@@ -1,14 +1,42 @@
-"""The random choices of one lip-sync sample."""
+"""The windows of a lip-sync sample: how their frames are counted, and where they are drawn."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from avfeed._media.video.reader import FrameSource
+from avfeed._ops.frame_sampling import FRAME_TOLERANCE
+
+_MAX_DRIFT = 0.25  # frames by which a video's own rate may stray from the wanted one before frames are chosen by time
+
+
+def matches_fps(own_fps: Any, seconds: Any, fps: float) -> Any:
+    """Whether a steady `own_fps` is as good as `fps` for this long. Takes numbers or arrays."""
+    return abs(own_fps - fps) * seconds < _MAX_DRIFT
+
+
+class ConstantRateView:
+    """Frame i is the one on display at i / fps; with `as_stored`, it is the video's frame i in any case."""
+
+    def __init__(self, video: FrameSource, fps: float, *, as_stored: bool = False) -> None:
+        self.video, self._fps = video, fps
+        self._as_stored = as_stored or (not video.variable_rate and matches_fps(video.fps, video.duration, fps))
+        self.length = len(video) if self._as_stored else math.ceil(video.duration * fps - FRAME_TOLERANCE)
+
+    def indices(self, start: int, count: int) -> Sequence[int]:
+        """The video's own numbers for a window's frames."""
+        if self._as_stored:
+            return range(start, start + count)
+        indices: list[int] = self.video.indices_at(np.arange(start, start + count) / self._fps).tolist()
+        return indices
 
 
 class Windows(NamedTuple):
     """The first frames of a sample's windows."""
 
-    heard: int  # the window whose sound is given
+    heard: int  # the window whose audio is given
     shown: int  # the same, unless the pair is mismatched
     reference: int | None
 
@@ -21,7 +49,7 @@ def frames_needed(num_frames: int, *, reference: bool, mismatched: float) -> int
 def draw_windows(
     rng: np.random.Generator, starts: int, heard_starts: int, num_frames: int, *, reference: bool, mismatched: float
 ) -> Windows:
-    """Draw among `starts` windows, of which the first `heard_starts` have sound to their end.
+    """Draw among `starts` windows, of which the first `heard_starts` have audio to their end.
 
     With chance `mismatched` any other window is shown. A reference shares no frame with the window shown.
     """

@@ -1,51 +1,29 @@
 """What `Frames` and `Images` share: the picture's shape, mirroring, subsets and labels."""
 
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.arguments import check_choice, check_count, check_flag
-from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.item import TableItem
-from avfeed._fill.labels import NO_LABELS, LabelForm, label_form, write_one_hot
-from avfeed._fill.protocol import Row
-from avfeed._media.image.files import Pixels, decode_each, to_planes
+from avfeed._catalog.frame_rows import holds_video_files
+from avfeed._fill.binding import DeclaredRecipe
+from avfeed._fill.columns import ValueOutput
+from avfeed._fill.declaration import Context, Declaration
+from avfeed._fill.frames import FrameOutput
+from avfeed._fill.framing import Centre, Size, warn_of_other_pack
+from avfeed._fill.labels import NO_LABELS, LabelForm, label_form, label_output
+from avfeed._fill.media import Media, usable_rows
+from avfeed._fill.output import Output
+from avfeed._fill.protocol import Reasons
 from avfeed._ops.frame_sampling import subset
-from avfeed._ops.pixels import interleaved_to_planes
-from avfeed._ops.resize import Box, resize_bicubic
-
-Reasons = dict[str, NDArray[np.bool_]]
-
-
-def holds_video_files(catalog: ItemTable) -> bool:
-    """Whether any row is a video file, which always gives RGB."""
-    probed = catalog.has("video_codec") and catalog.column("video_codec").null_count < len(catalog)
-    return catalog.kind == "video" or probed
-
-
-def centre_box(source: Sequence[int], target: Sequence[int]) -> Box:
-    """The largest centred part of a picture that has the target's proportions; both are (height, width)."""
-    scale = min(source[0] / target[0], source[1] / target[1])
-    height, width = min(scale * target[0], source[0]), min(scale * target[1], source[1])
-    return (source[0] - height) / 2, (source[1] - width) / 2, height, width
-
-
-@dataclass(frozen=True)
-class _Survey:
-    """What a recipe makes of one catalog."""
-
-    shape: tuple[int, int, int]
-    label: LabelForm
-    reasons: Reasons
 
 
 @dataclass(frozen=True, kw_only=True)
-class PictureRecipe:
-    """The options and steps that do not depend on whether an item has one picture or many."""
+class PictureRecipe(DeclaredRecipe):
+    """The options that do not depend on whether an item has one picture or many."""
 
     xflip: bool = False  # mirror half of the samples left to right, and say which in `flipped`
     size: int | tuple[int, int] | None = None  # crop the centre and resize to (height, width); None keeps the corpus's
@@ -60,7 +38,7 @@ class PictureRecipe:
             object.__setattr__(self, "size", tuple(self.size))
         if isinstance(self.size, tuple) and len(self.size) != 2:
             raise ValueError(f"size must be a number or (height, width), got {self.size!r}")
-        for side in self._size() or ():
+        for side in _size(self) or ():
             check_count("size", side)
         for name in "xflip", "labels":
             check_flag(name, getattr(self, name))
@@ -71,94 +49,75 @@ class PictureRecipe:
         if not isinstance(self.one_hot, bool):
             check_count("one_hot", self.one_hot)
 
-    def select(self, catalog: ItemTable) -> Mapping[str, NDArray[np.bool_]]:
-        """Say which rows are left out, and why."""
-        return self._survey(catalog).reasons
 
-    def sizes(self, catalog: ItemTable) -> None:
-        """All samples are alike in size."""
+class _Survey(NamedTuple):
+    """What a recipe makes of one source."""
 
-    def _size(self) -> tuple[int, int] | None:
-        return self.size if self.size is None or isinstance(self.size, tuple) else (self.size, self.size)
+    size: Size
+    channels: int
+    label: LabelForm
+    reasons: Reasons
+    any_usable: bool
 
-    def _unusable(self, catalog: ItemTable) -> Reasons:
-        """The subclass's own reasons. They come first, so that the rest is judged on what is left."""
-        raise NotImplementedError
 
-    def _survey(self, catalog: ItemTable) -> _Survey:
-        return catalog.memo(self, lambda: self._make_survey(catalog))
+class PictureDeclaration(Declaration):
+    """Surveys all sources, so that their batches have one size, one number of channels and one form of label."""
 
-    def _make_survey(self, catalog: ItemTable) -> _Survey:
-        reasons = self._unusable(catalog)
+    def __init__(
+        self, recipe: PictureRecipe, context: Context, name: str, num_frames: int | None, *values: ValueOutput
+    ) -> None:
+        self._options, self._framing = recipe, Centre(_size(recipe))
+        self._surveys = {media: self._survey(media.table) for media in context.sources}
+        surveys = [survey for survey in self._surveys.values() if survey.any_usable]
+        sizes, channels = {survey.size for survey in surveys}, {survey.channels for survey in surveys}
+        if len(sizes) > 1:
+            found = " and ".join(f"{width}x{height}" for height, width in sorted(sizes))
+            raise ValueError(f"the sources of this mix have pictures of {found}; pass size= to resize them")
+        picture = channels.pop() if len(channels) == 1 else 3, *(sizes.pop() if sizes else _size(recipe) or (0, 0))
+        shape = picture if num_frames is None else (num_frames, *picture)
+        frames = FrameOutput(name, framing=self._framing, shape=shape, still=num_frames is None)
+        others: list[Output] = [ValueOutput("flipped", np.bool_), *values] if recipe.xflip else [*values]
+        label = label_output([survey.label for survey in surveys])
+        self.outputs = [frames, *others, label] if label.array is None else [frames, label, *others]
 
-        def usable() -> NDArray[np.bool_]:
-            return np.asarray(~np.logical_or.reduce([catalog.errors(), *reasons.values()]))
+    def unusable(self, media: Media) -> Reasons:
+        warn_of_other_pack(media.table, self._framing, None)
+        return self._surveys[media].reasons
 
-        size = self._size()
-        if size is None:
-            heights, widths = (catalog.numbers(name, 0).astype(np.int64) for name in ("height", "width"))
-            shapes = heights << 32 | widths
-            known, counts = np.unique(shapes[usable() & (shapes > 0)], return_counts=True)
-            if not len(known) and usable().any():
-                raise ValueError("the catalog does not give the pictures' width and height; pass size=")
-            usual = int(known[counts.argmax()]) if len(known) else 0
-            size = divmod(usual, 1 << 32)
-            reason = f"another size than the usual {size[1]}x{size[0]} (size= resizes them)"
-            reasons[reason] = usable() & (shapes > 0) & (shapes != usual)
-        stored = np.unique(catalog.numbers("channels", 3)[usable()])
-        channels = self.channels or (int(stored[0]) if len(stored) == 1 and not holds_video_files(catalog) else 3)
-        label = label_form(catalog, usable(), self.one_hot) if self.labels else NO_LABELS
+    @abstractmethod
+    def own_reasons(self, table: ItemTable) -> Reasons:
+        """The recipe's own reasons to leave rows out. They come first, so that the rest is judged on what is left."""
+
+    def _survey(self, table: ItemTable) -> _Survey:
+        options, reasons = self._options, self.own_reasons(table)
+        size = _size(options) or _usual_size(table, reasons)
+        stored = np.unique(table.numbers("channels", 3)[usable_rows(table, reasons)])
+        channels = options.channels or (int(stored[0]) if len(stored) == 1 and not holds_video_files(table) else 3)
+        label = label_form(table, usable_rows(table, reasons), options.one_hot) if options.labels else NO_LABELS
         reasons.update(label.unusable)
-        if self.max_size is not None:
-            outside = usable()
+        if options.max_size is not None:
+            outside = usable_rows(table, reasons)
             rows = np.flatnonzero(outside)
-            outside[rows[subset(len(rows), self.max_size, self.subset_seed)]] = False
-            reasons[f"outside the subset of {self.max_size}"] = outside
-        return _Survey((channels, *size), label, reasons)
+            outside[rows[subset(len(rows), options.max_size, options.subset_seed)]] = False
+            reasons[f"outside the subset of {options.max_size}"] = outside
+        return _Survey(size, channels, label, reasons, bool(usable_rows(table, reasons).any()))
 
-    def _layout(
-        self, items: Sequence[TableItem], name: str, *leading: int
-    ) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
-        survey = self._survey(items[0].catalog)
-        layout: dict[str, tuple[tuple[int, ...], DTypeLike]] = {name: ((*leading, *survey.shape), np.uint8)}
-        if survey.label.array is not None:
-            layout["label"] = survey.label.array
-        if self.xflip:
-            layout["flipped"] = ((), np.bool_)
-        return layout
 
-    def _fill_label(self, item: TableItem, row: Row) -> None:
-        out: Any = row.get("label")
-        if out is not None and not out.size:
-            return
-        value = item.get("label")
-        first = value[0] if isinstance(value, list) and value else value
-        if out is None:
-            row["label"] = value
-        elif value is None:
-            raise MediaError(item.path, "it has no label, but others in its batch have; pass labels=False")
-        elif self.one_hot and not isinstance(first, float):
-            rows = out.reshape(-1, out.shape[-1])
-            if np.max(value, initial=0) >= rows.shape[1]:
-                raise ValueError("the sources of a mix differ in their classes; pass their number as one_hot=")
-            for each in rows:
-                write_one_hot(value, each)
-        else:
-            out[...] = value
+def _size(recipe: PictureRecipe) -> Size | None:
+    return recipe.size if recipe.size is None or isinstance(recipe.size, tuple) else (recipe.size, recipe.size)
 
-    def _write(self, files: list[tuple[bytes, str]], targets: list[tuple[Pixels, bool]]) -> None:
-        """Decode each (data, address) into its (out, flip). All of `out` are [C, H, W] alike."""
-        shape = targets[0][0].shape
-        size = shape[1:]
-        for pixels, (_, address), (out, flip) in zip(decode_each(files, shape), files, targets, strict=True):
-            if pixels.shape[:2] == size:
-                interleaved_to_planes(pixels, out, flip=flip)
-            else:
-                self._check_resizable(address, pixels.shape[:2], size)
-                resize_bicubic(to_planes(pixels), size, out, box=centre_box(pixels.shape, size), flip=flip)
 
-    def _check_resizable(self, address: str, found: Sequence[int], wanted: Sequence[int]) -> None:
-        if self.size is None:
-            raise MediaError(
-                address, f"its size is {found[1]}x{found[0]}, not {wanted[1]}x{wanted[0]}; pass size= to resize"
-            )
+def _usual_size(table: ItemTable, reasons: Reasons) -> Size:
+    """The commonest size. Rows of another are added to `reasons`."""
+    usable = usable_rows(table, reasons)
+    heights, widths = (table.numbers(name, 0).astype(np.int64) for name in ("height", "width"))
+    sizes = heights << 32 | widths
+    known, counts = np.unique(sizes[usable & (sizes > 0)], return_counts=True)
+    if not len(known) and usable.any():
+        raise ValueError("the catalog does not give the pictures' width and height; pass size=")
+    usual = int(known[counts.argmax()]) if len(known) else 0
+    height, width = divmod(usual, 1 << 32)
+    reasons[f"another size than the usual {width}x{height} (size= resizes them)"] = (
+        usable & (sizes > 0) & (sizes != usual)
+    )
+    return height, width

@@ -1,50 +1,57 @@
-"""The plain way to one item's mono waveform, for every file that avfeed can read."""
+"""Decodes one item's waveform in Python, for every file that avfeed can read."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._catalog.item import TableItem
 from avfeed._media.audio.files import AudioReader, open_audio
+from avfeed._media.audio.reader import Channels
 from avfeed._ops.resample import resampled_length
-from avfeed._ops.waveform import Moments, crop_start, moments, sums
+from avfeed._ops.waveform import Moments, crop_range, moments, sums
 from avfeed._storage import cached_array, open_blob
 
-if TYPE_CHECKING:
-    from avfeed._catalog.item import TableItem
-
+UNLIMITED = 1 << 62
 JOIN_GAP = 1600  # zeros between the files of one item
 KEPT_SECONDS = 30
-_PIECE = 1 << 21
+_CHUNK = 1 << 21  # samples
+
+
+class Crop(NamedTuple):
+    """At most `max_samples` of a clip, placed by `key` among the samples after the first `skip`."""
+
+    max_samples: int = UNLIMITED
+    key: int = 0
+    skip: int = 0
 
 
 def is_long(count: int, length: int) -> bool:
-    """Whether a clip is so much longer than its crop that its mean and variance are worth keeping."""
-    return count > _PIECE and count > 2 * length
+    """Whether a clip is so much longer than its crop that its mean and variance are worth caching."""
+    return count > _CHUNK and count > 2 * length
 
 
 def read_crop(
-    item: TableItem, rate: int, most: int, place: int, normalize: bool
+    item: TableItem, rate: int, channels: Channels, crop: Crop, normalize: bool
 ) -> tuple[NDArray[Any], Moments | None]:
-    """Read at most `most` samples of the mean over channels; with `normalize`, also the whole clip's moments."""
+    """Read a crop; with `normalize`, also the whole clip's moments."""
     with open_audio(item.path) as reader:
+        first, count = item.span_in(reader, rate)
+        exact = (reader.bits, reader.channels, reader.sample_rate) == (16, 1, rate)
 
         def read(start: int, stop: int) -> NDArray[Any]:
-            exact = (reader.bits, reader.channels, reader.sample_rate) == (16, 1, rate)
             dtype = np.int16 if exact else np.float32
-            return finite(reader.read(first + start, first + stop, sample_rate=rate, dtype=dtype, mono=True)[0], reader)
+            return finite(reader.read_channels(first + start, first + stop, rate, channels, dtype), reader)
 
         def measure() -> NDArray[np.float64]:
-            pieces = [sums(read(at, min(at + _PIECE, count))) for at in range(0, count, _PIECE)]
-            return np.array(moments(sum(piece[0] for piece in pieces), sum(piece[1] for piece in pieces), count))
+            chunks = [sums(read(at, min(at + _CHUNK, count))) for at in range(0, count, _CHUNK)]
+            return np.array(moments(sum(chunk[0] for chunk in chunks), sum(chunk[1] for chunk in chunks), count))
 
-        first, count = item.span_in(reader, rate)
-        length = min(count, most)
-        start = crop_start(place, count, length)
+        start, length = crop_range(count, *crop)
         if not normalize:
             return read(start, start + length), None
         if not is_long(count, length):
@@ -56,12 +63,12 @@ def read_crop(
         return read(start, start + length), (mean, variance)
 
 
-def read_joined_item(item: TableItem, rate: int, most: int) -> NDArray[np.float32]:
-    """Read the first `most` samples of an item's first channel and those of its `expand_wav` files, resampled."""
+def read_joined_item(item: TableItem, rate: int, max_samples: int) -> NDArray[np.float32]:
+    """Read up to `max_samples` of an item's first channel and of its `expand_wav` files, resampled."""
     with open_audio(item.path) as reader:
         first, count = item.span_in(reader, rate)
-        head = _first_channel(reader, first, min(count, most), rate, np.float32)
-    return _join(head, item.get("expand_wav", ()), rate, most, resample=True)
+        head = _first_channel(reader, first, min(count, max_samples), rate, np.float32)
+    return _join(head, item.get("expand_wav", ()), rate, max_samples, resample=True)
 
 
 def read_joined_files(
@@ -81,8 +88,8 @@ def read_joined_files(
     return (wave if len(wave) >= rate else np.pad(wave, (0, rate - len(wave)))), rate
 
 
-def _join(head: NDArray[Any], more: Sequence[str], rate: int, most: int, *, resample: bool) -> NDArray[Any]:
-    parts, room = [head], most - len(head)
+def _join(head: NDArray[Any], more: Sequence[str], rate: int, max_samples: int, *, resample: bool) -> NDArray[Any]:
+    parts, room = [head], max_samples - len(head)
     for path in more:
         with open_audio(path) as reader:  # Also when there is no room left, so that a bad file never goes unseen.
             if not resample:
@@ -95,9 +102,7 @@ def _join(head: NDArray[Any], more: Sequence[str], rate: int, most: int, *, resa
 
 
 def _first_channel(reader: AudioReader, first: int, count: int, rate: int, dtype: DTypeLike) -> NDArray[Any]:
-    channels = reader.read(first, first + count, sample_rate=rate, dtype=dtype)
-    # A copy, so that the other channels' memory is freed.
-    return finite(channels[0] if len(channels) == 1 else channels[0].copy(), reader)
+    return finite(reader.read_channels(first, first + count, rate, 0, dtype), reader)
 
 
 def _check_rate(reader: AudioReader, rate: int) -> None:

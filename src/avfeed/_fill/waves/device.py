@@ -5,47 +5,77 @@ unscaled in `pcm`, with its (shift, scale) in `scaling`; any other lies finished
 of the two arrays is sent.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import require
-from avfeed._fill.protocol import Batch, Layout
+from avfeed._fill.output import Slots
+from avfeed._fill.protocol import Batch
 from avfeed._ops.waveform import write_scaled
 
 
-def compact_layout(layout: Layout) -> Layout:
-    """Add the arrays for int16, and leave the padding mask to the device."""
-    kept = {name: form for name, form in layout.items() if name != "padding_mask"}
-    return {**kept, "pcm": (layout["audio"][0], np.int16), "scaling": ((2,), np.float32)}
+class WaveArrays(NamedTuple):
+    """Some rows of the arrays of one output."""
+
+    audio: NDArray[np.float32]
+    lengths: NDArray[np.int64]
+    padding_mask: NDArray[np.bool_] | None = None
+    time_mask: NDArray[np.bool_] | None = None
+    pcm: NDArray[np.int16] | None = None
+    scaling: NDArray[np.float32] | None = None
+
+    def samples(self, row: int) -> NDArray[Any]:
+        """A row's samples without its padding, from whichever array holds them."""
+        if self.pcm is not None and self.scaling is not None and self.scaling[row, 1]:
+            return self.pcm[row, : self.lengths[row]]
+        return self.audio[row, ..., : self.lengths[row]]
 
 
-def row_samples(batch: Batch, row: int) -> NDArray[Any]:
-    """Give a row's samples without its padding, from whichever array holds them."""
-    name = "pcm" if "pcm" in batch and batch["scaling"][row, 1] else "audio"
-    samples: NDArray[Any] = batch[name][row, : batch["lengths"][row]]
-    return samples
+class WaveKeys(NamedTuple):
+    """The keys of those arrays in a batch. The batch need not have all of them."""
+
+    audio: str
+    lengths: str
+    padding_mask: str
+    time_mask: str
+    pcm: str
+    scaling: str
+
+    @classmethod
+    def of(cls, audio: str, lengths: str, padding_mask: str = "", time_mask: str = "") -> "WaveKeys":
+        return cls(audio, lengths, padding_mask, time_mask, f"{audio}/pcm", f"{audio}/scaling")
+
+    def arrays(self, batch: Batch, at: slice) -> WaveArrays:
+        return WaveArrays(*[batch[key][at] if key in batch else None for key in self])  # type: ignore[arg-type]
+
+    def compact_slots(self, width: int) -> Slots:
+        return {self.pcm: ((width,), np.int16), self.scaling: ((2,), np.float32)}
+
+    def width(self, batch: Batch) -> int:
+        return int(batch[self.audio if self.audio in batch else self.pcm].shape[-1])
 
 
-def keep_one_form(batch: Batch) -> Batch:
+def keep_one_form(batch: Batch, keys: WaveKeys) -> None:
     """Drop `audio` if all rows are int16, and otherwise finish those that are, and drop `pcm`."""
-    rows = np.flatnonzero(batch["scaling"][:, 1]).tolist()
-    if len(rows) == len(batch["scaling"]):
-        return {name: value for name, value in batch.items() if name != "audio"}
+    arrays, scaling = keys.arrays(batch, slice(None)), batch[keys.scaling]
+    rows = np.flatnonzero(scaling[:, 1]).tolist()
+    if len(rows) == len(scaling):
+        del batch[keys.audio]
+        return
     for row in rows:
-        shift, scale = batch["scaling"][row].tolist()
-        write_scaled(row_samples(batch, row), shift, scale, batch["audio"][row])
-    return {name: value for name, value in batch.items() if name not in ("pcm", "scaling")}
+        shift, scale = scaling[row].tolist()
+        write_scaled(arrays.samples(row), shift, scale, arrays.audio[row])
+    del batch[keys.pcm], batch[keys.scaling]
 
 
-def finish_on_device(batch: Batch) -> Batch:
+def finish_on_device(batch: Batch, keys: WaveKeys) -> None:
     """Make `audio` and `padding_mask` out of tensors, on their device."""
-    torch = require("torch", "torch")
-    batch = dict(batch)
-    pcm, scaling, lengths = batch.pop("pcm", None), batch.pop("scaling", None), batch["lengths"]
-    width = (batch["audio"] if pcm is None else pcm).shape[1]
-    padding = batch["padding_mask"] = torch.arange(width, device=lengths.device) >= lengths[:, None]
-    if pcm is not None:
-        batch["audio"] = pcm.float().sub_(scaling[:, :1]).mul_(scaling[:, 1:]).masked_fill_(padding, 0.0)
-    return batch
+    lengths = batch[keys.lengths]
+    padding = require("torch", "torch").arange(keys.width(batch), device=lengths.device) >= lengths[:, None]
+    if keys.padding_mask:
+        batch[keys.padding_mask] = padding
+    if keys.pcm in batch:
+        pcm, scaling = batch.pop(keys.pcm), batch.pop(keys.scaling)
+        batch[keys.audio] = pcm.float().sub_(scaling[:, :1]).mul_(scaling[:, 1:]).masked_fill_(padding, 0.0)

@@ -98,7 +98,7 @@ class VideoFile(FrameSource):
         self._closed = True
         self.blob.close()
 
-    def decode(self, indices: ArrayLike, shape: tuple[int, ...] | None = None) -> Iterator[tuple[int, Picture]]:
+    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Picture]]:
         self._check_open()
         info, address, frames = self.info, self.address, self._distinct(indices)
         if info.direct and info.codec == "rawvideo":

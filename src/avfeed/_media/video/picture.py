@@ -43,11 +43,11 @@ class Yuv420(NamedTuple):
 class Picture(Frame):
     """A frame of a video. It stays valid for as long as it is held."""
 
-    __slots__ = ("_address", "_info", "_source")
+    __slots__ = ("_info", "_source", "address")
 
     def __init__(self, source: av.VideoFrame | bytes, info: StreamInfo, address: str) -> None:
         """`source` is a decoded frame, or the bytes of a raw 4:2:0 one."""
-        self._source, self._info, self._address = source, info, address
+        self._source, self._info, self.address = source, info, address
 
     @property
     def size(self) -> tuple[int, int]:
@@ -143,7 +143,7 @@ class Picture(Frame):
         try:
             frame = _converter.swscale.reformat(forget_transfer(self.frame), format="rgb24", threads=1)
         except av.FFmpegError as error:
-            raise MediaError(self._address, f"its colours cannot be converted to RGB ({error.strerror})") from error
+            raise MediaError(self.address, f"its colours cannot be converted to RGB ({error.strerror})") from error
         interleaved: NDArray[Any] = frame.to_ndarray()
         return interleaved.transpose(2, 0, 1)
 

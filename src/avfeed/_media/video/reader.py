@@ -91,6 +91,8 @@ class Frame(ABC):
 
     __slots__ = ()
 
+    address: str  # of its file, as errors give it
+
     @property
     @abstractmethod
     def size(self) -> tuple[int, int]:
@@ -121,10 +123,10 @@ class FrameSource(VideoReader):
     slack = 1e-6  # the seconds by which rounding may have delayed a frame's time
 
     @abstractmethod
-    def decode(self, indices: ArrayLike, shape: tuple[int, ...] | None = None) -> Iterator[tuple[int, Frame]]:
+    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
         """Each distinct frame once, in ascending order. Damage may show only at the last one, so take them all.
 
-        Picture files are decoded to the channels of `shape`, [C, H, W], and each is valid only until the next.
+        Picture files are decoded to so many `channels`, and each is valid only until the next.
         """
 
     @abstractmethod
@@ -134,6 +136,14 @@ class FrameSource(VideoReader):
     @abstractmethod
     def prefetch(self, indices: ArrayLike) -> None:
         """Prefetch the bytes of these frames, if they are remote."""
+
+    def holds_raw(self, size: tuple[int, ...]) -> bool:
+        """Whether `write_raw` can fill frames of this height and width. Only a lossless pack's can."""
+        return False
+
+    def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
+        """Fill `out` [T, 3, H, W] with the frames from `start` on, in one call of a kernel."""
+        raise ValueError(f"{self.address}: its frames are not stored raw")
 
     def soundtrack(self, start: float, stop: float, sample_rate: int, channels: Channels) -> NDArray[np.float32]:
         """`audio`, for any choice of channels."""

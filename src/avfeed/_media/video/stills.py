@@ -135,12 +135,12 @@ class Stills(FrameSource):
     def close(self) -> None:
         """No file stays open."""
 
-    def decode(self, indices: ArrayLike, shape: tuple[int, ...] | None = None) -> Iterator[tuple[int, Still]]:
+    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Still]]:
         numbers = _distinct(indices)
         for start in range(0, len(numbers), _AT_ONCE):
             wanted = numbers[start : start + _AT_ONCE]
             files = list(self.files.read(wanted))
-            decoded = decode_each(files, shape or (3, *self._size))
+            decoded = decode_each(files, (channels, *self._size))
             for number, pixels, (_, address) in zip(wanted, decoded, files, strict=True):
                 yield number, Still(pixels, address)
 

@@ -148,8 +148,9 @@ static int64_t crop_start(uint64_t place, int64_t count, int64_t length) {
 static void announce_crop(const Clip *clip, const Batch *batch) {
     Source source = clip->source;
     if (!source.bare || !source.memory) return;
-    int64_t count = source.size / 2, length = smaller(count, batch->most);
-    announce(source.memory + source.start + 2 * crop_start(clip->place, count, length), 2 * length);
+    int64_t total = source.size / 2, first = smaller(clip->first, total), count = smaller(clip->count, total - first);
+    int64_t length = smaller(count, batch->most);
+    announce(source.memory + source.start + 2 * (first + crop_start(clip->place, count, length)), 2 * length);
 }
 
 static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) {

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from avfeed._base.errors import MediaError
+from avfeed._fill.binding import DeclaredRecipe, bind
+from avfeed._fill.waves.decoding import Crop
+from avfeed._fill.waves.outputs import WaveOutput
 from avfeed._media.audio.files import open_audio
 from avfeed._ops.waveform import as_pcm, moments, sums
 from avfeed._pack.audio import HEADER_BYTES, MOST_BYTES, PART, wav_bytes
-from avfeed.recipes._wave_recipe import WaveRecipe
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import ItemTable
@@ -21,9 +23,11 @@ class AudioPacker:
     """Stores each clip whole and mono at the recipe's rate: 16-bit where that is exact, and float32 where not."""
 
     def __init__(self, recipe: object, *, lossless: bool = False) -> None:
-        if not isinstance(recipe, WaveRecipe):
+        outputs = bind(recipe, []).outputs if isinstance(recipe, DeclaredRecipe) else []
+        waves = [output for output in outputs if isinstance(output, WaveOutput)]
+        if not waves:
             raise TypeError(f"sound is packed for Waveform or AudioText, got {recipe!r}")
-        self._reader = recipe._reader.whole_clips()
+        self._reader = waves[0].reader.whole_clips()
         self.settings = self._reader.settings
 
     def estimate(self, catalog: ItemTable) -> int:
@@ -38,7 +42,7 @@ class AudioPacker:
     def pack(self, item: TableItem) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
         """Give an item's one part, and the columns that describe it."""
         rate = self._reader.sample_rate
-        samples, _ = self._reader.read(item, MOST_BYTES // 4 + 1)
+        samples, _ = self._reader.read(item, Crop(MOST_BYTES // 4 + 1))
         if len(samples) > MOST_BYTES // 4:
             raise MediaError(item.path, "it is too long to pack as one clip; list spans with offset and duration")
         pcm = as_pcm(samples)

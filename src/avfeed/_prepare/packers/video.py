@@ -9,20 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._base.arguments import height_and_width
 from avfeed._base.errors import MediaError
-from avfeed._fill.lipsync_mel import open_mel
+from avfeed._fill.binding import DeclaredRecipe, bind
+from avfeed._fill.frames import PictureOutput
+from avfeed._fill.lipsync_mel import LipSyncMelOutput, open_mel
+from avfeed._fill.soundtrack import SoundtrackOutput
 from avfeed._media.video.files import VideoFile
-from avfeed._media.video.picture import Picture
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
-from avfeed._ops.pixels import Levels
 from avfeed._ops.waveform import as_pcm
 from avfeed._pack.video_reader import INDEX, MEL, VIDEO, Stored, index_bytes
 from avfeed._prepare.packers.video_encoding import encode
-from avfeed.recipes._clips import Clips
-from avfeed.recipes._frames import Frames
-from avfeed.recipes._lipsync import LipSync
-from avfeed.recipes._pictures import centre_box
 
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import ItemTable
@@ -36,20 +32,16 @@ class VideoPacker:
     """Stores every frame of each item, so that a recipe draws the same windows from the pack as from the source."""
 
     def __init__(self, recipe: object, *, lossless: bool = False) -> None:
-        self._recipe, self._lossless = recipe, lossless
-        self._rate: int | None = None
-        if isinstance(recipe, LipSync):
-            shape: dict[str, Any] = {"recipe": "lipsync", "size": [recipe.size] * 2}
-            self._rate = SAMPLE_RATE if recipe.audio else None
-        elif isinstance(recipe, Clips):
-            shape = {"recipe": "clips", "size": list(height_and_width(recipe.size)), "resize": recipe.resize}
-            self._rate = recipe.sample_rate if recipe.audio else None
-        elif isinstance(recipe, Frames):
-            shape = {"recipe": "frames", "size": list(recipe._size() or ()) or None}
-        else:
+        outputs = bind(recipe, []).outputs if isinstance(recipe, DeclaredRecipe) else []
+        pictures = [output for output in outputs if isinstance(output, PictureOutput)]
+        if not pictures:
             raise TypeError(f"videos are packed for LipSync, Clips or Frames, got {recipe!r}")
-        self._with_mel = isinstance(recipe, LipSync) and recipe.audio
-        self.settings = {**shape, "sample_rate": self._rate, "lossless": lossless}
+        self._framing, self._lossless = pictures[0].framing, lossless
+        self._mel_width = next((output.width for output in outputs if isinstance(output, LipSyncMelOutput)), 0)
+        self._with_mel = bool(self._mel_width)
+        rates = [output.sample_rate for output in outputs if isinstance(output, SoundtrackOutput)]
+        self._rate = SAMPLE_RATE if self._with_mel else max(rates, default=None)
+        self.settings = {**self._framing.settings, "sample_rate": self._rate, "lossless": lossless}
 
     def estimate(self, catalog: ItemTable) -> int:
         """Give about the bytes that these rows will take."""
@@ -63,12 +55,13 @@ class VideoPacker:
     def pack(self, item: TableItem) -> tuple[dict[str, tuple[str, bytes]], dict[str, Any]]:
         """Give an item's parts, and the columns that describe them."""
         with item.open_video() as video:
+            assert isinstance(video, VideoFile)
             if len(video) * self._frame_bytes(video.height, video.width) > _MOST_BYTES:
                 raise MediaError(item.path, "it is too long to pack as one clip; list spans with offset and duration")
             mel, mel_place = self._mel(video) if self._with_mel else (b"", None)
             sound, soundtrack = self._sound(video)
-            size = self._size(video.height, video.width)
-            made = encode(video, size, self._render, sound, self._rate or 0, lossless=self._lossless)
+            size = self._framing.stored_size(video.height, video.width)
+            made = encode(video, size, self._framing.write_stored, sound, self._rate or 0, lossless=self._lossless)
         stored = Stored(
             format=made.format,
             extradata=made.extradata.hex(),
@@ -102,24 +95,8 @@ class VideoPacker:
         }
         return ({**parts, MEL: (".npy", mel)} if mel else parts), columns
 
-    def _size(self, height: int, width: int) -> tuple[int, int]:
-        """Clips are stored whole, since their crops are drawn on loading."""
-        if isinstance(self._recipe, Clips):
-            return self._recipe._stored_size(height, width)
-        return height_and_width(self.settings["size"] or (height, width))
-
-    def _render(self, picture: Picture, out: Levels) -> None:
-        if isinstance(self._recipe, LipSync):
-            picture.write(out)
-            return
-        rows, columns = shown = picture.size
-        top, left, height, width = (
-            centre_box(shown, out.shape[1:]) if isinstance(self._recipe, Frames) else (0, 0, *shown)
-        )
-        picture.write_part(out, (top / rows, left / columns, height / rows, width / columns))
-
     def _frame_bytes(self, height: int, width: int) -> float:
-        size = self._size(height, width)
+        size = self._framing.stored_size(height, width)
         exact = 1.5 if size == (height, width) else 3
         return size[0] * size[1] * (exact if self._lossless else _LOSSY_BYTES_PER_PIXEL)
 
@@ -144,10 +121,9 @@ class VideoPacker:
 
     def _mel(self, video: VideoFile) -> tuple[bytes, tuple[int, int, float]]:
         """The part of the file's mel that the item's windows can reach, as a .npy file, and its place in that."""
-        assert isinstance(self._recipe, LipSync)
         track = open_mel(video, keep=video.is_span)  # Other spans of the file will want it too.
         first = min(math.floor(track.zero), track.columns)
-        end = min(math.ceil(track.zero + COLUMNS_PER_SECOND * video.duration) + self._recipe._mel_width, track.columns)
+        end = min(math.ceil(track.zero + COLUMNS_PER_SECOND * video.duration) + self._mel_width, track.columns)
         columns, file = track.read(first, end - first), io.BytesIO()
         np.save(file, columns.astype("<f4"))
         return file.getvalue(), (file.tell() - columns.nbytes, len(columns), track.zero - first)

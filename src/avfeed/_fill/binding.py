@@ -1,0 +1,193 @@
+"""A recipe bound to its sources, and the base class that gives such a recipe the methods of `Recipe`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.lru import LRU
+from avfeed._catalog.catalog import Catalog, ItemTable, table_of
+from avfeed._catalog.item import Item, Items, table_item
+from avfeed._catalog.table import Table
+from avfeed._fill.clips import write_clips
+from avfeed._fill.declaration import Context, Declaration, Reads
+from avfeed._fill.media import Media
+from avfeed._fill.output import Allocate, Groups, Slots
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch, Layout, Row
+
+_KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outside a loader
+
+# `Recipe`'s methods have no argument for the binding, so a subclass's call of `super()` finds the loader's here.
+_active: ContextVar[BoundRecipe | None] = ContextVar("binding", default=None)
+
+
+class DeclaredRecipe(ABC):
+    """A recipe that declares its outputs and leaves reading to the engine.
+
+    Its one hook has a dunder name, so that it cannot meet a method of a user's subclass.
+    """
+
+    @abstractmethod
+    def __declare__(self, context: Context) -> Declaration: ...
+
+    def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
+        """Map each reason for leaving rows out to a mask over the catalog."""
+        bound = bind(self, [table_of(catalog)])
+        return bound.declaration.unusable(bound.media_of(table_of(catalog)))
+
+    def sizes(self, catalog: Catalog) -> NDArray[np.integer] | None:
+        """Give each row's padded size, which `max_tokens` counts. None if all are alike."""
+        bound = bind(self, [table_of(catalog)])
+        return bound.declaration.sizes(bound.media_of(table_of(catalog)))
+
+    def layout(self, items: Sequence[Item]) -> Layout:
+        """Give the arrays of a batch of these items."""
+        runs = _runs(items)
+        bound = bind(self, list(dict.fromkeys(table for table, _ in runs)))
+        slots = bound.layout([(bound.media_of(table), rows) for table, rows in runs])
+        return {name: slot for name, slot in slots.items() if slot is not None}
+
+    def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
+        """Draw and read one item."""
+        [(table, rows)] = _runs([item])
+        bound = bind(self, [table])
+        media, count = bound.media_of(table), bound.declaration.samples_per_item or 1
+        batch: Batch = {}
+        for name, slot in bound.layout([(media, rows)]).items():
+            if slot is None:
+                batch[name] = [None] * count
+            elif name in row:
+                view = row[name]
+                batch[name] = view if view.ndim > len(slot[0]) else view[None]
+        part = Part(media, rows, None, batch, slice(0, count), rng)
+        bound.fill(part)
+        for error in part.errors.values():
+            raise error
+        row.update({name: values[0] for name, values in batch.items() if isinstance(values, list)})
+
+
+class BoundRecipe:
+    """Lays out, fills, prefetches and finishes the batches of one recipe over its sources. Threads share it."""
+
+    def __init__(self, recipe: DeclaredRecipe, context: Context, *, compact: bool = False) -> None:
+        self.recipe, self.context, self.compact = recipe, context, compact
+        self.declaration = recipe.__declare__(context)
+        self.outputs = self.declaration.outputs
+        self.by_item = any(output.by_item for output in self.outputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebound, (self.recipe, self.context, self.compact)
+
+    def media_of(self, table: Table) -> Media:
+        return next(media for media in self.context.sources if media.table is table)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Within this, the recipe's own methods use this binding."""
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    def layout(self, groups: Groups) -> Slots:
+        slots: Slots = {}
+        for output in self.outputs:
+            slots.update(output.layout(groups, self.compact))
+        return slots
+
+    def fill(self, part: Part) -> None:
+        token = _active.set(self)  # A user's `draw` may call the recipe's own.
+        try:
+            self.read(part, self.declaration.draw(part))
+        finally:
+            _active.reset(token)
+            part.close()
+
+    def read(self, part: Part, reads: Reads) -> None:
+        """Fill the part's rows, with one decoding pass over each video."""
+        part.compact = self.compact
+        for output in self.outputs:
+            output.fill(part, reads.get(output.name))
+        for source, clips in part.clips.items():
+            write_clips(part.video(source), clips)
+
+    def prefetch(self, media: Media, row: int, key: int) -> None:
+        """Draw an item's reads as `fill` will, and prefetch their bytes."""
+        part = Part(media, np.array([row]), np.array([key], np.uint64), {}, slice(0, 0))
+        try:
+            with self.active():
+                reads = self.declaration.draw(part)
+            for output in self.outputs:
+                output.prefetch(part, reads.get(output.name))
+            for source, indices in part.wanted_frames.items():
+                part.video(source).prefetch(indices)
+        finally:
+            part.close()
+
+    def finish(self, batch: Batch, allocate: Allocate) -> tuple[int, int] | None:
+        """Complete a batch whose rows are filled. Returns `Output.padding` for the output that sizes count."""
+        for output in self.outputs:
+            output.finish(batch, allocate, self.compact)
+        return self.declaration.counted.padding(batch)
+
+    def on_tensors(self, batch: Batch) -> Batch:
+        """Take the last steps on a batch of tensors, on their device."""
+        batch = dict(batch)
+        for output in self.outputs:
+            output.on_tensors(batch, self.compact)
+        return batch
+
+
+def bind(recipe: DeclaredRecipe, tables: Sequence[ItemTable]) -> BoundRecipe:
+    """The loader's binding, if it is calling and has these tables; otherwise one of their own, which is cached."""
+    active = _active.get()
+    if active is not None and active.recipe is recipe:
+        known = [media.table for media in active.context.sources]
+        if all(table in known for table in tables):
+            return active
+
+    def make() -> BoundRecipe:
+        return BoundRecipe(recipe, Context([Media(table) for table in tables]))
+
+    if not tables:
+        return make()
+    # A recipe need not be hashable. Its binding keeps it and the tables alive, so their ids stay theirs.
+    return tables[0].memo("bindings", lambda: LRU(_KEPT_BINDINGS)).get((id(recipe), *map(id, tables)), make)
+
+
+def overrides(recipe: DeclaredRecipe, method: str) -> bool:
+    """Whether a subclass of the class that declares the recipe has its own version of a method."""
+    base = next(kind for kind in type(recipe).__mro__ if "__declare__" in vars(kind))
+    return getattr(type(recipe), method, None) is not getattr(base, method, None)
+
+
+def samples_per_item(recipe: object) -> int:
+    """How many rows of a batch each item fills."""
+    return (bind(recipe, []).declaration.samples_per_item or 1) if isinstance(recipe, DeclaredRecipe) else 1
+
+
+def scan_kind(recipe: Any) -> str | None:
+    """The kind to scan a source as, for any recipe or function."""
+    wider = bind(recipe, []).declaration.scan_kind if isinstance(recipe, DeclaredRecipe) else None
+    return wider or getattr(recipe, "kind", None)
+
+
+def _rebound(recipe: DeclaredRecipe, context: Context, compact: bool) -> BoundRecipe:
+    return BoundRecipe(recipe, context, compact=compact)
+
+
+def _runs(items: Sequence[Item]) -> list[tuple[ItemTable, NDArray[np.int64]]]:
+    """The rows of each run of items from one catalog."""
+    if isinstance(items, Items):
+        return [(table_of(items.catalog), items.rows)]
+    runs = groupby(map(table_item, items), lambda item: item.catalog)
+    return [(table_of(table), np.array([item.index for item in run])) for table, run in runs]

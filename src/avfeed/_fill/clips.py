@@ -1,0 +1,85 @@
+"""One decoding pass over a video, which scatters each frame to every output and row that wants it."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base import timing
+from avfeed._fill.framing import Framing
+from avfeed._media.video.reader import WHOLE, FrameSource
+from avfeed._ops.normalize import Scaler
+from avfeed._ops.pixels import Levels, Mask, rgb_to_planes
+from avfeed._ops.resize import Box
+
+
+class FrameRead(NamedTuple):
+    """The frames of one row."""
+
+    indices: Sequence[int]  # in any order, and with repeats
+    box: Box = WHOLE  # in fractions of the picture
+    flip: bool = False
+
+
+@dataclass(slots=True)
+class Clip:
+    """A read and where it goes. `out` is [T, C, H, W]: uint8, scaled by `scaler`, or else float32 from -1 to 1."""
+
+    read: FrameRead
+    framing: Framing
+    out: NDArray[Any]
+    masked: NDArray[Any] | None = None  # gets the same frames under `mask`
+    mask: Mask | None = None
+    scaler: Scaler | None = None
+    then: Callable[[], None] | None = None  # called once `out` is written
+
+
+def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
+    """Decode each frame once, and resize it once for each distinct view of it."""
+    targets: dict[int, list[tuple[Clip, int]]] = {}
+    for clip in clips:
+        if _is_raw_run(video, clip):
+            video.write_raw(clip.read.indices[0], clip.out, clip.masked, clip.mask)
+            continue
+        for step, number in enumerate(clip.read.indices):
+            targets.setdefault(number, []).append((clip, step))
+    scratch: dict[Hashable, Levels] = {}
+    for number, frame in video.decode(list(targets), clips[0].out.shape[1]) if targets else ():
+        wanted = targets[number]
+        clip, step = wanted[0]
+        if len(wanted) == 1 and clip.scaler is None:
+            masked = None if clip.masked is None else clip.masked[step]
+            clip.framing.write(frame, clip.out[step], clip.read.box, clip.read.flip, masked, clip.mask)
+            continue
+        rendered = set()
+        for clip, step in wanted:
+            view = clip.out.shape[1:], clip.read.box, clip.read.flip, type(clip.framing)
+            if view not in scratch:
+                scratch[view] = np.empty(view[0], np.uint8)
+            if view not in rendered:
+                clip.framing.write(frame, scratch[view], clip.read.box, clip.read.flip, None, None)
+                rendered.add(view)
+            _write_levels(scratch[view], clip, step)
+    for clip in clips:
+        if clip.then is not None:
+            clip.then()
+
+
+def _is_raw_run(video: FrameSource, clip: Clip) -> bool:
+    """Whether these are consecutive, whole frames of a lossless pack, which one call of a kernel converts."""
+    indices, box, flip = clip.read
+    consecutive = isinstance(indices, range) and indices.step == 1
+    return consecutive and box == WHOLE and not flip and clip.scaler is None and video.holds_raw(clip.out.shape[2:])
+
+
+def _write_levels(levels: Levels, clip: Clip, step: int) -> None:
+    out = clip.out[step]
+    with timing.stage("convert"):
+        if clip.scaler is not None:
+            clip.scaler.write(levels, out)
+        elif clip.masked is None and out.dtype == np.uint8:
+            out[...] = levels
+        else:
+            rgb_to_planes(levels, out, masked=None if clip.masked is None else clip.masked[step], mask=clip.mask)

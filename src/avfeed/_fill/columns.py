@@ -1,0 +1,118 @@
+"""Outputs that need no file: values that the recipe drew, columns of the catalog, and tokenised text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from avfeed._base.errors import add_note
+from avfeed._catalog.table import Table
+from avfeed._fill.output import Allocate, Groups, Output, Slots
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch
+from avfeed._fill.stacker import Stacker
+
+
+@dataclass(frozen=True, eq=False)
+class ValueOutput(Output):
+    """A number, or a few, that the recipe drew for each row. The read is those values."""
+
+    dtype: DTypeLike
+    shape: tuple[int, ...] = ()
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        return {self.name: (self.shape, self.dtype)}
+
+    def fill(self, part: Part, read: ArrayLike) -> None:
+        part.batch[self.name][part.at] = read
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnOutput(Output):
+    """A column as it is written: an array of `dtype`, or without one a list."""
+
+    column: str
+    _: KW_ONLY
+    dtype: np.dtype[Any] | None = None
+    default: Any = None  # in a list, for an empty cell
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        return {self.name: None if self.dtype is None else ((), self.dtype)}
+
+    def fill(self, part: Part, read: None) -> None:
+        table = part.media.table
+        if self.dtype is not None:
+            numbers = table.numbers(self.column, np.nan if self.dtype.kind == "f" else 0)
+            part.batch[self.name][part.at] = numbers[part.rows]
+            return
+        values = map(table.reader(self.column), part.rows.tolist())
+        part.batch[self.name][part.at] = [self.default if value is None else value for value in values]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TextOutput(Output):
+    """The `column` of the table of `source`: as strings, or with `tokenize` as the ids that `stacker` pads."""
+
+    source: str
+    column: str
+    optional: bool
+    tokenize: Callable[[str], Any] | None
+    stacker: Stacker
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        return self.stacker.layout() if self.tokenize or self.optional else {self.name: None}
+
+    def fill(self, part: Part, read: None) -> None:
+        texts = list(map(part.media.tables[self.source].reader(self.column), part.rows.tolist()))
+        if self.tokenize is not None:
+            for position, text in enumerate(texts):
+                self.stacker.put(
+                    part, position, None if text is None else self._ids(self.tokenize, text, part, position)
+                )
+            return
+        part.batch[self.name][part.at] = [text or "" for text in texts]
+        if self.optional:
+            part.batch[f"{self.name}_lengths"][part.at] = [len(text or "") for text in texts]
+
+    def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
+        if self.tokenize is not None:
+            self.stacker.finish(batch, allocate)
+
+    def _ids(self, tokenize: Callable[[str], Any], text: str, part: Part, position: int) -> NDArray[Any]:
+        try:
+            result = tokenize(text)
+        except Exception as error:
+            add_note(error, f"while tokenising the text of {part.item(position).path}")
+            raise
+        ids = np.asarray(list(result) if isinstance(result, bytes) else result)
+        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+            raise TypeError(
+                f"the tokenize of {self.name!r} must return a sequence of integers, as tokenizer.encode does; "
+                f"got {type(result).__name__} for {text[:40]!r}"
+            )
+        return ids
+
+
+def column_type(name: str, sources: Sequence[tuple[Table, NDArray[Any] | None]]) -> np.dtype[Any] | None:
+    """The array type for a numeric column (float, with NaN, if it has gaps), or None for a list.
+
+    Each source comes with the numbers of the rows that are used, or None for all.
+    """
+    if not any(table.has(name) for table, _ in sources):
+        raise ValueError(f"no column {name!r}; there are {sources[0][0].column_names()}")
+    types: list[Any] = []
+    for table, rows in sources:
+        if not table.has(name):
+            types.append(np.float64)
+            continue
+        if name == "path":
+            return None
+        column = table.column(name)
+        if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_()):
+            return None
+        gaps = column.null_count and (rows is None or column.take(rows).null_count)
+        types.append(np.float64 if gaps else column.slice(0, 0).to_numpy(zero_copy_only=False).dtype)
+    return np.result_type(*types)

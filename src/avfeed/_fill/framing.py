@@ -1,0 +1,147 @@
+"""How a frame is fitted into an output, and so what a pack stores of it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError, warn
+from avfeed._catalog.table import Table
+from avfeed._media.video.reader import WHOLE, Frame
+from avfeed._ops.pixels import Mask
+from avfeed._ops.resize import Box
+
+if TYPE_CHECKING:
+    from avfeed.transforms._chain import Chain
+
+Size = tuple[int, int]  # height, width
+
+
+class Framing(ABC):
+    """By default the recipe draws a box, and a pack keeps the whole picture so that any box can still be drawn."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """What `pack.json` records, as JSON values. A `size` of None means that pictures keep theirs."""
+
+    @abstractmethod
+    def stored_size(self, height: int, width: int) -> Size:
+        """The size at which a pack keeps a picture."""
+
+    def write(
+        self, frame: Frame, out: NDArray[Any], box: Box, flip: bool, masked: NDArray[Any] | None, mask: Mask | None
+    ) -> None:
+        """Write a frame into `out` [C, H, W]."""
+        frame.write_part(out, box, flip=flip)
+
+    def write_stored(self, frame: Frame, out: NDArray[Any]) -> None:
+        """Write a frame as a pack keeps it."""
+        self.write(frame, out, WHOLE, False, None, None)
+
+    def expected_settings(self) -> dict[str, Any]:
+        """The settings that a pack must have to give the pixels that its source would."""
+        return self.settings
+
+
+@dataclass(frozen=True)
+class Stretch(Framing):
+    """The whole picture, whatever its proportions. Colours are converted before resizing, and a mask may apply."""
+
+    size: Size
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"recipe": "lipsync", "size": list(self.size)}
+
+    def stored_size(self, height: int, width: int) -> Size:
+        return self.size
+
+    def write(
+        self, frame: Frame, out: NDArray[Any], box: Box, flip: bool, masked: NDArray[Any] | None, mask: Mask | None
+    ) -> None:
+        frame.write(out, masked=masked, mask=mask)
+
+
+@dataclass(frozen=True)
+class Centre(Framing):
+    """The largest centred part with the proportions of `size`. Without one, pictures must have the output's size."""
+
+    size: Size | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"recipe": "frames", "size": self.size and list(self.size)}
+
+    def stored_size(self, height: int, width: int) -> Size:
+        return self.size or (height, width)
+
+    def write(
+        self, frame: Frame, out: NDArray[Any], box: Box, flip: bool, masked: NDArray[Any] | None, mask: Mask | None
+    ) -> None:
+        if self.size is None and frame.size != out.shape[1:]:
+            (height, width), (_, rows, columns) = frame.size, out.shape
+            raise MediaError(frame.address, f"its size is {width}x{height}, not {columns}x{rows}; pass size= to resize")
+        frame.write_centre(out, flip=flip)
+
+    def expected_settings(self) -> dict[str, Any]:
+        return self.settings if self.size else {"recipe": "frames"}
+
+
+@dataclass(frozen=True)
+class Cover(Framing):
+    """Resized to cover `size`, with a shorter side of at least `resize`, and then cropped."""
+
+    size: Size
+    resize: int | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"recipe": "clips", "size": list(self.size), "resize": self.resize}
+
+    def stored_size(self, height: int, width: int) -> Size:
+        scale = max(self.size[0] / height, self.size[1] / width, (self.resize or 0) / min(height, width))
+        return round(height * scale), round(width * scale)
+
+    def box(self, height: int, width: int, down: float, across: float) -> Box:
+        """Map two numbers in [0, 1) to a crop at whole pixels of the resized picture."""
+        rows, columns = self.stored_size(height, width)
+        top, left = int(down * (rows - self.size[0] + 1)), int(across * (columns - self.size[1] + 1))
+        return top / rows, left / columns, self.size[0] / rows, self.size[1] / columns
+
+
+@dataclass(frozen=True)
+class Steps(Framing):
+    """The geometry that leads an output's steps. A pack applies only a first `Resize`, and only where that shrinks."""
+
+    chain: "Chain"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        resize = self.chain.leading_resize
+        if resize is None:
+            return {"recipe": "sample", "size": None}
+        size = list(resize.size) if isinstance(resize.size, tuple) else resize.size
+        return {"recipe": "sample", "size": size, "max_size": resize.max_size}
+
+    def stored_size(self, height: int, width: int) -> Size:
+        return self.chain.stored_size(height, width)
+
+
+def warn_of_other_pack(table: Table, framing: Framing | None, sample_rate: int | None) -> None:
+    """Warn if this is a pack of videos whose pictures or audio were converted for other options."""
+    if not table.store.packed or table.kind != "video":
+        return
+    stored = table.store.settings
+    wanted = dict(framing.expected_settings()) if framing and stored.get("size") else {}
+    if sample_rate and stored.get("sample_rate"):
+        wanted["sample_rate"] = sample_rate
+    differing = [name for name in wanted if stored.get(name) != wanted[name]]
+    differing.sort(key=lambda name: name == "recipe")  # The options say more than the recipe's name does.
+    other = [f"{name}={stored.get(name)!r} (not {wanted[name]!r})" for name in differing]
+    if other:
+        warn(
+            f"this pack was made for other options: {', '.join(other)}. It is converted again on loading, and the "
+            "detail that packing dropped stays lost; pack the source for this recipe"
+        )

@@ -1,0 +1,57 @@
+"""`Output`: what the engine knows of a key of the batch. There is a subclass, with its reader, for each medium."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from avfeed._fill.media import Media
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch
+
+# Each key's shape of one row and its type, or None for a list.
+Slots = dict[str, tuple[tuple[int, ...], DTypeLike] | None]
+# The items of a batch: runs of rows, each from one source.
+Groups = Sequence[tuple[Media, NDArray[np.int64]]]
+Allocate = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Output(ABC):
+    """One key of a batch, with those that derive from it. It fills its rows from the read that the recipe drew for it.
+
+    `compact` says that the batch is bound for a device, so small types are sent and `on_tensors` converts them there.
+    """
+
+    name: str
+
+    by_item: ClassVar[bool] = False  # a row takes so long that threads should share a batch's items
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether the output has a type that NumPy lacks."""
+        return False
+
+    @abstractmethod
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        """The keys that this output fills in a batch of these items."""
+
+    @abstractmethod
+    def fill(self, part: Part, read: Any) -> None:
+        """Write the part's rows, or queue clips that will. A bad item among several goes into `part.errors`."""
+
+    def prefetch(self, part: Part, read: Any) -> None:  # noqa: B027 (columns have no bytes to fetch)
+        """Prefetch the remote bytes that `fill` will read, for a part of one item."""
+
+    def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:  # noqa: B027
+        """Complete the batch, once all rows are filled."""
+
+    def on_tensors(self, batch: Batch, compact: bool) -> None:  # noqa: B027
+        """Complete the batch in torch operations, on the tensors' own device."""
+
+    def padding(self, batch: Batch) -> tuple[int, int] | None:
+        """How many positions of a finished batch are used, and how many there are. None if nothing is padded."""
+        return None

@@ -1,0 +1,97 @@
+"""The rows that are drawn and filled together: one item of video, or all of a batch's audio from one source."""
+
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from avfeed._base.arrow import from_strings
+from avfeed._base.errors import MediaError
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.item import TableItem
+from avfeed._fill.clips import Clip
+from avfeed._fill.media import Media
+from avfeed._fill.protocol import Batch
+from avfeed._media.video.reader import FrameSource
+from avfeed._plan.keys import generator, key_of
+
+
+class Part:
+    """Some items of one source, and their place in a batch. Each item's draws come from its key, or from `rng`."""
+
+    __slots__ = (
+        "_keys",
+        "_rng",
+        "at",
+        "batch",
+        "clips",
+        "compact",
+        "errors",
+        "media",
+        "rows",
+        "videos",
+        "wanted_frames",
+    )
+
+    def __init__(
+        self,
+        media: Media,
+        rows: NDArray[np.int64],
+        keys: NDArray[np.uint64] | None,
+        batch: Batch,
+        at: slice,
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        self.media, self.rows = media, rows
+        self.batch, self.at = batch, at  # the whole batch, and the rows of it that these items fill
+        self.compact = False  # as `Output` has it
+        self.errors: dict[int, MediaError] = {}  # of bad items, by position in `rows`
+        self.videos: dict[str, FrameSource] = {}  # those that are open, by source
+        self.clips: dict[str, list[Clip]] = {}  # waiting for the one decoding pass over each video
+        self.wanted_frames: dict[str, list[int]] = {}  # to prefetch together, so that neighbours share a request
+        self._keys, self._rng = keys, rng
+
+    @classmethod
+    def of_video(cls, video: FrameSource, batch: Batch) -> "Part":
+        """The first row of a batch, for outputs that read nothing but this video, which is in no catalog."""
+        part = cls(_no_media(), np.zeros(1, np.int64), None, batch, slice(0, 1))
+        part.videos["path"] = video
+        return part
+
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        if self._keys is None:
+            self._keys = np.array([key_of(self.rng)], np.uint64)
+        return self._keys
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """The generator of a part that is one item."""
+        if self._rng is None:
+            self._rng = generator(self.keys.item(0))
+        return self._rng
+
+    def item(self, position: int = 0, source: str = "path") -> TableItem:
+        return TableItem(self.media.tables[source], self.rows.item(position))
+
+    def video(self, source: str = "path") -> FrameSource:
+        """The video of a part that is one item. It is opened once, for the draws and for all outputs."""
+        video = self.videos.get(source)
+        if video is None:
+            table = self.media.tables[source]
+            video = self.videos[source] = table.store.open_frames(table, self.rows.item(0))
+        return video
+
+    def queue(self, source: str, clip: Clip) -> None:
+        """Have a clip decoded along with all others of the same video."""
+        self.clips.setdefault(source, []).append(clip)
+
+    def close(self) -> None:
+        for video in self.videos.values():
+            video.close()
+
+
+@cache
+def _no_media() -> Media:
+    return Media(ItemTable(pa.table({"path": from_strings([])}), "video"))

@@ -1,0 +1,67 @@
+"""The output of a video's own audio, on the clock of its frames."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._catalog.table import Table
+from avfeed._fill.output import Allocate, Groups, Output, Slots
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch
+from avfeed._fill.spans import Spans
+from avfeed._fill.stacker import Stacker
+from avfeed._media.audio.reader import Channels
+
+
+@dataclass(frozen=True, eq=False)
+class SoundtrackOutput(Output):
+    """float32 [N] or [C, N], silent where the video has no audio. The read is `Spans`, one for each row of the item."""
+
+    _: KW_ONLY
+    sample_rate: int
+    stacker: Stacker
+    channels: Channels = "mean"
+    num_channels: int = 1  # that each video must have, if `channels` is "all"
+    source: str = "path"
+
+    by_item: ClassVar[bool] = True
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        return self.stacker.layout()
+
+    def fill(self, part: Part, read: Spans) -> None:
+        for position, (start, stop) in enumerate(self._seconds(read)):
+            if not read.counts[position]:
+                self.stacker.put(part, position, None)
+                continue
+            video = part.video(self.source)
+            samples = video.soundtrack(start, stop, self.sample_rate, self.channels)
+            if samples.ndim == 2 and len(samples) != self.num_channels:
+                raise MediaError(video.address, f"its audio has {len(samples)} channels, not {self.num_channels}")
+            self.stacker.put(part, position, read.looped(position, self.sample_rate, samples, -1))
+
+    def prefetch(self, part: Part, read: Spans) -> None:
+        for start, stop in self._seconds(read):
+            if stop > start:
+                part.video(self.source).prefetch_audio(start, stop, self.sample_rate)
+
+    def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
+        self.stacker.finish(batch, allocate)
+
+    def padding(self, batch: Batch) -> tuple[int, int] | None:
+        return self.stacker.padding(batch)
+
+    def _seconds(self, read: Spans) -> Iterator[tuple[float, float]]:
+        """Where each row's read starts and stops."""
+        for position, (start, count) in enumerate(zip(read.starts.tolist(), read.counts.tolist(), strict=True)):
+            period = 0 if read.periods is None else read.periods.item(position)
+            yield (0.0, period / self.sample_rate) if period else (start, start + count / self.sample_rate)
+
+
+def lacks_audio(table: Table) -> NDArray[np.bool_]:
+    """Which videos are known to have no audio stream. Of those that were not probed, loading finds out."""
+    return np.asarray((table.numbers("keyframes", 0) > 0) & (table.numbers("sample_rate", 0) == 0))

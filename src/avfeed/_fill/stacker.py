@@ -1,0 +1,131 @@
+"""How rows that differ in length become one padded array, with `NAME_lengths` beside it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from avfeed._fill.output import Allocate, Slots
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch
+from avfeed._plan.widths import PadTo, round_up
+
+if TYPE_CHECKING:
+    from avfeed.transforms._chain import Chain
+
+
+@dataclass(frozen=True)
+class Stacker:
+    """Stores the rows of one output.
+
+    If the batch's width is known beforehand, rows are written `in_place`. Otherwise they wait in a list until `finish`.
+    """
+
+    name: str
+    shape: tuple[int, ...]  # of a row, with its least width on the time axis
+    dtype: DTypeLike
+    time_axis: int | None = None
+    in_place: bool = True
+    optional: bool = False
+    pad_to: PadTo = None
+    hold: bool = False  # pad with the last frame, not with zeros
+    order: tuple[int, ...] | None = None  # the row's axes in the order in which the batch has them
+    steps: "Chain | None" = None  # its `rest` runs on each row
+    bounded: bool = False  # refuse steps that lengthen a row, since the plan counts on its size
+    any_shape: bool = False  # the sources' pictures differ in size, so only the rows of one batch need agree
+    has_lengths: bool = True
+
+    @property
+    def lengths(self) -> str | None:
+        """The key of each row's unpadded length. Without a time axis that is 1, or 0 for an absent medium."""
+        return f"{self.name}_lengths" if self.has_lengths and (self.time_axis is not None or self.optional) else None
+
+    def layout(self, width: int = 0) -> Slots:
+        """`width` is the length of the longest row, for rows that are written in place."""
+        slots: Slots = {self.name: (self._stored(self.shape, width), self.dtype) if self.in_place else None}
+        if self.lengths:
+            slots[self.lengths] = (), np.int64
+        return slots
+
+    def view(self, batch: Batch, row: int) -> NDArray[Any]:
+        """A row of the batch, padding included, with its axes in the row's own order."""
+        view: NDArray[Any] = batch[self.name][row, ...]
+        return view if self.order is None else view.transpose(np.argsort(self.order))
+
+    def put(self, part: Part, position: int, array: NDArray[Any] | None) -> None:
+        """Run the steps on a row, and store it. None stands for an absent medium."""
+        if array is not None and self.steps is not None and self.steps.rest:
+            array = self._apply_steps(self.steps, array, part, position)
+        row = part.at.start + position
+        if self.in_place:
+            self._write(self.view(part.batch, row), array)
+        else:
+            part.batch[self.name][row] = array
+        if lengths := self.lengths:
+            part.batch[lengths][row] = self._length(array)
+
+    def mark_written(self, batch: Batch, row: int, length: int) -> None:
+        """Pad a row whose first `length` positions were written straight into its `view`."""
+        self._pad(self.view(batch, row), length)
+        if lengths := self.lengths:
+            batch[lengths][row] = length
+
+    def finish(self, batch: Batch, allocate: Allocate, dtype: DTypeLike | None = None) -> None:
+        """Stack the rows that waited, as `dtype` if that is not the finished type."""
+        if self.in_place:
+            return
+        rows = batch[self.name]
+        shape = next((row.shape for row in rows if row is not None), self.shape)
+        if self.any_shape and len({self._stored(row.shape, 0) for row in rows if row is not None}) > 1:
+            shapes = sorted({row.shape for row in rows if row is not None})
+            raise ValueError(
+                f"the rows of {self.name!r} may differ only in length, got {shapes}; resize them to one size"
+            )
+        stored = self._stored(shape, max(map(self._length, rows)))
+        batch[self.name] = allocate((len(rows), *stored), dtype or self.dtype)
+        for number, row in enumerate(rows):
+            self._write(self.view(batch, number), row)
+
+    def padding(self, batch: Batch) -> tuple[int, int] | None:
+        """As `Output.padding`."""
+        if self.time_axis is None or self.lengths is None:
+            return None
+        axis = self.time_axis if self.order is None else self.order.index(self.time_axis)
+        lengths = batch[self.lengths].tolist()
+        return sum(lengths), len(lengths) * batch[self.name].shape[1 + axis]
+
+    def _stored(self, shape: tuple[int, ...], width: int) -> tuple[int, ...]:
+        sides = list(shape)
+        if self.time_axis is not None:
+            sides[self.time_axis] = round_up(max(width, self.shape[self.time_axis]), self.pad_to)
+        return tuple(sides if self.order is None else (sides[axis] for axis in self.order))
+
+    def _length(self, array: NDArray[Any] | None) -> int:
+        if array is None:
+            return 0
+        return 1 if self.time_axis is None else int(array.shape[self.time_axis])
+
+    def _write(self, out: NDArray[Any], array: NDArray[Any] | None) -> None:
+        length = self._length(array)
+        if array is not None and self.time_axis is None:
+            out[...] = array
+        elif array is not None and self.time_axis is not None:
+            out.swapaxes(0, self.time_axis)[:length] = array.swapaxes(0, self.time_axis)
+        self._pad(out, length)
+
+    def _pad(self, out: NDArray[Any], length: int) -> None:
+        by_time = out[None] if self.time_axis is None else out.swapaxes(0, self.time_axis)
+        if length < len(by_time):
+            by_time[length:] = by_time[length - 1] if self.hold and length else 0
+
+    def _apply_steps(self, steps: "Chain", array: NDArray[Any], part: Part, position: int) -> NDArray[Any]:
+        # The step may keep what it returns, and return it again for another row.
+        result = np.array(steps.apply_rest(array, part.keys.item(position)), self.dtype)
+        where = f"{part.item(position).path}: the steps of {self.name!r} made {result.shape} of {array.shape}"
+        others = [axis for axis in range(len(self.shape)) if axis != self.time_axis and not self.any_shape]
+        if result.ndim != len(self.shape) or any(result.shape[axis] != self.shape[axis] for axis in others):
+            raise ValueError(f"{where}, where other rows have {self.shape}; only the time axis may vary")
+        if self.bounded and self._length(result) > max(array.shape[0] if array.ndim > 2 else array.shape[-1], 1):
+            raise ValueError(f"{where}; under max_tokens a step may not lengthen a row")
+        return result

@@ -1,0 +1,101 @@
+"""The output of codec tokens with their phones. A batch's token files are read in one native call."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import ManifestError, MediaError
+from avfeed._catalog.table import Table
+from avfeed._fill.media import Media
+from avfeed._fill.output import Groups, Output, Slots
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch
+from avfeed._media.npy import read_codes
+from avfeed._ops.tokens import CodeSource, fill_codes, fill_phones
+from avfeed._pack.store import pack_of
+from avfeed._plan.widths import PadTo, round_up
+from avfeed._storage import local_range, prefetch
+
+
+class TokenCorpus:
+    """A catalog's columns in the form in which each batch needs them."""
+
+    def __init__(self, table: Table) -> None:
+        self.symbols = phone_symbols(table)
+        phones = table.array("_phones")
+        self.ids, self.offsets = phones.values.to_numpy(), phones.offsets.to_numpy()
+        self.frames = table.numbers("num_frames", 0).astype(np.int64, copy=False)
+        self.phones = table.numbers("num_phones", 0)
+        books, counts = np.unique(table.numbers("num_codebooks", 0)[~table.errors()], return_counts=True)
+        self.books = int(books[counts.argmax()]) if len(books) else 0
+        self._path = table.reader("path")
+        self._pack = pack_of(table) if table.store.packed and not table.remote else None
+        self._in_folder = not table.store.packed and os.path.isdir(table.root)
+        self._places = [table.numbers(name, 0).data for name in ("_shard", "_tokens_start", "_tokens_size")]
+
+    def sources(self, rows: NDArray[np.int64]) -> list[CodeSource]:
+        """Where the kernel finds each row's file. Empty bytes leave a row to the Python reader."""
+        if self._in_folder:
+            return [(self._path(row), 0, -1) for row in rows.tolist()]
+        if self._pack is None:
+            return [local_range(self._path(row)) or b"" for row in rows.tolist()]
+        views, (shard, start, size) = self._pack.views, self._places
+        return [views[shard[row]][start[row] : start[row] + size[row]] for row in rows.tolist()]
+
+
+def token_corpus(media: Media) -> TokenCorpus:
+    return media.memo("tokens", lambda: TokenCorpus(media.table))
+
+
+def phone_symbols(table: Table) -> list[str]:
+    """The symbol of each phone id."""
+    if table.array("_phones") is None:
+        raise ManifestError(f"CodecTTS needs tokens and phones, not {table.kind}; `avfeed tokenize` makes them")
+    return list(table.meta["symbols"])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TokenOutput(Output):
+    """int64 [T, Q], and `token_lengths`, `phones` [P] and `phone_lengths`. It takes whole items, and no read."""
+
+    add_blank: bool
+    pad_to: PadTo
+    pad_phones_to: PadTo
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        first = token_corpus(groups[0][0])
+        frames = phones = 0
+        for media, rows in groups:
+            corpus = token_corpus(media)
+            if corpus is not first and (corpus.books, corpus.symbols) != (first.books, first.symbols):
+                raise ValueError("the sources of one batch need the same number of codebooks and table of phones")
+            frames = max(frames, *corpus.frames[rows].tolist())
+            phones = max(phones, *corpus.phones[rows].tolist())
+        phones += 2  # the start and the end
+        return {
+            self.name: ((round_up(frames, self.pad_to), first.books), np.int64),
+            "token_lengths": ((), np.int64),
+            "phones": ((round_up(2 * phones + 1 if self.add_blank else phones, self.pad_phones_to),), np.int64),
+            "phone_lengths": ((), np.int64),
+        }
+
+    def fill(self, part: Part, read: None) -> None:
+        corpus, rows, batch, at = token_corpus(part.media), part.rows, part.batch, part.at
+        fill_phones(corpus.ids, corpus.offsets, rows, self.add_blank, batch["phones"][at], batch["phone_lengths"][at])
+        batch["token_lengths"][at] = frames = corpus.frames[rows]
+        tokens = batch[self.name][at]
+        for position in fill_codes(corpus.sources(rows), frames, tokens):
+            count = int(frames[position])
+            try:
+                tokens[position, :count] = read_codes(part.item(position).path, (count, corpus.books))
+            except MediaError as error:
+                part.errors[position] = error
+
+    def prefetch(self, part: Part, read: None) -> None:
+        prefetch(part.item().path)
+
+    def padding(self, batch: Batch) -> tuple[int, int]:
+        rows, width, _ = batch[self.name].shape
+        return sum(batch["token_lengths"].tolist()), rows * width

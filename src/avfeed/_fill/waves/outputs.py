@@ -1,0 +1,165 @@
+"""The outputs of audio files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base import timing
+from avfeed._fill.media import Media
+from avfeed._fill.output import Allocate, Groups, Output, Slots
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch
+from avfeed._fill.spans import Spans
+from avfeed._fill.stacker import Stacker
+from avfeed._fill.waves.decoding import JOIN_GAP
+from avfeed._fill.waves.device import WaveArrays, WaveKeys, finish_on_device, keep_one_form
+from avfeed._fill.waves.reader import WaveReader
+from avfeed._fill.waves.sources import Ranges
+from avfeed._media.limits import MAX_DECODED_BYTES
+from avfeed._ops.log_mel import NUM_FRAMES, write_log_mels
+from avfeed._plan.widths import PadTo, round_up
+
+MAX_WIDTH = MAX_DECODED_BYTES // 4  # samples of one row
+CROP_KEYS = WaveKeys.of("audio", "lengths", "padding_mask", "time_mask")
+
+_SILENCE = np.zeros(0, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class WaveOutput(Output):
+    """What all outputs of audio files have in common."""
+
+    reader: WaveReader
+
+    def planned(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
+        """Each item's number of samples, as the catalog has it."""
+        counts: list[int] = media.tables[self.reader.source].spans(self.reader.sample_rate)[1][rows].tolist()
+        return counts
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CropOutput(WaveOutput):
+    """Mono clips under the keys `CROP_KEYS`, cropped as the reader says, so there is no read.
+
+    With `num_mels` the batch also has Whisper's log-mel of each, as `mel`.
+    """
+
+    pad: bool = True  # False crops to the batch's shortest clip
+    pad_to: PadTo = None
+    num_mels: int | None = None
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        reader = self.reader
+        counts = [count for media, rows in groups for count in self.planned(media, rows)]
+        width = min(max(max(counts) if self.pad else min(counts), reader.min_samples), reader.max_samples)
+        if reader.joined and any(_any_expanded(media, rows) for media, rows in groups):
+            width = reader.max_samples  # Those files are not probed; `trim_joined` gives back what is not needed.
+        width = round_up(width, self.pad_to)
+        slots: Slots = {"mel": ((self.num_mels, NUM_FRAMES), np.float32)} if self.num_mels else {}
+        slots["audio"], slots["lengths"] = ((width,), np.float32), ((), np.int64)
+        if not compact:
+            slots["padding_mask"] = (width,), np.bool_
+        if reader.masking is not None:
+            slots["time_mask"] = (reader.masking.clones, reader.masking.frames(width)), np.bool_
+        return slots | CROP_KEYS.compact_slots(width) if compact else slots
+
+    def fill(self, part: Part, read: None) -> None:
+        out = CROP_KEYS.arrays(part.batch, part.at)
+        self.reader.fill(part, out)
+        if self.num_mels:
+            started = perf_counter()
+            waves = [_SILENCE if row in part.errors else out.samples(row) for row in range(len(part.rows))]
+            write_log_mels(waves, part.batch["mel"][part.at])
+            timing.add("convert", perf_counter() - started)
+
+    def prefetch(self, part: Part, read: None) -> None:
+        self.reader.prefetch(part)
+
+    def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
+        if compact:
+            keep_one_form(batch, CROP_KEYS)
+
+    def on_tensors(self, batch: Batch, compact: bool) -> None:
+        if compact:
+            finish_on_device(batch, CROP_KEYS)
+
+    def padding(self, batch: Batch) -> tuple[int, int]:
+        lengths = batch["lengths"].tolist()
+        return sum(lengths), len(lengths) * CROP_KEYS.width(batch)
+
+
+def trim_joined(batch: Batch, pad_to: PadTo) -> None:
+    """Give back the room that was kept for `expand_wav` files and not needed."""
+    width = round_up(max(batch["lengths"].tolist()), pad_to)
+    for name in CROP_KEYS.audio, CROP_KEYS.pcm, CROP_KEYS.padding_mask:
+        if name in batch and batch[name].shape[1] > width + JOIN_GAP:
+            batch[name] = batch[name][:, :width].copy()
+
+
+def _any_expanded(media: Media, rows: NDArray[np.int64]) -> bool:
+    return media.table.has("expand_wav") and any(map(media.table.reader("expand_wav"), rows.tolist()))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpanOutput(WaveOutput):
+    """[N] or [C, N], before an output's steps. The read is `Spans`, or None for the whole of each item.
+
+    If the stacker takes rows in place, the reader fills the batch itself.
+    """
+
+    stacker: Stacker
+    windowed: bool  # the stacker's least width is then that of every row
+    num_channels: int = 1  # that each file must have, if the reader takes them all
+
+    def layout(self, groups: Groups, compact: bool) -> Slots:
+        counts = () if self.windowed else (max(self.planned(media, rows)) for media, rows in groups)
+        slots = self.stacker.layout(max(counts, default=0))
+        if (slot := slots[self.name]) is not None and self._is_sent_as_pcm(compact):
+            slots.update(self._keys.compact_slots(slot[0][0]))
+        return slots
+
+    def fill(self, part: Part, read: Spans | None) -> None:
+        ranges = self._ranges(part, read)
+        if self.stacker.in_place:
+            self.reader.fill(part, self._keys.arrays(part.batch, part.at), ranges)
+            return
+        channels = (self.num_channels,) if self.reader.channels == "all" else ()
+        width = int(np.minimum(ranges[1], self.planned(part.media, part.rows)).max())
+        out = WaveArrays(np.empty((len(part.rows), *channels, width), np.float32), np.empty(len(part.rows), np.int64))
+        self.reader.fill(part, out, ranges)
+        absent = self.reader.locations(part.media.tables[self.reader.source]).absent[part.rows].tolist()
+        for position in range(len(part.rows)):
+            samples = None if absent[position] or position in part.errors else out.samples(position)
+            if read is not None and samples is not None:
+                samples = read.looped(position, self.reader.sample_rate, samples, -1)
+            self.stacker.put(part, position, samples)
+
+    def prefetch(self, part: Part, read: Spans | None) -> None:
+        self.reader.prefetch(part, self._ranges(part, read))
+
+    def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
+        self.stacker.finish(batch, allocate)
+        if self._is_sent_as_pcm(compact):
+            keep_one_form(batch, self._keys)
+
+    def on_tensors(self, batch: Batch, compact: bool) -> None:
+        if self._is_sent_as_pcm(compact):
+            finish_on_device(batch, self._keys)
+
+    def padding(self, batch: Batch) -> tuple[int, int] | None:
+        return self.stacker.padding(batch if self.name in batch else {**batch, self.name: batch[self._keys.pcm]})
+
+    @cached_property
+    def _keys(self) -> WaveKeys:
+        return WaveKeys.of(self.name, f"{self.name}_lengths")
+
+    def _is_sent_as_pcm(self, compact: bool) -> bool:
+        return compact and self.stacker.in_place and self.reader.channels != "all"
+
+    def _ranges(self, part: Part, read: Spans | None) -> Ranges:
+        if read is None:
+            return np.zeros(len(part.rows), np.int64), np.full(len(part.rows), self.reader.max_samples)
+        return read.ranges(self.reader.sample_rate)
