@@ -46,7 +46,7 @@ def is_ours(value):
 
 
 def public_modules():
-    yield from (avfeed, avfeed.recipes, avfeed.transforms)
+    yield from (avfeed, avfeed.recipes, avfeed.outputs, avfeed.transforms)
     for package in avfeed.compat, avfeed.integrations:
         for module in pkgutil.iter_modules(package.__path__):
             if not module.name.startswith("_"):

@@ -23,6 +23,8 @@ _HOMES = {
     "Item": "_catalog.item",
     "scan": "_scan.scan",
     "Recipe": "_fill.protocol",
+    "Sample": "recipes._sample",
+    "Window": "_windows",
     "pack": "_prepare.pack",
     "tokenize": "_prepare.tokenize",
     "Loader": "_loader.loader",
@@ -63,6 +65,7 @@ __all__ = [
     "Preview",
     "Problem",
     "Recipe",
+    "Sample",
     "StateError",
     "Stats",
     "StorageError",
@@ -70,6 +73,7 @@ __all__ = [
     "TokenizeReport",
     "Trial",
     "VideoReader",
+    "Window",
     "bench",
     "check",
     "mix",
@@ -85,6 +89,7 @@ __all__ = [
 if TYPE_CHECKING:
     from avfeed import compat as compat
     from avfeed import integrations as integrations
+    from avfeed import outputs as outputs
     from avfeed import recipes as recipes
     from avfeed import transforms as transforms
     from avfeed._base.errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StateError, StorageError
@@ -108,10 +113,12 @@ if TYPE_CHECKING:
     from avfeed._report.check.report import CheckReport, Problem
     from avfeed._report.preview import Preview, preview
     from avfeed._scan.scan import scan
+    from avfeed._windows import Window
+    from avfeed.recipes._sample import Sample
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("compat", "integrations", "recipes", "transforms"):
+        if name in ("compat", "integrations", "outputs", "recipes", "transforms"):
             return _import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -119,4 +126,4 @@ else:
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__", "compat", "integrations", "recipes", "transforms"]
+        return [*__all__, "__version__", "compat", "integrations", "outputs", "recipes", "transforms"]

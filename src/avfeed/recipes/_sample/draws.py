@@ -1,0 +1,214 @@
+"""Where a window falls in an item, and which frames it holds.
+
+A random start among n is `key * n >> 64`, for the sample's 64-bit key. Seeds' draws are promised, so it may not change.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._fill.spans import Spans
+from avfeed._fill.waves.decoding import UNLIMITED
+from avfeed._media.video.reader import FrameSource
+from avfeed._ops.frame_sampling import FRAME_TOLERANCE
+from avfeed._windows import Window
+
+_FREE_STARTS = 1 << 20  # among which a start is drawn where frames come at no fixed rate
+
+
+class Cut(NamedTuple):
+    """What was drawn for each item of a part."""
+
+    starts: NDArray[np.float64]  # seconds
+    seconds: float | None = None  # the window's length; None reaches the end of each medium
+    ends: NDArray[np.float64] | None = None  # the item's length where the window outlasts it, and otherwise 0
+    frames: Sequence[int] | None = None  # of a clock that is a video
+    times: NDArray[np.float64] | None = None  # at which other videos are read; None leaves that to the window
+    lead: float = 0.0  # the seconds by which a span's first frame follows its offset
+
+    def spans(self, rate: float, loop: bool, lead: float = 0.0) -> Spans:
+        """The read of an output with `rate` positions a second."""
+        counts = np.full(len(self.starts), UNLIMITED if self.seconds is None else round(self.seconds * rate))
+        if self.ends is None:
+            return Spans(self.starts, counts, None, lead)
+        ends = np.rint(self.ends * rate).astype(np.int64)
+        if loop:
+            return Spans(self.starts, counts, np.where(self.ends > 0, np.maximum(ends, 1), 0), lead)
+        left = ends - np.rint(self.starts * rate).astype(np.int64)
+        return Spans(self.starts, np.where(self.ends > 0, left.clip(0, counts), counts), None, lead)
+
+
+def fixed_seconds(window: Window) -> float | None:
+    """The window's length, if it is the same for all items."""
+    return window.frames / window.fps if window.frames and window.fps else window.seconds
+
+
+def fixed_frames(window: Window) -> int | None:
+    """The window's number of frames, if it is the same for all items."""
+    return round(window.seconds * window.fps) if window.seconds and window.fps else window.frames
+
+
+def frames_spanned(window: Window) -> int | None:
+    """How many of the source's frames a window needs, if it counts them by number."""
+    return (window.frames - 1) * window.stride + 1 if window.frames and not window.fps else None
+
+
+def common_rate(rates: Iterable[float | Fraction]) -> Fraction | None:
+    """The fastest rate whose ticks fall on those of all `rates`. If that is under one a second, the first of them."""
+    fractions = [Fraction(rate).limit_denominator(100_000) for rate in rates]
+    if not fractions:
+        return None
+    common = Fraction(math.gcd(*(f.numerator for f in fractions)), math.lcm(*(f.denominator for f in fractions)))
+    return common if common >= min(Fraction(1), *fractions) else fractions[0]
+
+
+def choose(window: Window, keys: Iterable[int], counts: Iterable[int]) -> list[int]:
+    """For each key, one of so many possible starts."""
+    if window.start == "random":
+        return [key * count >> 64 for key, count in zip(keys, counts, strict=True)]
+    return [(count - 1) // 2 if window.start == "center" else 0 for count in counts]
+
+
+def draw_starts(
+    window: Window, counts: NDArray[np.int64], rate: float, grid: Fraction, keys: NDArray[np.uint64]
+) -> NDArray[np.float64]:
+    """Draw a start on the `grid` in each of some media, which have `counts` positions at `rate`."""
+    seconds = fixed_seconds(window)
+    if seconds is None:
+        return np.zeros(len(counts))
+    room = np.maximum(counts - round(seconds * rate), 0)
+    if grid != rate:
+        room = (room * (float(grid) / rate) + 1e-6).astype(np.int64)
+    ticks = np.array(choose(window, keys.tolist(), (room + 1).tolist()), np.float64)
+    return ticks / float(grid)
+
+
+def draw_in_video(window: Window, video: FrameSource, grid: Fraction | None, key: int) -> dict[str, Any]:
+    """Draw a window on a frame's own time, which makes frames and audio agree exactly; and on the `grid`, if any."""
+    spanned, seconds = frames_spanned(window), fixed_seconds(window)
+    if not fits(window, video, 0.0):
+        if window.short == "skip":
+            has = f"it has {len(video)} frames" if spanned else f"it lasts {duration_of(video):g} s"
+            raise MediaError(video.address, f"{has}, and the window needs {spanned or seconds:g}")
+        return {"start": 0.0}
+    if spanned is not None:
+        count = len(video) - spanned + 1
+        if math.isnan(video.fps):
+            [first] = choose(window, [key], [count])
+            return {"frames": range(first, first + spanned, window.stride)}
+        latest = float(video.times[count - 1])
+    elif seconds is not None:
+        latest = max(video.duration - seconds, 0.0)
+        count = int(video.indices_at(latest)) + 1
+    else:
+        return {"start": 0.0}
+    if grid is not None:
+        rate = float(grid if video.variable_rate else common_rate([grid, video.fps]) or grid)
+        return {"start": choose(window, [key], [int(latest * rate + 1e-6) + 1])[0] / rate}
+    if video.variable_rate and spanned is None:
+        return {"start": latest * choose(window, [key], [_FREE_STARTS + 1])[0] / _FREE_STARTS}
+    return {"start": float(video.times[choose(window, [key], [count])[0]])}
+
+
+def duration_of(video: FrameSource) -> float:
+    """A video's length in seconds. One whose frames have no times takes none."""
+    return 0.0 if math.isnan(video.duration) else video.duration
+
+
+def fits(window: Window, video: FrameSource, start: float) -> bool:
+    """Whether the window from `start` on lies within the video."""
+    if (spanned := frames_spanned(window)) is not None:
+        return int(video.indices_at(start)) + spanned <= len(video)
+    if (seconds := fixed_seconds(window)) is None:
+        return True
+    if math.isnan(video.fps):
+        return False
+    # A span holds whole frames, so it may come out up to one of them shorter than it was listed.
+    slack = video.is_span / video.fps + FRAME_TOLERANCE / (window.fps or video.fps)
+    return start + seconds <= video.duration + slack
+
+
+def window_frames(window: Window, video: FrameSource, start: float) -> Sequence[int]:
+    """The numbers of the window's frames from `start` on. They stop at the video's end, unless the window loops."""
+    is_short = not fits(window, video, start)
+    loops, duration, count = is_short and window.short == "loop", duration_of(video), fixed_frames(window)
+    if window.fps is not None:
+        within = max(math.ceil((duration - start) * window.fps - FRAME_TOLERANCE), 1)
+        steps = within if count is None else min(count, within) if is_short and not loops else count
+        times = start + np.arange(steps) / window.fps
+        indices: list[int] = video.indices_at((times + 1e-7) % duration if loops and duration else times).tolist()
+        return indices
+    first = int(video.indices_at(start))
+    stop = len(video) if count is None else first + count * window.stride
+    if window.seconds is not None and video.variable_rate and not loops:
+        stop = max(int(video.indices_at(start + window.seconds - 2 * video.slack)), first) + 1
+    elif window.seconds is not None and duration:
+        stop = first + max(round(window.seconds * video.fps / window.stride), 1) * window.stride
+    if loops:
+        return [number % len(video) for number in range(first, stop, window.stride)]
+    return range(first, min(stop, len(video)), window.stride)
+
+
+def cut_video(window: Window, video: FrameSource, drawn: Mapping[str, Any]) -> Cut:
+    """Turn what `Sample.draw` gave for a video into a cut."""
+    start = start_of(drawn, video.address, duration_of(video))
+    frames, times = _listed_frames(drawn, video)
+    if frames is not None and "start" not in drawn:
+        return Cut(np.zeros(1), frames=frames, times=times)
+    if frames is None:
+        frames = window_frames(window, video, start)
+        by_number = window.fps is None and (window.frames or window.seconds)
+        times = video.times[list(frames)] if by_number else None
+    seconds = fixed_seconds(window)
+    if seconds is None and window.frames and duration_of(video):
+        seconds = window.frames * window.stride / video.fps
+    ends = None if fits(window, video, start) else np.array([duration_of(video)])
+    return Cut(np.array([start]), seconds, ends, frames, times)
+
+
+def check_draw(drawn: object, *, of_video: bool) -> Mapping[str, Any]:
+    """Refuse what a user's `draw` may not return."""
+    allowed = [{"start"}, {"times"}, {"frames"}, {"start", "times"}, {"start", "frames"}]
+    if not isinstance(drawn, Mapping) or set(drawn) not in allowed:
+        raise ValueError(f'draw must return {{"start": ...}}, {{"times": ...}} or {{"frames": ...}}, got {drawn!r}')
+    if not of_video and set(drawn) != {"start"}:
+        raise ValueError(f'times and frames need a Video as the clock; return {{"start": seconds}}, not {list(drawn)}')
+    return drawn
+
+
+def start_of(drawn: Mapping[str, Any], address: str, seconds: float) -> float:
+    """The drawn start, in a medium that lasts `seconds`."""
+    start = drawn.get("start", 0.0)
+    if not isinstance(start, Real) or not 0 <= float(start) < math.inf:
+        raise ValueError(f"{address}: draw must give a start of 0 seconds or more, got {start!r}")
+    if start and float(start) >= seconds:
+        raise MediaError(address, f"it lasts {seconds:g} s, but draw gave a start of {float(start):g} s")
+    return float(start)
+
+
+def _listed_frames(
+    drawn: Mapping[str, Any], video: FrameSource
+) -> tuple[Sequence[int] | None, NDArray[np.float64] | None]:
+    """The frames that `draw` listed by number or by time, and those times."""
+    key = next((key for key in ("frames", "times") if key in drawn), None)
+    if key is None:
+        return None, None
+    values = np.asarray(drawn[key])
+    if values.ndim != 1 or not values.size or values.dtype.kind not in ("iu" if key == "frames" else "iuf"):
+        kind = "integers" if key == "frames" else "seconds"
+        raise ValueError(f"{video.address}: draw must give {key} as a sequence of {kind}, got {drawn[key]!r}")
+    if key == "frames":
+        if len(outside := values[(values < -len(video)) | (values >= len(video))]):
+            raise MediaError(video.address, f"it has {len(video)} frames, but draw asked for frame {outside[0]}")
+        numbers = values % len(video)
+        return numbers.tolist(), video.times[numbers]
+    if len(outside := values[~((values >= -video.slack) & (values <= duration_of(video) + video.slack))]):
+        lasts = "its frames have no times" if math.isnan(video.fps) else f"it lasts {video.duration:g} s"
+        raise MediaError(video.address, f"{lasts}, but draw asked for the frame at {outside[0]:g} s")
+    return video.indices_at(values).tolist(), values.astype(np.float64)

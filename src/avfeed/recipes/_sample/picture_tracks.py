@@ -1,0 +1,241 @@
+"""The track of a `Video` or an `Image`."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._catalog.frame_rows import frame_rates, frame_spans
+from avfeed._catalog.item import DURATION_TOLERANCE
+from avfeed._catalog.kinds import VIDEO_OR_FRAMES
+from avfeed._catalog.table import Table
+from avfeed._fill.clips import FrameRead
+from avfeed._fill.frames import SizedRead, SteppedFrameOutput
+from avfeed._fill.framing import Size, Steps, warn_of_other_pack
+from avfeed._fill.media import Media
+from avfeed._fill.output import Output
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Reasons
+from avfeed._fill.stacker import Stacker
+from avfeed._media.video.reader import FrameSource
+from avfeed._ops.frame_sampling import FRAME_TOLERANCE
+from avfeed._ops.normalize import Scaler
+from avfeed._plan.widths import round_up
+from avfeed._windows import Window
+from avfeed.outputs import Image, Video
+from avfeed.recipes._sample.draws import Cut, duration_of, fixed_frames, fixed_seconds, frames_spanned, window_frames
+from avfeed.recipes._sample.track import Shaping, Track, learn_form, typical
+from avfeed.transforms._chain import Chain, Form, TooSmall
+
+_PROBED_FRAMES = 16  # at most, when steps are tried on a video of no fixed length
+
+
+class PictureTrack(Track):
+    """Frames, or with an `Image` one picture. `leads` says that its video is the clock."""
+
+    leads = False
+
+    def __init__(self, name: str, output: Video | Image, source: str, window: Window, sources: Sequence[Media]) -> None:
+        super().__init__(name, source, output.optional, window)
+        self.is_timed = isinstance(output, Video)
+        self._layout = output.layout if isinstance(output, Video) else "CHW"
+        self._dtype, self._chain = output.dtype, Chain(output.steps, output.stream, pixels=True)
+        self._framing = Steps(self._chain)
+        for media in sources:
+            media.scan(source, VIDEO_OR_FRAMES if self.is_timed else "image")
+
+    def unusable(self, media: Media) -> Reasons:
+        reasons = super().unusable(media)
+        reasons[f"a picture smaller than the crop of {self.name!r}"] = self.readable(media) & (self._sizes(media) < 0)
+        return reasons
+
+    def warn_about(self, media: Media) -> None:
+        super().warn_about(media)
+        warn_of_other_pack(media.tables[self.source], self._framing, None)
+
+    def seconds(self, media: Media) -> NDArray[np.float64]:
+        """NaN for frames that have no times; but a single picture takes none."""
+        table = media.tables[self.source]
+        if table.kind == "video":
+            return table.seconds()
+        counts, rates = _frame_counts(table), frame_rates(table)
+        seconds = np.where(
+            table.numbers("file_duration", 0.0) > 0, table.seconds(), counts / np.where(rates > 0, rates, np.nan)
+        )
+        return np.where(np.isnan(seconds) & (counts == 1), 0.0, seconds)
+
+    def too_short(self, media: Media) -> tuple[str, NDArray[np.bool_]] | None:
+        """The reason and the rows, for a clock."""
+        table, seconds = media.tables[self.source], fixed_seconds(self.window)
+        if (spanned := frames_spanned(self.window)) is not None:
+            return f"fewer than {spanned} frames", _frame_counts(table) < spanned
+        if seconds is None:
+            return None
+        rates = frame_rates(table)
+        slack = FRAME_TOLERANCE / (self.window.fps or np.where(rates > 0, rates, np.inf))
+        return f"shorter than {seconds:g} s", self.seconds(media) + slack < seconds
+
+    def sizes(self, media: Media, output: Output) -> NDArray[np.integer]:
+        assert isinstance(output, SteppedFrameOutput)
+        heights, widths = np.divmod(self._sizes(media).clip(0), 1 << 32)
+        frames = round_up(self._max_frames(media), output.stacker.pad_to if self.is_timed else None)
+        return np.asarray(frames * heights * widths)
+
+    def build(self, shaping: Shaping) -> Output:
+        chain, count = self._chain, fixed_frames(self.window) if self.is_timed else None
+        size = self._common_size(shaping)
+        scaled = np.float16 if self._dtype == "float16" and not chain.rest else np.float32
+        scaler = Scaler(chain.normalize.mean, chain.normalize.std, 3, scaled) if chain.normalize else None
+        picture, dtype = (3, *(size or self._any_size(shaping))), np.dtype(scaled if scaler else np.uint8)
+        is_constant = count is not None and self.window.short != "pad" and not shaping.free_start and self.leads
+        form = Form(picture, dtype, None)
+        if self.is_timed:
+            length = count or typical([self._max_frames(media)[rows] for media, rows in shaping.usable], _PROBED_FRAMES)
+            form = Form((length, *picture), dtype, 0)
+        if shaping.usable:
+            form = learn_form(chain, form, is_constant=is_constant)
+        shape = tuple(0 if axis == form.time_axis and count is None else side for axis, side in enumerate(form.shape))
+        order = tuple("TCHW".index(axis) for axis in self._layout) if self._layout not in ("TCHW", "CHW") else None
+        if order is not None and len(shape) != 4:
+            raise ValueError(
+                f"layout={self._layout!r} needs four axes, but the steps of {self.name!r} give {form.shape}"
+            )
+        hold = self.window.short == "pad" and self.is_timed
+        fixed = size is not None and (count is not None or not self.is_timed)
+        stacker = Stacker(
+            self.name,
+            shape,
+            "float32" if self._dtype == "bfloat16" else self._dtype or form.dtype,
+            form.time_axis,
+            in_place=fixed and not chain.rest and self._layout.endswith("HW"),
+            optional=self.optional,
+            pad_to=shaping.pad_to,
+            hold=hold,
+            order=order,
+            steps=chain,
+            bounded=shaping.bounded,
+            any_shape=size is None,
+        )
+        times = Stacker(
+            f"{self.name}_times",
+            (count or 0,),
+            np.float64,
+            0,
+            fixed,
+            pad_to=shaping.pad_to,
+            hold=hold,
+            has_lengths=False,
+        )
+        return SteppedFrameOutput(
+            self.name,
+            framing=self._framing,
+            source=self.source,
+            fps=self.window.fps,
+            still=not self.is_timed,
+            stacker=stacker,
+            times=times if self.is_timed else None,
+            scaler=scaler,
+            bfloat16=self._dtype == "bfloat16",
+            zero_padded=self.optional or (self.is_timed and not hold and not (is_constant and not shaping.pad_to)),
+        )
+
+    def read(self, part: Part, cut: Cut | None) -> SizedRead | None:
+        if self.optional and self.absent(part.media)[part.rows.item(0)]:
+            return None
+        video = part.video(self.source)
+        indices = self._frames(video, cut) if self.is_timed else [0]
+        if not indices:
+            return None
+        count = fixed_frames(self.window)
+        if count is not None and len(indices) > count:
+            raise ValueError(f"{video.address}: draw gave {len(indices)} frames, and the window holds {count}")
+        try:
+            view = self._chain.view(video.height, video.width, part.keys.item(0))
+        except TooSmall as error:
+            raise MediaError(video.address, str(error)) from None
+        return SizedRead(FrameRead(indices, view.box, view.flip), view.size)
+
+    def _frames(self, video: FrameSource, cut: Cut | None) -> Sequence[int]:
+        if cut is None:
+            return range(len(video))
+        if self.leads and cut.frames is not None:
+            return cut.frames
+        if cut.times is None:
+            start = cut.starts.item(0)
+            return window_frames(self.window, video, start) if not start or start < duration_of(video) else []
+        if cut.frames is not None and (math.isnan(video.fps) or np.isnan(cut.times).any()):
+            return [number for number in cut.frames if number < len(video)]  # Without times, frames pair by number.
+        indices: list[int] = video.indices_at(cut.times[cut.times < video.duration + DURATION_TOLERANCE]).tolist()
+        return indices
+
+    def _sizes(self, media: Media) -> NDArray[np.int64]:
+        """Each row's `height << 32 | width` after the geometry: 0 if it is unknown, -1 if a crop does not fit."""
+
+        def resized(packed: int) -> int:
+            try:
+                height, width = self._chain.size_for(*divmod(packed, 1 << 32))
+            except TooSmall:
+                return -1
+            return height << 32 | width
+
+        def compute() -> NDArray[np.int64]:
+            heights, widths = (
+                media.tables[self.source].numbers(name, 0).astype(np.int64) for name in ("height", "width")
+            )
+            distinct, which = np.unique((heights << 32 | widths) * (heights * widths > 0), return_inverse=True)
+            return np.array([packed and resized(packed) for packed in distinct.tolist()], np.int64)[which]
+
+        return media.memo(("sizes", self.name), compute)
+
+    def _distinct_sizes(self, shaping: Shaping) -> list[Size]:
+        found = {size for media, rows in shaping.usable for size in np.unique(self._sizes(media)[rows]).tolist()}
+        return [divmod(size, 1 << 32) for size in sorted(found) if size > 0]
+
+    def _common_size(self, shaping: Shaping) -> Size | None:
+        """The size of all rows after the geometry. None if they differ, which a batch of one item or a step allows."""
+        if self._chain.fixed_size is not None:
+            return self._chain.fixed_size
+        sizes = self._distinct_sizes(shaping)
+        if len(sizes) > 1 and shaping.stacked and not self._steps_even_out(sizes[0], sizes[-1]):
+            found = ", ".join(f"{width}x{height}" for height, width in sizes[:3])
+            raise ValueError(
+                f"the pictures of {self.name!r} come in {len(sizes):,} sizes, such as {found}, and a batch needs one; "
+                "end its geometry in a crop or in Resize((height, width)), or use batch_size=1"
+            )
+        return sizes[0] if len(sizes) == 1 else None
+
+    def _steps_even_out(self, *sizes: Size) -> bool:
+        """Whether the steps that were not folded give pictures of these sizes one shape."""
+        frames = (fixed_frames(self.window) or 2,) if self.is_timed else ()
+        dtype = np.dtype(np.float32 if self._chain.normalize else np.uint8)
+        return len({self._chain.probe(Form((*frames, 3, *size), dtype, None)).shape for size in sizes}) == 1
+
+    def _any_size(self, shaping: Shaping) -> Size:
+        return next(iter(self._distinct_sizes(shaping)), (1, 1))
+
+    def _max_frames(self, media: Media) -> NDArray[np.int64]:
+        """A bound on each row's number of frames."""
+        table, window = media.tables[self.source], self.window
+        count = fixed_frames(window) if self.is_timed else 1
+        if count is not None:
+            return np.full(len(table), count)
+        if window.fps is not None:
+            seconds = np.nan_to_num(self.seconds(media) + _is_span(table) / frame_rates(table))
+            return np.ceil(seconds * window.fps - FRAME_TOLERANCE).clip(1).astype(np.int64)
+        variable, total = table.numbers("variable_rate", False), table.numbers("num_frames", 1)
+        counts = np.where(variable, total, np.minimum(_frame_counts(table) + _is_span(table), total))
+        if window.seconds is not None:
+            steady = np.ceil(np.nan_to_num(window.seconds * frame_rates(table))) + window.stride // 2
+            counts = np.maximum(steady, np.where(variable, counts, 1))
+        return np.asarray(-(-counts // window.stride), np.int64)
+
+
+def _frame_counts(table: Table) -> NDArray[np.int64]:
+    return np.ones(len(table), np.int64) if table.kind == "image" else frame_spans(table)[1]
+
+
+def _is_span(table: Table) -> NDArray[np.bool_]:
+    """A span of a video file may hold one frame more than its listed length says."""
+    return np.asarray(~np.isnan(table.numbers("duration", np.nan)) | (table.numbers("offset", 0.0) > 0))

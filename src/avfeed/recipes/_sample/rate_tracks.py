@@ -1,0 +1,245 @@
+"""The tracks of an `Audio`, from a video or from audio files, and of an `Array`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._fill.arrays import ArrayOutput, Arrays, arrays_of, is_list_column
+from avfeed._fill.framing import warn_of_other_pack
+from avfeed._fill.media import Media
+from avfeed._fill.output import Output
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Reasons
+from avfeed._fill.soundtrack import SoundtrackOutput, lacks_audio
+from avfeed._fill.spans import Spans
+from avfeed._fill.stacker import Stacker
+from avfeed._fill.waves.outputs import MAX_WIDTH, SpanOutput
+from avfeed._fill.waves.reader import WaveReader
+from avfeed._plan.widths import round_up
+from avfeed._scan.probing import probe
+from avfeed._windows import Window
+from avfeed.outputs import Array, Audio
+from avfeed.recipes._sample.draws import Cut, duration_of, fixed_seconds
+from avfeed.recipes._sample.track import Shaping, Track, commonest, learn_form, typical
+from avfeed.transforms._chain import Chain, Form
+
+_PROBED_SECONDS = 30  # at most, when steps are tried on audio of no fixed length
+_PROBED_FILES = 8
+
+
+class RateTrack(Track):
+    """A track with `rate` positions a second. Any of them can be the clock."""
+
+    rate: float
+
+    @abstractmethod
+    def counts(self, media: Media) -> NDArray[np.int64]:
+        """Each row's number of positions."""
+
+    def seconds(self, media: Media) -> NDArray[np.float64]:
+        return self.counts(media) / self.rate
+
+    def too_short(self, media: Media) -> tuple[str, NDArray[np.bool_]] | None:
+        """The reason and the rows, for a clock."""
+        if self.width is None:
+            return None
+        return f"shorter than {fixed_seconds(self.window):g} s", self.counts(media) < self.width
+
+    @property
+    def width(self) -> int | None:
+        """The window's number of positions, if it is the same for all items."""
+        seconds = fixed_seconds(self.window) if self.is_timed else None
+        return None if seconds is None else round(seconds * self.rate)
+
+    def sizes(self, media: Media, output: Output) -> NDArray[np.integer]:
+        assert isinstance(output, SpanOutput | ArrayOutput | SoundtrackOutput)
+        counts = self.counts(media)
+        return round_up(counts if self.width is None else np.full(len(counts), self.width), output.stacker.pad_to)
+
+    def _has_known_width(self, shaping: Shaping) -> bool:
+        """Whether a batch's width is known before it is read: the window's, or that of its longest item."""
+        has_length = self.is_timed and (self.window.seconds or self.window.frames)
+        return not has_length or (self.width is not None and not shaping.free_length)
+
+
+class AudioTrack(RateTrack):
+    """What the two sources of an `Audio` share."""
+
+    is_timed = True
+    rate: int
+
+    def __init__(self, name: str, output: Audio, source: str, window: Window, sources: Sequence[Media]) -> None:
+        super().__init__(name, source, output.optional, window)
+        self.rate, self._channels = output.sample_rate, output.channels
+        self._chain = Chain(output.steps, output.stream, pixels=False)
+        self._num_channels = self._usual_channels(sources) if self._channels == "all" else 1
+
+    def unusable(self, media: Media) -> Reasons:
+        reasons, channels = super().unusable(media), media.tables[self.source].numbers("channels", 0)
+        if self._channels == "all":
+            reasons[f"{self.name!r} not of {self._num_channels} channels"] = (channels > 0) & (
+                channels != self._num_channels
+            )
+        elif self._channels != "mean" and not media.table.store.packed:
+            reasons[f"{self.name!r} has no channel {self._channels}"] = (channels > 0) & (channels <= self._channels)
+        return reasons
+
+    def _usual_channels(self, sources: Sequence[Media]) -> int:
+        """The commonest number of channels. A manifest that states lengths is not probed, so a few files are."""
+        found = []
+        for media in sources:
+            table, rows = media.tables[self.source], self.readable(media)
+            if table.has("channels"):
+                found.append(table.numbers("channels", 0)[rows])
+                continue
+            paths = map(table.reader("path"), np.flatnonzero(rows)[:_PROBED_FILES].tolist())
+            found.append(np.array([probe("audio", path).get("channels", 0) for path in paths], np.int64))
+        return int(commonest([counts[counts > 0] for counts in found], 1))
+
+    def _stacker(self, shaping: Shaping, *, in_place: bool) -> Stacker:
+        lengths = [self.counts(media)[rows] for media, rows in shaping.usable]
+        length = self.width or typical(lengths, _PROBED_SECONDS * self.rate)
+        shape = (self._num_channels, length) if self._channels == "all" else (length,)
+        form = Form(shape, np.dtype(np.float32), len(shape) - 1)
+        if shaping.usable:
+            is_constant = self.width is not None and self.window.short != "pad" and not shaping.free_start
+            form = learn_form(self._chain, form, is_constant=is_constant)
+        return Stacker(
+            self.name,
+            tuple(0 if axis == form.time_axis and self.width is None else side for axis, side in enumerate(form.shape)),
+            form.dtype,
+            form.time_axis,
+            in_place=in_place and not self._chain.rest,
+            optional=self.optional,
+            pad_to=shaping.pad_to,
+            steps=self._chain,
+            bounded=shaping.bounded,
+        )
+
+
+class SoundtrackTrack(AudioTrack):
+    """The audio of a video that another output reads."""
+
+    @property
+    def lacking(self) -> str:
+        return "no audio stream (optional=True keeps them)"
+
+    def absent(self, media: Media) -> NDArray[np.bool_]:
+        table = media.tables[self.source]
+        silent = lacks_audio(table) if table.kind == "video" else table.numbers("sample_rate", 0) == 0
+        return silent | table.absent()
+
+    def warn_about(self, media: Media) -> None:
+        warn_of_other_pack(media.tables[self.source], None, self.rate)
+
+    def counts(self, media: Media) -> NDArray[np.int64]:
+        return np.rint(np.nan_to_num(media.tables[self.source].seconds()) * self.rate).astype(np.int64)
+
+    def build(self, shaping: Shaping) -> Output:
+        return SoundtrackOutput(
+            self.name,
+            sample_rate=self.rate,
+            stacker=self._stacker(shaping, in_place=self.width is not None and not shaping.free_length),
+            channels=self._channels,
+            num_channels=self._num_channels,
+            source=self.source,
+        )
+
+    def read(self, part: Part, cut: Cut | None) -> Spans:
+        cut = cut or Cut(np.zeros(1))
+        is_absent = part.media.tables[self.source].absent()[part.rows.item(0)]
+        if is_absent or not part.video(self.source).has_audio:
+            return Spans(cut.starts, np.zeros(1, np.int64))
+        if cut.seconds is None:
+            cut = cut._replace(seconds=max(duration_of(part.video(self.source)) - cut.starts.item(0), 0.0))
+        return cut.spans(self.rate, self.window.short == "loop")
+
+
+class WaveTrack(AudioTrack):
+    """Audio files. A batch's are read in one native call."""
+
+    def __init__(self, name: str, output: Audio, source: str, window: Window, sources: Sequence[Media]) -> None:
+        for media in sources:
+            media.scan(source, "audio")
+        super().__init__(name, output, source, window, sources)
+        self._reader = WaveReader(sample_rate=self.rate, source=source, channels=self._channels)
+
+    def unusable(self, media: Media) -> Reasons:
+        reasons, counts = super().unusable(media), self.counts(media)
+        reasons[f"no samples in {self.name!r}"] = self.readable(media) & (counts < 1)
+        if self.window.seconds is None and self.window.frames is None:
+            reasons[f"{self.name!r} longer than {MAX_WIDTH:,} samples; a Window crops them"] = counts > MAX_WIDTH
+        return reasons
+
+    def warn_about(self, media: Media) -> None:
+        super().warn_about(media)
+        self._reader.warn_about(media.tables[self.source])
+
+    def counts(self, media: Media) -> NDArray[np.int64]:
+        return media.tables[self.source].spans(self.rate)[1]
+
+    def build(self, shaping: Shaping) -> Output:
+        stacker = self._stacker(shaping, in_place=self._has_known_width(shaping) and self.window.short != "loop")
+        windowed = self.width is not None
+        return SpanOutput(self.name, self._reader, stacker=stacker, windowed=windowed, num_channels=self._num_channels)
+
+    def read(self, part: Part, cut: Cut | None) -> Spans | None:
+        return cut and cut.spans(self.rate, self.window.short == "loop", cut.lead)
+
+
+class ArrayTrack(RateTrack):
+    """Arrays. All rows share the shape after the first axis; their types are widened to one."""
+
+    def __init__(self, name: str, output: Array, source: str, window: Window, sources: Sequence[Media]) -> None:
+        super().__init__(name, source, output.optional, window)
+        self.is_timed, self.rate = output.rate is not None, float(output.rate or 1)
+        self._stated_rate = self.rate if self.is_timed else None
+        counts: dict[tuple[int, ...], int] = {}
+        for media in sources:
+            arrays = self._arrays(media)
+            used = np.bincount(arrays.type_of_row[self.readable(media)], minlength=len(arrays.types))
+            for (_, shape), count in zip(arrays.types, used.tolist(), strict=True):
+                counts[shape] = counts.get(shape, 0) + count
+        self._shape = max(counts, key=counts.__getitem__, default=())
+
+    def absent(self, media: Media) -> NDArray[np.bool_]:
+        return self._arrays(media).absent
+
+    def unusable(self, media: Media) -> Reasons:
+        reasons, arrays = super().unusable(media), self._arrays(media)
+        is_other = np.array([shape != self._shape for _, shape in arrays.types] + [False])
+        shape = ", ".join(["n", *map(str, self._shape)])
+        reasons[f"{self.name!r} not of shape [{shape}]"] = is_other[arrays.type_of_row]
+        return reasons
+
+    def counts(self, media: Media) -> NDArray[np.int64]:
+        return self._arrays(media).counts
+
+    def build(self, shaping: Shaping) -> Output:
+        dtypes: list[Any] = []
+        for media, rows in shaping.usable:
+            arrays = self._arrays(media)
+            dtypes += [arrays.types[number][0] for number in np.unique(arrays.type_of_row[rows]) if number >= 0]
+        stacker = Stacker(
+            self.name,
+            (self.width or 0, *self._shape),
+            np.result_type(*dtypes) if dtypes else np.float32,
+            0,
+            in_place=self._has_known_width(shaping),
+            optional=self.optional,
+            pad_to=shaping.pad_to,
+        )
+        windowed = self.width is not None
+        return ArrayOutput(self.name, source=self.source, rate=self._stated_rate, stacker=stacker, windowed=windowed)
+
+    def read(self, part: Part, cut: Cut | None) -> Spans | None:
+        if cut is None or not self.is_timed:
+            return None
+        lead = cut.lead if cut.lead and not is_list_column(part.media.table, self.source) else 0.0
+        return cut.spans(self.rate, self.window.short == "loop", lead)
+
+    def _arrays(self, media: Media) -> Arrays:
+        return arrays_of(media, self.source, self._stated_rate)

@@ -1,0 +1,115 @@
+"""A track is one output of a `Sample`, bound to its sources: it judges their rows, and turns a cut into its read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.errors import warn
+from avfeed._catalog.table import Table
+from avfeed._fill.media import Media
+from avfeed._fill.output import Output
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Reasons
+from avfeed._plan.widths import PadTo
+from avfeed._windows import Window
+from avfeed.recipes._sample.draws import Cut
+from avfeed.transforms._chain import Chain, Form
+
+Usable = Sequence[tuple[Media, NDArray[np.bool_]]]  # each source, with the rows that are used
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """What decides the shape of a track's rows, beside the output itself."""
+
+    usable: Usable
+    pad_to: PadTo
+    bounded: bool  # the plan counts this track's size
+    stacked: bool  # as in `Context`
+    free_start: bool  # a user's `draw` may leave less than a window
+    free_length: bool  # or may list frames, beside which audio and arrays are the whole item's
+
+
+class Track(ABC):
+    """An output that reads the files, or the column, of `source`."""
+
+    is_timed = False  # whether a window cuts it
+
+    def __init__(self, name: str, source: str, optional: bool, window: Window) -> None:
+        self.name, self.source, self.optional, self.window = name, source, optional, window
+
+    @property
+    def lacking(self) -> str:
+        """The reason for leaving out the rows that lack the medium."""
+        return f"no {self.source!r} (optional=True keeps them)"
+
+    def absent(self, media: Media) -> NDArray[np.bool_]:
+        """The rows that lack the medium."""
+        return media.tables[self.source].absent()
+
+    def unusable(self, media: Media) -> Reasons:
+        """The rows that this track cannot read, whatever the window."""
+        reasons = {} if self.optional else {self.lacking: self.absent(media)}
+        if (broken := self._broken(media)) is not None:
+            reasons[f"{self.source!r} could not be read"] = broken
+        return reasons
+
+    def warn_about(self, media: Media) -> None:
+        """Warn of what users may not expect of this source."""
+        if (broken := self._broken(media)) is not None and broken.any():
+            table, row = media.tables[self.source], int(broken.argmax())
+            first = f"{table.reader('path')(row)}: {table.reader('error')(row)}"
+            warn(f"{np.count_nonzero(broken):,} of the files in {self.source!r} could not be read, such as {first}")
+
+    def seconds(self, media: Media) -> NDArray[np.float64]:
+        """Each row's length, for a timed track."""
+        return media.tables[self.source].seconds()
+
+    def sizes(self, media: Media, output: Output) -> NDArray[np.integer] | None:
+        """What `max_tokens` counts of each row. `output` is what `build` gave."""
+        return None
+
+    @abstractmethod
+    def build(self, shaping: Shaping) -> Output:
+        """The engine's output for this track."""
+
+    def read(self, part: Part, cut: Cut | None) -> Any:
+        """The read for that output. Without a cut it is of whole items."""
+        return None
+
+    def readable(self, media: Media) -> NDArray[np.bool_]:
+        """The rows whose own file and whose medium could be probed."""
+        return ~(media.table.errors() | media.tables.get(self.source, media.table).errors() | self.absent(media))
+
+    def _broken(self, media: Media) -> NDArray[np.bool_] | None:
+        table: Table | None = media.tables.get(self.source)
+        if table is None or table is media.table:
+            return None
+        return table.errors() & ~table.absent() & ~media.table.errors()
+
+
+def commonest(values: Sequence[NDArray[Any]], default: Any) -> Any:
+    """The most frequent of the values of all sources."""
+    distinct, counts = np.unique(np.concatenate(values) if values else [], return_counts=True)
+    return distinct[counts.argmax()].item() if len(distinct) else default
+
+
+def typical(values: Sequence[NDArray[Any]], limit: int) -> int:
+    """A length to try steps on: the median of all sources, within 1 and `limit`."""
+    joined = np.concatenate(values) if values else np.zeros(0)
+    return min(max(int(np.median(joined)), 1), limit) if len(joined) else 1
+
+
+def learn_form(chain: Chain, form: Form, *, is_constant: bool) -> Form:
+    """What an output's steps make of a row. If all rows have one length, the steps need not take any other."""
+    if not (is_constant and chain.rest):
+        return chain.probe(form)
+    timeless = chain.probe(form._replace(time_axis=None))
+    try:
+        return chain.probe(form)
+    except Exception:  # noqa: BLE001 - users' code, on a length that it will never be given
+        return timeless

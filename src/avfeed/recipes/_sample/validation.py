@@ -1,0 +1,75 @@
+"""Refuses the combinations of a window and outputs that no source could serve."""
+
+from collections.abc import Mapping
+
+from avfeed._windows import Window
+from avfeed.outputs import Array, Audio, Column, Image, Text, Video
+
+AnyOutput = Video | Image | Audio | Text | Array | Column
+
+_IN_EVERY_BATCH = "index", "valid", "failed", "source", "start_seconds"
+_KINDS = {Video: "video", Image: "image", Audio: "audio", Array: "array"}  # the first that reads a file names its kind
+
+
+def check_sample(window: object, outputs: Mapping[str, object]) -> None:
+    if window is not None and not isinstance(window, Window):
+        hint = "; outputs are keywords, as in Sample(audio=Audio(16000))" if isinstance(window, AnyOutput) else ""
+        raise ValueError(f"a Sample's first argument is a Window, got {window!r}{hint}")
+    if not outputs:
+        raise ValueError("a Sample needs an output, as in Sample(audio=Audio(16000))")
+    checked = {name: _check_output(name, output, outputs) for name, output in outputs.items()}
+    _check_sources(checked)
+    if window is not None:
+        _check_window(window, checked)
+
+
+def path_kind(outputs: Mapping[str, AnyOutput]) -> str | None:
+    readers = _readers(outputs, "path")
+    return next((kind for cls, kind in _KINDS.items() if any(isinstance(output, cls) for output in readers)), None)
+
+
+def is_timed(output: AnyOutput) -> bool:
+    """Whether a window cuts this output."""
+    return isinstance(output, Video | Audio) or (isinstance(output, Array) and output.rate is not None)
+
+
+def _readers(outputs: Mapping[str, AnyOutput], source: str) -> list[AnyOutput]:
+    return [output for output in outputs.values() if not isinstance(output, Text | Column) and output.source == source]
+
+
+def _check_output(name: str, output: object, outputs: Mapping[str, object]) -> AnyOutput:
+    if isinstance(output, Window):
+        raise ValueError(f"the window is a Sample's first argument and has no keyword; got {name}={output!r}")
+    if not isinstance(output, AnyOutput):
+        raise ValueError(f"{name} must be an output of avfeed.outputs, such as Audio(16000); got {output!r}")
+    if name in _IN_EVERY_BATCH:
+        raise ValueError(f"the loader gives a batch the key {name!r} itself; choose another name for that output")
+    base, _, suffix = name.rpartition("_")
+    if base in outputs and suffix in ("lengths", "times"):
+        raise ValueError(f"the key {name!r} is reserved for what derives from {base!r}; choose another name")
+    return output
+
+
+def _check_sources(outputs: Mapping[str, AnyOutput]) -> None:
+    for source in {output.source for output in outputs.values() if not isinstance(output, Text | Column)}:
+        readers = _readers(outputs, source)
+        kinds = {kind for cls, kind in _KINDS.items() if any(isinstance(output, cls) for output in readers)}
+        if len(kinds) > 1 and kinds != {"video", "audio"}:
+            raise ValueError(f"one file cannot be read as {' and '.join(sorted(kinds))}; give each output its source=")
+        if len({output.rate for output in readers if isinstance(output, Array)}) > 1:
+            raise ValueError(f"the arrays of {source!r} cannot have two rates")
+
+
+def _check_window(window: Window, outputs: Mapping[str, AnyOutput]) -> None:
+    if not any(map(is_timed, outputs.values())):
+        raise ValueError("a window needs an output to cut: a Video, an Audio, or an Array with a rate")
+    videos = [output for output in outputs.values() if isinstance(output, Video)]
+    if not videos and (window.frames, window.fps, window.stride) != (None, None, 1):
+        raise ValueError("a window's frames, fps and stride need a Video; for audio and arrays, give seconds")
+    path_is_other_clock = path_kind(outputs) != "video" and any(map(is_timed, _readers(outputs, "path")))
+    if window.frames is not None and window.fps is None and path_is_other_clock:
+        raise ValueError("the medium in `path` is the clock and has no frames to count; give the window an fps")
+    rates = [output.sample_rate for output in outputs.values() if isinstance(output, Audio)]
+    for rate in [*rates, *(output.rate for output in outputs.values() if isinstance(output, Array))]:
+        if rate and window.seconds and not round(window.seconds * rate):
+            raise ValueError(f"{window.seconds:g} s at {rate:g} a second holds nothing")
