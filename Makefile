@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # Pinned for development only; the package itself takes any recent torch.
 TORCH := torch==2.13.0
 SOURCES := pyproject.toml setup.py $(wildcard src/avfeed/_ops/csrc/*)
-ENGINE := base plan ops transforms storage media catalog scan recipes loader cli released
+ENGINE := base plan ops transforms storage media catalog scan fill recipes loader cli released
 TEST_TOOLS := hypothesis psutil pytest pytest-timeout
 # What the drop-ins' projects pin. PyPI has no small build of an old torch, and conda-forge does.
 OLDEST := python=3.10 numpy=1.26.4 'pytorch=2.0.0=cpu_generic*'

@@ -20,10 +20,13 @@ from pathlib import Path
 import torch
 
 import avfeed
+from avfeed import transforms as T
+from avfeed.outputs import Video
 from avfeed.recipes import Clips, LipSync, Waveform
 from benchmarks.harness.corpora import WORK, corpora_for
 
 SECONDS = 1.0
+ACTION = avfeed.Sample(avfeed.Window(frames=16), video=Video(T.RandomResizedCrop(224), T.Normalize(0.45, 0.225)))
 
 
 def by_hand(batches):
@@ -98,6 +101,7 @@ def main():
             ("Lip-sync 256", faces, LipSync(), {"batch_size": 4}),
             ("Lip-sync 256, packed", f"{folder}/faces.pack", LipSync(), {"batch_size": 4}),
             ("Clips 224", faces, Clips(seconds=1.0, size=224), {"batch_size": 8}),
+            ("`Sample`, 16 frames of 224", faces, ACTION, {"batch_size": 8}),
             ("Speech, FLAC", speech, Waveform(normalize=True), {"max_tokens": 8_000_000}),
         ]:
             compare(title, source, recipe, batching | {"workers": arguments.workers}, arguments.rounds)
