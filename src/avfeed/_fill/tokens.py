@@ -27,13 +27,19 @@ class TokenCorpus:
         phones = table.array("_phones")
         self.ids, self.offsets = phones.values.to_numpy(), phones.offsets.to_numpy()
         self.frames = table.numbers("num_frames", 0).astype(np.int64, copy=False)
-        self.phones = table.numbers("num_phones", 0)
         books, counts = np.unique(table.numbers("num_codebooks", 0)[~table.errors()], return_counts=True)
         self.books = int(books[counts.argmax()]) if len(books) else 0
         self._path = table.reader("path")
         self._pack = pack_of(table) if table.store.packed and not table.remote else None
         self._in_folder = not table.store.packed and os.path.isdir(table.root)
-        self._places = [table.numbers(name, 0).data for name in ("_shard", "_tokens_start", "_tokens_size")]
+        shards, starts, sizes = (table.numbers(name, 0) for name in ("_shard", "_tokens_start", "_tokens_size"))
+        # A memoryview gives a few Python numbers several times faster than an array does.
+        self._places = shards.data, starts.data, sizes.data
+        self._frames, self._phones = self.frames.data, table.numbers("num_phones", 0).data
+
+    def longest(self, rows: list[int]) -> tuple[int, int]:
+        """The most frames and the most phones among these rows."""
+        return max(map(self._frames.__getitem__, rows)), max(map(self._phones.__getitem__, rows))
 
     def sources(self, rows: NDArray[np.int64]) -> list[CodeSource]:
         """Where the kernel finds each row's file. Empty bytes leave a row to the Python reader."""
@@ -42,7 +48,7 @@ class TokenCorpus:
         if self._pack is None:
             return [local_range(self._path(row)) or b"" for row in rows.tolist()]
         views, (shard, start, size) = self._pack.views, self._places
-        return [views[shard[row]][start[row] : start[row] + size[row]] for row in rows.tolist()]
+        return [views[shard[row]][(first := start[row]) : first + size[row]] for row in rows.tolist()]
 
 
 def token_corpus(media: Media) -> TokenCorpus:
@@ -66,13 +72,12 @@ class TokenOutput(Output):
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         first = token_corpus(groups[0][0])
-        frames = phones = 0
-        for media, rows in groups:
+        frames, phones = first.longest(groups[0][1].tolist())
+        for media, rows in groups[1:]:
             corpus = token_corpus(media)
-            if corpus is not first and (corpus.books, corpus.symbols) != (first.books, first.symbols):
+            if (corpus.books, corpus.symbols) != (first.books, first.symbols):
                 raise ValueError("the sources of one batch need the same number of codebooks and table of phones")
-            frames = max(frames, *corpus.frames[rows].tolist())
-            phones = max(phones, *corpus.phones[rows].tolist())
+            frames, phones = map(max, (frames, phones), corpus.longest(rows.tolist()))
         phones += 2  # the start and the end
         return {
             self.name: ((round_up(frames, self.pad_to), first.books), np.int64),

@@ -14,7 +14,7 @@ from avfeed._catalog.item import Items, TableItem
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, overrides
 from avfeed._fill.declaration import Context
 from avfeed._fill.media import Media
-from avfeed._fill.output import Slots
+from avfeed._fill.output import Groups, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader.buffers import Pool
@@ -49,9 +49,15 @@ class PartialBatch:
             return True
         count, empty = len(self.rows) * samples_per_item, self.pool.empty
         self.layout, self.loose = layout, [None] * len(self.rows)
-        self.batch = {
-            name: [None] * count if slot is None else empty((count, *slot[0]), slot[1]) for name, slot in layout.items()
-        }
+        batch: Batch = {}
+        for name, slot in layout.items():
+            if slot is None:
+                batch[name] = [None] * count
+            elif slot[0]:
+                batch[name] = empty((count, *slot[0]), slot[1])
+            else:  # One number a row is too small for the pool.
+                batch[name] = np.empty(count, slot[1])
+        self.batch = batch
         return False
 
 
@@ -198,7 +204,7 @@ class EngineFiller(RecipeFiller):
         if self._own_fill:
             with self.bound.active():
                 return super().begin(pending)
-        layout = self.bound.layout([(self._media[n], pending.rows[start:stop]) for n, start, stop in pending.groups])
+        layout = self.bound.layout(self._groups(pending))
         if self._own_layout:
             with self.bound.active():
                 arrays = self._recipe.layout(self._items(pending))
@@ -231,6 +237,11 @@ class EngineFiller(RecipeFiller):
 
     def prefetch(self, source: int, row: int, key: int) -> None:
         self.bound.prefetch(self._media[source], row, key)
+
+    def _groups(self, pending: PartialBatch) -> Groups:
+        if len(pending.groups) == 1:
+            return ((self._media[pending.groups[0][0]], pending.rows),)
+        return [(self._media[source], pending.rows[start:stop]) for source, start, stop in pending.groups]
 
 
 class SampleFiller(Filler):
