@@ -30,7 +30,7 @@ class DyingPacker(TokenPacker):
     """Kills its worker the first time that it meets row 6."""
 
     def __init__(self, marker):
-        super().__init__(None, lossless=False)
+        super().__init__()
         self.marker = marker
 
     def pack(self, item):
@@ -42,7 +42,7 @@ class DyingPacker(TokenPacker):
 
 def test_ray_gives_the_same_bytes_also_when_a_worker_is_killed(source, tmp_path, ray_address, monkeypatch):
     local, marker = contents(make(source, tmp_path / "local").path), tmp_path / "killed"
-    monkeypatch.setattr("avfeed._prepare.packers.tokens.TokenPacker", lambda recipe, lossless: DyingPacker(marker))
+    monkeypatch.setattr("avfeed._prepare.contents.TokenPacker", lambda: DyingPacker(marker))
     assert contents(make(source, tmp_path / "ray", ray=ray_address).path) == local
     assert int(marker.read_text()) != os.getpid()
     assert verify_pack(str(tmp_path / "ray"), ray=ray_address) == []

@@ -51,6 +51,9 @@ class FileStore:
             return open_video_file(table, row)
         return open_frame_folder(table, row, lambda: _list_frames(table, row))
 
+    def medium(self, table: Table, source: str) -> Table | None:
+        return None
+
 
 def open_video_file(table: Table, row: int) -> VideoFile:
     """Open a row's file, or its span of it, with FFmpeg."""

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.table import Table
 
+SOURCE_FRAMES = "_source_num_frames"  # in a pack of spans: the frames of each span's whole file
+
 
 def frame_rates(catalog: Table) -> NDArray[np.float64]:
     """Each row's frames a second: a video file's own, or what a manifest says of a folder. NaN where unknown."""

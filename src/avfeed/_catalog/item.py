@@ -143,8 +143,11 @@ class TableItem(Item):
         return address
 
     def open_video(self, *, source: str = "path") -> FrameSource:
+        address = self.path_of(source)
+        if (medium := self.catalog.store.medium(self.catalog, source)) is not None:
+            return medium.store.open_frames(medium, self._index)
         if not second_media.names_own_file(self.catalog, source):
-            return open_second_video(self.catalog, self._index, self.path_of(source))
+            return open_second_video(self.catalog, self._index, address)
         if self.catalog.kind == "image":  # An animated picture has all its frames this way.
             return open_video_file(self.catalog, self._index)
         return self.catalog.store.open_frames(self.catalog, self._index)
@@ -159,8 +162,12 @@ class TableItem(Item):
         address = self.path_of(source)
         with open_audio(address) as reader:
             rate = sample_rate or reader.sample_rate
-            own_file = second_media.names_own_file(self.catalog, source)
-            first, count = self.span_in(reader, rate) if own_file else self._shared_span_in(reader, rate)
+            if (medium := self.catalog.store.medium(self.catalog, source)) is not None:
+                first, count = self._packed_span_in(medium, reader, rate)
+            elif second_media.names_own_file(self.catalog, source):
+                first, count = self.span_in(reader, rate)
+            else:
+                first, count = self._shared_span_in(reader, rate)
             if (skip := round(start * rate)) > count:
                 raise MediaError(address, f"the item is {count / rate:.3f} s long, so nothing starts at {start:g} s")
             count = count - skip if stop is None else round(min((stop - start) * rate, count - skip))
@@ -196,6 +203,22 @@ class TableItem(Item):
                 first = video.first_sample(reader, rate)
         first, duration = min(first, total), self.get("duration")
         return first, total - first if duration is None else min(round(duration * rate), total - first)
+
+    def lead(self) -> float:
+        """The seconds by which a video span's first frame, the item's time 0, follows the offset of its other media."""
+        if self.catalog.store.packed:
+            return float(self.get(second_media.LEAD, 0.0))
+        offset = self.get("offset")
+        return max(first_frame_time(self.catalog, self._index) - offset, 0.0) if offset else 0.0
+
+    def _packed_span_in(self, medium: Table, reader: AudioReader, sample_rate: int) -> tuple[int, int]:
+        """`_shared_span_in`, for a medium of a pack. That holds the listed span, so the result is short by the lead."""
+        first, count = TableItem(medium, self._index).span_in(reader, sample_rate)
+        if medium.kind != "audio":
+            return first, count
+        offset = self.get("source_offset", 0.0)
+        skip = min(round((offset + self.lead()) * sample_rate) - round(offset * sample_rate), count)
+        return first + skip, count - skip
 
     def _shared_span_in(self, reader: AudioReader, sample_rate: int) -> tuple[int, int]:
         """The first sample and the count of the row's span in a second medium, at `sample_rate`."""

@@ -8,6 +8,7 @@ has what those manifests call the column that became `path`.
 import posixpath
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from avfeed._storage import is_remote, join, open_blob, split_range
 from avfeed._storage.failures import Missing
 
 MANIFEST_NUMBER = "_manifest"
+LEAD = "_lead"  # in a pack: what `TableItem.lead` was in the source
 
 Seconds = NDArray[np.float64]
 Locator = Callable[[int], str]
@@ -64,9 +66,17 @@ def locator(table: Table, source: str) -> Locator:
     return table.memo(("locator", source), lambda: _make_locator(table, source))
 
 
-def refuse_pack(table: Table, source: str) -> None:
-    if table.store.packed:
-        raise ManifestError(f"{table.root}: this pack does not hold the medium {source!r}; read the pack's source")
+def refuse_unheld(table: Table) -> None:
+    """Refuse to read `path` from a pack that holds only its rows' columns and second media."""
+    if not table.store.settings.get("held", True):
+        raise not_held(table, "path")
+
+
+def not_held(table: Table, source: str, how: str = "") -> ManifestError:
+    """The error for a medium that a pack lacks."""
+    return ManifestError(
+        f"{table.root}: this pack does not hold the medium {source!r}{how}; pack the source for a recipe that reads it"
+    )
 
 
 def shared_spans(table: Table) -> tuple[Seconds, Seconds]:
@@ -133,15 +143,27 @@ def span_of(table: Table, row: int, address: str, seconds: float) -> tuple[float
 
 
 def _make_locator(table: Table, source: str) -> Locator:
+    if (medium := table.store.medium(table, source)) is not None:
+        return partial(_packed_address, medium)
     if names_own_file(table, source):
+        refuse_unheld(table)
         return table.reader("path")
-    refuse_pack(table, source)
+    if table.store.packed:
+        raise not_held(table, source)
     if not is_suffix(table, source):
         return _column_locator(table, source)
     if len(source) == 1 or "/" in source:
         raise ValueError(f"source must be a column's name or a suffix such as '.npy', got {source!r}")
     read_path, frames = table.reader("path"), table.kind == "frames"
     return lambda row: _sidecar(read_path(row), source, frames)
+
+
+def _packed_address(medium: Table, row: int) -> str:
+    if medium.absent()[row]:
+        return ""
+    if cause := medium.reader("error")(row):
+        raise MediaError(medium.reader("source_path")(row), cause)
+    return str(medium.reader("path")(row))
 
 
 def _sidecar(path: str, suffix: str, frames: bool) -> str:

@@ -40,6 +40,9 @@ class Store(Protocol):
     def open_frames(self, table: Table, row: int) -> FrameSource:
         """Open a row's video, frame folder or picture."""
 
+    def medium(self, table: Table, source: str) -> Table | None:
+        """The table of a second medium that the store holds along with the rows. Only a pack holds any."""
+
 
 class Table:
     """An Arrow table of items, with fast access to its cells and columns. It does not change once it is in use."""

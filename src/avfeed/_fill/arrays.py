@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avfeed._base.arrow import is_valid, to_numbers
-from avfeed._base.errors import ManifestError, MediaError
+from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog.arrays import is_list, is_number
 from avfeed._catalog.table import Table
 from avfeed._fill.media import Media
@@ -47,6 +47,9 @@ class ArrayFiles(Arrays):
         self._path, self.absent = table.reader("path"), table.absent()
         total = table.numbers("num_frames", 0).astype(np.int64)
         self._firsts, self.counts = np.zeros(len(table), np.int64), total
+        cut_at = table.store.settings.get("rate", rate)
+        if cut_at != rate:
+            warn(f"this pack's arrays were cut to their spans at rate={cut_at:g}, not {rate}; pack the source again")
         if rate and table.has("offset"):
             offsets = table.numbers("offset", np.nan)
             self._firsts = np.minimum(np.rint(np.nan_to_num(offsets) * rate), total).astype(np.int64)

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, warn
+from avfeed._catalog.frame_rows import holds_video_files
 from avfeed._catalog.table import Table
+from avfeed._media.audio.reader import Channels
 from avfeed._media.video.reader import WHOLE, Frame
 from avfeed._ops.pixels import Mask
 from avfeed._ops.resize import Box
+from avfeed._pack.audio import channel_setting
 
 if TYPE_CHECKING:
     from avfeed.transforms._chain import Chain
@@ -129,14 +132,17 @@ class Steps(Framing):
         return self.chain.stored_size(height, width)
 
 
-def warn_of_other_pack(table: Table, framing: Framing | None, sample_rate: int | None) -> None:
+def warn_of_other_pack(
+    table: Table, framing: Framing | None, sample_rate: int | None, channels: Channels = "mean"
+) -> None:
     """Warn if this is a pack of videos whose pictures or audio were converted for other options."""
-    if not table.store.packed or table.kind != "video":
+    if not table.store.packed or not holds_video_files(table):
         return
-    stored = table.store.settings
+    stored = {"channel": "mean", **table.store.settings}
     wanted = dict(framing.expected_settings()) if framing and stored.get("size") else {}
-    if sample_rate and stored.get("sample_rate"):
-        wanted["sample_rate"] = sample_rate
+    audio = {"sample_rate": sample_rate, "channel": channel_setting(channels)}
+    if sample_rate and stored.get("sample_rate") and audio not in table.store.settings.get("more_audio", ()):
+        wanted |= audio
     differing = [name for name in wanted if stored.get(name) != wanted[name]]
     differing.sort(key=lambda name: name == "recipe")  # The options say more than the recipe's name does.
     other = [f"{name}={stored.get(name)!r} (not {wanted[name]!r})" for name in differing]

@@ -1,1 +1,1 @@
-"""Reading packs: the format, its checksums and packed videos."""
+"""The format of packs: each part's writer and reader, and the checksums."""

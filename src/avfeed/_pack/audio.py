@@ -1,7 +1,11 @@
 """Clips in a pack.
 
-Each is one mono WAV file with a header of 44 bytes: 16-bit where that holds every sample exactly (`bits` is then 16),
-and otherwise float32. The hidden columns `_mean` and `_variance` hold its moments.
+Each is one WAV file with a header of 44 bytes: 16-bit where that holds every sample exactly (`bits` is then 16), and
+otherwise float32. The settings `sample_rate` and `channel` say what it holds. If it is mono, the hidden columns `_mean`
+and `_variance` hold its moments.
+
+Version 1 has the channels "mean" and "first". Version 2 adds a channel's number, and "all". With a `sample_rate` of
+null, clips keep their own rates, and a span has a margin for resampling and an `offset` into its clip.
 """
 
 from __future__ import annotations
@@ -14,22 +18,39 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.table import Table
-from avfeed._ops.waveform import Moments, crop_range
+from avfeed._media.audio.reader import Channels
+from avfeed._ops.waveform import Moments, as_pcm, crop_range
 from avfeed._pack.store import pack_of
 from avfeed._storage import open_blob, prefetch
 
 PART = "audio"
 _HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 HEADER_BYTES = _HEADER.size
-MOST_BYTES = (1 << 31) - (1 << 17)  # Readers take larger sizes for placeholders.
+MAX_BYTES = (1 << 31) - (1 << 17)  # Readers take larger sizes for placeholders.
+
+
+def channel_setting(channels: Channels) -> str | int:
+    """A choice of channels as a pack records it."""
+    return "first" if channels == 0 else channels
+
+
+def narrowed(samples: NDArray[Any]) -> NDArray[Any]:
+    """The samples as they are stored: int16 if that is exact, and otherwise as they are."""
+    pcm = as_pcm(samples)
+    return samples if pcm is None else pcm
+
+
+def codec_name(samples: NDArray[Any]) -> str:
+    """FFmpeg's name for the encoding of stored samples."""
+    return "pcm_s16le" if samples.dtype == np.int16 else "pcm_f32le"
 
 
 def wav_bytes(samples: NDArray[Any], rate: int) -> bytes:
-    """Give the stored form of int16 or float32 samples."""
-    width, size = samples.itemsize, samples.nbytes
-    layout = (1 if width == 2 else 3, 1, rate, rate * width, width, 8 * width)
+    """Give the stored form of int16 or float32 samples, [N] or [C, N]."""
+    width, size, channels = samples.itemsize, samples.nbytes, len(np.atleast_2d(samples))
+    layout = (1 if width == 2 else 3, channels, rate, rate * width * channels, width * channels, 8 * width)
     header = _HEADER.pack(b"RIFF", HEADER_BYTES - 8 + size, b"WAVEfmt ", 16, *layout, b"data", size)
-    return header + samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()
+    return header + samples.T.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
 def packed_clips(

@@ -1,4 +1,4 @@
-"""Opening a pack, which `avfeed.pack` writes.
+"""The format of a pack, which `avfeed.pack` writes, and opening one.
 
     pack.json          the format version, kind, settings, and each file's size and SHA-256; written last
     catalog.arrow      an Arrow IPC file with one row for each row of the source
@@ -7,6 +7,15 @@
 
 A row's `path` is `shard:offset:length` of its first part. `_shard`, `_<part>_start` and `_<part>_size` place every
 part, and `_crc32` covers all parts of the row. A row that was left out has an `error` and no parts.
+
+A pack has the lowest version that holds its content. Version 2 adds:
+
+- Second media. `media` in `pack.json` lists the `source`, `kind` and `settings` of each. Medium n, counted from 1, has
+  the parts `n.<part>`, in the row's shard, and the columns `_n:<name>`: those that a pack of that medium alone would
+  have, and `_absent`. `_lead` is the time by which a video span's first frame followed its offset.
+- The kinds "array" and, for a second medium, "text"; and video files among the rows of the kind "frames".
+- Audio other than one mono clip (see `audio.py`), and a video's audio in further forms (see `video_reader.py`).
+- The setting `"held": false`, if no output read the file in `path`. The row's first part is then empty.
 """
 
 from __future__ import annotations
@@ -14,6 +23,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -37,8 +47,11 @@ from avfeed._storage import (
     read_bytes,
 )
 
-FORMAT, VERSION = "avfeed-pack", 1
+FORMAT, VERSIONS = "avfeed-pack", (1, 2)
 MANIFEST, CATALOG, JOURNAL = "pack.json", "catalog.arrow", "unfinished"
+
+Parts = dict[str, tuple[str, bytes]]
+"""The suffix and the bytes of each part of a row, by the part's name."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +65,43 @@ def shard_name(number: int) -> str:
     return f"shard-{number:05d}.tar"
 
 
-def manifest_bytes(catalog: PackFile, shards: list[PackFile], **fields: Any) -> bytes:
+def medium_part(number: int, part: str) -> str:
+    """The name of a second medium's part."""
+    return f"{number}.{part}"
+
+
+def medium_column(number: int, name: str) -> str:
+    """The name of a second medium's column."""
+    return f"_{number}:{name}"
+
+
+def path_column(part: str) -> str:
+    """The column with the address of the medium that this part belongs to."""
+    number, dot, _ = part.partition(".")
+    return medium_column(int(number), "path") if dot else "path"
+
+
+def part_names(table: pa.Table) -> list[str]:
+    """The parts that a table has places for."""
+    return sorted(match[1] for name in table.column_names if (match := re.fullmatch(r"_([\w.]+)_start", name)))
+
+
+def medium_columns(table: pa.Table, number: int) -> pa.Table:
+    """A second medium's columns, under the names that they would have in a pack of that medium alone."""
+    columns = {name: table[name] for name in ("row_id", "_shard") if name in table.column_names}
+    column_prefix, part_prefix = medium_column(number, ""), "_" + medium_part(number, "")
+    for name in table.column_names:
+        if name.startswith(column_prefix):
+            columns[name.removeprefix(column_prefix)] = table[name]
+        elif name.startswith(part_prefix):
+            columns["_" + name.removeprefix(part_prefix)] = table[name]
+    return pa.table(columns)
+
+
+def manifest_bytes(version: int, catalog: PackFile, shards: list[PackFile], **fields: Any) -> bytes:
     """The contents of `pack.json`."""
     files = {"catalog": asdict(catalog), "shards": [asdict(shard) for shard in shards]}
-    return json.dumps({"format": FORMAT, "version": VERSION, **fields, **files}, indent=1).encode() + b"\n"
+    return json.dumps({"format": FORMAT, "version": version, **fields, **files}, indent=1).encode() + b"\n"
 
 
 class Pack:
@@ -72,13 +118,17 @@ class Pack:
             stated = json.loads(read_bytes(address))
             if stated["format"] != FORMAT:
                 raise ValueError(f"its format is {stated['format']!r}")
-            if stated["version"] != VERSION:
+            if stated["version"] not in VERSIONS:
                 raise ManifestError(
-                    f"{folder}: this pack has format version {stated['version']}, and this avfeed reads version "
-                    f"{VERSION}; upgrade avfeed"
+                    f"{folder}: this pack has format version {stated['version']}, and this avfeed reads up to "
+                    f"version {VERSIONS[-1]}; upgrade avfeed"
                 )
             self.kind: str = stated["kind"]
             self.settings = dict[str, Any](stated["settings"])
+            self.media: list[dict[str, Any]] = [
+                {"source": str(medium["source"]), "kind": str(medium["kind"]), "settings": dict(medium["settings"])}
+                for medium in stated.get("media", ())
+            ]
             self.parts = list[str](stated["parts"])
             self.meta = dict[str, Any](stated["meta"])
             self.names_digest: str = stated["names_digest"]

@@ -4,10 +4,27 @@ A row has two parts: `frames`, an uncompressed zip of the original files; and `i
 int64 [frames, 2] with each file's offset in that zip and its size.
 """
 
-from collections.abc import Iterator, Sequence
+import io
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
 
-from avfeed._media.npy import read_array
+import numpy as np
+
+from avfeed._media.image.files import image_suffix
+from avfeed._media.npy import array_bytes, read_array
+from avfeed._pack.format import Parts
 from avfeed._storage import open_blob, prefetch
+
+
+def frame_parts(pictures: Iterable[bytes]) -> Parts:
+    """The parts that hold these picture files."""
+    buffer, index = io.BytesIO(), []
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for number, data in enumerate(pictures):
+            archive.writestr(zipfile.ZipInfo(f"{number:08}{image_suffix(data)}"), data)
+            index.append((buffer.tell() - len(data), len(data)))
+    table = np.array(index, np.int64).reshape(-1, 2)
+    return {"frames": (".zip", buffer.getvalue()), "index": (".npy", array_bytes(table))}
 
 
 class PackedFrames:

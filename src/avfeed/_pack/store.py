@@ -1,7 +1,8 @@
 """A pack as a catalog, and as the store behind that catalog's media."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,9 +12,11 @@ from avfeed._catalog.arrays import one_chunk
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.catalog_file import Reference
 from avfeed._catalog.file_store import FileStore, open_frame_folder
+from avfeed._catalog.frame_rows import is_video_file
+from avfeed._catalog.second_media import refuse_unheld
 from avfeed._catalog.table import Table
 from avfeed._media.video.reader import FrameSource
-from avfeed._pack.format import CATALOG, Pack, refuse_other_kind
+from avfeed._pack.format import CATALOG, Pack, medium_columns, refuse_other_kind
 from avfeed._pack.frames import PackedFrames
 from avfeed._storage import join
 
@@ -27,7 +30,8 @@ class PackStore:
     packed = True
 
     def open_frames(self, table: Table, row: int) -> FrameSource:
-        if table.kind == "video":
+        refuse_unheld(table)
+        if is_video_file(table, row):
             from avfeed._pack.video_reader import PackedVideo  # It loads FFmpeg, which is slow.
 
             return PackedVideo(self.pack, table, row)
@@ -35,6 +39,20 @@ class PackStore:
             index = self.pack.address(table, row, "index")
             return open_frame_folder(table, row, lambda: PackedFrames(table.reader("path")(row), index))
         return FileStore().open_frames(table, row)
+
+    def medium(self, table: Table, source: str) -> Table | None:
+        for number, stated in enumerate(self.pack.media, 1):
+            if stated["source"] == source:
+                return table.memo(("packed medium", number), partial(self._medium_table, table, number))
+        return None
+
+    def _medium_table(self, table: Table, number: int) -> ItemTable:
+        stated = self.pack.media[number - 1]
+        medium = ItemTable(medium_columns(table.stored, number), stated["kind"], root=table.root)
+        medium.store = PackStore(self.pack, stated["settings"])
+        if isinstance(table.file, _PackReference):
+            medium.file = replace(table.file, medium=number)
+        return medium
 
 
 def pack_of(table: Table) -> Pack:
@@ -65,9 +83,11 @@ def open_pack(address: str, kind: str | None = None) -> ItemTable:
 @dataclass(frozen=True)
 class _PackReference(Reference):
     pack: Pack
+    medium: int = 0  # the number of a second medium, or 0 for the catalog itself
 
     def intact(self) -> bool:
         return True  # Opening validates the checksum.
 
     def open(self) -> pa.Table:
-        return one_chunk(self.pack.read_table())
+        table = self.pack.read_table()
+        return one_chunk(medium_columns(table, self.medium) if self.medium else table)

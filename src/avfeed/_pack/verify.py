@@ -1,4 +1,4 @@
-"""Holding every byte of a pack against its checksums."""
+"""Verifying every byte of a pack against its checksums."""
 
 import hashlib
 import zlib

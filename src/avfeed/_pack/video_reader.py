@@ -1,10 +1,11 @@
 """Videos in a pack, which open with no container, no cache and at most one read.
 
-    video   a QuickTime file: H.264 with short groups and no B-frames, or raw I420 or RGB; before it, any sound as one
-            run of mono PCM
+    video   a QuickTime file: H.264 with short GOPs and no B-frames, or raw I420 or RGB; before it, any audio as one
+            run of PCM, the mean of the channels
     index   a CRC-32 of the rest and the length of a JSON header, as two little-endian 32-bit numbers; the header, which
             is `Stored`; a `FRAME` record for each frame
     mel     for lip-sync: a .npy file of float32 [columns, 80]
+    audioN  in version 2, from N = 1 on: a WAV file for each further sample rate or choice of channels
 
 Frames keep the times that they had in the source, counted from the start of the item's span.
 """
@@ -15,8 +16,8 @@ import json
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -34,6 +35,7 @@ from avfeed._media.video.files import VideoFile
 from avfeed._media.video.index import PACKET, StreamInfo, VideoIndex
 from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
+from avfeed._pack.audio import HEADER_BYTES, channel_setting
 from avfeed._pack.format import Pack
 from avfeed._storage import open_blob, prefetch
 
@@ -43,6 +45,18 @@ VIDEO, INDEX, MEL = "video", "index", "mel"
 FRAME = np.dtype([("time", "<f8"), ("start", "<i8"), ("size", "<i4"), ("key", "<i4")])
 
 _PREFIX = struct.Struct("<II")
+
+
+class StoredAudio(NamedTuple):
+    """One form of a video's audio: interleaved samples from time 0 on."""
+
+    part: str
+    sample_rate: int
+    channel: str | int  # as `channel_setting` gives it
+    num_channels: int
+    num_samples: int
+    dtype: str
+    start: int = HEADER_BYTES  # the first byte in the part
 
 
 @dataclass(frozen=True)
@@ -59,14 +73,25 @@ class Stored:
     slack: float  # how much the rounding of the source's timestamps may have delayed a frame, seconds
     fps: float
     variable_rate: bool
-    soundtrack: dict[str, Any]  # the catalog's columns for the sound
+    soundtrack: dict[str, Any]  # the catalog's columns for the audio
     sound: tuple[int, int, str] | None  # the first byte in the video part, the number of samples, NumPy's type
     mel: tuple[int, int, float] | None  # the first byte in the mel part, the number of columns, time zero's column
+    more_audio: list[Any] = field(default_factory=list)  # the fields of a `StoredAudio` each; not written if empty
+
+    def audio_forms(self) -> list[StoredAudio]:
+        if self.sound is None:
+            return []
+        start, count, dtype = self.sound
+        mean = StoredAudio(VIDEO, self.soundtrack["sample_rate"], "mean", 1, count, dtype, start)
+        return [mean, *map(StoredAudio._make, self.more_audio)]
 
 
 def index_bytes(stored: Stored, frames: NDArray[np.void]) -> bytes:
     """The index part of a row."""
-    header = json.dumps(asdict(stored)).encode()
+    fields = asdict(stored)
+    if not stored.more_audio:
+        del fields["more_audio"]
+    header = json.dumps(fields).encode()
     rest = len(header).to_bytes(4, "little") + header + frames.tobytes()
     return zlib.crc32(rest).to_bytes(4, "little") + rest
 
@@ -80,17 +105,18 @@ class PackedVideo(VideoFile):
         indexes = item.catalog.memo("packed videos", lambda: LRU(16 << 20, weigh=lambda pair: pair[1].nbytes))
         self.stored, index = indexes.get(item.index, self._read_index)
         super().__init__(item.path, index=index)
-        self.is_span = item.get("source_offset") is not None
+        # A span's `file_duration` is its listed length, which tells it from a whole file that has a stated duration.
+        self.is_span = item.get("source_offset") is not None or item.get("file_duration") != self.stored.duration
 
     def soundtrack(self, start: float, stop: float, sample_rate: int, channels: Channels) -> NDArray[np.float32]:
-        place = self._find_sound(start, stop, sample_rate)
-        if self._closed or place is None or channels not in ("mean", 0):
+        form = self._audio_form(sample_rate, channels)
+        if self._closed or form is None or not -np.inf < start <= stop < np.inf:
             return super().soundtrack(start, stop, sample_rate, channels)
-        offset, size, dtype, lead = place
-        stored = np.frombuffer(self.read_part(VIDEO, offset, size), dtype)
-        samples = np.zeros(round((stop - start) * sample_rate), np.float32)
-        samples[lead : lead + len(stored)] = convert(stored, np.float32)
-        return samples
+        offset, size, silence = _byte_range(form, start, stop)
+        stored = np.frombuffer(self.read_part(form.part, offset, size), form.dtype).reshape(-1, form.num_channels)
+        samples = np.zeros((form.num_channels, round((stop - start) * sample_rate)), np.float32)
+        samples[:, silence : silence + len(stored)] = convert(stored.T, np.float32)
+        return samples if channels == "all" else samples[0]
 
     def prefetch(self, indices: ArrayLike) -> None:
         """Frames lie end to end, so a run of any length is one request."""
@@ -99,22 +125,14 @@ class PackedVideo(VideoFile):
             self.blob.prefetch(int(starts[first]), int(starts[last] + sizes[last] - starts[first]))
 
     def prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
-        if place := self._find_sound(start, stop, sample_rate):
-            self.prefetch_part(VIDEO, *place[:2])
+        for form in self.stored.audio_forms():
+            if form.sample_rate == sample_rate and -np.inf < start <= stop < np.inf:
+                offset, size, _ = _byte_range(form, start, stop)
+                self.prefetch_part(form.part, offset, size)
 
-    def _find_sound(self, start: float, stop: float, sample_rate: int) -> tuple[int, int, str, int] | None:
-        """The offset, size and type of a window's stored samples, and the samples of silence before them."""
-        sound = self.stored.sound
-        if (
-            sound is None
-            or sample_rate != self.stored.soundtrack["sample_rate"]
-            or not -np.inf < start <= stop < np.inf
-        ):
-            return None
-        offset, count, dtype = sound
-        width, first = np.dtype(dtype).itemsize, round(start * sample_rate)
-        low, high = (min(max(edge, 0), count) for edge in (first, first + round((stop - start) * sample_rate)))
-        return offset + low * width, (high - low) * width, dtype, max(-first, 0)
+    def _audio_form(self, sample_rate: int, channels: Channels) -> StoredAudio | None:
+        wanted = sample_rate, channel_setting(channels)
+        return next((form for form in self.stored.audio_forms() if (form.sample_rate, form.channel) == wanted), None)
 
     def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Picture]]:
         if self.stored.format == "h264":
@@ -174,6 +192,15 @@ class PackedVideo(VideoFile):
             raise MediaError(self._item.path, "its index in the pack is damaged; `avfeed check` verifies a pack")
         stored = Stored(**json.loads(data[_PREFIX.size : _PREFIX.size + length]))
         return stored, _video_index(stored, np.frombuffer(data, FRAME, offset=_PREFIX.size + length))
+
+
+def _byte_range(form: StoredAudio, start: float, stop: float) -> tuple[int, int, int]:
+    """The offset and size of a window's stored samples, and the samples of silence before them."""
+    stride = np.dtype(form.dtype).itemsize * form.num_channels
+    first = round(start * form.sample_rate)
+    end = first + round((stop - start) * form.sample_rate)
+    low, high = (min(max(edge, 0), form.num_samples) for edge in (first, end))
+    return form.start + low * stride, (high - low) * stride, max(-first, 0)
 
 
 class _RawPicture(Picture):

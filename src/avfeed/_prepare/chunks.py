@@ -2,8 +2,8 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ class Chunk:
 
     rows: NDArray[np.int64]
     catalog: ItemTable
+    media: Mapping[str, ItemTable] = field(default_factory=dict, kw_only=True)  # the same rows of second media
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,17 +45,21 @@ class Chunks(Sequence[Chunk]):
         return self._make(self._cuts[position])
 
 
-def cut(catalog: ItemTable, rows: NDArray[np.int64], step: int) -> Chunks:
+def cut(catalog: ItemTable, rows: NDArray[np.int64], step: int, media: Mapping[str, ItemTable] | None = None) -> Chunks:
     """Chunks of `step` rows."""
-    cuts = [rows[start : start + step] for start in range(0, len(rows), step)]
-    return Chunks(cuts, lambda rows: Chunk(rows, catalog.take(rows)))
+
+    def make(rows: NDArray[np.int64]) -> Chunk:
+        taken = {source: table.take(rows) for source, table in (media or {}).items()}
+        return Chunk(rows, catalog.take(rows), media=taken)
+
+    return Chunks([rows[start : start + step] for start in range(0, len(rows), step)], make)
 
 
 def unusable(catalog: ItemTable, recipe: Any) -> dict[int, str]:
     """Why each row that the recipe would leave out is left out."""
     error = catalog.reader("error")
     reasons = {row: error(row) for row in np.flatnonzero(catalog.errors()).tolist()}
-    for reason, mask in (recipe.select(catalog) if hasattr(recipe, "select") else {}).items():
+    for reason, mask in recipe.select(catalog).items():
         for row in np.flatnonzero(mask).tolist():
             reasons.setdefault(row, reason)
     return reasons

@@ -2,41 +2,40 @@
 
 import contextlib
 import hashlib
-import importlib
 import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from avfeed._base.arrow_files import table_buffer
-from avfeed._base.errors import ManifestError, MediaError, warn
+from avfeed._base.errors import ManifestError, warn
 from avfeed._base.parallel import map_chunks
 from avfeed._base.wording import counted
-from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.item import TableItem
+from avfeed._fill.binding import scan_kind
 from avfeed._pack.format import (
     CATALOG,
     FORMAT,
     JOURNAL,
     MANIFEST,
-    VERSION,
     Pack,
     PackFile,
+    Parts,
     is_pack,
     manifest_bytes,
+    part_names,
 )
 from avfeed._pack.store import open_pack, pack_of
 from avfeed._prepare.chunks import Chunk, Chunks, commonest, cut, left_out_lines, unusable
+from avfeed._prepare.contents import Contents, contents_of
 from avfeed._prepare.destination import (
     Journal,
     destination_folder,
@@ -47,34 +46,15 @@ from avfeed._prepare.destination import (
     writing_to,
 )
 from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
-from avfeed._prepare.shards import Parts, ShardWriter
+from avfeed._prepare.pack_table import LEFT_OUT, pack_table, with_media_causes
+from avfeed._prepare.shards import ShardWriter
 from avfeed._scan.scan import scan_table
 from avfeed._storage import exists, is_remote, join, write_bytes
 
-_PACKERS = {
-    "audio": ("audio", "AudioPacker"),
-    "video": ("video", "VideoPacker"),
-    "image": ("images", "PicturePacker"),
-    "frames": ("images", "PicturePacker"),
-    "tokens": ("tokens", "TokenPacker"),
-}
-_LEFT_OUT = "left out of the pack: "
 _CHUNK_BYTES = 4 << 20
 _TAR_OVERHEAD = 768  # a header, and on average half a block of padding
 
-
-class Packer(Protocol):
-    """Turns items of one kind into bytes. `keeps` and `keeps_meta` may name internal columns and `_meta` to keep."""
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        """All options that shape the bytes, as JSON values."""
-
-    def estimate(self, catalog: ItemTable) -> int:
-        """The bytes that all these rows will take."""
-
-    def pack(self, item: TableItem) -> tuple[Parts, dict[str, Any]]:
-        """The item's parts, the same bytes every time, and the columns that describe them; or a `MediaError`."""
+Tables = Mapping[str, ItemTable]  # of the second media, by source
 
 
 @dataclass(frozen=True)
@@ -119,52 +99,69 @@ def pack(
         raise ValueError(f"shard_size must be a positive number of bytes, got {shard_size!r}")
     refuse_inside(dest, source)
     embedded = find_embedded(source, rename) if recipe.kind == "audio" else None
-    catalog = embedded.catalog if embedded else scan_table(source, kind=recipe.kind, rename=rename, ray=ray)
+    catalog = embedded.catalog if embedded else scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray)
+    contents, media = contents_of(recipe, catalog, lossless=lossless, ray=ray)
+    if embedded and media:
+        raise ValueError(
+            f"{catalog.root}: audio that is embedded in Parquet is packed without second media, and this recipe reads "
+            f"{next(iter(media))!r}; write the audio to files and list them in a manifest"
+        )
     refuse_inside(dest, None, catalog)
-    module, name = _PACKERS[catalog.kind]
-    packer: Packer = getattr(importlib.import_module(f"avfeed._prepare.packers.{module}"), name)(
-        recipe, lossless=lossless
-    )
-    reasons = {} if embedded else unusable(catalog, recipe)
+    for medium in media.values():
+        refuse_inside(dest, None, medium.filter(~medium.absent()))
+    reasons = {} if embedded else with_media_causes(unusable(catalog, recipe), catalog, media)
     rows = np.setdiff1d(np.arange(len(catalog)), np.fromiter(reasons, np.int64), assume_unique=True)
     if not len(rows):
         raise _nothing(catalog, reasons)
-    expected, chunks = _divide(catalog, rows, packer, embedded, recipe)
-    chosen = hashlib.sha256(source_digest(catalog).encode() + rows.tobytes()).hexdigest()[:32]
-    job = {"kind": catalog.kind, "settings": dict(packer.settings), "source_digest": chosen}
+    expected, chunks = _divide(catalog, media, rows, contents, embedded, recipe)
+    job = {**contents.description(), "source_digest": _digest(catalog, media, rows)}
     journal, resumed = Journal(join(dest, JOURNAL)), len(rows)
     with writing_to(dest, "pack"):
         if exists(join(dest, MANIFEST)) and is_pack(dest):
             refuse_other_job(dest, vars(Pack(dest)), job)
         else:
             _claim(dest, journal, expected)
-            whole_job = {"format": FORMAT, "version": VERSION, **job, "shard_size": shard_size}
+            whole_job = {"format": FORMAT, "version": contents.version, **job, "shard_size": shard_size}
             with contextlib.closing(ShardWriter(dest, journal, whole_job)) as writer:
                 resumed = sum(table.num_rows for table in writer.tables)
                 todo, description = chunks(rows[resumed:]), f"Packing about {_bytes(expected)}"
-                work = partial(_pack_chunk, packer, recipe)
+                work = partial(_pack_chunk, contents, recipe)
                 for packed in map_chunks(work, todo, ray=ray, description=description, total=len(rows) - resumed):
                     for row_id, parts, columns in packed:
                         writer.add(row_id, parts, columns)
                 writer.seal()
-            _finish(dest, journal, catalog, rows, reasons, packer, writer, job)
+            _finish(dest, journal, catalog, media, rows, reasons, contents, writer, job)
         journal.remove()
     return _report(open_pack(dest), expected, resumed, time.monotonic() - started)
 
 
+def _digest(catalog: ItemTable, media: Tables, rows: NDArray[np.int64]) -> str:
+    """A digest of what is packed. A medium's addresses follow from the catalog, and would tie it to one place."""
+    tables = [catalog, *(medium.with_stored(medium.stored.drop_columns("path")) for medium in media.values())]
+    return hashlib.sha256("".join(map(source_digest, tables)).encode() + rows.tobytes()).hexdigest()[:32]
+
+
 def _divide(
-    catalog: ItemTable, rows: NDArray[np.int64], packer: Packer, embedded: EmbeddedAudio | None, recipe: Any
+    catalog: ItemTable,
+    media: Tables,
+    rows: NDArray[np.int64],
+    contents: Contents,
+    embedded: EmbeddedAudio | None,
+    recipe: Any,
 ) -> tuple[int, Callable[[NDArray[np.int64]], Chunks]]:
-    """The expected size of the pack, and the way to cut its rows into pieces."""
+    """The expected size of the pack, and the way to cut its rows into chunks."""
     if embedded:
         with embedded.chunks(rows[:32])[0].opened(recipe) as (sample, _):
-            each = packer.estimate(sample.take(np.flatnonzero(~sample.errors()))) / len(sample)
+            each = contents.own.packer.estimate(sample.take(np.flatnonzero(~sample.errors()))) / len(sample)
         return int((each + _TAR_OVERHEAD) * len(rows)), embedded.chunks
-    expected = int(packer.estimate(catalog if len(rows) == len(catalog) else catalog.take(rows)))
-    expected += _TAR_OVERHEAD * len(rows)
-    # A video takes a worker seconds, whatever its size.
-    step = 1 if catalog.kind == "video" else max(1, min(_CHUNK_BYTES * len(rows) // expected, len(rows) // 64, 512))
-    return expected, partial(cut, catalog, step=step)
+    expected = 0
+    for medium, table in zip((contents.own, *contents.media), (catalog, *media.values()), strict=True):
+        present = rows[~table.absent()[rows]]
+        if len(present):
+            expected += medium.packer.estimate(table if len(present) == len(table) else table.take(present))
+            expected += _TAR_OVERHEAD * len(present)
+    step = max(1, min(_CHUNK_BYTES * len(rows) // expected, len(rows) // 64, 512))
+    return expected, partial(cut, catalog, step=1 if contents.is_slow else step, media=media)
 
 
 def _claim(dest: str, journal: Journal, expected: int) -> None:
@@ -177,18 +174,14 @@ def _claim(dest: str, journal: Journal, expected: int) -> None:
         warn(f"the pack will take about {_bytes(expected)}, and {dest} has {_bytes(free)} free")
 
 
-def _pack_chunk(packer: Packer, recipe: Any, chunk: Chunk) -> list[tuple[int, Parts, dict[str, Any]]]:
+def _pack_chunk(contents: Contents, recipe: Any, chunk: Chunk) -> list[tuple[int, Parts, dict[str, Any]]]:
     packed = []
     with chunk.opened(recipe) as (catalog, found):
         for position in range(len(catalog)):
             item, parts, columns = catalog[position], Parts(), found.get(position, {})
             if "error" not in columns:
-                try:
-                    parts, added = packer.pack(item)
-                    columns = {**columns, **added}
-                except MediaError as error:
-                    inner = error.path.removeprefix(item.path).lstrip("/")  # a frame of a folder, say
-                    columns = {"error": f"{inner}: {error.cause}" if inner else error.cause}
+                parts, added = contents.pack(item, chunk.media)
+                columns = added if "error" in added else {**columns, **added}
             packed.append((item["row_id"], parts, {"error": None, **columns}))
     return packed
 
@@ -197,9 +190,10 @@ def _finish(
     dest: str,
     journal: Journal,
     source: ItemTable,
+    media: Tables,
     rows: NDArray[np.int64],
     reasons: dict[int, str],
-    packer: Packer,
+    contents: Contents,
     writer: ShardWriter,
     job: dict[str, Any],
 ) -> None:
@@ -210,44 +204,17 @@ def _finish(
     if not writer.shards:
         journal.remove()
         raise _nothing(source, reasons)
-    table = _pack_table(source, rows, packed, reasons, getattr(packer, "keeps", ()))
-    write_bytes(join(dest, CATALOG), data := table_buffer(table).to_pybytes())
-    parts = sorted(name[1:-6] for name in packed.column_names if name.startswith("_") and name.endswith("_start"))
-    meta = {name: value for name, value in source.meta.items() if name in getattr(packer, "keeps_meta", ())}
+    data = table_buffer(pack_table(source, media, contents, rows, packed, reasons)).to_pybytes()
+    write_bytes(join(dest, CATALOG), data)
     catalog = PackFile(CATALOG, len(data), hashlib.sha256(data).hexdigest())
-    manifest = manifest_bytes(catalog, writer.shards, **job, names_digest=source.names_digest(), parts=parts, meta=meta)
-    write_bytes(join(dest, MANIFEST), manifest)
-
-
-def _pack_table(
-    source: ItemTable, rows: NDArray[np.int64], packed: pa.Table, reasons: dict[int, str], keeps: tuple[str, ...]
-) -> pa.Table:
-    """The source's columns for all of its rows, with what packing changed or added."""
-    names = source.array("source_path" if source.store.packed else "path")
-    table = pa.table(
-        {name: names if name == "path" else source.column(name) for name in (*source.column_names(), *keeps)}
-    )
-    table = with_column(table, "source_path", names)
-    for name in ("offset", "duration"):
-        if source.has(name) and not source.store.packed:
-            table = with_column(table, f"source_{name}", source.column(name))
-    table = table.drop_columns(["offset"] * source.has("offset"))  # Only the span is stored.
-    positions = np.full(len(source), -1)
-    positions[rows] = np.arange(len(rows))
-    spread = pa.array(positions, mask=positions < 0)
-    for name in sorted(set(packed.column_names) - {"error"}):
-        values = flat(packed[name]).take(spread)
-        if name == "path":
-            values = pc.coalesce(values.cast(pa.large_string()), table["path"].chunk(0).cast(pa.large_string()))
-        table = with_column(table, name, values)
-    errors = {row: _LEFT_OUT + reason.removeprefix(_LEFT_OUT) for row, reason in reasons.items()}
-    return with_column(table, "error", pa.array([errors.get(row) for row in range(len(source))], pa.string()))
+    fields = {**job, "names_digest": source.names_digest(), "parts": part_names(packed), "meta": contents.meta}
+    write_bytes(join(dest, MANIFEST), manifest_bytes(contents.version, catalog, writer.shards, **fields))
 
 
 def _report(catalog: ItemTable, expected: int, resumed: int, seconds: float) -> PackReport:
     made, name, error = pack_of(catalog), catalog.reader("source_path"), catalog.reader("error")
     left_out = tuple(
-        (name(row), error(row).removeprefix(_LEFT_OUT)) for row in np.flatnonzero(catalog.errors()).tolist()
+        (name(row), error(row).removeprefix(LEFT_OUT)) for row in np.flatnonzero(catalog.errors()).tolist()
     )
     size = sum(file.size for file in (made.catalog_file, *made.shard_files))
     items = len(catalog) - len(left_out)

@@ -12,13 +12,10 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from avfeed._pack.format import PackFile, shard_name
+from avfeed._pack.format import PackFile, Parts, path_column, shard_name
 from avfeed._prepare import destination
 from avfeed._prepare.destination import Journal, files_in
 from avfeed._storage import delete, is_remote, join, upload
-
-Parts = dict[str, tuple[str, bytes]]
-"""The suffix and the bytes of each part of a row, by the part's name."""
 
 _BLOCK = tarfile.BLOCKSIZE
 _RECORD_ROWS = 1 << 16
@@ -51,8 +48,8 @@ class ShardWriter:
             member = tarfile.TarInfo(f"{row_id:09d}.{name}.{suffix.lstrip('.')}")
             member.size = len(data)
             self._write(member.tobuf(tarfile.GNU_FORMAT))
-            if "_shard" not in row:
-                row.update(_shard=len(self.shards), path=f"{shard_name(len(self.shards))}:{self._size}:{len(data)}")
+            row["_shard"] = len(self.shards)
+            row.setdefault(path_column(name), f"{shard_name(len(self.shards))}:{self._size}:{len(data)}")
             row[f"_{name}_start"], row[f"_{name}_size"] = self._size, len(data)
             self._write(data)
             self._write(bytes(-len(data) % _BLOCK))

@@ -12,8 +12,8 @@ from avfeed._base.errors import ManifestError, MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog import second_media
 from avfeed._catalog.arrays import digest, flat, with_column
-from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.kinds import VIDEO_OR_FRAMES
+from avfeed._catalog.catalog import ItemTable, table_of
+from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
 from avfeed._catalog.paths import factor
 from avfeed._catalog.table import ABSENT
 from avfeed._scan.caching import cached_catalog
@@ -32,7 +32,8 @@ def scan_medium(table: ItemTable, source: str, kind: str, *, ray: bool | str = F
     """
     if kind not in _KINDS:
         raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, got {kind!r}")
-    second_media.refuse_pack(table, source)
+    if table.store.packed:
+        return _packed_medium(table, source, kind)
     addresses = _addresses(table, source)
     distinct = pc.unique(addresses.filter(pc.binary_length(addresses).cast(pa.bool_())))
     root, names = factor(distinct)
@@ -66,6 +67,15 @@ def scan_medium(table: ItemTable, source: str, kind: str, *, ray: bool | str = F
 
     inputs = [addresses, distinct, stamps, table.array("row_id"), *map(from_numbers, (offset, duration, rates))]
     return cached_catalog(json.dumps(["medium", source, kind, *map(digest, inputs)]), compute)
+
+
+def _packed_medium(table: ItemTable, source: str, kind: str) -> ItemTable:
+    medium = table.store.medium(table, source)
+    if medium is None:
+        raise second_media.not_held(table, source)
+    if medium.kind not in (PICTURE_KINDS if kind == VIDEO_OR_FRAMES else (kind,)):
+        raise second_media.not_held(table, source, f" as {kind}, but as {medium.kind}")
+    return table_of(medium)
 
 
 def _addresses(table: ItemTable, source: str) -> pa.Array:

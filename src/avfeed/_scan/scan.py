@@ -27,7 +27,7 @@ from avfeed._catalog.kinds import (
     starts_like_media,
 )
 from avfeed._catalog.paths import factor, folder_address
-from avfeed._catalog.second_media import MANIFEST_NUMBER, bases_of
+from avfeed._catalog.second_media import MANIFEST_NUMBER, bases_of, refuse_unheld
 from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._media.video.frame_folder import frame_names
 from avfeed._pack.format import CATALOG, MANIFEST, is_pack, refuse_other_kind
@@ -219,6 +219,8 @@ class _Scanner:
 
     def adapted(self, catalog: ItemTable, source: str) -> ItemTable:
         """Return a ready catalog as it is, or probe it again if its files can be read as the wanted kind."""
+        if self.kind:
+            refuse_unheld(catalog)
         if self.rename:
             shown = renamed(catalog.stored, self.rename, self.rename, source)
             catalog = catalog.with_stored(shown)

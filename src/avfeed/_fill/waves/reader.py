@@ -16,12 +16,12 @@ from avfeed._catalog.table import Table
 from avfeed._fill.part import Part
 from avfeed._fill.waves.decoding import UNLIMITED, Crop, read_crop, read_joined_item
 from avfeed._fill.waves.device import WaveArrays
-from avfeed._fill.waves.sources import Ranges, WaveSource, channel_setting
+from avfeed._fill.waves.sources import Ranges, WaveSource
 from avfeed._media.audio.reader import Channels
 from avfeed._ops import native
 from avfeed._ops.block_masks import Masking, mask_job, write_block_masks
 from avfeed._ops.waveform import Moments, as_pcm, scaling, write_scaled
-from avfeed._pack.audio import prefetch_packed, read_packed
+from avfeed._pack.audio import channel_setting, prefetch_packed, read_packed
 from avfeed._storage import prefetch
 
 

@@ -18,11 +18,6 @@ Clip = tuple[Any, ...] | None  # as `load_clips` takes it; None for a row that i
 Ranges = tuple[NDArray[np.int64], NDArray[np.int64]]  # for each row: the samples to skip, and the most to read
 
 
-def channel_setting(channels: Channels) -> str | int:
-    """A choice of channels as `pack.json` records it."""
-    return "first" if channels == 0 else channels
-
-
 class WaveSource:
     """What can be settled once for a whole table, so that a batch costs little Python."""
 
@@ -36,7 +31,8 @@ class WaveSource:
         self.channels: Channels = 0 if isinstance(channels, int) and stored_channel == channels else channels
         self.is_mono = self.channels in ("mean", 0)  # The kernel reads mono files, whose mean is their first channel.
         # Whether this is a pack whose clips need no conversion.
-        convertible = stored_channel == "all" or not self.is_mono or (self._expands and stored_channel == "mean")
+        unjoined = table.store.packed and self._expands and len(table.column("expand_wav").flatten()) > 0
+        convertible = stored_channel == "all" or not self.is_mono or unjoined
         self.packed = stored_rate == rate and not convertible
         has_spans = table.has("offset") or table.has("duration")
         # Whether a file is valid if it is at `rate` and has the planned number of samples.

@@ -1,30 +1,28 @@
-"""Packs images and folders of frames as their original bytes, so a pack serves any options of either recipe."""
+"""Packs pictures and frame folders as their original bytes, so a pack serves any options of any recipe."""
 
-import io
-import zipfile
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.file_store import frame_files
-from avfeed._catalog.frame_rows import frame_spans, is_video_file
+from avfeed._catalog.frame_rows import frame_spans
 from avfeed._catalog.item import TableItem
 from avfeed._media.image.files import decode_image, image_suffix
-from avfeed._media.npy import array_bytes
+from avfeed._media.video.stills import FrameFiles
+from avfeed._pack.frames import frame_parts
+from avfeed._prepare.packers.packer import Packed, Packer
 from avfeed._storage import open_blob, read_bytes
-
-Parts = dict[str, tuple[str, bytes]]
 
 _SAMPLED = 32  # rows whose size the estimate looks at
 
 
-class PicturePacker:
+class PicturePacker(Packer):
     """Each picture is decoded once on the way, so that a damaged one is left out now and not met in training."""
 
-    def __init__(self, recipe: object, *, lossless: bool) -> None:
-        self.settings: dict[str, Any] = {"lossless": True}
+    def __init__(self) -> None:
+        self.settings = {"lossless": True}
 
     def estimate(self, catalog: ItemTable) -> int:
         """Guess the bytes of all rows from a few files."""
@@ -42,20 +40,16 @@ class PicturePacker:
         count = len(good) if catalog.kind == "image" else frame_spans(catalog)[1][good].sum()
         return int(count * np.mean(sizes)) if sizes else 0
 
-    def pack(self, item: TableItem) -> tuple[Parts, dict[str, Any]]:
-        """Give one item's parts. `_pack/frames.py` describes those of a folder of frames."""
+    def pack(self, item: TableItem) -> Packed:
         if item.catalog.kind == "image":
             data = read_bytes(item.path)
             decode_image(data, item.path)
             return {"image": (image_suffix(data), data)}, {}
-        if is_video_file(item.catalog, item.index):
-            raise MediaError(item.path, "it is a video file among folders of frames; pack the two kinds apart")
-        files, buffer, index = frame_files(item.catalog, item.index), io.BytesIO(), []
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for number, (data, address) in enumerate(files.read(range(len(files)))):
-                decode_image(data, address)
-                archive.writestr(zipfile.ZipInfo(f"{number:08}{image_suffix(data)}"), data)
-                index.append((buffer.tell() - len(data), len(data)))
-        table = np.array(index, np.int64).reshape(-1, 2)
-        parts = {"frames": (".zip", buffer.getvalue()), "index": (".npy", array_bytes(table))}
-        return parts, {"num_frames": len(index)}
+        files = frame_files(item.catalog, item.index)
+        return frame_parts(_validated(files)), {"num_frames": len(files)}
+
+
+def _validated(files: FrameFiles) -> Iterator[bytes]:
+    for data, address in files.read(range(len(files))):
+        decode_image(data, address)
+        yield data

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, warn
-from avfeed._catalog.file_store import first_frame_time
 from avfeed._catalog.item import DURATION_TOLERANCE, Item
 from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
 from avfeed._catalog.second_media import names_own_file
@@ -101,7 +100,7 @@ class SampleDeclaration(Declaration):
         """None stands for whole items."""
         clock = self._clock
         has_other_files = isinstance(clock, PictureTrack) and clock.source == "path" and len(part.media.tables) > 1
-        lead = _lead(part) if has_other_files else 0.0
+        lead = part.item().lead() if has_other_files else 0.0
         if clock is None or (self._is_whole and not lead):
             return None
         if isinstance(clock, RateTrack):
@@ -219,10 +218,3 @@ def _first_of_path(tracks: Sequence[Track]) -> Track | None:
     """The track that reads the medium in `path`, a video first."""
     readers = [track for track in tracks if track.source == "path" and isinstance(track, PictureTrack | RateTrack)]
     return min(readers, key=lambda track: not isinstance(track, PictureTrack), default=None)
-
-
-def _lead(part: Part) -> float:
-    """The seconds by which a span's first frame, the item's time 0, follows the offset at which other files start."""
-    table, row = part.media.table, part.rows.item(0)
-    offset = table.reader("offset")(row)
-    return max(first_frame_time(table, row) - offset, 0.0) if offset else 0.0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.frame_rows import frame_rates, frame_spans
+from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates, frame_spans
 from avfeed._catalog.item import DURATION_TOLERANCE
 from avfeed._catalog.kinds import VIDEO_OR_FRAMES
 from avfeed._catalog.table import Table
@@ -224,7 +224,8 @@ class PictureTrack(Track):
         if window.fps is not None:
             seconds = np.nan_to_num(self.seconds(media) + _is_span(table) / frame_rates(table))
             return np.ceil(seconds * window.fps - FRAME_TOLERANCE).clip(1).astype(np.int64)
-        variable, total = table.numbers("variable_rate", False), table.numbers("num_frames", 1)
+        variable = table.numbers("variable_rate", False)
+        total = table.numbers(SOURCE_FRAMES if table.has(SOURCE_FRAMES) else "num_frames", 1)
         counts = np.where(variable, total, np.minimum(_frame_counts(table) + _is_span(table), total))
         if window.seconds is not None:
             steady = np.ceil(np.nan_to_num(window.seconds * frame_rates(table))) + window.stride // 2
@@ -238,4 +239,5 @@ def _frame_counts(table: Table) -> NDArray[np.int64]:
 
 def _is_span(table: Table) -> NDArray[np.bool_]:
     """A span of a video file may hold one frame more than its listed length says."""
-    return np.asarray(~np.isnan(table.numbers("duration", np.nan)) | (table.numbers("offset", 0.0) > 0))
+    offsets = table.numbers("source_offset" if table.store.packed else "offset", 0.0)
+    return np.asarray(~np.isnan(table.numbers("duration", np.nan)) | (offsets > 0))

@@ -133,7 +133,7 @@ class SoundtrackTrack(AudioTrack):
         return silent | table.absent()
 
     def warn_about(self, media: Media) -> None:
-        warn_of_other_pack(media.tables[self.source], None, self.rate)
+        warn_of_other_pack(media.tables[self.source], None, self.rate, self._channels)
 
     def counts(self, media: Media) -> NDArray[np.int64]:
         return np.rint(np.nan_to_num(media.tables[self.source].seconds()) * self.rate).astype(np.int64)

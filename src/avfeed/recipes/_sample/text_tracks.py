@@ -79,4 +79,7 @@ class ColumnTrack(Track):
 
     def build(self, shaping: Shaping) -> Output:
         sources = [(media.table, np.flatnonzero(rows)) for media, rows in shaping.usable]
-        return ColumnOutput(self.name, self.source, dtype=column_type(self.source, sources) if sources else None)
+        column = self.source
+        if column in ("offset", "duration") and sources and all(t.has(f"source_{column}") for t, _ in sources):
+            column = f"source_{column}"  # Packs keep the values as written there.
+        return ColumnOutput(self.name, column, dtype=column_type(column, sources) if sources else None)

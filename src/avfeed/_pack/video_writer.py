@@ -1,4 +1,4 @@
-"""Writes a video as a small QuickTime file that is fast to decode, and holds each frame against its source."""
+"""Writes a video as a small QuickTime file that is fast to decode, and compares each frame with its source."""
 
 import io
 import math
@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._ops.pixels import Levels, rgb_to_yuv
+from avfeed._pack.audio import codec_name
 from avfeed._pack.video_reader import FRAME
 
-GROUP = 8  # frames from one key frame to the next
-LEAST_PSNR = 40.0
+GOP = 8  # frames from one keyframe to the next
+MIN_PSNR = 40.0
 
 _TICKS = 120_000  # a second: whole for all usual frame rates
 _LIMITED, _FULL = 1, 2
@@ -30,7 +31,7 @@ _X264 = {
     "preset": "veryfast",
     "tune": "fastdecode",
     # One set of parameters for all files lets a reader keep its decoder; the bytes must not depend on the processor.
-    "x264-params": f"keyint={GROUP}:scenecut=0:bframes=0:ref=1:threads=1:stitchable=1:cpu-independent=1:aq-mode=0",
+    "x264-params": f"keyint={GOP}:scenecut=0:bframes=0:ref=1:threads=1:stitchable=1:cpu-independent=1:aq-mode=0",
 }
 
 Render = Callable[[Picture, Levels], None]
@@ -59,7 +60,7 @@ class Encoded:
     colorspace: int
     color_range: int
     frames: NDArray[np.void]
-    sound_start: int
+    audio_start: int
     psnr: float  # of the worst frame, in RGB
 
 
@@ -68,17 +69,17 @@ class _NotGoodEnough(Exception):
 
 
 def encode(
-    video: VideoFile, size: tuple[int, int], render: Render, sound: NDArray[Any] | None, rate: int, *, lossless: bool
+    video: VideoFile, size: tuple[int, int], render: Render, audio: NDArray[Any] | None, rate: int, *, lossless: bool
 ) -> Encoded:
-    """Store a video at `size` in the first form that keeps every frame exact, or above `LEAST_PSNR`."""
+    """Store a video at `size` in the first form that keeps every frame exact, or above `MIN_PSNR`."""
     *forms, last = LOSSLESS if lossless else LOSSY
     for form in forms:
         if form.pixels != "yuv420p" or not (size[0] | size[1]) & 1:
             try:
-                return _Attempt(video, size, render, form).run(sound, rate)
+                return _Attempt(video, size, render, form).run(audio, rate)
             except _NotGoodEnough:
                 continue
-    return _Attempt(video, size, render, last).run(sound, rate)
+    return _Attempt(video, size, render, last).run(audio, rate)
 
 
 class _Attempt:
@@ -89,7 +90,7 @@ class _Attempt:
         self._expected: deque[Levels] = deque()
         self._worst = math.inf
 
-    def run(self, sound: NDArray[Any] | None, rate: int) -> Encoded:
+    def run(self, audio: NDArray[Any] | None, rate: int) -> Encoded:
         for _, picture in self._video.decode([0]):
             # QuickTime has no tag for the range of raw frames.
             if (yuv := self._as_stored(picture)) and (self._form.crf or not yuv.full_range):
@@ -101,20 +102,20 @@ class _Attempt:
         file = io.BytesIO()
         # Without this leniency the muxer drops the tag that names raw 4:2:0.
         with av.open(file, "w", format="mov", options={"strict": "experimental"}) as container:
-            heard = None if sound is None else container.add_stream(_pcm(sound), rate=rate, layout="mono")
+            audio_stream = None if audio is None else container.add_stream(codec_name(audio), rate=rate, layout="mono")
             stream = self._add_stream(container, colorspace, color_range)
             container.start_encoding()
-            if isinstance(heard, av.AudioStream) and sound is not None:
-                samples = av.AudioFrame.from_ndarray(sound[None], heard.format.name, "mono")
+            if isinstance(audio_stream, av.AudioStream) and audio is not None:
+                samples = av.AudioFrame.from_ndarray(audio[None], audio_stream.format.name, "mono")
                 samples.sample_rate, samples.pts = rate, 0
-                container.mux(heard.encode(samples))
+                container.mux(audio_stream.encode(samples))
             for number, packet in enumerate(self._packets(stream, ticks, colorspace, color_range)):
                 packet.duration = ticks[number + 1] - ticks[number]
                 container.mux(packet)
         file.seek(0)
-        frames, extradata, sound_start = _locate(file, self._video.times)
+        frames, extradata, audio_start = _locate(file, self._video.times)
         stored = "h264" if self._form.crf else self._form.pixels
-        return Encoded(file.getvalue(), stored, extradata, colorspace, color_range, frames, sound_start, self._worst)
+        return Encoded(file.getvalue(), stored, extradata, colorspace, color_range, frames, audio_start, self._worst)
 
     def _add_stream(self, container: OutputContainer, colorspace: int, color_range: int) -> VideoStream:
         pixels, crf = self._form
@@ -183,26 +184,22 @@ class _Attempt:
         errors = np.subtract(levels, self._expected.popleft(), dtype=np.int32).ravel()
         if errors.any():
             self._worst = min(self._worst, 10 * math.log10(255**2 / np.square(errors).mean()))
-            if self._worst <= LEAST_PSNR or not self._form.crf:
+            if self._worst <= MIN_PSNR or not self._form.crf:
                 raise _NotGoodEnough
 
 
-def _pcm(sound: NDArray[Any]) -> str:
-    return "pcm_s16le" if sound.dtype == np.int16 else "pcm_f32le"
-
-
 def _locate(file: io.BytesIO, times: NDArray[np.float64]) -> tuple[NDArray[np.void], bytes, int]:
-    """The frame table, the decoder's parameters, and where the sound starts."""
+    """The frame table, the decoder's parameters, and where the audio starts."""
     frames = np.zeros(len(times), FRAME)
     frames["time"] = times
     with av.open(file, "r", format="mov") as container:
-        sound_start, number, key = 0, 0, 0
+        audio_start, number, key = 0, 0, 0
         for packet in container.demux():
             if packet.size and packet.stream.type == "video":
                 key = number if packet.is_keyframe else key
                 frames[number] = times[number], packet.pos, packet.size, key
                 number += 1
             elif packet.size:
-                sound_start = sound_start or packet.pos or 0
+                audio_start = audio_start or packet.pos or 0
         assert number == len(times) and (np.diff(frames["start"]) == frames["size"][:-1]).all()
-        return frames, container.streams.video[0].codec_context.extradata or b"", sound_start
+        return frames, container.streams.video[0].codec_context.extradata or b"", audio_start

@@ -1,0 +1,171 @@
+"""What a pack holds for a recipe: a packer for the rows' own files, and one for each second medium."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from avfeed._base.errors import MediaError
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.frame_rows import SOURCE_FRAMES, holds_video_files
+from avfeed._catalog.item import TableItem
+from avfeed._catalog.second_media import LEAD, names_own_file
+from avfeed._fill.arrays import ArrayOutput
+from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, bind
+from avfeed._fill.declaration import Context
+from avfeed._fill.frames import PictureOutput, SteppedFrameOutput
+from avfeed._fill.lipsync_mel import LipSyncMelOutput
+from avfeed._fill.media import Media
+from avfeed._fill.output import Output
+from avfeed._fill.soundtrack import SoundtrackOutput
+from avfeed._fill.tokens import TokenOutput
+from avfeed._fill.waves.outputs import WaveOutput
+from avfeed._pack.format import Parts, medium_column, medium_part
+from avfeed._prepare.packers.arrays import ArrayPacker
+from avfeed._prepare.packers.audio import audio_packer
+from avfeed._prepare.packers.images import PicturePacker
+from avfeed._prepare.packers.packer import EmptyPacker, Packed, Packer
+from avfeed._prepare.packers.text import TextPacker
+from avfeed._prepare.packers.tokens import TokenPacker
+from avfeed._prepare.packers.video import MixedPacker, VideoPacker
+
+
+@dataclass(frozen=True)
+class Medium:
+    source: str
+    kind: str
+    packer: Packer
+    keeps_frame_count: bool = False  # of a span's whole file, which bounds the size that the plan gives the span
+
+    def pack(self, item: TableItem) -> Packed:
+        parts, columns = self.packer.pack(item)
+        if self.keeps_frame_count:
+            columns[SOURCE_FRAMES] = item.get(SOURCE_FRAMES, item.get("num_frames"))
+        return parts, columns
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Turns rows into parts. It holds no table, so it is cheap to send to a worker."""
+
+    own: Medium
+    media: Sequence[Medium]  # in the order of their numbers, from 1
+    meta: Mapping[str, Any]  # what the pack keeps of the catalog's
+    keeps_lead: bool  # whether rows are spans of videos, on whose first frame the second media depend
+
+    @property
+    def version(self) -> int:
+        return 2 if self.media else self.own.packer.version
+
+    @property
+    def is_slow(self) -> bool:
+        return any(medium.packer.is_slow for medium in (self.own, *self.media))
+
+    def description(self) -> dict[str, Any]:
+        """What `pack.json` says of the contents."""
+        own = {"kind": self.own.kind, "settings": dict(self.own.packer.settings)}
+        media = [{"source": m.source, "kind": m.kind, "settings": dict(m.packer.settings)} for m in self.media]
+        return {**own, "media": media} if media else own
+
+    def pack(self, item: TableItem, tables: Mapping[str, ItemTable]) -> Packed:
+        """Give the parts and columns of all media of a row; or, if one of its files is bad, only an `error`."""
+        try:
+            parts, columns = self.own.pack(item)
+            if self.keeps_lead:
+                columns[LEAD] = item.lead()
+        except MediaError as error:
+            return Parts(), {"error": _cause(item, error)}
+        for number, medium in enumerate(self.media, 1):
+            second = tables[medium.source][item.index]
+            if second.catalog.absent()[item.index]:
+                continue
+            try:
+                second_parts, second_columns = medium.pack(second)
+            except MediaError as error:
+                return Parts(), {"error": f"{file_name(second, item.catalog.root)}: {_cause(second, error)}"}
+            parts |= {medium_part(number, name): part for name, part in second_parts.items()}
+            columns |= {medium_column(number, name): value for name, value in second_columns.items()}
+        return parts, columns
+
+
+def contents_of(
+    recipe: Any, catalog: ItemTable, *, lossless: bool, ray: bool | str
+) -> tuple[Contents, dict[str, ItemTable]]:
+    """Choose the packers from a recipe's outputs. Also give the tables of its second media, in the packers' order."""
+    if not isinstance(recipe, DeclaredRecipe):
+        packer = _packer_without_outputs(recipe, catalog)
+        return Contents(Medium("path", catalog.kind, packer), [], _kept_meta(catalog, packer.kept_meta), False), {}
+    media = Media(catalog, ray=ray)
+    outputs = BoundRecipe(recipe, Context([media])).outputs
+
+    def medium(source: str) -> Medium:
+        table, readers = media.tables[source], [output for output in outputs if _source(output) == source]
+        packer = _packer(table, readers, lossless) if readers or source != "path" else EmptyPacker()
+        is_sized = any(isinstance(output, SteppedFrameOutput) and not output.still for output in readers)
+        return Medium(source, table.kind, packer, is_sized and _has_spans(table))
+
+    tables = {source: media.tables[source] for source in sorted(media.tables) if source != "path"}
+    own, kept_meta = medium("path"), list[str]()
+    written_sources = {_source(output) or "path" for output in bind(recipe, []).outputs} - {"path", *tables}
+    if any(names_own_file(catalog, source) for source in written_sources):
+        kept_meta.append("path_names")  # An output calls `path` by the manifest's name for it.
+    has_frames = catalog.kind in ("video", "frames") and not isinstance(own.packer, EmptyPacker)
+    meta = _kept_meta(catalog, [*own.packer.kept_meta, *kept_meta])
+    return Contents(own, list(map(medium, tables)), meta, bool(tables) and has_frames and _has_spans(catalog)), tables
+
+
+def file_name(second: TableItem, root: str) -> str:
+    """A second medium's address, less the folders that it shares with the catalog's `root`."""
+    if second.catalog.store.packed:
+        return str(second["source_path"])
+    folders = root.split("/")[:-1]
+    shared = ("/".join(folders[:count]) + "/" for count in range(len(folders), 1, -1))
+    return second.path.removeprefix(next(filter(second.path.startswith, shared), ""))
+
+
+def _source(output: Output) -> str | None:
+    """The source of the files that an output decodes. Text and columns are read from the tables."""
+    if isinstance(output, PictureOutput | SoundtrackOutput | ArrayOutput):
+        return output.source
+    if isinstance(output, WaveOutput):
+        return output.reader.source
+    return "path" if isinstance(output, LipSyncMelOutput | TokenOutput) else None
+
+
+def _packer(table: ItemTable, outputs: Sequence[Output], lossless: bool) -> Packer:
+    if holds_video_files(table):
+        videos = VideoPacker(outputs, lossless=lossless)
+        return videos if table.kind == "video" else MixedPacker(videos)
+    match table.kind:
+        case "audio":
+            return audio_packer(table, outputs)
+        case "array":
+            return ArrayPacker(table, outputs)
+        case "text":
+            return TextPacker()
+        case "tokens":
+            return TokenPacker()
+    return PicturePacker()
+
+
+def _packer_without_outputs(recipe: object, catalog: ItemTable) -> Packer:
+    """Pictures and tokens are stored in one way for all recipes. Other kinds depend on what is read."""
+    if catalog.kind in ("image", "frames", "tokens") and not holds_video_files(catalog):
+        return _packer(catalog, [], False)
+    what = "video" if holds_video_files(catalog) else catalog.kind
+    raise TypeError(
+        f"{what} is packed for a Sample or a built-in recipe, whose outputs say what to store; got {recipe!r}. "
+        "Pack for a Sample with the outputs that it reads, and load that pack with your own recipe"
+    )
+
+
+def _has_spans(table: ItemTable) -> bool:
+    return any(map(table.has, ("offset", "duration", "source_offset")))
+
+
+def _kept_meta(catalog: ItemTable, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in catalog.meta.items() if name in names}
+
+
+def _cause(item: TableItem, error: MediaError) -> str:
+    inner = error.path.removeprefix(item.path).lstrip("/")  # a frame of a folder, say
+    return f"{inner}: {error.cause}" if inner else error.cause
