@@ -5,7 +5,6 @@ import json
 import av
 import numpy as np
 import soundfile
-from PIL import Image as Picture
 
 import avfeed
 from avfeed import Sample, Window
@@ -73,8 +72,14 @@ def write_corpus(folder):
 
 
 _SUFFIXES = {
-    **{"movie": ".mov", "lips": ".mov", "noisy": ".wav", "clean": ".flac", "stereo": ".wav"},
-    **{"units": ".npy", "cover": ".png", "stills": ""},
+    "movie": ".mov",
+    "lips": ".mov",
+    "noisy": ".wav",
+    "clean": ".flac",
+    "stereo": ".wav",
+    "units": ".npy",
+    "cover": ".png",
+    "stills": "",
 }
 
 
@@ -139,7 +144,6 @@ SAMPLES = {
         "movie",
         2,
     ),
-    "soundtrack-rates": (Sample(video=Video(), low=Audio(8000), high=Audio(16000)), "movie", 2),
     "video-and-others": (
         Sample(
             SHORT,

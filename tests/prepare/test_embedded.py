@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 import avfeed
+from avfeed.outputs import Array, Audio, Text
 from avfeed.recipes import AudioText, Waveform
 from tests.prepare.test_pack import contents, interrupt
 
@@ -65,3 +66,17 @@ def test_a_cut_off_parquet_file_is_named(repository, tmp_path):
     (file := repository / "data/train-1.parquet").write_bytes(file.read_bytes()[:-20])
     with pytest.raises(avfeed.ManifestError, match=r"train-1\.parquet: the Parquet file is damaged"):
         avfeed.pack(repository, tmp_path / "pack", Waveform())
+
+
+@pytest.mark.parametrize("more", [{}, {"low": Audio(8000, channels="all")}], ids=["one-form", "two-forms"])
+def test_embedded_audio_is_packed_for_a_sample(repository, tmp_path, more):
+    recipe = avfeed.Sample(audio=Audio(16000), text=Text(), **more)
+    loader = avfeed.Loader(avfeed.pack(repository, tmp_path / "pack", recipe).path, recipe, shuffle=False, workers=0)
+    for n, batch in zip((0, 1, 2, 4, 5, 7, 8, 9), loader, strict=True):
+        np.testing.assert_array_equal(batch["audio"][0] * 32768, CLIPS[n])
+        assert batch["text"] == [f"clip {n}"]
+
+
+def test_embedded_audio_is_refused_beside_second_media(repository, tmp_path):
+    with pytest.raises(ValueError, match=r"without second media.*'\.npy'"):
+        avfeed.pack(repository, tmp_path / "pack", avfeed.Sample(audio=Audio(16000), units=Array(source=".npy")))

@@ -9,6 +9,7 @@ import pytest
 import avfeed
 from avfeed._pack.verify import verify_pack
 from avfeed._prepare.packers.tokens import TokenPacker
+from tests.prepare.sample_corpus import SAMPLES, write_corpus
 from tests.prepare.test_every_pack import PACKS, sources  # noqa: F401
 from tests.prepare.test_pack import contents, make, source  # noqa: F401
 from tests.prepare.test_tokenize import Faulty, codec, manifest  # noqa: F401
@@ -23,6 +24,13 @@ def test_ray_gives_the_bytes_that_threads_give(name, sources, tmp_path, ray_addr
     recipe, folder, lossless = PACKS[name]
     for to, ray in (("threads", False), ("ray", ray_address)):
         avfeed.pack(sources / folder, tmp_path / to, recipe, lossless=lossless, ray=ray)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
+
+
+def test_ray_packs_second_media_too(tmp_path, ray_address):
+    recipe, manifest = SAMPLES["video-and-others"][0], write_corpus(tmp_path / "corpus") / "movie_spans.jsonl"
+    for to, ray in (("threads", False), ("ray", ray_address)):
+        avfeed.pack(manifest, tmp_path / to, recipe, ray=ray)
     assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
 
 

@@ -1,4 +1,4 @@
-"""A pack for a `Sample` gives its source's batches. `tests/data/frozen/pack-2` was written once, and must load for ever."""
+"""A pack for a `Sample` gives its source's batches. `data/frozen/pack-2` was written once, and must load for ever."""
 
 import json
 import pickle
@@ -24,6 +24,22 @@ from tests.support.s3 import s3, s3_server  # noqa: F401
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 
 FROZEN = DATA / "frozen" / "pack-2"
+FROZEN_SAMPLES = {
+    "video": Sample(
+        Window(frames=2),
+        video=Video(T.Resize(8)),
+        both=Audio(8000, channels="all"),
+        clean=Audio(8000, source="maybe_clean", optional=True),
+        units=UNITS,
+        cover=Image(source="cover"),
+    ),
+    "audio": Sample(
+        Window(seconds=0.05),
+        left=Audio(22050, channels=0),
+        right=Audio(22050, channels=1),
+        caption=Text(source=".txt", optional=True),
+    ),
+}
 MANY_MEDIA = SAMPLES["video-and-others"][0]
 
 
@@ -82,12 +98,20 @@ def test_a_lossy_pack_gives_close_frames_and_everything_else_exactly(corpus, tmp
     assert_same(packed, expected)
 
 
-def test_a_window_of_resampled_audio_is_its_sources_to_within_rounding(corpus, tmp_path):
-    recipe = Sample(SHORT, audio=Audio(16000))
-    avfeed.pack(source := corpus / "stereo_spans.jsonl", tmp_path / "pack", recipe)
+@pytest.mark.parametrize(
+    ("recipe", "main"),
+    [
+        (Sample(SHORT, audio=Audio(16000)), "stereo"),
+        (Sample(SHORT, video=Video(), audio=Audio(4000), high=Audio(16000)), "movie"),
+    ],
+)
+def test_a_window_of_resampled_audio_is_its_sources_to_within_rounding(corpus, tmp_path, recipe, main):
+    """A pack holds the resampled whole, and soxr rounds the sums of a window a little differently."""
+    avfeed.pack(source := corpus / f"{main}_spans.jsonl", tmp_path / "pack", recipe, lossless=True)
+    assert warnings_of(tmp_path / "pack", recipe) == []
     for batch, wanted in zip(epochs(tmp_path / "pack", recipe), epochs(source, recipe), strict=True):
-        np.testing.assert_array_equal(batch["start_seconds"], wanted["start_seconds"])
-        np.testing.assert_allclose(batch["audio"], wanted["audio"], rtol=0, atol=1e-6)
+        for key, values in wanted.items():
+            np.testing.assert_allclose(batch[key], values, rtol=0, atol=1e-6, err_msg=key)
 
 
 def test_a_sample_of_mono_audio_makes_the_pack_that_waveform_makes(corpus, tmp_path):
@@ -128,7 +152,7 @@ def test_a_row_with_a_missing_or_damaged_second_file_is_left_out_with_that_file_
     assert "no such file" in causes[1].lower() and "cut off" in causes[2]
     assert {row for batch in epochs(tmp_path / "pack", recipe) for row in batch["index"]} == {0}
     report = avfeed.pack(copy / "noisy.jsonl", tmp_path / "texts", Sample(audio=Audio(8000), text=Text(source=".txt")))
-    assert report.left_out == (("1.wav", "1.txt: there is no .txt file of this stem"),)
+    assert report.left_out == (("noisy/1.wav", "noisy/1.txt: there is no .txt file of this stem"),)
 
 
 def test_items_of_a_pack_read_their_second_media(corpus, tmp_path):
@@ -242,6 +266,15 @@ def test_a_pack_of_first_channels_still_joins_further_files(copy, tmp_path):
     assert_same(epochs(tmp_path / "pack", AudioText()), epochs(source, AudioText()))
 
 
+@pytest.mark.parametrize("name", FROZEN_SAMPLES)
+def test_a_frozen_pack_of_version_2_gives_its_frozen_batch(name, tmp_path):
+    folder = str(shutil.copytree(FROZEN / name, tmp_path / name))
+    assert verify_pack(folder) == []
+    batch, expected = epochs(folder, FROZEN_SAMPLES[name])[0], np.load(FROZEN / f"{name}.npz")
+    for key, values in expected.items():
+        np.testing.assert_array_equal(batch[key], values, err_msg=key)
+
+
 class Plain:
     def __init__(self, kind):
         self.kind = kind
@@ -263,7 +296,7 @@ def test_a_recipe_without_outputs_packs_pictures_and_is_otherwise_pointed_to_sam
 @pytest.mark.slow
 def test_worker_processes_read_second_media_from_a_pack(corpus, tmp_path):
     avfeed.pack(source := corpus / "movie_spans.jsonl", tmp_path / "pack", MANY_MEDIA, lossless=True)
-    assert_same(epochs(tmp_path / "pack", MANY_MEDIA, workers=1, processes=True), epochs(source, MANY_MEDIA))
+    assert_same(epochs(tmp_path / "pack", MANY_MEDIA, workers=1, processes=1), epochs(source, MANY_MEDIA))
 
 
 @pytest.mark.slow

@@ -133,11 +133,12 @@ def test_a_small_picture_raises_too_small():
 
 
 def test_a_pack_keeps_the_size_of_a_leading_resize_that_shrinks_and_draws_the_same_on_it():
-    steps = chain(T.Resize(50, max_size=70), T.RandomResizedCrop(16))
+    steps = chain(T.Resize(50, max_size=70), T.RandomCrop(16), T.RandomHorizontalFlip())
     assert steps.stored_size(360, 640) == (39, 70)
     assert steps.view(39, 70, 3) == steps.view(360, 640, 3)
     assert steps.stored_size(30, 40) == (30, 40)
     assert chain(T.CenterCrop(100), T.Resize(50)).stored_size(360, 640) == (360, 640)
+    assert chain(T.Resize(50), T.RandomResizedCrop(16)).stored_size(360, 640) == (360, 640)
 
 
 def test_draws_stay_as_they_are():

@@ -116,7 +116,7 @@ class Cover(Framing):
 
 @dataclass(frozen=True)
 class Steps(Framing):
-    """The geometry that leads an output's steps. A pack applies only a first `Resize`, and only where that shrinks."""
+    """The geometry that leads an output's steps. A pack applies a first `Resize` that shrinks, if no other follows."""
 
     chain: "Chain"
 

@@ -62,7 +62,7 @@ def scan_medium(table: ItemTable, source: str, kind: str, *, ray: bool | str = F
         cause = f"there is no {source} file of this stem" if sidecars else f"the row's {source!r} is empty"
         medium = _with_errors(medium, dict.fromkeys(np.flatnonzero(absent).tolist(), cause))
         if kind not in ("image", "text") and not np.isnan(offset).all():
-            medium = _with_spans(medium, offset, duration)
+            medium = _with_spans(medium, np.where(absent, np.nan, offset), np.where(absent, np.nan, duration))
         return video_if_all_are(medium)
 
     inputs = [addresses, distinct, stamps, table.array("row_id"), *map(from_numbers, (offset, duration, rates))]

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from avfeed._ops.resize import Box
 from avfeed._plan.keys import derive, generator
 from avfeed.transforms._callables import name_of, takes_arguments, takes_tensors
-from avfeed.transforms._geometry import Crop, Geometry, RandomResizedCrop, Resize, Size, TooSmall
+from avfeed.transforms._geometry import Crop, Geometry, RandomHorizontalFlip, RandomResizedCrop, Resize, Size, TooSmall
 from avfeed.transforms._pixels import Normalize
 from avfeed.transforms._seeded import Seeded
 
@@ -66,7 +66,9 @@ class Chain:
         self._rest_key_parts = key_parts[folded:]
         self.fixed_size: Size | None = _fixed_size([step for step, _ in self._geometry])
         first = checked[0] if folded else None
-        self.leading_resize: Resize | None = first if isinstance(first, Resize) else None
+        # A later resize folds into one resampling of the source, which a picture that was shrunk first cannot give.
+        only_cut = all(isinstance(step, Crop | RandomHorizontalFlip) for step, _ in self._geometry[1:])
+        self.leading_resize: Resize | None = first if isinstance(first, Resize) and only_cut else None
 
     def size_for(self, height: int, width: int) -> Size:
         """The size of a picture after the folded geometry. Raises `TooSmall`."""
