@@ -9,6 +9,7 @@ import pytest
 import avfeed
 from avfeed._pack.verify import verify_pack
 from avfeed._prepare.packers.tokens import TokenPacker
+from tests.prepare.sample_corpus import SAMPLES, write_corpus
 from tests.prepare.test_every_pack import PACKS, sources  # noqa: F401
 from tests.prepare.test_pack import contents, make, source  # noqa: F401
 from tests.prepare.test_tokenize import Faulty, codec, manifest  # noqa: F401
@@ -26,11 +27,18 @@ def test_ray_gives_the_bytes_that_threads_give(name, sources, tmp_path, ray_addr
     assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
 
 
+def test_ray_packs_second_media_too(tmp_path, ray_address):
+    recipe, manifest = SAMPLES["video-and-others"][0], write_corpus(tmp_path / "corpus") / "movie_spans.jsonl"
+    for to, ray in (("threads", False), ("ray", ray_address)):
+        avfeed.pack(manifest, tmp_path / to, recipe, ray=ray)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
+
+
 class DyingPacker(TokenPacker):
     """Kills its worker the first time that it meets row 6."""
 
     def __init__(self, marker):
-        super().__init__(None, lossless=False)
+        super().__init__()
         self.marker = marker
 
     def pack(self, item):
@@ -42,7 +50,7 @@ class DyingPacker(TokenPacker):
 
 def test_ray_gives_the_same_bytes_also_when_a_worker_is_killed(source, tmp_path, ray_address, monkeypatch):
     local, marker = contents(make(source, tmp_path / "local").path), tmp_path / "killed"
-    monkeypatch.setattr("avfeed._prepare.packers.tokens.TokenPacker", lambda recipe, lossless: DyingPacker(marker))
+    monkeypatch.setattr("avfeed._prepare.contents.TokenPacker", lambda: DyingPacker(marker))
     assert contents(make(source, tmp_path / "ray", ray=ray_address).path) == local
     assert int(marker.read_text()) != os.getpid()
     assert verify_pack(str(tmp_path / "ray"), ray=ray_address) == []
