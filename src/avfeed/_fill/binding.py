@@ -19,7 +19,7 @@ from avfeed._catalog.table import Table
 from avfeed._fill.clips import write_clips
 from avfeed._fill.declaration import Context, Declaration, Reads
 from avfeed._fill.media import Media
-from avfeed._fill.output import Allocate, Groups, Slots
+from avfeed._fill.output import Allocate, Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch, Layout, Row
 
@@ -81,6 +81,8 @@ class BoundRecipe:
         self.recipe, self.context, self.compact = recipe, context, compact
         self.declaration = recipe.__declare__(context)
         self.outputs = self.declaration.outputs
+        self._counted = self.declaration.counted
+        self._finishing = [output for output in self.outputs if type(output).finish is not Output.finish]
         self.by_item = any(output.by_item for output in self.outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -135,9 +137,9 @@ class BoundRecipe:
 
     def finish(self, batch: Batch, allocate: Allocate) -> tuple[int, int] | None:
         """Complete a batch whose rows are filled. Returns `Output.padding` for the output that sizes count."""
-        for output in self.outputs:
+        for output in self._finishing:
             output.finish(batch, allocate, self.compact)
-        return self.declaration.counted.padding(batch)
+        return self._counted.padding(batch)
 
     def on_tensors(self, batch: Batch) -> Batch:
         """Take the last steps on a batch of tensors, on their device."""

@@ -16,6 +16,8 @@ from avfeed._fill.protocol import Batch
 from avfeed._media.video.reader import FrameSource
 from avfeed._plan.keys import generator, key_of
 
+ALL_ROWS = slice(0, None)  # as a part's place in its batch; a reader then need not slice
+
 
 class Part:
     """Some items of one source, and their place in a batch. Each item's draws come from its key, or from `rng`."""

@@ -10,7 +10,7 @@ from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.table import Table
 from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
-from avfeed._fill.part import Part
+from avfeed._fill.part import ALL_ROWS, Part
 from avfeed._fill.protocol import Batch
 from avfeed._media.npy import read_codes
 from avfeed._ops.tokens import CodeSource, fill_codes, fill_phones
@@ -87,10 +87,12 @@ class TokenOutput(Output):
         }
 
     def fill(self, part: Part, read: None) -> None:
-        corpus, rows, batch, at = token_corpus(part.media), part.rows, part.batch, part.at
-        fill_phones(corpus.ids, corpus.offsets, rows, self.add_blank, batch["phones"][at], batch["phone_lengths"][at])
-        batch["token_lengths"][at] = frames = corpus.frames[rows]
-        tokens = batch[self.name][at]
+        corpus, rows, batch = token_corpus(part.media), part.rows, part.batch
+        if part.at is not ALL_ROWS:
+            batch = {key: batch[key][part.at] for key in (self.name, "token_lengths", "phones", "phone_lengths")}
+        fill_phones(corpus.ids, corpus.offsets, rows, self.add_blank, batch["phones"], batch["phone_lengths"])
+        tokens, frames = batch[self.name], corpus.frames[rows]
+        batch["token_lengths"][:] = frames
         for position in fill_codes(corpus.sources(rows), frames, tokens):
             count = int(frames[position])
             try:
@@ -102,5 +104,5 @@ class TokenOutput(Output):
         prefetch(part.item().path)
 
     def padding(self, batch: Batch) -> tuple[int, int]:
-        rows, width, _ = batch[self.name].shape
-        return sum(batch["token_lengths"].tolist()), rows * width
+        lengths = batch["token_lengths"].tolist()
+        return sum(lengths), len(lengths) * batch[self.name].shape[1]

@@ -15,7 +15,7 @@ from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, overrides
 from avfeed._fill.declaration import Context
 from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Slots
-from avfeed._fill.part import Part
+from avfeed._fill.part import ALL_ROWS, Part
 from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader.buffers import Pool
 from avfeed._loader.collate import Samples
@@ -217,6 +217,11 @@ class EngineFiller(RecipeFiller):
             rows = slice(position * samples, (position + 1) * samples)
             with self.bound.active():
                 self._fill_row(pending, position, rows if self.bound.declaration.samples_per_item else position)
+            return
+        if len(pending.groups) == 1 and not self.by_row:
+            part = Part(self._media[pending.groups[0][0]], pending.rows, pending.keys, pending.batch, ALL_ROWS)
+            self.bound.fill(part)
+            pending.errors.update(part.errors)
             return
         groups = ((pending.source_at(position), position, position + 1),) if self.by_row else pending.groups
         for source, start, stop in groups:

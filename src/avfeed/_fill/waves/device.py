@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import require
 from avfeed._fill.output import Slots
+from avfeed._fill.part import ALL_ROWS
 from avfeed._fill.protocol import Batch
 from avfeed._ops.waveform import write_scaled
 
@@ -48,6 +49,8 @@ class WaveKeys(NamedTuple):
         return cls(audio, lengths, padding_mask, time_mask, f"{audio}/pcm", f"{audio}/scaling")
 
     def arrays(self, batch: Batch, at: slice) -> WaveArrays:
+        if at is ALL_ROWS:
+            return WaveArrays._make(map(batch.get, self))
         return WaveArrays(*[batch[key][at] if key in batch else None for key in self])  # type: ignore[arg-type]
 
     def compact_slots(self, width: int) -> Slots:
@@ -59,7 +62,7 @@ class WaveKeys(NamedTuple):
 
 def keep_one_form(batch: Batch, keys: WaveKeys) -> None:
     """Drop `audio` if all rows are int16, and otherwise finish those that are, and drop `pcm`."""
-    arrays, scaling = keys.arrays(batch, slice(None)), batch[keys.scaling]
+    arrays, scaling = keys.arrays(batch, ALL_ROWS), batch[keys.scaling]
     rows = np.flatnonzero(scaling[:, 1]).tolist()
     if len(rows) == len(scaling):
         del batch[keys.audio]
