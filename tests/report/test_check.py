@@ -13,6 +13,7 @@ import soundfile
 
 import avfeed
 from avfeed._prepare.synthetic import write_frame_folders
+from avfeed._report.check.report import json_pieces
 from avfeed.recipes import CodecTTS, Frames, LipSync, Waveform
 from tests.report.check_corpora import (
     AWKWARD,
@@ -197,7 +198,7 @@ def test_many_rows_cost_no_python_objects_and_the_text_stays_short(tmp_path):
     tracemalloc.stop()
     assert held < 28 * rows  # the size of one small int
     assert "and 99,994 more" in str(report) and len(str(report)) < 1000
-    assert len(json.loads("".join(report._json()))["problems"][0]["items"]) == rows - 1
+    assert len(json.loads("".join(json_pieces(report)))["problems"][0]["items"]) == rows - 1
 
 
 @pytest.mark.parametrize(

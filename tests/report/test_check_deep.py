@@ -112,7 +112,7 @@ def test_an_hour_of_sound_is_decoded_in_little_memory(tmp_path):
             file.write(np.zeros(60 * 8000, np.int16))
     item = avfeed.scan(tmp_path)[0]
     tracemalloc.start()
-    result = decoding._decode(True, item, lambda *_: None)
+    result = decoding._decode(decoding.Decoding(), item, lambda *_: None)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert result == [("silence", "it is silent throughout")] and peak < 3600 * 8000  # a quarter of it as float32

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import avfeed
+from avfeed._report.check.report import json_pieces
 from avfeed.recipes import Waveform
 from tests.report.check_corpora import found, overwrite, write_faulty_speech, write_wavs
 from tests.support.ray_cluster import ray_address  # noqa: F401
@@ -18,7 +19,7 @@ def test_ray_gives_the_report_that_threads_give(tmp_path, ray_address):
     expected = write_faulty_speech(tmp_path)
     on_ray = avfeed.check(tmp_path, deep=True, ray=ray_address)
     here = avfeed.check(tmp_path, deep=True)
-    assert found(on_ray) == expected and "".join(on_ray._json()) == "".join(here._json())
+    assert found(on_ray) == expected and "".join(json_pieces(on_ray)) == "".join(json_pieces(here))
     assert on_ray.catalog.table == here.catalog.table
 
 
@@ -40,7 +41,7 @@ def test_folders_archives_manifests_and_packs_on_s3(tmp_path, s3):
         report = avfeed.check(f"{url}/{name}", deep=name == "speech.tar")
         assert found(report) == answer
         report.catalog.save(tmp_path / "good.arrow")
-        written = str(report) + "".join(report._json()) + (tmp_path / "good.arrow").read_text("latin-1")
+        written = str(report) + "".join(json_pieces(report)) + (tmp_path / "good.arrow").read_text("latin-1")
         assert ACCESS_KEY not in written and SECRET_KEY not in written
         assert len(avfeed.scan(tmp_path / "good.arrow")) == report.good
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-_muted = ContextVar("muted", default=False)
+_muted: ContextVar[list[str] | None] = ContextVar("muted", default=None)
 
 
 class AvfeedError(Exception):
@@ -68,16 +68,20 @@ def show_notes(error: BaseException) -> None:
 
 def warn(message: str) -> None:
     """Issue an `AvfeedWarning`, with control characters escaped."""
-    if not _muted.get():
+    held = _muted.get()
+    if held is None:
         warnings.warn(printable(message), AvfeedWarning, stacklevel=2)
+    else:
+        held.append(printable(message))
 
 
 @contextlib.contextmanager
-def muted() -> Iterator[None]:
-    """Drop this thread's warnings. `warnings.catch_warnings` would change the filters of all threads."""
-    token = _muted.set(True)
+def muted() -> Iterator[list[str]]:
+    """Put this thread's warnings into a list. `warnings.catch_warnings` would change the filters of all threads."""
+    held: list[str] = []
+    token = _muted.set(held)
     try:
-        yield
+        yield held
     finally:
         _muted.reset(token)
 

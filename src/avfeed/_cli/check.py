@@ -31,19 +31,23 @@ def check(
 ) -> None:
     """Probe every item of SOURCE, and report each problem with its files and what to do.
 
-    A pack is held against its checksums. Exits with 1 if an item is bad or none is good; oddities alone give 0.
+    A Sample's second media are checked too, and a pack's checksums. Exits with 1 if an item is bad or none is good;
+    oddities alone give 0.
 
     \b
     Examples:
       avfeed check clips/ --recipe lipsync --set num_frames=32
       avfeed check train.tsv --deep --drop silence --drop duplicate -o good.arrow
       avfeed check s3://bucket/speech.pack --ray --json
+      avfeed check pairs.jsonl --recipe my_data:denoise --deep
     """
+    from avfeed._report.check.report import json_pieces
+
     built = options.build_recipe(recipe, settings)
     if output is not None:
         options.check_catalog_output(output, source)
     report = avfeed.check(source, built, **more)
-    for text in report._json() if as_json else [str(report)]:
+    for text in json_pieces(report) if as_json else [str(report)]:
         click.echo(text, nl=False)
     click.echo()
     if output is not None and report.good:

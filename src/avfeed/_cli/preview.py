@@ -33,6 +33,7 @@ def preview(
     Examples:
       avfeed preview clips/ --recipe lipsync --set mismatched=0.5 -o clips.html
       avfeed preview train.tsv --recipe waveform --set masking.prob=0.5 --max-tokens 1400000 -o speech.html
+      avfeed preview train.jsonl --recipe my_data:asr -o asr.html
     """
     from avfeed._report.preview import check_destination
 

@@ -45,23 +45,25 @@ class Stats:
     def __str__(self) -> str:
         if not self.batches:
             return "no batches yet"
-        return "\n".join(map(printable, self._findings() + [f"advice: {text}" for text in self.advice]))
+        return "\n".join(map(printable, stats_lines(self) + [f"advice: {text}" for text in self.advice]))
 
-    def _findings(self) -> list[str]:
-        stages = {"reading": self.read_seconds, "decoding": self.decode_seconds, "converting": self.convert_seconds}
-        busy = sum(stages.values()) or 1.0
-        lines = [
-            f"{self.items:,} items in {self.batches:,} batches, {self.failed:,} failed",
-            f"waited for data: {self.wait_share:.0%} of {self.elapsed_seconds:.1f} s, "
-            f"after {self.first_batch_seconds:.2f} s for the first batch",
-            f"work per item: {busy / self.items * 1e3:.3g} ms ("
-            + ", ".join(f"{seconds / busy:.0%} {name}" for name, seconds in stages.items())
-            + ")",
-        ]
-        lines += [f"padding: {self.padding:.1%}"] if self.padding else []
-        lines += [f"from {name}: {count:,} items" for name, count in self.sources.items()]
-        lines += [f"left out: {count:,} {reason}" for reason, count in self.left_out.items()]
-        return lines + [f"slowest: {seconds * 1e3:,.1f} ms for {name}" for name, seconds in self.slowest]
+
+def stats_lines(stats: Stats) -> list[str]:
+    """The text of some statistics, without their advice."""
+    stages = {"reading": stats.read_seconds, "decoding": stats.decode_seconds, "converting": stats.convert_seconds}
+    busy = sum(stages.values()) or 1.0
+    lines = [
+        f"{stats.items:,} items in {stats.batches:,} batches, {stats.failed:,} failed",
+        f"waited for data: {stats.wait_share:.0%} of {stats.elapsed_seconds:.1f} s, "
+        f"after {stats.first_batch_seconds:.2f} s for the first batch",
+        f"work per item: {busy / stats.items * 1e3:.3g} ms ("
+        + ", ".join(f"{seconds / busy:.0%} {name}" for name, seconds in stages.items())
+        + ")",
+    ]
+    lines += [f"padding: {stats.padding:.1%}"] if stats.padding else []
+    lines += [f"from {name}: {count:,} items" for name, count in stats.sources.items()]
+    lines += [f"left out: {count:,} {reason}" for reason, count in stats.left_out.items()]
+    return lines + [f"slowest: {seconds * 1e3:,.1f} ms for {name}" for name, seconds in stats.slowest]
 
 
 class Meter:

@@ -2,21 +2,22 @@
 
 import tempfile
 import time
-import warnings
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from avfeed._base.errors import AvfeedError, AvfeedWarning, printable
+from avfeed._base.errors import AvfeedError, muted, printable
 from avfeed._catalog.catalog import ItemTable, table_of
+from avfeed._loader.inspection import parts_of
 from avfeed._loader.loader import Loader
 from avfeed._loader.ranks import default_workers
-from avfeed._loader.stats import WAITING, Stats
+from avfeed._loader.stats import WAITING, Stats, stats_lines
 from avfeed._prepare.pack import pack
+from avfeed._report.outputs import default_options
 
-_WORTH_IT = 1.15  # smaller gains are within the noise of a short trial
+_MIN_GAIN = 1.15  # smaller gains are within the noise of a short trial
 _SAMPLE_ITEMS = {"video": 8, "frames": 16}  # for the trial of a pack; 256 of other kinds
 _SAMPLE_SECONDS = {"video": 60.0, "audio": 3600.0}
 
@@ -51,7 +52,7 @@ class BenchReport:
             f"{self.items_per_second:,.1f} items a second: a batch every {self.batch_ms:.3g} ms, "
             f"with workers={self.workers} and {step}, over {self.epochs:.2f} epochs",
             *(f"  {name}: {shape}" for name, shape in self.shapes.items()),
-            *self.stats._findings(),
+            *stats_lines(self.stats),
             *(f"tried {trial.change}: {trial.gain:.2f}x{trial.note}" for trial in self.trials),
             *(f"advice: {text}" for text in self.advice),
         ]
@@ -73,15 +74,14 @@ def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.
     """
     if not 0 < seconds < np.inf or not 0 <= step_ms < np.inf:
         raise ValueError(f"seconds must be above 0 and step_ms at least 0, both finite; got {seconds} and {step_ms}")
-    options = {"rank": 0, "world_size": 1, **options}
+    options = default_options(recipe) | options
     with Loader(source, recipe, **options) as loader:
         shapes = _drive(loader, seconds, step_ms)
-    stats, workers = loader.stats, loader._resources.workers
+    stats, workers = loader.stats, parts_of(loader).workers
     catalog: ItemTable | None = getattr(loader, "catalog", None)
     trials: list[Trial] = []
     if stats.wait_share >= WAITING:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", AvfeedWarning)  # each has been given once
+        with muted():  # Each warning has been given once.
             trials = _try_settings(catalog or source, recipe, options, workers, seconds / 4, step_ms)
             if catalog is not None and not catalog.store.packed and hasattr(recipe, "select"):
                 trials += _try_pack(loader, recipe, options, seconds / 4)
@@ -141,7 +141,7 @@ def _try_settings(
 
 
 def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: float) -> list[Trial]:
-    catalog, source = table_of(loader.catalog), loader._sources[0]
+    catalog, source = table_of(loader.catalog), parts_of(loader).sources[0]
     wanted = min(_SAMPLE_ITEMS.get(catalog.kind, 256), len(source))
     rows = source.rows(np.random.default_rng(0).choice(len(source), wanted, replace=False))
     rows = rows[np.nan_to_num(catalog.seconds()[rows]).cumsum() <= _SAMPLE_SECONDS.get(catalog.kind, np.inf)]
@@ -165,6 +165,6 @@ def _advice(stats: Stats, trials: list[Trial]) -> tuple[str, ...]:
     advice = [
         f"{'run `avfeed pack`' if trial.change == 'a pack' else f'pass {trial.change}'}, for {trial.gain:.1f}x"
         for trial in sorted(trials, key=lambda trial: -trial.gain)
-        if trial.gain > _WORTH_IT
+        if trial.gain > _MIN_GAIN
     ] or ["nothing that was tried helps; loading faster takes more cores or less work per item"]
     return (*advice, *(text for text in stats.advice if "padding" in text))

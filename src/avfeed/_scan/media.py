@@ -1,6 +1,7 @@
 """The table of a second medium: for each row of a catalog, the file that a column names or that shares its stem."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -25,10 +26,18 @@ from avfeed._storage import is_remote
 _KINDS = ("audio", "image", "array", "text", VIDEO_OR_FRAMES)
 
 
-def scan_medium(table: ItemTable, source: str, kind: str, *, ray: bool | str = False) -> ItemTable:
+def scan_medium(
+    table: ItemTable,
+    source: str,
+    kind: str,
+    *,
+    ray: bool | str = False,
+    probe_files: Callable[[str, str, pa.Array], pa.Table] | None = None,
+) -> ItemTable:
     """Probe each row's file in `source`, a column or a suffix. The result has the same rows, with that file as `path`.
 
     A row with an empty cell or no sidecar is `absent()`. Such rows have an `error`, as unreadable ones do.
+    `probe_files(kind, root, names)` gives the files' facts in place of `facts_of`, and then nothing is cached.
     """
     if kind not in _KINDS:
         raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, got {kind!r}")
@@ -48,7 +57,12 @@ def scan_medium(table: ItemTable, source: str, kind: str, *, ray: bool | str = F
     rates = second_media.shared_frame_rates(table)
 
     def compute(_: object) -> ItemTable:
-        facts = _texts(root, names) if kind == "text" else facts_of(probed_kind, root, names, stamps, ray)
+        if kind == "text":
+            facts = _texts(root, names)
+        elif probe_files is not None:
+            facts = probe_files(probed_kind, root, names)
+        else:
+            facts = facts_of(probed_kind, root, names, stamps, ray)
         file_numbers = pc.index_in(addresses, distinct)
         absent = ~is_valid(file_numbers)
         shared_root, paths = factor(addresses)
@@ -64,6 +78,8 @@ def scan_medium(table: ItemTable, source: str, kind: str, *, ray: bool | str = F
             medium = _with_spans(medium, offset, duration)
         return video_if_all_are(medium)
 
+    if probe_files is not None:
+        return compute(None)
     inputs = [addresses, distinct, stamps, table.array("row_id"), *map(from_numbers, (offset, duration, rates))]
     return cached_catalog(json.dumps(["medium", source, kind, *map(digest, inputs)]), compute)
 

@@ -2,27 +2,37 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
+from avfeed._fill.arrays import ArrayOutput
+from avfeed._fill.binding import scan_kind
+from avfeed._fill.media import Media
+from avfeed._fill.output import Output
 from avfeed._pack.format import Pack, is_pack, refuse_other_kind
 from avfeed._pack.store import pack_catalog
 from avfeed._report.check import children
-from avfeed._report.check.decoding import decode_all
+from avfeed._report.check.decoding import Decoding, decode_all
 from avfeed._report.check.duplicates import find_duplicates
 from avfeed._report.check.findings import LEFT_OUT, Findings, oddity_names
-from avfeed._report.check.oddities import find_oddities, uses_sound
+from avfeed._report.check.oddities import Needs, find_oddities, needs_of_other, needs_of_outputs
 from avfeed._report.check.report import CheckReport, make_report
+from avfeed._report.check.second_media import CheckedMedia, add_second_errors, bind_to, second_tables, with_catalog
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
+from avfeed._report.outputs import declared_outputs, source_of
 from avfeed._scan.deferring import Probe, deferring
 from avfeed._scan.probing import probe
 from avfeed._scan.scan import scan_table
 from avfeed._storage import absolute, exists, is_folder
+
+_ACCEPTED_KINDS = {"frames": ("frames", "video"), VIDEO_OR_FRAMES: PICTURE_KINDS}  # by what a recipe scans for
 
 
 def check(
@@ -36,19 +46,22 @@ def check(
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> CheckReport:
-    """Probe every item of a source, whatever its manifest states, or hold a pack against its checksums.
+    """Probe every item of a source, whatever its manifest states, or validate a pack against its checksums.
 
-    With a `recipe`, the report says what that would leave out. `deep` decodes everything, in child processes; there,
-    `timeout` seconds without progress are a hang. `drop` names oddities whose rows are to stay out of the report's
-    `catalog`. `source`, `kind`, `rename` and `ray` are as for `scan`.
+    With a `recipe`, the report says what that would leave out, and covers the second media that it reads. `deep`
+    decodes everything, in child processes; there, `timeout` seconds without progress are a hang. `drop` names oddities
+    whose rows are to stay out of the report's `catalog`. `source`, `kind`, `rename` and `ray` are as for `scan`.
     """
     dropped = oddity_names(drop, deep)
     if isinstance(recipe, type | str) or not (recipe is None or hasattr(recipe, "select") or callable(recipe)):
         raise TypeError(f"recipe must be a recipe with its options, such as Waveform(); got {recipe!r}")
     if not 0 < timeout < math.inf:
         raise ValueError(f"timeout must be a number of seconds above 0, got {timeout!r}")
-    if (needed := getattr(recipe, "kind", None)) and kind and kind != needed and (kind, needed) != ("video", "frames"):
-        raise ValueError(f"{type(recipe).__name__} takes items of kind {needed!r}, not {kind!r}; leave the kind out")
+    needed = scan_kind(recipe)
+    if needed and kind and kind not in _ACCEPTED_KINDS.get(needed, (needed,)):
+        name = type(recipe).__name__
+        raise ValueError(f"{name} takes items of kind {recipe.kind!r}, not {kind!r}; leave the kind out")
+    child_timeout = timeout if deep else None
     try:
         prober: Probe = partial(probe_apart, timeout) if deep else probe
         listed, unlisted = _listed(source, kind or needed, rename, ray, prober)
@@ -56,20 +69,56 @@ def check(
         for error in unlisted:
             found.add_file("archive", error.path, error.cause)
         if not listed.store.packed:
-            catalog = verified(listed, found, timeout if deep else None, ray)
+            catalog = verified(listed, found, child_timeout, ray)
         else:
             verify_shards(catalog := listed, found, ray)
-        if deep:
-            decode_all(catalog, found, uses_sound(recipe), timeout, ray)
+        media, outputs = CheckedMedia(found.marked(catalog), child_timeout, ray), declared_outputs(recipe)
+        if outputs is not None and not found.unusable.all():
+            outputs = bind_to(recipe, media).outputs
+        checked = _checked_media(catalog, media, recipe, outputs, found)
+        for medium in checked if deep else ():
+            if medium.table.kind != "text":  # Scanning has read all of it.
+                decode_all(medium.table, medium.found, medium.decoding, timeout, ray)
     finally:
         children.dismiss()
     find_duplicates(catalog, found, ray)
+    for medium in checked:
+        find_oddities(medium.table, medium.found, medium.needs)
     catalog = found.marked(catalog)
-    find_oddities(catalog, found, recipe)
     if hasattr(recipe, "select") and not found.unusable.all():
-        for reason, mask in recipe.select(catalog).items():
+        with nullcontext() if outputs is None else bind_to(recipe, with_catalog(media, catalog)).active():
+            reasons = recipe.select(catalog)
+        for reason, mask in reasons.items():
             found.add(LEFT_OUT, np.asarray(mask), reason)
     return make_report(catalog, found, dropped, deep)
+
+
+class _Medium(NamedTuple):
+    """The files of `path`, or of a second medium, and what the recipe takes from them."""
+
+    table: ItemTable
+    found: Findings
+    needs: Needs
+    decoding: Decoding
+
+
+def _checked_media(
+    catalog: ItemTable, media: Media, recipe: Any, outputs: Sequence[Output] | None, found: Findings
+) -> list[_Medium]:
+    """Each medium that the recipe reads. The second files that could not be probed are added to `found`."""
+    if outputs is None:
+        needs = needs_of_other(recipe, scan_kind(recipe))
+        return [_Medium(catalog, found, needs, Decoding(needs.reads_audio))]
+    checked = []
+    for source, table in {"path": catalog, **second_tables(media)}.items():
+        readers = [output for output in outputs if source_of(output) == source]
+        needs = needs_of_outputs(readers)
+        array_rate = next((output.rate for output in readers if isinstance(output, ArrayOutput)), None)
+        medium_found = found if source == "path" else found.about(table)
+        if source != "path":
+            add_second_errors(table, readers, medium_found)
+        checked.append(_Medium(table, medium_found, needs, Decoding(needs.reads_audio, array_rate)))
+    return checked
 
 
 def _listed(
@@ -79,7 +128,7 @@ def _listed(
     if isinstance(source, str | os.PathLike) and os.fspath(source):
         address = absolute(os.path.expanduser(source))
         if exists(address) and (is_folder(address) or address.endswith("/pack.json")) and is_pack(address):
-            refuse_other_kind(pack := Pack(address), kind)
+            refuse_other_kind(pack := Pack(address), None if kind == VIDEO_OR_FRAMES else kind)
             source = pack_catalog(pack)  # `scan` would stop at the first shard that is missing.
     with deferring(prober) as deferred:
         catalog = scan_table(source, kind=kind, rename=rename, ray=ray)

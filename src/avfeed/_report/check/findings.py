@@ -1,5 +1,6 @@
 """The problems that a check knows, and the rows found to have each. Rows are held as arrays, however many."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -34,12 +35,12 @@ BAD = {
     "wrong-length": Wording("not of the listed length", "correct the listing, if these are the files that it means"),
     "span": Wording("span is not within its file", "correct these spans; offset and duration are in seconds"),
     "damaged": Wording("cannot be decoded to the end", _FETCH),
-    "nan": Wording("NaN or infinite samples", "leave these out: one of them makes a batch's loss NaN"),
+    "nan": Wording("NaN or infinite values", "leave these out: one of them makes a batch's loss NaN"),
     "crash": Wording("crashes the decoder", _KEEP_AWAY),
     "hang": Wording("hangs the decoder", f"{_KEEP_AWAY}; or, if storage is slow, raise --timeout"),
 }
 ODD = {
-    "no-sound": Wording("no sound", "recipes that need sound leave these out; audio=False needs none"),
+    "no-sound": Wording("no sound", "recipes that need audio leave these out; audio=False or optional=True keeps them"),
     "sound-start": Wording("sound and picture start apart", "avfeed follows the timestamps; see that sync is right"),
     "sound-length": Wording("sound and picture end apart", "missing sound loads as silence; see that sync is right"),
     "variable-rate": Wording("variable frame rate", "harmless but for Frames, which takes frames by number"),
@@ -68,6 +69,13 @@ class Findings:
         self.unusable = np.zeros(count, bool)  # rows that are bad, or that a pack does not hold
         self.files: dict[str, list[tuple[str, str]]] = defaultdict(list)  # faults of no row: address and cause
         self._parts: dict[str, list[pa.Table]] = defaultdict(list)
+        self._second_paths: pa.Array | None = None
+
+    def about(self, second: ItemTable) -> "Findings":
+        """A view of these findings, through which each added detail starts with the row's file in a second medium."""
+        view = copy.copy(self)
+        view._second_paths = second.column("path")
+        return view
 
     def add(self, name: str, rows: NDArray[Any], *texts: Text) -> None:
         """Note a problem of some rows, given as a mask or by number. The texts, one after the other, say more.
@@ -77,7 +85,10 @@ class Findings:
         chosen = np.flatnonzero(rows & ~self.unusable if rows.dtype == bool else ~self.unusable[rows])
         if len(chosen):
             rows = chosen if rows.dtype == bool else rows[chosen].astype(np.int64)
-            details = pc.binary_join_element_wise(*(_cells(text, chosen) for text in (*texts, "")))
+            cells = [_cells(text, chosen) for text in (*texts, "")]
+            if self._second_paths is not None:
+                cells = [_cells(self._second_paths, rows), _cells(": ", rows), *cells]
+            details = pc.binary_join_element_wise(*cells)
             self._parts[name].append(pa.table({"row": from_numbers(rows), "detail": details}))
             self.unusable[rows] = name in BAD or name == NOT_PACKED
 
@@ -91,7 +102,7 @@ class Findings:
             "hang": "^the decoder made no progress",
             "missing": "(?i)no such (file|member|object|key)|not found",
             "cut-off": "cut (off|short)|truncated",
-            "span": "its span reaches",
+            "span": "its span reaches|the row's span starts",
             "wrong-length": "but is listed with",
             "wrong-rate": "but it is listed at",
             "unreadable": "",

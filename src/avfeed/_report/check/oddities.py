@@ -1,38 +1,62 @@
 """What is odd about items that load, as far as probing shows."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.arrow import is_valid, to_numbers
 from avfeed._catalog.catalog import ItemTable
+from avfeed._fill.frames import PictureOutput
+from avfeed._fill.output import Output
 from avfeed._report.check.findings import Findings
+from avfeed._report.outputs import is_optional, sample_rate_of, stated_rate
 
-# Seconds. Encoders put a block of sound before the first frame, and fill up their last one.
+# Seconds. Encoders put a block of audio before the first frame, and fill up their last one.
 _START_APART, _END_APART = 0.15, 0.25
 _SANE_FPS = 5, 121
 _SPEECH_RATE = 16000
 
 
-def uses_sound(recipe: Any) -> bool:
-    """Whether a video's sound matters."""
-    return bool(getattr(recipe, "audio", getattr(recipe, "kind", None) != "frames"))
+class Needs(NamedTuple):
+    """What a recipe takes from one medium."""
+
+    sample_rates: Sequence[int] = ()
+    fps: float | None = None
+    reads_audio: bool = True  # of a video
+    requires_audio: bool = True
 
 
-def find_oddities(catalog: ItemTable, found: Findings, recipe: Any) -> None:
+def needs_of_outputs(readers: Sequence[Output]) -> Needs:
+    """The needs of the declared outputs that read one medium."""
+    audio = [output for output in readers if sample_rate_of(output)]
+    rates = sorted({sample_rate_of(output) or 0 for output in audio})
+    fps = next((output.fps for output in readers if isinstance(output, PictureOutput)), None)
+    return Needs(rates, fps, bool(audio), not all(map(is_optional, audio)))
+
+
+def needs_of_other(recipe: object, kind: str | None) -> Needs:
+    """The needs of a plain `Recipe` of this `kind`, of a function, or of no recipe."""
+    rate, reads_audio = stated_rate(recipe, "sample_rate"), kind != "frames"
+    return Needs([round(rate)] if rate else [], stated_rate(recipe, "fps"), reads_audio, reads_audio)
+
+
+def find_oddities(catalog: ItemTable, found: Findings, needs: Needs) -> None:
     rates = catalog.numbers("sample_rate", np.nan)
-    wanted = getattr(getattr(recipe, "_reader", recipe), "sample_rate", None)
     if catalog.kind == "audio":
-        usual, whose = (wanted, "the recipe takes") if wanted else (_commonest(rates, found), "the commonest is")
-        found.add("sample-rate", abs(rates - usual) > 0, rates, f" Hz, where {whose} {usual:g}")
+        usual: Sequence[float] = needs.sample_rates or [_commonest(rates, found)]
+        whose = "the recipe takes" if needs.sample_rates else "the commonest is"
+        listed = " and ".join(f"{rate:g}" for rate in usual)
+        found.add("sample-rate", (rates > 0) & ~np.isin(rates, usual), rates, f" Hz, where {whose} {listed}")
     if not (videos := catalog.numbers("fps", 0.0) > 0).any():
         return
-    _frame_rates(catalog, found, getattr(recipe, "fps", None))
-    if uses_sound(recipe) and (not catalog.store.packed or catalog.has("audio_codec")):
-        found.add("no-sound", videos & ~(rates > 0), "it has no sound stream")
-        least = wanted or _SPEECH_RATE
-        found.add("sample-rate", (rates > 0) & (rates < least), rates, f" Hz, which is below {least}")
+    _frame_rates(catalog, found, needs.fps)
+    if needs.reads_audio and (not catalog.store.packed or catalog.has("audio_codec")):
+        if needs.requires_audio:
+            found.add("no-sound", videos & ~(rates > 0), "it has no sound stream")
+        lowest = max(needs.sample_rates, default=_SPEECH_RATE)
+        found.add("sample-rate", (rates > 0) & (rates < lowest), rates, f" Hz, which is below {lowest}")
         _sync(catalog, found)
 
 
@@ -50,7 +74,7 @@ def _frame_rates(catalog: ItemTable, found: Findings, wanted: float | None) -> N
 
 
 def _sync(catalog: ItemTable, found: Findings) -> None:
-    """A span is odd only where it lacks sound; a whole file also where it has too much."""
+    """A span is odd only where it lacks audio; a whole file also where it has too much."""
     offset = catalog.numbers("offset", np.nan)
     whole = np.isnan(offset) & (catalog.seconds() >= catalog.numbers("file_duration", np.nan))
     late = catalog.numbers("audio_start", np.nan) - np.nan_to_num(offset)

@@ -81,19 +81,20 @@ class CheckReport:
         oddities = f"; {self.odd:,} with oddities" * bool(self.odd)
         return f"{'ok' if self.ok else 'FAILED'}: of {counted(self.items, 'item')}, {counts}{oddities}"
 
-    def _json(self) -> Iterator[str]:
-        """The whole report as JSON, a piece at a time."""
-        head = {name: getattr(self, name) for name in ("ok", "deep", "items", "good", "bad", "odd")}
-        summary = {name: value for name, value in asdict(self.summary).items() if name != "errors"}
-        yield _opened({**head, "summary": summary}, "problems", "")
-        for number, problem in enumerate(self.problems):
-            fields = {name: getattr(problem, name) for name in ("name", "bad", "title", "advice")}
-            yield "," * bool(number) + "\n" + _opened({**fields, "count": len(problem.items)}, "items", "    ")
-            for start in range(0, len(problem.items), _BATCH):
-                items = problem.items.slice(start, _BATCH).to_pylist()
-                yield "," * bool(start) + ",".join(f"\n        {json.dumps(item)}" for item in items)
-            yield "\n      ]\n    }"
-        yield "\n  ]\n}"
+
+def json_pieces(report: CheckReport) -> Iterator[str]:
+    """The whole report as JSON, a piece at a time."""
+    head = {name: getattr(report, name) for name in ("ok", "deep", "items", "good", "bad", "odd")}
+    summary = {name: value for name, value in asdict(report.summary).items() if name != "errors"}
+    yield _opened({**head, "summary": summary}, "problems", "")
+    for number, problem in enumerate(report.problems):
+        fields = {name: getattr(problem, name) for name in ("name", "bad", "title", "advice")}
+        yield "," * bool(number) + "\n" + _opened({**fields, "count": len(problem.items)}, "items", "    ")
+        for start in range(0, len(problem.items), _BATCH):
+            items = problem.items.slice(start, _BATCH).to_pylist()
+            yield "," * bool(start) + ",".join(f"\n        {json.dumps(item)}" for item in items)
+        yield "\n      ]\n    }"
+    yield "\n  ]\n}"
 
 
 def make_report(catalog: ItemTable, found: Findings, dropped: Collection[str], deep: bool) -> CheckReport:

@@ -1,4 +1,4 @@
-"""Probing every file, and holding what the source states against what is there."""
+"""Probes every file, and validates the metadata that the source states."""
 
 from collections.abc import Callable
 from functools import partial
@@ -35,7 +35,7 @@ def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: boo
     """The rows with the facts of their files. Given a `timeout`, files are probed in child processes."""
     if (errors := listed.array("error")) is not None:
         found.add_errors(errors)
-    facts = _facts(listed.kind, listed.root, listed.array("path"), timeout, ray)
+    facts = probed_facts(listed.kind, listed.root, listed.array("path"), timeout, ray)
     if "error" in facts:
         found.add_errors(facts.pop("error"))
     table = listed.stored
@@ -44,7 +44,7 @@ def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: boo
     catalog = listed.with_stored(pa.table(columns))
     catalog.constants = {name: value for name, value in listed.constants.items() if name not in facts}
     if listed.kind == "audio":
-        _compare_sound(listed, catalog, found)
+        _compare_audio(listed, catalog, found)
         _probe_expansions(listed, found, timeout, ray)
     else:
         _compare_counts(listed, catalog, found)
@@ -54,7 +54,7 @@ def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: boo
 
 
 def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
-    """Hold a pack against its checksums. The catalog may be a part of the pack's own."""
+    """Validate a pack against its checksums. The catalog may be a part of the pack's own."""
     found.add(NOT_PACKED, catalog.errors(), catalog.column("error"))
     ids = pack_catalog(pack_of(catalog)).numbers("row_id", 0)
     for fault in verify_pack(pack_of(catalog).folder, ray=ray):
@@ -66,12 +66,12 @@ def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
 
 def probe_apart(timeout: float, kind: str, address: str) -> dict[str, Any]:
     """`probe`, in a child process."""
-    (facts,) = children.each(partial(_probe_in_child, kind), [address], patient(timeout, address))
+    (facts,) = children.each(partial(_probe_in_child, kind), [address], timeout_for(timeout, address))
     return {"error": facts.cause} if isinstance(facts, children.Fatal) else facts
 
 
-def patient(timeout: float, address: str) -> float:
-    """An object store has the time to give up first, so that an outage is an error and not a run of hangs."""
+def timeout_for(timeout: float, address: str) -> float:
+    """Let an object store time out first, so that an outage is an error and not a run of hangs."""
     return timeout + 2 * patience() * is_remote(address)
 
 
@@ -97,14 +97,14 @@ def _probe_tokens(address: str) -> dict[str, Any]:
         return {"error": error.cause}
 
 
-def _facts(kind: str, root: str, paths: pa.Array, timeout: float | None, ray: bool | str) -> dict[str, pa.Array]:
+def probed_facts(kind: str, root: str, paths: pa.Array, timeout: float | None, ray: bool | str) -> dict[str, pa.Array]:
     """Columns of what is found at each path. A file is probed once, however many rows name it."""
     if not len(paths):
         return {}
     names = pc.unique(paths)
     if kind != "tokens" and timeout is None:
         table = facts_of(kind, root, names, stamps_of(kind, root, names), ray)
-    else:  # Past the cache: a time-out may say more of this hour than of the file.
+    else:  # Not cached, since a time-out may be the fault of storage and not of the file.
         function: Callable[[str], dict[str, Any]] = _probe_tokens
         if kind != "tokens" and timeout is not None:
             function = partial(probe_apart, timeout, kind)
@@ -118,7 +118,7 @@ def _facts(kind: str, root: str, paths: pa.Array, timeout: float | None, ray: bo
     return {name: flat(table[name]) for name in (*FACTS, "num_codebooks") if name in present}
 
 
-def _compare_sound(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
+def _compare_audio(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
     """Find the rows that loading would refuse. Arrays pick the suspects, and loading's own rule judges them."""
     claims = {name: listed.numbers(name, np.nan) for name in ("num_samples", "sample_rate", "offset", "duration")}
     if "sample_rate" in listed.constants:  # It was taken from other files, and binds only a count of samples.
@@ -145,7 +145,7 @@ def _probe_expansions(listed: ItemTable, found: Findings, timeout: float | None,
     if (lists := listed.array("expand_wav")) is None:
         return
     paths = lists.flatten().cast(pa.large_string())
-    if (errors := _facts("audio", "", paths, timeout, ray).get("error")) is not None:
+    if (errors := probed_facts("audio", "", paths, timeout, ray).get("error")) is not None:
         causes = pc.binary_join_element_wise(paths, errors.cast(paths.type), pa.scalar(": ", paths.type))
         found.add_errors(causes, to_numbers(pc.list_parent_indices(lists)))
 
@@ -172,7 +172,7 @@ def _compare_spans(catalog: ItemTable, found: Findings) -> None:
 
 
 def _compare_listing(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
-    """What a manifest or a saved catalog says and loading does not rely on."""
+    """Validate the metadata of a manifest or a saved catalog that loading does not rely on."""
     for name, slack in _SLACK.items():
         real = catalog.numbers(name, np.nan)
         for column in name, f"stated_{name}":

@@ -10,20 +10,25 @@ import numpy as np
 
 from avfeed._base.arguments import check_count
 from avfeed._base.errors import printable
-from avfeed._base.wording import counted
+from avfeed._base.wording import as_written, counted
+from avfeed._fill.binding import samples_per_item, scan_kind
+from avfeed._loader.inspection import LoaderParts, parts_of, trace_batches
 from avfeed._loader.loader import Loader
-from avfeed._report.preview.batches import Row, Taken, next_batches
+from avfeed._report.outputs import default_options
+from avfeed._report.preview.batches import Row, SplitBatch, split_batch
 from avfeed._report.preview.corpus import corpus_section, describe
+from avfeed._report.preview.declared import declared_views
+from avfeed._report.preview.guessing import add_guesses
 from avfeed._report.preview.markup import OPENING, Html, framed, page, shortened, tag
+from avfeed._report.preview.positions import vague_position
 from avfeed._report.preview.rows import Card
-from avfeed._report.preview.shapes import as_text, value_range
-from avfeed._report.preview.timing import position
+from avfeed._report.preview.views import RowViews, as_text, value_range
 from avfeed._storage import absolute, exists, is_folder, open_blob, refuse_unwritable, write_bytes
 
 
 @dataclass(frozen=True)
 class Preview:
-    """A page that holds all its pictures and sounds. A notebook shows it, and `save` writes it."""
+    """A page that holds all its pictures and audio. A notebook shows it, and `save` writes it."""
 
     html: str = field(repr=False)
     items: int  # those that the recipe uses
@@ -65,9 +70,9 @@ def preview(source: Any, recipe: Any = None, *, batches: int = 2, max_rows: int 
             )
         return _render(source, batches, max_rows)
     if options.get("batch_size") is None and options.get("max_tokens") is None:
-        unit = math.lcm(getattr(recipe, "samples_per_item", 1), options.get("batch_multiple", 1))
-        options["batch_size"] = math.ceil((12 if getattr(recipe, "kind", None) == "image" else 4) / unit) * unit
-    with Loader(source, recipe, **{"rank": 0, "world_size": 1, **options}) as loader:
+        unit = math.lcm(samples_per_item(recipe), options.get("batch_multiple", 1))
+        options["batch_size"] = math.ceil((12 if scan_kind(recipe) == "image" else 4) / unit) * unit
+    with Loader(source, recipe, **(default_options(recipe) | options)) as loader:
         return _render(loader, batches, max_rows)
 
 
@@ -85,18 +90,20 @@ def check_destination(path: str | os.PathLike[str]) -> str:
 
 
 def _render(loader: Loader, batches: int, max_rows: int) -> Preview:
-    recipe, sources, shares = loader._recipe, loader._sources, loader._schedule.shares
+    parts = parts_of(loader)
+    sources, shares = parts.sources, parts.schedule.shares
     sections, listed = [], []
-    for batch in next_batches(loader, batches):
-        rows = _choose(batch.rows, max_rows)
-        sections.append(_batch_section(loader, batch, rows))
-        listed += [_listing(recipe, batch.step, row) for row in rows]
+    for traced in trace_batches(loader, batches):
+        batch = split_batch(parts, traced)
+        rows = [(row, _views(parts, row)) for row in _choose(batch.rows, max_rows)]
+        sections.append(_batch_section(loader.epoch, batch, rows))
+        listed += [_listing(batch.step, row, views.position) for row, views in rows]
     title = " + ".join(source.name or describe(source).rstrip("/").rpartition("/")[2] or "/" for source in sources)
     header = tag(
         "header.top",
         tag("p.brand", "avfeed preview"),
         tag("h1", title, title=None if shares else describe(sources[0])),
-        tag("p", tag("code", _recipe_text(recipe)), _plan_text(loader)),
+        tag("p", tag("code", _recipe_text(parts)), _plan_text(parts, len(loader))),
         tag("label.slow", Html('<input type="checkbox" id="slow">'), "Half speed"),
     )
     corpus = [corpus_section(source, shares[n] / sum(shares) if shares else None) for n, source in enumerate(sources)]
@@ -108,72 +115,78 @@ def _render(loader: Loader, batches: int, max_rows: int) -> Preview:
     return Preview(html, sum(map(len, sources)), left_out, listed)
 
 
-def _choose(rows: list[Row], most: int) -> list[Row]:
-    """The first rows, but for the failed ones and one filler, which are what a user would not want to miss."""
+def _choose(rows: list[Row], max_rows: int) -> list[Row]:
+    """Choose the failed rows and one filler, and then the first of the others."""
     filler = next((row for row in rows if row.filler), None)
-    first = sorted(rows, key=lambda row: not (row.cause or row is filler))[:most]
+    first = sorted(rows, key=lambda row: not (row.cause or row is filler))[:max_rows]
     return sorted(first, key=lambda row: row.number)
 
 
-def _listing(recipe: Any, step: int, row: Row) -> dict[str, Any]:
+def _views(parts: LoaderParts, row: Row) -> RowViews:
+    if parts.bound is None:
+        views = RowViews(position=vague_position(row.loaded.item))
+        add_guesses(views, row, parts.recipe, [])
+    else:
+        views, lost = declared_views(parts.bound, row)
+        add_guesses(views, row, parts.recipe, lost)
+    return views
+
+
+def _listing(step: int, row: Row, position: str) -> dict[str, Any]:
     return {
         "step": step,
         "row": row.number,
         "source": row.planned.source.name or None,
         "index": row.planned.index,
-        "path": row.planned.source.path(row.planned.index),
-        "position": "" if row.cause else position(recipe, row),
+        "path": row.planned.path,
+        "position": "" if row.cause else position,
         "valid": not (row.filler or row.cause),
         "error": row.cause,
     }
 
 
-def _batch_section(loader: Loader, batch: Taken, rows: list[Row]) -> Html:
+def _batch_section(epoch: int, batch: SplitBatch, rows: list[tuple[Row, RowViews]]) -> Html:
     ranges, keys = {}, []
     for name, value in batch.values.items():
-        form, span, wrong = type(value).__name__, None, 0
+        form, span, not_finite = type(value).__name__, None, 0
         if isinstance(value, np.ndarray):
-            form = f"{batch.types.get(name, value.dtype)} {list(value.shape)}"
+            form = f"{batch.dtypes.get(name, value.dtype)} {list(value.shape)}"
             if value.size and value.dtype.kind in "biuf":
-                low, high, wrong = value_range(value)
+                low, high, not_finite = value_range(value)
                 ranges[name] = low, high
                 if value.ndim > 1 and value.dtype != bool:
                     span = f"{low:.3g} to {high:.3g}" if value.dtype.kind == "f" else f"{low:.0f} to {high:.0f}"
-        if rows and name not in rows[0].values:
+        if rows and name not in rows[0][0].values:
             span = span or shortened(as_text(value), 80)
-        alarm = tag("span.badge.bad", f"{wrong:,} not finite") if wrong else None
+        alarm = tag("span.badge.bad", f"{not_finite:,} not finite") if not_finite else None
         keys.append(tag("li", tag("code", name), f" {form} ", span and tag("small", span), alarm))
     shown = counted(len(batch.rows), "row")
-    heading = f"epoch {loader.epoch}, " + (shown if len(rows) == len(batch.rows) else f"{len(rows)} of {shown}")
+    heading = f"epoch {epoch}, " + (shown if len(rows) == len(batch.rows) else f"{len(rows)} of {shown}")
     return tag(
         "section.batch",
         tag("h2", f"Step {batch.step:,}", tag("small", heading)),
         tag("ul.keys", *keys),
-        tag("div.cards", *(Card(loader._recipe, row, ranges).html() for row in rows)),
+        tag("div.cards", *(Card(row, views, ranges).html() for row, views in rows)),
     )
 
 
-def _recipe_text(recipe: Any) -> str:
-    """The recipe as it would be written, without the options that have their defaults."""
-    if not dataclasses.is_dataclass(recipe) or isinstance(recipe, type):
-        return "padded and stacked" if recipe is None else str(getattr(recipe, "__name__", type(recipe).__name__))
-    options = []
-    for option in dataclasses.fields(recipe):
-        value = getattr(recipe, option.name, None)
-        if option.init and option.repr and repr(value) != repr(option.default):
-            text = _recipe_text(value) if dataclasses.is_dataclass(value) else shortened(repr(value), 120)
-            options.append(f"{option.name}={text}")
-    return f"{type(recipe).__name__}({', '.join(options)})"
+def _recipe_text(parts: LoaderParts) -> str:
+    recipe = parts.recipe
+    if recipe is None:
+        return "padded and stacked"
+    if dataclasses.is_dataclass(recipe):
+        return as_written(recipe)
+    return repr(recipe) if parts.bound is not None else str(getattr(recipe, "__name__", type(recipe).__name__))
 
 
-def _plan_text(loader: Loader) -> str:
-    schedule = loader._schedule
+def _plan_text(parts: LoaderParts, steps: int) -> str:
+    schedule = parts.schedule
     batching = schedule.batching
-    parts = [
-        batching.batch_size and f"batches of {batching.batch_size * loader._builder._samples:,}",
+    phrases = [
+        batching.batch_size and f"batches of {batching.batch_size * parts.samples_per_item:,}",
         batching.max_tokens and f"max_tokens {batching.max_tokens:,}",
         f"seed {batching.seed}" if batching.shuffle else "in order",
         schedule.world_size > 1 and f"rank {schedule.rank} of {schedule.world_size}",
-        f"{counted(len(loader), 'step')} an epoch",
+        f"{counted(steps, 'step')} an epoch",
     ]
-    return " · ".join(str(part) for part in parts if part)
+    return " · ".join(str(phrase) for phrase in phrases if phrase)

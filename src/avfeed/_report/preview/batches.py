@@ -1,18 +1,16 @@
-"""Makes a loader's next batches without moving it, and says where each row came from."""
+"""Splits a loader's next batches into rows of plain arrays, each with the item that it came from."""
 
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from avfeed._catalog.item import TableItem
+from avfeed._fill.binding import overrides
 from avfeed._fill.protocol import Batch
-from avfeed._loader.buffers import Pool, PrivateMemory
-from avfeed._loader.device import Tensors
-from avfeed._loader.loader import Loader
+from avfeed._loader.inspection import LoaderParts, TracedBatch, TracedItem
 from avfeed._loader.sources import Source
 
 
@@ -28,10 +26,14 @@ class Origin:
         return None if self.source.catalog is None else self.source.catalog[self.index]
 
     @property
+    def path(self) -> str:
+        return self.source.path(self.index)
+
+    @property
     def name(self) -> str:
-        """The file, below the corpus's folder. In a pack, the file that was packed."""
+        """The file, relative to the corpus's folder. In a pack, the file that was packed."""
         if (item := self.item) is None:
-            return self.source.path(self.index)
+            return self.path
         return str(item.get("source_path") or item.path.removeprefix(item.catalog.root) or item.path)
 
 
@@ -41,65 +43,78 @@ class Row:
 
     number: int
     values: dict[str, Any]
+    unchanged: dict[str, Any]  # the row as the engine alone makes it; `values` itself if no user's code ran
+    traced: TracedItem
+    sample: int  # its number among the item's rows
+    follows_draw: bool  # False if it may hold something else than the engine drew, though of the same shape
     planned: Origin
     loaded: Origin  # a stand-in, if the planned item was bad
-    key: int  # of its random choices
-    cause: str | None  # why the planned item was bad
-    filler: bool
+
+    @property
+    def filler(self) -> bool:
+        return not self.traced.valid
+
+    @property
+    def cause(self) -> str | None:
+        """Why the planned item was bad, with the file's name if that is another than the row's own."""
+        error = self.traced.error
+        if error is None:
+            return None
+        return error.cause if error.cause and error.path == self.planned.path else str(error)
 
 
 @dataclass(frozen=True)
-class Taken:
+class SplitBatch:
     """A batch, with tensors as arrays and nested keys as "outer.inner"."""
 
     step: int
     values: Batch
-    types: dict[str, str]  # of the arrays, as they were before that
+    dtypes: dict[str, str]  # of the arrays, before they were converted
     rows: list[Row]
 
 
-def next_batches(loader: Loader, count: int) -> Iterator[Taken]:
-    """The batches from the loader's position on, up to the end of its epoch.
-
-    This runs the loader's own job on this thread, since only the job's draft knows which item stood in for a bad one.
-    """
-    builder, pool, stream = loader._builder, Pool(PrivateMemory()), loader._schedule.stream(loader._position)
-    for step, plan in enumerate(islice(stream, min(count, loader.steps_left)), loader.step):
-        pending, result = builder.begin(plan, pool, None)
-        builder.fill(pending, result, range(len(plan.rows)))
-        batch = builder.finish(plan, pending, result, None).batch
-        if finish := loader._resources.finish_on_device:
-            batch = finish(Tensors()(batch))
-        flat = dict(_flattened("", batch))
-        types = {name: str(v.dtype).removeprefix("torch.") for name, v in flat.items() if hasattr(v, "dtype")}
-        values = {name: _as_array(value) for name, value in flat.items()}
-        causes = {(source, row): error.cause or error.path for source, row, error in result.failures}
-        places = _places(plan.rows.tolist(), builder._samples, values.get("index"))
-        by_row = {name: value for name, value in values.items() if _length(value) == len(places)}
-        rows = []
-        for number, at in enumerate(places):
-            source, planned, loaded = pending.source_at(at), plan.rows.item(at), pending.rows.item(at)
-            rows.append(
-                Row(
-                    number,
-                    {name: _as_array(value[number]) for name, value in by_row.items()},
-                    Origin(builder.sources[source], planned),
-                    Origin(builder.sources[source], loaded),
-                    plan.keys.item(at),
-                    causes[source, planned] if loaded != planned else None,
-                    not plan.valid[at],
-                )
-            )
-        yield Taken(step, values, types, rows)
+def split_batch(parts: LoaderParts, traced: TracedBatch) -> SplitBatch:
+    flat = dict(_flattened("", traced.batch))
+    dtypes = {name: str(value.dtype).removeprefix("torch.") for name, value in flat.items() if hasattr(value, "dtype")}
+    values = {name: _as_array(value) for name, value in flat.items()}
+    own_fill = parts.bound is not None and overrides(parts.bound.recipe, "fill")
+    planned = [item.planned for item in traced.items for _ in range(parts.samples_per_item)]
+    candidates = _candidate_rows(planned, values.get("index"))
+    by_row = {name: value for name, value in values.items() if _length(value) == len(candidates)}
+    rows = []
+    for number, places in enumerate(candidates):
+        own = {name: _as_array(value[number]) for name, value in by_row.items()}
+        place, unchanged = places[0], own
+        if traced.unchanged is not None:
+            place, unchanged = _closest_row(own, traced.unchanged, places)
+        position, sample = divmod(place, parts.samples_per_item)
+        item = traced.items[position]
+        source = parts.sources[item.source]
+        follows_draw = len(places) == 1 and not own_fill
+        origins = Origin(source, item.planned), Origin(source, item.loaded)
+        rows.append(Row(number, own, unchanged, item, sample, follows_draw, *origins))
+    return SplitBatch(traced.step, values, dtypes, rows)
 
 
-def _places(planned: list[int], samples: int, index: Any) -> list[int]:
-    """Each row's place among the planned items. A transform that drops or reorders rows says so in `index`."""
-    places = np.arange(len(planned)).repeat(samples).tolist()
+def _candidate_rows(planned: list[int], index: Any) -> list[list[int]]:
+    """For each row, the planned rows that it may be. A transform that drops or reorders rows says so in `index`."""
     given = index.tolist() if isinstance(index, np.ndarray) and index.ndim == 1 else None
-    if given is None or given == [planned[at] for at in places] or not set(given) <= set(planned):
-        return list(places)
-    return [planned.index(row) for row in given]
+    if given is None or given == planned or not set(given) <= set(planned):
+        return [[place] for place in range(len(planned))]
+    return [[place for place, row in enumerate(planned) if row == wanted] for wanted in given]
+
+
+def _closest_row(values: Mapping[str, Any], batch: Batch, places: list[int]) -> tuple[int, dict[str, Any]]:
+    """Of some rows of a batch, the one that has most of these values."""
+    rows = {place: {name: column[place] for name, column in batch.items()} for place in places}
+    best = max(places, key=lambda place: sum(is_same(values.get(name), value) for name, value in rows[place].items()))
+    return best, rows[best]
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Whether two values of a row are arrays or numbers, and equal."""
+    arrays = np.ndarray | np.generic
+    return isinstance(first, arrays) and isinstance(second, arrays) and np.array_equal(first, second)
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:

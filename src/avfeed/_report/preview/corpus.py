@@ -1,13 +1,12 @@
 """The summary of a source: how much of it the recipe uses, histograms of that, and what was left out and why."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._base.errors import AvfeedWarning
+from avfeed._base.errors import muted
 from avfeed._base.wording import counted, duration
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.summary import TITLES, value_counts
@@ -33,11 +32,9 @@ def corpus_section(source: Source, share: float | None) -> Html:
         if np.isfinite(seconds[used]).any():
             figures.append(_figure(duration(float(np.nansum(seconds[used]))), "in all"))
             figures.append(_figure(duration(float(np.nanmedian(seconds[used]))), "median length"))
-        # Selecting again gives the rows behind each count, and the recipe's remarks on this corpus.
-        with warnings.catch_warnings(record=True) as remarks:
-            warnings.simplefilter("always", AvfeedWarning)
-            masks = source._recipe.select(catalog)
-        notes = [str(remark.message) for remark in remarks if remark.category is AvfeedWarning]
+        # Selecting again gives the rows behind each count, and the recipe's warnings about this corpus.
+        with muted() as notes:
+            masks = source.selector.select(catalog)
         panels += _distributions(catalog, used)
     panels.append(_left_out(source, used, masks))
     if share is not None:
@@ -86,7 +83,7 @@ def _measures(catalog: ItemTable) -> list[tuple[str, str, NDArray[Any]]]:
     if catalog.kind == "image":
         return [("Shorter side", " px", np.minimum(*(catalog.numbers(side, np.nan) for side in ("width", "height"))))]
     if np.isnan(catalog.seconds()).all():
-        return [("Frames", "", catalog.numbers("num_frames", np.nan))]
+        return [("Rows" if catalog.kind == "array" else "Frames", "", catalog.numbers("num_frames", np.nan))]
     phones = [("Phones", "", catalog.numbers("num_phones", np.nan))] if catalog.kind == "tokens" else []
     return [("Length", " s", catalog.seconds()), *phones]
 

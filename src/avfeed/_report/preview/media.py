@@ -1,6 +1,7 @@
 """Turns arrays into small files that browsers show and play, as `data:` URLs."""
 
 import io
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -19,14 +20,17 @@ _BT601 = 6  # FFmpeg's number for the matrix that its conversion from RGB uses
 _HEAT = np.array([(12, 14, 38), (58, 36, 118), (152, 48, 128), (230, 92, 78), (252, 172, 84), (253, 246, 196)])
 
 
-class Sound(NamedTuple):
+class Audio(NamedTuple):
     samples: NDArray[Any]  # mono, of any scale
     rate: int
 
 
-def as_picture(planes: NDArray[Any], black: float, white: float) -> Image.Image:
-    """RGB from [C, H, W] of one to four channels. What is transparent shows a chequerboard."""
-    levels = (np.nan_to_num(planes.astype(np.float32), nan=black).clip(black, white) - black) * (255 / (white - black))
+def as_picture(planes: NDArray[Any], black: Any, white: Any) -> Image.Image:
+    """RGB from [C, H, W] of one to four channels. What is transparent shows a chequerboard.
+
+    `black` and `white` are numbers, or [C, 1, 1].
+    """
+    levels = np.nan_to_num((planes.astype(np.float32).clip(black, white) - black) * (255 / (white - black)))
     if len(levels) in (2, 4):
         down, across = np.indices(levels.shape[1:]) // max(max(levels.shape[1:]) // 16, 1)
         opacity = levels[-1] / 255
@@ -54,8 +58,8 @@ def heatmap_url(values: NDArray[Any], low: float, high: float) -> str:
     return data_url("image/png", file.getvalue())
 
 
-def clip_url(pictures: list[Image.Image], fps: float, sound: Sound | None) -> str:
-    """H.264 and AAC in one MP4, so that the browser keeps picture and sound together."""
+def clip_url(pictures: list[Image.Image], ticks: Sequence[int], fps: float, audio: Audio | None) -> str:
+    """H.264 and AAC in one MP4, so that the browser keeps them in sync. `ticks` are the frames' PTS, in 1 / `fps`."""
     longer = max(pictures[0].size)
     scale = _CLIP_SIDE // longer or _CLIP_SIDE / longer
     width, height = (max(round(side * scale / 2), 1) * 2 for side in pictures[0].size)
@@ -66,28 +70,28 @@ def clip_url(pictures: list[Image.Image], fps: float, sound: Sound | None) -> st
         video = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=options)
         encoder = video.codec_context
         encoder.width, encoder.height, encoder.colorspace = width, height, _BT601
-        packets = _sound_packets(container, "aac", sound) if sound else []
-        for number, picture in enumerate(pictures):
+        packets = _audio_packets(container, "aac", audio) if audio else []
+        for tick, picture in zip(ticks, pictures, strict=True):
             frame = av.VideoFrame.from_ndarray(np.asarray(picture.resize((width, height), method)), format="rgb24")
-            frame.pts = number
+            frame.pts = tick
             packets += video.encode(frame)
         container.mux(packets + video.encode())
     return data_url("video/mp4", file.getvalue())
 
 
-def sound_url(sound: Sound) -> str:
+def audio_url(audio: Audio) -> str:
     file = io.BytesIO()
     with av.open(file, "w", format="mp3") as container:
-        container.mux(_sound_packets(container, "libmp3lame", sound))
+        container.mux(_audio_packets(container, "libmp3lame", audio))
     return data_url("audio/mpeg", file.getvalue())
 
 
-def _sound_packets(container: Any, codec: str, sound: Sound) -> list[Any]:
-    samples = np.nan_to_num(sound.samples.astype(np.float32), posinf=0, neginf=0)
-    samples /= max(float(np.abs(samples).max()), 1.0)  # normalised and integer sound would clip
-    rate = next((rate for rate in _RATES if rate >= sound.rate), _RATES[-1])
-    if rate != sound.rate:
-        samples = resample(samples, sound.rate, rate)
+def _audio_packets(container: Any, codec: str, audio: Audio) -> list[Any]:
+    samples = np.nan_to_num(audio.samples.astype(np.float32), posinf=0, neginf=0)
+    samples /= max(float(np.abs(samples).max()), 1.0)  # normalised and integer audio would clip
+    rate = next((rate for rate in _RATES if rate >= audio.rate), _RATES[-1])
+    if rate != audio.rate:
+        samples = resample(samples, audio.rate, rate)
     stream = container.add_stream(codec, rate=rate, layout="mono")
     stream.codec_context.bit_rate = 40_000 if rate <= 24000 else 64_000
     frame = av.AudioFrame.from_ndarray(np.pad(samples, (0, len(samples) == 0))[None], format="fltp", layout="mono")

@@ -1,224 +1,203 @@
-"""The card of one row: its file and state, a player, and a track for each of its values."""
+"""The card of one row: its file and state, its players, and a track for each of its views."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from avfeed._ops.block_masks import Masking
-from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND
-from avfeed._ops.log_mel import HOP, NUM_FRAMES
+from avfeed._base.wording import counted
 from avfeed._report.preview import tracks as draw
 from avfeed._report.preview.batches import Row
+from avfeed._report.preview.guessing import pixel_range
 from avfeed._report.preview.markup import Html, shortened, tag
-from avfeed._report.preview.media import Sound, as_picture, clip_url, picture_url, sound_url
-from avfeed._report.preview.shapes import Seen, as_text, pixel_range, recognise, value_range
-from avfeed._report.preview.timing import number, playback, position, used_samples
-from avfeed.recipes._audio_text import AudioText
-from avfeed.recipes._clips import Clips
-from avfeed.recipes._codec_tts import CodecTTS
-from avfeed.recipes._lipsync import LipSync
+from avfeed._report.preview.media import Audio, as_picture, audio_url, clip_url, picture_url
+from avfeed._report.preview.views import BROWSING_FPS, RowViews, View, as_text, value_range
 
-_MOST_SECONDS, _MOST_FRAMES = 30, 300  # that are played
-_IN_HEADER = "index", "valid", "failed", "source"
+_MAX_SECONDS, _MAX_FRAMES = 30, 300  # that are played
+_MAX_PHONES = 2000
 
 
 class Card:
     """`ranges` has each array's least and greatest value over the whole batch, so that all rows share one scale."""
 
-    def __init__(self, recipe: Any, row: Row, ranges: Mapping[str, tuple[float, float]]) -> None:
-        self._recipe, self._row, self._ranges = recipe, row, ranges
-        self._seen = {name: self._recognise(name, v) for name, v in row.values.items() if name not in _IN_HEADER}
-        self._clip, self._wave = self._main("clip", "video"), self._main("wave", "audio")
-        self._play = playback(recipe, row, self._seen.get(self._clip or ""), self._seen.get(self._wave or ""))
-        self._notes = list(self._play.notes)
+    def __init__(self, row: Row, shown: RowViews, ranges: Mapping[str, tuple[float, float]]) -> None:
+        self._row, self._shown, self._views, self._ranges = row, shown, shown.views, ranges
+        self._notes = list(shown.notes)
+        self._clips = [name for name in self._named("clip") if self._views[name].plays]
+        self._waves = [name for name in self._named("wave") if self._views[name].plays]
+        self._players = [*self._clips, *self._waves]  # in document order
 
     def html(self) -> Html:
-        row, seen = self._row, self._seen
-        player, tracks = self._player(), [self._track(name) for name in seen]
-        item = row.loaded.item
-        if isinstance(self._recipe, CodecTTS) and "text" not in seen and item and isinstance(item.get("text"), str):
-            tracks.append(draw.track("text", "not in the batch", _words(item["text"])))
-        stills = [self._still(name) for name in seen if seen[name].form == "picture"]
-        facts = [self._fact(name) for name in seen if seen[name].form == "fact"]
-        if not (self._clip or any(tracks)):
-            body = tag("div.stills", *stills)
-        elif self._clip:
-            side = tag("div.side", player, tag("div.stills", *stills))
-            body = tag("div.beside", side, tag("div.tracks", *tracks))
+        row = self._row
+        videos = [self._video(name) for name in self._clips]
+        audios = [self._audio(name) for name in self._waves]
+        tracks = [self._track(name) for name in self._views]
+        stills = tag("div.stills", *map(self._still, self._named("picture")))
+        facts = map(self._fact, self._named("fact"))
+        if videos:
+            side = tag("div.side", videos[0] if len(videos) == 1 else tag("div.clips", *videos), stills)
+            body = tag("div.beside", side, tag("div.tracks", *tracks, *audios))
+        elif any(tracks):
+            body = tag("div.tracks", *tracks, stills, *audios)
         else:
-            body = tag("div.tracks", *tracks, tag("div.stills", *stills), player)
-        kind = ".failed" if row.cause else ".filler" if row.filler else ""
+            body = stills
+        state = ".failed" if row.cause else ".filler" if row.filler else ""
         return tag(
-            f"article{kind}{'' if self._clip or any(tracks) else '.tile'}",
-            self._header(playable=player is not None),
+            f"article{state}{'' if any(tracks) else '.tile'}",
+            self._header(),
             self._failure(),
             body,
-            tag("footer", *facts, *(tag("small", note) for note in self._notes)),
+            tag("footer", *facts, *(tag("small", note) for note in dict.fromkeys(self._notes))),
         )
 
-    def _recognise(self, name: str, value: Any) -> Seen:
-        if isinstance(value, np.ndarray):
-            if isinstance(self._recipe, CodecTTS) and name in ("tokens", "phones") and 0 < value.ndim <= 2:
-                return Seen("grid", np.atleast_2d(value.T))
-            if name == "time_mask" and value.ndim == 2 and value.size and value.dtype == bool:
-                return Seen("mask", value)
-            if name == "video" and value.ndim == 4 and len(value) == 1 and isinstance(self._recipe, LipSync | Clips):
-                return Seen("clip", value) if value.shape[1] == 3 else recognise(name, value)
-        return recognise(name, value)
+    def _named(self, form: str) -> list[str]:
+        return [name for name, view in self._views.items() if view.form == form]
 
-    def _main(self, form: str, usual: str) -> str | None:
-        names = [name for name, seen in self._seen.items() if seen.form == form]
-        return usual if usual in names else next(iter(names), None)
-
-    def _header(self, *, playable: bool) -> Html:
+    def _header(self) -> Html:
         row = self._row
-        matched = row.values.get("matched") if isinstance(self._recipe, LipSync) else None
         return tag(
             "header",
-            tag("button.play", type="button", aria_label="Play or pause") if playable else None,
-            tag("b", row.planned.name, title=row.planned.source.path(row.planned.index)),
-            None if row.cause else tag("span.position", position(self._recipe, row)),
+            draw.play_button(0) if self._players and not self._has_own_button(self._players[0]) else None,
+            tag("b", row.planned.name, title=row.planned.path),
+            None if row.cause else tag("span.position", self._shown.position),
             tag("span.badge", row.planned.source.name) if row.planned.source.name else None,
             tag("span.badge.bad", "failed") if row.cause else None,
             tag("span.badge.odd", "filler, not counted") if row.filler else None,
-            tag("span.badge.good", "matched pair") if matched is np.True_ else None,
-            tag("span.badge.odd", "mismatched pair") if matched is np.False_ else None,
+            *(tag(f"span.badge.{kind}", text) for kind, text in self._shown.badges),
             tag("small", f"row {row.number} · index {row.planned.index}"),
         )
 
     def _failure(self) -> Html | None:
         if not (cause := self._row.cause):
             return None
-        where = position(self._recipe, self._row)
-        stand_in = tag("b", self._row.loaded.name), f", {where}." if where else "."
+        position = self._shown.position
+        stand_in = tag("b", self._row.loaded.name), f", {position}." if position else "."
         return tag("p.cause", f"{shortened(cause, 400)}. This row holds a stand-in: ", *stand_in)
 
-    def _player(self) -> Html | None:
-        fps, sound = self._play.fps, self._play.sound
-        frames = self._seen[self._clip].value if self._clip else ()
-        seconds = max(len(frames) / fps, len(sound.samples) / sound.rate if sound else 0)
-        most = min(_MOST_SECONDS, _MOST_FRAMES / fps) if len(frames) > _MOST_FRAMES else _MOST_SECONDS
-        if seconds > most:
-            self._notes.append(f"Only the first {most:.3g} s play.")
-            frames = frames[: max(round(most * fps), 1)]
-            sound = sound and Sound(sound.samples[: round(most * sound.rate)], sound.rate)
-        if self._clip:
-            url = clip_url([self._picture(self._clip, planes) for planes in frames], fps, sound)
-            return tag("video", src=url, controls="", loop="", playsinline="", preload="auto")
-        return sound and tag("audio", src=sound_url(sound), controls="", preload="metadata")
+    def _has_own_button(self, name: str) -> bool:
+        """A card's only video or only player has its button in the header."""
+        return len(self._clips if name in self._clips else self._players) > 1
 
-    def _picture(self, name: str, planes: Any) -> Any:
-        low, high = self._range(name)
-        signed = isinstance(self._recipe, LipSync | Clips) and name in ("video", "masked_video", "reference")
-        if planes.dtype == np.uint8 and (signed or name in ("video", "image")):
-            return as_picture(planes, 0, 255)
-        return as_picture(planes, *pixel_range(planes.dtype, min(low, -1) if signed and high <= 1 else low, high))
+    def _video(self, name: str) -> Html:
+        view = self._views[name]
+        if view.rate is None:
+            self._notes.append(f"Played at {BROWSING_FPS:g} fps.")
+        fps = min(max(view.rate or BROWSING_FPS, 0.05), 1000)
+        frames = view.value[: view.used]
+        # The first frame of each tick: a video that follows another's times may repeat one.
+        ticks, numbers = np.unique(np.arange(len(frames)) if view.ticks is None else view.ticks, return_index=True)
+        limit = min(_MAX_SECONDS, ticks[_MAX_FRAMES] / fps) if len(ticks) > _MAX_FRAMES else _MAX_SECONDS
+        count = max(int(np.count_nonzero(ticks < round(limit * fps))), 1)
+        if count < len(ticks):
+            self._note_limit(limit)
+        pictures = [self._picture(name, frames[number]) for number in numbers[:count]]
+        shown_at = ticks[:count].tolist()
+        if shown_at[0]:  # The audio starts before the first frame.
+            pictures, shown_at = [Image.new("RGB", pictures[0].size), *pictures], [0, *shown_at]
+        url = clip_url(pictures, shown_at, fps, view.audio and self._cut(view.audio, limit))
+        video = tag("video", src=url, controls="", loop="", playsinline="", preload="auto")
+        if not self._has_own_button(name):
+            return video
+        return tag("figure.clip", video, draw.play_button(self._players.index(name)), tag("code", name))
+
+    def _audio(self, name: str) -> Html:
+        audio = self._views[name].audio
+        assert audio is not None
+        return tag("audio", src=audio_url(self._cut(audio, _MAX_SECONDS)), controls="", preload="metadata")
+
+    def _cut(self, audio: Audio, seconds: float) -> Audio:
+        count = round(seconds * audio.rate)
+        if count < len(audio.samples):
+            self._note_limit(seconds)
+        return Audio(audio.samples[:count], audio.rate)
+
+    def _note_limit(self, seconds: float) -> None:
+        self._notes.append(f"Only the first {seconds:.3g} s play.")
+
+    def _picture(self, name: str, planes: Any) -> Image.Image:
+        return as_picture(planes, *(self._views[name].levels or pixel_range(planes.dtype, *self._range(name))))
 
     def _range(self, name: str) -> tuple[float, float]:
-        return self._ranges.get(name) or value_range(self._seen[name].value)[:2]
+        return self._ranges.get(name) or value_range(self._views[name].value)[:2]
 
     def _still(self, name: str) -> Html:
-        url = picture_url(self._picture(name, self._seen[name].value), 96 if name == "visible" else 320)
-        return tag(f"figure{'.minor' * (name == 'visible')}", tag("img", src=url, alt=name), tag("code", name))
+        view = self._views[name]
+        url = picture_url(self._picture(name, view.value), 96 if view.small else 320)
+        return tag("figure.minor" if view.small else "figure", tag("img", src=url, alt=name), tag("code", name))
 
     def _fact(self, name: str) -> Html | None:
-        value = self._seen[name].value
-        text = as_text(value)
-        if name == "label" and isinstance(value, np.ndarray):
-            if not value.size:
-                return None
-            if getattr(self._recipe, "one_hot", False) and value.ndim == 1 and np.isin(value, (0, 1)).all():
-                text = f"one-hot {as_text(np.flatnonzero(value).tolist())} of {len(value):,}"
+        text = as_text(self._views[name].value)
         return tag("span.fact", tag("code", name), " ", tag("bdi", shortened(text, 800))) if text else None
 
     def _track(self, name: str) -> Html | None:
-        form, value = self._seen[name]
-        if form == "text":
-            return draw.track(name, None, _words(value))
-        if form == "clip":
-            shown = draw.strip_of(len(value))
-            note = f"{len(shown)} of {len(value)} frames" if len(shown) < len(value) else None
-            indices = self._row.values.get("frame_indices") if name == self._clip else None
-            numbered = isinstance(indices, np.ndarray) and indices.shape == (len(value),)
-            numbers = np.asarray(indices)[shown].tolist() if numbered else shown
-            return draw.track(name, note, draw.strip([self._picture(name, value[at]) for at in shown], numbers))
-        if form == "wave":
-            return self._wave_track(name)
-        if form == "curve":
-            return draw.track(name, f"{value.size:,} values", draw.timeline(None, *draw.waves(value)))
-        if form == "mask":
-            return self._mask_track(name)
-        if form == "spectrum":
-            return self._spectrum_track(name)
-        if form == "grid":
-            return self._phone_track(value[0]) if name == "phones" and len(value) == 1 else self._grid_track(name)
+        view = self._views[name]
+        caption = tag("small.ids", view.caption) if view.caption else None
+        match view.form:
+            case "remark":
+                return draw.track(name, None, tag("p.remark", view.value))
+            case "text":
+                return draw.track(name, view.note, _words(view.value), caption)
+            case "phones":
+                return _phone_track(name, view)
+            case "clip":
+                return self._clip_track(name, view)
+            case "wave":
+                return self._wave_track(name, view)
+            case "mask":
+                note = f"{draw.lanes_note(len(view.value), 'masks')}{view.value[:, : view.used].mean():.0%} true"
+                lanes = draw.mask_lanes(view.value, view.mask_span)
+                return draw.track(name, note, *([_timeline(view, *lanes)] if view.rate else lanes))
+            case "curve":
+                note = counted(view.value[:, : view.used].size, "value")
+                return draw.track(name, note, _timeline(view, *draw.waves(view.value)))
+            case "spectrum":
+                note = view.note or f"{len(view.value)} bands, {view.value.shape[1]:,} columns"
+                return draw.track(name, note, _timeline(view, draw.heatmap(name, view.value[::-1], *self._range(name))))
+            case "grid":
+                note = view.note or f"{len(view.value):,} by {view.value.shape[1]:,}"
+                heatmap = draw.heatmap(name, view.value, *self._range(name))
+                return draw.track(name, note, _timeline(view, heatmap), caption)
         return None
 
-    def _wave_track(self, name: str) -> Html:
-        channels, sound = self._seen[name].value, self._play.sound if name == self._wave else None
-        width = channels.shape[1]
-        used, masks = used_samples(self._row, width), self._seen.get("time_mask")
-        masked = draw.bands("masked", masks.value[0], self._mask_span()) if masks and masks.form == "mask" else None
-        layers = draw.timeline(sound and width / sound.rate, masked, *draw.waves(channels), draw.padding(used, width))
-        length = f"{used / sound.rate:,.2f} s" if sound else f"{used:,} samples"
+    def _clip_track(self, name: str, view: View) -> Html:
+        frames = view.value[: view.used]
+        shown = draw.strip_of(len(frames))
+        notes = [f"{len(shown)} of {len(frames)} frames"] if len(shown) < len(frames) else []
+        if len(frames) < len(view.value):
+            notes = [*(notes or [counted(len(frames), "frame")]), f"{len(view.value) - len(frames):,} padding"]
+        numbers = shown if view.numbers is None else [view.numbers[at] for at in shown]
+        strip = draw.strip([self._picture(name, frames[at]) for at in shown], numbers)
+        return draw.track(name, ", ".join(notes), strip)
+
+    def _wave_track(self, name: str, view: View) -> Html:
+        channels = view.value
+        used = channels.shape[1] if view.used is None else view.used
+        player = self._players.index(name) if view.plays else None
+        shading = None if view.mask is None else draw.bands("masked", view.mask, view.mask_span)
+        layers = _timeline(view, shading, *draw.waves(channels), player=player)
+        length = f"{used / view.rate:,.2f} s, {view.rate:,.0f} Hz" if view.rate else f"{used:,} samples"
         peak = max(map(abs, value_range(channels)[:2]))
-        return draw.track(name, f"{draw.lanes_note(len(channels), 'channels')}{length}, peak {peak:.3g}", layers)
+        note = f"{draw.lanes_note(len(channels), 'channels')}{length}, peak {peak:.3g}"
+        button = draw.play_button(player) if player is not None and self._has_own_button(name) else None
+        return draw.track(name, note, layers, button=button)
 
-    def _mask_span(self) -> float | None:
-        """The waveform's width in the encoder's frames, which is a little more than the mask's."""
-        masking = getattr(self._recipe, "masking", None)
-        if not (isinstance(masking, Masking) and self._wave):
-            return None
-        return float(self._seen[self._wave].value.shape[1] / masking._field[1])
 
-    def _mask_track(self, name: str) -> Html | None:
-        masks, span = self._seen[name].value, self._mask_span() if name == "time_mask" else None
-        counted, width = masks, self._seen[self._wave].value.shape[1] if self._wave else 0
-        used = used_samples(self._row, width)
-        if name == "padding_mask" and masks.shape == (1, width) and masks.sum() == width - used:
-            return None  # The hatching on the waveform says all of it.
-        if span:
-            counted = masks[:, : max(self._recipe.masking.frames(used), 1)]
-        note = f"{draw.lanes_note(len(masks), 'masks')}{counted.mean():.0%} true"
-        return draw.track(name, note, *draw.mask_lanes(masks, span))
+def _timeline(view: View, *layers: Html | None, player: int | None = None) -> Html:
+    """The drawing of [lanes, time], with its padding hatched."""
+    width = view.value.shape[1]
+    return draw.timeline(view.rate and width / view.rate, *layers, draw.padding(view.used, width), player=player)
 
-    def _spectrum_track(self, name: str) -> Html:
-        values, seconds, hatching = self._seen[name].value, None, None
-        note = f"{len(values)} bands, {values.shape[1]:,} columns"
-        if name == "mel" and isinstance(self._recipe, LipSync):
-            seconds = values.shape[1] / COLUMNS_PER_SECOND
-            if self._play.sound:
-                self._notes.append("The sound is the file's own, for the mel's window.")
-        elif name == "mel" and isinstance(self._recipe, AudioText) and self._wave and values.shape[1] == NUM_FRAMES:
-            # On the waveform's scale, or a few seconds of speech would be a sliver beside the padding.
-            width = self._seen[self._wave].value.shape[1]
-            values = values[:, : max(width // HOP, 1)]
-            seconds = width / self._recipe._reader.sample_rate
-            hatching = draw.padding(used_samples(self._row, width), width)
-            note = f"{len(values)} bands, first {values.shape[1]:,} of {NUM_FRAMES:,}"
-        picture = draw.heatmap(name, values[::-1], *self._range(name))
-        return draw.track(name, note, draw.timeline(seconds, picture, hatching))
 
-    def _grid_track(self, name: str) -> Html:
-        values = self._seen[name].value
-        lanes, width = values.shape
-        used = number(self._row, "token_lengths") if name == "tokens" else None
-        layers = draw.timeline(None, draw.heatmap(name, values, *self._range(name)), draw.padding(used or width, width))
-        if used is None:
-            return draw.track(name, f"{lanes:,} by {width:,}", layers)
-        first = tag("small.ids", f"codebook 0: {as_text(values[0, : int(used)].tolist())}")
-        return draw.track(name, f"{used:,.0f} frames, {lanes} books", layers, first)
-
-    def _phone_track(self, ids: Any) -> Html:
-        used, catalog = int(number(self._row, "phone_lengths") or len(ids)), self._row.loaded.source.catalog
-        symbols = CodecTTS.symbols(catalog) if catalog is not None and isinstance(self._recipe, CodecTTS) else []
-        phones = [
-            tag("span", symbols[n] if 0 < n < len(symbols) else n, title=f"id {n}") if n else tag("i", title="blank")
-            for n in map(int, ids[: min(used, 2000)])
-        ]
-        rest = tag("small", f"+ {len(ids) - used:,} padding") if used < len(ids) else None
-        return draw.track("phones", f"{used:,} ids", tag("div.phones", *phones, rest))
+def _phone_track(name: str, view: View) -> Html:
+    """The view's value has the id and the symbol of each phone. Id 0 is a blank."""
+    used = view.used or len(view.value)
+    phones = [
+        tag("span", symbol, title=f"id {number}") if number else tag("i", title="blank")
+        for number, symbol in view.value[: min(used, _MAX_PHONES)]
+    ]
+    padding = tag("small", f"+ {len(view.value) - used:,} padding") if used < len(view.value) else None
+    return draw.track(name, f"{used:,} ids", tag("div.phones", *phones, padding))
 
 
 def _words(text: str) -> Html:

@@ -11,21 +11,26 @@ from avfeed._report.preview.markup import Html, tag
 from avfeed._report.preview.media import heatmap_url, picture_url
 
 _COLUMNS = 700  # of a waveform
-_MOST_LANES = 4
+_MAX_LANES = 4
 _STRIP = 10  # frames
 
 
-def track(name: str, note: str | None, *content: Html | None) -> Html:
+def track(name: str, note: str | None, *content: Html | None, button: Html | None = None) -> Html:
     """A key's name and drawing. The note wraps only at its commas."""
     small = tag("small", note.replace(" ", "\u00a0").replace(",\u00a0", ", ")) if note else None
-    return tag("div.track", tag("div.key", tag("code", name), small), tag("div", *content))
+    return tag("div.track", tag("div.key", button, tag("code", name), small), tag("div", *content))
 
 
-def timeline(seconds: float | None, *layers: Html | None) -> Html:
-    """Layers over one another. If their length in `seconds` is given, the row's player runs across them."""
+def timeline(seconds: float | None, *layers: Html | None, player: int | None = None) -> Html:
+    """Layers over one another. Given their length in `seconds`, they get a playhead, and a click seeks `player`."""
     if not seconds:
         return tag("div.timeline", *layers)
-    return tag("div.timeline", *layers, tag("i.playhead"), data_seconds=f"{seconds:.6g}")
+    return tag("div.timeline", *layers, tag("i.playhead"), data_seconds=f"{seconds:.6g}", data_player=player)
+
+
+def play_button(player: int) -> Html:
+    """`player` counts the card's players in document order."""
+    return tag("button.play", type="button", aria_label="Play or pause", data_player=player)
 
 
 def strip_of(count: int) -> range:
@@ -58,7 +63,7 @@ def wave(samples: NDArray[Any]) -> Html:
 
 
 def bands(kind: str, mask: NDArray[np.bool_], span: float | None = None) -> Html:
-    """The runs of True in [N], across a width that stands for `span` places, or N."""
+    """The runs of True in [N], across a width that stands for `span` positions, or N."""
     step = -(-len(mask) // 4000)
     edges = np.flatnonzero(np.diff(mask[::step], prepend=False, append=False)).reshape(-1, 2) * step
     path = "".join(f"M{start} 0H{stop}V1H{start}Z" for start, stop in edges.tolist())
@@ -66,20 +71,20 @@ def bands(kind: str, mask: NDArray[np.bool_], span: float | None = None) -> Html
 
 
 def mask_lanes(masks: NDArray[np.bool_], span: float | None = None) -> list[Html]:
-    return [bands("lane", mask, span) for mask in masks[:_MOST_LANES]]
+    return [bands("lane", mask, span) for mask in masks[:_MAX_LANES]]
 
 
 def lanes_note(count: int, what: str) -> str:
-    return "" if count == 1 else f"{count} {what}, " if count <= _MOST_LANES else f"{_MOST_LANES} of {count} {what}, "
+    return "" if count == 1 else f"{count} {what}, " if count <= _MAX_LANES else f"{_MAX_LANES} of {count} {what}, "
 
 
 def waves(channels: NDArray[Any]) -> list[Html]:
-    return [wave(samples) for samples in channels[:_MOST_LANES]]
+    return [wave(samples) for samples in channels[:_MAX_LANES]]
 
 
-def padding(used: float, width: int) -> Html | None:
-    """Hatching over the places from `used` on."""
-    if not 0 <= used < width:
+def padding(used: float | None, width: int) -> Html | None:
+    """Hatching over the positions from `used` on."""
+    if used is None or not 0 <= used < width:
         return None
     share = 1 - used / width
     return tag("div.padding", tag("span", "padding") if share > 0.12 else None, style=f"width:{share:.2%}")

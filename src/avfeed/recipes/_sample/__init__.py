@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from avfeed._base.wording import as_written
 from avfeed._catalog.catalog import table_of
 from avfeed._catalog.item import Item, table_item
 from avfeed._fill.binding import DeclaredRecipe, bind, overrides
@@ -64,6 +65,6 @@ class Sample(DeclaredRecipe):
         return SampleDeclaration(self._sample_window, self._sample_outputs, own_draw, context)
 
     def __repr__(self) -> str:
-        arguments = [] if self.window is None else [repr(self.window)]
-        arguments += [f"{name}={output!r}" for name, output in self.outputs.items()]
+        arguments = [] if self.window is None else [as_written(self.window)]
+        arguments += [f"{name}={as_written(output)}" for name, output in self.outputs.items()]
         return f"{type(self).__name__}({', '.join(arguments)})"

@@ -1,0 +1,111 @@
+"""What reports may see of a loader: its parts, and its next batches with the origin of each row."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from avfeed._base.errors import MediaError
+from avfeed._fill.binding import BoundRecipe, overrides
+from avfeed._fill.part import Part
+from avfeed._fill.protocol import Batch
+from avfeed._loader.adapters import EngineFiller, PartialBatch
+from avfeed._loader.buffers import Pool, PrivateMemory
+from avfeed._loader.device import Tensors
+from avfeed._loader.loader import Loader
+from avfeed._loader.schedule import Schedule
+from avfeed._loader.sources import Source
+from avfeed._plan.keys import generator
+
+
+@dataclass(frozen=True)
+class LoaderParts:
+    """A loader's parts, to be read and not changed."""
+
+    recipe: Any  # as the user gave it
+    bound: BoundRecipe | None  # None for a function, a dataset or a plain `Recipe`
+    sources: Sequence[Source]
+    schedule: Schedule
+    samples_per_item: int
+    workers: int
+
+
+@dataclass(frozen=True)
+class TracedItem:
+    """One planned item of a batch."""
+
+    source: int
+    planned: int  # its row in the source
+    loaded: int  # a stand-in's row, if the planned item was bad
+    key: int
+    valid: bool  # False for a filler
+    error: MediaError | None  # why the planned item was bad
+
+
+@dataclass(frozen=True)
+class TracedBatch:
+    """A batch with its items, in plan order."""
+
+    step: int
+    batch: Batch
+    items: list[TracedItem]
+    # The same items from the engine alone, if users' code (`layout`, `fill`, `finish`, a transform) ran on `batch`.
+    unchanged: Batch | None
+
+
+def parts_of(loader: Loader) -> LoaderParts:
+    filler = loader._builder.filler
+    bound = filler.bound if isinstance(filler, EngineFiller) else None
+    workers = loader._resources.workers
+    return LoaderParts(loader._recipe, bound, loader._sources, loader._schedule, filler.samples_per_item, workers)
+
+
+def trace_batches(loader: Loader, count: int) -> Iterator[TracedBatch]:
+    """Make the next batches on this thread, up to the end of the epoch. The loader's position does not move."""
+    builder, bound, pool = loader._builder, parts_of(loader).bound, Pool(PrivateMemory())
+    plans = islice(loader._schedule.stream(loader._position), min(count, loader.steps_left))
+    for step, plan in enumerate(plans, loader.step):
+        pending, result = builder.begin(plan, pool, None)
+        builder.fill(pending, result, range(len(plan.rows)))
+        batch = builder.finish(plan, pending, result, None).batch
+        if builder.filler.needs_torch or (bound is not None and bound.compact):
+            batch = builder.filler.on_tensors(Tensors()(batch))
+        errors = {(source, row): error for source, row, error in result.failures}
+        items = []
+        for at, (planned, loaded) in enumerate(zip(plan.rows.tolist(), pending.rows.tolist(), strict=True)):
+            source = pending.source_at(at)
+            error = errors[source, planned] if loaded != planned else None
+            items.append(TracedItem(source, planned, loaded, plan.keys.item(at), bool(plan.valid[at]), error))
+        unchanged = None
+        if bound is not None and (builder._transform or _has_own_methods(bound)):
+            unchanged = _engine_batch(bound, pending, items)
+        yield TracedBatch(step, batch, items, unchanged)
+
+
+def part_of(bound: BoundRecipe, item: TracedItem, batch: Batch, at: slice) -> Part:
+    """A part that draws for an item what the loader drew. A subclass's `fill` passes on a generator, not the key."""
+    media, rows = bound.context.sources[item.source], np.array([item.loaded])
+    if overrides(bound.recipe, "fill"):
+        return Part(media, rows, None, batch, at, generator(item.key))
+    return Part(media, rows, np.array([item.key], np.uint64), batch, at)
+
+
+def _has_own_methods(bound: BoundRecipe) -> bool:
+    return any(overrides(bound.recipe, method) for method in ("layout", "fill", "finish"))
+
+
+def _engine_batch(bound: BoundRecipe, pending: PartialBatch, items: Sequence[TracedItem]) -> Batch:
+    samples = bound.declaration.samples_per_item or 1
+    count = len(items) * samples
+    layout = bound.layout([(bound.context.sources[n], pending.rows[start:stop]) for n, start, stop in pending.groups])
+    batch: Batch = {
+        name: [None] * count if slot is None else np.zeros((count, *slot[0]), slot[1]) for name, slot in layout.items()
+    }
+    for at, item in enumerate(items):
+        with suppress(MediaError):  # A subclass's `fill` may load an item that the engine cannot.
+            bound.fill(part_of(bound, item, batch, slice(at * samples, (at + 1) * samples)))
+    bound.finish(batch, np.zeros)
+    return batch
