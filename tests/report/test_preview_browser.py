@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import avfeed
+from avfeed.outputs import Audio, Video
 from avfeed.recipes import AudioText, Clips, CodecTTS, Frames, LipSync, Waveform
 from tests.support.browser import Browser
 from tests.support.pages import HOSTILE, HOSTILE_TEXT
@@ -22,7 +23,9 @@ PLAY_ALL = """(async () => {
     await new Promise((done, failed) => {
       player.onended = done;
       player.onerror = () => failed(player.error.message);
-      player.closest("article").querySelector(".play").click();
+      const card = player.closest("article");
+      const number = [...card.querySelectorAll("video, audio")].indexOf(player);
+      card.querySelector(`.play[data-player="${number}"]`).click();
     });
     const playhead = player.closest("article").querySelector(".playhead");
     played.push({
@@ -69,6 +72,16 @@ def test_media_plays_to_its_end_and_nothing_is_fetched(browser, face_folder, spe
     avfeed.preview(source, recipe, batch_size=2, batches=1).save(path := tmp_path / "page.html")
     browser.open(path)
     assert browser.run(PLAY_ALL) == [{**expected, "seconds": pytest.approx(expected["seconds"], abs=0.005)}] * 2
+    assert_quiet(browser, path)
+
+
+def test_each_video_and_audio_of_a_sample_has_a_button_that_plays_it(browser, face_folder, tmp_path):
+    recipe = avfeed.Sample(avfeed.Window(0.4), a=Video(), b=Video(layout="THWC"), c=Audio(16000), d=Audio(44100))
+    avfeed.preview(face_folder, recipe, batch_size=1, batches=1).save(path := tmp_path / "page.html")
+    browser.open(path, width=320)
+    audio = {"seconds": pytest.approx(0.4, abs=0.005), "heard": True, "moved": True}
+    assert browser.run(PLAY_ALL) == [{**audio, "frames": 10}] * 2 + [audio] * 2
+    assert browser.run("document.documentElement.scrollWidth") == 320
     assert_quiet(browser, path)
 
 
