@@ -245,6 +245,16 @@ def test_a_key_that_a_transform_reshapes_is_guessed_and_placed_within_its_window
     assert [line["data-seconds"] for line in cards[0].all(".timeline")] == ["0.5", "0.5"]
 
 
+def test_a_lipsync_clip_that_a_transform_transposes_still_plays_with_its_audio(face_folder):
+    def channels_first(batch, rng):
+        return batch | {"video": batch["video"].swapaxes(1, 2)}
+
+    (card, _), batch = shown(face_folder, LipSync(16), transform=channels_first)
+    start = batch["start_frame"][0] / 25
+    with avfeed.open_video(face_folder / card.one("b").text) as video:
+        assert likeness(card.one("video").sound(), video.audio(start, start + 0.64)) > 0.95
+
+
 def test_rows_of_one_item_keep_their_positions_through_a_transform_that_reorders_them(face_folder):
     def reverse(batch, rng):
         return {name: value[::-1] for name, value in batch.items()}

@@ -24,7 +24,7 @@ RECIPES = {
     "audio-text": "AudioText",
     "clips": "Clips",
 }
-_OWN = "Your own, such as a Sample, is module:name or file.py:name."
+_OWN = "Your own is module:name or file.py:name, which may name a Sample."
 _WORDS = {"true": True, "false": False, "none": None}
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._base.wording import counted
@@ -39,10 +38,9 @@ from avfeed._report.preview.positions import (
     vague_position,
     whole_item,
 )
+from avfeed._report.preview.steps import black_and_white, features_view, is_still_a_wave
 from avfeed._report.preview.views import FEW, RowViews, View, as_text, audio_of
-from avfeed.transforms._pixels import Normalize
 
-_MAX_CHANNELS = 8  # of what is still a waveform after an output's steps
 _SHOWN_TIMES = 8
 
 
@@ -133,9 +131,11 @@ class _Viewer:
         name = counted_output.name if counted_output.name in self._positions else next(iter(self._positions), None)
         if name is None:
             return ""
-        if self._is_as_drawn(name):
-            return self._positions[name]
-        return f"within {self._positions[name]}" if self._row.follows_draw else vague_position(self._row.loaded.item)
+        if not (self._is_as_drawn(name) or self._row.follows_draw):
+            return vague_position(self._row.loaded.item)
+        source = source_of(next(output for output in self._outputs if output.name == name))
+        position = self._positions[name] if source == "path" else f"{self._positions[name]} in {source!r}"
+        return position if self._is_as_drawn(name) else f"within {position}"
 
     def _set_position(self, output: Output, stretch: Stretch | None) -> None:
         if stretch is not None:
@@ -188,10 +188,10 @@ class _Viewer:
         if has_picture_axes and stacker.time_axis in (0, None):
             view = View("picture" if output.still else "clip", value, used=None if stacker.time_axis is None else used)
         else:
-            view = _features(name, value, stacker.time_axis, used)
+            view = features_view(name, value, stacker.time_axis, used)
         self._views[name] = view
         if view.form in ("clip", "picture") and self._has_own_dtype(name):
-            view.levels = _levels(stacker, view.value)
+            view.levels = black_and_white(stacker, view.value)
         if not output.still:
             self._time_clip(output, view, self._reads[name].frames.indices, by_number=False)
 
@@ -270,10 +270,10 @@ class _Viewer:
             stretch, count = self._span(output, rate, None)
         self._set_position(output, stretch)
         length = used if stacker.time_axis is not None else value.shape[-1] if value.ndim else 0
-        if stacker.steps is None or not stacker.steps.rest or _is_still_a_wave(value, stacker, length, count):
+        if stacker.steps is None or not stacker.steps.rest or is_still_a_wave(value, stacker, length, count):
             self._views[name] = View("wave", np.atleast_2d(value), rate, length)
             return
-        view = self._views[name] = _features(name, value, stacker.time_axis, used)
+        view = self._views[name] = features_view(name, value, stacker.time_axis, used)
         if stacker.time_axis is not None and used and count:
             view.rate = used * rate / count
 
@@ -323,7 +323,7 @@ class _Viewer:
         if output.rate is None and value[:used].size <= FEW:
             self._views[name] = View("fact", value[:used])
             return
-        view = self._views[name] = _features(name, value, 0, used)
+        view = self._views[name] = features_view(name, value, 0, used)
         if output.rate is not None:
             view.rate = output.rate
             available = arrays_of(self._part.media, output.source, output.rate).counts.item(self._row.loaded.index)
@@ -365,45 +365,3 @@ class _Viewer:
             self._views[output.name] = View("fact", f"one-hot {classes} of {len(value):,}")
         else:
             self._views[output.name] = View("fact", value)
-
-
-def _levels(stacker: Stacker, pictures: NDArray[Any]) -> tuple[Any, Any] | None:
-    """Black and white after an output's steps, with each `Normalize` applied. None if other steps changed the scale."""
-    chain = stacker.steps
-    steps = [] if chain is None else [chain.normalize, *chain.rest]
-    normalizers = [step for step in steps if isinstance(step, Normalize)]
-    if not normalizers:
-        return None if chain is not None and chain.rest else (0, 255)
-    if any(len(values) not in (1, pictures.shape[-3]) for step in normalizers for values in (step.mean, step.std)):
-        return None
-    ends = np.zeros((2, pictures.shape[-3], 1, 1), np.float32)
-    ends[1] = 1
-    for step in normalizers:
-        ends = step(ends)
-    black, white = ends
-    margin = white - black  # for noise that a step adds
-    is_outside = (pictures < black - margin) | (pictures > white + margin)
-    return None if is_outside.mean() > 0.05 and chain is not None and chain.rest else (black, white)
-
-
-def _is_still_a_wave(value: NDArray[Any], stacker: Stacker, length: int | None, samples_read: int) -> bool:
-    """Whether steps left audio a waveform. They may change its speed, but features have far fewer positions."""
-    has_wave_axes = value.ndim == 1 or (value.ndim == 2 and len(value) <= _MAX_CHANNELS)
-    is_time_last = stacker.time_axis in (None, value.ndim - 1)
-    return has_wave_axes and is_time_last and value.dtype.kind == "f" and 4 * (length or 0) > samples_read
-
-
-def _features(name: str, value: NDArray[Any], time_axis: int | None, used: int | None) -> View:
-    """Any array, with time running across and its other axes as lanes."""
-    if time_axis is None or value.dtype.kind == "c":
-        return recognise(name, value)
-    lanes = np.moveaxis(value, time_axis, -1).reshape(-1, value.shape[time_axis])
-    if not lanes.size:
-        return View("fact", value)
-    if lanes.dtype == bool:
-        return View("mask", lanes, used=used)
-    if lanes.dtype.kind == "f":
-        note = f"{used:,} by {len(lanes):,}" if len(lanes) > 1 else None
-        return View("spectrum" if len(lanes) > 1 else "curve", lanes, used=used, note=note)
-    note = f"{used:,} by {len(lanes):,}" if len(lanes) > 1 else counted(used or 0, "value")
-    return View("grid", lanes, used=used, note=note, caption=as_text(lanes[0, :used].tolist()))

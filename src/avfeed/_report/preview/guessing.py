@@ -21,7 +21,7 @@ _IN_HEADER = "index", "valid", "failed", "source"
 
 def add_guesses(result: RowViews, row: Row, recipe: object, lost: Sequence[View]) -> None:
     """Add a view of each value that has none, and put all in the batch's order. `lost` is from `declared_views`."""
-    declared = [*result.views.values(), *lost]
+    declared = [*lost, *result.views.values()]
     names = [name for name in row.values if name not in _IN_HEADER]
     guessed = {name: recognise(name, row.values[name]) for name in names if name not in result.views}
     for name, view in guessed.items():
@@ -35,7 +35,7 @@ def add_guesses(result: RowViews, row: Row, recipe: object, lost: Sequence[View]
     playing = [view for view in result.views.values() if view.plays]
     wave = None if any(view.audio for view in playing) else _main(guessed, "wave", "audio")
     clip = None if any(view.form == "clip" for view in playing) else _main(guessed, "clip", "video")
-    _add_players(result, row, recipe, clip, wave)
+    _add_players(result, row, recipe, clip, wave, declared)
     if wave is not None and is_same(row.values.get("padding_mask"), np.arange(wave.value.shape[1]) >= (wave.used or 0)):
         guessed["padding_mask"] = View("hidden", None)  # The hatching on the waveform shows it.
     if wave is not None and "time_mask" in guessed and guessed["time_mask"].form == "mask":
@@ -45,13 +45,13 @@ def add_guesses(result: RowViews, row: Row, recipe: object, lost: Sequence[View]
 
 
 def _copy_rate(view: View, declared: Sequence[View]) -> None:
-    """A clip or a wave that is as long as a declared one is taken to run at its rate."""
+    """A clip or a wave that is as long as a declared one is taken to have its rate and its audio."""
     if view.form not in ("clip", "wave"):
         return
     axis = 0 if view.form == "clip" else 1
     for other in declared:
         if other.form == view.form and other.value.shape[axis] == view.value.shape[axis]:
-            view.rate, view.used, view.ticks = other.rate, other.used, other.ticks
+            view.rate, view.used, view.ticks, view.audio = other.rate, other.used, other.ticks, other.audio
             return
 
 
@@ -60,28 +60,32 @@ def _main(views: dict[str, View], form: str, usual_name: str) -> View | None:
     return views[usual_name if usual_name in names else names[0]] if names else None
 
 
-def _add_players(result: RowViews, row: Row, recipe: object, clip: View | None, wave: View | None) -> None:
-    """The first clip plays, with the first wave."""
+def _add_players(
+    result: RowViews, row: Row, recipe: object, clip: View | None, wave: View | None, declared: Sequence[View]
+) -> None:
+    """The first clip plays, with the first wave. A declared view's rate is the best guess where none is stated."""
+    likely = {view.form: view.rate for view in reversed(declared) if view.rate}
     audio, is_rate_known = None, False
     if wave is not None:
         rate = _stated(row, recipe, "sample_rate", 1000) or wave.rate or _file_sample_rate(row, wave)
         is_rate_known = rate is not None
+        wave.rate = rate or likely.get("wave", _SPEECH_RATE)
         if not is_rate_known:
-            result.notes.append(f"Played at {_SPEECH_RATE:,} Hz, a guess: add a sample_rate key to say otherwise.")
-        wave.rate = rate or _SPEECH_RATE
+            result.notes.append(f"Played at {wave.rate:,.0f} Hz, a guess: add a sample_rate key to say otherwise.")
         audio = wave.audio = audio_of(wave)
         wave.plays = audio is not None and clip is None
     if clip is None:
         return
     declared_audio = next((view.audio for view in result.views.values() if view.plays), None)
-    clip.plays, clip.audio = True, audio or declared_audio
+    clip.plays, clip.audio = True, audio or clip.audio or declared_audio
     if (stated := _stated(row, recipe, "fps", 0)) is not None:
         clip.rate, clip.ticks = stated, None
     elif clip.rate is None and clip.audio is not None and (is_rate_known or audio is None):
         clip.rate = len(clip.value) * clip.audio.rate / len(clip.audio.samples)
         result.notes.append("The frames are spread over the audio: add an fps key to say otherwise.")
     elif clip.rate is None:
-        fps = row.loaded.item.get("fps") if row.loaded.item is not None else None
+        item = row.loaded.item
+        fps = likely.get("clip", None if item is None else item.get("fps"))
         clip.rate = float(fps) if isinstance(fps, Real) and float(fps) > 0 else BROWSING_FPS
         result.notes.append(f"Played at {clip.rate:.4g} fps.")
 

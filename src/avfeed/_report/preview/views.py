@@ -32,7 +32,7 @@ class View:
     caption: str | None = None  # a line below the drawing
     levels: tuple[Any, Any] | None = None  # of pictures: black and white, as numbers or as [C, 1, 1]
     small: bool = False  # a picture that is only a thumbnail
-    numbers: Sequence[int] | None = None  # of a clip's frames in their file
+    numbers: Sequence[int] | None = None  # of a clip's frames in their item
     ticks: Sequence[int] | None = None  # when uneven frames are shown, in steps of 1 / `rate`
     plays: bool = False  # whether a clip or a wave has a player
     audio: Audio | None = None  # what that player plays
