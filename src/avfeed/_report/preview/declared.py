@@ -294,7 +294,8 @@ class _Viewer:
         """A video plays with its own audio, or the first one with the first audio file. Other audio plays alone."""
         clips, waves = self._with_form("clip"), self._with_form("wave")
         # A recipe's further windows of the same video, such as a reference, are only shown as strips.
-        clips = [output for output in clips if output is clips[0] or isinstance(output, SteppedFrameOutput)]
+        first = next((output for output in self._outputs if isinstance(output, FrameOutput)), None)
+        clips = [output for output in clips if output is first or isinstance(output, SteppedFrameOutput)]
         for output in waves:
             wave = self._views[output.name]
             wave.audio = audio_of(wave)
