@@ -112,6 +112,14 @@ def test_a_span_of_a_video_is_placed_from_its_first_frame(face_folder, tmp_path,
     assert errors[round(start_of(card) * 25)] == errors.min()
 
 
+def test_a_span_of_a_frame_folder_has_the_same_position_in_a_pack(tmp_path):
+    corpus = synthetic.write_frame_folders(tmp_path / "frames", 1, frames=20, size=16)
+    source = write_jsonl(corpus / "a.jsonl", {"path": "000", "fps": 10, "offset": 0.81, "duration": 1})
+    for data in source, avfeed.pack(source, tmp_path / "pack", Frames(2)).path:
+        (card,), _ = shown(data, Sample(Window(frames=3, start="first"), v=Video()), batch_size=1)
+        assert card.one(".position").text == "0.90 to 1.20 s"
+
+
 def test_each_of_several_audios_plays_at_its_own_rate_from_a_users_start(tmp_path):
     class FromHalf(Sample):
         def draw(self, item, rng):

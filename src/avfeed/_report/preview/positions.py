@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._catalog.file_store import first_frame_time
+from avfeed._catalog.frame_rows import frame_rates
 from avfeed._catalog.item import TableItem
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
@@ -75,8 +76,10 @@ def file_offset(item: TableItem) -> float:
         return offset
     if not table.store.packed:
         return first_frame_time(table, item.index)
-    fps = None if item.get("variable_rate") else item.get("fps")
-    return math.ceil(offset * fps - FRAME_TOLERANCE) / fps if fps else offset  # A span starts at its first frame.
+    fps = float(frame_rates(table)[item.index])
+    if item.get("variable_rate") or not fps > 0:
+        return offset
+    return math.ceil(offset * fps - FRAME_TOLERANCE) / fps  # A span starts at its first frame.
 
 
 def stretch_text(item: TableItem, stretch: Stretch) -> str:
