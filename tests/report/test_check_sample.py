@@ -113,3 +113,12 @@ def test_a_sample_of_video_takes_frame_folders_and_packs_but_no_other_kind(face_
     assert avfeed.check(tmp_path / "pack", recipe).good == 1
     with pytest.raises(ValueError, match="takes items of kind 'video', not 'audio'"):
         avfeed.check(tmp_path, recipe, kind="audio")
+
+
+@pytest.mark.parametrize("recipe", [denoise(), Sample(clean=Audio(16000, source="clean"))], ids=["both", "second only"])
+def test_a_whole_pack_with_second_media_has_no_problem(tmp_path, recipe):
+    write_wavs(tmp_path / "corpus", "a.wav", "b.wav")
+    packed = avfeed.pack(pairs(tmp_path / "corpus", "a.wav", "b.wav"), tmp_path / "pack", recipe).path
+    for given in recipe, None:
+        report = avfeed.check(packed, given, deep=True)
+        assert (len(report.catalog), [problem.name for problem in report.problems]) == (2, [])

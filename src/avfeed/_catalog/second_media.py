@@ -66,9 +66,13 @@ def locator(table: Table, source: str) -> Locator:
     return table.memo(("locator", source), lambda: _make_locator(table, source))
 
 
+def holds_path(table: Table) -> bool:
+    """False for a pack that holds only its rows' columns and second media."""
+    return bool(table.store.settings.get("held", True))
+
+
 def refuse_unheld(table: Table) -> None:
-    """Refuse to read `path` from a pack that holds only its rows' columns and second media."""
-    if not table.store.settings.get("held", True):
+    if not holds_path(table):
         raise not_held(table, "path")
 
 

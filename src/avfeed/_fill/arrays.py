@@ -123,7 +123,6 @@ def arrays_of(media: Media, source: str, rate: float | None) -> Arrays:
 class ArrayOutput(Output):
     """Arrays, padded on their first axis. The read is `Spans` at `rate`, or None for the whole of each."""
 
-    source: str
     rate: float | None
     stacker: Stacker
     windowed: bool  # the stacker's least width is then that of every row

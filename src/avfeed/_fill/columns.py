@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,8 @@ class ValueOutput(Output):
     dtype: DTypeLike
     shape: tuple[int, ...] = ()
 
+    decodes: ClassVar[bool] = False
+
     def layout(self, groups: Groups, compact: bool) -> Slots:
         return {self.name: (self.shape, self.dtype)}
 
@@ -38,6 +40,8 @@ class ColumnOutput(Output):
     _: KW_ONLY
     dtype: np.dtype[Any] | None = None
     default: Any = None  # in a list, for an empty cell
+
+    decodes: ClassVar[bool] = False
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         return {self.name: None if self.dtype is None else ((), self.dtype)}
@@ -56,11 +60,12 @@ class ColumnOutput(Output):
 class TextOutput(Output):
     """The `column` of the table of `source`: as strings, or with `tokenize` as the ids that `stacker` pads."""
 
-    source: str
     column: str
     optional: bool
     tokenize: Callable[[str], Any] | None
     stacker: Stacker
+
+    decodes: ClassVar[bool] = False
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         return self.stacker.layout() if self.tokenize or self.optional else {self.name: None}

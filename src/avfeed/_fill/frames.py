@@ -25,7 +25,6 @@ class PictureOutput(Output):
 
     _: KW_ONLY
     framing: Framing
-    source: str = "path"
     fps: float | None = None  # the rate of the frames, if the recipe chooses them by time
     still: bool = False  # a row is one picture, with no time axis
 

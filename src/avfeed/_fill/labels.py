@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -73,6 +73,8 @@ class LabelOutput(Output):
 
     array: tuple[tuple[int, ...], DTypeLike] | None  # None: into a list
     one_hot: bool = False
+
+    decodes: ClassVar[bool] = False
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         return {self.name: self.array}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,7 +27,9 @@ class Output(ABC):
     """
 
     name: str
+    source: str = field(default="path", kw_only=True)  # the column or suffix of the files that it reads
 
+    decodes: ClassVar[bool] = True  # False if it reads the tables alone
     by_item: ClassVar[bool] = False  # a row takes so long that threads should share a batch's items
 
     @property

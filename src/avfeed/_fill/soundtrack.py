@@ -26,7 +26,6 @@ class SoundtrackOutput(Output):
     stacker: Stacker
     channels: Channels = "mean"
     num_channels: int = 1  # that each video must have, if `channels` is "all"
-    source: str = "path"
 
     by_item: ClassVar[bool] = True
 

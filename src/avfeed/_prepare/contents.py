@@ -9,16 +9,11 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.frame_rows import SOURCE_FRAMES, holds_video_files
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.second_media import LEAD, names_own_file
-from avfeed._fill.arrays import ArrayOutput
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, bind
 from avfeed._fill.declaration import Context
-from avfeed._fill.frames import PictureOutput, SteppedFrameOutput
-from avfeed._fill.lipsync_mel import LipSyncMelOutput
+from avfeed._fill.frames import SteppedFrameOutput
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
-from avfeed._fill.soundtrack import SoundtrackOutput
-from avfeed._fill.tokens import TokenOutput
-from avfeed._fill.waves.outputs import WaveOutput
 from avfeed._pack.format import Parts, medium_column, medium_part
 from avfeed._prepare.packers.arrays import ArrayPacker
 from avfeed._prepare.packers.audio import audio_packer
@@ -98,14 +93,17 @@ def contents_of(
     outputs = BoundRecipe(recipe, Context([media])).outputs
 
     def medium(source: str) -> Medium:
-        table, readers = media.tables[source], [output for output in outputs if _source(output) == source]
+        table, readers = (
+            media.tables[source],
+            [output for output in outputs if output.decodes and output.source == source],
+        )
         packer = _packer(table, readers, lossless) if readers or source != "path" else EmptyPacker()
         is_sized = any(isinstance(output, SteppedFrameOutput) and not output.still for output in readers)
         return Medium(source, table.kind, packer, is_sized and _has_spans(table))
 
     tables = {source: media.tables[source] for source in sorted(media.tables) if source != "path"}
     own, kept_meta = medium("path"), list[str]()
-    written_sources = {_source(output) or "path" for output in bind(recipe, []).outputs} - {"path", *tables}
+    written_sources = {output.source for output in bind(recipe, []).outputs if output.decodes} - {"path", *tables}
     if any(names_own_file(catalog, source) for source in written_sources):
         kept_meta.append("path_names")  # An output calls `path` by the manifest's name for it.
     has_frames = catalog.kind in ("video", "frames") and not isinstance(own.packer, EmptyPacker)
@@ -120,15 +118,6 @@ def file_name(second: TableItem, root: str) -> str:
     folders = root.split("/")[:-1]
     shared = ("/".join(folders[:count]) + "/" for count in range(len(folders), 1, -1))
     return second.path.removeprefix(next(filter(second.path.startswith, shared), ""))
-
-
-def _source(output: Output) -> str | None:
-    """The source of the files that an output decodes. Text and columns are read from the tables."""
-    if isinstance(output, PictureOutput | SoundtrackOutput | ArrayOutput):
-        return output.source
-    if isinstance(output, WaveOutput):
-        return output.reader.source
-    return "path" if isinstance(output, LipSyncMelOutput | TokenOutput) else None
 
 
 def _packer(table: ItemTable, outputs: Sequence[Output], lossless: bool) -> Packer:

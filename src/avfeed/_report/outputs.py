@@ -7,7 +7,7 @@ from typing import Any
 from avfeed._fill.arrays import ArrayOutput
 from avfeed._fill.binding import DeclaredRecipe, bind
 from avfeed._fill.columns import TextOutput
-from avfeed._fill.frames import PictureOutput, SteppedFrameOutput
+from avfeed._fill.frames import SteppedFrameOutput
 from avfeed._fill.lipsync_mel import LipSyncMelOutput
 from avfeed._fill.output import Output
 from avfeed._fill.soundtrack import SoundtrackOutput
@@ -24,16 +24,6 @@ def default_options(recipe: object) -> dict[str, Any]:
     """The options of a loader that a report builds, unless the user gives others."""
     needs_torch = any(output.needs_torch for output in declared_outputs(recipe) or ())
     return {"rank": 0, "world_size": 1, "output": "torch" if needs_torch else "numpy"}
-
-
-def source_of(output: Output) -> str:
-    """The column or suffix of the files that an output reads."""
-    match output:
-        case PictureOutput() | SoundtrackOutput() | ArrayOutput() | TextOutput():
-            return output.source
-        case WaveOutput():
-            return output.reader.source
-    return "path"
 
 
 def sample_rate_of(output: Output) -> int | None:

@@ -34,9 +34,12 @@ class WaveOutput(Output):
 
     reader: WaveReader
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", self.reader.source)
+
     def planned(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
         """Each item's number of samples, as the catalog has it."""
-        counts: list[int] = media.tables[self.reader.source].spans(self.reader.sample_rate)[1][rows].tolist()
+        counts: list[int] = media.tables[self.source].spans(self.reader.sample_rate)[1][rows].tolist()
         return counts
 
 
@@ -130,7 +133,7 @@ class SpanOutput(WaveOutput):
         width = int(np.minimum(ranges[1], self.planned(part.media, part.rows)).max())
         out = WaveArrays(np.empty((len(part.rows), *channels, width), np.float32), np.empty(len(part.rows), np.int64))
         self.reader.fill(part, out, ranges)
-        absent = self.reader.locations(part.media.tables[self.reader.source]).absent[part.rows].tolist()
+        absent = self.reader.locations(part.media.tables[self.source]).absent[part.rows].tolist()
         for position in range(len(part.rows)):
             samples = None if absent[position] or position in part.errors else out.samples(position)
             if read is not None and samples is not None:

@@ -12,6 +12,7 @@ import numpy as np
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
+from avfeed._catalog.second_media import holds_path
 from avfeed._fill.arrays import ArrayOutput
 from avfeed._fill.binding import scan_kind
 from avfeed._fill.media import Media
@@ -26,7 +27,7 @@ from avfeed._report.check.oddities import Needs, find_oddities, needs_of_other, 
 from avfeed._report.check.report import CheckReport, make_report
 from avfeed._report.check.second_media import CheckedMedia, add_second_errors, bind_to, second_tables, with_catalog
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
-from avfeed._report.outputs import declared_outputs, source_of
+from avfeed._report.outputs import declared_outputs
 from avfeed._scan.deferring import Probe, deferring
 from avfeed._scan.probing import probe
 from avfeed._scan.scan import scan_table
@@ -77,11 +78,12 @@ def check(
             outputs = bind_to(recipe, media).outputs
         checked = _checked_media(catalog, media, recipe, outputs, found)
         for medium in checked if deep else ():
-            if medium.table.kind != "text":  # Scanning has read all of it.
+            if medium.table.kind != "text" and holds_path(medium.table):  # Scanning has read all of a text.
                 decode_all(medium.table, medium.found, medium.decoding, timeout, ray)
     finally:
         children.dismiss()
-    find_duplicates(catalog, found, ray)
+    if holds_path(catalog):
+        find_duplicates(catalog, found, ray)
     for medium in checked:
         find_oddities(medium.table, medium.found, medium.needs)
     catalog = found.marked(catalog)
@@ -111,7 +113,7 @@ def _checked_media(
         return [_Medium(catalog, found, needs, Decoding(needs.reads_audio))]
     checked = []
     for source, table in {"path": catalog, **second_tables(media)}.items():
-        readers = [output for output in outputs if source_of(output) == source]
+        readers = [output for output in outputs if output.source == source]
         needs = needs_of_outputs(readers)
         array_rate = next((output.rate for output in readers if isinstance(output, ArrayOutput)), None)
         medium_found = found if source == "path" else found.about(table)

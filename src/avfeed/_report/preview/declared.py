@@ -26,7 +26,7 @@ from avfeed._loader.inspection import part_of
 from avfeed._ops import lipsync_mel, log_mel
 from avfeed._ops.block_masks import field_and_hop
 from avfeed._ops.waveform import crop_start
-from avfeed._report.outputs import sample_rate_of, source_of
+from avfeed._report.outputs import sample_rate_of
 from avfeed._report.preview.batches import Row, is_same
 from avfeed._report.preview.guessing import recognise
 from avfeed._report.preview.media import Audio
@@ -145,7 +145,7 @@ class _Viewer:
         """Say so if a row holds nothing of an output."""
         if self._length(stacker.lengths) != 0:
             return False
-        media, source, index = self._part.media, source_of(output), self._row.loaded.index
+        media, source, index = self._part.media, output.source, self._row.loaded.index
         if isinstance(output, ArrayOutput):
             is_absent = arrays_of(media, source, output.rate).absent[index]
         else:
@@ -303,7 +303,7 @@ class _Viewer:
         for output in clips:
             clip = self._views[output.name]
             clip.plays = True
-            own = [wave for wave in waves if source_of(wave) == source_of(output)]
+            own = [wave for wave in waves if wave.source == output.source]
             others = [wave for wave in waves if isinstance(wave, SpanOutput) and output is clips[0]]
             if clip.rate and clip.audio is None and (own or others):
                 wave = self._views[(own or others)[0].name]
