@@ -124,3 +124,11 @@ def test_the_label_column_can_be_asked_for_beside_labels_false(tmp_path):
 def test_a_flag_is_no_number_of_mels():
     with pytest.raises(ValueError, match="num_mels must be an integer"):
         AudioText(num_mels=True)
+
+
+def test_filling_audio_takes_one_draw_from_the_callers_generator(speech_folder):
+    item = avfeed.scan(speech_folder / "train.jsonl")[0]
+    for recipe in Waveform(), AudioText():
+        rng = np.random.default_rng(1)
+        recipe.fill(item, rng, {name: np.empty(shape, dtype) for name, (shape, dtype) in recipe.layout([item]).items()})
+        assert rng.random() == np.random.default_rng(1).random(2)[1]

@@ -13,6 +13,13 @@ KINDS = ("video", "audio", "image", "frames", "array")
 VIDEO_OR_FRAMES = "video or frames"
 PICTURE_KINDS = ("video", "frames", "image")
 
+# Every column that a probe can give, in the order in which catalogs show them.
+FACTS = (
+    *("file_duration", "num_frames", "fps", "width", "height", "video_codec", "variable_rate", "keyframes"),
+    *("num_samples", "sample_rate", "channels", "bits", "audio_codec", "audio_start", "audio_duration"),
+    *("array_type", "error"),
+)
+
 SUFFIXES = {
     "video": (
         *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),

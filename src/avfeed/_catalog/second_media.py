@@ -2,7 +2,7 @@
 
 Relative paths in a column start in one of the table's bases. `meta["bases"]` has a list of them for each manifest that
 the rows come from, and if there are several, the column `_manifest` says which list is a row's. `meta["path_names"]`
-has what those manifests call the column that became `path`.
+has what those manifests call the column that became `path`, and `meta["column_names"]` maps their other names.
 """
 
 import posixpath
@@ -20,7 +20,7 @@ from avfeed._base.arrow import from_numbers, from_strings, is_valid, to_numbers
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import cell_reader, is_number, is_text
 from avfeed._catalog.frame_rows import frame_rates
-from avfeed._catalog.kinds import IN_ARCHIVE, MEDIA_SUFFIXES
+from avfeed._catalog.kinds import FACTS, IN_ARCHIVE, MEDIA_SUFFIXES
 from avfeed._catalog.paths import LOOKS, candidates, choose_base, find_base, folder_address, spread
 from avfeed._catalog.table import Table
 from avfeed._storage import is_remote, join, open_blob, split_range
@@ -55,6 +55,16 @@ def moved_bases(bases: list[str], old_root: str, new_root: str) -> list[str]:
 def names_own_file(table: Table, source: str) -> bool:
     """Whether `source` is `path`, or the manifest's name for that column."""
     return source == "path" or (not table.has(source) and source.lower() in table.meta.get("path_names", ()))
+
+
+def written_column(table: Table, name: str) -> str:
+    """The column that holds what the manifest wrote under `name`; or `name` itself, if there is none."""
+    if not table.has(name):
+        candidate = table.meta.get("column_names", {}).get(name.lower(), name.lower())
+        name = candidate if table.has(candidate) or table.has(f"source_{candidate}") else name
+    if name in ("offset", "duration") and table.has(f"source_{name}"):  # A pack holds only the span.
+        return f"source_{name}"
+    return f"stated_{name}" if name in FACTS and table.has(f"stated_{name}") else name
 
 
 def is_suffix(table: Table, source: str) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from avfeed._base.arrow import from_numbers, is_valid, to_numbers
+from avfeed._base.memo import Memoising
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
 from avfeed._catalog.paths import any_remote
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
-
-T = TypeVar("T")
 
 ABSENT = "_absent"  # a column that only tables of second media have
 
@@ -44,10 +43,11 @@ class Store(Protocol):
         """The table of a second medium that the store holds along with the rows. Only a pack holds any."""
 
 
-class Table:
+class Table(Memoising):
     """An Arrow table of items, with fast access to its cells and columns. It does not change once it is in use."""
 
     def __init__(self, stored: pa.Table, kind: str, store: Store, root: str, meta: Mapping[str, Any]) -> None:
+        super().__init__()
         if "path" not in stored.column_names:
             raise ValueError(f"a catalog needs a 'path' column, got {stored.column_names}")
         if "row_id" not in stored.column_names:
@@ -60,7 +60,6 @@ class Table:
         self.file: catalog_file.Reference | None = None  # where `stored` is mapped from
         self.digest: str | None = None  # `names_digest`, once it is known
         self._kind = kind
-        self._derived: dict[Hashable, Any] = {}
 
     @property
     def kind(self) -> str:
@@ -70,7 +69,7 @@ class Table:
         return int(self.stored.num_rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**self.__dict__, "_derived": {}}
+        state = super().__getstate__()
         if self.file is not None and self.file.intact():
             state["stored"] = None
         else:
@@ -112,14 +111,6 @@ class Table:
 
     def take(self, rows: NDArray[np.integer]) -> Self:
         return self.with_stored(self.stored.take(from_numbers(rows)))
-
-    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Keep derived state for as long as this catalog lives. It is not pickled."""
-        try:
-            value: T = self._derived[key]
-        except KeyError:
-            value = self._derived.setdefault(key, compute())
-        return value
 
     @property
     def remote(self) -> bool:

@@ -29,6 +29,7 @@ class Arrays(ABC):
 
     counts: NDArray[np.int64]  # the length of each one's first axis
     absent: NDArray[np.bool_]
+    overrun: NDArray[np.bool_]  # the rows whose span starts past their array's end
     types: list[ArrayType]
     type_of_row: NDArray[np.integer]  # an index into `types`; -1 where there is no array
 
@@ -55,6 +56,7 @@ class ArrayFiles(Arrays):
             self._firsts = np.minimum(np.rint(np.nan_to_num(offsets) * rate), total).astype(np.int64)
             listed = np.where(np.isnan(offsets), np.nan, np.rint(table.numbers("duration", np.nan) * rate))
             self.counts = np.fmin(total - self._firsts, listed).astype(np.int64)
+        self.overrun = (self._firsts > 0) & (self._firsts >= total)
         names = table.column("array_type") if table.has("array_type") else pa.nulls(len(table))
         encoded = pc.dictionary_encode(names.cast(pa.string()))
         self.types = [parse_array_type(name) for name in encoded.dictionary.to_pylist()]
@@ -81,7 +83,7 @@ class ArrayColumn(Arrays):
 
     def __init__(self, table: Table, name: str) -> None:
         column = table.column(name)
-        self.absent = ~is_valid(column)
+        self.absent, self.overrun = ~is_valid(column), np.zeros(len(table), bool)
         self.counts = to_numbers(pc.list_value_length(column).fill_null(0)).astype(np.int64)
         self._starts = np.cumsum(self.counts) - self.counts
         values, shape = column.flatten(), []
@@ -142,7 +144,7 @@ class ArrayOutput(Output):
                 part.errors[position] = error
                 continue
             if read is not None and values is not None:
-                values = read.looped(position, self.rate or 0, values, 0)
+                values = read.looped(position, self.rate or 0, values, 0, "edge")
             self.stacker.put(part, position, values)
 
     def prefetch(self, part: Part, read: Spans | None) -> None:

@@ -22,6 +22,7 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Allocate, Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch, Layout, Row
+from avfeed._plan.keys import key_of
 
 _KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outside a loader
 
@@ -67,7 +68,9 @@ class DeclaredRecipe(ABC):
             elif name in row:
                 view = row[name]
                 batch[name] = view if view.ndim > len(slot[0]) else view[None]
-        part = Part(media, rows, None, batch, slice(0, count), rng)
+        # Audio and tokens take one key from `rng` whether they need it or not, so a caller's later draws are fixed.
+        keys = None if bound.by_item else np.array([key_of(rng)], np.uint64)
+        part = Part(media, rows, keys, batch, slice(0, count), rng)
         bound.fill(part)
         for error in part.errors.values():
             raise error

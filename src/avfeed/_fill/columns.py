@@ -1,7 +1,7 @@
 """Outputs that need no file: values that the recipe drew, columns of the catalog, and tokenised text."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from avfeed._base.errors import add_note
 from avfeed._catalog.table import Table
+from avfeed._fill.media import Media
 from avfeed._fill.output import Allocate, Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
@@ -40,6 +41,7 @@ class ColumnOutput(Output):
     _: KW_ONLY
     dtype: np.dtype[Any] | None = None
     default: Any = None  # in a list, for an empty cell
+    by_source: Mapping[Media, str] = field(default_factory=dict)  # where a source keeps it under another name
 
     decodes: ClassVar[bool] = False
 
@@ -47,12 +49,12 @@ class ColumnOutput(Output):
         return {self.name: None if self.dtype is None else ((), self.dtype)}
 
     def fill(self, part: Part, read: None) -> None:
-        table = part.media.table
+        table, column = part.media.table, self.by_source.get(part.media, self.column)
         if self.dtype is not None:
-            numbers = table.numbers(self.column, np.nan if self.dtype.kind == "f" else 0)
+            numbers = table.numbers(column, np.nan if self.dtype.kind == "f" else 0)
             part.batch[self.name][part.at] = numbers[part.rows]
             return
-        values = map(table.reader(self.column), part.rows.tolist())
+        values = map(table.reader(column), part.rows.tolist())
         part.batch[self.name][part.at] = [self.default if value is None else value for value in values]
 
 
@@ -61,6 +63,7 @@ class TextOutput(Output):
     """The `column` of the table of `source`: as strings, or with `tokenize` as the ids that `stacker` pads."""
 
     column: str
+    by_source: Mapping[Media, str]  # as for `ColumnOutput`
     optional: bool
     tokenize: Callable[[str], Any] | None
     stacker: Stacker
@@ -71,7 +74,8 @@ class TextOutput(Output):
         return self.stacker.layout() if self.tokenize or self.optional else {self.name: None}
 
     def fill(self, part: Part, read: None) -> None:
-        texts = list(map(part.media.tables[self.source].reader(self.column), part.rows.tolist()))
+        read_text = part.media.tables[self.source].reader(self.by_source.get(part.media, self.column))
+        texts = list(map(read_text, part.rows.tolist()))
         if self.tokenize is not None:
             for position, text in enumerate(texts):
                 self.stacker.put(
@@ -101,15 +105,15 @@ class TextOutput(Output):
         return ids
 
 
-def column_type(name: str, sources: Sequence[tuple[Table, NDArray[Any] | None]]) -> np.dtype[Any] | None:
+def column_type(sources: Sequence[tuple[Table, str, NDArray[Any] | None]]) -> np.dtype[Any] | None:
     """The array type for a numeric column (float, with NaN, if it has gaps), or None for a list.
 
-    Each source comes with the numbers of the rows that are used, or None for all.
+    Each source comes with its name for the column, and the numbers of the rows that are used, or None for all.
     """
-    if not any(table.has(name) for table, _ in sources):
-        raise ValueError(f"no column {name!r}; there are {sources[0][0].column_names()}")
+    if not any(table.has(name) for table, name, _ in sources):
+        raise ValueError(f"no column {sources[0][1]!r}; there are {sources[0][0].column_names()}")
     types: list[Any] = []
-    for table, rows in sources:
+    for table, name, rows in sources:
         if not table.has(name):
             types.append(np.float64)
             continue

@@ -1,5 +1,6 @@
 """Outputs of frames, from video files, frame folders, pictures and packs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
@@ -158,7 +159,7 @@ class SteppedFrameOutput(PictureOutput):
 
     def _scales_on_device(self, compact: bool) -> bool:
         steps = self.stacker.steps
-        return compact and self.scaler is not None and not (steps and steps.rest)
+        return compact and self.scaler is not None and not (steps and steps.chain.rest)
 
     def _batch_axis(self, row_axis: int) -> int:
         order = self.stacker.order
@@ -166,10 +167,9 @@ class SteppedFrameOutput(PictureOutput):
 
     def _zero_padding(self, frames: Any, batch: Batch) -> Any:
         """Scaling turned the padding's zeros into the value of black."""
-        torch = require("torch", "torch")
         shape = [1] * frames.ndim
-        if not self.still:
+        if not (self.still or self.stacker.hold):  # Otherwise only the row of an absent medium is zeros.
             shape[self._batch_axis(0)] = frames.shape[self._batch_axis(0)]
-        positions = torch.arange(max(shape), device=frames.device).view(shape)
+        positions = require("torch", "torch").arange(math.prod(shape), device=frames.device).view(shape)
         lengths = batch[f"{self.name}_lengths"].view(-1, *[1] * (frames.ndim - 1))
         return frames.masked_fill_(positions >= lengths, 0)

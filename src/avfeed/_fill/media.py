@@ -1,29 +1,25 @@
 """One source of a bound recipe: its catalog, and the tables of the other files that its rows name."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from avfeed._base.arrow import from_numbers
+from avfeed._base.memo import Memoising
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.table import ABSENT
 from avfeed._fill.protocol import Reasons
 from avfeed._scan.media import scan_medium
 
-T = TypeVar("T")
 
-
-class Media:
+class Media(Memoising):
     """The tables of one source, by the `source` of the outputs that read them. All have the same rows."""
 
     def __init__(self, table: ItemTable, *, ray: bool | str = False) -> None:
+        super().__init__()
         self.table = table
         self.tables = {"path": table}
         self._ray = ray
-        self._derived: dict[Hashable, Any] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_derived": {}}
 
     def scan(self, source: str, kind: str) -> ItemTable:
         """Resolve and probe the files of a column or a suffix, unless that has been done."""
@@ -31,13 +27,11 @@ class Media:
             self.tables[source] = medium_of(self.table, source, kind, ray=self._ray)
         return self.tables[source]
 
-    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Keep what a reader derives from these tables for as long as the binding lives. It is not pickled."""
-        try:
-            value: T = self._derived[key]
-        except KeyError:
-            value = self._derived.setdefault(key, compute())
-        return value
+    def mark_absent(self, source: str, kind: str) -> None:
+        """Say that no row has this medium: another source of the mix has its column, and this one does not."""
+        count = len(self.table)
+        columns = {"path": pa.repeat("", count), "error": pa.repeat(f"there is no column {source!r}", count)}
+        self.tables[source] = ItemTable(pa.table({**columns, ABSENT: from_numbers(np.ones(count, np.uint8))}), kind)
 
 
 def medium_of(table: ItemTable, source: str, kind: str, *, ray: bool | str = False) -> ItemTable:

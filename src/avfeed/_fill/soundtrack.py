@@ -58,7 +58,7 @@ class SoundtrackOutput(Output):
         """Where each row's read starts and stops."""
         for position, (start, count) in enumerate(zip(read.starts.tolist(), read.counts.tolist(), strict=True)):
             period = 0 if read.periods is None else read.periods.item(position)
-            yield (0.0, period / self.sample_rate) if period else (start, start + count / self.sample_rate)
+            yield (0.0, period) if period else (start, start + count / self.sample_rate)
 
 
 def lacks_audio(table: Table) -> NDArray[np.bool_]:

@@ -1,7 +1,7 @@
 """How rows that differ in length become one padded array, with `NAME_lengths` beside it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,6 +13,16 @@ from avfeed._plan.widths import PadTo, round_up
 
 if TYPE_CHECKING:
     from avfeed.transforms._chain import Chain
+
+
+class Stepping(NamedTuple):
+    """The steps that run on each row, and what was learnt of them at binding."""
+
+    chain: "Chain"  # only its `rest` is left to run
+    dtype: np.dtype[Any]  # of their result
+    time_axis: int  # of their input
+    bounded: bool  # they may not lengthen a row, since the plan counts on its size
+    length: int = 0  # the one length that they were tried on, which audio is filled up to
 
 
 @dataclass(frozen=True)
@@ -31,8 +41,7 @@ class Stacker:
     pad_to: PadTo = None
     hold: bool = False  # pad with the last frame, not with zeros
     order: tuple[int, ...] | None = None  # the row's axes in the order in which the batch has them
-    steps: "Chain | None" = None  # its `rest` runs on each row
-    bounded: bool = False  # refuse steps that lengthen a row, since the plan counts on its size
+    steps: Stepping | None = None
     any_shape: bool = False  # the sources' pictures differ in size, so only the rows of one batch need agree
     has_lengths: bool = True
 
@@ -55,7 +64,7 @@ class Stacker:
 
     def put(self, part: Part, position: int, array: NDArray[Any] | None) -> None:
         """Run the steps on a row, and store it. None stands for an absent medium."""
-        if array is not None and self.steps is not None and self.steps.rest:
+        if array is not None and self.steps is not None and self.steps.chain.rest:
             array = self._apply_steps(self.steps, array, part, position)
         row = part.at.start + position
         if self.in_place:
@@ -119,13 +128,23 @@ class Stacker:
         if length < len(by_time):
             by_time[length:] = by_time[length - 1] if self.hold and length else 0
 
-    def _apply_steps(self, steps: "Chain", array: NDArray[Any], part: Part, position: int) -> NDArray[Any]:
-        # The step may keep what it returns, and return it again for another row.
-        result = np.array(steps.apply_rest(array, part.keys.item(position)), self.dtype)
-        where = f"{part.item(position).path}: the steps of {self.name!r} made {result.shape} of {array.shape}"
+    def _apply_steps(self, steps: Stepping, array: NDArray[Any], part: Part, position: int) -> NDArray[Any]:
+        missing = steps.length - array.shape[steps.time_axis]
+        if missing > 0:  # A manifest rounded the duration up.
+            array = np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, missing)])
+        result = steps.chain.apply_rest(array, part.keys.item(position))
+        if fault := self._fault(steps, array, result):
+            made = f"the steps of {self.name!r} made {result.dtype} {result.shape} of {array.dtype} {array.shape}"
+            raise ValueError(f"{part.item(position).path}: {made}; {fault}")
+        return result.astype(self.dtype)  # a copy, since a step may use its result's memory again
+
+    def _fault(self, steps: Stepping, array: NDArray[Any], result: NDArray[Any]) -> str | None:
+        both_floats = result.dtype.kind == steps.dtype.kind == "f"
+        if not (both_floats or np.can_cast(result.dtype, steps.dtype)):
+            return f"they first gave {steps.dtype}, and must give one type whatever they draw"
         others = [axis for axis in range(len(self.shape)) if axis != self.time_axis and not self.any_shape]
         if result.ndim != len(self.shape) or any(result.shape[axis] != self.shape[axis] for axis in others):
-            raise ValueError(f"{where}, where other rows have {self.shape}; only the time axis may vary")
-        if self.bounded and self._length(result) > max(array.shape[0] if array.ndim > 2 else array.shape[-1], 1):
-            raise ValueError(f"{where}; under max_tokens a step may not lengthen a row")
-        return result
+            return f"other rows have {self.shape}, and only the time axis may vary"
+        if steps.bounded and self.time_axis is not None and self._length(result) > array.shape[steps.time_axis]:
+            return "under max_tokens a step may not lengthen a row"
+        return None

@@ -213,7 +213,7 @@ def _hopeless(result: BatchResult, why: str) -> MediaError:
 
 
 def _column_type(name: str, sources: Sequence[Source]) -> np.dtype[Any] | None:
-    catalogs = [(source.catalog, source.selection.rows) for source in sources if source.catalog is not None]
+    catalogs = [(source.catalog, name, source.selection.rows) for source in sources if source.catalog is not None]
     if len(catalogs) < len(sources):
         raise ValueError("columns= needs a catalog; a dataset has none")
-    return column_type(name, catalogs)
+    return column_type(catalogs)

@@ -10,6 +10,7 @@ from avfeed._catalog.frame_rows import SOURCE_FRAMES, holds_video_files
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.second_media import LEAD, names_own_file
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, bind
+from avfeed._fill.columns import ColumnOutput, TextOutput
 from avfeed._fill.declaration import Context
 from avfeed._fill.frames import SteppedFrameOutput
 from avfeed._fill.media import Media
@@ -106,6 +107,9 @@ def contents_of(
     written_sources = {output.source for output in bind(recipe, []).outputs if output.decodes} - {"path", *tables}
     if any(names_own_file(catalog, source) for source in written_sources):
         kept_meta.append("path_names")  # An output calls `path` by the manifest's name for it.
+    named = [output.column for output in outputs if isinstance(output, ColumnOutput | TextOutput)]
+    if any(not catalog.has(name) and name.lower() in catalog.meta.get("column_names", ()) for name in named):
+        kept_meta.append("column_names")  # And likewise for another column.
     has_frames = catalog.kind in ("video", "frames") and not isinstance(own.packer, EmptyPacker)
     meta = _kept_meta(catalog, [*own.packer.kept_meta, *kept_meta])
     return Contents(own, list(map(medium, tables)), meta, bool(tables) and has_frames and _has_spans(catalog)), tables

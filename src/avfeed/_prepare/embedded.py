@@ -20,12 +20,13 @@ from numpy.typing import NDArray
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.kinds import FACTS
 from avfeed._catalog.paths import factor
 from avfeed._prepare.chunks import Chunk, Chunks, unusable
 from avfeed._scan import patterns
 from avfeed._scan.columns import normalise
 from avfeed._scan.manifests.rows import Rows, from_records
-from avfeed._scan.probing import FACTS, probe
+from avfeed._scan.probing import probe
 from avfeed._storage import absolute, exists, is_folder, join, list_names, open_blob
 
 

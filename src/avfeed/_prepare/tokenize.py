@@ -20,6 +20,7 @@ from avfeed._base.errors import ManifestError, MediaError, require, warn
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
+from avfeed._catalog.kinds import FACTS
 from avfeed._media.npy import array_bytes
 from avfeed._prepare import destination
 from avfeed._prepare.chunks import Chunk, commonest, cut, left_out_lines
@@ -37,7 +38,6 @@ from avfeed._prepare.destination import (
 from avfeed._prepare.espeak import Espeak
 from avfeed._scan.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
 from avfeed._scan.phones import read_symbols, symbols_bytes
-from avfeed._scan.probing import FACTS
 from avfeed._scan.scan import scan_table
 from avfeed._storage import absolute, exists, is_folder, join, write_bytes
 

@@ -12,7 +12,7 @@ from avfeed._base.arrow import from_strings, text_buffers
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, is_number, with_column
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.kinds import guess_kind
+from avfeed._catalog.kinds import FACTS, guess_kind
 from avfeed._catalog.paths import candidates, choose_base, factor, is_absolute, resolve, spread
 from avfeed._scan.caching import cached_catalog
 from avfeed._scan.columns import normalise, recognise
@@ -20,7 +20,7 @@ from avfeed._scan.deferring import sample_probe
 from avfeed._scan.manifests.formats import detect
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.metadata import with_metadata
-from avfeed._scan.probing import FACTS, stamp
+from avfeed._scan.probing import stamp
 from avfeed._storage import is_folder, join, parent
 
 _UNKNOWN = ""
@@ -54,7 +54,11 @@ def with_kind(rows: ItemTable, source: str) -> ItemTable:
 def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> ItemTable:
     """Normalise the columns and paths. `meta` holds what `_located` needs to resolve the paths."""
     table = normalise(rows, rename, kind)
-    path_names = [old.lower() for old, new in recognise(rows.table.column_names, rename, kind).items() if new == "path"]
+    recognised = {old.lower(): new for old, new in recognise(rows.table.column_names, rename, kind).items()}
+    written = {
+        "path_names": [old for old, new in recognised.items() if new == "path"],
+        "column_names": {old: new for old, new in recognised.items() if old != new},
+    }
     # Recipes compute with these columns, so `channels` of "stereo" must not be taken for a number.
     table = table.rename_columns(
         {n: f"stated_{n}" for n in table.column_names if n in FACTS and not is_number(table[n])}
@@ -70,7 +74,7 @@ def _parsed(rows: Rows, kind: str | None, rename: Mapping[str, str]) -> ItemTabl
             root = join(root, shared) if shared else root
             mixed = bool(is_absolute(names).true_count or pc.match_substring(names, "../").true_count)
     kind = kind or rows.kind or guess_kind(from_strings(spread(names, 1000))) or _UNKNOWN
-    meta = {"root": root, "mixed": mixed, "path_names": path_names}
+    meta = {"root": root, "mixed": mixed, "written": written}
     return ItemTable(with_column(table, "path", names), kind, meta=meta)
 
 
@@ -91,7 +95,7 @@ def _may_be_irregular(names: pa.Array) -> bool:
 def _located(parsed: ItemTable, folder: str) -> ItemTable:
     """Find the files: beside the manifest, or else from the working directory."""
     rows, bases = copy.copy(parsed), candidates(folder, parsed.meta["root"])
-    rows.meta = {"bases": [candidates(folder)], "path_names": parsed.meta["path_names"]}
+    rows.meta = {"bases": [candidates(folder)], **parsed.meta["written"]}
     base = None if parsed.meta["mixed"] else choose_base(rows.array("path"), bases)
     if base is None:
         base, names = factor(resolve(rows.array("path"), bases))

@@ -11,11 +11,11 @@ from avfeed._base.errors import warn
 from avfeed._catalog.arrays import digest, flat, with_column
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import disagreement
-from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in
+from avfeed._catalog.kinds import FACTS, SUFFIXES, VIDEO_OR_FRAMES, ending_in
 from avfeed._catalog.paths import spread
 from avfeed._scan.caching import cached_catalog
 from avfeed._scan.deferring import deferral, sample_probe
-from avfeed._scan.probing import FACTS, facts_of, map_files, stamps_of
+from avfeed._scan.probing import facts_of, map_files, stamps_of
 
 _RATE_PROBES = 16
 _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")

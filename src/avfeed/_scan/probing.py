@@ -19,7 +19,7 @@ from avfeed._base.cores import usable_cores
 from avfeed._base.errors import MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import digest, flat
-from avfeed._catalog.kinds import SUFFIXES
+from avfeed._catalog.kinds import FACTS, SUFFIXES
 from avfeed._catalog.paths import any_remote
 from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
@@ -28,12 +28,6 @@ from avfeed._storage import is_folder, list_files, open_blob
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
 from avfeed._storage.failures import Missing
 
-# Every column that a probe can give, in the order in which catalogs show them.
-FACTS = (
-    *("file_duration", "num_frames", "fps", "width", "height", "video_codec", "variable_rate", "keyframes"),
-    *("num_samples", "sample_rate", "channels", "bits", "audio_codec", "audio_start", "audio_duration"),
-    *("array_type", "error"),
-)
 REQUESTS_IN_FLIGHT = 32
 
 

@@ -17,6 +17,7 @@ from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import Catalog, ItemTable
 from avfeed._catalog.kinds import (
     ARCHIVE_SUFFIXES,
+    FACTS,
     KINDS,
     MEDIA_SUFFIXES,
     PICTURE_KINDS,
@@ -39,7 +40,7 @@ from avfeed._scan.manifests import hugging_face
 from avfeed._scan.manifests.amphion import is_amphion, read_amphion
 from avfeed._scan.manifests.rows import concatenated
 from avfeed._scan.metadata import with_metadata
-from avfeed._scan.probing import FACTS, stamps_of
+from avfeed._scan.probing import stamps_of
 from avfeed._storage import Address, absolute, exists, is_folder, list_files, list_names, open_blob, parent, split_range
 
 _MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
@@ -293,9 +294,9 @@ def _joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTabl
     if len(bases) > 1:
         table = table.append_column(MANIFEST_NUMBER, manifest_numbers)
     path_names = sorted({name for part in parts for name in part.meta.get("path_names", ())})
-    return ItemTable(
-        with_column(table, "path", names), kind, root=root, meta={"bases": bases, "path_names": path_names}
-    )
+    column_names = {old: new for part in parts for old, new in part.meta.get("column_names", {}).items()}
+    meta = {"bases": bases, "path_names": path_names, "column_names": column_names}
+    return ItemTable(with_column(table, "path", names), kind, root=root, meta=meta)
 
 
 def _joined_bases(parts: list[ItemTable]) -> tuple[list[list[str]], pa.Array]:

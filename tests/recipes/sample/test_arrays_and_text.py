@@ -3,8 +3,9 @@ import pytest
 
 import avfeed
 from avfeed import Sample, Window
-from avfeed.outputs import Array, Audio, Column, Text
-from tests.recipes.sample.corpus import RATE, epochs, left_out, load, steps_of, write_manifest, write_pairs
+from avfeed.outputs import Array, Audio, Column, Text, Video
+from tests.recipes.sample.corpus import RATE, epochs, left_out, load, steps_of, write_manifest, write_pairs, write_ramp
+from tests.support import AWKWARD
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 
@@ -129,3 +130,30 @@ def test_a_mix_has_one_layout_where_a_source_lacks_a_column(pairs):
 def test_a_source_that_cannot_serve_is_named(pairs, output, error, message):
     with pytest.raises(error, match=message):
         load(pairs, Sample(audio=Audio(RATE), other=output))
+
+
+def test_a_loop_keeps_labels_in_step_and_invents_none(tmp_path):
+    write_ramp(tmp_path / "a.wav", 4072)  # 25.45 units, of which an encoder gives 24
+    source = write_manifest(tmp_path / "m.jsonl", [{"path": "a.wav", "km": list(range(1, 25))}])
+    batch = load(source, Sample(Window(15, short="loop"), audio=Audio(RATE), km=Array(source="km", rate=50)))
+    heard = (steps_of(batch["audio"][0, 80::160]) - 1) // 160 + 1
+    np.testing.assert_array_equal(batch["km"][0], np.minimum(heard, 24))
+
+
+def test_a_span_past_the_end_of_its_array_is_left_out(pairs):
+    np.save(pairs.parent / "noisy/2.npy", np.zeros((10, 2), np.int16))
+    rows = [{"path": "noisy/2.wav", "offset": offset, "duration": 0.1} for offset in (0, 1)]
+    recipe = Sample(audio=Audio(RATE), codes=Array(source=".npy", rate=50))
+    reasons = left_out(write_manifest(pairs.with_name("spans.jsonl"), rows), recipe)
+    assert reasons == {"a span that starts after 'codes' ends": 1}
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_column_goes_by_the_name_and_has_the_value_that_the_manifest_gives_it(tmp_path, packed):
+    source = tmp_path / "corpus/m.csv"
+    source.parent.mkdir()
+    source.write_text(f"video,caption,cls,start,end,Speaker,fps\n{AWKWARD / 'plain.mp4'},a cat,3,0.2,0.6,ann,10\n")
+    columns = {name: Column(name) for name in ("cls", "start", "Speaker", "fps")}
+    recipe = Sample(video=Video(source="video"), words=Text(source="caption"), **columns)
+    batch = load(avfeed.pack(source, tmp_path / "pack", recipe).path if packed else source, recipe)
+    assert [batch[name][0] for name in ("words", *columns)] == ["a cat", 3, 0.2, "ann", 10]

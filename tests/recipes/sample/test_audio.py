@@ -6,7 +6,7 @@ import avfeed
 from avfeed import Sample, Window
 from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops import native
-from avfeed.outputs import Audio, Text
+from avfeed.outputs import Array, Audio, Text
 from avfeed.recipes import Waveform
 from tests.recipes.sample.corpus import (
     RATE,
@@ -220,3 +220,36 @@ def test_text_beside_a_window_of_audio_warns_once(pairs):
     with pytest.warns(avfeed.AvfeedWarning) as said:
         epochs(avfeed.mix({"a": pairs, "b": pairs}), Sample(Window(0.5), audio=Audio(RATE), words=Text()), 2)
     assert ["'words' is the text of the whole item" in str(warning.message) for warning in said] == [True]
+
+
+def test_a_step_that_truncates_keeps_its_time_axis(pairs):
+    batch = load(pairs, Sample(a=Audio(RATE, lambda wave, rng: wave[:9000])))
+    assert batch["a_lengths"].tolist() == [8000, 9000, 9000, 9000]
+
+
+def test_a_budget_counts_the_one_length_that_a_step_pads_to(pairs):
+    recipe = Sample(a=Audio(RATE, lambda wave, rng: np.resize(wave, 20000)))
+    assert {batch["a"].shape for batch in epochs(pairs, recipe, 1, max_tokens=45000)} == {(2, 20000)}
+
+
+def test_a_step_that_sometimes_changes_the_type_is_refused(pairs):
+    recipe = Sample(a=Audio(RATE, lambda wave, rng: wave if len(wave) == 8000 else steps_of(wave).astype(np.int16)))
+    with pytest.raises(ValueError, match=r"0\.wav.*made float32.*first gave int16"):
+        load(pairs, recipe)
+
+
+def test_a_step_gets_a_whole_window_where_a_manifest_rounded_up(tmp_path):
+    write_ramp(tmp_path / "a.wav", 8000)
+    source = write_manifest(tmp_path / "m.jsonl", [{"path": "a.wav", "duration": 1.05}])
+    for batch in epochs(source, Sample(Window(1), x=Audio(RATE, lambda wave, rng: wave.reshape(100, 80))), 5):
+        first = round(batch["start_seconds"][0] * RATE)
+        np.testing.assert_array_equal(steps_of(batch["x"].ravel()), np.pad(ramp(8000)[first:], (0, first)))
+
+
+def test_an_optional_column_need_not_be_in_all_sources_of_a_mix(pairs):
+    bare = write_manifest(pairs.with_name("bare.jsonl"), [{"path": "noisy/0.wav"}] * 4)
+    optional = {"b": Audio(RATE, source="clean", optional=True), "km": Array(source="km", optional=True)}
+    batch = load(avfeed.mix({"full": pairs, "bare": bare}), Sample(a=Audio(RATE), **optional), batch_size=8)
+    full = np.array(batch["source"]) == "full"
+    assert (batch["b_lengths"] == batch["a_lengths"] * full).all() and ((batch["km_lengths"] > 0) == full).all()
+    assert not batch["b"][~full].any()

@@ -128,3 +128,9 @@ def test_a_bad_draw_is_explained(drawn, error, message):
 def test_frames_need_a_video(tmp_path):
     with pytest.raises(ValueError, match="need a Video as the clock"):
         load(write_pairs(tmp_path), drawing(lambda item, rng: {"frames": [0]}, audio=Audio(RATE)))
+
+
+def test_a_draw_may_not_list_more_frames_than_the_budget_counts_on():
+    recipe = drawing(lambda item, rng: {"frames": [0] * 400}, video=Video())
+    with pytest.raises(ValueError, match="400 frames, and max_tokens counts on"):
+        load([PLAIN], recipe, max_tokens=10**7)

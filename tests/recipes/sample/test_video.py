@@ -284,3 +284,48 @@ def test_a_device_is_sent_bytes_and_bfloat16_needs_torch(videos):
         assert torch.equal(load(videos, recipe, **options)["video"], expected)
     with pytest.raises(ValueError, match='output="torch"'):
         avfeed.Loader(videos, recipe)
+
+
+@pytest.mark.parametrize("clock", ["video", "audio"])
+@pytest.mark.parametrize("window", [{"seconds": 0.8, "fps": 12.5}, {"seconds": 0.8, "stride": 2}], ids=str)
+def test_a_longer_second_video_loops_and_stops_with_the_clock(videos, tmp_path, clock, window):
+    path = videos / "b.mp4" if clock == "video" else write_ramp(tmp_path / "a.wav", RATE * 2 // 5)
+    source = write_manifest(tmp_path / "m.jsonl", [{"path": str(path), "other": str(videos / "a.mp4")}])
+    outputs = {"clock": Video() if clock == "video" else Audio(RATE), "other": Video(source="other")}
+    looped, padded = (load(source, Sample(Window(**window, short=short), **outputs)) for short in ("loop", "pad"))
+    assert read_marks(looped["other"][0]) == [0, 2, 4, 6, 8] * 2
+    assert read_marks(padded["other"][0, : padded["other_lengths"][0]]) == [0, 2, 4, 6, 8]
+
+
+def test_audio_covers_the_frames_of_a_variable_rate():
+    with avfeed.open_video(AWKWARD / "variable_rate.mp4") as video:
+        times = np.append(video.times, video.duration)
+    for batch in epochs([AWKWARD / "variable_rate.mp4"], Sample(Window(frames=8), v=Video(), a=Audio(16000)), 10):
+        first = read_marks(batch["v"][0])[0]
+        assert batch["a_lengths"][0] == pytest.approx((times[first + 8] - times[first]) * 16000, abs=1)
+
+
+def test_starts_stay_dense_where_an_arrays_grid_seldom_meets_the_frames(videos, tmp_path):
+    source = write_manifest(tmp_path / "m.jsonl", [{"path": str(videos / "c.mp4"), "x": list(range(98))}])
+    batches = epochs(source, Sample(Window(frames=2), video=Video(), x=Array(source="x", rate=49)))
+    assert len({batch["x"][0, 0] for batch in batches}) > 10
+
+
+@pytest.mark.parametrize(
+    "steps", [(T.Resize((4, 6)), T.Resize((16, 24))), (lambda clip, rng: clip, T.CenterCrop((16, 24)))]
+)
+def test_a_budget_counts_the_pixels_after_all_steps(videos, steps):
+    batches = epochs(videos, Sample(Window(frames=2), video=Video(*steps)), 1, max_tokens=2 * 2 * 16 * 24)
+    assert sorted(batch["video"].shape for batch in batches) == [(1, 2, 3, 16, 24), (2, 2, 3, 16, 24)]
+
+
+@pytest.mark.parametrize("window", [None, Window(frames=16, short="pad")], ids=repr)
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_device_pads_an_optional_video_as_the_host_does(videos, tmp_path, window, batch_size):
+    pytest.importorskip("torch")
+    rows = [{"path": str(videos / "b.mp4")}, {"path": str(videos / "b.mp4"), "other": str(videos / "b.mp4")}]
+    source = write_manifest(tmp_path / "m.jsonl", rows)
+    recipe = Sample(window, a=Video(), b=Video(T.Normalize(MEAN, STD), source="other", optional=True))
+    host, device = (epochs(source, recipe, 1, batch_size=batch_size, device=device) for device in (None, "cpu"))
+    for got, expected in zip(device, host, strict=True):
+        np.testing.assert_array_equal(got["b"].numpy(), expected["b"], strict=True)

@@ -15,13 +15,14 @@ from avfeed._catalog.arrays import flat, is_number
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.frame_rows import frame_rates
 from avfeed._catalog.item import DURATION_TOLERANCE, disagreement
+from avfeed._catalog.kinds import FACTS
 from avfeed._media.npy import probe_codes
 from avfeed._media.video.files import SPAN_OVERRUN
 from avfeed._pack.store import pack_catalog, pack_of
 from avfeed._pack.verify import verify_pack
 from avfeed._report.check import children
 from avfeed._report.check.findings import NOT_PACKED, Findings
-from avfeed._scan.probing import FACTS, facts_of, map_files, probe, stamps_of
+from avfeed._scan.probing import facts_of, map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob
 from avfeed._storage.failures import patience
 

@@ -133,7 +133,7 @@ class _Viewer:
             return ""
         if not (self._is_as_drawn(name) or self._row.follows_draw):
             return vague_position(self._row.loaded.item)
-        source = source_of(next(output for output in self._outputs if output.name == name))
+        source = next(output.source for output in self._outputs if output.name == name)
         position = self._positions[name] if source == "path" else f"{self._positions[name]} in {source!r}"
         return position if self._is_as_drawn(name) else f"within {position}"
 
@@ -270,7 +270,7 @@ class _Viewer:
             stretch, count = self._span(output, rate, None)
         self._set_position(output, stretch)
         length = used if stacker.time_axis is not None else value.shape[-1] if value.ndim else 0
-        if stacker.steps is None or not stacker.steps.rest or is_still_a_wave(value, stacker, length, count):
+        if stacker.steps is None or not stacker.steps.chain.rest or is_still_a_wave(value, stacker, length, count):
             self._views[name] = View("wave", np.atleast_2d(value), rate, length)
             return
         view = self._views[name] = features_view(name, value, stacker.time_axis, used)
@@ -285,7 +285,7 @@ class _Viewer:
             return Stretch(0.0, (available or 0) / rate), available or 0
         start, count = read.starts.item(sample), read.counts.item(sample)
         if read.periods is not None and (period := read.periods.item(sample)):
-            return Stretch(0.0, period / rate, looped=True), count
+            return Stretch(0.0, period, looped=True), count
         if available is not None:
             count = min(count, max(available - round((start + read.lead) * rate), 0))
         return Stretch(start, start + count / rate), count
@@ -345,7 +345,8 @@ class _Viewer:
 
     def _add_text(self, output: TextOutput) -> None:
         name, value = output.name, self._value(output.name)
-        words = self._part.media.tables[output.source].reader(output.column)(self._row.loaded.index)
+        column = output.by_source.get(self._part.media, output.column)
+        words = self._part.media.tables[output.source].reader(column)(self._row.loaded.index)
         if words is None and not (isinstance(value, str) and value):
             source = output.column if output.source == "path" else output.source
             self._views[name] = View("remark", f"absent: this row has no {source!r}")

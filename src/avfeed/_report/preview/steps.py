@@ -16,7 +16,7 @@ _MAX_CHANNELS = 8  # of a waveform
 
 def black_and_white(stacker: Stacker, pictures: NDArray[Any]) -> tuple[Any, Any] | None:
     """Black and white after an output's steps, with each `Normalize` applied. None if other steps changed the scale."""
-    chain = stacker.steps
+    chain = stacker.steps and stacker.steps.chain
     steps = [] if chain is None else [chain.normalize, *chain.rest]
     normalizers = [step for step in steps if isinstance(step, Normalize)]
     if not normalizers:

@@ -19,6 +19,7 @@ from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed._windows import Window
 
+_MIN_GRID = Fraction(5)  # starts a second
 _FREE_STARTS = 1 << 20  # among which a start is drawn where frames come at no fixed rate
 
 
@@ -37,10 +38,9 @@ class Cut(NamedTuple):
         counts = np.full(len(self.starts), UNLIMITED if self.seconds is None else round(self.seconds * rate))
         if self.ends is None:
             return Spans(self.starts, counts, None, lead)
-        ends = np.rint(self.ends * rate).astype(np.int64)
         if loop:
-            return Spans(self.starts, counts, np.where(self.ends > 0, np.maximum(ends, 1), 0), lead)
-        left = ends - np.rint(self.starts * rate).astype(np.int64)
+            return Spans(self.starts, counts, self.ends, lead)
+        left = (np.rint(self.ends * rate) - np.rint(self.starts * rate)).astype(np.int64)
         return Spans(self.starts, np.where(self.ends > 0, left.clip(0, counts), counts), None, lead)
 
 
@@ -60,12 +60,12 @@ def frames_spanned(window: Window) -> int | None:
 
 
 def common_rate(rates: Iterable[float | Fraction]) -> Fraction | None:
-    """The fastest rate whose ticks fall on those of all `rates`. If that is under one a second, the first of them."""
+    """The fastest rate whose ticks fall on those of all `rates`. If those are few, the first of the rates."""
     fractions = [Fraction(rate).limit_denominator(100_000) for rate in rates]
     if not fractions:
         return None
     common = Fraction(math.gcd(*(f.numerator for f in fractions)), math.lcm(*(f.denominator for f in fractions)))
-    return common if common >= min(Fraction(1), *fractions) else fractions[0]
+    return common if common >= min(_MIN_GRID, *fractions) else fractions[0]
 
 
 def choose(window: Window, keys: Iterable[int], counts: Iterable[int]) -> list[int]:
@@ -134,25 +134,31 @@ def fits(window: Window, video: FrameSource, start: float) -> bool:
     return start + seconds <= video.duration + slack
 
 
-def window_frames(window: Window, video: FrameSource, start: float) -> Sequence[int]:
-    """The numbers of the window's frames from `start` on. They stop at the video's end, unless the window loops."""
-    is_short = not fits(window, video, start)
-    loops, duration, count = is_short and window.short == "loop", duration_of(video), fixed_frames(window)
+def window_frames(window: Window, video: FrameSource, start: float, end: float | None) -> Sequence[int]:
+    """The numbers of the window's frames from `start` on.
+
+    `end` is the item's length, if the window outlasts it: the frames stop there, or loop. The video may be another
+    than the clock, and end sooner or later.
+    """
+    loops, duration, count = end is not None and window.short == "loop", duration_of(video), fixed_frames(window)
     if window.fps is not None:
-        within = max(math.ceil((duration - start) * window.fps - FRAME_TOLERANCE), 1)
-        steps = within if count is None else min(count, within) if is_short and not loops else count
-        times = start + np.arange(steps) / window.fps
-        indices: list[int] = video.indices_at((times + 1e-7) % duration if loops and duration else times).tolist()
+        if count is None or not (loops or (end is None and fits(window, video, start))):
+            left = (duration if end is None else min(end, duration)) - start
+            within = max(math.ceil(left * window.fps - FRAME_TOLERANCE), 1)
+            count = min(count or within, within)
+        times = start + np.arange(count) / window.fps
+        indices: list[int] = video.indices_at((times + 1e-7) % end if loops and end else times).tolist()
         return indices
     first = int(video.indices_at(start))
-    stop = len(video) if count is None else first + count * window.stride
+    total = len(video) if end is None or end >= duration else int(video.indices_at(end - 2 * video.slack)) + 1
+    stop = total if count is None else first + count * window.stride
     if window.seconds is not None and video.variable_rate and not loops:
         stop = max(int(video.indices_at(start + window.seconds - 2 * video.slack)), first) + 1
     elif window.seconds is not None and duration:
         stop = first + max(round(window.seconds * video.fps / window.stride), 1) * window.stride
     if loops:
-        return [number % len(video) for number in range(first, stop, window.stride)]
-    return range(first, min(stop, len(video)), window.stride)
+        return [number % total for number in range(first, stop, window.stride)]
+    return range(first, min(stop, total), window.stride)
 
 
 def cut_video(window: Window, video: FrameSource, drawn: Mapping[str, Any]) -> Cut:
@@ -161,15 +167,25 @@ def cut_video(window: Window, video: FrameSource, drawn: Mapping[str, Any]) -> C
     frames, times = _listed_frames(drawn, video)
     if frames is not None and "start" not in drawn:
         return Cut(np.zeros(1), frames=frames, times=times)
+    end = None if fits(window, video, start) else duration_of(video)
     if frames is None:
-        frames = window_frames(window, video, start)
+        frames = window_frames(window, video, start, end)
         by_number = window.fps is None and (window.frames or window.seconds)
         times = video.times[list(frames)] if by_number else None
     seconds = fixed_seconds(window)
     if seconds is None and window.frames and duration_of(video):
-        seconds = window.frames * window.stride / video.fps
-    ends = None if fits(window, video, start) else np.array([duration_of(video)])
-    return Cut(np.array([start]), seconds, ends, frames, times)
+        seconds = _seconds_of_frames(video, start, window.frames * window.stride)
+    return Cut(np.array([start]), seconds, None if end is None else np.array([end]), frames, times)
+
+
+def _seconds_of_frames(video: FrameSource, start: float, count: int) -> float:
+    """How long `count` frames from `start` on are shown. Those past the video's end count at its mean rate."""
+    if not video.variable_rate:
+        return count / video.fps
+    stop = int(video.indices_at(start)) + count
+    if stop < len(video):
+        return float(video.times[stop]) - start
+    return video.duration - start + (stop - len(video)) / video.fps
 
 
 def check_draw(drawn: object, *, of_video: bool) -> Mapping[str, Any]:

@@ -18,7 +18,7 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Output
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
-from avfeed._fill.stacker import Stacker
+from avfeed._fill.stacker import Stacker, Stepping
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed._ops.normalize import Scaler
@@ -26,7 +26,7 @@ from avfeed._plan.widths import round_up
 from avfeed._windows import Window
 from avfeed.outputs import Image, Video
 from avfeed.recipes._sample.draws import Cut, duration_of, fixed_frames, fixed_seconds, frames_spanned, window_frames
-from avfeed.recipes._sample.track import Shaping, Track, learn_form, typical
+from avfeed.recipes._sample.track import Shaping, Track, learn_form, trial_lengths
 from avfeed.transforms._chain import Chain, Form, TooSmall
 
 _PROBED_FRAMES = 16  # at most, when steps are tried on a video of no fixed length
@@ -36,6 +36,8 @@ class PictureTrack(Track):
     """Frames, or with an `Image` one picture. `leads` says that its video is the clock."""
 
     leads = False
+    _is_stacked = False  # as in `Context`; pictures of several sizes then have steps that even them out
+    _bounds_draws = False  # whether a user's draw must be held to the size that the plan counts on
 
     def __init__(self, name: str, output: Video | Image, source: str, window: Window, sources: Sequence[Media]) -> None:
         super().__init__(name, source, output.optional, window)
@@ -43,8 +45,7 @@ class PictureTrack(Track):
         self._layout = output.layout if isinstance(output, Video) else "CHW"
         self._dtype, self._chain = output.dtype, Chain(output.steps, output.stream, pixels=True)
         self._framing = Steps(self._chain)
-        for media in sources:
-            media.scan(source, VIDEO_OR_FRAMES if self.is_timed else "image")
+        self.scan(sources, VIDEO_OR_FRAMES if self.is_timed else "image")
 
     def unusable(self, media: Media) -> Reasons:
         reasons = super().unusable(media)
@@ -81,21 +82,30 @@ class PictureTrack(Track):
         assert isinstance(output, SteppedFrameOutput)
         heights, widths = np.divmod(self._sizes(media).clip(0), 1 << 32)
         frames = round_up(self._max_frames(media), output.stacker.pad_to if self.is_timed else None)
+        stacker = output.stacker
+        if self._chain.rest and (not stacker.any_shape or self._is_stacked):
+            sides = sorted(side for axis, side in enumerate(stacker.shape) if axis != stacker.time_axis)
+            pixels = math.prod(sides[-2:])  # the two longest sides are the picture's
+            if stacker.time_axis is None and self.is_timed:
+                frames = np.full(len(frames), stacker.shape[0] if len(sides) == 4 else 1)
+            return np.asarray(frames * pixels)
         return np.asarray(frames * heights * widths)
 
     def build(self, shaping: Shaping) -> Output:
         chain, count = self._chain, fixed_frames(self.window) if self.is_timed else None
-        size = self._common_size(shaping)
+        size, self._is_stacked = self._common_size(shaping), shaping.stacked
         scaled = np.float16 if self._dtype == "float16" and not chain.rest else np.float32
         scaler = Scaler(chain.normalize.mean, chain.normalize.std, 3, scaled) if chain.normalize else None
         picture, dtype = (3, *(size or self._any_size(shaping))), np.dtype(scaled if scaler else np.uint8)
         is_constant = count is not None and self.window.short != "pad" and not shaping.free_start and self.leads
-        form = Form(picture, dtype, None)
+        form, shortest = Form(picture, dtype, None), 1
         if self.is_timed:
-            length = count or typical([self._max_frames(media)[rows] for media, rows in shaping.usable], _PROBED_FRAMES)
+            lengths = [_frame_counts(media.tables[self.source])[rows] for media, rows in shaping.usable]
+            length, shortest = trial_lengths(lengths, count, _PROBED_FRAMES)
             form = Form((length, *picture), dtype, 0)
         if shaping.usable:
-            form = learn_form(chain, form, is_constant=is_constant)
+            form = learn_form(chain, form, shortest, is_constant=is_constant)
+        self._bounds_draws = shaping.bounded and shaping.free_start and self.is_timed
         shape = tuple(0 if axis == form.time_axis and count is None else side for axis, side in enumerate(form.shape))
         order = tuple("TCHW".index(axis) for axis in self._layout) if self._layout not in ("TCHW", "CHW") else None
         if order is not None and len(shape) != 4:
@@ -114,8 +124,7 @@ class PictureTrack(Track):
             pad_to=shaping.pad_to,
             hold=hold,
             order=order,
-            steps=chain,
-            bounded=shaping.bounded,
+            steps=Stepping(chain, form.dtype, 0, shaping.bounded),
             any_shape=size is None,
         )
         times = Stacker(
@@ -151,6 +160,13 @@ class PictureTrack(Track):
         count = fixed_frames(self.window)
         if count is not None and len(indices) > count:
             raise ValueError(f"{video.address}: draw gave {len(indices)} frames, and the window holds {count}")
+        if self._bounds_draws:
+            planned = part.media.memo(("frames", self.name), lambda: self._max_frames(part.media))[part.rows.item(0)]
+            if len(indices) > planned:
+                raise ValueError(
+                    f"{video.address}: draw gave {len(indices)} frames, and max_tokens counts on {planned}; "
+                    "give the Sample a Window(frames=) with the most that it draws"
+                )
         try:
             view = self._chain.view(video.height, video.width, part.keys.item(0))
         except TooSmall as error:
@@ -163,12 +179,16 @@ class PictureTrack(Track):
         if self.leads and cut.frames is not None:
             return cut.frames
         if cut.times is None:
-            start = cut.starts.item(0)
-            return window_frames(self.window, video, start) if not start or start < duration_of(video) else []
+            start, end = cut.starts.item(0), None if cut.ends is None else cut.ends.item(0)
+            return window_frames(self.window, video, start, end) if not start or start < duration_of(video) else []
         if cut.frames is not None and (math.isnan(video.fps) or np.isnan(cut.times).any()):
-            return [number for number in cut.frames if number < len(video)]  # Without times, frames pair by number.
-        indices: list[int] = video.indices_at(cut.times[cut.times < video.duration + DURATION_TOLERANCE]).tolist()
-        return indices
+            # Without times, frames pair by number.
+            indices, present = np.minimum(cut.frames, len(video) - 1), np.less(cut.frames, len(video))
+        else:
+            indices, present = video.indices_at(cut.times), cut.times < video.duration + DURATION_TOLERANCE
+        # Only the last frames may go missing, or those after a gap would move. In a gap, the video's last one shows.
+        kept: list[int] = indices[: np.flatnonzero(present).max(initial=-1) + 1].tolist()
+        return kept
 
     def _sizes(self, media: Media) -> NDArray[np.int64]:
         """Each row's `height << 32 | width` after the geometry: 0 if it is unknown, -1 if a crop does not fit."""

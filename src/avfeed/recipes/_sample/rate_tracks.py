@@ -15,7 +15,7 @@ from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
 from avfeed._fill.soundtrack import SoundtrackOutput, lacks_audio
 from avfeed._fill.spans import Spans
-from avfeed._fill.stacker import Stacker
+from avfeed._fill.stacker import Stacker, Stepping
 from avfeed._fill.waves.outputs import MAX_WIDTH, SpanOutput
 from avfeed._fill.waves.reader import WaveReader
 from avfeed._plan.widths import round_up
@@ -23,7 +23,7 @@ from avfeed._scan.probing import probe
 from avfeed._windows import Window
 from avfeed.outputs import Array, Audio
 from avfeed.recipes._sample.draws import Cut, duration_of, fixed_seconds
-from avfeed.recipes._sample.track import Shaping, Track, commonest, learn_form, typical
+from avfeed.recipes._sample.track import Shaping, Track, commonest, learn_form, trial_lengths
 from avfeed.transforms._chain import Chain, Form
 
 _PROBED_SECONDS = 30  # at most, when steps are tried on audio of no fixed length
@@ -56,8 +56,10 @@ class RateTrack(Track):
 
     def sizes(self, media: Media, output: Output) -> NDArray[np.integer]:
         assert isinstance(output, SpanOutput | ArrayOutput | SoundtrackOutput)
-        counts = self.counts(media)
-        return round_up(counts if self.width is None else np.full(len(counts), self.width), output.stacker.pad_to)
+        counts, stacker = self.counts(media), output.stacker
+        sizes = round_up(counts if self.width is None else np.full(len(counts), self.width), stacker.pad_to)
+        # Steps may bring all rows to one length, as Whisper's 30 s do.
+        return sizes if stacker.time_axis is not None else np.maximum(sizes, max(stacker.shape, default=1))
 
     def _has_known_width(self, shaping: Shaping) -> bool:
         """Whether a batch's width is known before it is read: the window's, or that of its longest item."""
@@ -75,6 +77,7 @@ class AudioTrack(RateTrack):
         super().__init__(name, source, output.optional, window)
         self.rate, self._channels = output.sample_rate, output.channels
         self._chain = Chain(output.steps, output.stream, pixels=False)
+        self.scan(sources, "audio")  # For a video's own audio, its `Video` has done so.
         self._num_channels = self._usual_channels(sources) if self._channels == "all" else 1
 
     def unusable(self, media: Media) -> Reasons:
@@ -101,12 +104,12 @@ class AudioTrack(RateTrack):
 
     def _stacker(self, shaping: Shaping, *, in_place: bool) -> Stacker:
         lengths = [self.counts(media)[rows] for media, rows in shaping.usable]
-        length = self.width or typical(lengths, _PROBED_SECONDS * self.rate)
+        length, shortest = trial_lengths(lengths, self.width, _PROBED_SECONDS * self.rate)
         shape = (self._num_channels, length) if self._channels == "all" else (length,)
         form = Form(shape, np.dtype(np.float32), len(shape) - 1)
+        is_constant = self.width is not None and self.window.short != "pad" and not shaping.free_start
         if shaping.usable:
-            is_constant = self.width is not None and self.window.short != "pad" and not shaping.free_start
-            form = learn_form(self._chain, form, is_constant=is_constant)
+            form = learn_form(self._chain, form, shortest, is_constant=is_constant)
         return Stacker(
             self.name,
             tuple(0 if axis == form.time_axis and self.width is None else side for axis, side in enumerate(form.shape)),
@@ -115,8 +118,7 @@ class AudioTrack(RateTrack):
             in_place=in_place and not self._chain.rest,
             optional=self.optional,
             pad_to=shaping.pad_to,
-            steps=self._chain,
-            bounded=shaping.bounded,
+            steps=Stepping(self._chain, form.dtype, -1, shaping.bounded, length if is_constant else 0),
         )
 
 
@@ -162,8 +164,6 @@ class WaveTrack(AudioTrack):
     """Audio files. A batch's are read in one native call."""
 
     def __init__(self, name: str, output: Audio, source: str, window: Window, sources: Sequence[Media]) -> None:
-        for media in sources:
-            media.scan(source, "audio")
         super().__init__(name, output, source, window, sources)
         self._reader = WaveReader(sample_rate=self.rate, source=source, channels=self._channels)
 
@@ -197,6 +197,7 @@ class ArrayTrack(RateTrack):
         super().__init__(name, source, output.optional, window)
         self.is_timed, self.rate = output.rate is not None, float(output.rate or 1)
         self._stated_rate = self.rate if self.is_timed else None
+        self.scan(sources, "array")
         counts: dict[tuple[int, ...], int] = {}
         for media in sources:
             arrays = self._arrays(media)
@@ -212,6 +213,7 @@ class ArrayTrack(RateTrack):
         reasons, arrays = super().unusable(media), self._arrays(media)
         is_other = np.array([shape != self._shape for _, shape in arrays.types] + [False])
         shape = ", ".join(["n", *map(str, self._shape)])
+        reasons[f"a span that starts after {self.name!r} ends"] = arrays.overrun & self.readable(media)
         reasons[f"{self.name!r} not of shape [{shape}]"] = is_other[arrays.type_of_row]
         return reasons
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import is_valid
 from avfeed._catalog.arrays import is_text
-from avfeed._catalog.second_media import is_suffix
+from avfeed._catalog.second_media import is_suffix, written_column
+from avfeed._catalog.table import Table
 from avfeed._fill.columns import ColumnOutput, TextOutput, column_type
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
@@ -26,40 +27,38 @@ class TextTrack(Track):
         super().__init__(name, output.source, output.optional, window)
         self._tokenize = output.tokenize
         self._in_files = any(is_suffix(media.table, self.source) for media in sources)
-        for media in sources:
-            if self._in_files:
-                media.scan(self.source, "text")
-            else:
-                self._check_column(
-                    media, is_needed=not (self.optional and any(m.table.has(self.source) for m in sources))
-                )
+        self._columns = {} if self._in_files else {media: written_column(media.table, self.source) for media in sources}
+        if self._in_files:
+            self.scan(sources, "text")
+        may_lack = self.optional and any(media.table.has(column) for media, column in self._columns.items())
+        for media, column in self._columns.items():
+            if media.table.has(column) or not may_lack:
+                self._check_column(media.table, column)
 
     def absent(self, media: Media) -> NDArray[np.bool_]:
         if self._in_files:
             return super().absent(media)
-        table = media.table
-        return ~is_valid(table.column(self.source)) if table.has(self.source) else np.ones(len(table), bool)
+        table, column = media.table, self._columns[media]
+        return ~is_valid(table.column(column)) if table.has(column) else np.ones(len(table), bool)
 
     def build(self, shaping: Shaping) -> Output:
         return TextOutput(
             self.name,
             source=self.source if self._in_files else "path",
             column="text" if self._in_files else self.source,
+            by_source=self._columns,
             optional=self.optional,
             tokenize=self._tokenize,
             stacker=Stacker(self.name, (0,), np.int64, 0, in_place=False, pad_to=shaping.pad_to),
         )
 
-    def _check_column(self, media: Media, *, is_needed: bool) -> None:
-        table = media.table
-        if not table.has(self.source):
-            if is_needed:
-                raise ValueError(
-                    f"no column {self.source!r} for the output {self.name!r}; there are {table.column_names()}. "
-                    "Name another with source=, or a sidecar's suffix, such as '.txt'"
-                )
-            return
-        column = table.column(self.source).slice(0, 0)
+    def _check_column(self, table: Table, name: str) -> None:
+        if not table.has(name):
+            raise ValueError(
+                f"no column {self.source!r} for the output {self.name!r}; there are {table.column_names()}. "
+                "Name another with source=, or a sidecar's suffix, such as '.txt'"
+            )
+        column = table.column(name).slice(0, 0)
         values = column.dictionary if pa.types.is_dictionary(column.type) else column
         if not (is_text(values) or pa.types.is_null(values.type)):
             raise ValueError(f"the column {self.source!r} holds {column.type}, not text; use Column({self.source!r})")
@@ -78,8 +77,6 @@ class ColumnTrack(Track):
         """A column is taken as it is."""
 
     def build(self, shaping: Shaping) -> Output:
-        sources = [(media.table, np.flatnonzero(rows)) for media, rows in shaping.usable]
-        column = self.source
-        if column in ("offset", "duration") and sources and all(t.has(f"source_{column}") for t, _ in sources):
-            column = f"source_{column}"  # Packs keep the values as written there.
-        return ColumnOutput(self.name, column, dtype=column_type(column, sources) if sources else None)
+        columns = {media: written_column(media.table, self.source) for media, _ in shaping.usable}
+        sources = [(media.table, columns[media], np.flatnonzero(rows)) for media, rows in shaping.usable]
+        return ColumnOutput(self.name, self.source, dtype=column_type(sources) if sources else None, by_source=columns)

@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import warn
+from avfeed._catalog.kinds import VIDEO_OR_FRAMES
+from avfeed._catalog.second_media import is_suffix, names_own_file
 from avfeed._catalog.table import Table
+from avfeed._fill.arrays import is_list_column
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
 from avfeed._fill.part import Part
@@ -41,6 +44,17 @@ class Track(ABC):
 
     def __init__(self, name: str, source: str, optional: bool, window: Window) -> None:
         self.name, self.source, self.optional, self.window = name, source, optional, window
+
+    def scan(self, sources: Sequence[Media], kind: str) -> None:
+        """Probe the track's files in each source. An optional column need not be in all sources of a mix."""
+        having = [media for media in sources if _has_source(media.table, self.source)]
+        for media in sources:
+            if self.source in media.tables:
+                continue
+            if self.optional and having and media not in having:
+                media.mark_absent(self.source, "video" if kind == VIDEO_OR_FRAMES else kind)
+            elif not (kind == "array" and is_list_column(media.table, self.source)):
+                media.scan(self.source, kind)
 
     @property
     def lacking(self) -> str:
@@ -92,24 +106,41 @@ class Track(ABC):
         return table.errors() & ~table.absent() & ~media.table.errors()
 
 
+def _has_source(table: Table, source: str) -> bool:
+    if table.store.medium(table, source) is not None or names_own_file(table, source):
+        return True
+    return (is_suffix(table, source) and not table.store.packed) or table.has(source) or table.has(source.lower())
+
+
 def commonest(values: Sequence[NDArray[Any]], default: Any) -> Any:
     """The most frequent of the values of all sources."""
     distinct, counts = np.unique(np.concatenate(values) if values else [], return_counts=True)
     return distinct[counts.argmax()].item() if len(distinct) else default
 
 
-def typical(values: Sequence[NDArray[Any]], limit: int) -> int:
-    """A length to try steps on: the median of all sources, within 1 and `limit`."""
-    joined = np.concatenate(values) if values else np.zeros(0)
-    return min(max(int(np.median(joined)), 1), limit) if len(joined) else 1
+def trial_lengths(lengths: Sequence[NDArray[Any]], window: int | None, limit: int) -> tuple[int, int]:
+    """Two lengths to try steps on: the window's, or else the median up to `limit`; and the shortest."""
+    joined = np.concatenate([np.zeros(0), *lengths])
+    joined = joined[joined > 0] if joined.any() else np.ones(1)
+    usual = window or min(int(np.median(joined)), limit)
+    return usual, min(usual, int(joined.min()))
 
 
-def learn_form(chain: Chain, form: Form, *, is_constant: bool) -> Form:
+def learn_form(chain: Chain, form: Form, shortest: int, *, is_constant: bool) -> Form:
     """What an output's steps make of a row. If all rows have one length, the steps need not take any other."""
-    if not (is_constant and chain.rest):
+    if form.time_axis is None or not chain.rest:
         return chain.probe(form)
-    timeless = chain.probe(form._replace(time_axis=None))
-    try:
-        return chain.probe(form)
-    except Exception:  # noqa: BLE001 - users' code, on a length that it will never be given
-        return timeless
+    if is_constant:
+        timeless = chain.probe(form._replace(time_axis=None))
+        try:
+            return chain.probe(form)
+        except Exception:  # noqa: BLE001 - users' code, on a length that it will never be given
+            return timeless
+    learnt = chain.probe(form)
+    if learnt.time_axis is not None:
+        return learnt
+    # A step that truncates gives one length for long rows, and shows its time axis only on a short one.
+    short = tuple(shortest if axis == form.time_axis else side for axis, side in enumerate(form.shape))
+    result = chain.probe(Form(short, form.dtype, None)).shape
+    moved = [axis for axis, sides in enumerate(zip(result, learnt.shape, strict=False)) if sides[0] != sides[1]]
+    return learnt._replace(time_axis=moved[0] if moved else None)
