@@ -2,7 +2,7 @@
 
     python -m benchmarks.scale.busy_trainer [--media FOLDER] [--work FOLDER] [--rounds 3]
 
-The trainer has one core and the loader's one worker, a thread or a helper process, has another. The trainers:
+The trainer has one core and the loader's one worker, a thread or a worker process, has another. The trainers:
 
 - idle: takes batches as fast as they come. The other rates are shares of this one's, with threads.
 - Python step: a fixed amount of pure Python per batch, sized to 80% of the time that a batch takes to load.

@@ -120,7 +120,7 @@ def test_a_file_is_found_from_another_folder(avfeed_command, speech_folder, monk
 
 
 @pytest.mark.parametrize("recipe", ["own_data:Head", "../own_data.py:start"])
-def test_helper_processes_can_load_the_recipe(avfeed_command, speech_folder, monkeypatch, recipe):
+def test_worker_processes_can_load_the_recipe(avfeed_command, speech_folder, monkeypatch, recipe):
     monkeypatch.chdir("elsewhere" if ".py" in recipe else ".")
     result = avfeed_command("bench", speech_folder, "--recipe", recipe, "--processes", 1, *QUICK)
     assert "float32 [8, 5]" in json.loads(result.stdout)["shapes"].values()

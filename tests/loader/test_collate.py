@@ -139,6 +139,6 @@ def test_ordinary_use_gets_no_warning(catalog, function, options):
     assert warnings_of(Loader(catalog, function, **options)) == []
 
 
-def test_a_helper_process_prints_the_padding_warning_once(catalog, capfd):
+def test_a_worker_process_prints_the_padding_warning_once(catalog, capfd):
     warnings_of(Loader(catalog.filter(np.arange(23) < 4), speech, pad_to=80, processes=1))
     assert capfd.readouterr().err.count("98.8% padding") == 1

@@ -1,4 +1,4 @@
-"""A helper's answers leave on a thread of their own, so a crash or a hang can overtake them. Here it always does."""
+"""A worker's answers leave on a thread of their own, so a crash or a hang can overtake them. Here it always does."""
 
 import ctypes
 import os
@@ -23,7 +23,7 @@ def crash():
 
 
 class Late:
-    """A transform that fails at one row. In a helper, it makes every message leave late."""
+    """A transform that fails at one row. In a worker process, it makes every message leave late."""
 
     def __init__(self, fault, row):
         self.fault, self.row = fault, row
@@ -40,7 +40,7 @@ class Late:
 
 
 class Torn:
-    """A transform that changes nothing. The first helper to get it hangs half-way through sending its third batch."""
+    """A transform that changes nothing. The first worker to get it hangs half-way through sending its third batch."""
 
     def __init__(self, flag):
         self.flag = flag
@@ -66,7 +66,7 @@ class Torn:
 
 @pytest.mark.parametrize("fault", [crash, hang])
 @pytest.mark.parametrize("row", [0, 5])
-def test_the_batch_that_ends_a_helper_is_named_at_its_own_step(catalog, fault, row):
+def test_the_batch_that_ends_a_worker_is_named_at_its_own_step(catalog, fault, row):
     timeout, what = (2, "was stuck for over 2 s") if fault is hang else (60, r"crashed \(exit status 9\)")
     seen = []
     loader = Loader(catalog, draw, shuffle=False, processes=1, workers=1, timeout=timeout, transform=Late(fault, row))
@@ -86,7 +86,7 @@ def test_half_an_answer_cannot_hold_up_the_trainer(catalog, tmp_path, device):
     assert torn.flag.exists()
 
 
-def test_a_helper_that_cannot_start_is_not_blamed_on_a_batch(catalog):
+def test_a_worker_that_cannot_start_is_not_blamed_on_a_batch(catalog):
     class Fatal:
         def __call__(self, batch, rng):
             return batch

@@ -20,7 +20,7 @@ from tests.support.loading import Noise, counted, digests, draw
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")]
 
 
-def helpers(parent=None):
+def worker_processes(parent=None):
     children = psutil.Process(parent).children()
     living = [child for child in children if child.status() != "zombie"]
     return [child for child in living if "_loader.worker_process" in str(child.cmdline())]
@@ -30,17 +30,17 @@ def test_processes_give_the_same_batches_and_go_at_close(face_folder, damage):
     for source, recipe in (face_folder, LipSync(size=64)), (damage(4), Waveform(masking={})):
         with Loader(source, recipe, batch_size=2, processes=2) as loader:
             next(iter(loader))
-            started = helpers()
+            started = worker_processes()
             threads = Loader(source, recipe, batch_size=2)
             assert digests([*loader, *loader]) == digests([*threads, *threads])
             assert loader.failures == threads.failures
-            assert helpers() == started
+            assert worker_processes() == started
         assert len(started) == 2
-        assert helpers() == []
+        assert worker_processes() == []
 
 
 @pytest.mark.parametrize("fault", ["crashed", "stuck"])
-def test_an_item_that_ends_its_helper_counts_as_bad(catalog, fault):
+def test_an_item_that_ends_its_worker_counts_as_bad(catalog, fault):
     def fragile(item, rng):
         if item.index == 7 and fault == "crashed":
             os.kill(os.getpid(), signal.SIGSEGV)
@@ -63,11 +63,11 @@ def test_an_item_that_ends_its_helper_counts_as_bad(catalog, fault):
     assert fault in failure.cause
 
 
-def test_a_helper_killed_from_outside_costs_no_item(catalog):
+def test_a_worker_killed_from_outside_costs_no_item(catalog):
     with Loader(catalog, Noise(), batch_size=2, processes=1) as loader:
         batches = iter(loader)
         seen = list(islice(batches, 3))
-        helpers()[0].kill()
+        worker_processes()[0].kill()
         assert digests([*seen, *batches]) == digests(Loader(catalog, Noise(), batch_size=2))
 
 
@@ -75,11 +75,11 @@ def test_a_crash_in_a_transform_is_an_error_not_a_bad_file(catalog):
     loader = Loader(catalog, draw, processes=1, transform=lambda batch, rng: os._exit(9))
     with pytest.raises(AvfeedError, match=r"exit status 9.*no single item"):
         list(loader)
-    assert helpers() == []
+    assert worker_processes() == []
 
 
 def test_a_bug_comes_back_with_its_traceback(catalog):
-    with pytest.raises(ZeroDivisionError, match=r"(?s)in a helper process.*<lambda>"):
+    with pytest.raises(ZeroDivisionError, match=r"(?s)in a worker process.*<lambda>"):
         list(Loader(catalog, lambda item, rng: 1 / 0, processes=1))
 
 
@@ -112,18 +112,18 @@ list(avfeed.Loader({str(speech_folder)!r}, spin, shuffle=False, processes=1))
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as trainer:
         try:
             trainer.stdout.readline()
-            (helper,) = helpers(trainer.pid)
-            assert not [mapped.path for mapped in helper.memory_maps() if mapped.path.startswith("/dev/shm")]
+            (worker,) = worker_processes(trainer.pid)
+            assert not [mapped.path for mapped in worker.memory_maps() if mapped.path.startswith("/dev/shm")]
         finally:
             trainer.kill()
         try:
-            trainer.communicate(timeout=20)  # the pipe closes only when the helper has gone too
+            trainer.communicate(timeout=20)  # the pipe closes only when the worker has gone too
         except subprocess.TimeoutExpired:
-            helper.kill()
+            worker.kill()
             raise
 
 
-def test_a_recipe_that_a_helper_cannot_unpickle_gives_its_own_error(catalog):
+def test_a_recipe_that_a_worker_cannot_unpickle_gives_its_own_error(catalog):
     class Homebound(Noise):
         def __reduce__(self):
             return int, ("only at home",)
@@ -132,27 +132,27 @@ def test_a_recipe_that_a_helper_cannot_unpickle_gives_its_own_error(catalog):
         next(iter(Loader(catalog, Homebound(), processes=1)))
 
 
-def test_a_helper_is_replaced_after_the_cache_was_cleared(speech_folder, empty_cache):
+def test_a_worker_is_replaced_after_the_cache_was_cleared(speech_folder, empty_cache):
     with Loader(speech_folder, draw, batch_size=4, processes=1) as loader:
         batches, threads = iter(loader), Loader(speech_folder, draw, batch_size=4)
         first = next(batches)
         shutil.rmtree(empty_cache)
-        helpers()[0].kill()
+        worker_processes()[0].kill()
         assert digests([first, *batches]) == digests(threads)
 
 
-def test_a_helper_that_stops_reading_cannot_hold_up_the_trainer(monkeypatch):
+def test_a_worker_that_stops_reading_cannot_hold_up_the_trainer(monkeypatch):
     monkeypatch.setattr(processes, "_SEND_GRACE_SECONDS", 0)
-    helper = processes._Process(timeout=0.05)
-    helper.process.send_signal(signal.SIGSTOP)
+    worker = processes._Process(timeout=0.05)
+    worker.process.send_signal(signal.SIGSTOP)
     try:
-        helper.send(bytes(16 << 20))  # more than a socket holds, as the rows of a very large batch are
-        assert helper._deaf
+        worker.send(bytes(16 << 20))  # more than a socket holds, as the rows of a very large batch are
+        assert worker._send_failed
     finally:
-        helper.end()
+        worker.end()
 
 
-def test_a_default_socket_timeout_does_not_reach_the_helpers(catalog):
+def test_a_default_socket_timeout_does_not_reach_the_workers(catalog):
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(60)
     try:

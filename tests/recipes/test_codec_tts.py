@@ -135,7 +135,7 @@ def test_bad_options_are_refused(options):
 
 
 @pytest.mark.slow
-def test_helper_processes_give_the_same_rows(folder, written, tmp_path):
+def test_worker_processes_give_the_same_rows(folder, written, tmp_path):
     source = avfeed.pack(folder, tmp_path / "pack", CodecTTS()).path
     with avfeed.Loader(source, CodecTTS(), max_tokens=400, processes=1) as loader:
         assert check_epoch(loader, written) == list(range(24))

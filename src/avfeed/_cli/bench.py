@@ -14,7 +14,7 @@ from avfeed._cli import options
 @options.batch_size
 @options.max_tokens
 @click.option("--workers", type=click.IntRange(0), metavar="N", help="Threads; by default one per core.")
-@click.option("--processes", type=click.IntRange(0), metavar="N", help="Run the threads in helper processes.")
+@click.option("--processes", type=click.IntRange(0), metavar="N", help="Run the threads in worker processes.")
 @click.option("--step-ms", type=click.FloatRange(0), default=0, metavar="MS", help="Stand in for a model's step.")
 @click.option(
     "--seconds", type=click.FloatRange(0, min_open=True), default=5, metavar="S", help="How long to load (5)."

@@ -51,7 +51,7 @@ def is_function(found: object) -> bool:
 
 
 def raised(error: BaseException) -> bool:
-    """Whether the error came through the user's code, here or in a helper process, whose traceback is in a note."""
+    """Whether the error came through the user's code, here or in a worker process, whose traceback is in a note."""
     imported = _imported()
     if imported is None:
         return False
@@ -94,7 +94,7 @@ def _import_file(where: str) -> ModuleType:
 def _import(name: str, folder: Path) -> ModuleType:
     if not all(name.split(".")) or os.sep in name:
         raise _usage_error(f"{name!r} is neither a module's name nor a path that ends in .py")
-    sys.path.insert(0, str(folder))  # It stays, since helper processes import from this process's `sys.path`.
+    sys.path.insert(0, str(folder))  # It stays, since worker processes import from this process's `sys.path`.
     importlib.invalidate_caches()
     try:
         module = importlib.import_module(name)

@@ -95,7 +95,7 @@ class Samples:
 
 
 def budget_warning(recipe: object, sources: Sequence[Source], max_tokens: int | None) -> BudgetWarning | None:
-    """What watches the budget, where it rests on sizes that the user's code need not keep to."""
+    """Return a check that batches fit `max_tokens`, if the user's code could exceed the planned sizes."""
     if max_tokens is None or not isinstance(recipe, Samples) or recipe.collates:
         return None
     return BudgetWarning(sources, max_tokens, stated_sizes=recipe.stated_sizes is not None)
@@ -117,14 +117,14 @@ def _check_padded_keys(keys: Iterable[str], samples: Sequence[Any]) -> None:
 
 
 class _Stacker:
-    """Makes one batch of samples, and lists the arrays that it stacks."""
+    """Collates samples into one batch, and records each stacked array in `stacked`."""
 
     def __init__(self, pad_to: PadToByKey, pool: Pool) -> None:
         self._pad_to, self._pool = pad_to, pool
         self.stacked: list[Stacked] = []
 
     def stack(self, path: tuple[Any, ...], values: Sequence[Any]) -> Any:
-        """Stack numbers, and arrays with zeros after their ends; go into dicts and tuples; list all else.
+        """Stack numbers and zero-padded arrays, recurse into dicts and tuples, and return anything else as a list.
 
         `path` is the keys that lead from a sample to these values.
         """

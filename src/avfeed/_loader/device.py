@@ -58,11 +58,11 @@ class PinnedMemory:
         return Block(buffer, 0, size)
 
     def free(self, block: Block) -> None:
-        """The tensor goes with the block."""
+        """Do nothing: the block owns the tensor, which is freed with it."""
 
 
 class Mover:
-    """Copies batches to a device on a side stream. The CPU takes the same steps, with torch's stand-in streams."""
+    """Copies batches to a device on a side stream. The CPU runs the same code, on torch's no-op streams."""
 
     def __init__(self, device: Any, finish: Callable[[Batch], Batch]) -> None:
         self._tensors = Tensors()
@@ -70,13 +70,13 @@ class Mover:
         self._device, self._finish = torch.device(device), finish
         self.pinned = self._device.type == "cuda"
         streams = {"cuda": torch.cuda, "cpu": torch.cpu}.get(self._device.type)
-        self._streams: Any = streams if hasattr(streams, "Event") else None  # old torch has no stand-ins
+        self._streams: Any = streams if hasattr(streams, "Event") else None  # old torch has no CPU streams
         if self.pinned and self._device.index is None:
             self._device = torch.device("cuda", torch.cuda.current_device())
         self._side = None
         if self._streams is not None:
             self._side = torch.cuda.Stream(self._device) if self.pinned else torch.cpu.Stream()
-        # Host memory stays out of the pool for as long as it is held here.
+        # Holding each host batch until its copy ends keeps the pool from reusing its memory.
         self._in_flight: deque[tuple[Any, Batch]] = deque()
 
     def _copy(self, value: Any) -> Any:
@@ -87,7 +87,7 @@ class Mover:
         return value.to(self._device, non_blocking=self._streams is not None)
 
     def start(self, batch: Batch) -> tuple[Batch, Any]:
-        """Begin the copy, and return what `complete` takes."""
+        """Start the copy. Returns the device batch and the copy's event, for `complete`."""
         host = self._tensors(batch)
         if self._streams is None:
             return walk(host, self._copy), None
@@ -118,7 +118,7 @@ class Mover:
 
 
 def check_device(device: Any) -> None:
-    """Refuse a device that cannot be used, before any work is done."""
+    """Validate the device, before any work is done."""
     torch = require("torch", "torch")
     try:
         named = torch.device(device)

@@ -42,7 +42,7 @@ class Loader:
         batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple: as for `Plan`.
         rank, world_size: the data-parallel ones; by default torch.distributed's or the launcher's.
         workers: threads in all; by default this rank's share of the cores. 0 loads inside `next`.
-        processes: run the workers in this many helper processes, away from the trainer's GIL.
+        processes: run the threads in this many worker processes, away from the trainer's GIL.
         prefetch: batches to load ahead; more if the workers need more to stay busy.
         prefetch_bytes: a bound on the size of those batches together. One is always allowed.
         output: "numpy" or "torch".

@@ -21,7 +21,7 @@ class Mix:
 def mix(
     sources: Mapping[str, Any], weights: Mapping[str, float] | None = None, batches_per_epoch: int | None = None
 ) -> Mix:
-    """Combine named sources into one for `Loader`. Each cycles through its own plan, at its own pace.
+    """Combine named sources into one for `Loader`. Each cycles through its own epochs independently.
 
     Args:
         sources: anything that `Loader` takes, by name. Batches gain a `source` key with each row's name.

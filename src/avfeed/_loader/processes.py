@@ -1,8 +1,8 @@
 """The trainer's side of `processes=N`. It has no thread of its own, so a busy trainer starves nothing.
 
-When a helper dies or passes its deadline, a new one redoes its batches carefully, an item at a time. Only an item
-that then does it again is blamed, so neither its neighbours nor the victim of a stray kill count as bad.
-A crash or a hang can overtake the answers for earlier batches, so blame follows the arena's marker, not the answers.
+When a worker process crashes or times out, a new one retries its batches, one item at a time. Only an item that
+crashes or hangs the new process too is marked bad, so its neighbours are not, and a stray kill costs no item.
+Replies for earlier batches may be lost in a crash, so the arena's marker, not the replies, says what was being loaded.
 """
 
 import os
@@ -23,25 +23,25 @@ from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.spawning import START_SECONDS, Child, describe_exit
 from avfeed._loader.threads import batches_to_fill
 
-STARTED = -1  # the request number of a worker process's answer to the builder itself
+STARTED = -1  # the request number of a worker process's reply to the builder itself
 
-_SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a helper reads nothing while it starts
-_STRIKES = 3
+_SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a worker reads nothing while it starts
+_MAX_ATTEMPTS = 3  # worker processes that one batch may crash or hang before it is an error
 
 
 @dataclass(eq=False)
 class Request:
-    """A batch that a helper has been asked for."""
+    """A batch requested from a worker process."""
 
     number: int
     plan: BatchPlan
     slot: int
     outcome: BatchResult | BaseException | None = None
-    strikes: int = 0
+    failed_attempts: int = 0
 
 
 class _Process(Child):
-    """One helper, and the arrays borrowed from its arena."""
+    """One worker process, and the arrays borrowed from its arena."""
 
     def __init__(self, timeout: float | None) -> None:
         timeouts = {}
@@ -51,28 +51,28 @@ class _Process(Child):
         try:
             self.arena = Arena(descriptor)
             self.arena.marker[()] = -1, 0, -1, 0
-            # A session of its own keeps the terminal's Ctrl-C from it: the trainer decides when helpers end.
+            # A new session shields it from the terminal's Ctrl-C: the trainer decides when workers exit.
             super().__init__("avfeed._loader.worker_process", [descriptor], timeouts, start_new_session=True)
         finally:
             os.close(descriptor)
-        self.started = self.gone = self.stalled = self._deaf = False
+        self.started = self.gone = self.stalled = self._send_failed = False
         self._borrowed: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
         self._dropped: deque[weakref.ref[NDArray[Any]]] = deque()
 
     def send(self, message: object) -> None:
         try:
-            if not self._deaf:
+            if not self._send_failed:
                 self.connection.send(message)
-        except OSError:  # a helper that is dead, or has stopped reading, is noticed when its batch is due
-            self._deaf = True
+        except OSError:  # a worker that is dead, or has stopped reading, is noticed when its batch is due
+            self._send_failed = True
 
     def receive(self, wait: float | None) -> tuple[int, Any] | None:
-        """The next answer, if it begins within `wait` seconds and arrives whole."""
+        """Return the next reply, or None unless it starts within `wait` seconds and arrives complete."""
         if self.gone or self.stalled or not self.connection.poll(wait):
             return None
         try:
             number, data = self.connection.recv()
-        except BlockingIOError:  # it stopped in the middle of an answer, so nothing after that can be read
+        except BlockingIOError:  # it stopped in the middle of a reply, so nothing after that can be read
             self.stalled = True
         except (EOFError, OSError):
             self.gone = True
@@ -85,13 +85,15 @@ class _Process(Child):
         self._borrowed[id(reference)] = reference, number
 
     def release(self) -> None:
-        """Give back the arrays that the user no longer holds."""
-        if dropped := len(self._dropped):
-            self.send(("release", [self._borrowed.pop(id(self._dropped.popleft()))[1] for _ in range(dropped)]))
+        """Tell the worker which arrays the user no longer holds, so that it can reuse their memory."""
+        if self._dropped:
+            references = [self._dropped.popleft() for _ in range(len(self._dropped))]
+            numbers = [self._borrowed.pop(id(reference))[1] for reference in references]
+            self.send(("release", numbers))
 
 
 class Processes:
-    """Makes batches in helper processes, which take them in turn."""
+    """Builds batches in worker processes, assigned round-robin."""
 
     lasting = True
     starved = 0.0
@@ -100,117 +102,123 @@ class Processes:
         if os.name != "posix":
             raise AvfeedError("processes= needs Linux or macOS")
         self._builder, self._timeout = builder, timeout
-        self._workers = [max(len(range(slot, workers, processes)), 1) for slot in range(processes)]
+        self._thread_counts = [max(len(range(slot, workers, processes)), 1) for slot in range(processes)]
         try:
             self._pickled = cloudpickle.dumps(builder)
         except Exception as error:
             add_note(
-                error, "processes= sends the recipe, the dataset and the transform to helpers, so they must pickle"
+                error,
+                "processes= sends the recipe, the dataset and the transform to worker processes, so they must pickle",
             )
             raise
         self._banned: dict[tuple[int, int], MediaError] = {}
-        self._open: dict[int, Request] = {}
+        self._pending: dict[int, Request] = {}
         self._numbers = count()
-        self._helpers = [_Process(timeout) for _ in range(processes)]
+        self._processes = [_Process(timeout) for _ in range(processes)]
         for slot in range(processes):
-            self._brief(slot)
+            self._send_setup(slot)
 
-    def _brief(self, slot: int) -> None:
-        self._helpers[slot].send((self._pickled, self._workers[slot]))
-        self._helpers[slot].send(("ban", self._banned))
+    def _send_setup(self, slot: int) -> None:
+        self._processes[slot].send((self._pickled, self._thread_counts[slot]))
+        self._processes[slot].send(("ban", self._banned))
 
     def _slot(self, plan: BatchPlan) -> int:
-        return plan.after.step % len(self._helpers)
+        return plan.after.step % len(self._processes)
 
     def batches_to_fill(self, rows: int) -> int:
-        return len(self._helpers) * batches_to_fill(self._builder, self._workers[0], rows)
+        return len(self._processes) * batches_to_fill(self._builder, self._thread_counts[0], rows)
 
     def fetch(self, plan: BatchPlan) -> None:
-        self._helpers[self._slot(plan)].send(("fetch", plan))
+        self._processes[self._slot(plan)].send(("fetch", plan))
 
     def submit(self, plan: BatchPlan) -> Request:
         request = Request(next(self._numbers), plan, self._slot(plan))
-        self._open[request.number] = request
-        self._helpers[request.slot].release()
-        self._helpers[request.slot].send(("make", request.number, plan, False))
+        self._pending[request.number] = request
+        self._processes[request.slot].release()
+        self._processes[request.slot].send(("make", request.number, plan, False))
         return request
 
     def ready(self, request: Request) -> bool:
-        helper = self._helpers[request.slot]
-        while request.outcome is None and self._receive(helper, 0):
+        worker = self._processes[request.slot]
+        while request.outcome is None and self._receive(worker, 0):
             pass
         return request.outcome is not None
 
     def result(self, request: Request) -> BatchResult:
         while request.outcome is None:
-            helper = self._helpers[request.slot]
-            progress = helper.arena.marker["progress"].item()
-            if self._receive(helper, self._patience(helper)):
+            worker = self._processes[request.slot]
+            progress = worker.arena.marker["progress"].item()
+            if self._receive(worker, self._reply_timeout(worker)):
                 continue
-            if helper.gone or helper.stalled or helper.arena.marker["progress"] == progress:
+            if worker.gone or worker.stalled or worker.arena.marker["progress"] == progress:
                 self._replace(request)
         outcome, request.outcome = request.outcome, None
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
-    def _patience(self, helper: _Process) -> float | None:
-        return self._timeout if helper.started else START_SECONDS
+    def _reply_timeout(self, worker: _Process) -> float | None:
+        return self._timeout if worker.started else START_SECONDS
 
-    def _receive(self, helper: _Process, wait: float | None) -> bool:
-        """Take one answer. Returns whether there was one."""
-        if (answer := helper.receive(wait)) is None:
+    def _receive(self, worker: _Process, wait: float | None) -> bool:
+        """Receive one reply and store its outcome. Returns whether there was one."""
+        reply = worker.receive(wait)
+        if reply is None:
             return False
-        number, outcome = answer
+        number, outcome = reply
         if isinstance(outcome, BaseException):
             show_notes(outcome)
         if number == STARTED and outcome is not None:
             raise outcome
-        helper.started = True
-        if request := self._open.pop(number, None):
+        worker.started = True
+        if request := self._pending.pop(number, None):
             request.outcome = outcome
         return True
 
     def _replace(self, due: Request) -> None:
-        old = self._helpers[due.slot]
-        self._helpers[due.slot] = new = _Process(self._timeout)
+        """Restart the worker that owes `due`, record what it failed on, and resubmit its pending batches."""
+        old = self._processes[due.slot]
+        self._processes[due.slot] = new = _Process(self._timeout)
         status = old.end(grace=1 if old.gone else 0)
-        what = f"crashed ({describe_exit(status)})" if old.gone else f"was stuck for over {self._patience(old):g} s"
+        if old.gone:
+            failure = f"crashed ({describe_exit(status)})"
+        else:
+            failure = f"was stuck for over {self._reply_timeout(old):g} s"
         number, source, row, _ = old.arena.marker.item()
         if row >= 0:
-            error = MediaError(self._builder.sources[source].path(row), f"the process that was loading it {what}")
+            error = MediaError(self._builder.sources[source].path(row), f"the process that was loading it {failure}")
             self._banned[source, row] = error
-            for helper in self._helpers:
-                if helper is not new:
-                    helper.send(("ban", self._banned))
+            for worker in self._processes:
+                if worker is not new:
+                    worker.send(("ban", self._banned))
         elif number < 0:
-            self._strike(due, what, started=old.started)
-        elif number in self._open:
-            self._strike(self._open[number], what, started=True)
+            self._count_failure(due, failure, started=old.started)
+        elif number in self._pending:
+            self._count_failure(self._pending[number], failure, started=True)
         files = [source.catalog.file for source in self._builder.sources if source.catalog is not None]
-        if not all(file.intact() for file in files if file):  # such a catalog now travels whole, not as a path
+        if not all(file.intact() for file in files if file):  # pickle such a catalog by value, not as a path
             self._pickled = cloudpickle.dumps(self._builder)
-        self._brief(due.slot)
-        for request in self._open.values():
+        self._send_setup(due.slot)
+        for request in self._pending.values():
             if request.slot == due.slot:
                 new.send(("make", request.number, request.plan, True))
 
-    def _strike(self, request: Request, what: str, *, started: bool) -> None:
-        """Count the loss of a helper against a batch. The last strike is an error at that batch's step."""
-        request.strikes += 1
+    def _count_failure(self, request: Request, failure: str, *, started: bool) -> None:
+        """Count a lost worker against a batch. After the last attempt, the batch raises an error at its step."""
+        request.failed_attempts += 1
         names = self._builder.names(request.plan)
-        if request.strikes == 1:
-            warn(f"a helper process {what} at {names}; a new one is trying each item alone")
-        elif request.strikes == _STRIKES:
+        if request.failed_attempts == 1:
+            warn(f"a worker process {failure} at {names}; a new one is trying each item alone")
+        elif request.failed_attempts == _MAX_ATTEMPTS:
             when = f"on the batch of {names}, but on no single item" if started else "at its start"
-            request.outcome = AvfeedError(f"a helper process {what} {_STRIKES} times {when}")
-            del self._open[request.number]
+            request.outcome = AvfeedError(f"a worker process {failure} {_MAX_ATTEMPTS} times {when}")
+            del self._pending[request.number]
 
     def cancel(self, request: Request) -> None:
         request.outcome = None
-        if self._open.pop(request.number, None):
-            self._helpers[request.slot].send(("cancel", request.number))
+        if self._pending.pop(request.number, None):
+            self._processes[request.slot].send(("cancel", request.number))
 
     def close(self) -> None:
-        while self._helpers:
-            self._helpers.pop().end()
+        while self._processes:
+            self._processes.pop().end()

@@ -1,4 +1,4 @@
-"""One source as the loader sees it: which rows can be used, how large they are, and who stands in for a bad one."""
+"""One source as the loader sees it: its usable rows, their sizes, and stand-ins for bad items."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ from avfeed._plan.keys import derive_each
 from avfeed._plan.plan import check_sizes
 
 _CANDIDATES = np.arange(256)
-_PART = 1 << 16  # rows searched at a time, so that one bad file takes no memory by the size of the corpus
+_CHUNK_ROWS = 1 << 16  # searched at a time, so that finding a stand-in takes bounded memory
 UNREADABLE = "could not be read"
 
 
@@ -29,14 +29,14 @@ def is_dataset(source: object) -> bool:
 
 
 class Selector(Protocol):
-    """The part of a recipe that judges a whole source, as in `Recipe`."""
+    """The methods of `Recipe` that filter and size a whole source."""
 
     def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]: ...
     def sizes(self, data: Any) -> NDArray[np.integer] | None: ...
 
 
 class Selection(NamedTuple):
-    """What a recipe makes of a source."""
+    """The rows of a source that a recipe can use, and their sizes."""
 
     rows: NDArray[np.int64] | None  # the usable rows; None for all
     sizes: NDArray[np.integer] | None  # of every row, usable or not
@@ -44,7 +44,7 @@ class Selection(NamedTuple):
 
 
 class Source:
-    """A catalog or a map-style dataset, with what a recipe makes of it."""
+    """A catalog or a map-style dataset, with a recipe's selection of its rows."""
 
     def __init__(self, name: str, data: Any, selector: Selector, max_tokens: int | None) -> None:
         self.name, self.data, self.selector, self._max_tokens = name, data, selector, max_tokens
@@ -57,7 +57,7 @@ class Source:
 
     @cached_property
     def selection(self) -> Selection:
-        """Worker processes need this only for stand-ins, so they work it out again rather than being sent it."""
+        """Worker processes need this only for stand-ins, so it is recomputed there instead of pickled."""
         with muted():
             return self._select()
 
@@ -76,15 +76,17 @@ class Source:
                 raise ValueError(f"got {len(sizes)} sizes for {count} items")
             if self._max_tokens is not None:
                 reasons[f"larger than max_tokens={self._max_tokens}"] = sizes > self._max_tokens
-        out, left_out = np.zeros(count, bool), {}
+        excluded = np.zeros(count, bool)
+        left_out = {}
         for reason, mask in reasons.items():
             mask = np.asarray(mask)
             if mask.dtype != bool or mask.shape != (count,):
                 raise ValueError(f"select must give a boolean for each of {count} rows, but not for {reason!r}")
-            if mask.any() and (new := int(np.count_nonzero(mask & ~out))):
-                left_out[reason] = new
-                out |= mask
-        return Selection(np.flatnonzero(~out) if left_out else None, sizes, left_out)
+            newly_excluded = int(np.count_nonzero(mask & ~excluded)) if mask.any() else 0
+            if newly_excluded:
+                left_out[reason] = newly_excluded
+                excluded |= mask
+        return Selection(np.flatnonzero(~excluded) if left_out else None, sizes, left_out)
 
     def _report(self) -> None:
         where = self.name or (self.catalog.root if self.catalog is not None else "") or "the source"
@@ -109,7 +111,7 @@ class Source:
         return sizes if sizes is None or rows is None else sizes[rows]
 
     def rows(self, items: NDArray[np.int64]) -> NDArray[np.int64]:
-        """From numbers among the usable rows to rows of the source."""
+        """Map indices among the usable rows to row numbers of the source."""
         return items if self.selection.rows is None else self.selection.rows[items]
 
     def row_ids(self, rows: NDArray[np.int64]) -> NDArray[Any]:
@@ -119,12 +121,13 @@ class Source:
         return f"item {row} of {type(self.data).__name__}" if self.catalog is None else self.catalog[row].path
 
     def digests(self) -> tuple[str, str]:
-        """Of the usable rows' names, and of their sizes."""
+        """Return SHA-256 digests of the usable rows' names and of their sizes, for the fingerprint."""
         names = hashlib.sha256((str(len(self.data)) if self.catalog is None else self.catalog.names_digest()).encode())
         sizes = hashlib.sha256()
         for hashed, values in (names, self.selection.rows), (sizes, self.planned_sizes()):
-            for start in range(0, 0 if values is None else len(values), 1 << 18):
-                assert values is not None
+            if values is None:
+                continue
+            for start in range(0, len(values), 1 << 18):
                 hashed.update(np.ascontiguousarray(values[start : start + (1 << 18)], "<i8").data)
         return names.hexdigest(), sizes.hexdigest()
 
@@ -139,8 +142,10 @@ class Source:
             fitting = rows[sizes[rows] <= sizes[row]]
             return fitting[[sizes[fitting].argmax()]] if len(fitting) else rows[[sizes[rows].argmin()]]
 
-        found = best(self.rows((derive_each(key, _CANDIDATES) % np.uint64(count)).astype(np.int64)))
+        # Try a random sample of the rows first, and search them all only if none of it fits.
+        candidates = (derive_each(key, _CANDIDATES) % np.uint64(count)).astype(np.int64)
+        found = best(self.rows(candidates))
         if not len(found) or (sizes is not None and sizes[found[0]] > sizes[row]):
-            parts = (np.arange(start, min(start + _PART, count)) for start in range(0, count, _PART))
-            found = best(np.concatenate([best(self.rows(part)) for part in parts]))
+            chunks = (np.arange(start, min(start + _CHUNK_ROWS, count)) for start in range(0, count, _CHUNK_ROWS))
+            found = best(np.concatenate([best(self.rows(chunk)) for chunk in chunks]))
         return int(found[0]) if len(found) else None

@@ -10,11 +10,11 @@ from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 
 _SLOWEST = 5
-WAITING = 0.05  # a trainer that waits less than this share of its time is fed well enough
+WAITING = 0.05  # data is not the bottleneck if the trainer waits for less than this share of its time
 STARVED = 0.5
 STARVED_ADVICE = (
     "the loader's threads are starved: other Python code, in the training step or the recipe, keeps the GIL; "
-    "pass processes=1 (or more) to load in a helper process"
+    "pass processes=1 (or more) to load in a worker process"
 )
 
 
@@ -65,7 +65,7 @@ class Stats:
 
 
 class Meter:
-    """Adds up what each batch took. It runs once a step, so it only counts."""
+    """Accumulates each batch's timings. `add` runs at every step, so all analysis is left to `report`."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
@@ -73,7 +73,7 @@ class Meter:
         self._first = self._began = self.elapsed = self.waited = self._busy = self._read = self._convert = 0.0
         self._counts = [0] * len(sources)
         self._slowest: dict[tuple[int, int, int], float] = {}  # by source, row and the number of rows timed with it
-        self._slow_enough = 0.0
+        self._slow_threshold = 0.0
 
     def add(self, plan: BatchPlan, result: BatchResult, asked: float, given: float) -> None:
         if self.batches:
@@ -90,16 +90,19 @@ class Meter:
         self._width += result.width
         for source, start, stop in plan.groups:
             self._counts[source] += stop - start
-        if result.slowest[0] > self._slow_enough:
-            self._note_slow(plan, *result.slowest)
+        if result.slowest[0] > self._slow_threshold:
+            self._record_slow(plan, *result.slowest)
 
-    def _note_slow(self, plan: BatchPlan, seconds: float, at: int) -> None:
-        source = next(source for source, _, stop in plan.groups if at < stop)
-        key = source, plan.rows.item(max(at, 0)), len(plan.rows) - 1 if at < 0 else 0
+    def _record_slow(self, plan: BatchPlan, seconds: float, position: int) -> None:
+        """Keep the slowest items so far. A negative `position` means that the batch was timed as a whole."""
+        source = next(source for source, _, stop in plan.groups if position < stop)
+        row = plan.rows.item(max(position, 0))
+        other_rows = len(plan.rows) - 1 if position < 0 else 0
+        key = source, row, other_rows
         self._slowest[key] = max(seconds, self._slowest.get(key, 0.0))
         self._slowest = dict(heapq.nlargest(_SLOWEST, self._slowest.items(), key=lambda pair: pair[1]))
         if len(self._slowest) == _SLOWEST:
-            self._slow_enough = min(self._slowest.values())
+            self._slow_threshold = min(self._slowest.values())
 
     def report(self, *, failed: int, workers: int, cores: int, starved: float, budgeted: bool) -> Stats:
         left_out: dict[str, int] = {}
@@ -107,7 +110,7 @@ class Meter:
             for reason, count in source.selection.left_out.items():
                 left_out[reason] = left_out.get(reason, 0) + count
         padding = max(1 - self._used / self._width, 0.0) if self._width else 0.0
-        advice = self._on_waiting(workers, cores, starved) if self.batches > 1 else []
+        advice = self._advice_on_waiting(workers, cores, starved) if self.batches > 1 else []
         if padding > 0.15 and not budgeted:
             advice.append(f"{padding:.0%} of each batch is padding; max_tokens= batches items of like length")
         return Stats(
@@ -130,7 +133,7 @@ class Meter:
             advice=tuple(advice),
         )
 
-    def _on_waiting(self, workers: int, cores: int, starved: float) -> list[str]:
+    def _advice_on_waiting(self, workers: int, cores: int, starved: float) -> list[str]:
         if self.waited < WAITING * self.elapsed:
             return ["data is not the bottleneck"]
         if starved > STARVED:

@@ -110,7 +110,7 @@ class _Worker:
         try:
             data = self._arena.dumps(outcome, self._pool, self._lend)
         except Exception as error:  # noqa: BLE001 - pickling runs users' code; the trainer's side raises it
-            add_note(error, "while sending a batch from a helper process")
+            add_note(error, "while sending a batch from a worker process")
             data = pickle.dumps(_picklable(error))
         self._sender.put(partial(self._send, request, data))
 
@@ -123,7 +123,7 @@ def _picklable(error: BaseException) -> BaseException:
     """The error with its traceback as a note; or its text, if it does not survive pickling."""
     text = "".join(traceback.format_exception(error))
     if not isinstance(error, AvfeedError):
-        add_note(error, f"in a helper process:\n{text}")
+        add_note(error, f"in a worker process:\n{text}")
     try:
         pickle.loads(cloudpickle.dumps(error))
     except Exception:  # noqa: BLE001 - an exception's own pickling may raise anything
