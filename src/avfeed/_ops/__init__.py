@@ -1,1 +1,1 @@
-"""Pure array functions and the native kernels behind them."""
+"""Array functions and the native kernels behind them."""

@@ -18,8 +18,8 @@ from avfeed._ops import native
 from avfeed._ops.encoder_frames import WAV2VEC_ENCODER, parse_encoder, receptive_field
 from avfeed._plan.keys import derive_each
 
-_LAY, _SETTLE, _GROW = range(3)
-_NEVER = np.iinfo(np.int32).max
+_PLACE, _FIX_COUNT, _GROW = range(3)
+_UNVISITED = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,19 +31,19 @@ class Masking:
     length: int = 5
     """Frames in a block."""
     adjust: float = 0.0
-    """Added to `prob` when blocks are laid, to make up for their overlap."""
+    """Added to `prob` when blocks are placed, to make up for their overlap."""
     clones: int = 1
     """Masks for each clip."""
     inverse: bool = False
-    """Lay blocks of visible frames, and mask the rest."""
+    """Place blocks of visible frames, and mask the rest."""
     exact_count: bool = True
     """Set or clear single frames until exactly `prob` of them are masked."""
     expand_adjacent: bool = False
     """Reach that count by growing the blocks."""
     dropout: float = 0.0
-    """Lay this share more, so that reaching the count leaves holes in the blocks."""
+    """Place this share more, so that reaching the count leaves holes in the blocks."""
     non_overlapping: bool = False
-    """Lay blocks on a grid."""
+    """Place blocks on a grid."""
     encoder: str | Sequence[Sequence[int]] = WAV2VEC_ENCODER
     """The `(channels, kernel, stride)` of each of the model's convolutions, or fairseq's text for them."""
 
@@ -67,7 +67,7 @@ class Masking:
         object.__setattr__(self, "encoder", layers)
 
     def frames(self, num_samples: int) -> int:
-        """Give the number of frames that the encoder makes of `num_samples`; 0 if they are too few."""
+        """Return the number of frames that the encoder makes of `num_samples`; 0 if they are too few."""
         field, hop = self._field
         return max((num_samples - field) // hop + 1, 0)
 
@@ -76,7 +76,7 @@ class Masking:
         return receptive_field(parse_encoder(self.encoder))
 
     def _counts(self, frames: int) -> tuple[int, int, int, int]:
-        """Give (frames, blocks to lay, count to grow to, final count or -1). The order of the products matters."""
+        """Return (frames, blocks to place, count to grow to, final count or -1). Reordering changes the rounding."""
         share = 1 - self.prob if self.inverse else self.prob
         if self.non_overlapping:
             cells = -(-frames // self.length)
@@ -91,7 +91,7 @@ class Masking:
 
 
 def field_and_hop(masking: Masking) -> tuple[int, int]:
-    """The samples that one frame of the masks' encoder sees, and those from one frame to the next."""
+    """The receptive field and the hop of the masks' encoder, in samples."""
     return masking._field
 
 
@@ -118,7 +118,7 @@ def write_block_masks(masking: Masking, lengths: Sequence[int], keys: Sequence[i
 
 
 def mask_job(masking: Masking, lengths: Sequence[int], keys: Sequence[int], out: NDArray[np.bool_]) -> tuple[Any, ...]:
-    """Give the C kernel's arguments for `write_block_masks`."""
+    """Return the C kernel's arguments for `write_block_masks`."""
     counts = {length: masking._counts(masking.frames(length)) for length in set(lengths)}
     rows = [(key, *counts[length]) for key, length in zip(keys, lengths, strict=True)]
     return rows, masking.length, masking.non_overlapping, masking.inverse, out
@@ -126,14 +126,14 @@ def mask_job(masking: Masking, lengths: Sequence[int], keys: Sequence[int], out:
 
 def _draw(masking: Masking, frames: int, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
     _, blocks, grown, final = masking._counts(frames)
-    length, lay_keys = masking.length, derive_each(keys, _LAY)
+    length, place_keys = masking.length, derive_each(keys, _PLACE)
     if masking.non_overlapping:
         cells = np.ones((len(keys), -(-frames // length)), np.bool_)
-        masks = np.repeat(_choose(cells, np.full(len(keys), blocks), lay_keys), length, axis=1)[:, :frames]
+        masks = np.repeat(_choose(cells, np.full(len(keys), blocks), place_keys), length, axis=1)[:, :frames]
     else:
         masks = np.zeros((len(keys), frames), np.bool_)
         offsets = np.arange(max(-(length // 2), -frames), min(length - length // 2, frames))
-        covered = _positions(lay_keys, blocks, frames)[:, :, None] + offsets
+        covered = _positions(place_keys, blocks, frames)[:, :, None] + offsets
         masks[np.arange(len(keys))[:, None, None], covered.clip(0, frames - 1)] = True
     while grown:
         edges = np.zeros_like(masks)
@@ -146,7 +146,7 @@ def _draw(masking: Masking, frames: int, keys: NDArray[np.uint64]) -> NDArray[np
         masks |= _choose(edges, wanted, derive_each(keys, _GROW))
     if final >= 0:
         excess = masks.sum(axis=1) - final
-        masks ^= _choose(masks == (excess > 0)[:, None], np.abs(excess), derive_each(keys, _SETTLE))
+        masks ^= _choose(masks == (excess > 0)[:, None], np.abs(excess), derive_each(keys, _FIX_COUNT))
     return ~masks if masking.inverse else masks
 
 
@@ -157,16 +157,16 @@ def _positions(keys: NDArray[np.uint64], count: int, size: int) -> NDArray[np.in
 
 
 def _choose(pool: NDArray[np.bool_], wanted: NDArray[np.int64], keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """Mark a uniform subset of `wanted[r]` of the True places in each row of `pool`."""
+    """Mark a uniform subset of `wanted[r]` of the True positions in each row of `pool`."""
     chosen = pool & (wanted > 0)[:, None]
     rows = np.flatnonzero((wanted > 0) & (wanted < pool.sum(axis=1)))
     size, draws = pool.shape[1], 3 * int(wanted.max()) + 16
     while len(rows):
         visits = _positions(keys[rows], draws, size) + size * np.arange(len(rows))[:, None]
-        first = np.full((len(rows), size), _NEVER, np.int32)
+        first = np.full((len(rows), size), _UNVISITED, np.int32)
         np.minimum.at(first.ravel(), visits.ravel(), np.tile(np.arange(draws, dtype=np.int32), len(rows)))
-        first[~pool[rows]] = _NEVER
+        first[~pool[rows]] = _UNVISITED
         last = np.sort(first, axis=1)[np.arange(len(rows)), wanted[rows] - 1]
         chosen[rows] = first <= last[:, None]
-        rows, draws = rows[last == _NEVER], 4 * draws
+        rows, draws = rows[last == _UNVISITED], 4 * draws
     return chosen

@@ -7,12 +7,12 @@ from typing import Any
 Layers = tuple[tuple[int, int, int], ...]
 
 WAV2VEC_ENCODER: Layers = ((512, 10, 5), *[(512, 3, 2)] * 4, *[(512, 2, 2)] * 2)
-_MOST_LAYERS = 1000
-_LARGEST = 1 << 31
+_MAX_LAYERS = 1000
+_MAX_INTEGER = 1 << 31
 
 
 def parse_encoder(spec: str | Sequence[Sequence[int]] | None) -> Layers:
-    """Give the `(channels, kernel, stride)` of each layer; none for `None` or "None".
+    """Return the `(channels, kernel, stride)` of each layer; none for `None` or "None".
 
     Text such as "[(512, 10, 5)] + [(512, 3, 2)] * 4" is parsed, never run.
     """
@@ -40,14 +40,14 @@ def _evaluate(node: ast.expr) -> Any:
         case ast.BinOp(left=left, op=ast.Mult(), right=right):
             factors = _evaluate(left), _evaluate(right)
             first, second = (len(factor) if isinstance(factor, list) else factor for factor in factors)
-            limit = _MOST_LAYERS if any(isinstance(factor, list) for factor in factors) else _LARGEST
+            limit = _MAX_LAYERS if any(isinstance(factor, list) for factor in factors) else _MAX_INTEGER
             if max(first, second, first * second) <= limit:
                 return factors[0] * factors[1]
     raise ValueError
 
 
 def receptive_field(layers: Layers) -> tuple[int, int]:
-    """Give how many samples one frame sees, and how many lie between frames: (400, 320) for wav2vec."""
+    """Return the receptive field and the hop, in samples: (400, 320) for wav2vec."""
     field, hop = 1, 1
     for _, kernel, stride in layers:
         field += (kernel - 1) * hop

@@ -1,4 +1,4 @@
-"""Which frames of a video make a sample and which videos a subset, by StyleGAN-V's rules; which are too short."""
+"""StyleGAN-V's rules for sampling frames and subsets of videos, and the test for videos that are too short."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MODES = ("consecutive", "random", "uniform")
-FRAME_TOLERANCE = 0.1  # of a frame: as much as the rounding of timestamps may add to a length, or take from it
+FRAME_TOLERANCE = 0.1  # in frames: the error that rounded timestamps may cause in a duration
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,15 @@ class FrameSampling:
     count: int
     stride: int = 1  # "consecutive" only
     random_start: bool = True
-    distances: tuple[int, ...] | None = None  # draw from these, repeats counting; None draws from a range
+    distances: tuple[int, ...] | None = None  # draw from these, weighted by repeats; None draws from a range
     max_distance: int | None = None
 
     def shortest(self) -> int | None:
         """The fewest frames that a video must have. None if no video will do."""
         if self.mode == "consecutive":
             return self.count * self.stride  # more than the frames span, but it decides which videos FVD sees
-        least = self.count - 1 if self.mode == "random" else 1
-        choices = [each for each in self._allowed((least,)) if each >= least]
+        min_distance = self.count - 1 if self.mode == "random" else 1
+        choices = [each for each in self._allowed((min_distance,)) if each >= min_distance]
         return self._span(min(choices)) + 1 if choices else None
 
     def draw(self, length: int, rng: np.random.Generator, *, fractional: bool = False) -> NDArray[Any]:
@@ -39,7 +39,8 @@ class FrameSampling:
         else:
             choices = self._fitting(length)
         if not choices:
-            needs = f"at least {shortest} frames" if (shortest := self.shortest()) else "a distance within its limits"
+            shortest = self.shortest()
+            needs = f"at least {shortest} frames" if shortest else "a distance within its limits"
             raise ValueError(f"{self.mode} sampling of {self.count} frames needs {needs}, and the video has {length}")
         distance = choices[int(rng.integers(len(choices)))] if len(choices) > 1 else choices[0]
         span = self._span(distance)
@@ -61,17 +62,17 @@ class FrameSampling:
         return [each for each in distances if self.max_distance is None or each <= self.max_distance]
 
     def _fitting(self, length: int) -> list[int] | range:
-        least = self.count - 1 if self.mode == "random" else 1
+        min_distance = self.count - 1 if self.mode == "random" else 1
         if self.distances is not None:
-            return [each for each in self._allowed() if each >= least and self._span(each) < length]
-        top = length - 1 if self.mode == "random" else length // self.count
-        top = top if self.max_distance is None else min(top, self.max_distance)
-        # "random" leaves out the top distance, unless there is no other.
-        return range(least, top if self.mode == "random" and top > least else top + 1)
+            return [each for each in self._allowed() if each >= min_distance and self._span(each) < length]
+        limit = length - 1 if self.mode == "random" else length // self.count
+        limit = limit if self.max_distance is None else min(limit, self.max_distance)
+        # "random" leaves out the largest distance, unless there is no other.
+        return range(min_distance, limit if self.mode == "random" and limit > min_distance else limit + 1)
 
 
 def draw_window(length: int, max_frames: int | None, rng: np.random.Generator) -> tuple[int, int]:
-    """Draw the first frame and the length of a stretch that stands for a video longer than `max_frames`."""
+    """Draw a random window of at most `max_frames` frames. Returns its first frame and its length."""
     if max_frames is None or length <= max_frames:
         return 0, length
     return int(rng.integers(length - max_frames + 1)), max_frames
@@ -87,5 +88,5 @@ def subset(count: int, max_size: int | None, seed: int | None) -> NDArray[np.int
 
 
 def too_short(seconds: NDArray[np.float64], fps: float, frames: int) -> NDArray[np.bool_]:
-    """Which of these lengths, of videos or of spans, may hold fewer than `frames` at `fps`."""
+    """Mark the durations, of videos or of spans, that may hold fewer than `frames` frames at `fps`."""
     return seconds * fps < frames - FRAME_TOLERANCE

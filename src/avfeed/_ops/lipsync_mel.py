@@ -1,4 +1,4 @@
-"""The mel spectrogram of lip-sync models: 80 bands of 16 kHz sound, 80 columns a second, scaled to -4..4."""
+"""The mel spectrogram of lip-sync models: 80 bands of 16 kHz audio, 80 mel frames a second, scaled to -4..4."""
 
 from functools import cache
 
@@ -14,12 +14,12 @@ COLUMNS_PER_SECOND = 80
 
 _HOP = SAMPLE_RATE // COLUMNS_PER_SECOND
 _WINDOW = 800
-_BLOCK = 32  # Columns at a time: they stay in the cache, and BLAS starts no threads for so small a product.
+_BLOCK = 32  # Mel frames at a time: they stay in the cache, and BLAS starts no threads for so small a product.
 _GROUP = 10  # Neighbouring filters that are applied together, to the few bins that they cover.
 
 
 def lipsync_mel(samples: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Give [1 + N // 200, 80] for mono samples [N]. Time comes first, so that a window is one run of bytes."""
+    """Return [1 + N // 200, 80] for mono samples [N]. Time comes first, so that a window is contiguous."""
     padded = np.zeros(len(samples) + _WINDOW, np.float32)
     emphasised = padded[_WINDOW // 2 : -_WINDOW // 2]
     np.multiply(samples[:-1], -0.97, out=emphasised[1:])
@@ -41,7 +41,7 @@ def lipsync_mel(samples: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def window_columns(num_frames: int) -> int:
-    """The mel columns that go with `num_frames` frames: as many as they last at 25 fps, whatever their rate."""
+    """The number of mel frames for `num_frames` video frames, counted at 25 fps whatever the video's rate."""
     return -(-16 * num_frames // 5)
 
 

@@ -19,7 +19,7 @@ _SILENCE, _RANGE = -1.5, 2.0  # On the output's scale: a power of 1e-10, and 80 
 
 
 def log_mel(wave: NDArray[Any], num_mels: int = 80) -> NDArray[np.float32]:
-    """Give float32 `[num_mels, 3000]` for the first 30 s of a 1-D wave of finite floats, or of int16."""
+    """Return float32 `[num_mels, 3000]` for the first 30 s of a 1-D wave of finite floats, or of int16."""
     wave = wave[:NUM_SAMPLES]
     out = np.empty((1, num_mels, NUM_FRAMES), np.float32)
     write_log_mels([np.ascontiguousarray(wave, np.int16 if wave.dtype == np.int16 else np.float32)], out)
@@ -38,7 +38,7 @@ def write_log_mels(waves: Sequence[NDArray[Any]], out: NDArray[np.float32]) -> N
 
 @lru_cache(maxsize=8)
 def _bands(num_mels: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    """Give each filter's (first bin, number of bins), and all their weights back to back."""
+    """Return each filter's (first bin, number of bins), and all their weights back to back."""
     if not 1 <= num_mels <= MOST_MELS:
         raise ValueError(f"num_mels must be between 1 and {MOST_MELS}, got {num_mels}")
     filters = slaney_filters(num_mels, N_FFT, SAMPLE_RATE, 0, SAMPLE_RATE / 2)

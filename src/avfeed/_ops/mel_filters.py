@@ -23,7 +23,7 @@ def _to_hertz(mels: NDArray[np.floating]) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=16)
 def slaney_filters(num_mels: int, n_fft: int, sample_rate: int, low: float, high: float) -> NDArray[np.float64]:
-    """Give `[num_mels, n_fft // 2 + 1]` filters of equal area between `low` and `high` Hz. The array is read-only."""
+    """Return `[num_mels, n_fft // 2 + 1]` filters of equal area between `low` and `high` Hz. The array is read-only."""
     edges = _to_hertz(np.linspace(_to_mels(low), _to_mels(high), num_mels + 2))[:, None]
     left, centre, right = edges[:-2], edges[1:-1], edges[2:]
     bins = np.arange(n_fft // 2 + 1) * (sample_rate / n_fft)

@@ -32,7 +32,7 @@ _missing = lib is None and os.environ.get("AVFEED_KERNELS") != "numpy"
 
 @functools.cache
 def warn_if_missing() -> None:
-    """Say once, and not again in each worker, that nothing was compiled. pip hides what a build prints."""
+    """Warn once, in the main process only, if the C extension is not built. pip hides a build's output."""
     if _missing and importlib.import_module("multiprocessing").current_process().name == "MainProcess":
         warn(
             "avfeed's C extension is not built, so it uses the slower NumPy kernels. Install a C compiler and Python's "

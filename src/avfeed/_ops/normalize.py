@@ -1,4 +1,4 @@
-"""Levels from 0 to 255 to `(level / 255 - mean) / std`, with a mean and a std for each channel.
+"""Normalises uint8 pixel values ("levels") to `(level / 255 - mean) / std`, with a mean and a std for each channel.
 
 The C kernel, its NumPy twin and torch all compute `(level - offset) * gain` in float32, and round that to float16 if
 asked. So they give the same bytes.
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray[np.float64]:
-    """One value for each channel, from one for all or one for each."""
+    """Broadcast one value, or one for each channel, to `[channels]`."""
     if len(values) not in (1, channels):
         raise ValueError(
             f"{name} has {counted(len(values), 'value')}, but the picture has {counted(channels, 'channel')}"
@@ -27,7 +27,7 @@ def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray[np
 
 
 class Scaler:
-    """Normalises the pictures of one output. Threads may share it."""
+    """Normalises the frames or images of one output. Threads may share it."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], channels: int, dtype: DTypeLike) -> None:
         self.dtype = np.dtype(dtype)

@@ -14,7 +14,7 @@ _PLAIN = re.compile(
 
 
 def parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the type, from a whole header."""
+    """Parse a complete header into (shape, fortran_order, dtype)."""
     # NumPy's parser goes through `ast`, which is slow, and on Python 3.11 fails at random when threads call it at once.
     if plain := _PLAIN.fullmatch(header):
         return tuple(map(int, re.findall(rb"\d+", plain[2]))), False, np.dtype(plain[1].decode())

@@ -1,4 +1,4 @@
-"""Decoded pictures to the planes of a batch: colour conversion, normalising and masking in one pass.
+"""Writes decoded frames and images to the planes of a batch: colour conversion, normalising and masking in one pass.
 
 Planes are RGB, shaped [3, H, W], and hold either levels (uint8) or levels mapped onto -1..1 (float32). A mask is
 float32 [1 or 3, H, W] with 1 for visible; what it hides becomes mid grey, which is 0.0 or level 128. Every function
@@ -16,7 +16,7 @@ from avfeed._ops.resize import Box, resize_bicubic
 
 MID_LEVEL = 127.5
 
-# The shares of red and of blue in luma.
+# The luma coefficients of red and of blue, Kr and Kb.
 MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 
 Levels = NDArray[np.uint8]
@@ -34,10 +34,10 @@ def yuv420_to_planes(
     masked: NDArray[Any] | None = None,
     mask: Mask | None = None,
 ) -> None:
-    """Convert a picture into `out`, and into `masked` under `mask`, with the integer arithmetic of FFmpeg on x86.
+    """Convert a frame into `out`, and into `masked` under `mask`, with the integer arithmetic of FFmpeg on x86.
 
     `y` is [H, W]; `u` and `v` are half as large, rounded up, or as large. With a leading axis on all but the mask,
-    one call converts a run of pictures.
+    one call converts several frames.
     """
     factors = _factors(matrix, full_range)
     if native.lib is not None:
@@ -57,7 +57,7 @@ def resize_yuv420_to_planes(
     box: Box | None = None,
     flip: bool = False,
 ) -> None:
-    """Resize `box` of a picture to the size of `out`, then convert it: half the work of converting first.
+    """Resize `box` of a frame to the size of `out`, then convert it: half the work of converting first.
 
     The result is close to that of converting first, but not the same: chroma is interpolated, not repeated.
     """
@@ -104,10 +104,10 @@ def mask_tensor(planes: Any, mask: Any) -> Any:
 
 
 def rgb_to_yuv(rgb: Levels, *, halved: bool) -> tuple[Levels, ...]:
-    """Give BT.601 planes of limited range that convert back to nearly `rgb`. `halved` chroma needs even sizes."""
+    """Return BT.601 planes of limited range that convert back to nearly `rgb`. `halved` chroma needs even sizes."""
     black, gain, v_red, u_green, v_green, u_blue = _factors("bt601", False)
     inverse = np.linalg.inv(np.array([[gain, 0, v_red], [gain, u_green, v_green], [gain, u_blue, 0]]) / 8192)
-    # The way back rounds each of its terms down, by half a level on average.
+    # The conversion back to RGB rounds each of its terms down, by half a level on average.
     zeros = inverse @ (1, 1.5, 1) + (black, 128, 128)
     levels = rgb.astype(np.float32)
     chroma = levels
@@ -122,7 +122,7 @@ def rgb_to_yuv(rgb: Levels, *, halved: bool) -> tuple[Levels, ...]:
 
 @cache
 def _factors(matrix: str, full_range: bool) -> tuple[int, ...]:
-    """Black's level, then luma's gain, V's share in red, U's and V's in green and U's in blue, in 1/8192ths."""
+    """Return the black level, then the coefficients Y, V to R, U to G, V to G and U to B, in 1/8192ths."""
     if matrix not in MATRICES:
         raise ValueError(f"matrix must be one of {', '.join(MATRICES)}, got {matrix!r}")
     red, blue = MATRICES[matrix]

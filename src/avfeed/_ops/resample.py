@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Count = TypeVar("Count", int, NDArray[np.int64])
 Floats = NDArray[np.floating[Any]]
 
-_REACH = 192  # of the filter, in samples at the lower rate; what lies beyond weighs under 1e-7
+_FILTER_RADIUS = 192  # in samples at the lower rate; the taps beyond it weigh under 1e-7
 
 
 def resampled_length(n: Count, from_rate: Any, to_rate: Any) -> Count:
@@ -40,7 +40,7 @@ def resample_window(
     """Samples `[start, stop)` of a resampled signal of `length` samples, given `read(a, b)` for any part of it."""
     divisor = math.gcd(from_rate, to_rate)
     step_in, step_out = from_rate // divisor, to_rate // divisor
-    margin = math.ceil(_REACH * max(1.0, to_rate / from_rate))
+    margin = math.ceil(_FILTER_RADIUS * max(1.0, to_rate / from_rate))
     # The piece must begin where the two sample grids meet, or its samples would fall between those of the whole.
     steps = max(start - margin, 0) // step_out
     end = min(-(-(stop + margin) * step_in // step_out), length)

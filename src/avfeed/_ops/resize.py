@@ -60,7 +60,7 @@ def _taps(length: int, count: int, start: float, extent: float, reverse: bool) -
         raise ValueError(f"cannot resize {start} to {start + extent} of {length} pixels to {count}")
     scale = extent / count
     whole, skipped = length / scale, start / scale
-    if abs(whole - round(whole)) + abs(skipped - round(skipped)) < 1e-5:  # A crop gets the whole's very weights.
+    if abs(whole - round(whole)) + abs(skipped - round(skipped)) < 1e-5:  # Match the weights of a full resize.
         scale, skipped = length / round(whole), round(skipped)
     stretch = max(scale, 1)
     centres = (skipped + np.arange(count) + 0.5) * scale
@@ -74,8 +74,8 @@ def _taps(length: int, count: int, start: float, extent: float, reverse: bool) -
 
 
 def _blend(planes: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.float32]:
-    turned = _blend_rows(planes, rows).transpose(0, 2, 1).copy()
-    return _blend_rows(turned, columns).transpose(0, 2, 1)
+    transposed = _blend_rows(planes, rows).transpose(0, 2, 1).copy()
+    return _blend_rows(transposed, columns).transpose(0, 2, 1)
 
 
 def _blend_rows(planes: NDArray[Any], taps: Taps) -> NDArray[np.float32]:

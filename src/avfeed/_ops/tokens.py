@@ -10,13 +10,13 @@ CodeSource = memoryview | bytes | tuple[str, int, int]
 
 
 def fill_codes(sources: list[CodeSource], frames: NDArray[np.int64], out: NDArray[np.int64]) -> list[int]:
-    """Zero the padding of `out` [B, T, Q], and copy in the files that are plainly what `frames` says.
+    """Zero the padding of `out` [B, T, Q], and copy in the files whose simple header matches `frames`.
 
-    Returns the positions of the other rows, which the caller reads with NumPy: all of them where there is no C.
+    Returns the positions of the other rows, which the caller reads with NumPy: all rows, without the C extension.
     """
     if native.lib is not None:
-        left: list[int] = native.lib.fill_codes(sources, frames, out)
-        return left
+        fallback_rows: list[int] = native.lib.fill_codes(sources, frames, out)
+        return fallback_rows
     for row, count in zip(out, frames.tolist(), strict=True):
         row[count:] = 0
     return list(range(len(sources)))

@@ -18,12 +18,14 @@ class Lines(NamedTuple):
 
 
 def split_lines(data: bytes | memoryview) -> Lines | None:
-    """Split whole lines of UTF-8. None if any needs care: a space or quote around a name, another number of fields."""
+    """Split whole lines of UTF-8. None if any is irregular: a space or quote around a name, or not two fields."""
     if native.lib is None:
         return _split_with_arrow(data)
-    room = len(data) // len("a\t1\n") + 1
-    text, ends, numbers = np.empty(len(data), np.uint8), np.empty(room, np.int32), np.empty(room, np.int64)
-    if (rows := native.lib.split_tsv(data, text, ends, numbers)) < 0:
+    max_rows = len(data) // len("a\t1\n") + 1
+    text = np.empty(len(data), np.uint8)
+    ends, numbers = np.empty(max_rows, np.int32), np.empty(max_rows, np.int64)
+    rows = native.lib.split_tsv(data, text, ends, numbers)
+    if rows < 0:
         return None
     text = text[: ends[rows - 1] if rows else 0]
     if text.max(initial=0) > 127:
@@ -53,4 +55,6 @@ def _split_with_arrow(data: bytes | memoryview) -> Lines | None:
     lines = Lines(np.frombuffer(names.buffers()[2] or b"", np.uint8, bounds[-1]), bounds[1:], to_numbers(numbers))
     if lines.numbers.min() < 0 or (bounds[1:] == bounds[:-1]).any() or not lines.text.all():
         return None
-    return lines if min(lines.text.take(bounds[:-1]).min(), lines.text.take(bounds[1:] - 1).min()) > ord('"') else None
+    first_bytes, last_bytes = lines.text.take(bounds[:-1]), lines.text.take(bounds[1:] - 1)
+    # White space and the double quote sort at or below '"'.
+    return lines if min(first_bytes.min(), last_bytes.min()) > ord('"') else None

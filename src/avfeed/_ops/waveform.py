@@ -1,4 +1,4 @@
-"""Layer norm and cropping of mono waveforms, float32 or int16 (which counts in 32768ths).
+"""Layer norm and cropping of mono waveforms, float32 or int16 (full scale 32768).
 
 A sample becomes `(x - shift) * scale` in float32, whoever computes it: C, NumPy or torch give the same bits, and so do
 the same values held as int16 or as float32.
@@ -17,7 +17,7 @@ Moments = tuple[float, float]  # mean, variance
 
 
 def sums(samples: NDArray[Any]) -> tuple[float, float]:
-    """Give the sum of the samples and of their squares."""
+    """Return the sum of the samples and of their squares."""
     if native.lib is not None:
         total, squares = native.lib.wave_sums(np.ascontiguousarray(samples))
     else:
@@ -33,7 +33,7 @@ def moments(total: float, squares: float, count: int) -> Moments:
 
 
 def scaling(norm: Moments | None, dtype: Any) -> tuple[float, float]:
-    """Give the (shift, scale) that normalise samples of `dtype`, or with None only bring them to -1..1."""
+    """Return the (shift, scale) that normalise samples of `dtype`, or with None only bring them to -1..1."""
     shift, scale = (0.0, 1.0) if norm is None else (norm[0], 1 / math.sqrt(norm[1] + 1e-5))
     return (shift * FULL_SCALE, scale / FULL_SCALE) if dtype == np.int16 else (shift, scale)
 
@@ -47,14 +47,14 @@ def write_scaled(samples: NDArray[Any], shift: float, scale: float, out: NDArray
 
 
 def layer_norm(samples: NDArray[Any]) -> NDArray[np.float32]:
-    """Give `(x - mean) / sqrt(variance + 1e-5)` over a whole clip."""
+    """Return `(x - mean) / sqrt(variance + 1e-5)` over a whole clip."""
     out = np.empty(len(samples), np.float32)
     write_scaled(samples, *scaling(moments(*sums(samples), len(samples)), samples.dtype), out)
     return out
 
 
 def as_pcm(samples: NDArray[Any]) -> NDArray[np.int16] | None:
-    """Give the samples as int16, or None unless that holds every one exactly."""
+    """Return the samples as int16, or None if that would lose precision."""
     if samples.dtype == np.int16:
         return samples
     scaled = samples * FULL_SCALE
@@ -63,7 +63,7 @@ def as_pcm(samples: NDArray[Any]) -> NDArray[np.int16] | None:
 
 
 def crop_start(key: int, count: int, length: int) -> int:
-    """Give where a crop of `length` out of `count` samples starts. It is uniform if the 64 bits of `key` are.
+    """Return where a crop of `length` out of `count` samples starts. It is uniform if the 64 bits of `key` are.
 
     For one key, a shorter crop lies inside a longer one, so bytes can be prefetched before a batch's width is known.
     """
@@ -71,7 +71,7 @@ def crop_start(key: int, count: int, length: int) -> int:
 
 
 def crop_range(count: int, max_samples: int, key: int, skip: int = 0) -> tuple[int, int]:
-    """Give the start and length of a crop of at most `max_samples`, among the samples after the first `skip`."""
+    """Return the start and length of a crop of at most `max_samples`, among the samples after the first `skip`."""
     skip = min(skip, count)
     length = min(count - skip, max_samples)
     return skip + crop_start(key, count - skip, length), length

@@ -1,4 +1,4 @@
-"""Opens the sound of any file, choosing the reader by the file's first bytes and never by its name."""
+"""Opens the audio of any file, choosing the reader by the file's first bytes and never by its name."""
 
 import dataclasses
 import math
@@ -20,12 +20,12 @@ from avfeed._storage import Blob, open_blob
 
 __all__ = ["AudioReader", "DecodedAudio", "open_audio", "probe_audio", "read_audio"]
 
-_MAX_TAGS = 8
+_MAX_TAGS = 8  # leading ID3 tags that are skipped
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class DecodedAudio:
-    """Decoded sound."""
+    """Decoded audio."""
 
     samples: NDArray[np.float32]  # [channels, samples]; full scale is -1 to 1
     sample_rate: int
@@ -37,7 +37,7 @@ class DecodedAudio:
 def read_audio(
     path: str | os.PathLike[str], start: float = 0.0, stop: float | None = None, sample_rate: int | None = None
 ) -> DecodedAudio:
-    """Read the sound of an audio or video file from `start` to `stop` seconds, resampled if `sample_rate` is given.
+    """Read the audio of an audio or video file from `start` to `stop` seconds, resampled if `sample_rate` is given.
 
     As with a slice, a `stop` beyond the end means the end. A `start` beyond the end is a `MediaError`.
     """
@@ -60,7 +60,7 @@ def read_seconds(reader: AudioReader, start: float, stop: float | None, sample_r
 
 
 def open_audio(address: str | os.PathLike[str]) -> AudioReader:
-    """Open an audio file, or the first sound stream of a video. Sample 0 is the first audible one."""
+    """Open an audio file, or the first audio stream of a video. Sample 0 is the first audible one."""
     blob = open_blob(os.fspath(address))
     try:
         return _choose_reader(blob)
@@ -70,7 +70,7 @@ def open_audio(address: str | os.PathLike[str]) -> AudioReader:
 
 
 def probe_audio(address: str | os.PathLike[str]) -> dict[str, Any]:
-    """The catalog's columns for an audio file. A file that is cut off is a `MediaError`."""
+    """The catalog's columns for an audio file. A file that is truncated is a `MediaError`."""
     with open_audio(address) as reader:
         reader.check_end()
         return {
@@ -87,16 +87,19 @@ def _choose_reader(blob: Blob) -> AudioReader:
     head = body = blob.read(0, min(HEAD_SIZE, blob.size))
     start = 0
     for _ in range(_MAX_TAGS):
-        if not (size := id3_size(body)):
+        tag_size = id3_size(body)
+        if not tag_size:
             break
-        start = min(start + size, blob.size)
+        start = min(start + tag_size, blob.size)
         body = blob.read(start, min(HEAD_SIZE, blob.size - start))
     reader: AudioReader | None = None
     if is_wav(head):
         header = parse_wav(blob, head)
         reader = WavReader(blob, header) if header else open_sndfile(blob, head, 0)
     elif body.startswith(SIGNATURES):
-        reader = (body.startswith(b"fLaC") and open_flac(blob, head, start)) or open_sndfile(blob, body, start)
+        if body.startswith(b"fLaC"):
+            reader = open_flac(blob, head, start)
+        reader = reader or open_sndfile(blob, body, start)
     elif (frame := first_frame(body)) is not None:
         reader = open_packets(blob, mp3_start=start + frame)
     reader = reader or open_packets(blob)

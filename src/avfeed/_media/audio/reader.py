@@ -20,7 +20,7 @@ Channels = Literal["mean", "all"] | int  # their mean, all of them, or the one o
 
 
 class AudioReader:
-    """Random access to the sound of one file, for one thread at a time. Closing it closes the blob."""
+    """Random access to the audio of one file, for one thread at a time. Closing it closes the blob."""
 
     def __init__(
         self, blob: Blob, *, sample_rate: int, channels: int, num_samples: int, codec: str, bits: int | None
@@ -80,7 +80,7 @@ class AudioReader:
         return chosen if len(samples) == 1 else chosen.copy()  # The copy frees the other channels' memory.
 
     def check_end(self) -> None:
-        """Raise `MediaError` if the file is cut off, which in some formats only decoding its end shows."""
+        """Raise `MediaError` if the file is truncated. In some formats only decoding the last sample shows that."""
         if self.num_samples:
             self._decode(self.num_samples - 1, self.num_samples)
 
@@ -98,23 +98,23 @@ class AudioReader:
         return f"<AudioReader {self.address!r}: {self.codec}, {shape}>"
 
     def _decode(self, start: int, stop: int) -> Samples:
-        """Exactly these samples, a range within the file that is not empty, as `[C, N]` of any type and strides."""
+        """Decode exactly `[start, stop)`, a non-empty range within the file, as `[C, N]` of any dtype and strides."""
         raise NotImplementedError
 
 
 def check_format(address: str, sample_rate: int, channels: int) -> None:
-    """Refuse a sample rate or a channel count that no recording has."""
+    """Validate the sample rate and the channel count that a header states."""
     if not (1 <= sample_rate <= MAX_SAMPLE_RATE and 1 <= channels <= MAX_CHANNELS):
         raise MediaError(address, f"its header is damaged: it states {channels} channels at {sample_rate} Hz")
 
 
 def checked_rate(sample_rate: Any) -> int:
-    """A user's sample rate as an int."""
+    """Validate a user's sample rate, and return it as an int."""
     if not 1 <= sample_rate <= MAX_SAMPLE_RATE or sample_rate != int(sample_rate):
         raise ValueError(f"sample_rate must be a whole number from 1 to {MAX_SAMPLE_RATE}, got {sample_rate!r}")
     return int(sample_rate)
 
 
 def native_file(blob: Blob, head: bytes) -> tuple[Any, ...]:
-    """A blob in the form that the C parsers take."""
+    """Describe a blob as the C parsers take it: (size, head, fd, start, read)."""
     return (blob.size, head, *(blob.local or (-1, 0)), blob.read)

@@ -1,4 +1,4 @@
-"""The sound of a video, on the picture's clock."""
+"""The audio of a video, aligned with its frames."""
 
 import contextlib
 import math
@@ -33,10 +33,10 @@ def read_soundtrack(
     *,
     mix: Literal["mean", "ffmpeg", "all"] | int = "mean",
 ) -> NDArray[np.float32]:
-    """Mono sound `[round((stop - start) * sample_rate)]`, silent where the file has none.
+    """Read mono audio `[round((stop - start) * sample_rate)]`, silent where the file has none.
 
-    `start` and `stop` are seconds from `origin`, the container's time at the first picture; `stop=None` is the end of
-    the sound. `mix="mean"` averages the channels and resamples with soxr. `mix="ffmpeg"` leaves both to libswresample,
+    `start` and `stop` are seconds from `origin`, the container's time at the first frame; `stop=None` is the end of
+    the audio. `mix="mean"` averages the channels and resamples with soxr. `mix="ffmpeg"` leaves both to libswresample,
     whose stereo is (L + R) / sqrt(2); it decodes the whole stream, whatever the window. A number picks one channel,
     and "all" gives `[C, N]`.
     """
@@ -47,58 +47,62 @@ def read_soundtrack(
         raise ValueError(f"expected start <= stop, in seconds; got start={start!r}, stop={stop!r}")
     with open_blob(address) as blob:
         reader = open_packets(blob)
-        whole, first, length = np.zeros(0, np.float32), 0, 0
+        ffmpeg_mix, first, length = np.zeros(0, np.float32), 0, 0
         if reader is not None:
             first = round(start * rate) - round((reader.start - origin) * rate)
             length = resampled_length(reader.num_samples, reader.sample_rate, rate)
             if mix == "ffmpeg":
-                whole = _mix_as_ffmpeg(reader, rate)
-                length = len(whole)
+                ffmpeg_mix = _mix_as_ffmpeg(reader, rate)
+                length = len(ffmpeg_mix)
         count = max(length - first, 0) if stop is None else round((stop - start) * rate)
         shape = (reader.channels if reader else 1, count) if mix == "all" else (count,)
         check_decoded_size(blob.address, 4 * math.prod(shape))
         out = np.zeros(shape, np.float32)
         begin, end = max(first, 0), min(first + count, length)
         if reader is not None and begin < end:
-            heard = whole[begin:end] if mix == "ffmpeg" else reader.read_channels(begin, end, rate, mix)
-            out[..., begin - first : end - first] = heard
+            samples = ffmpeg_mix[begin:end] if mix == "ffmpeg" else reader.read_channels(begin, end, rate, mix)
+            out[..., begin - first : end - first] = samples
         return out
 
 
 def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]:
-    """The catalog's columns for a video's sound, or {} if it has none. It moves the container's position."""
-    if not container.streams.audio or (stream := container.streams.audio[0]).codec_context is None:
+    """The catalog's columns for a video's audio, or {} if it has none. It may seek in the container."""
+    if not container.streams.audio:
         return {}
-    tick = float(stream.time_base or 0)
+    stream = container.streams.audio[0]
+    if stream.codec_context is None:
+        return {}
+    time_base = float(stream.time_base or 0)
     if container_name(container) == "mov" and stream.frames and stream.duration and stream.start_time is not None:
         start, end = stream.start_time, stream.start_time + stream.duration
     else:
         stream.discard = Discard.default
-        joinable = clock_may_jump(container)
+        may_jump = clock_may_jump(container)
         try:
             container.seek(0, unsupported_byte_offset=container_name(container) in ("mpegts", "mpeg"))
-        except av.FFmpegError:  # Some demuxers refuse a time before their first key frame.
+        except av.FFmpegError:  # Some demuxers refuse a time before their first keyframe.
             container.seek(0, backward=False)
         rows = []
         for packet in container.demux(stream):
             if packet.pts is not None:
                 rows.append((packet.pts, packet.duration or 0))
-                if not stream.codec_context.sample_rate:  # It starts too late for FFmpeg to have looked at it.
+                if not stream.codec_context.sample_rate:  # The stream starts after the part that FFmpeg probed.
                     with contextlib.suppress(av.InvalidDataError):
                         packet.decode()
         if not rows:
             return {}
-        stamps, durations = np.array(rows, np.int64).T
-        start = int(stamps[0]) if joinable or stream.start_time is None else stream.start_time
-        end = int((stamps + durations + (splice(stamps, durations, tick) if joinable else 0)).max())
+        pts, durations = np.array(rows, np.int64).T
+        start = int(pts[0]) if may_jump or stream.start_time is None else stream.start_time
+        shifts = splice(pts, durations, time_base) if may_jump else 0
+        end = int((pts + durations + shifts).max())
     context = stream.codec_context
     channels, _ = take_layout(context)
     return {
         "sample_rate": context.sample_rate,
         "channels": channels,
         "audio_codec": context.codec.canonical_name,
-        "audio_start": start * tick - origin,
-        "audio_duration": (end - start) * tick,
+        "audio_start": start * time_base - origin,
+        "audio_duration": (end - start) * time_base,
     }
 
 

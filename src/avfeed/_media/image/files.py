@@ -1,4 +1,4 @@
-"""Still pictures: JPEG through libjpeg-turbo (simplejpeg), most PNG through FFmpeg, the rest through Pillow."""
+"""Still images: JPEG through libjpeg-turbo (simplejpeg), most PNG through FFmpeg, the rest through Pillow."""
 
 import io
 import math
@@ -27,10 +27,18 @@ Pixels = NDArray[np.uint8]
 _JPEG = b"\xff\xd8\xff"
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _JPEG_SPACES = {1: "GRAY", 3: "RGB"}
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _ORIENTATION_TAG = 0x0112
-# For each EXIF orientation: whether to swap the axes, and then the steps down and across.
-_TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+# For each EXIF orientation: whether to transpose, then the row step and the column step (-1 flips).
+_ORIENTATIONS = {
+    2: (0, 1, -1),
+    3: (0, -1, -1),
+    4: (0, -1, 1),
+    5: (1, 1, 1),
+    6: (1, 1, -1),
+    7: (1, -1, -1),
+    8: (1, -1, 1),
+}
 # What Pillow's plugins raise for bad bytes.
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError, struct.error)
 _MAX_PADDING = 64  # bytes that a camera may leave after a JPEG's last block; more means that blocks were lost
@@ -39,7 +47,7 @@ _scratch = threading.local()
 
 
 def read_image(path: str | os.PathLike[str]) -> Pixels:
-    """Read a picture as upright RGB, uint8 [3, H, W]. Transparency is dropped; a damaged file is a `MediaError`."""
+    """Read an image as upright RGB, uint8 [3, H, W]. Transparency is dropped; a damaged file is a `MediaError`."""
     address = os.fspath(path)
     return to_planes(decode_image(read_bytes(address), address))
 
@@ -52,15 +60,15 @@ def probe_image(address: str) -> dict[str, int]:
             if _orientation(image) >= 5:
                 width, height = height, width
             channels = 3 if image.mode == "CMYK" else _stored_channels(image)
-            ending = _ENDINGS.get(image.format or "")
-        # Some whole files carry a trailer, so only decoding tells whether this one is cut off.
-        if ending and blob.read(blob.size - len(ending)) != ending:
+            end_marker = _END_MARKERS.get(image.format or "")
+        # Some valid files have data after the end marker, so only decoding tells whether this one is truncated.
+        if end_marker and blob.read(blob.size - len(end_marker)) != end_marker:
             decode_image(blob.read(), address)
     return {"width": width, "height": height, "channels": channels}
 
 
 def image_suffix(data: bytes) -> str:
-    """The usual suffix for a picture's format."""
+    """The usual suffix for an image's format."""
     if data[:3] == _JPEG:
         return ".jpg"
     with _opened(io.BytesIO(data), "a picture", len(data)) as image:
@@ -76,22 +84,26 @@ def to_planes(pixels: Pixels) -> Pixels:
 
 def decode_image(data: bytes, address: str, channels: int = 3) -> Pixels:
     """Decode to upright uint8 [H, W, channels]."""
-    header = _jpeg_header(data, address)
-    if header is not None:
-        pixels = _decode_jpeg(data, address, _JPEG_SPACES.get(channels, "GRAY"))  # in any case: Pillow overlooks damage
+    stored_space = _jpeg_colour_space(data, address)
+    if stored_space is not None:
+        # Decode even if Pillow will have to decode again, because Pillow does not report corrupt data.
+        pixels = _decode_jpeg(data, address, _JPEG_SPACES.get(channels, "GRAY"))
         if pixels is not None and channels in _JPEG_SPACES:
             return _upright(pixels, _jpeg_orientation(data))
     elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
         return pixels if channels == 3 else _interleaved(Image.fromarray(pixels), _MODES[channels])
     with _opened(io.BytesIO(data), address, len(data)) as image:
-        return _upright(_interleaved(_eight_bits(image, address), _MODES[channels]), _orientation(image))
+        return _upright(_interleaved(_to_8_bits(image, address), _MODES[channels]), _orientation(image))
 
 
 def decode_as_stored(data: bytes, address: str) -> Pixels:
-    """Decode to uint8 [H, W, C] with the file's own channels and no turning. A palette becomes RGB, one bit grey."""
-    header = _jpeg_header(data, address)
-    if header is not None:
-        space = {"Gray": "GRAY", "CMYK": "CMYK", "YCCK": "CMYK"}.get(header, "RGB")
+    """Decode to uint8 [H, W, C] with the file's own channels and no EXIF rotation.
+
+    Palette images become RGB, and 1-bit images grey.
+    """
+    stored_space = _jpeg_colour_space(data, address)
+    if stored_space is not None:
+        space = {"Gray": "GRAY", "CMYK": "CMYK", "YCCK": "CMYK"}.get(stored_space, "RGB")
         pixels = _decode_jpeg(data, address, space)
         if pixels is not None and space != "CMYK":  # Pillow knows which programs invert CMYK
             return pixels
@@ -106,14 +118,14 @@ def decode_as_stored(data: bytes, address: str) -> Pixels:
 def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> Iterator[Pixels]:
     """`decode_image` for each (data, address) that is expected to have the `shape` [C, H, W], though it may not.
 
-    A result may lie in this thread's scratch memory, which the next overwrites.
+    A result may be a view of this thread's scratch buffer, which the next result overwrites.
     """
     channels, size = shape[0], math.prod(shape)
     space, buffer = _JPEG_SPACES.get(channels), getattr(_scratch, "buffer", None)
     if buffer is None or len(buffer) < size:
         # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
         buffer = _scratch.buffer = np.empty(size + 8, np.uint8)[8:]
-    # Decoding empties the processor's caches, so whatever can be settled for all files is settled first.
+    # Decoding evicts the CPU caches, so all headers are inspected before any file is decoded.
     plain = [(data, address, space and data[:3] == _JPEG and _jpeg_orientation(data) == 1) for data, address in files]
     for data, address, is_plain in plain:
         try:
@@ -123,20 +135,20 @@ def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> I
         yield decode_image(data, address, channels) if pixels is None else pixels
 
 
-def _jpeg_header(data: bytes, address: str) -> str | None:
-    """Check a JPEG's size and name its colour space. None if libjpeg-turbo's simple interface cannot read it."""
+def _jpeg_colour_space(data: bytes, address: str) -> str | None:
+    """Validate a JPEG's size and return its colour space. None if simplejpeg cannot read the header."""
     if data[:3] != _JPEG:
         return None
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError):  # the second for a rare chroma layout
+    except (ValueError, KeyError):  # KeyError: a rare chroma subsampling
         return None
     check_picture_size(address, width, height)
     return str(space)
 
 
 def _decode_jpeg(data: bytes, address: str, space: str) -> Pixels | None:
-    """Decode, refusing damage. None for a file that is only unusual."""
+    """Decode with libjpeg-turbo. Corrupt data is a `MediaError`; a valid file that it cannot decode gives None."""
     try:
         pixels: Pixels = simplejpeg.decode_jpeg(data, space)
     except ValueError as error:
@@ -151,7 +163,7 @@ def _decode_jpeg(data: bytes, address: str, space: str) -> Pixels | None:
 
 
 def _jpeg_orientation(data: bytes) -> int:
-    """Read the EXIF orientation from the segments that lead a JPEG."""
+    """Read the EXIF orientation from a JPEG's leading segments."""
     at, end = 2, len(data) - 4
     while at < end and data[at] == 0xFF and data[at + 1] >= 0xE0:
         stop = at + 2 + (data[at + 2] << 8 | data[at + 3])
@@ -168,19 +180,19 @@ def _exif_orientation(block: bytes) -> int:
         value = exif.get(_ORIENTATION_TAG)
     except _PILLOW_ERRORS:
         return 1  # viewers show a picture with broken metadata as it is stored
-    return value if isinstance(value, int) and value in _TURNS else 1
+    return value if isinstance(value, int) and value in _ORIENTATIONS else 1
 
 
 def _orientation(image: Image.Image) -> int:
-    """The turn that is still to be made. Pillow turns a TIFF itself, and gives it no such block."""
+    """The EXIF orientation that is still to be applied. Pillow rotates a TIFF itself, and gives it no EXIF block."""
     return _exif_orientation(image.info["exif"]) if "exif" in image.info else 1
 
 
 def _upright(pixels: Pixels, orientation: int) -> Pixels:
     if orientation == 1:
         return pixels
-    swap, down, across = _TURNS[orientation]
-    return np.ascontiguousarray((pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across])
+    transpose, row_step, column_step = _ORIENTATIONS[orientation]
+    return np.ascontiguousarray((pixels.swapaxes(0, 1) if transpose else pixels)[::row_step, ::column_step])
 
 
 @cache
@@ -212,8 +224,8 @@ def _stored_channels(image: Image.Image) -> int:
     return {"P": 3, "PA": 4, "RGBX": 3}.get(image.mode, len(image.getbands()))
 
 
-def _eight_bits(image: Image.Image, address: str) -> Image.Image:
-    """Scale deep grey down, where Pillow's own conversion would clip it."""
+def _to_8_bits(image: Image.Image, address: str) -> Image.Image:
+    """Scale 16-bit grey to 8 bits. Pillow's own conversion would clip it."""
     if image.mode[0] not in "IF":
         return image
     values = np.asarray(image)

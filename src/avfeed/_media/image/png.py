@@ -29,7 +29,7 @@ _decoder = _Decoder()
 
 
 def check_chunks(data: bytes, address: str) -> set[bytes]:
-    """Refuse a file that is cut off or fails a checksum, which Pillow may overlook. Return its chunks' types."""
+    """Validate the chunks' lengths and CRCs, which Pillow may not. Return the set of chunk types."""
     view, at, kinds = memoryview(data), len(SIGNATURE), set[bytes]()
     while b"IEND" not in kinds:
         stop = at + 8 + int.from_bytes(view[at : at + 4], "big")
@@ -44,13 +44,13 @@ def check_chunks(data: bytes, address: str) -> set[bytes]:
 
 
 def decode_plain_png(data: bytes, address: str) -> NDArray[np.uint8] | None:
-    """Check any PNG, and decode the usual kind, 8-bit RGB, to [H, W, 3]. FFmpeg does that faster than Pillow."""
+    """Validate any PNG, and decode the usual kind, 8-bit RGB, to [H, W, 3]. FFmpeg does that faster than Pillow."""
     if check_chunks(data, address) & _CHANGES_PIXELS or data[12:16] != b"IHDR" or data[24:29] != _TRUE_COLOUR:
         return None
     check_picture_size(address, *struct.unpack_from(">II", data, 16))
     packet = av.Packet(len(data))
     packet.update(data)
-    packet.is_keyframe = True  # or a reused decoder adds the picture to the last one
+    packet.is_keyframe = True  # otherwise a reused decoder treats it as a delta from the previous image
     try:
         frames = _decoder.context.decode(packet)
     except av.FFmpegError:

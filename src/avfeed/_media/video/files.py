@@ -1,4 +1,4 @@
-"""Reading videos: any frames by number or by time, and the sound that goes with them."""
+"""Reading videos: any frames by number or by time, and the audio that goes with them."""
 
 import os
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ from avfeed._media.video.picture import Picture
 from avfeed._media.video.reader import FrameSource, VideoReader
 from avfeed._storage import Blob, absolute, cached_array, open_blob
 
-SPAN_OVERRUN = 0.5  # seconds by which a span may outlast the picture, as one measured on the sound does
+SPAN_OVERRUN = 0.5  # seconds by which a span may run past the last frame, as one measured on the audio can
 
-_indexes = LRU(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are mapped, not held
+_indexes = LRU(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are memory-mapped
 
 
 class VideoFile(FrameSource):
@@ -49,7 +49,7 @@ class VideoFile(FrameSource):
             self.start, self._duration = 0.0, self.info.duration
             self.is_span = bool(offset) or duration is not None
             if self.is_span:
-                self._limit(offset, duration)
+                self._restrict_to_span(offset, duration)
         except BaseException:
             self.blob.close()
             raise
@@ -122,12 +122,12 @@ class VideoFile(FrameSource):
                 prefetch_packets(self.blob, self.index, run.first, run.last)
 
     def prefetch_audio(self, start: float, stop: float, sample_rate: int) -> None:
-        # Only the decoder knows which bytes it needs, and decoding costs little beside the wait.
+        # Prefetch by decoding: only the decoder knows which bytes it needs, and the network wait dominates.
         if self.blob.remote:
             self.audio(start, stop, sample_rate)
 
     def _distinct(self, indices: ArrayLike) -> NDArray[np.int64]:
-        """The file's own numbers for these frames, ascending."""
+        """Sort and deduplicate frame indices, and convert them from the span's numbering to the file's."""
         numbers = np.array(sorted(set(np.ravel(indices).tolist())), np.int64)
         if len(numbers) and not 0 <= numbers[0] <= numbers[-1] < self._count:
             self._check_numbers(numbers, 0)
@@ -137,7 +137,7 @@ class VideoFile(FrameSource):
         if self._closed:
             raise ValueError(f"{self.address}: the video is closed")
 
-    def _limit(self, offset: float, duration: float | None) -> None:
+    def _restrict_to_span(self, offset: float, duration: float | None) -> None:
         """Keep the frames that come on display within a span."""
         info, times = self.info, self.index.times
         stop = info.duration if duration is None else offset + duration
@@ -147,11 +147,11 @@ class VideoFile(FrameSource):
         first, end = np.searchsorted(times, [offset - info.slack, stop - info.slack]).tolist()
         if first < end and times[first] - offset < 1.5 / info.fps:
             self.start = float(times[first])
-        else:  # the span opens on a frame that has been standing
+        else:  # the span starts while an earlier frame is still on display
             first, self.start = max(first - 1, 0), offset
         self._first, self._count = first, max(end - first, 1)
-        ends = float(times[end]) if end < len(times) else info.duration
-        self._duration = round(min(ends, stop + 1 / info.fps) - self.start, 9)
+        end_time = float(times[end]) if end < len(times) else info.duration
+        self._duration = round(min(end_time, stop + 1 / info.fps) - self.start, 9)
         self._key += f"\0{self.start!r}+{self._duration!r}"
 
 

@@ -1,4 +1,4 @@
-"""One decoded frame, and its way into an output array: upright, RGB, at the output's size."""
+"""One decoded frame, and its conversion into an output array: upright, RGB, at the output's size."""
 
 import threading
 from typing import Any, NamedTuple, cast
@@ -31,7 +31,7 @@ _converter = _Converter()
 
 
 class Yuv420(NamedTuple):
-    """An 8-bit 4:2:0 picture as it is stored, in a colour space that the kernels know."""
+    """An 8-bit 4:2:0 frame as it is stored, in a colour space that the kernels know."""
 
     y: Levels
     u: Levels
@@ -55,13 +55,13 @@ class Picture(Frame):
 
     @property
     def plain(self) -> bool:
-        """Whether `planes` gives the picture just as it is displayed."""
+        """Whether `planes` gives the frame as displayed, with no rotation, flip or resize left to do."""
         yuv = self.planes()
         return yuv is not None and self._info.turn == _UPRIGHT and yuv.y.shape == self._info.shown
 
     @property
     def frame(self) -> av.VideoFrame:
-        """The picture as PyAV holds it, not yet upright."""
+        """The PyAV frame, before any rotation or flip."""
         if not isinstance(self._source, bytes):
             return self._source
         stacked = np.frombuffer(self._source, np.uint8).reshape(-1, self._info.stored[1])
@@ -70,7 +70,7 @@ class Picture(Frame):
         return frame
 
     def planes(self) -> Yuv420 | None:
-        """Views of the stored planes; None for a picture that only swscale converts as FFmpeg does."""
+        """Views of the stored planes; None if the frame needs swscale to match FFmpeg's conversion."""
         source = self._source
         if isinstance(source, bytes):
             matrix, full_range = MATRIX_OF_TAG.get(self._info.colorspace), self._info.color_range == _FULL_RANGE
@@ -106,7 +106,7 @@ class Picture(Frame):
             rgb_to_planes(rgb, out, masked=masked, mask=mask)
 
     def write_part(self, out: NDArray[Any], part: Box, *, flip: bool = False) -> None:
-        """Only the part is resized, and colours are converted afterwards, when there are fewer of them.
+        """Crop and resize to `part` first, then convert to RGB, so that fewer pixels are converted.
 
         A part that needs no resizing has exactly the pixels that `write` gives.
         """
@@ -116,7 +116,10 @@ class Picture(Frame):
         with timing.stage("convert"):
             transpose, flip_rows, flip_columns = turn = self._info.turn
             top, left, height, width = part
-            top, left = 1 - top - height if flip_rows else top, 1 - left - width if flip_columns else left
+            if flip_rows:
+                top = 1 - top - height
+            if flip_columns:
+                left = 1 - left - width
             stored = (left, top, width, height) if transpose else (top, left, height, width)
             size = out.shape[:0:-1] if transpose else out.shape[1:]
             yuv = self.planes()
@@ -135,7 +138,7 @@ class Picture(Frame):
             rgb_to_planes(_upright(small, (transpose, flip_rows, flip_columns != flip)), out)
 
     def _rgb(self, yuv: Yuv420 | None) -> Levels:
-        """Levels [3, H, W] as stored."""
+        """Convert to uint8 RGB [3, H, W], in the stored orientation and size."""
         if yuv is not None:
             rgb = np.empty((3, *yuv.y.shape), np.uint8)
             yuv420_to_planes(yuv.y, yuv.u, yuv.v, rgb, matrix=yuv.matrix, full_range=yuv.full_range)

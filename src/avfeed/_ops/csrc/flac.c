@@ -169,7 +169,7 @@ static int find_header(window *w, size_t at, uint64_t low, uint64_t high, uint64
 static void approach(window *w, uint64_t wanted, uint64_t typical) {
     uint64_t low = w->flac->frames_offset, low_number = 0, high = w->source->size, high_number = num_frames(w->flac);
     for (int probe = 0; wanted - low_number > 6 && high - low > 8 * typical + 64; probe++) {
-        /* Interpolation takes a few probes on real sound. Halving in between bounds the worst case. */
+        /* Interpolation takes a few probes on real audio. Bisecting in between bounds the worst case. */
         double share = (double)(wanted - 3 - low_number) / (double)(high_number - low_number);
         if (probe >= 4 && probe % 2) share = 0.5;
         header h;

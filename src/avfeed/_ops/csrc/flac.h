@@ -1,6 +1,6 @@
 /* A vector FLAC decoder for the common case: mono, up to 16 bits, one block size, a stated length.
  *
- * Both functions return 1 or 0. 0 means "not for me": another kind of stream, damage of any sort, or a failed read.
+ * Both functions return 1 or 0. 0 means "fall back": another kind of stream, damage of any sort, or a failed read.
  * The caller then goes to libsndfile, which decodes the file or says what is wrong. They keep no state.
  */
 #ifndef AVFEED_FLAC_H
@@ -18,7 +18,7 @@ typedef struct {
 int avfeed_flac_parse(const avfeed_source *source, avfeed_flac *flac);
 
 /* Decodes samples [start, start + count), scaled to 16 bits. It reads little more than the frames that hold them, and
- * checks the CRCs of those. After a 0, `out` holds anything. */
+ * checks the CRCs of those. After a 0, `out` is undefined. */
 int avfeed_flac_decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count,
                        int16_t *out);
 

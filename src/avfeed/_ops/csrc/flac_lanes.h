@@ -26,7 +26,7 @@ typedef union {
 typedef struct {
     row position, limit;
     row moving;    /* all ones, or 0 for an idle lane, which reads zeros for ever from the slack */
-    row event;     /* the sample at which the lane needs the plain code */
+    row event;     /* the sample at which the lane needs the scalar code */
     row parameter; /* k: a code is some zeros, a one, and k more bits */
     row guard, bias, excess; /* constants that follow from k; see read_codes */
     row shift, scale;
@@ -63,7 +63,7 @@ TARGET AVFEED_INLINE void idle(lanes *s, int i) {
     for (int j = 0; j < MAX_ORDER / 2; j++) s->weights[j].lane[i] = 0;
 }
 
-/* Reads a step's residuals again, with the plain code, for each lane in `which`. */
+/* Reads a step's residuals again, with the scalar code, for each lane in `which`. */
 TARGET static __attribute__((noinline)) void redo(lanes *s, uint32_t which, uint32_t t, row *residuals) {
     for (; which; which &= which - 1) {
         int i = __builtin_ctz(which);

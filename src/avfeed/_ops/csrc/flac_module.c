@@ -1,4 +1,4 @@
-/* Python's way to the WAV parser and the FLAC decoder.
+/* Python bindings of the WAV parser and the FLAC decoder.
  *
  * A file is given as (size, head, fd, start, read). Bytes beyond `head` come from `fd`, in which the file begins at
  * `start`, without the GIL; or, if `fd` is negative, from calling `read(offset, length)`.

@@ -131,7 +131,7 @@ TARGET AVFEED_INLINE Floats WIDE(scaled_log)(Floats x) {
     return __builtin_convertvector(exponent, Floats) * 0.07525749891599530f + 1.0f + series;
 }
 
-/* Writes one clip's `[num_mels, FRAMES]`. `scratch` is aligned, and has MOST_PITCH floats for each mel. */
+/* Writes one clip's `[num_mels, FRAMES]`. `scratch` is aligned, and has MAX_PITCH floats for each mel. */
 TARGET static void WIDE(log_mel)(Wave wave, Filters filters, float *scratch, float *out) {
     int active = (wave.size + N_FFT / 2 + HOP - 1) / HOP;
     active = active < FRAMES ? (active + LANES - 1) / LANES * LANES : FRAMES;
@@ -151,7 +151,7 @@ TARGET static void WIDE(log_mel)(Wave wave, Filters filters, float *scratch, flo
             }
         else
             samples = (const float *)wave.samples + first;
-        /* The transform reads eight places at once, a pattern that the processor does not fetch ahead for. */
+        /* The transform reads eight addresses at once, a pattern that the hardware prefetcher misses. */
         const char *next = (const char *)wave.samples + (ptrdiff_t)(first + SPAN(LANES)) * (wave.is_pcm ? 2 : 4);
         for (int i = 0; i < LANES * HOP * (wave.is_pcm ? 2 : 4); i += 64) __builtin_prefetch(next + i);
         WIDE(power_spectrum)(samples, power);

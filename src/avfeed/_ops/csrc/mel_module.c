@@ -6,7 +6,7 @@
 #include "common.h"
 #include "wave_arrays.h"
 
-enum { N_FFT = 400, HOP = 160, BINS = 201, FRAMES = 3000, SAMPLES = FRAMES * HOP, MOST_PITCH = FRAMES + 24 };
+enum { N_FFT = 400, HOP = 160, BINS = 201, FRAMES = 3000, SAMPLES = FRAMES * HOP, MAX_PITCH = FRAMES + 24 };
 #define SILENCE -1.5f /* On the output's scale: a power of 1e-10, */
 #define RANGE 2.0f    /* and 80 dB. */
 #define SPAN(frames) (((frames) - 1) * HOP + N_FFT)
@@ -49,7 +49,7 @@ static void make_tables(void) {
     tables.ready = 1;
 }
 
-/* Copies from the wave as it is once filled with zeros to 30 s and mirrored at both ends. */
+/* Copies from the wave as if it were zero-padded to 30 s and then reflected at both ends. */
 static void copy_with_padding(Wave wave, int first, int count, float *out) {
     for (int i = 0; i < count; i++) {
         int at = abs(first + i);
@@ -101,7 +101,7 @@ static PyObject *log_mels(PyObject *self, PyObject *args) {
         PyErr_SetString(PyExc_ValueError, "expected waves of at most 30 s, and an output of [waves, filters, 3000]");
         goto done;
     }
-    if (!(memory = malloc((size_t)filters.count * MOST_PITCH * sizeof(float) + 64))) {
+    if (!(memory = malloc((size_t)filters.count * MAX_PITCH * sizeof(float) + 64))) {
         PyErr_NoMemory();
         goto done;
     }

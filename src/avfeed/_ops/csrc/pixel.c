@@ -1,4 +1,4 @@
-/* Rows of pixels. Each AVX2 function does what fits its vectors and returns how far it came; the portable loop, which
+/* Rows of pixels. Each AVX2 function does what fits its vectors and returns how many it did; the portable loop, which
  * compilers vectorise, does the rest with the same arithmetic. */
 #include "pixel.h"
 
@@ -19,7 +19,7 @@ AVFEED_AVX2 AVFEED_INLINE __m256i times(__m256i x, int16_t factor) {
     return _mm256_mulhi_epi16(x, _mm256_set1_epi16(factor));
 }
 
-/* 32 pixels a turn, the even ones in one vector and the odd ones in another, so that halved chroma serves both. */
+/* 32 pixels an iteration, the even ones in one vector and the odd ones in another, so that halved chroma serves both. */
 AVFEED_AVX2 AVFEED_INLINE void yuv_32(const uint8_t *y, const uint8_t *u, const uint8_t *v, int halved,
                                       avfeed_factors f, uint8_t *const rgb[3], ptrdiff_t x) {
     const __m256i low = _mm256_set1_epi16(255);
@@ -47,7 +47,7 @@ AVFEED_AVX2 static ptrdiff_t yuv_row_avx2(const uint8_t *y, const uint8_t *u, co
     if (even < 32) return 0;
     for (ptrdiff_t x = 0; x < even; x += 32) {
         ptrdiff_t at = x + 32 > even ? even - 32 : x;
-        /* A raw pack's frames are cold, and the processor's own prefetching stops at each page's end. */
+        /* A raw pack's frames are cold, and the hardware prefetcher stops at page boundaries. */
         __builtin_prefetch((const void *)((uintptr_t)(y + x) + 2048));
         __builtin_prefetch((const void *)((uintptr_t)(u + (x >> halved)) + 1024));
         __builtin_prefetch((const void *)((uintptr_t)(v + (x >> halved)) + 1024));

@@ -1,10 +1,10 @@
-/* The picture kernels. They trust their arguments: pixel_module.c checks them. */
+/* The pixel kernels. They trust their arguments: pixel_module.c checks them. */
 #ifndef AVFEED_PIXEL_H
 #define AVFEED_PIXEL_H
 
 #include "common.h"
 
-/* Black's level, then the conversion's factors in 1/8192ths. */
+/* The black level, then the YUV to RGB coefficients in 1/8192ths. */
 typedef struct {
     int16_t black, gain, v_red, u_green, v_green, u_blue;
 } avfeed_factors;
@@ -16,7 +16,7 @@ void avfeed_yuv_row(const uint8_t *y, const uint8_t *u, const uint8_t *v, int ha
 /* Levels to -1..1 in `out`, and times `mask` in `masked` unless that is NULL. Call avfeed_finish_stores afterwards. */
 void avfeed_normalise_row(const uint8_t *levels, float *out, float *masked, const float *mask, ptrdiff_t width);
 
-/* Make the stores that went past the cache visible to other threads. */
+/* Make the non-temporal stores visible to other threads. */
 void avfeed_finish_stores(void);
 
 /* Levels drawn towards mid grey by `mask`. */

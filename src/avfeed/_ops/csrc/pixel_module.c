@@ -1,4 +1,4 @@
-/* Python's view of the picture kernels: checks every array, releases the GIL and walks the rows. */
+/* Python bindings of the pixel kernels: validates every array, releases the GIL and walks the rows. */
 #include <Python.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Separable resizing in float32, a band of eight output rows at a time.
  *
- * The vertical pass blends whole input rows. The band is then turned on its side, so that the horizontal pass also
+ * The vertical pass blends whole input rows. The band is then transposed, so that the horizontal pass also
  * multiplies whole vectors, one column of the band each, by one weight. */
 #include <stdlib.h>
 #include <string.h>
@@ -19,14 +19,14 @@ static void blend_rows(const uint8_t *restrict in, ptrdiff_t stride, const float
         for (ptrdiff_t x = 0; x < width; x++) out[x] += weights[t] * in[x];
 }
 
-/* `band` holds BAND rows of `pitch` floats, from input column `left` on. `turned` is scratch of the same size. */
-static void blend_columns(const float *restrict band, float *restrict turned, ptrdiff_t pitch, ptrdiff_t left,
+/* `band` holds BAND rows of `pitch` floats, from input column `left` on. `transposed` is scratch of the same size. */
+static void blend_columns(const float *restrict band, float *restrict transposed, ptrdiff_t pitch, ptrdiff_t left,
                           const avfeed_taps *columns, uint8_t *restrict out, ptrdiff_t out_stride, ptrdiff_t height) {
     typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
     for (ptrdiff_t x = 0; x < pitch; x++)
-        for (int row = 0; row < BAND; row++) turned[x * BAND + row] = band[row * pitch + x];
+        for (int row = 0; row < BAND; row++) transposed[x * BAND + row] = band[row * pitch + x];
     for (ptrdiff_t x = 0; x < columns->count; x++) {
-        const four *in = (const four *)(turned + (columns->first[x] - left) * BAND);
+        const four *in = (const four *)(transposed + (columns->first[x] - left) * BAND);
         const float *weights = columns->weights + x * columns->width;
         four sums[2] = {{0}, {0}};
         for (ptrdiff_t t = 0; t < columns->width; t++)
@@ -67,7 +67,7 @@ AVFEED_AVX2 AVFEED_INLINE void turn_halves(__m256 v[4]) {
 }
 
 /* Needs 8 or more output columns. */
-AVFEED_AVX2 static void blend_columns_avx2(const float *band, float *turned, ptrdiff_t pitch, ptrdiff_t left,
+AVFEED_AVX2 static void blend_columns_avx2(const float *band, float *transposed, ptrdiff_t pitch, ptrdiff_t left,
                                            const avfeed_taps *columns, uint8_t *out, ptrdiff_t out_stride,
                                            ptrdiff_t height) {
     for (ptrdiff_t x = 0; x < pitch; x += 4) {
@@ -75,7 +75,7 @@ AVFEED_AVX2 static void blend_columns_avx2(const float *band, float *turned, ptr
         for (int i = 0; i < 4; i++)
             v[i] = _mm256_setr_m128(_mm_loadu_ps(band + i * pitch + x), _mm_loadu_ps(band + (i + 4) * pitch + x));
         turn_halves(v);
-        for (int i = 0; i < 4; i++) _mm256_storeu_ps(turned + (x + i) * BAND, v[i]);
+        for (int i = 0; i < 4; i++) _mm256_storeu_ps(transposed + (x + i) * BAND, v[i]);
     }
     const ptrdiff_t count = columns->count, taps = columns->width;
     const __m256i by_row = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
@@ -85,7 +85,7 @@ AVFEED_AVX2 static void blend_columns_avx2(const float *band, float *turned, ptr
         for (int half = 0; half < 2; half++) {
             const float *in[4], *weights = columns->weights + (at + 4 * half) * taps;
             __m256 sums[4] = {{0}, {0}, {0}, {0}};
-            for (int i = 0; i < 4; i++) in[i] = turned + (columns->first[at + 4 * half + i] - left) * BAND;
+            for (int i = 0; i < 4; i++) in[i] = transposed + (columns->first[at + 4 * half + i] - left) * BAND;
             for (ptrdiff_t t = 0; t < taps; t++)
                 for (int i = 0; i < 4; i++)
                     sums[i] = _mm256_fmadd_ps(_mm256_loadu_ps(in[i] + t * BAND), _mm256_set1_ps(weights[i * taps + t]), sums[i]);
@@ -113,7 +113,7 @@ int avfeed_resize(const uint8_t *in, ptrdiff_t in_stride, uint8_t *out, ptrdiff_
     const ptrdiff_t width = right + columns->width - left, pitch = (width + 7) / 8 * 8;
     void *memory = calloc(2 * BAND * (size_t)pitch + 16, sizeof(float));
     if (!memory) return -1;
-    float *band = (float *)(((uintptr_t)memory + 63) & ~(uintptr_t)63), *turned = band + BAND * pitch;
+    float *band = (float *)(((uintptr_t)memory + 63) & ~(uintptr_t)63), *transposed = band + BAND * pitch;
 
     __typeof__(blend_rows) *vertical = blend_rows;
     __typeof__(blend_columns) *horizontal = blend_columns;
@@ -126,7 +126,7 @@ int avfeed_resize(const uint8_t *in, ptrdiff_t in_stride, uint8_t *out, ptrdiff_
         for (ptrdiff_t y = top; y < top + height; y++)
             vertical(in + rows->first[y] * in_stride + left, in_stride, rows->weights + y * rows->width, rows->width,
                      band + (y - top) * pitch, width);
-        horizontal(band, turned, pitch, left, columns, out + top * out_stride, out_stride, height);
+        horizontal(band, transposed, pitch, left, columns, out + top * out_stride, out_stride, height);
     }
     free(memory);
     return 0;

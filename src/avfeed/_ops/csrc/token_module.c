@@ -119,7 +119,7 @@ static PyObject *fill_codes(PyObject *self, PyObject *args) {
     uint8_t *scratch = files ? malloc(room) : NULL;
     for (Py_ssize_t i = 0; i < count; i++) {
         int64_t *out = (int64_t *)views[1].buf + i * width * books;
-        /* The processor fetches ahead only within a page, and a packed row is about two. */
+        /* The hardware prefetcher works only within a page, and a packed row is about two. */
         const Py_buffer *next = &sources[i + 1].view;
         for (Py_ssize_t at = 0; at < next->len && at < 1 << 16; at += 64) __builtin_prefetch((char *)next->buf + at, 0, 2);
         sources[i].done = fill_row(&sources[i], scratch, room, frames[i], books, out);
@@ -144,7 +144,7 @@ end:
     return left;
 }
 
-/* Takes about a microsecond, far less than winning the GIL back would, so it keeps it. */
+/* Takes about a microsecond, far less than reacquiring the GIL would, so it keeps the GIL. */
 static PyObject *fill_phones(PyObject *self, PyObject *args) {
     PyObject *given[5], *result = NULL;
     Py_buffer views[5] = {{0}};

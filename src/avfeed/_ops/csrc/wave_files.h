@@ -1,5 +1,5 @@
-/* Reads mono 16-bit samples from WAV and FLAC files, on disk or in memory. Whatever else it meets, and whatever goes
-   wrong, it only declines: Python then reads the file, or says what is wrong with it. */
+/* Reads mono 16-bit samples from WAV and FLAC files, on disk or in memory. For any other format, and on any error,
+   it falls back to Python, which reads the file or reports what is wrong with it. */
 #ifndef AVFEED_WAVE_FILES_H
 #define AVFEED_WAVE_FILES_H
 
@@ -19,8 +19,8 @@ typedef int16_t Pcm __attribute__((aligned(1), may_alias));
 typedef struct {
     const char *path;      /* Either a file, */
     const uint8_t *memory; /* or bytes, or neither. */
-    long long start, size; /* The part that counts; a size of -1 is all the rest. */
-    int bare;              /* Samples without a header. */
+    long long start, size; /* The byte range; a size of -1 means up to the end. */
+    int headerless;        /* Raw 16-bit samples. */
 } Source;
 
 typedef struct {
@@ -67,8 +67,8 @@ static int open_file(Reader *reader, Source source) {
     return read_file(reader, 0, reader->head, reader->bytes.head_size);
 }
 
-/* Has the system start reading mapped bytes from disk. A page fault would wait, and read far more than is needed. */
-static void announce(const uint8_t *bytes, int64_t size) {
+/* Starts readahead of memory-mapped bytes. A page fault would block, and read far more than is needed. */
+static void readahead_range(const uint8_t *bytes, int64_t size) {
     const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), step = 128 << 10; /* Linux may cut a request down to this. */
     for (uintptr_t at = (uintptr_t)bytes & -page, end = (uintptr_t)bytes + size; at < end; at += step)
         madvise((void *)at, smaller(step, end - at), MADV_WILLNEED);
@@ -96,7 +96,7 @@ static int64_t open_source(Reader *reader, Source source, uint32_t sample_rate) 
         return -1;
     avfeed_wav *wav = &reader->wav;
     reader->is_flac = 0;
-    if (source.bare) {
+    if (source.headerless) {
         wav->data_offset = 0;
         return reader->bytes.size / 2;
     }
@@ -106,7 +106,7 @@ static int64_t open_source(Reader *reader, Source source, uint32_t sample_rate) 
     return reader->is_flac && reader->flac.sample_rate == sample_rate ? (int64_t)reader->flac.num_samples : -1;
 }
 
-/* Returns samples that last until the next call, or NULL. They must lie within the source. */
+/* Returns samples that stay valid until the next call, or NULL. They must lie within the source. */
 static const Pcm *read_samples(Reader *reader, int64_t first, int64_t count) {
     if (count <= 0) return NULL;
     uint64_t offset = reader->wav.data_offset + 2 * first;

@@ -58,7 +58,7 @@ TARGET AVFEED_INLINE Floats WIDE(larger)(Floats a, Floats b) {
 #endif
 }
 
-/* Stores past the caches, which saves reading the old contents. `to` is aligned, and finish_streams() must follow. */
+/* A non-temporal store, which saves reading the old contents. `to` is aligned, and finish_streams() must follow. */
 TARGET AVFEED_INLINE void WIDE(stream)(void *to, Floats x) {
 #if LANES == 8
     _mm256_stream_ps(to, x);

@@ -8,14 +8,14 @@
 
 typedef struct {
     unsigned long long key;
-    int frames, blocks, grown, final; /* A negative `final` leaves the count as it falls. */
+    int frames, blocks, grown, final; /* A negative `final` leaves the count uncorrected. */
 } MaskRow;
 
 typedef struct {
     int length, on_grid, inverse;
 } MaskStyle;
 
-enum { STEP_LAY, STEP_SETTLE, STEP_GROW };
+enum { STEP_PLACE, STEP_FIX_COUNT, STEP_GROW };
 enum { CLEAR, SET, EDGE };
 
 AVFEED_INLINE uint64_t derive(uint64_t key, uint64_t part) {
@@ -38,20 +38,20 @@ AVFEED_INLINE int count_set(const uint8_t *row, int size) {
     return count;
 }
 
-/* Changes a uniform subset of `wanted` of the places that hold `from`. There must be that many. */
+/* Changes a uniform subset of `wanted` of the positions that hold `from`. There must be that many. */
 AVFEED_INLINE void change_some(uint8_t *row, int size, uint8_t from, uint8_t to, int wanted, uint64_t key) {
     for (uint64_t i = 0; wanted > 0; i++) {
         uint64_t bits = derive(key, i);
         for (int half = 0; half < 2 && wanted > 0; half++, bits >>= 32) {
-            uint8_t *place = row + position((uint32_t)bits, size);
-            int hit = *place == from; /* No branch: it would be a coin toss. */
-            *place ^= (from ^ to) & -hit;
+            uint8_t *frame = row + position((uint32_t)bits, size);
+            int hit = *frame == from; /* No branch: it would be unpredictable. */
+            *frame ^= (from ^ to) & -hit;
             wanted -= hit;
         }
     }
 }
 
-AVFEED_INLINE void lay_block(uint8_t *row, int frames, int centre, int length) {
+AVFEED_INLINE void place_block(uint8_t *row, int frames, int centre, int length) {
     int start = centre - length / 2, stop = start + length;
     if (start < 0) start = 0;
     if (stop > frames) stop = frames;
@@ -81,23 +81,23 @@ static void grow_blocks(uint8_t *row, int frames, int target, uint64_t key) {
 /* Draws one mask into `row`, which must be all clear. */
 static void draw_mask(uint8_t *row, MaskRow counts, MaskStyle style, uint64_t key) {
     int frames = counts.frames;
-    uint64_t lay_key = derive(key, STEP_LAY);
+    uint64_t place_key = derive(key, STEP_PLACE);
     if (style.on_grid) {
         int cells = (frames + style.length - 1) / style.length;
-        change_some(row, cells, CLEAR, SET, counts.blocks < cells ? counts.blocks : cells, lay_key);
+        change_some(row, cells, CLEAR, SET, counts.blocks < cells ? counts.blocks : cells, place_key);
         for (int i = frames - 1; i > 0; i--) row[i] = row[i / style.length];
     } else {
         for (int i = 0; i < counts.blocks; i += 2) {
-            uint64_t bits = derive(lay_key, i / 2);
-            lay_block(row, frames, position((uint32_t)bits, frames), style.length);
-            if (i + 1 < counts.blocks) lay_block(row, frames, position(bits >> 32, frames), style.length);
+            uint64_t bits = derive(place_key, i / 2);
+            place_block(row, frames, position((uint32_t)bits, frames), style.length);
+            if (i + 1 < counts.blocks) place_block(row, frames, position(bits >> 32, frames), style.length);
         }
     }
     if (counts.grown > 0) grow_blocks(row, frames, counts.grown, derive(key, STEP_GROW));
     if (counts.final >= 0) {
         int excess = count_set(row, frames) - counts.final;
-        if (excess > 0) change_some(row, frames, SET, CLEAR, excess, derive(key, STEP_SETTLE));
-        if (excess < 0) change_some(row, frames, CLEAR, SET, -excess, derive(key, STEP_SETTLE));
+        if (excess > 0) change_some(row, frames, SET, CLEAR, excess, derive(key, STEP_FIX_COUNT));
+        if (excess < 0) change_some(row, frames, CLEAR, SET, -excess, derive(key, STEP_FIX_COUNT));
     }
     if (style.inverse)
         for (int i = 0; i < frames; i++) row[i] ^= SET;

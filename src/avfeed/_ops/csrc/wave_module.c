@@ -110,15 +110,15 @@ typedef struct {
     PyObject *path; /* The file's name as bytes, or else */
     Py_buffer memory;
     Source source;
-    long long first, count;   /* The item's span in the file. */
-    unsigned long long place; /* Of the crop in the span. */
-    double mean, variance;    /* Known for bare samples. */
-    long long total, length;  /* Results: samples in the file (-1: left to Python), and in the row. */
+    long long first, count;      /* The item's span in the file. */
+    unsigned long long crop_key; /* Random bits that choose the crop's start in the span. */
+    double mean, variance;       /* Known for headerless samples. */
+    long long total, length;     /* Results: samples in the file (-1: left to Python), and in the row. */
 } Clip;
 
 typedef struct {
     int sample_rate, normalize;
-    long long most, least;
+    long long max_samples, min_samples;
     Py_buffer audio, padding, scaling;
     double converting;
 } Batch;
@@ -127,9 +127,9 @@ static int parse_clip(PyObject *tuple, Clip *clip) {
     PyObject *where;
     Source *source = &clip->source;
     if (!PyArg_ParseTuple(tuple, "OLLLLK|dd", &where, &source->start, &source->size, &clip->first, &clip->count,
-                          &clip->place, &clip->mean, &clip->variance))
+                          &clip->crop_key, &clip->mean, &clip->variance))
         return 0;
-    source->bare = PyTuple_Size(tuple) > 6;
+    source->headerless = PyTuple_Size(tuple) > 6;
     if (source->start < 0 || clip->first < 0 || clip->count < 0) return 1;
     if (PyUnicode_Check(where)) {
         if (PyUnicode_FSConverter(where, &clip->path)) source->path = PyBytes_AsString(clip->path);
@@ -141,25 +141,25 @@ static int parse_clip(PyObject *tuple, Clip *clip) {
     return 1;
 }
 
-static int64_t crop_start(uint64_t place, int64_t count, int64_t length) {
-    return (int64_t)((unsigned __int128)place * (uint64_t)(count - length + 1) >> 64);
+static int64_t crop_start(uint64_t crop_key, int64_t count, int64_t length) {
+    return (int64_t)((unsigned __int128)crop_key * (uint64_t)(count - length + 1) >> 64);
 }
 
-static void announce_crop(const Clip *clip, const Batch *batch) {
+static void readahead_crop(const Clip *clip, const Batch *batch) {
     Source source = clip->source;
-    if (!source.bare || !source.memory) return;
+    if (!source.headerless || !source.memory) return;
     int64_t total = source.size / 2, first = smaller(clip->first, total), count = smaller(clip->count, total - first);
-    int64_t length = smaller(count, batch->most);
-    announce(source.memory + source.start + 2 * (first + crop_start(clip->place, count, length)), 2 * length);
+    int64_t length = smaller(count, batch->max_samples);
+    readahead_range(source.memory + source.start + 2 * (first + crop_start(clip->crop_key, count, length)), 2 * length);
 }
 
 static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) {
     int64_t total = open_source(reader, clip->source, batch->sample_rate), width = batch->audio.shape[1];
     if (total < 0) return;
     int64_t first = smaller(clip->first, total), count = smaller(clip->count, total - first);
-    int64_t length = smaller(count, smaller(batch->most, width));
-    int64_t skipped = crop_start(clip->place, count, length);
-    int measure = batch->normalize && !clip->source.bare;
+    int64_t length = smaller(count, smaller(batch->max_samples, width));
+    int64_t skipped = crop_start(clip->crop_key, count, length);
+    int measure = batch->normalize && !clip->source.headerless;
     const Pcm *samples = measure ? read_samples(reader, first, count) : read_samples(reader, first + skipped, length);
     if (!samples) return;
 
@@ -183,7 +183,7 @@ static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) 
     }
     WIDEST(fill_bytes)(out + length * bytes, (width - length) * bytes, 0);
     clip->total = total;
-    clip->length = length = length < batch->least ? batch->least : length;
+    clip->length = length = length < batch->min_samples ? batch->min_samples : length;
     if (batch->padding.buf) {
         uint8_t *padding = (uint8_t *)batch->padding.buf + row * width;
         WIDEST(fill_bytes)(padding, length, 0);
@@ -193,10 +193,10 @@ static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) 
 }
 
 static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader) {
-    /* Announcing costs a tenth more where a pack is in memory already, so it stops once the disk has long been idle. */
+    /* Readahead costs a tenth more if a pack is already in the page cache, so it stops once the disk has long been idle. */
     static _Atomic unsigned idle_batches;
     long reads = disk_reads();
-    for (Py_ssize_t i = 0; idle_batches < 32 && i < count; i++) announce_crop(clips + i, batch);
+    for (Py_ssize_t i = 0; idle_batches < 32 && i < count; i++) readahead_crop(clips + i, batch);
     for (Py_ssize_t i = 0; i < count; i++) {
         load_clip(clips + i, batch, i, reader);
         close_source(reader);
@@ -211,7 +211,7 @@ static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader
 static int borrow_batch(Batch *batch, Py_ssize_t count, PyObject *audio, PyObject *padding, PyObject *scaling) {
     if (!borrow_array(audio, &batch->audio, 2, scaling == Py_None ? "f" : "h", 1)) return 0;
     Py_ssize_t width = batch->audio.shape[1];
-    int fits = batch->audio.shape[0] == count && batch->most >= 0 && batch->least <= width;
+    int fits = batch->audio.shape[0] == count && batch->max_samples >= 0 && batch->min_samples <= width;
     if (padding != Py_None) {
         if (!borrow_array(padding, &batch->padding, 2, "?", 1)) return 0;
         fits &= batch->padding.shape[0] == count && batch->padding.shape[1] == width;
@@ -241,8 +241,8 @@ static PyObject *load_clips(PyObject *self, PyObject *args) {
     Batch batch = {0};
     MaskJob job = {0};
     Reader reader = {.file = -1};
-    if (!PyArg_ParseTuple(args, "O!ipLLOOOO", &PyList_Type, &list, &batch.sample_rate, &batch.normalize, &batch.most,
-                          &batch.least, &audio, &padding, &scaling, &masks))
+    if (!PyArg_ParseTuple(args, "O!ipLLOOOO", &PyList_Type, &list, &batch.sample_rate, &batch.normalize, &batch.max_samples,
+                          &batch.min_samples, &audio, &padding, &scaling, &masks))
         return NULL;
     Py_ssize_t count = PyList_Size(list);
     Clip *clips = calloc(count + 1, sizeof *clips);
@@ -275,9 +275,9 @@ PyMethodDef avfeed_wave_methods[] = {
     {"wave_sums", wave_sums, METH_O, "The sum of a 1-D array of int16 or float32, and that of its squares."},
     {"block_masks", block_masks, METH_VARARGS, "block_masks(rows, length, on_grid, inverse, out): draw masks."},
     {"load_clips", load_clips, METH_VARARGS,
-     "load_clips(clips, sample_rate, normalize, most, least, audio, padding, scaling, masks)\n"
-     "A clip is None or (path or buffer, byte start, byte size or -1, first sample, count, place), followed by\n"
-     "(mean, variance) if the bytes are bare 16-bit samples. With `scaling`, `audio` is int16 and left unscaled.\n"
-     "Returns (samples in each file, or -1 if it was left alone; each row's length; seconds reading; converting)."},
+     "load_clips(clips, sample_rate, normalize, max_samples, min_samples, audio, padding, scaling, masks)\n"
+     "A clip is None or (path or buffer, byte start, byte size or -1, first sample, count, crop_key), followed by\n"
+     "(mean, variance) if the bytes are headerless 16-bit samples. With `scaling`, `audio` is int16 and left unscaled.\n"
+     "Returns (samples in each file, or -1 if it is left to Python; each row's length; seconds reading; converting)."},
     {NULL},
 };

@@ -1,7 +1,7 @@
 /* Writes the rows of a batch. Included once for each vector width. */
 #include "wave_lanes.h"
 
-/* Sets bytes to 0 or 1, past the caches. */
+/* Sets bytes to 0 or 1, with non-temporal stores. */
 TARGET static void WIDE(fill_bytes)(uint8_t *out, ptrdiff_t count, int value) {
     ptrdiff_t i = up_to_line(out, count);
     memset(out, value, i);
@@ -16,7 +16,7 @@ TARGET static void WIDE(scale_pcm)(const Pcm *samples, ptrdiff_t count, float sh
     ptrdiff_t i = 0, head = up_to_line(out, count * 4) / 4;
     for (; i < head; i++) out[i] = (samples[i] - shift) * scale;
     for (; i + 16 <= count; i += 16) {
-        __builtin_prefetch(samples + i + 2048); /* The processor's own fetching stops at each page. */
+        __builtin_prefetch(samples + i + 2048); /* The hardware prefetcher stops at page boundaries. */
         for (int j = 0; j < 16; j += LANES) WIDE(stream)(out + i + j, (WIDE(load_pcm)(samples + i + j) - shift) * scale);
     }
     for (; i < count; i++) out[i] = (samples[i] - shift) * scale;
