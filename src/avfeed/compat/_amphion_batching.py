@@ -37,9 +37,9 @@ def batch_by_size(
         if (size := num_tokens_fn(index)) > budget:
             raise ValueError(f"item {index} has {size} tokens, which is more than max_tokens={max_tokens}")
         while batch and (len(batch) == max_sentences or (len(batch) + 1) * max(largest, size) > budget):
-            front = len(batch) // multiple * multiple or len(batch)
-            batches.append(batch[:front])
-            batch, sizes = batch[front:], sizes[front:]
+            num_emitted = len(batch) // multiple * multiple or len(batch)
+            batches.append(batch[:num_emitted])
+            batch, sizes = batch[num_emitted:], sizes[num_emitted:]
             largest = max(sizes, default=0)
         batch.append(index)
         sizes.append(size)
@@ -48,7 +48,7 @@ def batch_by_size(
 
 
 class VariableSampler(torch.utils.data.BatchSampler):
-    """Yields ready batches: as given on the first pass, and with `use_random_sampler` reshuffled on each later one."""
+    """Yields the given batches: in order on the first pass, and with `use_random_sampler` reshuffled on later ones."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Amphion's dataset for inference: prompts, encoded when they are asked for."""
+"""Amphion's dataset for inference: prompts, encoded on first use."""
 
 import math
 import os
@@ -45,7 +45,8 @@ class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
         self._phones, self._phonemize = Phones(settings), phonemize
         self._encodec = Encodec(os.fspath(model))
         self._codes: dict[str, NDArray[np.int64]] = {}  # by prompt file: many entries share one
-        if (listing := getattr(args, "test_list_file", None)) is not None:
+        listing = getattr(args, "test_list_file", None)
+        if listing is not None:
             self._origin = os.fspath(listing)
             self.metadata = _read_prompts(self._origin, 2 if getattr(args, "continual", False) else 3)
         else:
@@ -114,17 +115,17 @@ def _read_prompts(address: str, count: int) -> list[dict[str, Any]]:
     return entries
 
 
-def _resampled(samples: NDArray[np.float32], rate: int, wanted: int) -> NDArray[np.float32]:
+def _resampled(samples: NDArray[np.float32], rate: int, target_rate: int) -> NDArray[np.float32]:
     """torchaudio's default filter, a Hann-windowed sinc. soxr differs from it by enough to change a prompt's codes."""
-    if rate == wanted:
+    if rate == target_rate:
         return samples
-    cutoff = 0.99 * min(rate, wanted) / rate  # zero crossings for each input sample
-    reach = math.ceil(6 / cutoff)
-    padded = np.pad(samples, (reach, reach + 1))
-    before, remainders = np.divmod(np.arange(-(-len(samples) * wanted // rate)) * rate, wanted)
+    cutoff = 0.99 * min(rate, target_rate) / rate  # zero crossings for each input sample
+    radius = math.ceil(6 / cutoff)
+    padded = np.pad(samples, (radius, radius + 1))
+    before, remainders = np.divmod(np.arange(-(-len(samples) * target_rate // rate)) * rate, target_rate)
     phases, phase = np.unique(remainders, return_inverse=True)
     out = np.zeros(len(before))
-    for tap in range(-reach, reach + 2):
-        u = np.clip(cutoff * (tap - phases / wanted), -6, 6)
-        out += padded[before + reach + tap] * (cutoff * np.sinc(u) * np.cos(np.pi * u / 12) ** 2)[phase]
+    for tap in range(-radius, radius + 2):
+        u = np.clip(cutoff * (tap - phases / target_rate), -6, 6)
+        out += padded[before + radius + tap] * (cutoff * np.sinc(u) * np.cos(np.pi * u / 12) ** 2)[phase]
     return out.astype(np.float32)

@@ -75,9 +75,9 @@ class Phones:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._tables: dict[str, PhoneTable] = {}
-        self.spelt = not settings.use_text and settings.use_phone and settings.phone_extractor == "lexicon"
-        self._cleaners = check_cleaners(settings.text_cleaners) if settings.use_text or self.spelt else []
-        if self.spelt:
+        self.spells_phones = not settings.use_text and settings.use_phone and settings.phone_extractor == "lexicon"
+        self._cleaners = check_cleaners(settings.text_cleaners) if settings.use_text or self.spells_phones else []
+        if self.spells_phones:
             warn(
                 "phone_extractor='lexicon' encodes phones letter by letter ('AH0' as a, h, z, e, r, o). "
                 "The ids are kept so, because trained models and Amphion's inference share them"
@@ -92,7 +92,7 @@ class Phones:
         return np.array(text_ids(text, self._cleaners), np.int64)
 
     def of_phones(self, origin: str, dataset: str, phones: list[bytes]) -> NDArray[np.int64]:
-        if self.spelt:
+        if self.spells_phones:
             ids = text_ids(b" ".join(phones).decode(errors="replace"), self._cleaners)
         else:
             ids = self.table(dataset).encode(origin, phones)

@@ -43,18 +43,18 @@ _ABBREVIATIONS = {
 def text_ids(text: str, cleaners: list[str]) -> list[int]:
     """The ids of the cleaned characters, and of the ARPAbet phones inside braces. Unknown ones are dropped."""
     ids = []
-    for number, stretch in enumerate(re.split(r"\{(.+?)\}", text)):
+    for number, segment in enumerate(re.split(r"\{(.+?)\}", text)):
         if number % 2:
-            ids += [_PHONE_IDS[word] for word in stretch.split() if word in _PHONE_IDS]
+            ids += [_PHONE_IDS[word] for word in segment.split() if word in _PHONE_IDS]
             continue
         for name in cleaners:
-            stretch = _CLEANERS[name](stretch)
-        ids += [_CHARACTER_IDS[character] for character in stretch if character in _CHARACTER_IDS]
+            segment = _CLEANERS[name](segment)
+        ids += [_CHARACTER_IDS[character] for character in segment if character in _CHARACTER_IDS]
     return ids
 
 
 def check_cleaners(names: Any) -> list[str]:
-    """The names, if they are a list of known cleaners."""
+    """Validate a list of cleaners' names, and return a copy."""
     if names is None or isinstance(names, str) or not all(name in _CLEANERS for name in names):
         raise ValueError(
             "use_text and phone_extractor='lexicon' need cfg.preprocess.text_cleaners, "

@@ -22,7 +22,7 @@ else:
 
 
 class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """The utterances of `processed_dir/<dataset>`. An item's files are read when it is asked for."""
+    """The utterances of `processed_dir/<dataset>`. An item's files are read on access."""
 
     def __init__(self, cfg: Any, dataset: str, is_valid: bool = False) -> None:
         if not isinstance(dataset, str):
@@ -31,9 +31,9 @@ class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
         self._settings = settings = Settings.of(cfg)
         if not settings.use_acoustic_token:
             raise ValueError("VALL-E trains on codec tokens, so cfg.preprocess.use_acoustic_token must be true")
-        self._name, self._home = dataset, settings.folder(dataset)
+        self._name, self._folder = dataset, settings.folder(dataset)
         self._phones = Phones(settings)
-        self.metafile_path = join(self._home, settings.valid_file if is_valid else settings.train_file)
+        self.metafile_path = join(self._folder, settings.valid_file if is_valid else settings.train_file)
         self.metadata = self.get_metadata()
         if not self.metadata:
             warn(
@@ -46,7 +46,7 @@ class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
         self.num_frame_sorted = seconds[self.num_frame_indices]
         self._speakers = self._read_speakers() if settings.use_spkid else {}
         self._mel_ranges: dict[str, list[NDArray[Any]]] = {}
-        if settings.use_phone and not settings.use_text and not self._phones.spelt:
+        if settings.use_phone and not settings.use_text and not self._phones.spells_phones:
             for name in {entry["Dataset"] for entry in self.metadata}:
                 self._phones.table(name)
 
@@ -77,18 +77,19 @@ class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
         if settings.use_text:
             item["phone_seq"] = self._phones.of_text(self._field(entry, "Text"))
         elif settings.use_phone:
-            address = join(join(self._home, settings.phone_dir), f"{entry['Uid']}.phone")
+            address = join(join(self._folder, settings.phone_dir), f"{entry['Uid']}.phone")
             phones = split_phones(address, read_bytes(address))
             item["phone_seq"] = self._phones.of_phones(address, entry["Dataset"], phones)
         if "phone_seq" in item:
             item["phone_len"] = len(item["phone_seq"])
-        codes = read_array(address := self._file(entry, settings.acoustic_token_dir))
+        address = self._file(entry, settings.acoustic_token_dir)
+        codes = read_array(address)
         item.setdefault("target_len", codes_shape(address, codes.shape, codes.dtype)[0])
         item["acoustic_token"] = codes.copy(order="K")
         return item
 
     def _features(self, entry: dict[str, Any]) -> dict[str, Any]:
-        """What the flags add that VALL-E's recipe leaves off. The first with frames sets `target_len`."""
+        """Read the optional features, which VALL-E's recipe turns off. The first with frames sets `target_len`."""
         settings, item = self._settings, dict[str, Any]()
 
         def fitted(folder: str) -> NDArray[Any]:
@@ -97,8 +98,9 @@ class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
             return np.pad(values[:length], (0, max(length - len(values), 0)))
 
         if settings.use_spkid:
-            if (name := f"{entry['Dataset']}_{entry['Uid']}") not in self._speakers:
-                raise ManifestError(f"{join(self._home, settings.utt2spk)}: no line gives the speaker of {name!r}")
+            name = f"{entry['Dataset']}_{entry['Uid']}"
+            if name not in self._speakers:
+                raise ManifestError(f"{join(self._folder, settings.utt2spk)}: no line gives the speaker of {name!r}")
             item["spk_id"] = np.array([self._speakers[name]], np.int32)
         if settings.use_mel:
             item["mel"] = self._mel(entry).T
@@ -136,18 +138,21 @@ class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return f"{join(self._settings.folder(entry['Dataset']), folder)}/{entry['Uid']}{suffix}"
 
     def _array(self, entry: dict[str, Any], folder: str, ndim: int) -> NDArray[Any]:
-        if (array := read_array(address := self._file(entry, folder))).ndim != ndim:
+        address = self._file(entry, folder)
+        array = read_array(address)
+        if array.ndim != ndim:
             raise MediaError(address, f"expected an array of {ndim} dimensions, got shape {list(array.shape)}")
         return array.copy(order="K")
 
     def _field(self, entry: dict[str, Any], key: str) -> str:
-        if not isinstance(value := entry.get(key), str):
+        value = entry.get(key)
+        if not isinstance(value, str):
             raise ManifestError(f"{self.metafile_path}: expected a string under {key!r} in {entry['Uid']!r}")
         return value
 
     def _read_speakers(self) -> dict[str, int]:
         """The speaker id of each `<Dataset>_<Uid>`."""
-        table, listing = join(self._home, self._settings.spk2id), join(self._home, self._settings.utt2spk)
+        table, listing = join(self._folder, self._settings.spk2id), join(self._folder, self._settings.utt2spk)
         try:
             ids = {name: int(number) for name, number in read_document(table).items()}
         except (ValueError, TypeError, AttributeError) as error:

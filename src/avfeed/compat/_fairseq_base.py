@@ -83,7 +83,7 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return torch.from_numpy(layer_norm(feats.detach().float().numpy())) if self.normalize else feats
 
     def crop_to_max_size(self, t: torch.Tensor, target_size: int, dim: int = 0) -> torch.Tensor:
-        """Cut a random stretch of `target_size` along `dim`. A tensor that is short enough comes back as it is."""
+        """Cut a random crop of `target_size` along `dim`. A tensor that is short enough comes back as it is."""
         if t.shape[dim] <= target_size:
             return t
         return t.narrow(dim, crop_start(fresh_key(), t.shape[dim], int(target_size)), target_size)
@@ -142,23 +142,23 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return joined
 
     def size(self, index: int) -> int:
-        """Give the listed number of samples; without `pad`, at most `max_sample_size`."""
+        """Return the listed number of samples; without `pad`, at most `max_sample_size`."""
         size = int(self.sizes[index])
         return size if self.pad else min(size, self.max_sample_size)
 
     def num_tokens(self, index: int) -> int:
-        """Give what the item counts towards `max_tokens`."""
+        """Return what the item counts towards `max_tokens`."""
         return self.size(index)
 
     def num_tokens_vec(self, indices: NDArray[np.integer]) -> NDArray[np.int64]:
-        """Give `num_tokens` of each index."""
+        """Return `num_tokens` of each index."""
         if self._overrides("size") or self._overrides("num_tokens"):
             return np.array([self.num_tokens(index) for index in indices], np.int64)
         sizes: NDArray[np.int64] = np.asarray(self.sizes, np.int64) if self.pad else self._capped_sizes()
         return sizes.take(indices)
 
     def ordered_indices(self) -> NDArray[np.int64]:
-        """Give the items in file order, or with `shuffle` longest first, ties broken by NumPy's global generator."""
+        """Return the items in file order, or with `shuffle` longest first, ties broken by NumPy's global generator."""
         if not self.shuffle:
             return np.arange(len(self), dtype=np.int64)
         ties = np.random.permutation(len(self))
@@ -179,18 +179,19 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
     ) -> list[NDArray[np.int64]]:
         """Cut the indices, in order, into batches whose length times their largest size is at most `max_tokens`."""
         order = np.asarray(indices if isinstance(indices, np.ndarray) else list(indices), np.int64)
-        budget, most = (limit if limit and limit > 0 else math.inf for limit in (max_tokens, max_sentences))
+        budget, max_items = (limit if limit and limit > 0 else math.inf for limit in (max_tokens, max_sentences))
         costs = self.num_tokens_vec(order)
         if self.num_buckets > 0:
             costs = self._bucket_of(np.asarray(self.sizes, np.int64)[order])
-        if (over := costs > budget).any():
+        over = costs > budget
+        if over.any():
             if self.max_sample_size > budget:
                 raise ValueError(
                     f"item {order[over][0]} takes {costs[over][0]} samples, which is more than "
                     f"max_tokens={max_tokens}; raise that, or crop with max_sample_size"
                 )
             costs = np.minimum(costs, int(budget))  # Its crop fits, so it fills a batch of its own.
-        bounds = batch_bounds(costs.tolist(), budget, most, max(required_batch_size_multiple, 1))
+        bounds = batch_bounds(costs.tolist(), budget, max_items, max(required_batch_size_multiple, 1))
         return [order[start:stop] for start, stop in pairwise(bounds)]
 
     def set_bucket_info(self, num_buckets: int) -> None:
@@ -225,13 +226,13 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return True
 
     def set_epoch(self, epoch: int) -> None:
-        """Do nothing: every read draws afresh, also in lasting workers, which never hear of a new epoch."""
+        """Do nothing: each read makes new draws, also in persistent workers, which are not told the epoch."""
 
     def get_batch_shapes(self) -> None:
         """Ask for no fixed shapes."""
 
     def attr(self, name: str, index: int) -> Any:
-        """Give the attribute of that name, or None."""
+        """Return the attribute of that name, or None."""
         return getattr(self, name, None)
 
     def prefetch(self, indices: Any) -> None:

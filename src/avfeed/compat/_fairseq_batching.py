@@ -5,16 +5,16 @@ from numpy.typing import NDArray
 
 
 def bucket_widths(sizes: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    """Give the distinct sizes that stand at `count` evenly spaced percentiles, ascending."""
+    """Return the distinct sizes at `count` evenly spaced percentiles, ascending."""
     if not len(sizes):
         return sizes
-    # Integer arithmetic would round some places the other way.
+    # Integer arithmetic would round some indices differently from fairseq.
     percents = np.append(np.arange(1, count) * (100 / count), 100.0)
     return np.unique(np.sort(sizes)[((len(sizes) - 1) * (percents / 100)).astype(np.int64)])
 
 
 def batch_bounds(sizes: list[int], max_tokens: float, max_items: float, multiple: int) -> list[int]:
-    """Give where each batch starts, and where the last ends. No size may be over `max_tokens`.
+    """Return where each batch starts, and where the last ends. No size may be over `max_tokens`.
 
     A batch costs its length times its largest size. Items from `start` to `split` are accepted, and those after them
     wait until the length is a multiple again.

@@ -18,17 +18,20 @@ from avfeed.compat._memory import empty_array
 
 
 def read_as_listed(path: str, count: int, sample_rate: int, normalize: bool) -> NDArray[np.float32] | None:
-    """Give a mono 16-bit file's samples by the recipes' C kernel. None unless it has `count` of them, at that rate."""
-    if native.lib is None or not 0 < count <= MAX_DECODED_BYTES // 4 or not (where := local_range(path)):
+    """Read a mono 16-bit file with the C kernel. None unless it has exactly `count` samples at `sample_rate`."""
+    if native.lib is None or not 0 < count <= MAX_DECODED_BYTES // 4:
+        return None
+    byte_range = local_range(path)
+    if not byte_range:
         return None
     out = empty_array((count,), np.float32)
-    clip = (*where, 0, count, 0)
+    clip = (*byte_range, 0, count, 0)
     totals = native.lib.load_clips([clip], int(sample_rate), normalize, count, 0, out[None], None, None, None)[0]
     return out if totals == [count] else None
 
 
 def read_any(path: str) -> tuple[NDArray[Any], int]:
-    """Give float32 `[n]`, or `[n, channels]` if there are several, and the sample rate."""
+    """Return float32 `[n]`, or `[n, channels]` if there are several, and the sample rate."""
     with _open(path) as reader:
         samples = finite(reader.read(0, reader.num_samples), reader)
     return samples[0] if len(samples) == 1 else samples.T, reader.sample_rate
@@ -38,7 +41,7 @@ def _open(path: str) -> AudioReader:
     try:
         return open_audio(path)
     except MediaError as error:
-        # libsndfile reads what there is of a WAV file that is cut off. The dataset then warns of its length.
+        # libsndfile reads what there is of a truncated WAV file. The dataset then warns of its length.
         blob, reader = open_blob(path), None
         try:
             head = blob.read(0, min(HEAD_SIZE, blob.size))

@@ -18,18 +18,18 @@ else:
 _pool = Pool(PrivateMemory())
 
 
-def _start_afresh() -> None:
+def _reset_pool() -> None:
     """A forked child would have to copy each of its parent's blocks, and may have inherited a held lock."""
     global _pool
     _pool = Pool(PrivateMemory())
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=_reset_pool)
 
 
 def empty_array(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An array with undefined contents, whose memory is used again once nothing refers to it."""
+    """An array with undefined contents, whose memory is reused once nothing refers to it."""
     return _pool.empty(shape, dtype)
 
 
@@ -42,7 +42,7 @@ def empty_batch(shape: tuple[int, ...], dtype: DTypeLike) -> torch.Tensor:
 
 
 def padding_mask(lengths: list[int], width: int) -> torch.Tensor:
-    """Give bool `[B, width]`, True from each row's length on."""
+    """Return bool `[B, width]`, True from each row's length on."""
     mask = empty_batch((len(lengths), width), np.bool_)
     for row, length in zip(mask.numpy(), lengths, strict=True):
         row[:length], row[length:] = False, True

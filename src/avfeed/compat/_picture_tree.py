@@ -1,4 +1,4 @@
-"""The pictures of a folder or zip, as StyleGAN-V's datasets see them."""
+"""The images of a folder or zip, as StyleGAN-V's datasets see them."""
 
 import os
 from typing import Any
@@ -19,7 +19,7 @@ from avfeed._storage import absolute, join, list_files, read_bytes
 class PictureTree:
     """All files that Pillow knows by their suffix, sorted. Names lie in one Arrow array, so forked workers share them.
 
-    With `videos`, only pictures in a folder directly below the root count, and `starts` and `counts` group them.
+    With `videos`, only images in a folder directly below the root count, and `starts` and `counts` group them.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, videos: bool) -> None:
@@ -53,15 +53,15 @@ class PictureTree:
             self._check_order()
 
     def keep(self, rows: NDArray[np.bool_]) -> None:
-        """Forget the other videos."""
+        """Keep only the videos where `rows` is True."""
         self.starts, self.counts = self.starts[rows], self.counts[rows]
 
     def address(self, row: int, frame: int = 0) -> str:
-        """Where a picture is."""
+        """The address of an image."""
         return join(self._path, self._names[self.starts[row] + frame].as_py())
 
     def read(self, row: int, frame: int = 0) -> Pixels:
-        """Decode a picture to [H, W, C]."""
+        """Decode an image to [H, W, C]."""
         address = self.address(row, frame)
         return decode_as_stored(read_bytes(address), address)
 

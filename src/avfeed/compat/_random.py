@@ -1,4 +1,4 @@
-"""Randomness for the drop-ins, whose callers pass no generator and never announce an epoch."""
+"""Randomness for the drop-ins, whose callers pass no generator and never call `set_epoch`."""
 
 import numpy as np
 

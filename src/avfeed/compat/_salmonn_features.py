@@ -42,7 +42,8 @@ class WhisperFeatures:
             raise ValueError(f"Whisper's features need sound at {SAMPLE_RATE} Hz, got {sampling_rate} Hz; resample it")
         if return_tensors not in (None, "np", "pt"):
             raise ValueError(f'return_tensors must be "pt", "np" or None, got {return_tensors!r}')
-        if (wave := np.asarray(raw_speech)).ndim != 1:
+        wave = np.asarray(raw_speech)
+        if wave.ndim != 1:
             raise ValueError(f"expected one clip of one channel, [n], got {list(wave.shape)}")
         rounded = empty_array((min(len(wave), NUM_SAMPLES),), np.float32)
         rounded[:] = wave[:NUM_SAMPLES]
@@ -66,13 +67,15 @@ def load_features(whisper_path: str) -> WhisperFeatures:
     for name, value in _FIXED.items():
         if settings.get(name, value) != value:
             raise ValueError(f"{file}: {name} is {settings[name]!r}, but only Whisper's own {value} is supported")
-    if type(size := settings.get("feature_size", 80)) is not int or not 1 <= size <= MOST_MELS:
+    size = settings.get("feature_size", 80)
+    if type(size) is not int or not 1 <= size <= MOST_MELS:
         raise ValueError(f"{file}: feature_size must be an integer from 1 to {MOST_MELS}, got {size!r}")
     return WhisperFeatures(size)
 
 
 def _find_config(whisper_path: str) -> str:
-    if os.path.isfile(file := os.path.join(whisper_path, _CONFIG)):
+    file = os.path.join(whisper_path, _CONFIG)
+    if os.path.isfile(file):
         return file
     if os.path.exists(whisper_path) or os.path.isabs(whisper_path) or whisper_path.startswith("."):
         raise FileNotFoundError(f"{file}: no such file; whisper_path is a Whisper model's folder, or its name")

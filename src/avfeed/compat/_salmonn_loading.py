@@ -21,7 +21,7 @@ _END = object()
 
 
 def rank_and_world_size() -> tuple[int, int]:
-    """Those of torch's process group, or (0, 1)."""
+    """The rank and world size of torch's process group, or (0, 1) without one."""
     group = torch.distributed
     return (group.get_rank(), group.get_world_size()) if group.is_available() and group.is_initialized() else (0, 1)
 
@@ -29,7 +29,7 @@ def rank_and_world_size() -> tuple[int, int]:
 def get_dataloader(
     dataset: Any, config: Any, is_train: bool = True, use_distributed: bool = True, *, seed: int | None = None
 ) -> Any:
-    """Give an endless, shuffled `IterLoader` for training, or a DataLoader that has each item once for evaluation.
+    """Return an endless, shuffled `IterLoader` for training, or a DataLoader that has each item once for evaluation.
 
     `seed` chooses the training order, and must be the same on every rank. Without it, the order is SALMONN's: the same
     in every run with `use_distributed`, and otherwise drawn from torch's global generator.
@@ -66,7 +66,7 @@ def _too_few(loader: Any, world_size: int) -> ValueError:
 
 @dataclass
 class _Shuffled:
-    """One rank's share of a pass, dealt as by torch's DistributedSampler, from any point on."""
+    """One rank's share of a pass, sharded as by torch's DistributedSampler, after `skipped` items."""
 
     count: int
     rank: int
@@ -80,20 +80,20 @@ class _Shuffled:
         return -(-self.count // self.world_size)
 
     def __iter__(self) -> Iterator[int]:
-        seed = self.settle_seed()
+        seed = self.resolve_seed()
         generator = torch.Generator().manual_seed(self.epoch if seed is None else derive(0, seed, self.epoch))
         order = np.resize(torch.randperm(self.count, generator=generator).numpy(), len(self) * self.world_size)
         own: list[int] = order[self.rank :: self.world_size][self.skipped :].tolist()
         return iter(own)
 
-    def settle_seed(self) -> int | None:
+    def resolve_seed(self) -> int | None:
         if self.seed is None and not self.distributed:
             self.seed = fresh_key() >> 11  # JSON readers keep 53 bits.
         return self.seed
 
 
 class IterLoader:
-    """Gives a DataLoader's batches for ever, pass after pass."""
+    """Yields a DataLoader's batches endlessly, epoch after epoch."""
 
     def __init__(self, dataloader: Any, use_distributed: bool = False) -> None:
         self._loader: torch.utils.data.DataLoader[Any] = dataloader
@@ -140,28 +140,28 @@ class IterLoader:
         if self._use_distributed and not self._at_first_pass and hasattr(sampler, "set_epoch"):
             sampler.set_epoch(self._epoch)
         batches = iter(self._loader)
-        next(islice(batches, self._taken, self._taken), None)  # Another's sampler can only be skipped by reading.
+        next(islice(batches, self._taken, self._taken), None)  # A user's own sampler can only be skipped by reading.
         return batches
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_batches": None}
 
-    def _shape(self) -> dict[str, int | None]:
+    def _fingerprint(self) -> dict[str, int | None]:
         """What must stay the same for a position to keep its meaning."""
         if self._order is None:
             return {}
         return {"items": self._order.count, "batch_size": self._loader.batch_size, "world_size": self._order.world_size}
 
     def state_dict(self) -> dict[str, Any]:
-        """Give the position after the batches handed out so far. It is the same on every rank."""
-        seed = None if self._order is None else self._order.settle_seed()
-        return {"epoch": self._epoch, "batches": self._taken, "seed": seed, **self._shape()}
+        """Return the position after the batches handed out so far. It is the same on every rank."""
+        seed = None if self._order is None else self._order.resolve_seed()
+        return {"epoch": self._epoch, "batches": self._taken, "seed": seed, **self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved position, under the saved seed."""
+        """Resume from a saved position, under the saved seed."""
         if missing := {"epoch", "batches", "seed"} - set(state):
             raise StateError(f"this is not the state of an IterLoader: it lacks {', '.join(sorted(missing))}")
-        for name, value in self._shape().items():
+        for name, value in self._fingerprint().items():
             if state.get(name) != value:
                 raise StateError(f"the state was saved with {name}={state.get(name)}, but this loader has {value}")
         self._epoch, self._taken = int(state["epoch"]), int(state["batches"])

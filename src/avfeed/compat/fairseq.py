@@ -58,16 +58,18 @@ class _FileNames(Sequence[str]):
 class _ListedFiles(RawAudioDataset):
     fnames: Sequence[str]  # each item's file as the manifest names it, relative to `root_dir`
 
-    def _list(self, rows: Tsv, num_buckets: int) -> None:
+    def _set_rows(self, rows: Tsv, num_buckets: int) -> None:
         self.root_dir, self.fnames, self.sizes = rows.root, _FileNames(rows.names), rows.lengths
         self.set_bucket_info(num_buckets)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path, listed = join(self.root_dir or "", self.fnames[index]), int(self.sizes[index])
-        item = {"id": index, "source": (source := self._read(path, listed))}
+        source = self._read(path, listed)
+        item = {"id": index, "source": source}
         if self.is_compute_mask:
             masking, count = self._masking(), source.shape[0]
-            if not (frames := masking.frames(count)):
+            frames = masking.frames(count)
+            if not frames:
                 cause = f"its {count} samples are too few for one frame of the masks' encoder; raise min_sample_size"
                 raise MediaError(path, cause)
             item["precomputed_mask"] = torch.from_numpy(block_masks(masking, frames, fresh_key()).astype(np.float32))
@@ -114,7 +116,7 @@ class FileAudioDataset(_ListedFiles):
         if self.skipped_indices:
             kept = np.flatnonzero(~short)
             rows = Tsv(rows.root, rows.names.take(from_numbers(kept)), rows.lengths[kept])
-        self._list(rows, num_buckets)
+        self._set_rows(rows, num_buckets)
 
 
 class BinarizedAudioDataset(_ListedFiles):
@@ -136,12 +138,13 @@ class BinarizedAudioDataset(_ListedFiles):
     ) -> None:
         super().__init__(sample_rate, max_sample_size, min_sample_size, shuffle, pad, normalize, compute_mask, **more)
         rows = read_binarized(os.fspath(data_dir), split)
-        if len(short := np.flatnonzero(rows.lengths < (min_sample_size or 0))):
+        short = np.flatnonzero(rows.lengths < (min_sample_size or 0))
+        if len(short):
             raise ManifestError(
                 f"{join(data_dir, split)}.lengths, line {short[0] + 1}: {rows.lengths[short[0]]} is below "
                 f"min_sample_size={min_sample_size}, and a binarized manifest cannot skip rows; lower it"
             )
-        self._list(rows._replace(lengths=rows.lengths.copy()), num_buckets)  # Arrow's memory is read-only.
+        self._set_rows(rows._replace(lengths=rows.lengths.copy()), num_buckets)  # Arrow's memory is read-only.
 
 
 def _derive_from_fairseq() -> None:

@@ -26,7 +26,7 @@ else:
 
 __all__ = ["SyncNetDataset", "UNetDataset"]
 
-_MOST_ATTEMPTS = 1000
+_MAX_ATTEMPTS = 1000
 _RATE_TOLERANCE = 0.002  # 29.97 fps passes for 30
 
 
@@ -59,7 +59,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         return torch.from_numpy(mel.read(0, mel.columns).T.copy())
 
     def crop_audio_window(self, original_mel: torch.Tensor, start_index: int) -> torch.Tensor:
-        """The columns that go with the clip from frame `start_index`: [1, 80, W], or fewer where the mel ends."""
+        """The mel frames of the clip that starts at frame `start_index`: [1, 80, W], or fewer where the mel ends."""
         first = int(COLUMNS_PER_SECOND * start_index / self.video_fps + 1e-6)
         return original_mel[None, :, first : first + self.mel_window_length]
 
@@ -88,12 +88,12 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         raise MediaError(self.video_paths[index], f"none of {len(errors)} videos tried is usable:{listed}")
 
     def _candidates(self, index: int) -> Iterator[str]:
-        """The entry itself, then the others from a place that depends on it alone. Bad files tend to lie together."""
+        """Yield the entry, then its stand-ins: a fixed, spread-out sequence, since bad files tend to be adjacent."""
         count, own = len(self), self.video_paths[index]
         yield own
         first = derive(0, index)
-        stride = max(1, count // _MOST_ATTEMPTS)
-        others = (self.video_paths[(first + step * stride) % count] for step in range(min(count, _MOST_ATTEMPTS)))
+        stride = max(1, count // _MAX_ATTEMPTS)
+        others = (self.video_paths[(first + step * stride) % count] for step in range(min(count, _MAX_ATTEMPTS)))
         yield from (path for path in dict.fromkeys(others) if path != own)
 
     def _fill(self, path: str, rng: np.random.Generator, row: dict[str, NDArray[Any]]) -> None:
@@ -108,7 +108,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
     def _check_frame_rate(self, video: VideoFile, path: str) -> None:
         numbers = np.arange(len(video))
         if (np.abs(video.times * self.video_fps - numbers) > 0.5 + _RATE_TOLERANCE * numbers).any():
-            rate = f"{'a varying ' * video.variable_rate}{video.fps:.4g} fps"
+            rate = f"a varying {video.fps:.4g} fps" if video.variable_rate else f"{video.fps:.4g} fps"
             raise MediaError(path, f"it runs at {rate}, but data.video_fps is {self.video_fps:g}")
 
 

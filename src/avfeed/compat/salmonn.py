@@ -52,10 +52,10 @@ class SALMONNDataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         entry = self.annotation[index]
-        if fault := _fault(entry):
-            raise ManifestError(f"{self._ann_path}, annotation[{index}]: {fault}")
-        processor, more = self.wav_processor, entry.get("expand_wav") or ()
-        samples, rate = read_joined_files(entry["path"], more, sample_rate=SAMPLE_RATE, keep_pcm=True)
+        if problem := _entry_problem(entry):
+            raise ManifestError(f"{self._ann_path}, annotation[{index}]: {problem}")
+        processor, extra_paths = self.wav_processor, entry.get("expand_wav") or ()
+        samples, rate = read_joined_files(entry["path"], extra_paths, sample_rate=SAMPLE_RATE, keep_pcm=True)
         wave, is_pcm = samples, samples.dtype == np.int16
         if is_pcm:
             wave = np.multiply(samples, 1 / FULL_SCALE, out=empty_array(samples.shape, np.float64))
@@ -87,23 +87,25 @@ class SALMONNDataset(torch.utils.data.Dataset[dict[str, Any]]):
         }
 
 
-def _fault(entry: Any) -> str | None:
+def _entry_problem(entry: Any) -> str | None:
     if not isinstance(entry, Mapping):
         return f"expected an object, got {entry!r:.200}"
     if not isinstance(entry.get("path"), str | os.PathLike):
         return f'"path" must name an audio file, got {entry.get("path")!r:.200}'
     if "text" not in entry:
         return f'the entry for {entry["path"]} has no "text"; it may be ""'
-    more = entry.get("expand_wav")
-    if more is None or (isinstance(more, list | tuple) and all(isinstance(path, str | os.PathLike) for path in more)):
+    extra_paths = entry.get("expand_wav")
+    if extra_paths is None:
         return None
-    return f'"expand_wav" must be a list of audio files, got {more!r:.200}'
+    if isinstance(extra_paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in extra_paths):
+        return None
+    return f'"expand_wav" must be a list of audio files, got {extra_paths!r:.200}'
 
 
 def prepare_one_sample(
     wav_path: str | os.PathLike[str], wav_processor: Callable[..., Any], cuda_enabled: bool = True
 ) -> Any:
-    """Give one file as a batch for inference. `wav_processor` decides whether its sample rate will do."""
+    """Return one file as a batch for inference. `wav_processor` decides whether its sample rate will do."""
     wave, rate = read_joined_files(os.fspath(wav_path))
     try:
         spectrogram = wav_processor(wave, sampling_rate=rate, return_tensors="pt")["input_features"]
@@ -136,12 +138,12 @@ def move_to_cuda(sample: Any) -> Any:
 
 
 def prepare_sample(samples: Any, cuda_enabled: bool = True) -> Any:
-    """Give the batch on the GPU, or without `cuda_enabled` the very same object."""
+    """Return the batch on the GPU, or without `cuda_enabled` the very same object."""
     return move_to_cuda(samples) if cuda_enabled else samples
 
 
 def now() -> str:
-    """Give the local time as 12 digits, from the year to the minute."""
+    """Return the local time as 12 digits, from the year to the minute."""
     return time.strftime("%Y%m%d%H%M")
 
 

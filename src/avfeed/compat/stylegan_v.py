@@ -152,7 +152,8 @@ class _TreeDataset(Dataset):
         out = np.empty((len(frames), *self.image_shape), np.uint8)
         for planes, frame in zip(out, frames, strict=True):
             pixels = self._tree.read(raw_idx, frame)
-            if (shape := (pixels.shape[2], *pixels.shape[:2])) != planes.shape:
+            shape = (pixels.shape[2], *pixels.shape[:2])
+            if shape != planes.shape:
                 cause = f"its shape is {list(shape)}, but the dataset's is {self.image_shape}"
                 raise MediaError(self._tree.address(raw_idx, frame), cause)
             interleaved_to_planes(pixels, planes, flip=flip)
@@ -245,7 +246,7 @@ class VideoFramesFolderDataset(_TreeDataset):
 
 
 class InfiniteSampler(_data.Sampler[int]):
-    """Yields indices for ever, stirring their order within a moving window as it goes."""
+    """Yields indices endlessly, reshuffling them within a sliding window as it goes."""
 
     def __init__(
         self,
@@ -273,11 +274,11 @@ class InfiniteSampler(_data.Sampler[int]):
         step = 0
         while True:
             # Drawn a pass at a time, which gives the same numbers as one by one.
-            reaches = state.randint(window, size=count).tolist() if window >= 2 else [0] * count
-            for here, reach in enumerate(reaches):
+            swap_distances = state.randint(window, size=count).tolist() if window >= 2 else [0] * count
+            for position, distance in enumerate(swap_distances):
                 if step % self.num_replicas == self.rank:
-                    yield order[here]
-                order[here], order[here - reach] = order[here - reach], order[here]
+                    yield order[position]
+                order[position], order[position - distance] = order[position - distance], order[position]
                 step += 1
 
 

@@ -7,7 +7,7 @@ from avfeed._base.errors import MissingExtraError
 
 
 def framework(module: str, *packages: str) -> Any:
-    """Import `module`. If it is missing, or one of the `packages` that it takes is, say how to add them."""
+    """Import `module`. If it is missing, or one of the `packages` that it needs is, say how to add them."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""A loader's batches as the Hugging Face Trainer wants them: the model's arguments, for the rows that count."""
+"""A loader's batches as the Hugging Face Trainer wants them: the model's arguments, for the valid rows."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -12,12 +12,12 @@ _BOOKKEEPING = ("index", "valid", "failed", "source")
 class Inputs(dict[str, Any]):
     """A model's keyword arguments."""
 
-    rows: int | None = None  # that count. With 0, the batch is there only to keep the ranks in step
-    divisor = 1.0  # makes a mean over these rows their part of the mean over an optimizer step
+    rows: int | None = None  # the number of valid rows. With 0, the batch is there only to keep the ranks in step
+    divisor = 1.0  # scales this batch's mean loss to its share of the optimizer step's mean
 
 
 class Feed:
-    """Stands where the Trainer expects a `DataLoader`."""
+    """Wraps a loader in what the Trainer expects of a `DataLoader`."""
 
     def __init__(self, loader: Loader, arguments: Collection[str], *, only_arguments: bool) -> None:
         self.loader, self.set_epoch = loader, loader.set_epoch
@@ -48,16 +48,17 @@ class Feed:
             )
         inputs.rows = sum(valid)
         if 0 < inputs.rows < len(valid):
-            inputs.update(_keep(inputs, [at for at, counts in enumerate(valid) if counts], len(valid)))
+            valid_rows = [row for row, is_valid in enumerate(valid) if is_valid]
+            inputs.update(_select_rows(inputs, valid_rows, len(valid)))
         return inputs
 
 
-def _keep(value: Any, kept: list[int], rows: int) -> Any:
-    """Take some rows of whatever has one entry for each row."""
+def _select_rows(value: Any, kept: list[int], rows: int) -> Any:
+    """Select the `kept` rows of every nested list or tensor of length `rows`."""
     if isinstance(value, Mapping):
-        return {name: _keep(part, kept, rows) for name, part in value.items()}
+        return {name: _select_rows(part, kept, rows) for name, part in value.items()}
     if isinstance(value, tuple):
-        return tuple(_keep(part, kept, rows) for part in value)
+        return tuple(_select_rows(part, kept, rows) for part in value)
     if isinstance(value, list):
         return [value[at] for at in kept] if len(value) == rows else value
     return value[kept] if getattr(value, "shape", ())[:1] == (rows,) else value

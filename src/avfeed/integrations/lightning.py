@@ -18,7 +18,7 @@ _KEY = "avfeed"
 
 
 class ResumeLoader(_Callback):  # type: ignore[misc,valid-type]
-    """A callback that makes `trainer.fit(ckpt_path=...)` go on with the first batch that the weights have not seen.
+    """A callback that makes `trainer.fit(ckpt_path=...)` resume at the first batch that the weights have not seen.
 
     Args:
         strict: as for `Loader.load_state_dict`. Without it, changed data begins the next epoch.
@@ -38,11 +38,11 @@ class ResumeLoader(_Callback):  # type: ignore[misc,valid-type]
         if trainer.state.fn != "fit" or "loops" not in checkpoint:
             return
         fit = checkpoint["loops"]["fit_loop"]
-        lightnings_own = fit["state_dict"].pop("combined_loader", [None])[0]
-        self._loaded = state = checkpoint.get(_KEY) or lightnings_own
+        saved_by_lightning = fit["state_dict"].pop("combined_loader", [None])[0]
+        self._loaded = state = checkpoint.get(_KEY) or saved_by_lightning
         if state is not None and "epoch" in state:
             # Lightning counts an epoch that was stopped early as over, and would not start at all if it was the last.
-            fit["epoch_progress"] = {name: _epochs(state["epoch"], begun=True) for name in ("total", "current")}
+            fit["epoch_progress"] = {name: _epoch_progress(state["epoch"], begun=True) for name in ("total", "current")}
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         loader = _loader(trainer)
@@ -59,12 +59,12 @@ class ResumeLoader(_Callback):  # type: ignore[misc,valid-type]
         self._trained, self._global_step = loader.state_dict(), trainer.global_step
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._note_position(trainer)
+        self._record_position(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._note_position(trainer)
+        self._record_position(trainer)
 
-    def _note_position(self, trainer: Any) -> None:
+    def _record_position(self, trainer: Any) -> None:
         loader = _loader(trainer)
         if trainer.is_last_batch:  # which comes before the loader's last under `limit_train_batches`
             loader.set_epoch(trainer.current_epoch + 1)
@@ -82,8 +82,8 @@ def _loader(trainer: Any) -> Loader:
     return loader
 
 
-def _epochs(over: int, *, begun: bool) -> dict[str, int]:
-    return {"ready": over + begun, "started": over + begun, "processed": over, "completed": over}
+def _epoch_progress(completed: int, *, begun: bool) -> dict[str, int]:
+    return {"ready": completed + begun, "started": completed + begun, "processed": completed, "completed": completed}
 
 
 def _set_counters(trainer: Any, loader: Loader) -> None:
@@ -93,7 +93,7 @@ def _set_counters(trainer: Any, loader: Loader) -> None:
     if done >= trainer.num_training_batches:
         loader.set_epoch(loader.epoch + 1)
         done = 0
-    epochs = _epochs(loader.epoch, begun=bool(done))
+    epochs = _epoch_progress(loader.epoch, begun=bool(done))
     fit.epoch_progress.load_state_dict({"total": epochs, "current": epochs})
     # After a checkpoint from the end of a batch, Lightning adds that batch itself, and then sets its other counts.
     one_to_add = batches.restarted_on_train_batch_end

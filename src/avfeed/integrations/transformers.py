@@ -140,12 +140,12 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         if not isinstance(inputs, Inputs) or inputs.rows is None:
             return super().training_step(model, inputs, num_items_in_batch)
         # The Trainer divides by this, unless the model has divided by the step's number of labels.
-        with _setting(self, "current_gradient_accumulation_steps", inputs.divisor):
+        with _override(self, "current_gradient_accumulation_steps", inputs.divisor):
             if inputs.rows:
                 return super().training_step(model, inputs, num_items_in_batch)
             # The backward pass must run, for the other ranks. Set on the instance, to cover a subclass's own loss.
             loss = self.compute_loss
-            with _setting(self, "compute_loss", lambda *args, **kwargs: loss(*args, **kwargs) * 0):
+            with _override(self, "compute_loss", lambda *args, **kwargs: loss(*args, **kwargs) * 0):
                 return super().training_step(model, inputs, num_items_in_batch)
 
     # Evaluation
@@ -168,9 +168,9 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
             )
         tally = _Tally(self.accelerator, dataloader.loader._schedule.rank)
         with (
-            _setting(self, "_tally", tally),
-            _setting(self, "gather_function", tally.gather),
-            _setting(self.args, "average_tokens_across_devices", False),  # each loss is a mean over its own batch
+            _override(self, "_tally", tally),
+            _override(self, "gather_function", tally.gather),
+            _override(self.args, "average_tokens_across_devices", False),  # each loss is a mean over its own batch
         ):
             output = super().evaluation_loop(*arguments)
         if tally.weight:
@@ -192,20 +192,18 @@ class _Tally:
     def __init__(self, accelerator: Any, shard: int) -> None:
         self._accelerator = accelerator
         shards = _accelerate.gather_object([shard])
-        self._counts = shards.index(shard) == accelerator.process_index  # model-parallel peers hold the same rows
+        self._contributes = shards.index(shard) == accelerator.process_index  # model-parallel peers hold the same rows
         self._rows: list[int] = []  # of each rank's latest batch
         self.items, self.loss, self.weight = 0, 0.0, 0.0
 
     def add(self, rows: int, loss: Any, weight: float) -> None:
-        rows *= self._counts
+        rows *= self._contributes
         mine = (rows, loss.item() * weight, weight) if rows and weight and loss is not None else (rows, 0.0, 0.0)
         rows_of_each, losses, weights = zip(*_accelerate.gather_object([mine]), strict=True)
         self._rows = list(rows_of_each)
-        self.items, self.loss, self.weight = (
-            self.items + sum(self._rows),
-            self.loss + sum(losses),
-            self.weight + sum(weights),
-        )
+        self.items += sum(self._rows)
+        self.loss += sum(losses)
+        self.weight += sum(weights)
 
     def gather(self, nested: Any) -> Any:
         return _accelerate.recursively_apply(self._gather_rows, nested)
@@ -223,8 +221,8 @@ def _without_labels(batch: Inputs) -> dict[str, Any]:
 
 
 @contextmanager
-def _setting(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Give an attribute another value for a while."""
+def _override(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Temporarily set an instance attribute."""
     own = vars(owner)
     before = {name: own[name]} if name in own else {}
     own[name] = value
