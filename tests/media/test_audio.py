@@ -218,7 +218,7 @@ def test_a_read_of_more_packets_than_one_batch_is_seamless(tmp_path):
 
 def test_seconds_behave_as_a_slice():
     whole = read_audio(AWKWARD / "u8.wav")
-    assert repr(whole) == "Audio(samples=float32[1, 24039], sample_rate=8000)"
+    assert repr(whole) == "DecodedAudio(samples=float32[1, 24039], sample_rate=8000)"
     np.testing.assert_array_equal(read_audio(AWKWARD / "u8.wav", 2.5, np.inf).samples, whole.samples[:, 20000:])
     assert {read_audio(AWKWARD / "s24.wav", t, t + 1).samples.shape[1] for t in np.linspace(0, 1, 23)} == {22050}
     with pytest.raises(MediaError, match=r"u8\.wav: it is 3\.005 s long"):

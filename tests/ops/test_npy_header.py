@@ -21,3 +21,10 @@ def test_a_damaged_shape_is_refused(shape):
     text = f"{{'descr': '<i2', 'fortran_order': False, 'shape': {shape}, }}\n".encode()
     with pytest.raises(ValueError, match="Cannot parse header"):
         parse_header(b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text)
+
+
+@pytest.mark.parametrize("array", [np.zeros((3, 2), "<i2", "F"), np.zeros(3, ">f4")], ids=["fortran", "big-endian"])
+def test_usual_headers_stay_clear_of_numpys_parser_which_threads_may_not_share(array, monkeypatch):
+    np.save(file := io.BytesIO(), array)
+    monkeypatch.delattr(np.lib.format, "read_array_header_1_0")
+    assert parse_header(file.getvalue()[: -array.nbytes]) == (array.shape, array.ndim == 2, array.dtype)
