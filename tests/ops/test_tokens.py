@@ -68,3 +68,19 @@ def test_c_refuses_rows_that_do_not_fit():
             fill_phones(ids, np.array(offsets), np.array([row]), False, np.empty((1, 4), np.int64), lengths)
     with pytest.raises(ValueError, match="do not fit"):
         fill_codes([b""], np.array([5]), np.empty((1, 4, 2), np.int64))
+
+
+@needs_c
+def test_packed_rows_are_read_only_from_within_their_shards():
+    codes = np.arange(8).reshape(4, 2)
+    size = len(saved(codes))
+    shards = {0: memoryview(saved(codes + 1)), 5: memoryview(b"xyz" + saved(codes))}
+    places = np.array([[0, 5, 5, 5, 5], [0, 3, 4, -1, 3], [size, size, size, size, -1]])
+    out = np.empty((5, 4, 2), np.int64)
+    assert fill_codes((shards, *places, np.array([1, 0, 2, 3, 4])), np.full(5, 4), out) == [2, 3, 4]
+    assert (out[:2] == [codes, codes + 1]).all()
+    for rows in [5], [-1], []:
+        with pytest.raises(ValueError, match="do not fit the pack"):
+            fill_codes((shards, *places, np.array(rows, np.int64)), np.full(1, 4), out[:1])
+    with pytest.raises(KeyError):
+        fill_codes(({}, *places, np.array([0])), np.full(1, 4), out[:1])

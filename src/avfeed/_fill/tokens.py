@@ -13,7 +13,7 @@ from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import ALL_ROWS, Part
 from avfeed._fill.protocol import Batch
 from avfeed._media.npy import read_codes
-from avfeed._ops.tokens import CodeSource, fill_codes, fill_phones
+from avfeed._ops.tokens import CodeSource, PackedCodes, fill_codes, fill_phones
 from avfeed._pack.store import pack_of
 from avfeed._plan.widths import PadTo, round_up
 from avfeed._storage import local_range, prefetch
@@ -32,23 +32,23 @@ class TokenCorpus:
         self._path = table.reader("path")
         self._pack = pack_of(table) if table.store.packed and not table.remote else None
         self._in_folder = not table.store.packed and os.path.isdir(table.root)
-        shards, starts, sizes = (table.numbers(name, 0) for name in ("_shard", "_tokens_start", "_tokens_size"))
+        places = ("_shard", "_tokens_start", "_tokens_size") if self._pack else ()
+        self._places = [np.ascontiguousarray(table.numbers(name, 0), np.int64) for name in places]
         # A memoryview gives a few Python numbers several times faster than an array does.
-        self._places = shards.data, starts.data, sizes.data
         self._frames, self._phones = self.frames.data, table.numbers("num_phones", 0).data
 
     def longest(self, rows: list[int]) -> tuple[int, int]:
         """The most frames and the most phones among these rows."""
         return max(map(self._frames.__getitem__, rows)), max(map(self._phones.__getitem__, rows))
 
-    def sources(self, rows: NDArray[np.int64]) -> list[CodeSource]:
+    def sources(self, rows: NDArray[np.int64]) -> list[CodeSource] | PackedCodes:
         """Where the kernel finds each row's file. Empty bytes leave a row to the Python reader."""
         if self._in_folder:
             return [(self._path(row), 0, -1) for row in rows.tolist()]
         if self._pack is None:
             return [local_range(self._path(row)) or b"" for row in rows.tolist()]
-        views, (shard, start, size) = self._pack.views, self._places
-        return [views[shard[row]][(first := start[row]) : first + size[row]] for row in rows.tolist()]
+        shards, starts, sizes = self._places
+        return self._pack.views, shards, starts, sizes, rows
 
 
 def token_corpus(media: Media) -> TokenCorpus:

@@ -1,15 +1,22 @@
 """Padding codec tokens and phone ids into a batch."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._ops import native
 
+_Numbers = NDArray[np.int64]
+
 CodeSource = memoryview | bytes | tuple[str, int, int]
 """A `.npy` file: its bytes, or the `(path, start, length or -1)` of a local file."""
 
+PackedCodes = tuple[Mapping[int, memoryview], _Numbers, _Numbers, _Numbers, _Numbers]
+"""Files in a pack: the shards' bytes by number; all rows' shards, starts and sizes; and the wanted rows."""
 
-def fill_codes(sources: list[CodeSource], frames: NDArray[np.int64], out: NDArray[np.int64]) -> list[int]:
+
+def fill_codes(sources: list[CodeSource] | PackedCodes, frames: NDArray[np.int64], out: NDArray[np.int64]) -> list[int]:
     """Zero the padding of `out` [B, T, Q], and copy in the files whose simple header matches `frames`.
 
     Returns the positions of the other rows, which the caller reads with NumPy: all rows, without the C extension.
@@ -19,7 +26,7 @@ def fill_codes(sources: list[CodeSource], frames: NDArray[np.int64], out: NDArra
         return fallback_rows
     for row, count in zip(out, frames.tolist(), strict=True):
         row[count:] = 0
-    return list(range(len(sources)))
+    return list(range(len(frames)))
 
 
 def with_blanks(ids: ArrayLike) -> NDArray[np.int64]:

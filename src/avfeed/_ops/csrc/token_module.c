@@ -13,6 +13,8 @@
 /* Where the .npy file of one row lies: in memory, or from `start` of the file at `path`. */
 typedef struct {
     Py_buffer view;
+    const uint8_t *data; /* The file's bytes within `view`. */
+    Py_ssize_t length;
     PyObject *encoded;
     const char *path;
     long long start, size;
@@ -57,8 +59,8 @@ static ssize_t read_file(int folder, const char *path, void *into, size_t size, 
 }
 
 static int fill_row(const Source *source, uint8_t *scratch, size_t room, int64_t frames, int64_t books, int64_t *out) {
-    const uint8_t *data = source->view.buf;
-    ssize_t size = source->view.len;
+    const uint8_t *data = source->data;
+    ssize_t size = source->length;
     if (source->path) {
         size_t wanted = source->size >= 0 && (size_t)source->size < room ? (size_t)source->size : room;
         size = scratch ? read_file(AT_FDCWD, source->path, scratch, wanted, source->start) : -1;
@@ -71,7 +73,11 @@ static int fill_row(const Source *source, uint8_t *scratch, size_t room, int64_t
 }
 
 static int take_source(PyObject *given, Source *source) {
-    if (!PyTuple_Check(given)) return PyObject_GetBuffer(given, &source->view, PyBUF_SIMPLE) == 0;
+    if (!PyTuple_Check(given)) {
+        if (PyObject_GetBuffer(given, &source->view, PyBUF_SIMPLE) < 0) return 0;
+        source->data = source->view.buf, source->length = source->view.len;
+        return 1;
+    }
     if (!PyArg_ParseTuple(given, "O&LL", PyUnicode_FSConverter, &source->encoded, &source->start, &source->size))
         return 0;
     source->path = PyBytes_AsString(source->encoded);
@@ -90,15 +96,42 @@ static void release(Py_buffer *views, int count) {
         if (views[i].obj) PyBuffer_Release(&views[i]);
 }
 
+/* `given` is a `PackedCodes`. A row that does not lie within its shard stays empty, and so is left to Python. */
+static int take_packed_sources(PyObject *given, Source *sources, Py_ssize_t count) {
+    PyObject *shards, *arrays[4];
+    Py_buffer views[4] = {{0}};
+    int taken = PyArg_ParseTuple(given, "OOOOO", &shards, arrays, arrays + 1, arrays + 2, arrays + 3);
+    for (int i = 0; taken && i < 4; i++) taken = take_integers(arrays[i], views + i, 1, 8, 0);
+    const int64_t *numbers = views[0].buf, *starts = views[1].buf, *sizes = views[2].buf, *rows = views[3].buf;
+    for (Py_ssize_t i = 0; taken && i < count; i++) {
+        int64_t row = i < views[3].shape[0] ? rows[i] : -1;
+        if (row < 0 || row >= views[0].shape[0] || row >= views[1].shape[0] || row >= views[2].shape[0]) {
+            PyErr_SetString(PyExc_ValueError, "the rows do not fit the pack");
+            taken = 0;
+            break;
+        }
+        PyObject *number = PyLong_FromLongLong(numbers[row]), *shard = number ? PyObject_GetItem(shards, number) : NULL;
+        Py_buffer *view = &sources[i].view;
+        taken = shard && PyObject_GetBuffer(shard, view, PyBUF_SIMPLE) == 0;
+        Py_XDECREF(number);
+        Py_XDECREF(shard);
+        if (taken && starts[row] >= 0 && sizes[row] >= 0 && sizes[row] <= view->len - starts[row])
+            sources[i].data = (const uint8_t *)view->buf + starts[row], sources[i].length = sizes[row];
+    }
+    release(views, 4);
+    return taken;
+}
+
 static PyObject *fill_codes(PyObject *self, PyObject *args) {
     PyObject *given, *lengths, *array, *left = NULL;
     Py_buffer views[2] = {{0}};
     Source *sources = NULL;
     Py_ssize_t count = 0;
-    if (!PyArg_ParseTuple(args, "O!OO", &PyList_Type, &given, &lengths, &array) ||
+    if (!PyArg_ParseTuple(args, "OOO", &given, &lengths, &array) ||
         !take_integers(lengths, &views[0], 1, 8, 0) || !take_integers(array, &views[1], 3, 8, PyBUF_WRITABLE))
         goto end;
-    count = PyList_Size(given);
+    int packed = PyTuple_Check(given);
+    if ((count = packed ? views[0].shape[0] : PyList_Size(given)) < 0) goto end;
     const int64_t *frames = views[0].buf, width = views[1].shape[1], books = views[1].shape[2];
     int fits = views[0].shape[0] == count && views[1].shape[0] == count, files = 0;
     for (Py_ssize_t i = 0; fits && i < count; i++) fits = frames[i] >= 0 && frames[i] <= width;
@@ -110,7 +143,8 @@ static PyObject *fill_codes(PyObject *self, PyObject *args) {
         PyErr_NoMemory();
         goto end;
     }
-    for (Py_ssize_t i = 0; i < count; i++) {
+    if (packed && !take_packed_sources(given, sources, count)) goto end;
+    for (Py_ssize_t i = 0; !packed && i < count; i++) {
         if (!take_source(PyList_GetItem(given, i), &sources[i])) goto end;
         files |= sources[i].path != NULL;
     }
@@ -120,8 +154,8 @@ static PyObject *fill_codes(PyObject *self, PyObject *args) {
     for (Py_ssize_t i = 0; i < count; i++) {
         int64_t *out = (int64_t *)views[1].buf + i * width * books;
         /* The hardware prefetcher works only within a page, and a packed row is about two. */
-        const Py_buffer *next = &sources[i + 1].view;
-        for (Py_ssize_t at = 0; at < next->len && at < 1 << 16; at += 64) __builtin_prefetch((char *)next->buf + at, 0, 2);
+        const Source *next = &sources[i + 1];
+        for (Py_ssize_t at = 0; at < next->length && at < 1 << 16; at += 64) __builtin_prefetch(next->data + at, 0, 2);
         sources[i].done = fill_row(&sources[i], scratch, room, frames[i], books, out);
         memset(out + frames[i] * books, 0, (width - frames[i]) * books * sizeof *out);
     }
