@@ -1,10 +1,11 @@
 """The engine's cost: the seven recipes against another revision, and a `Sample` against the recipe whose job it does.
 
-    python -m benchmarks.scale.engine [--media FOLDER] [--work FOLDER] [--revision e86bbb7] [--rounds 41] [--only TEXT]
+    python -m benchmarks.scale.engine [--media FOLDER] [--work FOLDER] [--revision e86bbb7] [--pairs 7] [--only TEXT]
 
 The revision is exported from git and compiled. Each side is a process with one loader that has no workers, and both are
-pinned to one core. They take turns at the same batches, and the figure is the median ratio of their CPU times. Their
-first batches are compared: against a revision they must be equal, and otherwise within 1e-6.
+pinned to one core. They take turns at the same batches, and their first batches are compared: against a revision they
+must be equal, and otherwise within 1e-6. On a memory-bound job, two processes with the same code can differ by 30% for
+as long as they live. So the figure is the median ratio of CPU times over several fresh pairs of processes.
 """
 
 import argparse
@@ -23,7 +24,7 @@ import numpy as np
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "e86bbb7"
-ROUND_SECONDS, COMPARED_BATCHES = 0.2, 3
+ROUNDS, ROUND_SECONDS, COMPARED_BATCHES = 6, 0.2, 3
 
 
 def recipes():
@@ -91,7 +92,8 @@ class Side:
         self.process.communicate(pickle.dumps(0))
 
 
-def compare(title, theirs, ours, rounds, tolerance):
+def measure(theirs, ours, tolerance):
+    """The CPU seconds an item of both sides, in each round."""
     try:
         for expected, batch in zip(theirs.first_batches, ours.first_batches, strict=True):
             for name in expected.keys() & batch.keys() if tolerance else expected:
@@ -101,14 +103,25 @@ def compare(title, theirs, ours, rounds, tolerance):
                     np.testing.assert_allclose(batch[name], expected[name], atol=tolerance, rtol=0, err_msg=name)
         count = max(round(ROUND_SECONDS * 4 / (theirs.ask(4)[0] + ours.ask(4)[0]) * 2), 1)
         costs = []
-        for number in range(rounds):
+        for number in range(ROUNDS):
             order = (theirs, ours) if number % 2 else (ours, theirs)
             answers = {side: side.ask(count) for side in order}
             costs.append([seconds / items for seconds, items in (answers[theirs], answers[ours])])
     finally:
         theirs.close()
         ours.close()
-    low, middle, high = statistics.quantiles([new / old for old, new in costs], n=4)
+    return costs
+
+
+def compare(title, their_job, our_job, pairs, tolerance):
+    costs, ratios = [], []
+    for number in range(pairs):
+        order = 1 if number % 2 else -1  # Each side starts first in turn.
+        sides = [Side(*job) for job in (their_job, our_job)[::order]]
+        rounds = measure(*sides[::order], tolerance)
+        costs += rounds
+        ratios.append(statistics.median(new / old for old, new in rounds))
+    low, middle, high = statistics.quantiles(ratios, n=4)
     old, new = (statistics.median(column) * 1e3 for column in zip(*costs, strict=True))
     print(f"| {title} | {old:.3g} | {new:.3g} | {middle:.3f} | {low:.2f} to {high:.2f} |", flush=True)
 
@@ -132,7 +145,7 @@ def main():
     parser.add_argument("--media", type=Path)
     parser.add_argument("--work", type=Path, default=WORK)
     parser.add_argument("--revision", default=FIRST_RELEASE)
-    parser.add_argument("--rounds", type=int, default=41)
+    parser.add_argument("--pairs", type=int, default=7)
     parser.add_argument("--only", default="", help="run the rows whose title holds this")
     arguments = parser.parse_args()
     corpora = corpora_for(arguments.work, arguments.media)
@@ -176,7 +189,7 @@ def main():
             {"batch_size": 32},
         ),
     ]
-    print("| Job | Baseline, CPU ms an item | Now | Ratio | Middle half of the rounds |\n|---|---|---|---|---|")
+    print("| Job | Baseline, CPU ms an item | Now | Ratio | Middle half of the pairs |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["AVFEED_CACHE"] = str(folder / "cache")
@@ -186,12 +199,12 @@ def main():
                 source = make_source()
                 if packing is not None:
                     source = avfeed.pack(source, folder / f"{number}.pack", recipes()[recipe](), **packing).path
-                sides = [Side(tree, recipe, source, batching) for tree in (baseline, ROOT)]
-                compare(title, *sides, arguments.rounds, 0)
+                jobs = [(tree, recipe, source, batching) for tree in (baseline, ROOT)]
+                compare(title, *jobs, arguments.pairs, 0)
         for title, recipe, sample, make_source, batching in against_recipe:
             if arguments.only in title:
-                sides = [Side(ROOT, name, make_source(), batching) for name in (recipe, sample)]
-                compare(title, *sides, arguments.rounds, 1e-6)
+                jobs = [(ROOT, name, make_source(), batching) for name in (recipe, sample)]
+                compare(title, *jobs, arguments.pairs, 1e-6)
 
 
 if __name__ == "__main__":
