@@ -179,7 +179,7 @@ def test_a_remote_mp4_is_indexed_and_read_without_fetching_the_rest(s3, tmp_path
     path = write_marked(tmp_path / "large.mp4", frames=140, size=(128, 128), gop=4, options=options, draw=noise)
     before = traffic().bytes
     with open_video(s3.put("large.mp4", path)) as remote, open_video(path) as local:
-        remote._prefetch([110, 111])
+        remote.prefetch([110, 111])
         requests = traffic().requests
         assert np.array_equal(remote.frames([110, 111]), local.frames([110, 111]))
         assert traffic().requests == requests
