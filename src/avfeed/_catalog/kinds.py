@@ -23,14 +23,25 @@ FACTS = (
 SUFFIXES = {
     "video": (
         *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
-        *(".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".vob", ".y4m"),
+        *(".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".vob", ".y4m", ".asf", ".nut", ".ivf", ".rm", ".rmvb", ".dv"),
+        *(".qt", ".f4v", ".ismv", ".3g2", ".3gp2", ".3gpp", ".mk3d", ".divx", ".xvid", ".ogm", ".wtv", ".dvr-ms"),
+        *(".m2t", ".m2p", ".mpe", ".vro", ".tod"),
+        *(".h263", ".h264", ".h265", ".hevc", ".h266", ".vvc", ".m1v", ".m2v", ".mpv", ".vc1", ".obu", ".av1"),
     ),
     "audio": (
         *(".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".aif", ".aiff"),
         *(".aifc", ".au", ".caf", ".sph", ".w64", ".rf64", ".wma", ".mka", ".mp2", ".ac3", ".amr", ".wv"),
+        *(".bwf", ".afc", ".snd", ".nist", ".wv1", ".wv2", ".voc", ".ircam", ".sox", ".dsf", ".8svx", ".weba"),
+        *(".spx", ".m4r", ".f4a", ".3ga", ".isma", ".adts", ".loas", ".latm", ".mp1", ".mpa", ".m2a", ".mpga"),
+        *(".eac3", ".ec3", ".dts", ".thd", ".awb", ".ra", ".xwma", ".shn", ".ape", ".tta", ".tak", ".mpc"),
     ),
     "image": IMAGE_SUFFIXES,
 }
+# These are videos where videos are asked for, but do not show that a corpus is one of videos: an animation may be a
+# preview or a picture among pictures, and a number, or a frame folder that is named for a time, may end in ".264".
+_AMBIGUOUS_VIDEO_SUFFIXES = (".gif", ".apng", ".264", ".265", ".266")
+_STILL_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in _AMBIGUOUS_VIDEO_SUFFIXES)
+
 MEDIA_SUFFIXES = tuple(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
 ARCHIVE_SUFFIXES = (".zip", ".tar")
 IN_ARCHIVE = r"(?i)\.(tar|zip)/"  # found in the address of an archive's member
@@ -41,11 +52,24 @@ def ending_in(names: pa.Array, suffixes: tuple[str, ...]) -> pa.Array:
     return pc.match_substring_regex(names, f"({'|'.join(map(re.escape, suffixes))})$", ignore_case=True)
 
 
+def videos_among(names: pa.Array) -> pa.Array:
+    """Which of these files are rows of a scan for videos. Animations are."""
+    return ending_in(names, (*SUFFIXES["video"], *_AMBIGUOUS_VIDEO_SUFFIXES))
+
+
+def holds_videos(names: pa.Array) -> bool:
+    """Whether these files are videos rather than frames. Animations count only where there is no still picture."""
+    if ending_in(names, SUFFIXES["video"]).true_count:
+        return True
+    return bool(videos_among(names).true_count and not ending_in(names, _STILL_SUFFIXES).true_count)
+
+
 def starts_like_media(magic: bytes) -> bool:
     """Whether these first bytes are those of a common media format, and so not of a manifest."""
     return bool(
         re.match(
-            rb"RIFF....(WAVE|AVI |WEBP)|fLaC|OggS|ID3[\2-\4]|....ftyp|\x1aE\xdf\xa3|\xff\xd8\xff|\x89PNG|\x93NUMPY",
+            rb"RIFF....(WAVE|AVI |WEBP)|fLaC|OggS|ID3[\2-\4]|....ftyp|\x1aE\xdf\xa3|\xff\xd8\xff|\x89PNG|\x93NUMPY"
+            rb"|\x00{2,3}\x01",  # the start code of a bare H.264 or HEVC stream
             magic,
             re.DOTALL,
         )
