@@ -1,6 +1,5 @@
 """`Rows`, which manifest readers return, and building Arrow tables from Python records a block at a time."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -9,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from avfeed._base.errors import ManifestError
+from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat
 
 _BLOCK = 1 << 15
@@ -38,7 +38,7 @@ def is_total(path: str) -> bool:
 
 
 def from_records(source: str, records: Iterable[Mapping[str, Any]]) -> pa.Table:
-    """A column for each key that any record has. A column whose values are of several types becomes text."""
+    """A column for each key that any record has, with the values as they are written."""
     columns: dict[str, list[pa.Array]] = {}
     stream, done = iter(records), 0
     while block := list(islice(stream, _BLOCK)):
@@ -47,43 +47,13 @@ def from_records(source: str, records: Iterable[Mapping[str, Any]]) -> pa.Table:
             if len(columns) > MAX_COLUMNS:
                 raise ManifestError(f"{source}: its entries have over {MAX_COLUMNS} different keys, which is the limit")
         for name, parts in columns.items():
-            parts.append(_array([record.get(name) for record in block]))
+            parts.append(json_column.from_python([record.get(name) for record in block]))
         done += len(block)
-    return pa.table({_encodable(name): _joined(parts) for name, parts in columns.items()})
+    return pa.table({json_column.encodable(name): json_column.concatenated(parts) for name, parts in columns.items()})
 
 
 def concatenated(tables: list[pa.Table]) -> pa.Table:
     """Concatenate tables, with nulls where one lacks a column."""
     names = dict.fromkeys(name for table in tables for name in table.column_names)
     parts = {name: [flat(t[name]) if name in t.column_names else pa.nulls(len(t)) for t in tables] for name in names}
-    return pa.table({name: _joined(arrays) for name, arrays in parts.items()})
-
-
-def _array(values: list[Any]) -> pa.Array:
-    try:
-        array = flat(pa.array(values))
-        # Arrow would take a string among lists for a list of its letters.
-        if not (pa.types.is_list(array.type) and any(isinstance(value, str) for value in values)):
-            return array
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        pass
-    return _as_text(values)
-
-
-def _as_text(values: list[Any]) -> pa.Array:
-    texts = (
-        v if v is None else _encodable(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str))
-        for v in values
-    )
-    return pa.array(texts, pa.large_string())
-
-
-def _encodable(text: str) -> str:
-    return text.encode("utf-8", "replace").decode()  # JSON can spell half of a surrogate pair.
-
-
-def _joined(parts: list[pa.Array]) -> pa.Array:
-    try:
-        return flat(pa.concat_tables([pa.table({"x": part}) for part in parts], promote_options="permissive")["x"])
-    except pa.ArrowException:
-        return pa.concat_arrays([_as_text(part.to_pylist()) for part in parts])
+    return pa.table({name: json_column.concatenated(arrays) for name, arrays in parts.items()})
