@@ -19,6 +19,7 @@ from avfeed._media.video.indexing import build_index
 from avfeed._media.video.packets import prefetch_packets
 from avfeed._media.video.picture import Picture
 from avfeed._media.video.reader import FrameSource, VideoReader
+from avfeed._media.video.rounded_times import is_rounding_of, span_frames
 from avfeed._storage import Blob, absolute, cached_array, open_blob
 
 SPAN_OVERRUN = 0.5  # seconds by which a span may run past the last frame, as one measured on the audio can
@@ -144,12 +145,10 @@ class VideoFile(FrameSource):
         if not (0 <= offset < min(stop, info.duration) and stop <= info.duration + SPAN_OVERRUN):
             cause = f"the span from {offset:g} s to {stop:g} s is not within its {info.duration:g} s"
             raise MediaError(self.address, cause)
-        first, end = np.searchsorted(times, [offset - info.slack, stop - info.slack]).tolist()
-        if first < end and times[first] - offset < 1.5 / info.fps:
-            self.start = float(times[first])
-        else:  # the span starts while an earlier frame is still on display
-            first, self.start = max(first - 1, 0), offset
-        self._first, self._count = first, max(end - first, 1)
+        first, end = (edge.item() for edge in span_frames(self.index, offset, np.nan if duration is None else duration))
+        self._first, self._count, self.start = first, end - first, float(times[first])
+        if self.start < offset - info.slack and not is_rounding_of(np.array([offset]), times[[first]], info.slack)[0]:
+            self.start = offset  # the span starts while an earlier frame is still on display
         end_time = float(times[end]) if end < len(times) else info.duration
         self._duration = round(min(end_time, stop + 1 / info.fps) - self.start, 9)
         self._key += f"\0{self.start!r}+{self._duration!r}"

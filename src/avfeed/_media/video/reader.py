@@ -15,6 +15,7 @@ from typing_extensions import Self
 from avfeed._base.arguments import height_and_width
 from avfeed._media.audio.reader import Channels
 from avfeed._media.limits import check_decoded_size
+from avfeed._media.video.rounded_times import is_rounding_of
 from avfeed._ops.pixels import Mask
 from avfeed._ops.resize import Box
 
@@ -67,9 +68,12 @@ class VideoReader(ABC):
 
     @abstractmethod
     def frames_at(
-        self, seconds: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None
+        self, seconds: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None, nearest: bool = False
     ) -> NDArray[np.uint8]:
-        """The frame on display at each of these times, as `frames` gives them."""
+        """The frame on display at each of these times, as `frames` gives them; or the one whose time is `nearest`.
+
+        A frame's own time selects that frame even if it was rounded to float32 or to milliseconds.
+        """
 
     @abstractmethod
     def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
@@ -180,7 +184,7 @@ class FrameSource(VideoReader):
         return out
 
     def frames_at(
-        self, seconds: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None
+        self, seconds: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None, nearest: bool = False
     ) -> NDArray[np.uint8]:
         times = np.asarray(seconds, np.float64)
         if times.ndim != 1:
@@ -188,7 +192,13 @@ class FrameSource(VideoReader):
         self._check_timed()
         if len(outside := times[~((times >= -self.slack) & (times <= self.duration + self.slack))]):
             raise IndexError(f"{self.address}: no frame at {outside[0]:g} s; it lasts {self.duration:g} s")
-        return self.frames(self.indices_at(times), size, crop=crop)
+        indices = self._nearest(times) if nearest else self.indices_at(self.unrounded(times))
+        return self.frames(indices, size, crop=crop)
+
+    def unrounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A user's times, in which each that is a frame's time rounded down is that frame's time again."""
+        nearest = self.times[self._nearest(seconds)]
+        return np.where((nearest > seconds) & is_rounding_of(seconds, nearest, self.slack), nearest, seconds)
 
     def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
         if stop is None:
@@ -201,6 +211,12 @@ class FrameSource(VideoReader):
     def __repr__(self) -> str:
         picture = f"{len(self)} frames of {self.width}x{self.height}, {self.fps:.4g} fps, {self.duration:.2f} s"
         return f"<Video {self.address!r}: {picture}, {'with' if self.has_audio else 'no'} sound>"
+
+    def _nearest(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+        """The frame whose time is nearest to each of these; of two that are equally near, the earlier."""
+        times, shown = self.times, self.indices_at(seconds)
+        following = np.minimum(shown + 1, len(self) - 1)
+        return np.where(times[following] - seconds < seconds - times[shown] - 1e-9, following, shown)
 
     def _part(self, crop: Sequence[float]) -> Box:
         left, top, right, bottom = map(float, crop if len(crop) == 4 else (0, 0, 0, 0))

@@ -23,6 +23,10 @@ _MIN_GRID = Fraction(5)  # starts a second
 _FREE_STARTS = 1 << 20  # among which a start is drawn where frames come at no fixed rate
 
 
+class _ExactTime(float):
+    """A start that avfeed drew. Unlike a user's, it is never a frame's time that was rounded."""
+
+
 class Cut(NamedTuple):
     """What was drawn for each item of a part."""
 
@@ -110,10 +114,10 @@ def draw_in_video(window: Window, video: FrameSource, grid: Fraction | None, key
         return {"start": 0.0}
     if grid is not None:
         rate = float(grid if video.variable_rate else common_rate([grid, video.fps]) or grid)
-        return {"start": choose(window, [key], [int(latest * rate + 1e-6) + 1])[0] / rate}
+        return {"start": _ExactTime(choose(window, [key], [int(latest * rate + 1e-6) + 1])[0] / rate)}
     if video.variable_rate and spanned is None:
-        return {"start": latest * choose(window, [key], [_FREE_STARTS + 1])[0] / _FREE_STARTS}
-    return {"start": float(video.times[choose(window, [key], [count])[0]])}
+        return {"start": _ExactTime(latest * choose(window, [key], [_FREE_STARTS + 1])[0] / _FREE_STARTS)}
+    return {"start": _ExactTime(video.times[choose(window, [key], [count])[0]])}
 
 
 def duration_of(video: FrameSource) -> float:
@@ -164,6 +168,8 @@ def window_frames(window: Window, video: FrameSource, start: float, end: float |
 def cut_video(window: Window, video: FrameSource, drawn: Mapping[str, Any]) -> Cut:
     """Turn what `Sample.draw` gave for a video into a cut."""
     start = start_of(drawn, video.address, duration_of(video))
+    if start and not isinstance(drawn["start"], _ExactTime):
+        start = video.unrounded(np.array([start])).item()
     frames, times = _listed_frames(drawn, video)
     if frames is not None and "start" not in drawn:
         return Cut(np.zeros(1), frames=frames, times=times)
@@ -227,4 +233,5 @@ def _listed_frames(
     if len(outside := values[~((values >= -video.slack) & (values <= duration_of(video) + video.slack))]):
         lasts = "its frames have no times" if math.isnan(video.fps) else f"it lasts {video.duration:g} s"
         raise MediaError(video.address, f"{lasts}, but draw asked for the frame at {outside[0]:g} s")
-    return video.indices_at(values).tolist(), values.astype(np.float64)
+    times = video.unrounded(values.astype(np.float64))
+    return video.indices_at(times).tolist(), times
