@@ -61,7 +61,7 @@ ARCHIVES = {
     "backwards.zip": lambda: zip_bytes(list(FILES.items())[::-1]),
     "windows.zip": lambda: zip_bytes({name.replace("/", "\\"): data for name, data in FILES.items()}),
     "strays.zip": lambda: zip_bytes(
-        [("clip0", b"old"), ("clip/", b""), ("../up", b""), ("__MACOSX/a", b""), ("clip/.x", b""), *FILES.items()]
+        [("clip0", b"old"), ("clip/", b""), ("../up/", b""), ("__MACOSX/a", b""), ("clip/.x", b""), *FILES.items()]
     ),
     "pax.tar": tar_bytes,
     "gnu.tar": lambda: tar_bytes(form=tarfile.GNU_FORMAT),
@@ -96,6 +96,7 @@ def patched(data, at, form, value):
     return data[:at] + struct.pack(form, value) + data[at + struct.calcsize(form) :]
 
 
+@pytest.mark.filterwarnings("ignore:.*share a name")
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_an_archive_reads_like_the_folder_that_it_holds(save, name):
     path = save(name, ARCHIVES[name]())
@@ -187,8 +188,9 @@ REFUSED = {
     "nothing.zip": (b"", "not a zip"),
     "nothing.tar": (b"", "not a tar"),
     "page.tar": (b"<html>" * 200, "not a tar"),
-    "cut.tar": (tar_bytes()[:2000], "cut short"),
+    "cut.tar": (tar_bytes()[:2000], "cut short: the member 'clip/001.jpg'"),
     "flipped.tar": (patched(tar_bytes(), 1030, "B", 0), "no valid header at byte 1024"),
+    "volume.tar": (tar_bytes({"a": (b"M", "")}, tarfile.GNU_FORMAT), "another volume"),
     "sparse.tar": (tar_bytes({"a": (tarfile.GNUTYPE_SPARSE, "")}, tarfile.GNU_FORMAT), "sparse"),
     "a.tar.gz": (tar_bytes(mode="w:gz"), "compressed tar.*gunzip"),
     "a.tar.xz": (tar_bytes(mode="w:xz"), "compressed tar"),
@@ -310,7 +312,7 @@ def test_fuzzed_archives_give_true_bytes_or_a_media_error(name):
 
 @given(st.lists(st.text("ab/0é\0", min_size=1, max_size=20) | st.text("ab", min_size=1, max_size=30), min_size=1))
 def test_a_member_table_is_sorted_and_finds_the_last_of_each_name(names):
-    names = [f"x{name}x" for name in names + names[::2]]
+    names = [f"x{name}x".replace("/", "/x") for name in names + names[::2]]
     rows = np.arange(len(names))
     raw = pa.array([name.encode() for name in names], pa.large_binary())
     members = Members(member_table(raw, {"start": rows, "size": rows, "method": rows}, "cp437"))

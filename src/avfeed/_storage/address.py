@@ -7,9 +7,11 @@ from avfeed._base.errors import StorageError
 
 Address = str | os.PathLike[str]
 
+ARCHIVE_SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|tar\.(?:gz|bz2|xz|zstd?|lz4))"
+
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 _RANGE = re.compile(r"(.+):([0-9]{1,18}):([0-9]{1,18})", re.DOTALL)
-_ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|tar\.(?:gz|bz2|xz|zstd?|lz4))(?=/|\Z)", re.IGNORECASE)
+_ARCHIVE = re.compile(rf"{ARCHIVE_SUFFIX}(?=/|\Z)", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 

@@ -1,15 +1,14 @@
 """Members of zip and tar files, read in place."""
 
-import posixpath
 import zlib
 
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
-from avfeed._storage.address import absolute
+from avfeed._storage.address import absolute, split_archives
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cached_table
 from avfeed._storage.failures import Missing
-from avfeed._storage.members import DEFLATED, ENCRYPTED, LINK, SPARSE, STORED, Member, Members
+from avfeed._storage.members import CONTINUED, DEFLATED, ENCRYPTED, LINK, SPARSE, STORED, Member, Members, plain_name
 from avfeed._storage.tar_table import read_tar_table
 from avfeed._storage.zip_table import LOCAL_HEADER, is_zip, read_zip_table
 
@@ -21,7 +20,8 @@ MAX_RATIO, RATIO_FROM = 200, 64 << 20
 _HEAD = 64 << 10
 _REFUSALS = {
     ENCRYPTED: "this zip member is encrypted: unpack the zip with its password",
-    LINK: "this member is a symbolic link, not a file",
+    LINK: "this member is a hard or symbolic link that leads to no file in the archive",
+    CONTINUED: "this tar member began in another volume: unpack all volumes together with `tar -M`",
     SPARSE: "this tar member is stored as a sparse file: unpack the tar, or make it again without --sparse",
 }
 _tables = LRU(1024)
@@ -43,14 +43,21 @@ def members_of(archive: Blob, path: str) -> Members:
 def _load(archive: Blob, path: str, key: str) -> Members | str:
     parse = read_zip_table if is_zip(path) else read_tar_table
     try:
-        return Members(cached_table("members-1", key, lambda: parse(archive)))
+        return Members(cached_table("members-2", key, lambda: parse(archive)))
     except MediaError as error:
         return error.cause  # Cache the error, or each member would parse the archive again.
 
 
-def plain_name(name: str) -> str:
-    """Normalise a member's name to the form used in the member table."""
-    return posixpath.normpath("/" + name).strip("/")
+def open_inner(archive: Blob, path: str, name: str) -> tuple[Blob, str, str] | None:
+    """If `name` is or lies in an archive inside this one: its blob, which owns `archive`, its path, and the rest."""
+    for inner, rest in split_archives(name):
+        member = members_of(archive, path).find(inner)
+        if member is None:
+            continue
+        if member.method == DEFLATED:
+            raise MediaError(archive.address, f"{inner} is compressed, so what it holds cannot be read: unpack the zip")
+        return open_member(archive, path, inner, (0, 0)), f"{path}/{inner}", rest
+    return None
 
 
 def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | None]) -> Blob:
@@ -58,6 +65,8 @@ def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | Non
     members = members_of(archive, path)
     member = members.find(name) or members.find(plain_name(name))
     if member is None:
+        if inner := open_inner(archive, path, name):
+            return open_member(*inner, first)
         raise Missing(archive.address, "the archive has no such file")
     if member.method not in (STORED, DEFLATED):
         other = f"zip compression method {member.method} cannot be read: unpack the zip, or remake it with `zip -0`"

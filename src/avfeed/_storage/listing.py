@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.arrow import from_numbers, from_strings
-from avfeed._base.errors import MediaError
-from avfeed._storage.address import Address, is_remote, split_archives, split_range
-from avfeed._storage.archive import members_of, plain_name
+from avfeed._base.errors import MediaError, warn
+from avfeed._base.wording import counted
+from avfeed._storage.address import ARCHIVE_SUFFIX, Address, is_remote, join, split_archives, split_range
+from avfeed._storage.archive import members_of, open_inner
 from avfeed._storage.failures import Missing
 from avfeed._storage.local import folder_names, status_of, walk
-from avfeed._storage.members import Members
+from avfeed._storage.members import REPEATED, UNFINISHED, Members, plain_name
 from avfeed._storage.opening import open_blob, open_file
 from avfeed._storage.remote import forget_version, has_objects, list_level, list_objects
 
@@ -27,13 +28,7 @@ def list_files(address: Address) -> pa.Table:
     """The `name`, `size` and `stamp` of every file below an address that is not hidden, sorted by name."""
     text = os.fspath(address)
     if found := _in_archive(text, fresh=True):
-        members, folder, stamp = found
-        rows = members.below(folder)
-        table = members.table.slice(rows.start, len(rows)).select(["name", "size"])
-        if folder:
-            table = table.set_column(0, "name", pc.utf8_slice_codeunits(table["name"], len(folder) + 1))
-        table = _visible(table)
-        return table.append_column("stamp", pa.repeat(from_strings([stamp])[0], len(table)))
+        return _with_inner_files(text, _archive_files(text, *found))
     if is_remote(text):
         return _without_folder_markers(_visible(_sorted_table(list_objects(text))))
     return _sorted_table(walk(text))
@@ -64,6 +59,60 @@ def exists(address: Address) -> bool:
     """Whether an address names a file or a folder. An object store is always asked."""
     text = os.fspath(address)
     return (not is_remote(text) and status_of(text) is not None) or _size(text) is not None or _has_files(text)
+
+
+def _archive_files(address: str, members: Members, folder: str, stamp: str) -> pa.Table:
+    """List a folder of an archive, and warn of the members that the listing may lack."""
+    rows = members.below(folder)
+    table = members.table.slice(rows.start, len(rows))
+    table = table.select([name for name in ("name", "size", REPEATED) if name in table.column_names])
+    if folder:
+        table = table.set_column(0, "name", pc.utf8_slice_codeunits(table["name"], len(folder) + 1))
+    table = _visible(table)
+    if REPEATED in table.column_names and len(repeated := table["name"].filter(table[REPEATED].cast(pa.bool_()))):
+        warn(
+            f"{address}: several members share a name, and only the last of them is read, as when unpacking "
+            f"({counted(len(repeated), 'such name')}: {_some(repeated[:4].to_pylist())})"
+        )
+    if UNFINISHED in (members.table.schema.metadata or {}) and not folder:
+        warn(f"{address}: the tar has no end marker, so it may be cut short and lack members")
+    return table.select(["name", "size"]).append_column("stamp", pa.repeat(from_strings([stamp])[0], len(table)))
+
+
+def _with_inner_files(address: str, files: pa.Table) -> pa.Table:
+    """Replace each archive among an archive's files with the files that it holds, where those can be read in place."""
+    names = _archives_among(files)
+    if not names:
+        return files
+    listings, unopened = {}, []
+    for name in names:
+        inner = join(address, name)
+        try:
+            found = _in_archive(inner, fresh=False)
+        except MediaError as error:
+            unopened.append((name, error.cause))
+            continue
+        if found:
+            listing = _archive_files(inner, *found)
+            unopened += [(f"{name}/{deeper}", "it is nested too deeply") for deeper in _archives_among(listing)]
+            prefixed = pc.utf8_replace_slice(listing["name"], 0, 0, f"{name}/")
+            listings[name] = listing.set_column(0, "name", prefixed)
+    if unopened:
+        warn(
+            f"{address}: left out what {counted(len(unopened), 'archive')} in it may hold "
+            f"({_some([name for name, _ in unopened])}); {unopened[0][1]}"
+        )
+    rest = files.filter(pc.invert(pc.is_in(files["name"], from_strings(listings))))
+    return pa.concat_tables([rest, *listings.values()]).combine_chunks().sort_by("name")
+
+
+def _archives_among(files: pa.Table) -> list[str]:
+    is_archive = pc.match_substring_regex(files["name"], f"{ARCHIVE_SUFFIX}$", ignore_case=True)
+    return list(files["name"].filter(is_archive).to_pylist())
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3] + ["..."] * (len(names) > 3))
 
 
 def _has_files(address: str) -> bool:
@@ -101,6 +150,8 @@ def _in_archive(address: str, *, fresh: bool) -> tuple[Members, str, str] | None
         except Missing:
             continue
         with archive:
+            while inner := open_inner(archive, path, name):
+                archive, path, name = inner
             members, folder = members_of(archive, path), plain_name(name)
             if folder and not members.below(folder):
                 raise Missing(address, "the archive has no such folder")

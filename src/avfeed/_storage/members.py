@@ -1,6 +1,7 @@
 """The table of an archive's members, sorted by name, and look-ups in it."""
 
 import bisect
+import posixpath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._base.arrow import text_buffers, to_numbers
+from avfeed._base.arrow import from_numbers, from_strings, text_buffers, to_numbers
 
 # Zip's compression method numbers, and our own for members that cannot be read.
 STORED, DEFLATED = 0, 8
-ENCRYPTED, LINK, SPARSE = -1, -2, -3
+ENCRYPTED, LINK, SPARSE, CONTINUED = -1, -2, -3, -4
 
+REPEATED = "repeated"
+"""A column of 0 or 1, present if any member replaces an earlier one of its name."""
+UNFINISHED = b"unfinished"
+"""A key of the table's metadata, present if the archive lacks its end marker."""
+
+_INDIRECT = r"//|(^|/)\.\.?/"
 _LONGEST_FOR_RADIX = 80
 
 
@@ -42,21 +49,45 @@ def member_table(raw_names: pa.Array, columns: dict[str, NDArray[Any]], encoding
         names = pc.replace_substring(names, "\\", "/")
     if pc.starts_with(names, "/").true_count or pc.starts_with(names, "./").true_count:
         names = pc.replace_substring_regex(names, r"^(\.?/)+", "", max_replacements=1)
-    return _sorted_files(names, columns)
+    return _sorted_files(_without_dots(names), columns)
+
+
+def plain_name(name: str) -> str:
+    """Normalise a member's name to the form used in the member table."""
+    return posixpath.normpath("/" + name).strip("/")
+
+
+def _without_dots(names: pa.Array) -> pa.Array:
+    """Resolve `..`, `.` and doubled slashes. If two names would become one, write `__` for all such dots instead."""
+    indirect = pc.and_not(pc.match_substring_regex(names, _INDIRECT), pc.ends_with(names, "/"))
+    if not indirect.true_count:
+        return names
+    written = names.filter(indirect).to_pylist()
+    plain = pc.replace_with_mask(names, indirect, from_strings(map(plain_name, written)))
+    if pc.count_distinct(plain) == pc.count_distinct(names):
+        return plain
+    spelt = ("/".join("__" if part in (".", "..") else part for part in name.split("/")) for name in written)
+    return pc.replace_with_mask(names, indirect, from_strings(spelt))
 
 
 def _sorted_files(names: pa.Array, columns: dict[str, NDArray[Any]]) -> pa.Table:
-    order = None
+    order, repeated = None, names[:0]
     keep = pc.and_not(pc.not_equal(names, ""), pc.ends_with(names, "/"))
     if pc.less(names[:-1], names[1:]).false_count:
         order = _sort_order(names)
         names = names.take(order)
-        keep = pc.and_(keep.take(order), pa.concat_arrays([pc.not_equal(names[:-1], names[1:]), pa.array([True])]))
+        is_last = pc.not_equal(names[:-1], names[1:])
+        keep = pc.and_(keep.take(order), pa.concat_arrays([is_last, pa.array([True])]))
+        replaced = np.flatnonzero(~to_numbers(is_last))
+        has_own_data = columns["start"][order[replaced]] != columns["start"][order[replaced + 1]]
+        repeated = names.take(replaced[has_own_data])
     # Free each column as soon as it is copied, so that the next one reuses its memory.
     numbers = {
         key: columns.pop(key)[slice(None) if order is None else order] for key in Member._fields if key in columns
     }
     table = pa.table({"name": names} | numbers)
+    if len(repeated):
+        table = table.append_column(REPEATED, from_numbers(to_numbers(pc.is_in(names, repeated)).view(np.uint8)))
     return table.filter(keep) if keep.false_count else table
 
 
@@ -103,7 +134,8 @@ class Members:
         if len(table):
             edges, self._text = text_buffers(table["name"].chunk(0))
             self._edges = edges.data
-            self._columns = [to_numbers(column.chunk(0)).data for column in table.columns[1:]]
+            fields = [name for name in Member._fields if name in table.column_names]
+            self._columns = [to_numbers(table[name].chunk(0)).data for name in fields]
 
     def find(self, name: str) -> Member | None:
         """The member of that name."""

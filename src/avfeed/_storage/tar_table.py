@@ -6,7 +6,6 @@ header comes in a member of its own just before: type L or K (GNU), or type x wi
 `tarfile` is not used because it lists members several times more slowly: see "Tars" in docs/speed.md.
 """
 
-import posixpath
 import zlib
 from array import array
 from collections.abc import Iterator
@@ -16,36 +15,38 @@ import pyarrow as pa
 
 from avfeed._base.errors import MediaError
 from avfeed._storage.blob import Blob
-from avfeed._storage.members import LINK, SPARSE, STORED, member_table
+from avfeed._storage.links import Link, link_sources
+from avfeed._storage.members import CONTINUED, LINK, SPARSE, STORED, UNFINISHED, member_table
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
 _MAX_EXTENSION = 1 << 20
 _ZEROS = bytes(512)
+# Devices, folders and pipes; GNU's listings, labels and renamings; Solaris's attributes. Any other type is a file.
+_NOT_FILES = b"3456DVNAEI"
+_METHODS = {b"1": LINK, b"2": LINK, b"S": SPARSE, b"M": CONTINUED}
 
 
 def read_tar_table(blob: Blob) -> pa.Table:
     """The members of a tar. `start` is a member's data. Links to other members share their data."""
     names: list[bytes] = []
     starts, sizes, methods = array("q"), array("q"), array("q")
-    links: dict[int, bytes] = {}
+    links: dict[int, Link] = {}
+    end = 0
     for name, kind, target, start, size in _members(blob):
-        if kind in b"12":
-            links[len(names)] = posixpath.join(posixpath.dirname(name), target) if kind == b"2" else target
-        elif kind not in b"07S\0":
+        end = start + (size + 511) // 512 * 512
+        if kind in _NOT_FILES:
             continue
+        if kind in b"12":
+            links[len(names)] = Link(target, hard=kind == b"1")
         names.append(name)
         starts.append(start)
         sizes.append(size)
-        methods.append(LINK if kind in b"12" else SPARSE if kind == b"S" else STORED)
-    rows = {posixpath.normpath(name): row for row, name in enumerate(names)} if links else {}
-    for row in links:
-        source = row
-        for _ in range(16):
-            if source in links:
-                source = rows.get(posixpath.normpath(links[source]), source)
+        methods.append(_METHODS.get(kind, STORED))
+    for row, source in link_sources(names, links).items():
         starts[row], sizes[row], methods[row] = starts[source], sizes[source], methods[source]
     columns = {"start": np.array(starts), "size": np.array(sizes), "method": np.array(methods, np.int32)}
-    return member_table(pa.array(names, pa.large_binary()), columns, "latin-1")
+    table = member_table(pa.array(names, pa.large_binary()), columns, "latin-1")
+    return table if end < blob.size else table.replace_schema_metadata({UNFINISHED: b""})
 
 
 def _members(blob: Blob) -> Iterator[tuple[bytes, bytes, bytes, int, int]]:
@@ -76,7 +77,8 @@ def _members(blob: Blob) -> Iterator[tuple[bytes, bytes, bytes, int, int]]:
             more = reader.read(start, 512)[504] != 0
             start += 512
         if start + size > blob.size:
-            raise MediaError(blob.address, f"cut short: the member at byte {position} ends after the tar file does")
+            last = (extended.get(b"path") or _text(header[:100])).decode(errors="replace")
+            raise MediaError(blob.address, f"cut short: the member {last!r} at byte {position} ends after the tar does")
         if kind in b"LK":
             extended[b"path" if kind == b"L" else b"linkpath"] = _text(reader.read(start, size))
         elif kind in b"xX":

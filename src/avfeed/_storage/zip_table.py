@@ -6,6 +6,7 @@ member's *local header*, 30 bytes and a name and extra fields of its own, which 
 """
 
 import struct
+import zlib
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._storage.blob import Blob
-from avfeed._storage.members import ENCRYPTED, LINK, member_table
+from avfeed._storage.links import Link, link_sources
+from avfeed._storage.members import DEFLATED, ENCRYPTED, LINK, STORED, member_table
 
 _RECORD = np.dtype(
     {
@@ -26,6 +28,7 @@ _RECORD = np.dtype(
 )
 _CHUNK = 4 << 20  # Larger than any one record can be.
 _IN_ZIP64 = 0xFFFFFFFF
+_LONGEST_LINK = 4096
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 """Its signature, and the lengths of the name and of the extra fields that follow it."""
@@ -63,7 +66,38 @@ def read_zip_table(blob: Blob) -> pa.Table:
     order = np.argsort(start, kind="stable")
     columns["end"] = np.full(found, first)
     columns["end"][order[:-1]] = np.minimum(start[order[1:]], first)
-    return member_table(pa.concat_arrays(names), columns, "cp437")
+    raw_names = pa.concat_arrays(names)
+    _follow_links(blob, raw_names, columns, np.flatnonzero(columns.pop("is_link")).tolist())
+    return member_table(raw_names, columns, "cp437")
+
+
+def _follow_links(blob: Blob, names: pa.Array, columns: dict[str, NDArray[Any]], rows: list[int]) -> None:
+    """Give each symbolic link among `rows` the data of the member that it leads to."""
+    if not rows:
+        return
+    links = {row: Link(_link_target(blob, {key: int(column[row]) for key, column in columns.items()})) for row in rows}
+    columns["method"][rows] = LINK
+    sources = link_sources(names.to_pylist(), links)
+    for column in columns.values():
+        column[list(sources)] = column[list(sources.values())]
+
+
+def _link_target(blob: Blob, link: dict[str, int]) -> bytes:
+    """The name that a symbolic link holds as its data; empty if that cannot be read."""
+    header_end = link["start"] + LOCAL_HEADER.size
+    if link["method"] not in (STORED, DEFLATED) or link["packed"] > _LONGEST_LINK or header_end > link["end"]:
+        return b""
+    _, name_length, extra_length = LOCAL_HEADER.unpack(blob.read(link["start"], LOCAL_HEADER.size))
+    start = header_end + name_length + extra_length
+    if start + link["packed"] > link["end"]:
+        return b""
+    target = blob.read(start, link["packed"])
+    if link["method"] == DEFLATED:
+        try:
+            target = zlib.decompressobj(-zlib.MAX_WBITS).decompress(target, _LONGEST_LINK)
+        except zlib.error:
+            return b""
+    return target if zlib.crc32(target) == link["crc"] else b""
 
 
 def _find_directory(blob: Blob) -> tuple[int, int, int, int]:
@@ -131,9 +165,9 @@ def _columns(blob: Blob, data: Bytes, at: Numbers, records: NDArray[Any]) -> dic
             cursor += 8 * wide
         rows, field, stop = rows[~hit], after[~hit], stop[~hit]
     method = records["method"].astype(np.int32)
-    method[(records["system"] == 3) & (records["mode"] & 0o170000 == 0o120000)] = LINK
     method[records["flags"] & 1 == 1] = ENCRYPTED
-    return columns | {"method": method, "crc": records["crc"].copy()}
+    is_link = (records["system"] == 3) & (records["mode"] & 0o170000 == 0o120000) & (method != ENCRYPTED)
+    return columns | {"method": method, "crc": records["crc"].copy(), "is_link": is_link}
 
 
 def _gather(data: Bytes, at: Numbers, dtype: str) -> NDArray[Any]:
