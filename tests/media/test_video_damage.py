@@ -22,7 +22,8 @@ CAUSES = {
     "bad_lfs_pointer.mp4": "git lfs pull",
     "bad_zeroed.mp4": "damaged near frame",
 }
-FRAMED = ["bframes.mp4", "hevc.mp4", "fragmented.mp4", "h264.mkv", "live.mkv", "offset.ts", "mpeg4_bframes.avi"]
+SIZED = ["bframes.mp4", "hevc.mp4", "h264.mkv", "mpeg4_bframes.avi"]
+FRAMED = [*SIZED, "fragmented.mp4", "live.mkv", "offset.ts"]
 
 
 def read_all(path):
@@ -70,8 +71,8 @@ def test_a_frame_that_is_predicted_from_a_patched_one_is_refused(tmp_path):
                 video.frames([number])
 
 
-@pytest.mark.parametrize("name", [*FRAMED, "h264.flv", "h264.m2ts", "wmv2.wmv", "mpeg2.mxf", "raw.y4m", "animated.gif"])
-def test_a_cut_off_file_is_refused_on_opening(name, tmp_path):
+@pytest.mark.parametrize("name", [*SIZED, "h264.flv", "wmv2.wmv", "mpeg2.mxf", "vp9.ivf", "dash.mp4"])
+def test_a_file_that_is_shorter_than_it_promises_is_refused_on_opening(name, tmp_path):
     data = source(name, tmp_path).read_bytes()
     for share in 0.31, 0.55, 0.79:
         (path := tmp_path / f"cut at {share}").write_bytes(data[: int(len(data) * share)])

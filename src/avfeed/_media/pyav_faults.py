@@ -100,14 +100,13 @@ def forget_transfer(frame: av.VideoFrame) -> av.VideoFrame:
     return frame
 
 
-def display_matrix(frame: av.VideoFrame) -> bytes | None:
-    """Give the frame's display matrix, if it has one."""
+def side_data(frame: av.VideoFrame, *kinds: Type) -> bytes | None:
+    """Give the frame's side data of the first of these kinds that it has."""
     try:
-        side_data = frame.side_data
+        entries = frame.side_data
     except ValueError:  # PyAV 17 gives none if one is of a type that it does not know, such as EXIF in Motion JPEG.
-        side_data = _without_unknown_side_data(frame).side_data
-    matrix = side_data.get(Type.DISPLAYMATRIX)
-    return None if matrix is None else bytes(matrix)
+        entries = _without_unknown_side_data(frame).side_data
+    return next((bytes(entry) for entry in map(entries.get, kinds) if entry is not None), None)
 
 
 def _without_unknown_side_data(frame: av.VideoFrame) -> av.VideoFrame:

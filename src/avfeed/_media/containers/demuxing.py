@@ -15,6 +15,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from avfeed._base.errors import AvfeedError, MediaError
+from avfeed._media.containers.mp4_framing import mended_mdat
 from avfeed._media.limits import MAX_PIXELS
 from avfeed._media.pyav_faults import PYAV_MAJOR
 from avfeed._storage import Blob
@@ -51,9 +52,10 @@ _NOT_MEDIA = {
 class _BlobFile:
     """A file object with no name, which tolerates out-of-range seeks and records a storage error to raise later."""
 
-    def __init__(self, blob: Blob) -> None:
+    def __init__(self, blob: Blob, end: int | None) -> None:
         self._file = blob.file()
-        self._size = blob.size
+        self._size = blob.size if end is None else end
+        self.mend: tuple[int, bytes] | None = None  # a position, and the bytes to give in place of the file's own there
         self._position = 0
         self.failure: AvfeedError | None = None
 
@@ -62,10 +64,12 @@ class _BlobFile:
             return b""
         try:
             self._file.seek(self._position)
-            data = self._file.read(count)
+            data = self._file.read(min(count, self._size - self._position))
         except AvfeedError as error:
             self.failure = error
             raise
+        if self.mend is not None:
+            data = _overlaid(data, self.mend[0] - self._position, self.mend[1])
         self._position += len(data)
         return data
 
@@ -81,14 +85,17 @@ class _BlobFile:
 
 
 @contextmanager
-def open_container(blob: Blob) -> Iterator[InputContainer]:
-    """Give a PyAV container on `blob`. FFmpeg's errors, in the body of the `with` too, become `MediaError`."""
+def open_container(blob: Blob, end: int | None = None) -> Iterator[InputContainer]:
+    """Give a PyAV container on `blob`, or on its bytes before `end`.
+
+    FFmpeg's errors, in the body of the `with` too, become `MediaError`.
+    """
     if blob.size == 0:
         raise MediaError(blob.address, "the file is empty")
-    source = _BlobFile(blob)
+    source = _BlobFile(blob, end)
     try:
         try:
-            container = av.open(source, "r", options=_OPTIONS, **_ANY_TAGS)
+            container = _open(blob, source)
         except av.FFmpegError as error:
             raise MediaError(blob.address, _why_unreadable(blob)) from error
         with container:
@@ -99,6 +106,23 @@ def open_container(blob: Blob) -> Iterator[InputContainer]:
         # FFmpeg may have taken an outage for the end of the file, or for damage.
         if source.failure is not None:
             raise source.failure
+
+
+def _open(blob: Blob, source: _BlobFile) -> InputContainer:
+    try:
+        return av.open(source, "r", options=_OPTIONS, **_ANY_TAGS)
+    except av.FFmpegError:
+        source.mend = None if source.failure else mended_mdat(blob)
+        if source.mend is None:
+            raise
+    source.seek(0)
+    return av.open(source, "r", options=_OPTIONS, **_ANY_TAGS)
+
+
+def _overlaid(data: bytes, start: int, other: bytes) -> bytes:
+    """`data`, with `other` in place of its bytes from `start` on. That may lie outside it, wholly or in part."""
+    low, high = max(start, 0), min(start + len(other), len(data))
+    return data[:low] + other[low - start : high - start] + data[high:] if low < high else data
 
 
 def container_name(container: InputContainer) -> str:

@@ -41,6 +41,27 @@ def sample_timing(blob: Blob, track: int, count: int) -> tuple[NDArray[np.int64]
         return None
 
 
+def edit_lead(blob: Blob, track: int) -> int:
+    """The ticks by which a track's first displayed frame follows the start of its edit, if that cuts into a frame."""
+    try:
+        tracks = [body for kind, body in _boxes(blob, *_find(blob, (0, blob.size), b"moov")) if kind == b"trak"]
+        if track >= len(tracks):
+            raise _Unsupported
+        starts = [start for _, start in _edits(blob, _find(blob, tracks[track], b"edts", b"elst")) if start >= 0]
+        tables = dict(_boxes(blob, *_find(blob, tracks[track], b"mdia", b"minf", b"stbl")))
+        if not starts or b"stts" not in tables:
+            raise _Unsupported
+        count = int(np.frombuffer(_entries(blob, tables[b"stts"], 8)[1], ">u4")[::2].sum(dtype=np.int64))
+        if count > blob.size:
+            raise _Unsupported
+        durations = _runs(blob, tables[b"stts"], count)
+        times = np.cumsum(durations) - durations + (_runs(blob, tables[b"ctts"], count) if b"ctts" in tables else 0)
+    except _Unsupported:
+        return 0
+    shown = times[times >= starts[0]]
+    return int(shown.min()) - starts[0] if 0 < len(shown) < count else 0
+
+
 def _boxes(blob: Blob, start: int, stop: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
     """The type and the body's range of each box in a range."""
     for _ in range(_MAX_BOXES):
@@ -80,10 +101,15 @@ def _entries(blob: Blob, body: tuple[int, int], *sizes: int) -> tuple[int, bytes
     return count, blob.read(start + 8, length)
 
 
-def _count_edits(blob: Blob, body: tuple[int, int]) -> int:
+def _edits(blob: Blob, body: tuple[int, int]) -> list[tuple[int, int]]:
+    """Each edit's duration, and its start in the track: -1 for an empty edit."""
     count, data = _entries(blob, body, 12, 20)
-    edits = struct.iter_unpack(">Ii4x" if len(data) == 12 * count else ">Qq4x", data)
-    return count - 1 if next(edits)[1] == -1 else count  # a leading empty edit only delays the track
+    return list(struct.iter_unpack(">Ii4x" if len(data) == 12 * count else ">Qq4x", data))
+
+
+def _count_edits(blob: Blob, body: tuple[int, int]) -> int:
+    edits = _edits(blob, body)
+    return len(edits) - (edits[0][1] == -1)  # a leading empty edit only delays the track
 
 
 def _runs(blob: Blob, body: tuple[int, int], count: int) -> NDArray[np.int64]:

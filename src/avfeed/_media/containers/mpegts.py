@@ -14,6 +14,7 @@ PACKET_SIZE, SYNC = 188, 0x47
 
 _NULL_PID = 0x1FFF
 _BATCH = 1 << 15  # packets in memory at a time
+_TAIL = 1 << 11  # packets among which a stream's last is looked for
 
 
 def packet_grid(blob: Blob) -> tuple[int, int]:
@@ -43,6 +44,22 @@ def lost_between(blob: Blob, stream_id: int, starts: Integers, stops: Integers, 
         ends += positions[1:][skips].tolist()
     # Of the skips that begin before a range ends, all overlap it but those that end before it begins.
     return np.searchsorted(sorted(begins), stops, "left") > np.searchsorted(sorted(ends), starts, "right")
+
+
+def ends_whole(blob: Blob, stream_id: int, end: int) -> bool:
+    """Whether a stream's last packet before `end` is filled up with stuffing, as only the last one of a frame is."""
+    start, step = packet_grid(blob)
+    if not step:
+        return False
+    start += max((end - start) // step - _TAIL, 0) * step
+    data = blob.read(start, end - start)
+    for at in reversed(range(0, len(data) - PACKET_SIZE + 1, step)):
+        high, low, flags, extra, extra_flags = data[at + 1 : at + 6]
+        if (high & 0x1F) << 8 | low == stream_id and flags & 0x10:
+            # An adaptation field that announces nothing is stuffing. One with a clock reference has 7 bytes of its own.
+            is_stuffed = extra == 0 or extra_flags == 0 or (extra > 7 and data[at + 4 + extra] == 0xFF)
+            return bool(flags & 0x20) and is_stuffed
+    return False
 
 
 def _headers(blob: Blob) -> Iterator[Integers]:

@@ -25,14 +25,21 @@ class _Idle(threading.local):
 _idle = _Idle()
 
 
-def configure(decoder: VideoCodecContext) -> VideoCodecContext:
-    """Make a decoder single-threaded, and have it report damage and not hide it."""
+def configure(decoder: VideoCodecContext, *, strict: bool = True) -> VideoCodecContext:
+    """Make a decoder single-threaded. A `strict` one reports damage, and does not hide it."""
     decoder.thread_count = 1
     decoder.options = {"max_pixels": str(MAX_PIXELS)}
     # H.264 marks damaged frames by itself, and if made to raise it also does so on a valid start in an open GOP.
-    if decoder.name != "h264":
+    if strict and decoder.name != "h264":
         decoder.options["err_detect"] = "explode"
     return decoder
+
+
+def padded_packet(data: bytes) -> "av.Packet[Any]":
+    """A packet of these bytes. Unlike one that is made straight from them, it has the padding that FFmpeg needs."""
+    packet: av.Packet[Any] = av.Packet(len(data))
+    packet.update(data)
+    return packet
 
 
 def decode_leading(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list[av.VideoFrame]:

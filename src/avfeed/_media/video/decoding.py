@@ -2,7 +2,8 @@
 
 A run is a range of packets that starts at a keyframe. Each packet goes to the decoder with its number as its PTS, so
 each frame identifies its packet. A run must start with an intact keyframe, and every packet must come back as a frame,
-undamaged and in display order. If the starting keyframe fails, an earlier GOP is tried.
+undamaged and in display order. If the starting keyframe fails, an earlier GOP is tried. Damage is passed over only in
+a frame that no other can depend on.
 """
 
 from collections.abc import Generator, Iterable, Iterator
@@ -20,7 +21,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._media.containers.demuxing import open_container
-from avfeed._media.video.decoders import configure, decode_leading, give_back, take_decoder
+from avfeed._media.video.decoders import configure, decode_leading, give_back, padded_packet, take_decoder
 from avfeed._media.video.index import VideoIndex
 from avfeed._media.video.listing import video_stream
 from avfeed._media.video.nal import NAL_CODECS, ZEROS, NalReader
@@ -30,6 +31,8 @@ from avfeed._storage import Blob
 Frames = Generator[tuple[int, av.VideoFrame], None, None]
 
 _SEEK_COST = 3  # in packets: in a container, decoding through a shorter gap is cheaper than seeking
+_B_FRAMES_ARE_LEAVES = ("mpeg1video", "mpeg2video", "mpeg4", "vc1", "wmv3")  # no frame refers to one
+_RECENT_HEADERS = 3  # packets without a picture that are sent before a run
 
 
 class Run(NamedTuple):
@@ -44,9 +47,9 @@ class _BadStart(Exception):
     """Decoding cannot start at this packet, although it is marked as a keyframe."""
 
 
-def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
-    """The fewest packets that give these frames, which are distinct and ascending."""
-    gap = 1 if index.info.direct else _SEEK_COST
+def plan_runs(index: VideoIndex, frames: NDArray[np.integer], *, tight: bool = False) -> list[Run]:
+    """The cheapest packets that give these frames, which are distinct and ascending; if `tight`, the fewest."""
+    gap = 1 if index.info.direct or tight else _SEEK_COST
     runs: list[list[Any]] = []
     for packet, entry in index.sources[frames].tolist():
         if not runs or entry > runs[-1][1] + gap:
@@ -62,9 +65,24 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer]) -> list[Run]:
 
 def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) -> Frames:
     """Yield each of these frames, which are distinct and ascending, with its number."""
+    if index.info.misplaced and len(refused := np.intersect1d(frames, index.info.misplaced)):
+        raise MediaError(blob.address, f"the picture is damaged near frame {refused[0]} (a frame is missing)")
+    runs, latest = plan_runs(index, frames), -1
+    try:
+        for latest, frame in _decode_runs(blob, index, runs):
+            yield latest, frame
+    except MediaError:
+        # The damage may lie in packets that were decoded only to save a seek.
+        tight_runs = plan_runs(index, frames, tight=True)
+        if tight_runs == runs:
+            raise
+        yield from (pair for pair in _decode_runs(blob, index, tight_runs) if pair[0] > latest)
+
+
+def _decode_runs(blob: Blob, index: VideoIndex, runs: list[Run]) -> Frames:
     with ExitStack() as stack:
         decode = partial(_decode_direct, blob, index) if index.info.direct else _Demuxed(blob, index, stack).decode
-        for run in plan_runs(index, frames):
+        for run in runs:
             stride = 1
             while True:
                 try:
@@ -89,12 +107,12 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
                 # Zeros at a packet's end may be padding, unless they go on beyond it.
                 if reader.has_hole(data) or (data.endswith(ZEROS) and runs_into_zeros(blob, index, number)):
                     raise _damaged(blob.address, index, number, "part of it has been replaced by zeros")
-            packet = av.Packet(len(data))  # unlike a packet made from the bytes, this has the padding FFmpeg needs
-            packet.update(data)
-            yield number, packet
+            yield number, padded_packet(data)
 
+    for number in [number for number in info.headers if number < run.first][-_RECENT_HEADERS:]:
+        decode_leading(decoder, padded_packet(next(read_packets(blob, index, number, number))))
     yield from _decode(blob.address, decoder, packets(), index, run)
-    if reader is not None and not reader.saw_parameters:
+    if reader is not None and not reader.saw_parameters and not info.headers:
         give_back(info, decoder)
 
 
@@ -121,7 +139,7 @@ class _Demuxed:
 
     def _open(self) -> tuple[InputContainer, VideoStream]:
         self._stack.close()
-        container = self._stack.enter_context(open_container(self._blob))
+        container = self._stack.enter_context(open_container(self._blob, self._index.info.end))
         stream = video_stream(container, self._blob.address)
         configure(stream.codec_context).reorder_depth = self._index.info.reorder_depth
         return container, stream
@@ -140,11 +158,17 @@ def _decode(
     started = first == index.keys[0]  # the file's own start was tried when it was indexed
     # The leading frames of an open GOP lack their references here, and no later frame depends on them.
     skipped = {number for number in _leading(index, run) if not started or frame_numbers[number - first] < 0}
+    skipped.update(index.info.headers)
     pending: set[int] = set()
     previous = -1
 
     def damage(number: int, cause: str) -> Exception:
         return _damaged(address, index, number, cause) if started else _BadStart()
+
+    def is_unneeded(number: int) -> bool:
+        """Whether this is a B-frame that is not wanted, in a codec in which nothing depends on one."""
+        is_reordered = 0 <= frame_numbers[number - first] < max(frame_numbers[: number - first], default=-1)
+        return is_reordered and number not in wanted and index.info.codec in _B_FRAMES_ARE_LEAVES
 
     for number, packet in packets:
         packet.pts, packet.dts = number, None
@@ -155,13 +179,15 @@ def _decode(
             if number == last:
                 frames += decoder.decode(None)
         except av.FFmpegError as error:
-            raise damage(number, error.strerror or "decoding failed") from error
+            if number == last or not is_unneeded(number):
+                raise damage(number, error.strerror or "decoding failed") from error
+            continue
         ready = []
         for frame in frames:
             source = frame.pts
             if source is None or source in skipped:
                 continue
-            if frame.is_corrupt:
+            if frame.is_corrupt and not is_unneeded(source):
                 raise damage(number, "part of a frame is missing")
             if not started and (source != first or not (frame.key_frame or frame.pict_type == PictureType.I)):
                 raise _BadStart
@@ -173,7 +199,7 @@ def _decode(
                 previous = frame_numbers[source - first]
                 if source in wanted:
                     ready.append((previous, frame))
-        if number == last and pending:
+        if number == last and pending and not all(map(is_unneeded, pending)):
             raise damage(min(pending), "a frame is missing")
         yield from ready
 

@@ -173,6 +173,7 @@ def probe_video(address: str) -> dict[str, Any]:
             "variable_rate": info.variable_rate,
             "keyframes": len(video.index.keys),
             **info.soundtrack,
+            **info.oddities,
         }
 
 

@@ -4,14 +4,14 @@ In the cache, or in a pack, it is one run of bytes: the length of a JSON header,
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-VERSION = 3  # raise it when the layout changes, or what an index would say of some file
+VERSION = 4  # raise it when the layout changes, or what an index would say of some file
 
 # In decode order. `start` is where the data lies if the stream is `direct`, and otherwise what the demuxer states.
 # `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its
@@ -40,6 +40,10 @@ class StreamInfo:
     fps: float
     variable_rate: bool
     soundtrack: dict[str, Any]  # the probe's columns
+    oddities: dict[str, Any] = field(default_factory=dict)  # the probe's hidden columns, for `check`
+    end: int | None = None  # the bytes that a demuxer is to see
+    headers: tuple[int, ...] = ()  # packets that hold no picture, only such things as parameter sets
+    misplaced: tuple[int, ...] = ()  # frames that are refused, since a frame was lost among them
 
 
 @dataclass(frozen=True)

@@ -1,91 +1,183 @@
-"""Builds a video's index: which packets are displayed, in which order, at what time and in which orientation.
+"""Builds a video's index: which packets are displayed, in which order, at what time and in which orientation."""
 
-Timestamps give the order where each packet is known to be one frame with a time of its own. Any other file (AVI,
-bare streams, interlaced H.264, disordered timestamps) is decoded once, and its frames are counted as they come.
-"""
-
-from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Discard
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._base.wording import counted
 from avfeed._media.audio.soundtrack import probe_soundtrack
+from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, frame_seconds, open_container
+from avfeed._media.containers.framing import CUT, MISCOUNTED, Framing
+from avfeed._media.containers.mp4 import edit_lead
 from avfeed._media.containers.timeline import Ticks, frame_rate, make_increasing, splice
 from avfeed._media.limits import check_picture_size
-from avfeed._media.pyav_faults import codec_tag, display_matrix
-from avfeed._media.video.decoders import DIRECT_CODECS, configure
+from avfeed._media.pyav_faults import codec_tag
+from avfeed._media.video.appearance import oddity_columns, orientation
+from avfeed._media.video.decoders import DIRECT_CODECS, configure, decode_leading
+from avfeed._media.video.ending import ends_in_partial_packet, frames_before_cut
 from avfeed._media.video.index import PACKET, StreamInfo, VideoIndex
 from avfeed._media.video.listing import PacketList, PacketLister, video_stream
+from avfeed._media.video.ordering import (
+    Order,
+    order_by_decoding,
+    order_by_time,
+    reorder_depth,
+    stores_display_times,
+    times_are_trusted,
+)
 from avfeed._storage import Blob
 
-_ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
-_ALWAYS_GIVES_FRAME = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # for any non-empty packet
-_EMPTY_PACKET = 32  # bytes; MPEG-4 repeats a frame with fewer
-_MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
 _MAX_SLACK = 0.002
+_FEW_PACKETS = 8  # too few to show how far frames are reordered
+
+
+class _Start(NamedTuple):
+    """The first frame that decodes cleanly, which alone tells the size and the rotation."""
+
+    frame: av.VideoFrame
+    follows_damage: bool
 
 
 def build_index(blob: Blob) -> VideoIndex:
     """Index the first video stream of a blob."""
     with open_container(blob) as container:
-        stream = video_stream(container, blob.address)
-        context = stream.codec_context
-        if context.width and context.height:  # a broadcast stream may tell them only later
-            check_picture_size(blob.address, context.width, context.height)
-        color_range, colorspace = context.color_range, context.colorspace  # before decoding changes them
-        lister = PacketLister(blob, container, stream)
-        first = _first_frame(stream, lister, blob.address)
-        packets = lister.finish()
-        tick = float(stream.time_base or 0)
-        pts = _spliced(packets, tick) if clock_may_jump(container) else packets.pts
+        framing = _framing(blob, container)
+        if framing.end == blob.size:
+            return _index(blob, container, framing)
+    with open_container(blob, framing.end) as container:
+        return _index(blob, container, framing)
 
-        order = _order_by_time(packets, pts, first) if _times_are_trusted(container, stream, packets, first) else None
-        if order is None:
-            order = _order_by_decoding(blob)
-            if context.name in _ALWAYS_GIVES_FRAME and not first.interlaced_frame:
-                _check_none_lost(packets, order, blob.address)
-        shown = order[~packets.hidden[order]]
-        timing = _timing(container, stream, packets, pts, shown)
-        times = timing.pop("times")
-        turn = _orientation(first)
-        height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
-        check_picture_size(blob.address, width, height)
-        info = StreamInfo(
-            codec=context.name,
-            codec_tag=codec_tag(context),
-            extradata=(context.extradata or b"").hex(),
-            stored=(first.height, first.width),
-            reorder_depth=max(context.reorder_depth, _reorder_depth(order)),
-            direct=_is_direct(stream, first, packets, order),
-            seek=_seek_method(container, packets),
-            shown=(width, height) if turn[0] else (height, width),
-            turn=turn,
-            soundtrack=probe_soundtrack(container, timing["origin"]),
-            color_range=color_range,
-            colorspace=colorspace,
-            **timing,
-        )
+
+def _framing(blob: Blob, container: InputContainer) -> Framing:
+    name, stream = container_name(container), video_stream(container, blob.address)
+    context = stream.codec_context
+    if context.width and context.height:  # a broadcast stream may tell them only later
+        check_picture_size(blob.address, context.width, context.height)
+    try:
+        return check_framing(blob, name)
+    except MediaError:
+        # Some AVI writers are careless with their chunks, which does no harm if every frame is found.
+        if name == "avi" and len(stream.index_entries) == stream.frames:
+            return Framing(blob.size, MISCOUNTED)
+        raise
+
+
+def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoIndex:
+    stream = video_stream(container, blob.address)
+    context = stream.codec_context
+    # Decoding changes these.
+    color_range, colorspace, transfer = context.color_range, context.colorspace, context.color_trc
+    lister = PacketLister(blob, container, stream, framing)
+    start = _first_frame(stream, lister, blob.address)
+    first, packets = start.frame, lister.finish()
+    if ends_in_partial_packet(blob, container, stream, packets, framing, first.interlaced_frame):
+        packets, framing = replace(packets, ends_partial=True), framing._replace(flaw=CUT, ending="cut")
+    pts = _spliced(packets, float(stream.time_base or 0)) if clock_may_jump(container) else packets.pts
+    found = _order(blob, container, stream, packets, pts, start, framing)
+    order = found.packets
+    shown = order[~packets.hidden[order]]
+    depth = max(context.reorder_depth, reorder_depth(order))
+    if framing.ending == "cut":
+        partial = len(pts) - 1 if packets.ends_partial else None
+        held = reorder_depth(order) if len(order) > _FEW_PACKETS else depth
+        shown = shown[: frames_before_cut(shown, partial, pts if stores_display_times(container) else None, held)]
+        if partial is not None:
+            packets, order = packets.without_last(), order[order != partial]
+    if not len(shown):
+        raise MediaError(blob.address, "the file is cut off before its first whole frame")
+    timing = _timing(container, stream, packets, pts, shown)
+    if container_name(container) == "mov" and packets.hidden[order[0]]:
+        # The demuxer moves the first whole frame back to the edit's start, but leaves the audio where it is.
+        timing["origin"] += edit_lead(blob, stream.index) * float(stream.time_base or 0)
+    times = timing.pop("times")
+    turn = orientation(first)
+    height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
+    check_picture_size(blob.address, width, height)
+    oddities = oddity_columns(stream, first, transfer)
+    if flaw := _flaw(framing, packets, found, shown):
+        oddities["_flaw"] = flaw
+    stream.discard = Discard.all if framing.ending == "cut" else stream.discard
+    info = StreamInfo(
+        codec=context.name,
+        codec_tag=codec_tag(context),
+        extradata=(context.extradata or b"").hex(),
+        stored=(first.height, first.width),
+        reorder_depth=depth,
+        direct=_is_direct(stream, first, packets, order),
+        seek=_seek_method(container, packets),
+        shown=(width, height) if turn[0] else (height, width),
+        turn=turn,
+        soundtrack=probe_soundtrack(container, timing["origin"]),
+        color_range=color_range,
+        colorspace=colorspace,
+        oddities=oddities,
+        end=framing.end,
+        headers=packets.headers,
+        misplaced=tuple(np.flatnonzero(np.isin(shown, found.misplaced)).tolist()) if found.misplaced else (),
+        **timing,
+    )
     return _build_tables(info, packets, order, shown, times)
 
 
-def _first_frame(stream: VideoStream, packets: Iterable["av.Packet[Any]"], address: str) -> av.VideoFrame:
-    """Decode up to the first displayed frame, which alone tells the size and the rotation."""
+def _first_frame(stream: VideoStream, packets: PacketLister, address: str) -> _Start:
+    """Decode up to the first displayed frame. If that is damaged, try again from each keyframe."""
     decoder = configure(stream.codec_context)
-    started, frames = False, []
+    started = damaged = False
     for packet in packets:
+        if packets.holds_no_picture(packet):
+            decode_leading(decoder, packet)
+            continue
         started = started or packet.is_keyframe
-        if started and (frames := decoder.decode(packet)):
-            break
-    frames = frames or decoder.decode(None)
+        try:
+            frames = decoder.decode(packet) if started else []
+        except av.FFmpegError:
+            frames = None
+        if frames and not frames[0].is_corrupt:
+            return _Start(frames[0], damaged)
+        if frames is None or frames:
+            started, damaged = False, True
+            decoder.flush_buffers()
+    frames = decoder.decode(None)
     if not frames or frames[0].is_corrupt:
         raise MediaError(address, "the video stream is empty, or its first frame is damaged")
-    return frames[0]
+    return _Start(frames[0], damaged)
+
+
+def _order(
+    blob: Blob,
+    container: InputContainer,
+    stream: VideoStream,
+    packets: PacketList,
+    pts: Ticks,
+    start: _Start,
+    framing: Framing,
+) -> Order:
+    interlaced = start.frame.interlaced_frame
+    if times_are_trusted(container, stream, packets, interlaced):
+        key, first_pts = int(packets.key.argmax()), start.frame.pts
+        if start.follows_damage:
+            first_pts = int(pts[(pts >= pts[key]) & ~packets.hidden].min(initial=pts.max()))
+        if found := order_by_time(packets, pts, first_pts):
+            return found._replace(first_damaged=key) if start.follows_damage else found
+    return order_by_decoding(blob, framing.end, container, stream, packets, interlaced=interlaced)
+
+
+def _flaw(framing: Framing, packets: PacketList, order: Order, shown: Ticks) -> str | None:
+    """The worst of what is wrong with a file that can be read."""
+    if order.first_damaged is not None:
+        frame = int(np.abs(shown - order.first_damaged).argmin())
+        return f"it is damaged near frame {frame}; the frames that depend on that are refused"
+    if count := len(packets.headers) + packets.empty:
+        return framing.flaw or f"it has {counted(count, 'video packet')} with no picture"
+    return framing.flaw
 
 
 def _spliced(packets: PacketList, tick: float) -> Ticks:
@@ -93,78 +185,6 @@ def _spliced(packets: PacketList, tick: float) -> Ticks:
         return packets.pts
     stamps = np.where(packets.dts == UNKNOWN, packets.pts, packets.dts)
     return packets.pts + splice(stamps, packets.duration, tick)
-
-
-def _times_are_trusted(
-    container: InputContainer, stream: VideoStream, packets: PacketList, first: av.VideoFrame
-) -> bool:
-    codec = stream.codec_context.codec
-    if (packets.pts == UNKNOWN).any():
-        return False
-    if codec.intra_only:
-        return True
-    if codec.canonical_name not in _ONE_FRAME_A_PACKET or not _stores_display_times(container):
-        return False
-    if first.interlaced_frame and codec.name in ("h264", "hevc"):  # each field may be a packet
-        return False
-    # A stream copied from AVI has B-frames but only DTS.
-    in_order = (np.diff(packets.pts) > 0).all()
-    delayed = container_name(container) == "mov" and packets.pts[0] != packets.dts[0]
-    return not (stream.codec_context.reorder_depth and in_order and not delayed)
-
-
-def _stores_display_times(container: InputContainer) -> bool:
-    return container_name(container) in ("mov", "matroska", "mpegts", "flv", "nut", "ivf")
-
-
-def _order_by_time(packets: PacketList, pts: Ticks, first: av.VideoFrame) -> Ticks | None:
-    """The packets that give frames, in display order; None if the timestamps cannot be right."""
-    if first.pts is None:
-        return None
-    start = int(packets.key.argmax())
-    # Packets that a stream-copy cut left before the first frame cannot be decoded.
-    usable = start + np.flatnonzero((pts[start:] >= first.pts) | packets.hidden[start:])
-    places = np.argsort(pts[usable], kind="stable")
-    order = usable[places]
-    times = pts[order[~packets.hidden[order]]]
-    if not len(times) or times[0] != first.pts or (np.diff(times) <= 0).any():
-        return None
-    if pts[start] < times[0] and not packets.hidden[start]:
-        return None
-    return order if np.abs(places - np.arange(len(places))).max() <= _MAX_REORDER else None
-
-
-def _order_by_decoding(blob: Blob) -> Ticks:
-    order: list[int] = []
-
-    def note(frames: list[av.VideoFrame]) -> None:
-        for frame in frames:
-            if frame.is_corrupt or frame.pts is None:
-                raise MediaError(blob.address, f"frame {len(order)} is damaged")
-            order.append(frame.pts)
-
-    with open_container(blob) as container:
-        stream = video_stream(container, blob.address)
-        decoder, started = configure(stream.codec_context), False
-        for number, packet in enumerate(packet for packet in container.demux(stream) if packet.size):
-            packet.pts, packet.dts = number, None
-            started = started or packet.is_keyframe
-            if started:
-                note(decoder.decode(packet))
-        note(decoder.decode(None))
-    if not order or len(set(order)) < len(order):
-        raise MediaError(blob.address, "its frames cannot be told apart; encode it again")
-    return np.array(order, np.int64)
-
-
-def _check_none_lost(packets: PacketList, order: Ticks, address: str) -> None:
-    lost = (packets.size > _EMPTY_PACKET) & ~packets.hidden
-    lost[order] = False
-    # Packets before the first keyframe, and its leading frames, are left over from a stream-copy cut.
-    lost[packets.key.argmax() + 1 : order[1:].min(initial=len(lost))] = False
-    lost[: packets.key.argmax()] = False
-    if lost.any():
-        raise MediaError(address, f"video packet {lost.argmax()} is damaged")
 
 
 def _timing(
@@ -203,16 +223,6 @@ def _timing(
     }
 
 
-def _orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
-    """The nearest of the eight right-angled orientations to the display matrix."""
-    matrix = display_matrix(frame)
-    if matrix is None:
-        return False, False, False
-    # A stored point (x, y) is shown at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
-    return (True, b < 0, c < 0) if abs(b) + abs(c) > abs(a) + abs(d) else (False, d < 0, a < 0)
-
-
 def _is_direct(stream: VideoStream, first: av.VideoFrame, packets: PacketList, order: Ticks) -> bool:
     codec = stream.codec_context.codec.canonical_name
     if packets.data_start is None:
@@ -229,12 +239,6 @@ def _is_raw_yuv420(stream: VideoStream, first: av.VideoFrame, packets: PacketLis
     even = first.height % 2 == first.width % 2 == 0
     whole = bool((packets.size == first.height * first.width * 3 // 2).all())
     return even and whole and not first.interlaced_frame and first.planes[0].line_size > 0
-
-
-def _reorder_depth(order: Ticks) -> int:
-    """At least how many frames a decoder must hold back: a stream need not say so itself."""
-    decoded_by_then = np.maximum.accumulate(np.argsort(np.argsort(order)))
-    return min(int((decoded_by_then - np.arange(len(order))).max()), 16)
 
 
 def _seek_method(container: InputContainer, packets: PacketList) -> str:

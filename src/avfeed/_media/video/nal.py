@@ -9,6 +9,7 @@ import re
 ZEROS = bytes(8)
 
 _START_CODE = re.compile(b"\x00\x00\x01")
+_SEI_HEADER = re.compile(rb"\xff*[^\xff](\xff*[^\xff])")
 
 # A NAL unit's role: needed; a non-reference slice; metadata such as SEI, AUD or filler; a parameter set.
 _NEEDED, _NON_REFERENCE, _METADATA, _PARAMETERS = range(4)
@@ -31,6 +32,14 @@ def _hevc_role(header: int) -> int:
 
 _ROLES = {"h264": bytes(map(_h264_role, range(256))), "hevc": bytes(map(_hevc_role, range(256)))}
 NAL_CODECS = frozenset(_ROLES)
+
+
+def _is_sei(body: bytes) -> bool:
+    """Whether these are messages, then one last byte. A message's type and size each end at a byte below 255."""
+    body, position = body.replace(b"\x00\x00\x03", b"\x00\x00"), 0
+    while header := _SEI_HEADER.match(body, position):
+        position = header.end() + sum(header[1])
+    return position == len(body) - 1
 
 
 class NalReader:
@@ -64,6 +73,20 @@ class NalReader:
                     if self._hevc and packet[start] >> 1 == _HEVC_SPS and start + 2 < len(packet):
                         self._layers = max(self._layers, (packet[start + 2] >> 1 & 7) + 1)
         return leaf and not needed
+
+    def holds_no_picture(self, packet: bytes) -> bool:
+        """Whether a packet has only parameter sets, delimiters and well-formed SEI: not even a damaged slice."""
+        starts = self._unit_starts(packet)
+        ends = [start - (self._length_size or 3) for start in starts[1:]] + [len(packet)]
+        for start, end in zip(starts, ends, strict=False):
+            if start >= end:
+                return False
+            role, body = self._roles[packet[start]], packet[start + 1 + self._hevc : end].rstrip(b"\x00")
+            if not (
+                role == _PARAMETERS or (role != _NON_REFERENCE and not body) or (role == _METADATA and _is_sei(body))
+            ):
+                return False
+        return bool(starts)
 
     def has_hole(self, packet: bytes) -> bool:
         """Whether a NAL unit has a run of zeros inside it. No encoder writes that, but decoders accept it."""

@@ -1,0 +1,65 @@
+"""What a walk through a container's structure finds, and the rules that all formats share.
+
+If a writer merely stopped, padded, repeated a header or miscounted, the file is read and has a flaw. A file that is
+shorter than it promises is bad, unless the excess is a pad byte or a header's length, or the size is a placeholder.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+from avfeed._base.errors import MediaError
+from avfeed._base.wording import counted
+from avfeed._storage import Blob
+
+CUT = "it ends within a packet, and is read up to its last whole one"
+REPEATED = "its header is repeated"
+MISCOUNTED = "its header miscounts its size"
+
+_ZEROS = bytes(8)
+_CHUNK = 1 << 20
+_OVERLAP = 1024  # longer than any marker
+
+
+class Framing(NamedTuple):
+    """How a readable file ends."""
+
+    end: int  # the bytes to show a demuxer; what follows them is padding, or the start of a packet
+    flaw: str | None = None  # one short sentence, for `check`
+    # "cut": the writer stopped within a packet. "unknown": only a decoder can tell whether the last packet is whole.
+    ending: Literal["whole", "cut", "unknown"] = "whole"
+
+
+def broken(blob: Blob, position: int) -> MediaError:
+    """The error for a structure that cannot be followed beyond `position`."""
+    return MediaError(blob.address, f"the file is cut off or damaged at byte {position} of {blob.size}")
+
+
+def cut_at(end: int) -> Framing:
+    """A stream with no stated length, whose unfinished packet starts at `end`."""
+    return Framing(end, CUT, "cut")
+
+
+def spare_bytes(count: int) -> str | None:
+    """The flaw of a file that goes on for `count` bytes after its end."""
+    return f"it has {counted(count, 'spare byte')} after its end" if count > 0 else None
+
+
+def padded_from(blob: Blob, end: int, marker: bytes) -> Framing:
+    """A stream with no stated length, whose structure stops at `end`. Raises unless what follows is only padding.
+
+    It is damage if the pattern `marker` shows that packets follow, or if zeros have replaced some of the stream.
+    """
+    if occurs_after(blob, end, marker):
+        raise broken(blob, end)
+    if blob.read(end, min(len(_ZEROS), blob.size - end)) == _ZEROS:
+        reaches_into_packet = end < len(_ZEROS) or blob.read(end - len(_ZEROS), len(_ZEROS)) == _ZEROS
+        if reaches_into_packet or occurs_after(blob, end, rb"[^\x00]"):
+            raise broken(blob, end)
+    return Framing(end, spare_bytes(blob.size - end))
+
+
+def occurs_after(blob: Blob, start: int, pattern: bytes) -> bool:
+    """Whether a regular expression matches anywhere from `start` on."""
+    search = re.compile(pattern, re.DOTALL).search
+    chunks = (blob.read(at, min(_CHUNK + _OVERLAP, blob.size - at)) for at in range(start, blob.size, _CHUNK))
+    return any(map(search, chunks))

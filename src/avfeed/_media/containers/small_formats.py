@@ -1,0 +1,114 @@
+"""Finds how MPEG program streams, NUT, IVF, Y4M and GIF end."""
+
+import re
+import struct
+
+from avfeed._media.containers.framing import Framing, broken, cut_at, padded_from, spare_bytes
+from avfeed._storage import Blob
+
+_START_CODE, _PACK = b"\x00\x00\x01", b"\x00\x00\x01\xba"
+_PROGRAM_END, _PADDING_STREAM = 0xB9, 0xBE
+_PROGRAM_TAIL = 1 << 18  # bytes in which the last pack is looked for
+_NUT_INDEX = bytes.fromhex("4e58dd672f23e64e")
+_Y4M_FRAME = b"FRAME"
+
+
+def check_program_stream(blob: Blob) -> Framing:
+    """Packs, each a header and some packets of a start code, a stream's id and a 16-bit size. Only the last is read."""
+    start = max(blob.size - _PROGRAM_TAIL, 0)
+    data = blob.read(start)
+    position, last_id = data.rfind(_PACK), None
+    if position < 0:
+        return Framing(blob.size, None, "unknown")
+    while position < len(data) and _START_CODE.startswith(data[position : position + 3]):
+        head = data[position : position + 14].ljust(14, b"\xff")
+        if head[3] == _PACK[3]:
+            size = 14 + (head[13] & 7) if head[4] >> 6 == 1 else 12  # MPEG-2 or MPEG-1
+        else:
+            size = 4 if head[3] == _PROGRAM_END else 6 + int.from_bytes(head[4:6], "big")
+        if position + size > len(data):
+            return cut_at(blob.size)
+        position, last_id = position + size, head[3]
+    is_finished = last_id in (_PROGRAM_END, _PADDING_STREAM)
+    return Framing(start + position, spare_bytes(len(data) - position), "whole" if is_finished else "unknown")
+
+
+def check_nut(blob: Blob) -> Framing:
+    """A finished file ends with its index, whose last 12 bytes are its size and a checksum."""
+    size = int.from_bytes(blob.read(blob.size - 12, 8), "big")
+    if len(_NUT_INDEX) <= size <= blob.size and blob.read(blob.size - size, len(_NUT_INDEX)) == _NUT_INDEX:
+        return Framing(blob.size)
+    start = max(blob.size - _PROGRAM_TAIL, 0)
+    index = blob.read(start).rfind(_NUT_INDEX)
+    if index >= 0:
+        return Framing(start + index, "its index is unfinished, or has spare bytes after it")
+    return Framing(blob.size, None, "unknown")
+
+
+def check_ivf(blob: Blob) -> Framing:
+    """A header with the number of frames, unset in a stream; then each frame's 32-bit size, 64-bit time and data."""
+    file, count = blob.file(), 0
+    position, stated = struct.unpack("<6xH16xI", blob.read(0, 28))
+    while position < blob.size:
+        file.seek(position)
+        head = file.read(12)
+        size = int.from_bytes(head[:4], "little")
+        if position + 12 + size > blob.size or (count and not any(head)):
+            if count < stated < 0xFFFFFFFF:
+                raise broken(blob, position)
+            is_cut = any(head) and count != stated and size < 1 << 26
+            return cut_at(position) if is_cut else padded_from(blob, position, rb"(?!)")
+        position, count = position + 12 + size, count + 1
+    return Framing(blob.size)
+
+
+def check_y4m(blob: Blob) -> Framing:
+    """A line of settings, then for each frame a line that starts with "FRAME", and the planes."""
+    file = blob.file()
+    settings = file.readline(1024)
+    frame_size = _y4m_frame_size(settings)
+    position = len(settings)
+    while position < blob.size:
+        file.seek(position)
+        line = file.readline(128)
+        if not _Y4M_FRAME.startswith(line[: len(_Y4M_FRAME)]):
+            return padded_from(blob, position, _Y4M_FRAME)
+        if position + len(line) + frame_size > blob.size:
+            return cut_at(position)
+        position += len(line) + frame_size
+    return Framing(blob.size)
+
+
+def _y4m_frame_size(settings: bytes) -> int:
+    fields = {field[:1]: field[1:] for field in settings.split()[1:]}
+    width, height = (int(re.sub(rb"\D.*", b"", fields.get(name, b"")) or 0) for name in (b"W", b"H"))
+    colours = fields.get(b"C") or (settings.lower().partition(b"xyscss=")[2].split() or [b"420"])[0]
+    across, down = {b"420": (2, 2), b"411": (4, 1), b"422": (2, 1)}.get(colours[:3], (1, 1))
+    chroma = 0 if colours.startswith(b"mono") else 2 * -(-width // across) * -(-height // down)
+    samples = width * height * (2 if colours.endswith(b"alpha") else 1) + chroma
+    return samples * (2 if re.search(rb"(p|mono)(9|1\d)$", colours) else 1)
+
+
+def check_gif(blob: Blob) -> Framing:
+    """Extensions ("!") and pictures (","), each a header and blocks of a length byte and data; then a semicolon."""
+    if blob.read(max(blob.size - 2, 0)) == b"\x00;":
+        return Framing(blob.size)
+    data = blob.read()
+    position = frame_end = 13 + _palette_size(data[10:11])
+    while (kind := data[position : position + 1]) in (b"!", b","):
+        position += 2 if kind == b"!" else 11 + _palette_size(data[position + 9 : position + 10])
+        while position < len(data) and data[position]:
+            position += 1 + data[position]
+        position += 1
+        if position > len(data):
+            return cut_at(frame_end)
+        frame_end = position if kind == b"," else frame_end
+    if kind == b";":
+        return Framing(position + 1, spare_bytes(len(data) - position - 1))
+    if not kind:
+        return Framing(frame_end, "it lacks its end marker")
+    return padded_from(blob, position, rb"\x00!\xf9\x04")
+
+
+def _palette_size(flags: bytes) -> int:
+    return 6 << (flags[0] & 7) if flags and flags[0] & 0x80 else 0

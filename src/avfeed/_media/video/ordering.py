@@ -1,0 +1,204 @@
+"""Finds which packets give frames, and in which order those are displayed.
+
+Timestamps give the order where each packet is known to be one frame with a time of its own. Any other file (AVI,
+bare streams, interlaced H.264, disordered timestamps) is decoded once, and its frames are counted as they come.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from avfeed._base.errors import MediaError
+from avfeed._media.containers.demuxing import UNKNOWN, container_name, open_container
+from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
+from avfeed._media.video.decoders import configure
+from avfeed._media.video.listing import PacketList, video_stream
+from avfeed._storage import Blob
+
+_ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
+_ALWAYS_GIVES_FRAME = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # for any non-empty packet
+_FRAMED = ("mov", "matroska", "flv", "avi", "mxf", "ivf", "gif", "apng")  # their structure shows that no packet is lost
+_TIMED = ("mpeg", "mpegts", "nut", "ogg", "asf", "rm", "wtv")  # their timestamps show that
+_EMPTY_PACKET = 32  # bytes; MPEG-4 repeats a frame with fewer
+_MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
+_HOLE = bytes(32)
+
+
+class Order(NamedTuple):
+    """The packets that give frames, in display order, and what is known to be wrong with them."""
+
+    packets: Ticks
+    first_damaged: int | None = None  # a packet
+    misplaced: tuple[int, ...] = ()  # packets whose place is a guess, because a frame near them is lost
+
+
+def stores_display_times(container: InputContainer) -> bool:
+    """Whether the format gives each packet a PTS of its own."""
+    return container_name(container) in ("mov", "matroska", "mpegts", "flv", "nut", "ivf")
+
+
+def reorder_depth(order: Ticks) -> int:
+    """At least how many frames a decoder must hold back: a stream need not say so itself."""
+    decoded_by_then = np.maximum.accumulate(np.argsort(np.argsort(order)))
+    return min(int((decoded_by_then - np.arange(len(order))).max()), 16)
+
+
+def times_are_trusted(container: InputContainer, stream: VideoStream, packets: PacketList, interlaced: bool) -> bool:
+    """Whether each packet is one frame, whose PTS is its display time."""
+    codec = stream.codec_context.codec
+    if (packets.pts == UNKNOWN).any():
+        return False
+    if codec.intra_only:
+        return True
+    if codec.canonical_name not in _ONE_FRAME_A_PACKET or not stores_display_times(container):
+        return False
+    if interlaced and codec.name in ("h264", "hevc"):  # each field may be a packet
+        return False
+    # A stream copied from AVI has B-frames but only DTS.
+    in_order = (np.diff(packets.pts) > 0).all()
+    delayed = container_name(container) == "mov" and packets.pts[0] != packets.dts[0]
+    return not (stream.codec_context.reorder_depth and in_order and not delayed)
+
+
+def order_by_time(packets: PacketList, pts: Ticks, first_pts: int | None) -> Order | None:
+    """None if the timestamps cannot be right. `first_pts` is that of the first frame that the decoder gave."""
+    if first_pts is None:
+        return None
+    start = int(packets.key.argmax())
+    # Packets that a stream-copy cut left before the first frame cannot be decoded.
+    usable = start + np.flatnonzero((pts[start:] >= first_pts) | packets.hidden[start:])
+    usable = usable[~np.isin(usable, packets.headers)] if packets.headers else usable
+    places = np.argsort(pts[usable], kind="stable")
+    order = usable[places]
+    times = pts[order[~packets.hidden[order]]]
+    if not len(times) or times[0] != first_pts or (np.diff(times) <= 0).any():
+        return None
+    if pts[start] < times[0] and not packets.hidden[start]:
+        return None
+    return Order(order) if np.abs(places - np.arange(len(places))).max() <= _MAX_REORDER else None
+
+
+@dataclass
+class _Pass:
+    """What one decoding of the whole stream gave."""
+
+    order: list[int] = field(default_factory=list)
+    frames_before: dict[int, int] = field(default_factory=dict)  # for each packet, the frames that had come by then
+    failed: set[int] = field(default_factory=set)  # packets on which the decoder raised
+    patched: set[int] = field(default_factory=set)
+    has_hole: bool = False
+
+
+def order_by_decoding(
+    blob: Blob, end: int, container: InputContainer, stream: VideoStream, packets: PacketList, *, interlaced: bool
+) -> Order:
+    """Damaged frames keep their places, so that all others keep their numbers. Raises if those would be unsure."""
+    whole = len(packets.size) - packets.ends_partial
+    decoded = _decode_all(blob, end, packets, strict=True)
+    damaged = decoded.failed | decoded.patched
+    if damaged:  # A decoder that may conceal errors still says where most damaged frames belong.
+        decoded = _decode_all(blob, end, packets, strict=False)
+    order = decoded.order
+    if not order or len(set(order)) < len(order):
+        raise MediaError(blob.address, "its frames cannot be told apart; encode it again")
+    lost = decoded.failed.difference(order)
+    if stream.codec_context.name in _ALWAYS_GIVES_FRAME and not interlaced:
+        lost |= _silently_lost(packets, order)
+    lost = {number for number in lost if number < whole}
+    first_damaged = min(damaged | lost, default=whole)
+    if first_damaged >= whole:
+        return Order(np.array(order, np.int64))
+    fields_apart = interlaced and len(order) < 0.75 * whole
+    if (lost and fields_apart) or _may_lack_packets(container, stream, packets, decoded):
+        raise MediaError(blob.address, f"video packet {first_damaged} is damaged, and frames may be missing there")
+    is_timed = stores_display_times(container) and (packets.pts != UNKNOWN).all()
+    placed, misplaced = _place_lost(decoded, lost, packets, is_timed)
+    return Order(np.array(placed, np.int64), first_damaged, misplaced)
+
+
+def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _Pass:
+    """A `strict` pass stops at the first damage."""
+    result, last, headers = _Pass(), len(packets.size) - 1, set(packets.headers)
+    first = int(packets.key.argmax())
+    with open_container(blob, end) as container:
+        stream = video_stream(container, blob.address)
+        decoder = configure(stream.codec_context, strict=strict)
+
+        def decode(number: int, packet: "av.Packet[VideoStream] | None") -> None:
+            try:
+                frames = decoder.decode(packet)
+            except av.FFmpegError:
+                frames = []
+                result.failed.update({number} - headers)
+            for frame in frames:
+                if frame.pts is None:
+                    raise MediaError(blob.address, f"frame {len(result.order)} is damaged")
+                result.order.append(frame.pts)
+                if frame.is_corrupt:
+                    result.patched.add(frame.pts)
+
+        for number, packet in zip(
+            range(last + 1), (each for each in container.demux(stream) if each.size), strict=False
+        ):
+            if number < first and number not in headers:
+                continue
+            if not strict:
+                result.has_hole |= number < last and _HOLE in bytes(packet)
+            elif result.failed or result.patched:
+                return result
+            packet.pts, packet.dts = number, None
+            result.frames_before[number] = len(result.order)
+            decode(number, packet)
+        decode(last, None)
+    return result
+
+
+def _silently_lost(packets: PacketList, order: list[int]) -> set[int]:
+    start = int(packets.key.argmax())
+    lost = (packets.size > _EMPTY_PACKET) & ~packets.hidden
+    lost[order] = lost[list(packets.headers)] = False
+    # Packets before the first keyframe, and its leading frames, are left over from a stream-copy cut.
+    lost[:start] = False
+    if not lost[start]:
+        lost[start + 1 : min(order[1:], default=len(lost))] = False
+    return set(np.flatnonzero(lost).tolist())
+
+
+def _may_lack_packets(container: InputContainer, stream: VideoStream, packets: PacketList, decoded: _Pass) -> bool:
+    """Whether the damage may have swallowed whole frames, which would shift the numbers of all that follow."""
+    name = container_name(container)
+    if name in _FRAMED:
+        return False
+    numbers = np.flatnonzero(packets.dts != UNKNOWN)
+    if name not in _TIMED or len(numbers) < 3:
+        return decoded.has_hole
+    gaps, counts = np.diff(packets.dts[numbers]), np.diff(numbers)
+    step = np.median(gaps / counts)
+    is_splice = np.abs(gaps) * float(stream.time_base or 0) > JUMP_SECONDS
+    return bool((np.abs(gaps - counts * step) > 0.75 * step)[~is_splice].any())
+
+
+def _place_lost(
+    decoded: _Pass, lost: set[int], packets: PacketList, is_timed: bool
+) -> tuple[list[int], tuple[int, ...]]:
+    """The order with the packets that gave no frame, and the packets whose places in it are a guess."""
+    order = decoded.order
+    if order == sorted(order):
+        return sorted([*order, *lost]), ()
+    if is_timed and (np.diff(packets.pts[order]) > 0).all():
+        return sorted([*order, *lost], key=packets.pts.item), ()
+    # The lost frame belongs among those that came after it was sent, and before the next keyframe.
+    is_sure_key = packets.key[order] & (np.maximum.accumulate(order) == order) & (not packets.key.all())
+    placed, misplaced = list(order), set(lost)
+    for number in sorted(lost, reverse=True):
+        start = decoded.frames_before[number]
+        placed.insert(start, number)
+        for place in range(start, len(order)):
+            if is_sure_key[place] and order[place] > number:
+                break
+            misplaced.add(order[place])
+    return placed, tuple(sorted(misplaced))
