@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import avfeed
-from avfeed.outputs import Array, Audio, Text
+from avfeed.outputs import Audio, Text
 from avfeed.recipes import AudioText, Waveform
 from tests.prepare.test_pack import contents, interrupt
 
@@ -37,7 +37,7 @@ def repository(tmp_path):
 def test_embedded_audio_is_packed_exactly_with_its_columns(repository, tmp_path, form):
     source = sorted(repository.rglob("*.parquet")) if form == "list" else repository / form
     report = avfeed.pack(source, tmp_path / "pack", Waveform())
-    assert [name for name, _ in report.left_out] == ["train-0.parquet/3", "train-1.parquet/1"]
+    assert [name for name, _ in report.left_out] == ["train-0.parquet/audio/3", "train-1.parquet/audio/1"]
     loader = avfeed.Loader(report.path, Waveform(), columns=["text", "id", "audio_path"], shuffle=False, workers=0)
     for n, batch in zip((0, 1, 2, 4, 5, 7, 8, 9), loader, strict=True):
         np.testing.assert_array_equal(batch["audio"][0] * 32768, CLIPS[n])
@@ -77,6 +77,17 @@ def test_embedded_audio_is_packed_for_a_sample(repository, tmp_path, more):
         assert batch["text"] == [f"clip {n}"]
 
 
-def test_embedded_audio_is_refused_beside_second_media(repository, tmp_path):
-    with pytest.raises(ValueError, match=r"without second media.*'\.npy'"):
-        avfeed.pack(repository, tmp_path / "pack", avfeed.Sample(audio=Audio(16000), units=Array(source=".npy")))
+def test_a_second_column_of_audio_is_packed_with_its_row(tmp_path):
+    columns = {name: [{"bytes": encoded(CLIPS[n]), "path": None}] for n, name in enumerate(("audio", "noisy"))}
+    pq.write_table(pa.table(columns), source := tmp_path / "pairs.parquet")
+    recipe = avfeed.Sample(clean=Audio(16000), noisy=Audio(16000, source="noisy"))
+    report = avfeed.pack(source, tmp_path / "pack", recipe)
+    source.unlink()
+    (batch,) = avfeed.Loader(report.path, recipe, workers=0)
+    np.testing.assert_array_equal(batch["clean"][0] * 32768, CLIPS[0])
+    np.testing.assert_array_equal(batch["noisy"][0] * 32768, CLIPS[1])
+
+
+def test_a_repository_is_packed_from_its_shards_and_not_from_a_sample_beside_them(repository, tmp_path):
+    (repository / "sample.flac").write_bytes(encoded(CLIPS[0]))
+    assert avfeed.pack(repository, tmp_path / "pack", Waveform()).items == 8

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._media.video.frame_folder import IMAGE_SUFFIXES
+from avfeed._storage.signatures import suffix_of
 
 KINDS = ("video", "audio", "image", "frames", "array")
 # What a `Video` output asks a scan for. The catalog's own kind is then one of `PICTURE_KINDS`.
@@ -66,14 +67,7 @@ def holds_videos(names: pa.Array) -> bool:
 
 def starts_like_media(magic: bytes) -> bool:
     """Whether these first bytes are those of a common media format, and so not of a manifest."""
-    return bool(
-        re.match(
-            rb"RIFF....(WAVE|AVI |WEBP)|fLaC|OggS|ID3[\2-\4]|....ftyp|\x1aE\xdf\xa3|\xff\xd8\xff|\x89PNG|\x93NUMPY"
-            rb"|\x00{2,3}\x01",  # the start code of a bare H.264 or HEVC stream
-            magic,
-            re.DOTALL,
-        )
-    )
+    return bool(suffix_of(magic))
 
 
 def guess_kind(names: pa.Array) -> str | None:

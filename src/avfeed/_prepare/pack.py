@@ -45,11 +45,11 @@ from avfeed._prepare.destination import (
     source_digest,
     writing_to,
 )
-from avfeed._prepare.embedded import EmbeddedAudio, find_embedded
 from avfeed._prepare.pack_table import LEFT_OUT, pack_table, with_media_causes
 from avfeed._prepare.shards import ShardWriter
+from avfeed._scan.manifests.parquet import embedded_shards
 from avfeed._scan.scan import scan_table
-from avfeed._storage import exists, is_remote, join, write_bytes
+from avfeed._storage import absolute, exists, is_remote, join, write_bytes
 
 _CHUNK_BYTES = 4 << 20
 _TAR_OVERHEAD = 768  # a header, and on average half a block of padding
@@ -89,8 +89,8 @@ def pack(
 ) -> PackReport:
     """Rewrite a corpus into the folder or URL `dest`, in the form that `recipe` reads fastest.
 
-    `source` and `rename` are as for `scan`; Parquet files with embedded audio are taken too. `lossless` keeps a
-    video's exact pixels. `shard_size` is in bytes. After an interruption, the same call goes on where it stopped.
+    `source` and `rename` are as for `scan`. `lossless` keeps a video's exact pixels. `shard_size` is in bytes. After an
+    interruption, the same call goes on where it stopped.
     """
     started, dest = time.monotonic(), destination_folder(dest)
     if isinstance(recipe, type) or not hasattr(recipe, "select"):
@@ -98,22 +98,18 @@ def pack(
     if not isinstance(shard_size, int) or shard_size < 1:
         raise ValueError(f"shard_size must be a positive number of bytes, got {shard_size!r}")
     refuse_inside(dest, source)
-    embedded = find_embedded(source, rename) if recipe.kind == "audio" else None
-    catalog = embedded.catalog if embedded else scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray)
+    if recipe.kind == "audio" and isinstance(source, str | os.PathLike) and os.fspath(source):
+        source = embedded_shards(absolute(source)) or source  # They come before any loose files beside them.
+    catalog = scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray)
     contents, media = contents_of(recipe, catalog, lossless=lossless, ray=ray)
-    if embedded and media:
-        raise ValueError(
-            f"{catalog.root}: audio that is embedded in Parquet is packed without second media, and this recipe reads "
-            f"{next(iter(media))!r}; write the audio to files and list them in a manifest"
-        )
     refuse_inside(dest, None, catalog)
     for medium in media.values():
         refuse_inside(dest, None, medium.filter(~medium.absent()))
-    reasons = {} if embedded else with_media_causes(unusable(catalog, recipe), catalog, media)
+    reasons = with_media_causes(unusable(catalog, recipe), catalog, media)
     rows = np.setdiff1d(np.arange(len(catalog)), np.fromiter(reasons, np.int64), assume_unique=True)
     if not len(rows):
         raise _nothing(catalog, reasons)
-    expected, chunks = _divide(catalog, media, rows, contents, embedded, recipe)
+    expected, chunks = _divide(catalog, media, rows, contents)
     job = {**contents.description(), "source_digest": _digest(catalog, media, rows)}
     journal, resumed = Journal(join(dest, JOURNAL)), len(rows)
     with writing_to(dest, "pack"):
@@ -125,7 +121,7 @@ def pack(
             with contextlib.closing(ShardWriter(dest, journal, whole_job)) as writer:
                 resumed = sum(table.num_rows for table in writer.tables)
                 todo, description = chunks(rows[resumed:]), f"Packing about {_bytes(expected)}"
-                work = partial(_pack_chunk, contents, recipe)
+                work = partial(_pack_chunk, contents)
                 for packed in map_chunks(work, todo, ray=ray, description=description, total=len(rows) - resumed):
                     for row_id, parts, columns in packed:
                         writer.add(row_id, parts, columns)
@@ -142,18 +138,9 @@ def _digest(catalog: ItemTable, media: Tables, rows: NDArray[np.int64]) -> str:
 
 
 def _divide(
-    catalog: ItemTable,
-    media: Tables,
-    rows: NDArray[np.int64],
-    contents: Contents,
-    embedded: EmbeddedAudio | None,
-    recipe: Any,
+    catalog: ItemTable, media: Tables, rows: NDArray[np.int64], contents: Contents
 ) -> tuple[int, Callable[[NDArray[np.int64]], Chunks]]:
     """The expected size of the pack, and the way to cut its rows into chunks."""
-    if embedded:
-        with embedded.chunks(rows[:32])[0].opened(recipe) as (sample, _):
-            each = contents.own.packer.estimate(sample.take(np.flatnonzero(~sample.errors()))) / len(sample)
-        return int((each + _TAR_OVERHEAD) * len(rows)), embedded.chunks
     expected = 0
     for medium, table in zip((contents.own, *contents.media), (catalog, *media.values()), strict=True):
         present = rows[~table.absent()[rows]]
@@ -174,15 +161,12 @@ def _claim(dest: str, journal: Journal, expected: int) -> None:
         warn(f"the pack will take about {_bytes(expected)}, and {dest} has {_bytes(free)} free")
 
 
-def _pack_chunk(contents: Contents, recipe: Any, chunk: Chunk) -> list[tuple[int, Parts, dict[str, Any]]]:
+def _pack_chunk(contents: Contents, chunk: Chunk) -> list[tuple[int, Parts, dict[str, Any]]]:
     packed = []
-    with chunk.opened(recipe) as (catalog, found):
-        for position in range(len(catalog)):
-            item, parts, columns = catalog[position], Parts(), found.get(position, {})
-            if "error" not in columns:
-                parts, added = contents.pack(item, chunk.media)
-                columns = added if "error" in added else {**columns, **added}
-            packed.append((item["row_id"], parts, {"error": None, **columns}))
+    for position in range(len(chunk)):
+        item = chunk.catalog[position]
+        parts, columns = contents.pack(item, chunk.media)
+        packed.append((item["row_id"], parts, {"error": None, **columns}))
     return packed
 
 

@@ -11,7 +11,8 @@ ARCHIVE_SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|tar\.(?:gz|bz2|xz|zstd?|lz4))
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 _RANGE = re.compile(r"(.+):([0-9]{1,18}):([0-9]{1,18})", re.DOTALL)
-_ARCHIVE = re.compile(rf"{ARCHIVE_SUFFIX}(?=/|\Z)", re.IGNORECASE)
+# A Parquet file is an archive of its cells, but by itself it is a manifest and not a folder.
+_ARCHIVE = re.compile(rf"{ARCHIVE_SUFFIX}(?=/|\Z)|\.(?:parquet|parq|pq)(?=/)", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
@@ -62,6 +63,11 @@ def split_range(address: str) -> tuple[str, int, int] | None:
 def split_archives(address: str) -> list[tuple[str, str]]:
     """Each way to read the address as `(archive, name inside it)`, outermost first. The name may be empty."""
     return [(address[: match.end()], address[match.end() + 1 :]) for match in _ARCHIVE.finditer(address)]
+
+
+def is_parquet(path: str) -> bool:
+    """Whether a file is named as a Parquet file."""
+    return path[-8:].lower().endswith((".parquet", ".parq", ".pq"))
 
 
 def split_url(url: str) -> tuple[str, str]:

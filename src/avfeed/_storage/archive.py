@@ -1,14 +1,29 @@
-"""Members of zip and tar files, read in place."""
+"""Members of zip and tar files, and cells of Parquet files, read in place."""
 
 import zlib
 
+import pyarrow as pa
+
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
-from avfeed._storage.address import absolute, split_archives
+from avfeed._storage.address import absolute, is_parquet, split_archives
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cached_table
 from avfeed._storage.failures import Missing
-from avfeed._storage.members import CONTINUED, DEFLATED, ENCRYPTED, LINK, SPARSE, STORED, Member, Members, plain_name
+from avfeed._storage.members import (
+    CONTINUED,
+    DEFLATED,
+    ENCRYPTED,
+    LINK,
+    SPARSE,
+    SPILLED,
+    STORED,
+    Member,
+    Members,
+    plain_name,
+)
+from avfeed._storage.parquet_table import read_parquet_table
+from avfeed._storage.spill import SpilledCell
 from avfeed._storage.tar_table import read_tar_table
 from avfeed._storage.zip_table import LOCAL_HEADER, is_zip, read_zip_table
 
@@ -30,7 +45,7 @@ _inflated = LRU(128 << 20, weigh=len)
 
 def members_of(archive: Blob, path: str) -> Members:
     """The member table of the version of the archive that is open."""
-    key = f"{path if path[0] == '/' else absolute(path)}\n{archive.stamp}"
+    key = _key(archive, path)
     members = _tables.peek(key)
     if members is None:
         members = _tables.get(key, lambda: _load(archive, path, key))
@@ -40,10 +55,18 @@ def members_of(archive: Blob, path: str) -> Members:
     return members
 
 
+def _key(archive: Blob, path: str) -> str:
+    return f"{path if path[0] == '/' else absolute(path)}\n{archive.stamp}"
+
+
 def _load(archive: Blob, path: str, key: str) -> Members | str:
-    parse = read_zip_table if is_zip(path) else read_tar_table
+    def parse() -> pa.Table:
+        if is_parquet(path):
+            return read_parquet_table(archive, key)
+        return read_zip_table(archive) if is_zip(path) else read_tar_table(archive)
+
     try:
-        return Members(cached_table("members-2", key, lambda: parse(archive)))
+        return Members(cached_table("members-2", key, parse))
     except MediaError as error:
         return error.cause  # Cache the error, or each member would parse the archive again.
 
@@ -67,7 +90,10 @@ def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | Non
     if member is None:
         if inner := open_inner(archive, path, name):
             return open_member(*inner, first)
-        raise Missing(archive.address, "the archive has no such file")
+        cause = "the Parquet file holds no media for it" if is_parquet(path) else "the archive has no such file"
+        raise Missing(archive.address, cause)
+    if member.method == SPILLED:
+        return SpilledCell(archive, _key(archive, path), member)
     if member.method not in (STORED, DEFLATED):
         other = f"zip compression method {member.method} cannot be read: unpack the zip, or remake it with `zip -0`"
         raise MediaError(archive.address, _REFUSALS.get(member.method, other))
@@ -99,6 +125,7 @@ def open_member(archive: Blob, path: str, name: str, first: tuple[int, int | Non
 class _ZipMember(Blob):
     def __init__(self, packed: Blob, member: Member) -> None:
         self.address, self.remote, self.size = packed.address, packed.remote, member.size
+        self.path = packed.path
         self._packed = packed
         self._member = member
 

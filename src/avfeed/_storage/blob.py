@@ -14,6 +14,7 @@ class Blob:
     address: str
     size: int
     remote = False
+    path = ""  # of the local file whose descriptor `local` gives
     _start = 0
 
     @property

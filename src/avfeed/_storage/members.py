@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import from_numbers, from_strings, text_buffers, to_numbers
 
-# Zip's compression method numbers, and our own for members that cannot be read.
-STORED, DEFLATED = 0, 8
+# Zip's compression method numbers, our own for Parquet cells in the cache, and for members that cannot be read.
+STORED, DEFLATED, SPILLED = 0, 8, 1 << 16
 ENCRYPTED, LINK, SPARSE, CONTINUED = -1, -2, -3, -4
 
 REPEATED = "repeated"
@@ -25,7 +25,7 @@ _LONGEST_FOR_RADIX = 80
 
 
 class Member(NamedTuple):
-    """One row of the table. A tar has only the first three fields."""
+    """One row of the table. A tar has only the first three fields, and only a Parquet file has the last two."""
 
     start: int
     size: int
@@ -33,6 +33,8 @@ class Member(NamedTuple):
     packed: int = 0
     end: int = 0
     crc: int = 0
+    leaf: int = 0
+    group: int = 0
 
 
 def member_table(raw_names: pa.Array, columns: dict[str, NDArray[Any]], encoding: str) -> pa.Table:

@@ -48,7 +48,7 @@ def local_range(address: Address) -> tuple[str, int, int] | None:
             try:
                 with open_blob(text) as blob:
                     local = blob.local
-                    return None if local is None else (path, local[1], blob.size)
+                    return None if local is None else (blob.path, local[1], blob.size)
             except MediaError:
                 return None
     return text, 0, -1

@@ -87,14 +87,11 @@ def test_json_columns_may_be_ragged_and_of_mixed_types(recordings):
     assert [column(catalog, name) for name in ("id", "x", "Q")] == [["1", "007"], ["[1]", "no"], [None, "why"]]
 
 
-def test_parquet_keeps_types_and_sends_embedded_media_to_pack(recordings):
+def test_parquet_keeps_types_and_says_when_it_is_damaged(recordings):
     table = pa.table({"audio": [{"bytes": None, "path": "a.wav"}], "score": pa.array([0.5], pa.float32())})
     pyarrow.parquet.write_table(table, recordings / "m.parquet")
     item = scan(recordings / "m.parquet")[0]
     assert (item["num_samples"], item["score"]) == (8000, 0.5)
-    pyarrow.parquet.write_table(pa.table({"audio": [{"bytes": b"RIFF", "path": "a.wav"}]}), recordings / "e.parquet")
-    with pytest.raises(ManifestError, match="avfeed pack"):
-        scan(recordings / "e.parquet")
     (recordings / "m.parquet").write_bytes((recordings / "m.parquet").read_bytes()[:-9])
     with pytest.raises(ManifestError, match="damaged"):
         scan(recordings / "m.parquet")
