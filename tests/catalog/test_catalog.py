@@ -148,7 +148,7 @@ def test_digest_follows_names_and_spans_but_not_the_folder(recordings, tmp_path)
 
 def test_item_is_a_mapping_of_public_columns():
     catalog = numbered(2, text=["é", None], _hidden=[1, 2])
-    assert dict(catalog[-2]) == {"row_id": 0, "path": "/x/0.wav", "text": "é", "error": None}
+    assert dict(catalog[-2]) == {"row_id": 0, "path": "/x/0.wav", "text": "é", "error": None, "duration": None}
     assert catalog[1].get("text", "none") == catalog[1].get("absent", "none") == "none"
     assert "_hidden" not in catalog.table.column_names
     with pytest.raises(KeyError, match="txet"):

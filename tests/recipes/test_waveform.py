@@ -6,6 +6,7 @@ import zipfile
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import soundfile
 
@@ -172,9 +173,9 @@ def test_cached_statistics_change_no_byte_and_never_go_stale(kernels, tmp_path, 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda path: soundfile.write(path, noise(8001), RATE), "8001 samples.*8000"),
-        (lambda path: soundfile.write(path, noise(7000), RATE), "7000 samples.*8000"),
-        (lambda path: soundfile.write(path, noise(8000), 8000), "8000 Hz"),
+        (lambda path: soundfile.write(path, noise(24001), RATE), "24001 samples.*16000"),
+        (lambda path: soundfile.write(path, noise(7999), RATE), "7999 samples.*16000"),
+        (lambda path: soundfile.write(path, noise(16000), 8000), "8000 Hz"),
         (lambda path: path.write_bytes(path.read_bytes()[:-400]), ""),
         (lambda path: path.write_bytes(b""), ""),
         (lambda path: path.unlink(), ""),
@@ -184,7 +185,7 @@ def test_cached_statistics_change_no_byte_and_never_go_stale(kernels, tmp_path, 
 )
 @pytest.mark.parametrize("name", ["000.wav", "001.flac"])
 def test_a_file_that_is_not_as_listed_is_an_error(kernels, tmp_path, name, change, cause):
-    write_clips(tmp_path, [8000, 8000])
+    write_clips(tmp_path, [16000, 16000])
     catalog = avfeed.scan(tmp_path / "train.tsv")
     change(tmp_path / name)
     with pytest.raises(avfeed.MediaError, match=f"{name}: .*{cause}"):
@@ -316,10 +317,14 @@ def test_senseless_options_are_refused_by_name(options):
 def test_an_absurd_listed_length_takes_no_memory(tmp_path):
     write_clips(tmp_path, [500, 500])
     (tmp_path / "train.tsv").write_text(f"{tmp_path}\n000.wav\t500\n001.flac\t{10**13}\n")
-    with pytest.warns(AvfeedWarning, match="1 longer than .* set max_samples"):
+    with pytest.warns(AvfeedWarning, match="1 could not be read .* has 500 samples"):
         assert len(epoch(tmp_path / "train.tsv", Waveform())) == 1
+    unverified = pa.table({"path": ["000.wav", "001.flac"], "num_samples": [500, 10**13], "sample_rate": [RATE] * 2})
+    catalog = avfeed.Catalog(unverified, "audio", root=str(tmp_path))
+    with pytest.warns(AvfeedWarning, match="1 longer than .* set max_samples"):
+        assert len(epoch(catalog, Waveform())) == 1
     with pytest.raises(avfeed.MediaError, match="has 500 samples"):
-        epoch(tmp_path / "train.tsv", DATA2VEC, on_error="raise")
+        epoch(catalog, DATA2VEC, on_error="raise")
 
 
 def test_files_and_members_of_archives_can_share_a_source(corpus, tmp_path):

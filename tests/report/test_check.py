@@ -50,7 +50,7 @@ def test_what_a_tsv_states_is_probed_and_bad_means_that_loading_fails(tmp_path):
     (tmp_path / "train.tsv").write_text(".\n" + "".join(f"{name}\t1600\n" for name in names))
     (tmp_path / "01.wav").unlink()
     cut_off(tmp_path / "03.wav")
-    write_wavs(tmp_path, "04.wav", seconds=0.2)
+    write_wavs(tmp_path, "04.wav", seconds=0.7)
     write_wavs(tmp_path, "06.wav", seconds=0.2, rate=8000)
     assert not avfeed.scan(tmp_path / "train.tsv").errors().any()
     report = avfeed.check(tmp_path / "train.tsv")
@@ -65,11 +65,11 @@ def test_what_a_tsv_states_is_probed_and_bad_means_that_loading_fails(tmp_path):
 
 def test_spans_of_sound_are_held_against_their_file(tmp_path):
     write_wavs(tmp_path, "long.wav", seconds=3.0)
-    spans = [(0, 1), (1, 2.05), (2, 1.5), (3.5, 1), (0, 1), (1, 0)]
+    spans = [(0, 1), (1, 2.05), (2, 1.6), (3.5, 1), (0, 1), (1, 0), (2, 1.5)]
     rows = [{"audio_filepath": "long.wav", "offset": offset, "duration": length} for offset, length in spans]
     report = avfeed.check(write_jsonl(tmp_path / "spans.jsonl", *rows))
-    assert row_ids(report) == {"empty": [5], "span": [2, 3], "duplicate": [4]}
-    assert details(report, "span")[0] == "it lasts 3.000 s, but its span reaches 3.5 s"
+    assert row_ids(report) == {"empty": [5], "span": [2, 3], "duplicate": [4], "listing": [6]}
+    assert details(report, "span")[0] == "it lasts 3.000 s, but its span reaches 3.6 s"
 
 
 def test_spans_and_listed_facts_of_videos_are_held_against_their_file(tmp_path):

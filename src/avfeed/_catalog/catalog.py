@@ -13,10 +13,14 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._catalog import catalog_file
+from avfeed._catalog.arrays import with_column
+from avfeed._catalog.editing import with_columns
 from avfeed._catalog.file_store import FileStore
 from avfeed._catalog.item import Item, Items, TableItem
+from avfeed._catalog.json_column import comparable, is_json
 from avfeed._catalog.summary import Summary, describe, summarise
 from avfeed._catalog.table import Table
+from avfeed._catalog.windowing import windows
 from avfeed._plan.keys import derive, derive_each
 
 
@@ -55,6 +59,20 @@ class Catalog(ABC):
         """
 
     @abstractmethod
+    def with_columns(self, /, **columns: Any) -> Catalog:
+        """Add or replace columns. Each is an array, a list or an Arrow array with a value a row, or one value for all.
+
+        `offset` and `duration` set the rows' spans, and an integer `channel` picks their channels.
+        """
+
+    @abstractmethod
+    def windows(self, seconds: float, hop: float | None = None) -> Catalog:
+        """Cut each item into spans of `seconds`, which start `hop` seconds apart, or else back to back.
+
+        An item's last window ends with it, and so may be shorter. An item that is cut has its `text` in `full_text`.
+        """
+
+    @abstractmethod
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `scan` and `Loader` take as a source. It may be moved along with its corpus."""
 
@@ -88,7 +106,10 @@ class ItemTable(Table, Catalog):
 
     def filter(self, keep: pc.Expression | ArrayLike | Callable[[Item], object]) -> ItemTable:
         if isinstance(keep, pc.Expression):
-            numbered = self.table.append_column("_row", pa.array(np.arange(len(self))))
+            text, numbered = str(keep), self.table.append_column("_row", pa.array(np.arange(len(self))))
+            for name in self.column_names():
+                if name in text and is_json(numbered[name]):  # It must be parsed to be compared.
+                    numbered = with_column(numbered, name, comparable(self.column(name)))
             return self.take(np.sort(numbered.filter(keep)["_row"].to_numpy()))
         if callable(keep):
             keep = np.fromiter((bool(keep(TableItem(self, row))) for row in range(len(self))), bool, len(self))
@@ -111,7 +132,7 @@ class ItemTable(Table, Catalog):
         if by is None:
             group, ids = np.arange(len(self)), self.numbers("row_id", 0)
         elif self.has(by):
-            group = pc.dictionary_encode(self.column(by), null_encoding="encode").indices.to_numpy()
+            group = pc.dictionary_encode(comparable(self.column(by)), null_encoding="encode").indices.to_numpy()
             ids = np.arange(group.max(initial=-1) + 1)
         else:
             raise ValueError(f"no column {by!r} to split by; there are {self.column_names()}")
@@ -125,6 +146,12 @@ class ItemTable(Table, Catalog):
         part = np.empty(len(ids), np.int64)
         part[order] = np.searchsorted(cuts, np.arange(len(ids)), side="right")
         return tuple(self.take(np.flatnonzero(part[group] == number)) for number in range(len(parts)))
+
+    def with_columns(self, /, **columns: Any) -> ItemTable:
+        return with_columns(self, columns)
+
+    def windows(self, seconds: float, hop: float | None = None) -> ItemTable:
+        return windows(self, seconds, seconds if hop is None else hop)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         catalog_file.write(os.fspath(path), self.stored, self.header())

@@ -14,6 +14,7 @@ from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
 from avfeed._catalog.kinds import SUFFIXES
+from avfeed._catalog.listing import channel_reader
 from avfeed._catalog.second_media import shared_frame_rates, span_of
 from avfeed._catalog.table import Table
 from avfeed._media.video.frame_folder import (
@@ -57,12 +58,16 @@ class FileStore:
 
 def open_video_file(table: Table, row: int) -> VideoFile:
     """Open a row's file, or its span of it, with FFmpeg."""
+    from avfeed._catalog.channel_video import ChannelVideo
     from avfeed._media.video.files import VideoFile
 
     offset, duration = table.reader("offset")(row), table.reader("duration")(row)
     if offset is None and duration is not None and duration >= (table.reader("file_duration")(row) or math.inf):
         duration = None  # It is the file's own length, rounded up.
-    return VideoFile(table.reader("path")(row), offset or 0.0, duration)
+    address, channel = table.reader("path")(row), channel_reader(table)(row)
+    if channel is not None:
+        return ChannelVideo(address, offset or 0.0, duration, channel)
+    return VideoFile(address, offset or 0.0, duration)
 
 
 def first_frame_time(table: Table, row: int) -> float:

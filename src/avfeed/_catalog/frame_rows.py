@@ -1,9 +1,16 @@
 """Rows that are videos or frame folders: which is which, their frame rates and their spans in frames."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.table import Table
+from avfeed._media.video.rounded_times import span_frames_at_rate
+
+if TYPE_CHECKING:
+    from avfeed._catalog.table import Table
 
 SOURCE_FRAMES = "_source_num_frames"  # in a pack of spans: the frames of each span's whole file
 
@@ -15,16 +22,38 @@ def frame_rates(catalog: Table) -> NDArray[np.float64]:
     return np.where(np.isnan(probed), stated, probed) if stated.dtype.kind in "iuf" else probed
 
 
+def file_seconds(table: Table) -> NDArray[np.float64]:
+    """The length of each row's whole file or frame folder; NaN where that is not known."""
+    seconds = table.numbers("file_duration", np.nan)
+    if table.kind != "frames":
+        return seconds
+    rates = frame_rates(table)
+    return np.where(
+        np.isnan(seconds), table.numbers("num_frames", np.nan) / np.where(rates > 0, rates, np.nan), seconds
+    )
+
+
+def is_picture(table: Table) -> NDArray[np.bool_]:
+    """Which rows of frames are a single picture. It has no time, so no span cuts it."""
+    return np.asarray((table.numbers("num_frames", 0) == 1) & np.isnan(table.numbers("file_duration", np.nan)))
+
+
+def has_frame_spans(table: Table) -> bool:
+    """Whether rows may be parts of their videos or frame folders. A pack holds each part as a whole."""
+    is_cut = table.array("offset") is not None or table.array("duration") is not None
+    return is_cut and table.kind in ("video", "frames") and not table.store.packed
+
+
 def frame_spans(catalog: Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each row's first frame and its number of frames. A span in seconds needs an `fps`; without one it is empty."""
 
     def compute() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        total, fps = catalog.numbers("num_frames", 0), frame_rates(catalog)
+        total = catalog.numbers("num_frames", 0).astype(np.int64)
+        if not catalog.has("offset") and catalog.array("duration") is None:
+            return np.zeros(len(catalog), np.int64), total
         offset, duration = catalog.numbers("offset", 0.0), catalog.numbers("duration", np.nan)
-        first = np.where(offset > 0, np.ceil(offset * fps - 1e-3), 0)
-        stop = np.where(np.isnan(duration), total, np.minimum(np.ceil((offset + duration) * fps - 1e-3), total))
-        count = np.where(np.isnan(fps) & ~(offset > 0), total, stop - first)
-        return np.nan_to_num(first).astype(np.int64), np.nan_to_num(count).clip(0).astype(np.int64)
+        first, stop = span_frames_at_rate(frame_rates(catalog), total, offset, duration)
+        return first, stop - first
 
     return catalog.memo("frame spans", compute)
 

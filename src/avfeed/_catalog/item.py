@@ -14,6 +14,7 @@ from avfeed._base.errors import MediaError
 from avfeed._catalog import second_media
 from avfeed._catalog.file_store import first_frame_time, open_second_video, open_video_file
 from avfeed._catalog.frame_rows import is_video_file
+from avfeed._catalog.listing import channel_reader, listings
 from avfeed._catalog.table import Table
 from avfeed._media.image.files import read_image
 from avfeed._media.video.reader import FrameSource, VideoReader
@@ -23,23 +24,7 @@ from avfeed._storage import read_bytes
 if TYPE_CHECKING:  # It loads FFmpeg, which is slow.
     from avfeed._media.audio.files import AudioReader, DecodedAudio
 
-# Manifests round their durations, and decoders of lossy formats disagree by a frame or two.
-DURATION_TOLERANCE = 0.1
-
-
-def disagreement(row: Mapping[str, Any], num_samples: int, sample_rate: int) -> str | None:
-    """Describe how a row's length, rate or span disagrees with a recording of `num_samples` at `sample_rate`."""
-    if (stated := row.get("sample_rate")) not in (None, sample_rate):
-        return f"its sample rate is {sample_rate} Hz, but it is listed at {stated} Hz; give a sample_rate for each row"
-    if (stated := row.get("num_samples")) not in (None, num_samples):
-        return f"it has {num_samples} samples, but is listed with {stated}; correct the manifest, or scan again"
-    seconds, offset, duration = num_samples / sample_rate, row.get("offset"), row.get("duration")
-    if offset is None:
-        if duration is not None and abs(duration - seconds) > DURATION_TOLERANCE:
-            return f"it lasts {seconds:.3f} s, but is listed with {duration:g} s; for a part of a file, give an offset"
-    elif (offset and offset >= seconds) or offset + (duration or 0) > seconds + DURATION_TOLERANCE:
-        return f"it lasts {seconds:.3f} s, but its span reaches {offset + (duration or 0):g} s"
-    return None
+DURATION_TOLERANCE = 0.1  # seconds by which one of a row's files may end before another
 
 
 class Item(Mapping[str, Any]):
@@ -117,9 +102,13 @@ class TableItem(Item):
     def __getitem__(self, name: str) -> Any:
         if not self.catalog.has(name):
             raise KeyError(f"no column {name!r}; there are {self.catalog.column_names()}")
-        return self.catalog.reader(name)(self._index)
+        return self.catalog.reader(self.catalog.shown(name))(self._index)
 
     def get(self, name: str, default: Any = None) -> Any:
+        return self.stated(self.catalog.shown(name), default)
+
+    def stated(self, name: str, default: Any = None) -> Any:
+        """`get`, for the stored value: a whole file has no `duration`, unless its manifest gave one."""
         value = self.catalog.reader(name)(self._index)
         return default if value is None else value
 
@@ -160,11 +149,14 @@ class TableItem(Item):
         if not (0 <= start < math.inf and (stop is None or stop >= start) and (sample_rate is None or sample_rate > 0)):
             raise ValueError(f"cannot read sound from {start} s to {stop} s at {sample_rate} Hz")
         address = self.path_of(source)
-        with open_audio(address) as reader:
-            rate = sample_rate or reader.sample_rate
-            if (medium := self.catalog.store.medium(self.catalog, source)) is not None:
+        medium = self.catalog.store.medium(self.catalog, source)
+        is_own = medium is None and second_media.names_own_file(self.catalog, source)
+        item = self if medium is None else TableItem(medium, self._index)
+        with item.open_audio() if is_own or medium is not None else open_audio(address) as reader:
+            rate = sample_rate or (item.listed_rate() if is_own else None) or reader.sample_rate
+            if medium is not None:
                 first, count = self._packed_span_in(medium, reader, rate)
-            elif second_media.names_own_file(self.catalog, source):
+            elif is_own:
                 first, count = self.span_in(reader, rate)
             else:
                 first, count = self._shared_span_in(reader, rate)
@@ -183,25 +175,33 @@ class TableItem(Item):
     def read_bytes(self, *, source: str = "path") -> bytes:
         return read_bytes(self.path_of(source))
 
-    def span_in(self, reader: AudioReader, sample_rate: int | None = None) -> tuple[int, int]:
-        """Validate the row against its opened file, and give its first sample and its count at `sample_rate`.
+    def open_audio(self) -> AudioReader:
+        """Open the audio of the row's own file, with the row's channel and speed, and validate the row against it."""
+        from avfeed._catalog import row_audio
 
-        The count is that of `Table.spans`, or a little less where the manifest rounded a duration up. In a video
+        if self.catalog.kind == "audio":
+            return row_audio.open_listed(self.path, listings(self.catalog)(self._index))
+        return row_audio.open_channel(self.path, channel_reader(self.catalog)(self._index))
+
+    def listed_rate(self) -> int | None:
+        """The rate that a row of audio states. For Opus it need not be the decoder's."""
+        return listings(self.catalog)(self._index).sample_rate if self.catalog.kind == "audio" else None
+
+    def span_in(self, reader: AudioReader, sample_rate: int | None = None) -> tuple[int, int]:
+        """The row's first sample and its count at `sample_rate`, in what `open_audio` gave.
+
+        The count is that of `Table.spans`, or a little less where the manifest overstated a length. In a video
         the first sample is the one at the item's first frame, which is negative if the audio starts later.
         """
-        if self.catalog.kind == "audio":
-            # A duration is valid at any rate, so a rate that was assumed from other files is not checked.
-            assumed = "sample_rate" in self.catalog.constants and self.get("num_samples") is None
-            row = {name: self.get(name) for name in ("offset", "duration")} if assumed else self
-            if cause := disagreement(row, reader.num_samples, reader.sample_rate):
-                raise MediaError(self.path, cause)
         rate = sample_rate or reader.sample_rate
         total = int(resampled_length(reader.num_samples, reader.sample_rate, rate))
         first = round(self.get("offset", 0.0) * rate)
         if is_video_file(self.catalog, self._index) and not self.catalog.store.packed:
+            from avfeed._catalog.row_audio import file_of
+
             with open_video_file(self.catalog, self._index) as video:
-                first = video.first_sample(reader, rate)
-        first, duration = min(first, total), self.get("duration")
+                first = video.first_sample(file_of(reader), rate)
+        first, duration = min(first, total), self.stated("duration")
         return first, total - first if duration is None else min(round(duration * rate), total - first)
 
     def lead(self) -> float:
@@ -264,9 +264,9 @@ class Items(Sequence[TableItem]):
 
     def numbers(self, name: str, default: float = 0) -> NDArray[Any]:
         """A numeric column for these rows, as a new array, with `default` where it is null or absent."""
-        return self.catalog.numbers(name, default)[self.rows]
+        return self.catalog.numbers(self.catalog.shown(name), default)[self.rows]
 
     def values(self, name: str, default: Any = None) -> list[Any]:
         """Any column for these rows, as Python values, with `default` where it is null or absent."""
-        values = list(map(self.catalog.reader(name), self.rows.tolist()))
+        values = list(map(self.catalog.reader(self.catalog.shown(name)), self.rows.tolist()))
         return values if default is None else [default if value is None else value for value in values]

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from avfeed._base.arrow import from_numbers, from_strings, is_valid, to_numbers
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import cell_reader, is_number, is_text
-from avfeed._catalog.frame_rows import frame_rates
+from avfeed._catalog.frame_rows import file_seconds
 from avfeed._catalog.kinds import FACTS, IN_ARCHIVE, MEDIA_SUFFIXES
 from avfeed._catalog.paths import LOOKS, candidates, choose_base, find_base, folder_address, spread
 from avfeed._catalog.table import Table
@@ -27,6 +27,7 @@ from avfeed._storage import is_remote, join, open_blob, split_range
 from avfeed._storage.failures import Missing
 
 MANIFEST_NUMBER = "_manifest"
+SOURCE_SECONDS = "_source_seconds"  # in a pack: the public `duration` of the source
 LEAD = "_lead"  # in a pack: what `TableItem.lead` was in the source
 
 Seconds = NDArray[np.float64]
@@ -62,9 +63,11 @@ def written_column(table: Table, name: str) -> str:
     if not table.has(name):
         candidate = table.meta.get("column_names", {}).get(name.lower(), name.lower())
         name = candidate if table.has(candidate) or table.has(f"source_{candidate}") else name
+    if name == "duration" and table.has(SOURCE_SECONDS):
+        return SOURCE_SECONDS
     if name in ("offset", "duration") and table.has(f"source_{name}"):  # A pack holds only the span.
         return f"source_{name}"
-    return f"stated_{name}" if name in FACTS and table.has(f"stated_{name}") else name
+    return f"stated_{name}" if name in FACTS and table.has(f"stated_{name}") else table.shown(name)
 
 
 def is_suffix(table: Table, source: str) -> bool:
@@ -101,7 +104,7 @@ def shared_spans(table: Table) -> tuple[Seconds, Seconds]:
 
     def compute() -> tuple[Seconds, Seconds]:
         offset, duration = table.numbers("offset", np.nan), table.numbers("duration", np.nan)
-        if not table.has("duration"):
+        if table.array("duration") is None:
             return offset, duration
         if table.kind in ("video", "frames"):
             offset = np.where(np.isnan(offset) & (duration < file_seconds(table)), 0.0, offset)
@@ -120,17 +123,6 @@ def shared_frame_rates(table: Table) -> Seconds:
         return np.where(is_valid(stated), to_numbers(stated), table.numbers("fps", np.nan))
 
     return table.memo("shared frame rates", compute)
-
-
-def file_seconds(table: Table) -> Seconds:
-    """The length of each row's whole file or frame folder; NaN where that is not known."""
-    seconds = table.numbers("file_duration", np.nan)
-    if table.kind != "frames":
-        return seconds
-    rates = frame_rates(table)
-    return np.where(
-        np.isnan(seconds), table.numbers("num_frames", np.nan) / np.where(rates > 0, rates, np.nan), seconds
-    )
 
 
 def clipped_duration(offset: Any, duration: Any, seconds: Any) -> Any:

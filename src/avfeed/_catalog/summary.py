@@ -82,7 +82,7 @@ def summarise(catalog: Table) -> Summary:
         unreadable=int(bad.sum()),
         hours=_hours(catalog.seconds()[~bad]),
         seconds=_range(catalog.seconds()[~bad]),
-        frames={} if catalog.kind == "audio" else _range(catalog.numbers("num_frames", np.nan)[~bad]),
+        frames={} if catalog.kind == "audio" else _range(catalog.numbers(catalog.shown("num_frames"), np.nan)[~bad]),
         values={name: counts for name, counts in values.items() if counts},
         columns=catalog.column_names(),
         errors=[{"path": item.path, "cause": item["error"]} for item in failed],

@@ -1,4 +1,8 @@
-"""The columns of a catalog as avfeed's own code reads them, and the interface to where its media is stored."""
+"""The columns of a catalog as avfeed's own code reads them, and the interface to where its media is stored.
+
+`array`, `reader` and `numbers` give what is stored: there `duration` is what a row states, and `num_frames` counts the
+whole file. `has`, `column` and `column_names` give what users see, in which both describe the item; see `shown`.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +20,18 @@ from avfeed._base.arrow import from_numbers, is_valid, to_numbers
 from avfeed._base.memo import Memoising
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
+from avfeed._catalog.frame_rows import SOURCE_FRAMES, file_seconds, frame_spans, has_frame_spans, is_picture
 from avfeed._catalog.paths import any_remote
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
 
 ABSENT = "_absent"  # a column that only tables of second media have
+SPEED = "_speed"  # how many times as fast a row's audio file is played; null is 1
+SPAN_FRAMES = "_span_frames"  # the frames that a span of a video file was found to have
+WINDOW_START = "_window_start"  # of a row that `windows` made: the seconds of its recording's item that lie before it
+
+_TIMED_KINDS = ("audio", "video", "frames", "tokens")
+_ITEM_SECONDS, _ITEM_FRAMES = "_item_seconds", "_item_frames"  # computed when they are first asked for
 
 
 class Store(Protocol):
@@ -117,24 +128,73 @@ class Table(Memoising):
         """Whether any row's file is in an object store."""
         return self.memo("remote", lambda: any_remote(self.root, self.array("path")))
 
-    def column_names(self) -> list[str]:
-        """The names of the public columns. `error` is always among them."""
+    def listed_names(self) -> list[str]:
+        """The names of the public columns that are not derived. `error` is always among them."""
         names = [*self.stored.column_names, *self.constants, "error"]
         return [name for name in dict.fromkeys(names) if not name.startswith("_")]
 
+    def column_names(self) -> list[str]:
+        """The names of the public columns."""
+        names = [*self.listed_names(), *self._aliases()]
+        return [name for name in dict.fromkeys(names) if not name.startswith("_")]
+
     def has(self, name: str) -> bool:
-        return name in self.memo("names", lambda: {*self.stored.column_names, *self.constants, "error"})
+        return name in self.memo("names", lambda: {*self.stored.column_names, *self.column_names(), *self._computed()})
+
+    def shown(self, name: str) -> str:
+        """The name under which `array`, `reader` and `numbers` give the column that users see as `name`."""
+        return self._aliases().get(name, name)
 
     def array(self, name: str) -> pa.Array:
         """A column as it is stored; None if it is not."""
+        if name == _ITEM_SECONDS:
+            return self.memo(name, self._item_seconds)
+        if name == _ITEM_FRAMES:
+            return self.memo(name, self._count_frames)
         return self.stored[name].chunk(0) if name in self.stored.column_names else None
 
     def column(self, name: str) -> pa.Array:
         """A whole column as users see it."""
+        return self.listed_column(self.shown(name))
+
+    def listed_column(self, name: str) -> pa.Array:
+        """A whole column that is stored or constant, with `path` as addresses."""
         array = self.array(name)
         if array is None:
             return pa.repeat(self.constants[name], len(self)) if name != "error" else pa.nulls(len(self), pa.string())
         return prefixed(self.root, array) if name == "path" else array
+
+    def listed_table(self) -> pa.Table:
+        """The columns from which a catalog of the same items can be made, as when several are joined."""
+        hidden = filter(self.has, (SPEED, SPAN_FRAMES, WINDOW_START))
+        return pa.table({name: self.listed_column(name) for name in (*self.listed_names(), *hidden)})
+
+    def _aliases(self) -> dict[str, str]:
+        aliases: dict[str, str] | None = self._derived.get("aliases")
+        if aliases is None:
+            aliases = {"duration": _ITEM_SECONDS} if self._kind in _TIMED_KINDS else {}
+            if has_frame_spans(self) and self.array("num_frames") is not None:
+                aliases |= {"num_frames": _ITEM_FRAMES, "file_num_frames": "num_frames"}
+                aliases[SOURCE_FRAMES] = "num_frames"  # so that a packer finds it in a source as in a pack
+            self._derived["aliases"] = aliases
+        return aliases
+
+    def _computed(self) -> list[str]:
+        return [name for name in (_ITEM_SECONDS, _ITEM_FRAMES) if name in self._aliases().values()]
+
+    def _item_seconds(self) -> pa.Array:
+        """`seconds`, but a span that ends with its file keeps its stated duration, free of floating-point noise."""
+        seconds = self.seconds()
+        if self.array("duration") is not None:
+            stated = self.numbers("duration", np.nan)
+            seconds = np.where(stated - seconds < 1e-9, stated, seconds)
+        return nullable(seconds)
+
+    def _count_frames(self) -> pa.Array:
+        """Where a video's frames were not counted, as in a catalog that an earlier version saved, its rate decides."""
+        counted = self.numbers(SPAN_FRAMES, np.nan)
+        counts = np.where(np.isnan(counted), np.where(is_picture(self), 1, frame_spans(self)[1]), counted)
+        return nullable(np.where(self.errors(), np.nan, counts)).cast(pa.int64())
 
     def reader(self, name: str) -> Callable[[int], Any]:
         """A fast function from a row to its Python value in a column; None for a null or an absent column."""
@@ -175,7 +235,7 @@ class Table(Memoising):
         """Each row's length: its span's, or else its file's. NaN where that is not known."""
 
         def compute() -> NDArray[np.float64]:
-            whole = self.numbers("file_duration", np.nan)
+            whole = file_seconds(self)
             if self.has("num_samples"):
                 whole = np.where(
                     np.isnan(whole), self.numbers("num_samples", np.nan) / self.numbers("sample_rate", np.nan), whole
@@ -188,7 +248,7 @@ class Table(Memoising):
     def spans(self, sample_rate: int | None = None) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each row's first sample and number of samples, at `sample_rate` or else at its file's own rate.
 
-        Where a manifest gave a rounded duration, the file may end a little sooner; `TableItem.span_in` is exact.
+        Where a manifest gave the length, the file may end a little sooner; `TableItem.span_in` is exact.
         """
         return self.memo(("spans", sample_rate), lambda: self._compute_spans(sample_rate))
 
@@ -199,7 +259,7 @@ class Table(Memoising):
             for rate in np.unique(own if own.strides[0] else own[:1]).tolist():
                 if rate not in (sample_rate, 0):
                     count = np.where(own == rate, resampled_length(count, rate, sample_rate), count)
-        if not (self.has("offset") or self.has("duration")):
+        if self.array("offset") is None and self.array("duration") is None:
             return np.broadcast_to(np.int64(0), len(self)), count
         rate = own if sample_rate is None else sample_rate
         start = np.rint(self.numbers("offset", 0.0) * rate)
@@ -217,3 +277,10 @@ class Table(Memoising):
             parts = [f"{name}:{digest(array)}" for name, array in arrays.items() if array is not None]
             self.digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()[:32]
         return self.digest
+
+
+def nullable(values: NDArray[np.floating[Any]]) -> pa.Array:
+    """Floats as an Arrow array, with nulls for NaN."""
+    known = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little"))
+    data = pa.py_buffer(np.ascontiguousarray(values, np.float64))
+    return pa.Array.from_buffers(pa.float64(), len(values), [known, data])

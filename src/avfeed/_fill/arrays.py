@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from avfeed._base.arrow import is_valid, to_numbers
 from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog.arrays import is_list, is_number
-from avfeed._catalog.table import Table
+from avfeed._catalog.second_media import SOURCE_SECONDS
+from avfeed._catalog.table import WINDOW_START, Table
 from avfeed._fill.media import Media
 from avfeed._fill.output import Allocate, Groups, Output, Slots
 from avfeed._fill.part import Part
@@ -79,9 +80,12 @@ class ArrayFiles(Arrays):
 
 
 class ArrayColumn(Arrays):
-    """A list of numbers in each row, or a list of such lists. It starts where the item does."""
+    """A list of numbers in each row, or a list of such lists. It starts where the item does.
 
-    def __init__(self, table: Table, name: str) -> None:
+    A row that `Catalog.windows` made has its recording's list, and with a `rate` takes its own part of that.
+    """
+
+    def __init__(self, table: Table, name: str, rate: float | None) -> None:
         column = table.column(name)
         self.absent, self.overrun = ~is_valid(column), np.zeros(len(table), bool)
         self.counts = to_numbers(pc.list_value_length(column).fill_null(0)).astype(np.int64)
@@ -100,6 +104,14 @@ class ArrayColumn(Arrays):
             )
         self._values = to_numbers(values).reshape(int(self.counts.sum()), *shape)
         self.types, self.type_of_row = [(self._values.dtype, tuple(shape))], -self.absent.astype(np.int8)
+        if rate and table.has(WINDOW_START):
+            starts = table.numbers(WINDOW_START, np.nan)
+            seconds = table.numbers(SOURCE_SECONDS, np.nan) if table.store.packed else table.seconds()
+            firsts = np.minimum(np.rint(np.nan_to_num(starts) * rate), self.counts).astype(np.int64)
+            self.overrun = (firsts > 0) & (firsts == self.counts)
+            self._starts += firsts
+            listed = np.where(np.isnan(starts), np.nan, np.rint(seconds * rate))
+            self.counts = np.fmin(self.counts - firsts, listed).astype(np.int64)
 
     def read(self, row: int, first: int, count: int) -> NDArray[Any]:
         start = self._starts.item(row)
@@ -115,7 +127,7 @@ def arrays_of(media: Media, source: str, rate: float | None) -> Arrays:
 
     def find() -> Arrays:
         if is_list_column(media.table, source):
-            return ArrayColumn(media.table, source)
+            return ArrayColumn(media.table, source, rate)
         return ArrayFiles(media.scan(source, "array"), rate)
 
     return media.memo(("arrays", source, rate), find)

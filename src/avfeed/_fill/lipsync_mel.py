@@ -6,7 +6,7 @@ The mel is always that of the whole file, also for a span: AAC decodes to slight
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
+from avfeed._catalog.channel_video import ChannelVideo
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._media.audio.soundtrack import read_soundtrack
@@ -110,12 +111,15 @@ def open_mel(video: FrameSource, folder: str | None = None, *, keep: bool = True
     if not keep:
         return _Whole(video, _compute(video))
     key = f"{_VERSION}\0{video.location}\0{video.blob.stamp}"
+    if isinstance(video, ChannelVideo):
+        key += f"\0{video.channel()}"
     mel = _mels.get((key, folder), lambda: cached_array("lipsync-mel", key, lambda: _compute(video), folder=folder))
     return _Whole(video, mel)
 
 
 def _compute(video: VideoFile) -> NDArray[np.float32]:
-    samples = read_soundtrack(video.location, video.info.origin, 0.0, None, SAMPLE_RATE, mix="ffmpeg")
+    mix: Literal["ffmpeg"] | int = video.channel() if isinstance(video, ChannelVideo) else "ffmpeg"
+    samples = read_soundtrack(video.location, video.info.origin, 0.0, None, SAMPLE_RATE, mix=mix)
     if not np.isfinite(samples).all():
         raise MediaError(video.address, "its sound has samples that are not finite numbers")
     with timing.stage("convert"):

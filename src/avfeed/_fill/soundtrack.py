@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._catalog.listing import lacks_channel
 from avfeed._catalog.table import Table
 from avfeed._fill.output import Allocate, Groups, Output, Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch
+from avfeed._fill.protocol import Batch, Reasons
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
 from avfeed._media.audio.reader import Channels
@@ -59,6 +60,13 @@ class SoundtrackOutput(Output):
         for position, (start, count) in enumerate(zip(read.starts.tolist(), read.counts.tolist(), strict=True)):
             period = 0 if read.periods is None else read.periods.item(position)
             yield (0.0, period) if period else (start, start + count / self.sample_rate)
+
+
+def channel_reasons(table: Table) -> Reasons:
+    """The videos whose audio lacks the channel that their row picks. A recipe that reads no audio can use them."""
+    lacking = lacks_channel(table)
+    reason = "no such audio channel (if the column 'channel' means something else, give it another name with rename=)"
+    return {reason: lacking} if lacking.any() else {}
 
 
 def lacks_audio(table: Table) -> NDArray[np.bool_]:

@@ -64,15 +64,21 @@ class Stacker:
 
     def put(self, part: Part, position: int, array: NDArray[Any] | None) -> None:
         """Run the steps on a row, and store it. None stands for an absent medium."""
-        if array is not None and self.steps is not None and self.steps.chain.rest:
+        if array is None or self.steps is None or not self.steps.chain.rest:
+            length = self._length(array)
+        else:
+            given = array.shape[self.steps.time_axis] if self.steps.length else 0
             array = self._apply_steps(self.steps, array, part, position)
+            length = self._length(array)
+            if given < self.steps.length:  # What the steps made of the added silence is padding.
+                length = -(-length * given // self.steps.length)
         row = part.at.start + position
         if self.in_place:
             self._write(self.view(part.batch, row), array)
         else:
             part.batch[self.name][row] = array
         if lengths := self.lengths:
-            part.batch[lengths][row] = self._length(array)
+            part.batch[lengths][row] = length
 
     def mark_written(self, batch: Batch, row: int, length: int) -> None:
         """Pad a row whose first `length` positions were written straight into its `view`."""
@@ -130,7 +136,7 @@ class Stacker:
 
     def _apply_steps(self, steps: Stepping, array: NDArray[Any], part: Part, position: int) -> NDArray[Any]:
         missing = steps.length - array.shape[steps.time_axis]
-        if missing > 0:  # A manifest rounded the duration up.
+        if missing > 0:  # A manifest overstated the length.
             array = np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, missing)])
         result = steps.chain.apply_rest(array, part.keys.item(position))
         if fault := self._fault(steps, array, result):

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.table import ABSENT
+from avfeed._catalog.second_media import SOURCE_SECONDS
+from avfeed._catalog.table import ABSENT, WINDOW_START
 from avfeed._pack.format import medium_column
 from avfeed._prepare.contents import Contents, file_name
 
@@ -42,7 +43,12 @@ def pack_table(
     positions[rows] = np.arange(len(rows))
     spread = pa.array(positions, mask=positions < 0)
     names = source.array("source_path" if source.store.packed else "path")
-    table = _listed_columns(source, names, contents.own.packer.kept_columns)
+    hidden = [*contents.own.packer.kept_columns, *filter(source.has, (WINDOW_START, SOURCE_SECONDS))]
+    table = _listed_columns(source, names, hidden)
+    if source.shown("duration") != "duration" and not source.store.packed:
+        table = with_column(table, SOURCE_SECONDS, source.column("duration"))
+    if source.has("file_num_frames"):
+        table = with_column(table, "file_num_frames", source.column("file_num_frames"))
     errors = {row: LEFT_OUT + reason.removeprefix(LEFT_OUT) for row, reason in reasons.items()}
     error_column = pa.array([errors.get(row) for row in range(len(source))], pa.string())
     for number, medium in enumerate(media.values(), 1):
@@ -62,9 +68,10 @@ def pack_table(
 
 def _listed_columns(source: ItemTable, names: pa.Array, hidden: Sequence[str]) -> pa.Table:
     """A table's public columns and some hidden ones, and where each item was."""
-    columns = {name: names if name == "path" else source.column(name) for name in (*source.column_names(), *hidden)}
+    kept = (*source.listed_names(), *hidden)
+    columns = {name: names if name == "path" else source.listed_column(name) for name in kept}
     table = with_column(pa.table(columns), "source_path", names)
     for name in ("offset", "duration"):
-        if source.has(name) and not source.store.packed:
-            table = with_column(table, f"source_{name}", source.column(name))
+        if source.array(name) is not None and not source.store.packed:
+            table = with_column(table, f"source_{name}", source.array(name))
     return table.drop_columns(["offset"] * source.has("offset"))  # Only the span is stored.

@@ -12,11 +12,13 @@ from avfeed._base.arrow import from_numbers, from_strings, from_values, is_valid
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog import second_media
-from avfeed._catalog.arrays import digest, flat, with_column
+from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.catalog import ItemTable, table_of
+from avfeed._catalog.frame_rows import file_seconds, is_picture
 from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
+from avfeed._catalog.listing import with_errors
 from avfeed._catalog.paths import factor
-from avfeed._catalog.table import ABSENT
+from avfeed._catalog.table import ABSENT, nullable
 from avfeed._scan.caching import cached_catalog
 from avfeed._scan.metadata import kind_to_probe, video_if_all_are
 from avfeed._scan.probing import REQUESTS_IN_FLIGHT, facts_of, map_files, stamp_if_present
@@ -71,10 +73,10 @@ def scan_medium(
         columns |= {name: flat(facts[name]).take(file_numbers) for name in facts.column_names}
         columns[ABSENT] = from_numbers(absent.view(np.uint8))
         if probed_kind == "frames":
-            columns["stated_fps"] = _nullable(rates)
+            columns["stated_fps"] = nullable(rates)
         medium = ItemTable(pa.table(columns), probed_kind, root=shared_root)
         cause = f"there is no {source} file of this stem" if sidecars else f"the row's {source!r} is empty"
-        medium = _with_errors(medium, dict.fromkeys(np.flatnonzero(absent).tolist(), cause))
+        medium = medium.with_stored(with_errors(medium.stored, dict.fromkeys(np.flatnonzero(absent).tolist(), cause)))
         if kind not in ("image", "text") and not np.isnan(offset).all():
             medium = _with_spans(medium, np.where(absent, np.nan, offset), np.where(absent, np.nan, duration))
         return video_if_all_are(medium)
@@ -128,26 +130,11 @@ def _with_spans(medium: ItemTable, offset: second_media.Seconds, duration: secon
     causes = {}
     if medium.kind != "array":
         if medium.kind == "frames":
-            pictures = (medium.numbers("num_frames", 0) == 1) & np.isnan(medium.numbers("file_duration", np.nan))
+            pictures = is_picture(medium)
             offset, duration = np.where(pictures, np.nan, offset), np.where(pictures, np.nan, duration)
-        seconds = second_media.file_seconds(medium)
+        seconds = file_seconds(medium)
         duration = second_media.clipped_duration(offset, duration, seconds)
         for row in np.flatnonzero((offset > 0) & ~(offset < seconds) & ~medium.errors()).tolist():
             causes[row] = second_media.span_fault(offset[row], seconds[row])
-    stored = medium.stored.append_column("offset", _nullable(offset)).append_column("duration", _nullable(duration))
-    return _with_errors(medium.with_stored(stored), causes)
-
-
-def _with_errors(medium: ItemTable, causes: dict[int, str | None]) -> ItemTable:
-    if not causes:
-        return medium
-    rows = from_numbers(np.fromiter(causes, np.int64, len(causes)))
-    places = pc.index_in(from_numbers(np.arange(len(medium))), rows)
-    errors = pc.coalesce(from_values(list(causes.values())).take(places), medium.column("error"))
-    return medium.with_stored(with_column(medium.stored, "error", errors))
-
-
-def _nullable(values: second_media.Seconds) -> pa.Array:
-    """Floats as an Arrow array, with nulls for NaN."""
-    array = from_numbers(values.astype(np.float64))
-    return pc.if_else(pc.is_nan(array), pa.nulls(len(array), array.type), array)
+    stored = medium.stored.append_column("offset", nullable(offset)).append_column("duration", nullable(duration))
+    return medium.with_stored(with_errors(stored, causes))

@@ -18,7 +18,7 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Output
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
-from avfeed._fill.soundtrack import SoundtrackOutput, lacks_audio
+from avfeed._fill.soundtrack import SoundtrackOutput, channel_reasons, lacks_audio
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
 from avfeed._media.video.reader import FrameSource
@@ -105,6 +105,7 @@ class _Clips(Declaration):
         reasons = {f"shorter than {self._seconds:g} s": too_short(table.seconds(), self._fps, self._num_frames)}
         if recipe.audio:
             reasons["no sound (audio=False needs none)"] = lacks_audio(table)
+            reasons |= channel_reasons(table)
         return reasons
 
     def draw(self, part: Part) -> Reads:

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.item import TableItem
+from avfeed._catalog.table import SPEED
 from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._media.audio.reader import Channels
 from avfeed._ops.resample import resampled_length
@@ -39,7 +40,7 @@ def read_crop(
     item: TableItem, rate: int, channels: Channels, crop: Crop, normalize: bool
 ) -> tuple[NDArray[Any], Moments | None]:
     """Read a crop; with `normalize`, also the whole clip's moments."""
-    with open_audio(item.path) as reader:
+    with item.open_audio() as reader:
         first, count = item.span_in(reader, rate)
         exact = (reader.bits, reader.channels, reader.sample_rate) == (16, 1, rate)
 
@@ -58,14 +59,14 @@ def read_crop(
             whole = read(0, count)
             return whole[start : start + length], moments(*sums(whole), count)
         with open_blob(item.path) as blob:
-            key = f"{blob.address} {blob.stamp} {rate} {first} {count}"
+            key = f"{blob.address} {blob.stamp} {rate} {first} {count} {item.get('channel')} {item.get(SPEED)}"
         mean, variance = cached_array("moments", key, measure).tolist()
         return read(start, start + length), (mean, variance)
 
 
 def read_joined_item(item: TableItem, rate: int, max_samples: int) -> NDArray[np.float32]:
     """Read up to `max_samples` of an item's first channel and of its `expand_wav` files, resampled."""
-    with open_audio(item.path) as reader:
+    with item.open_audio() as reader:
         first, count = item.span_in(reader, rate)
         head = _first_channel(reader, first, min(count, max_samples), rate, np.float32)
     return _join(head, item.get("expand_wav", ()), rate, max_samples, resample=True)

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base import timing
+from avfeed._base.errors import MediaError
+from avfeed._catalog.item import TableItem
+from avfeed._catalog.listing import LONG_SECONDS, is_probed
 from avfeed._fill.media import Media
 from avfeed._fill.output import Allocate, Groups, Output, Slots
 from avfeed._fill.part import Part
@@ -42,6 +45,25 @@ class WaveOutput(Output):
         counts: list[int] = media.tables[self.source].spans(self.reader.sample_rate)[1][rows].tolist()
         return counts
 
+    def widths(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
+        """`planned`, for sizing a batch. A long item that its file contradicts counts as 1, and fails when read."""
+        counts, long = self.planned(media, rows), LONG_SECONDS * self.reader.sample_rate
+        if self.reader.max_samples <= long or max(counts) <= long or is_probed(media.tables[self.source]):
+            return counts
+        for position in sorted(range(len(counts)), key=counts.__getitem__, reverse=True):
+            if counts[position] <= long or _is_as_listed(TableItem(media.tables[self.source], rows.item(position))):
+                break
+            counts[position] = 1
+        return counts
+
+
+def _is_as_listed(item: TableItem) -> bool:
+    try:
+        item.open_audio().close()
+    except MediaError:
+        return False
+    return True
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CropOutput(WaveOutput):
@@ -56,7 +78,7 @@ class CropOutput(WaveOutput):
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         reader = self.reader
-        counts = [count for media, rows in groups for count in self.planned(media, rows)]
+        counts = [count for media, rows in groups for count in self.widths(media, rows)]
         width = min(max(max(counts) if self.pad else min(counts), reader.min_samples), reader.max_samples)
         if reader.joined and any(_any_expanded(media, rows) for media, rows in groups):
             width = reader.max_samples  # Those files are not probed; `trim_joined` gives back what is not needed.
@@ -118,7 +140,7 @@ class SpanOutput(WaveOutput):
     num_channels: int = 1  # that each file must have, if the reader takes them all
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
-        counts = () if self.windowed else (max(self.planned(media, rows)) for media, rows in groups)
+        counts = () if self.windowed else (max(self.widths(media, rows)) for media, rows in groups)
         slots = self.stacker.layout(max(counts, default=0))
         if (slot := slots[self.name]) is not None and self._is_sent_as_pcm(compact):
             slots.update(self._keys.compact_slots(slot[0][0]))
@@ -130,7 +152,7 @@ class SpanOutput(WaveOutput):
             self.reader.fill(part, self._keys.arrays(part.batch, part.at), ranges)
             return
         channels = (self.num_channels,) if self.reader.channels == "all" else ()
-        width = int(np.minimum(ranges[1], self.planned(part.media, part.rows)).max())
+        width = int(np.minimum(ranges[1], self.widths(part.media, part.rows)).max())
         out = WaveArrays(np.empty((len(part.rows), *channels, width), np.float32), np.empty(len(part.rows), np.int64))
         self.reader.fill(part, out, ranges)
         absent = self.reader.locations(part.media.tables[self.source]).absent[part.rows].tolist()

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base import timing
+from avfeed._base.arrow import is_valid
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.item import TableItem
+from avfeed._catalog.listing import channel_column
 from avfeed._catalog.table import Table
 from avfeed._fill.part import Part
 from avfeed._fill.waves.decoding import UNLIMITED, Crop, read_crop, read_joined_item
@@ -54,6 +56,10 @@ class WaveReader:
             found = [str(rate) for rate in np.unique(rates if rates.strides[0] else rates[:1]).tolist()]
             listed = ", ".join([rate for rate in found if rate != str(self.sample_rate)][:5])
             warn(f"{others:,} of {len(table):,} clips are at {listed} Hz and are resampled to {self.sample_rate} Hz")
+        if (picked := channel_column(table)) is not None and table.store.settings.get("channel", "all") != "all":
+            unpicked = np.count_nonzero(is_valid(picked) & (table.numbers("_source_channels", 1) > 1))
+            if unpicked:
+                warn(f"for {unpicked:,} clips this pack was made without regard to 'channel'; pack the source again")
         stored, wanted = table.store.settings.get("channel", "all"), self.settings["channel"]
         if stored not in ("all", wanted) and (mixed := np.count_nonzero(table.numbers("_source_channels", 1) > 1)):
             warn(

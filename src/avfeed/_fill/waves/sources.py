@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.item import TableItem, disagreement
-from avfeed._catalog.table import Table
+from avfeed._catalog.item import TableItem
+from avfeed._catalog.listing import AudioFacts, disagreement, listings
+from avfeed._catalog.table import SPEED, Table
 from avfeed._fill.waves.decoding import is_long
 from avfeed._media.audio.reader import Channels
 from avfeed._pack.audio import packed_clips
@@ -34,13 +35,13 @@ class WaveSource:
         unjoined = table.store.packed and self._expands and len(table.column("expand_wav").flatten()) > 0
         convertible = stored_channel == "all" or not self.is_mono or unjoined
         self.packed = stored_rate == rate and not convertible
-        has_spans = table.has("offset") or table.has("duration")
+        has_spans = table.array("offset") is not None or table.array("duration") is not None
         # Whether a file is valid if it is at `rate` and has the planned number of samples.
         self._whole = self.packed or (not has_spans and bool((table.numbers("sample_rate", rate) == rate).all()))
         # If the first address is a file's name, all are tried as such: one that is not fails to open, and falls back.
         self._path = table.reader("path")
         first = self._path(int(self.absent.argmin()))
-        self._plain = not self._expands and local_range(first) == (first, 0, -1)
+        self._plain = not (self._expands or table.has(SPEED)) and local_range(first) == (first, 0, -1)
 
     def clips(
         self, rows: NDArray[np.int64], counts: list[int], max_samples: int, crop_keys: list[int], ranges: Ranges | None
@@ -66,18 +67,21 @@ class WaveSource:
 
     def fallback_rows(self, rows: NDArray[np.int64], totals: list[int], counts: list[int]) -> list[int]:
         """The positions of the rows that the kernel left alone, or whose file is not what the catalog says."""
-        if self._whole:
-            return [] if totals == counts else [at for at, total in enumerate(totals) if total != counts[at]]
-        return [
-            at
-            for at, (row, total) in enumerate(zip(rows.tolist(), totals, strict=True))
-            if total < 0 or disagreement(TableItem(self._table, row), total, self._rate)
-        ]
+        if self._whole and totals == counts:
+            return []
+        listing, fallback = listings(self._table), []
+        for at, (row, total) in enumerate(zip(rows.tolist(), totals, strict=True)):
+            if self._whole and total == counts[at]:
+                continue
+            # The kernel reads no further than the file or the plan goes, so a tolerated length is already right.
+            if total < 0 or disagreement(listing(row), AudioFacts(total, self._rate)):
+                fallback.append(at)
+        return fallback
 
     def is_read_whole(self, item: TableItem, max_samples: int) -> bool:
         """Whether so much of one file is needed that it may as well be read in one request."""
         count = int(self.counts[item.index])
-        is_span = item.get("offset") is not None
+        is_span = item.stated("offset") is not None
         return not (is_span or self._is_expanded(item) or is_long(count, min(count, max_samples)))
 
     def _is_expanded(self, item: TableItem) -> bool:
@@ -85,6 +89,8 @@ class WaveSource:
 
     def _locate(self, item: TableItem, count: int, max_samples: int) -> tuple[str | bytes, int, int] | None:
         if (self._normalize and is_long(count, max_samples)) or self._is_expanded(item) or self.absent[item.index]:
+            return None
+        if item.stated(SPEED, 1) != 1:
             return None
         path = item.path
         if local := local_range(path):

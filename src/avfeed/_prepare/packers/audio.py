@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
+from avfeed._catalog.listing import channel_counts, channel_reader
+from avfeed._catalog.table import SPEED
 from avfeed._fill.output import Output
 from avfeed._fill.waves.decoding import Crop, finite
 from avfeed._fill.waves.outputs import WaveOutput
 from avfeed._fill.waves.reader import WaveReader
-from avfeed._media.audio.files import open_audio
 from avfeed._ops.waveform import moments, sums
 from avfeed._pack.audio import HEADER_BYTES, MAX_BYTES, PART, codec_name, narrowed, wav_bytes
 from avfeed._prepare.packers.packer import Packed, Packer, too_long
@@ -39,7 +40,7 @@ class AudioPacker(Packer):
         self.version = 1 if reader.channels in ("mean", 0) and not unjoined else 2
 
     def estimate(self, catalog: ItemTable) -> int:
-        rate, channels = self._reader.sample_rate, catalog.numbers("channels", 1)
+        rate, channels = self._reader.sample_rate, channel_counts(catalog, 1)
         exact = (catalog.numbers("sample_rate", rate) == rate) & _fits_16_bits(catalog)
         if self._reader.channels == "mean":
             exact &= channels == 1
@@ -55,8 +56,8 @@ class AudioPacker(Packer):
         columns = _columns(samples, rate)
         if samples.ndim == 1:
             columns["_mean"], columns["_variance"] = moments(*sums(samples), len(samples))
-        columns["_source_channels"] = item.get("_source_channels") or item.get("channels") or _count_channels(item)
-        if item.get("duration") is not None:
+        columns["_source_channels"] = _source_channels(item)
+        if item.stated("duration") is not None:
             columns["duration"] = columns["file_duration"]
         if self._reader.joined and "expand_wav" in item:
             columns["expand_wav"] = []
@@ -73,11 +74,11 @@ class SourceAudioPacker(Packer):
         self.settings = {"sample_rate": None, "channel": "all", "read_at": self._rates}
 
     def estimate(self, catalog: ItemTable) -> int:
-        counts = catalog.spans()[1] * catalog.numbers("channels", 1)
+        counts = catalog.spans()[1] * channel_counts(catalog, 1)
         return int((counts * np.where(_fits_16_bits(catalog), 2, 4)).sum()) + HEADER_BYTES * len(catalog)
 
     def pack(self, item: TableItem) -> Packed:
-        with open_audio(item.path) as reader:
+        with item.open_audio() as reader:
             rate, (first, count) = reader.sample_rate, item.span_in(reader)
             begin, end, offset = 0, reader.num_samples, item.get("offset")
             if offset is not None:
@@ -121,9 +122,14 @@ def _columns(samples: NDArray[Any], rate: int) -> dict[str, Any]:
 def _fits_16_bits(catalog: ItemTable) -> NDArray[np.bool_]:
     """A file that was not probed is taken to."""
     bits = catalog.numbers("bits", 0 if catalog.has("audio_codec") else 16)
-    return np.asarray((bits > 0) & (bits <= 16))
+    return np.asarray((bits > 0) & (bits <= 16) & (catalog.numbers(SPEED, 1.0) == 1))
 
 
-def _count_channels(item: TableItem) -> int:
-    with open_audio(item.path) as reader:
+def _source_channels(item: TableItem) -> int:
+    """How many channels the row had to choose from or to mix."""
+    if item.get("_source_channels") is None and channel_reader(item.catalog)(item.index) is not None:
+        return 1
+    if count := item.get("_source_channels") or item.get("channels"):
+        return int(count)
+    with item.open_audio() as reader:
         return reader.channels

@@ -14,10 +14,10 @@ from avfeed._base.errors import MediaError
 from avfeed._catalog.arrays import flat, is_number
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.frame_rows import frame_rates
-from avfeed._catalog.item import DURATION_TOLERANCE, disagreement
 from avfeed._catalog.kinds import FACTS
+from avfeed._catalog.listing import TOLERANCE, audio_faults, played_facts
+from avfeed._catalog.video_spans import with_span_frames
 from avfeed._media.npy import probe_codes
-from avfeed._media.video.files import SPAN_OVERRUN
 from avfeed._pack.store import pack_catalog, pack_of
 from avfeed._pack.verify import verify_pack
 from avfeed._report.check import children
@@ -26,10 +26,10 @@ from avfeed._scan.probing import facts_of, map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob
 from avfeed._storage.failures import patience
 
-_BATCH = 1 << 14
+_ROUNDING = 0.1  # seconds; a listed length that is further off is noted, although it loads
 _BYTES_A_TIMEOUT = 128 << 20  # Indexing may read a whole file, and gives no sign of life meanwhile.
 # By how much a number that a listing gives may be off.
-_SLACK = {"file_duration": SPAN_OVERRUN, "num_frames": 1, "fps": 0.05, "width": 0, "height": 0, "sample_rate": 0}
+_SLACK = {"file_duration": TOLERANCE, "num_frames": 1, "fps": 0.05, "width": 0, "height": 0, "sample_rate": 0}
 
 
 def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> ItemTable:
@@ -39,19 +39,22 @@ def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: boo
     facts = probed_facts(listed.kind, listed.root, listed.array("path"), timeout, ray)
     if "error" in facts:
         found.add_errors(facts.pop("error"))
+    faults = audio_faults(listed, facts) if listed.kind == "audio" else {}
+    facts = played_facts(listed, facts)
     table = listed.stored
     columns = {name: table[name] for name in ("row_id", "path")} | facts
     columns |= {name: table[name] for name in table.column_names if name not in columns and name != "error"}
     catalog = listed.with_stored(pa.table(columns))
     catalog.constants = {name: value for name, value in listed.constants.items() if name not in facts}
     if listed.kind == "audio":
+        found.add_errors(from_values(list(faults.values())), np.array(list(faults), np.int64))
         _compare_audio(listed, catalog, found)
         _probe_expansions(listed, found, timeout, ray)
     else:
         _compare_counts(listed, catalog, found)
         _compare_spans(catalog, found)
     _compare_listing(listed, catalog, found)
-    return catalog
+    return with_span_frames(catalog, ~found.unusable)
 
 
 def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
@@ -120,25 +123,18 @@ def probed_facts(kind: str, root: str, paths: pa.Array, timeout: float | None, r
 
 
 def _compare_audio(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
-    """Find the rows that loading would refuse. Arrays pick the suspects, and loading's own rule judges them."""
-    claims = {name: listed.numbers(name, np.nan) for name in ("num_samples", "sample_rate", "offset", "duration")}
-    if "sample_rate" in listed.constants:  # It was taken from other files, and binds only a count of samples.
-        claims["sample_rate"] = np.where(np.isnan(claims["num_samples"]), np.nan, claims["sample_rate"])
-    count, rate, seconds = (catalog.numbers(name, np.nan) for name in ("num_samples", "sample_rate", "file_duration"))
-    offset, duration = claims["offset"], claims["duration"]
-    suspect = (abs(claims["num_samples"] - count) > 0) | (abs(claims["sample_rate"] - rate) > 0) | (offset >= seconds)
-    suspect |= np.where(np.isnan(offset), abs(duration - seconds), offset + duration - seconds) > DURATION_TOLERANCE
-    suspects = np.flatnonzero(suspect & ~found.unusable)
-
-    def cause(row: int) -> str | None:
-        stated = {name: float(values[row]) for name, values in claims.items() if not np.isnan(values[row])}
-        whole = {name: int(stated[name]) for name in ("num_samples", "sample_rate") if name in stated}
-        return disagreement(stated | whole, int(count[row]), int(rate[row]))
-
-    for start in range(0, len(suspects), _BATCH):
-        rows = suspects[start : start + _BATCH]
-        found.add_errors(from_values(list(map(cause, rows.tolist()))), rows)
-    found.add("empty", (count == 0) | (duration == 0), "it lasts 0 s")
+    """Find the rows that are empty, and note those that load although their listed length is well off."""
+    seconds, duration = catalog.numbers("file_duration", np.nan), listed.numbers("duration", np.nan)
+    found.add("empty", (seconds == 0) | (duration == 0), "it lasts 0 s")
+    offset = listed.numbers("offset", np.nan)
+    stop = offset + duration
+    found.add(
+        "listing", stop > seconds + _ROUNDING, "it lasts ", seconds, " s, so its span is clipped from ", stop, " s"
+    )
+    counted = listed.numbers("num_samples", np.nan) / listed.numbers("sample_rate", np.nan)
+    for stated in counted, np.where(np.isnan(offset), duration, np.nan):
+        is_off = abs(stated - seconds) > _ROUNDING
+        found.add("listing", is_off, "it lasts ", seconds, " s, but is listed with ", stated, " s")
 
 
 def _probe_expansions(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> None:
@@ -166,9 +162,9 @@ def _compare_spans(catalog: ItemTable, found: Findings) -> None:
     offset, duration = catalog.numbers("offset", np.nan), catalog.numbers("duration", np.nan)
     found.add("empty", duration == 0, "its span lasts 0 s")
     stop = offset + np.nan_to_num(duration)
-    outside = (offset >= seconds) | (stop > seconds + SPAN_OVERRUN)
+    outside = (offset >= seconds) | (stop > seconds + TOLERANCE)
     found.add("span", outside, "it lasts ", seconds, " s, but its span reaches ", stop, " s")
-    other = np.isnan(offset) & (abs(duration - seconds) > SPAN_OVERRUN)
+    other = np.isnan(offset) & (abs(duration - seconds) > TOLERANCE)
     found.add("listing", other, "it lasts ", seconds, " s, but is listed with ", duration, " s")
 
 
@@ -187,5 +183,5 @@ def _compare_listing(listed: ItemTable, catalog: ItemTable, found: Findings) -> 
 def _compare_token_rate(frames: NDArray[Any], stated: NDArray[Any], found: Findings) -> None:
     if (known := (stated > 0) & ~found.unusable).any():
         seconds = frames / np.median(frames[known] / stated[known])
-        other = abs(seconds - stated) > SPAN_OVERRUN + 0.05 * stated
+        other = abs(seconds - stated) > TOLERANCE + 0.05 * stated
         found.add("listing", other, "its tokens last about ", seconds, " s, but it is listed with ", stated, " s")

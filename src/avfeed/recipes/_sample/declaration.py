@@ -127,6 +127,10 @@ class SampleDeclaration(Declaration):
             self._starts(clock, part) if self._own_draw is None else self._own_starts(self._own_draw, part, lengths)
         )
         is_short = np.rint(starts * clock.rate) + (clock.width or 0) > counts
+        if self._window.short == "loop" and isinstance(clock, WaveTrack):
+            # A listed length may be too long, and the difference would be silence in each turn.
+            found = clock.found_seconds(part, is_short)
+            lengths = np.where(found > starts, np.fmin(found, lengths), lengths)
         return Cut(starts, seconds, np.where(is_short, lengths, 0.0) if is_short.any() else None)
 
     def _own_starts(self, draw: Draw, part: Part, lengths: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -2,18 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.errors import MediaError
+from avfeed._catalog.listing import channel_counts, channel_reader, is_probed
 from avfeed._fill.arrays import ArrayOutput, Arrays, arrays_of, is_list_column
 from avfeed._fill.framing import warn_of_other_pack
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
-from avfeed._fill.soundtrack import SoundtrackOutput, lacks_audio
+from avfeed._fill.soundtrack import SoundtrackOutput, channel_reasons, lacks_audio
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker, Stepping
 from avfeed._fill.waves.outputs import MAX_WIDTH, SpanOutput
@@ -81,7 +84,7 @@ class AudioTrack(RateTrack):
         self._num_channels = self._usual_channels(sources) if self._channels == "all" else 1
 
     def unusable(self, media: Media) -> Reasons:
-        reasons, channels = super().unusable(media), media.tables[self.source].numbers("channels", 0)
+        reasons, channels = super().unusable(media), channel_counts(media.tables[self.source], 0)
         if self._channels == "all":
             reasons[f"{self.name!r} not of {self._num_channels} channels"] = (channels > 0) & (
                 channels != self._num_channels
@@ -96,10 +99,12 @@ class AudioTrack(RateTrack):
         for media in sources:
             table, rows = media.tables[self.source], self.readable(media)
             if table.has("channels"):
-                found.append(table.numbers("channels", 0)[rows])
+                found.append(channel_counts(table, 0)[rows])
                 continue
-            paths = map(table.reader("path"), np.flatnonzero(rows)[:_PROBED_FILES].tolist())
-            found.append(np.array([probe("audio", path).get("channels", 0) for path in paths], np.int64))
+            path, channel = table.reader("path"), channel_reader(table)
+            tried = np.flatnonzero(rows)[:_PROBED_FILES].tolist()
+            counts = [probe("audio", path(row)).get("channels", 0) if channel(row) is None else 1 for row in tried]
+            found.append(np.array(counts, np.int64))
         return int(commonest([counts[counts > 0] for counts in found], 1))
 
     def _stacker(self, shaping: Shaping, *, in_place: bool) -> Stacker:
@@ -133,6 +138,9 @@ class SoundtrackTrack(AudioTrack):
         table = media.tables[self.source]
         silent = lacks_audio(table) if table.kind == "video" else table.numbers("sample_rate", 0) == 0
         return silent | table.absent()
+
+    def unusable(self, media: Media) -> Reasons:
+        return super().unusable(media) | channel_reasons(media.tables[self.source])
 
     def warn_about(self, media: Media) -> None:
         warn_of_other_pack(media.tables[self.source], None, self.rate, self._channels)
@@ -180,6 +188,15 @@ class WaveTrack(AudioTrack):
 
     def counts(self, media: Media) -> NDArray[np.int64]:
         return media.tables[self.source].spans(self.rate)[1]
+
+    def found_seconds(self, part: Part, wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """Open the wanted items whose lengths are only listed, and give their true ones. NaN for the others."""
+        seconds = np.full(len(wanted), np.nan)
+        for position in () if is_probed(part.media.tables[self.source]) else np.flatnonzero(wanted).tolist():
+            item = part.item(position, self.source)
+            with suppress(MediaError), item.open_audio() as reader:  # Reading reports a bad file.
+                seconds[position] = item.span_in(reader, self.rate)[1] / self.rate
+        return seconds
 
     def build(self, shaping: Shaping) -> Output:
         stacker = self._stacker(shaping, in_place=self._has_known_width(shaping) and self.window.short != "loop")

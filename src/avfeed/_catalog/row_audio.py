@@ -1,0 +1,75 @@
+"""A file's audio as a row has it: one of its channels, at another speed, or cut to its listed length."""
+
+import numpy as np
+
+from avfeed._base.errors import MediaError
+from avfeed._catalog.listing import (
+    AudioFacts,
+    Listing,
+    channel_fault,
+    disagreement,
+    played_length,
+    played_rate,
+)
+from avfeed._media.audio.files import open_audio
+from avfeed._media.audio.pcm import Samples
+from avfeed._media.audio.reader import AudioReader
+from avfeed._ops.resample import resample_window, resampled_length
+
+
+class RowAudio(AudioReader):
+    """A view of an open file, which it closes."""
+
+    def __init__(self, file: AudioReader, num_samples: int, channel: int | None, speed: float) -> None:
+        super().__init__(
+            file._blob,
+            sample_rate=file.sample_rate,
+            channels=file.channels if channel is None else 1,
+            num_samples=num_samples,
+            codec=file.codec,
+            bits=file.bits if speed == 1 else None,
+        )
+        self.file = file
+        self._rows = slice(None) if channel is None else slice(channel, channel + 1)
+        self._played_rate = played_rate(file.sample_rate, speed)
+
+    def close(self) -> None:
+        self.file.close()
+
+    def _decode(self, start: int, stop: int) -> Samples:
+        if self._played_rate == self.sample_rate:
+            return self._read_file(start, stop)
+        return resample_window(self._read_file, self.file.num_samples, start, stop, self._played_rate, self.sample_rate)
+
+    def _read_file(self, start: int, stop: int) -> Samples:
+        return self.file.read(start, stop, dtype=np.int16 if self.bits == 16 else np.float32)[self._rows]
+
+
+def open_listed(address: str, listing: Listing) -> AudioReader:
+    """Open an audio file and validate its row. An ordinary row gets the file's own reader."""
+    file = open_audio(address)
+    if cause := disagreement(listing, AudioFacts.of(file)):
+        file.close()
+        raise MediaError(address, cause)
+    rate, speed = file.sample_rate, listing.speed or 1.0
+    count = played_length(file.num_samples, rate, speed)
+    if listing.num_samples is not None:  # Batches are planned for that many, so no more are read.
+        count = min(count, resampled_length(listing.num_samples, listing.sample_rate or rate, rate))
+    channel = listing.channel if file.channels > 1 else None
+    if (count, channel, speed) == (file.num_samples, None, 1):
+        return file
+    return RowAudio(file, count, channel, speed)
+
+
+def open_channel(address: str, channel: int | None) -> AudioReader:
+    """Open the audio of a video, or the channel of it that its row picks."""
+    file = open_audio(address)
+    if cause := channel_fault(channel, file.channels):
+        file.close()
+        raise MediaError(address, cause)
+    return file if channel is None or file.channels == 1 else RowAudio(file, file.num_samples, channel, 1.0)
+
+
+def file_of(reader: AudioReader) -> AudioReader:
+    """The reader of the file behind a row's audio."""
+    return reader.file if isinstance(reader, RowAudio) else reader
