@@ -14,6 +14,7 @@ from PIL import Image
 
 import avfeed
 from avfeed import ManifestError, scan
+from avfeed._scan.columns import normalise
 from avfeed._scan.manifests import parquet
 from avfeed._storage import read_bytes
 from avfeed.outputs import Audio, Video
@@ -170,6 +171,14 @@ def test_a_column_is_not_guessed_among_equals(tmp_path):
 def test_the_wanted_kind_chooses_among_columns(tmp_path, kind, member):
     source = write(tmp_path / "a.parquet", {"cover": cells([picture(1)]), "speech": cells([audio(0)])})
     assert parquet.read(str(source), kind).table["path"].to_pylist() == [f"{source}/{member}"]
+
+
+@pytest.mark.parametrize("rename", [{"path": "was", "start": "offset"}, {"audio": "path", "start": "offset"}], ids=str)
+def test_columns_that_would_be_set_aside_can_be_renamed(tmp_path, rename):
+    source = write(tmp_path / "a.parquet", {"path": ["/gone.wav"], "audio": cells([audio(0)]), "start": [0.1]})
+    (row,) = normalise(parquet.read(str(source), None, rename), rename, None).to_pylist()
+    assert row["path"].endswith("a.parquet/audio/0.flac")
+    assert (row[rename.get("path", "stated_path")], row["offset"]) == ("/gone.wav", 0.1)
 
 
 def test_features_say_what_the_bytes_cannot(tmp_path):

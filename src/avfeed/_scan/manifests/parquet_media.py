@@ -30,6 +30,8 @@ def embedded_rows(
         own = next((column for column in kinds if renamed.get(plain(column.name)) == "path"), None)
         if own is None:  # The rows are other files, and the cells are second media.
             return Rows(address, pa.table(columns))
+    elif "path" in renamed:  # `rename` would move a new `path` too, so the choice is left to `normalise`.
+        own = None
     else:
         singles = {column: found for column, found in kinds.items() if not is_list(columns[column.name].type)}
         own = _best(singles or kinds, kind)
@@ -46,7 +48,7 @@ def embedded_rows(
             result[f"stated_{name}"] = column
         else:
             result[name] = column
-    if own is None:  # `normalise` asks the user to choose.
+    if own is None:  # `normalise` takes a column of a usual name, or asks the user to choose.
         return Rows(address, pa.table(result))
 
     result[own.name if is_named else "path"] = _own_paths(address, own, columns[own.name])
