@@ -86,7 +86,7 @@ def test_bad_arguments_are_refused(recordings):
     with pytest.raises(TypeError, match="int"):
         scan(3)
     with pytest.raises(TypeError, match="dict"):
-        scan([{"path": "a.wav"}])
+        scan({"path": "a.wav"})
     with pytest.raises(ManifestError, match="no column 'clip'"):
         scan(recordings, rename={"clip": "path"})
 

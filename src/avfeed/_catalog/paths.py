@@ -12,12 +12,15 @@ import pyarrow.compute as pc
 from avfeed._storage import absolute, exists, is_remote, join, split_range
 
 _URL = r"^[A-Za-z][A-Za-z0-9+]+://"
+# SpeechBrain's stand-in for the root folder, such as "{data_root}/" or "$data_folder/".
+PLACEHOLDER = r"(?:\$?\{\w*(?:root|folder)\}|\$\w*(?:root|folder))/+"
 LOOKS = 256  # the size of the sample of files that decides the base of all
 _REMOTE_LOOKS = 4
 
 
 def spread(names: pa.Array, count: int) -> list[str]:
-    """Up to `count` names, evenly spaced, so that every rank picks the same."""
+    """Up to `count` names, evenly spaced, so that every rank picks the same. A row with no file has no name."""
+    names = names.drop_null() if names.null_count else names
     rows = np.unique(np.linspace(0, len(names) - 1, min(count, len(names))).astype(np.int64))
     return [names[row].as_py() for row in rows.tolist()]
 
@@ -32,7 +35,7 @@ def folder_address(address: str) -> str:
 
 def factor(addresses: pa.Array) -> tuple[str, pa.Array]:
     """Split addresses into the deepest folder that holds them all, and their names in it."""
-    if not len(addresses):
+    if addresses.null_count == len(addresses):
         return "", addresses
     ends = pc.min_max(addresses).as_py()
     pairs = zip(*(ends[end].split("/")[:-1] for end in ("min", "max")), strict=False)
@@ -51,7 +54,7 @@ def any_remote(root: str, names: pa.Array) -> bool:
     """Whether any of these files is remote. Files under one root share its store, so only a mix is searched."""
     if root or not len(names):
         return is_remote(root)
-    if is_remote(names[0].as_py()):
+    if is_remote(names[0].as_py() or ""):
         return True
     others = names.filter(pc.invert(pc.starts_with(names, "/")))
     return bool(pc.match_substring_regex(others, _URL).true_count)
@@ -80,8 +83,8 @@ def resolve(names: pa.Array, bases: Sequence[str]) -> pa.Array:
     if base is not None and not pc.match_substring_regex(names, r"(^|/)\.\.?/").true_count:
         joined = pc.binary_join_element_wise(pa.scalar(base, names.type), names, pa.scalar("", names.type))
         return pc.if_else(whole, names, joined)
-    addresses = (join(base or find_base(name, bases) or bases[0], name) for name in names.to_pylist())
-    return pa.array([folder_address(address)[:-1] for address in addresses], names.type)
+    addresses = (name and join(base or find_base(name, bases) or bases[0], name) for name in names.to_pylist())
+    return pa.array([address and folder_address(address)[:-1] for address in addresses], names.type)
 
 
 def find_base(name: str, bases: Sequence[str]) -> str | None:

@@ -19,11 +19,9 @@ from avfeed._cli import options
 @click.option(
     "--seconds", type=click.FloatRange(0, min_open=True), default=5, metavar="S", help="How long to load (5)."
 )
-@options.rename
+@options.reading
 @options.as_json
-def bench(
-    source: str, recipe: str, settings: dict[str, str], rename: dict[str, str], as_json: bool, **more: Any
-) -> None:
+def bench(source: str, recipe: str, settings: dict[str, str], as_json: bool, **more: Any) -> None:
     """Is data the bottleneck? Load SOURCE for a few seconds, in batches of 8 unless told otherwise.
 
     If the step has to wait, other settings and a pack of a small sample are measured too.
@@ -39,4 +37,5 @@ def bench(
     built = options.build_recipe(recipe, settings)
     if not more["max_tokens"]:
         more["batch_size"] = more["batch_size"] or 8 * samples_per_item(built)
-    options.show(avfeed.bench(options.scan_for(built, source, rename), built, **more), as_json)
+    catalog = options.scan_for(built, source, more)
+    options.show(avfeed.bench(catalog, built, **more), as_json)

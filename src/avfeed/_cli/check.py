@@ -23,7 +23,7 @@ from avfeed._cli import options
 @click.option("-o", "--output", metavar="FILE", help="Save a catalog of the good rows, to give as a SOURCE.")
 @click.option("--drop", multiple=True, metavar="NAME", help="Count no row with this oddity as good.")
 @options.kind
-@options.rename
+@options.reading
 @options.ray
 @options.as_json
 def check(

@@ -50,7 +50,6 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the report
 kind = click.option(
     "--kind", type=click.Choice(["video", "audio", "image", "frames", "array"]), help="What an item is; else guessed."
 )
-rename = click.option("--rename", multiple=True, metavar="OLD=NEW", callback=_pairs, help="Rename a manifest's column.")
 batch_size = click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows per batch.")
 max_tokens = click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="A bound on a batch's padded size.")
 ray = click.option(
@@ -62,6 +61,30 @@ ray = click.option(
     callback=lambda ctx, option, address: False if address is None else address or True,
     help="Spread the work over a Ray cluster.",
 )
+
+
+_READING = {
+    "root": click.option("--root", metavar="FOLDER", help="Where a manifest's relative paths start."),
+    "format": click.option("--format", metavar="NAME", help="The manifest's format or corpus's layout; else detected."),
+    "names": click.option(
+        "--names",
+        metavar="A,B,...",
+        callback=lambda ctx, option, text: text and text.split(","),
+        help="The columns of a manifest with no header.",
+    ),
+    "labels": click.option("--labels", type=click.Choice(["folders"]), help="Number the classes by their folders."),
+    "spans": click.option("--spans/--no-spans", default=True, help="Cut items by their start and end columns (yes)."),
+    "rename": click.option(
+        "--rename", multiple=True, metavar="OLD=NEW", callback=_pairs, help="Rename a manifest's column."
+    ),
+}
+
+
+def reading(command: F) -> F:
+    """Adds the options that say how SOURCE is read, under the names of `scan`'s arguments."""
+    for option in reversed(_READING.values()):
+        command = option(command)
+    return command
 
 
 def recipe(*, required: bool = True) -> Callable[[F], F]:
@@ -146,12 +169,13 @@ def build_recipe(name: str | None, settings: dict[str, str]) -> Any:
         raise click.BadParameter(str(error), param_hint="'--set'") from error
 
 
-def scan_for(built: Any, source: str, rename: dict[str, str]) -> "avfeed.Catalog":
-    """Scan a source for the kind of item that the recipe takes. For a function, `scan` guesses."""
+def scan_for(built: Any, source: str, arguments: dict[str, Any]) -> "avfeed.Catalog":
+    """Scan a source for the kind of item that the recipe takes. The options of `reading` leave `arguments`."""
     from avfeed._fill.binding import scan_kind
     from avfeed._scan.scan import scan_table
 
-    return scan_table(source, kind=None if own_recipe.is_function(built) else scan_kind(built), rename=rename)
+    kind = None if own_recipe.is_function(built) else scan_kind(built)
+    return scan_table(source, kind=kind, **{name: arguments.pop(name) for name in _READING})
 
 
 def check_catalog_output(output: str, source: str) -> None:

@@ -14,7 +14,7 @@ from avfeed._cli import options, own_recipe
 @options.recipe()
 @click.option("--lossless", is_flag=True, help="Keep a video's exact pixels, at many times the size.")
 @click.option("--shard-size", type=click.IntRange(1), default=1 << 30, metavar="BYTES", help="Of each shard (1 GiB).")
-@options.rename
+@options.reading
 @options.ray
 @options.as_json
 def pack(source: str, dest: str, recipe: str, settings: dict[str, str], as_json: bool, **more: Any) -> None:

@@ -19,11 +19,9 @@ from avfeed._cli import options
 @click.option("--batches", type=click.IntRange(1), default=2, metavar="N", help="Batches to show (2).")
 @click.option("--max-rows", type=click.IntRange(1), default=12, metavar="N", help="Rows to show of each (12).")
 @click.option("--seed", type=int, default=0, metavar="N", help="The loader's seed; another shows other samples.")
-@options.rename
+@options.reading
 @options.as_json
-def preview(
-    source: str, recipe: str, settings: dict[str, str], output: str, rename: dict[str, str], as_json: bool, **more: Any
-) -> None:
+def preview(source: str, recipe: str, settings: dict[str, str], output: str, as_json: bool, **more: Any) -> None:
     """Write one HTML page of real batches of SOURCE, under a summary of it. The page fetches nothing.
 
     A batch has 4 rows, or 12 pictures, unless told otherwise. Bad files are marked on the page; the exit status is 1
@@ -38,7 +36,8 @@ def preview(
     from avfeed._report.preview import check_destination
 
     built, address = options.build_recipe(recipe, settings), check_destination(output)
-    page = avfeed.preview(options.scan_for(built, source, rename), built, **more)
+    catalog = options.scan_for(built, source, more)
+    page = avfeed.preview(catalog, built, **more)
     page.save(output)
     size = len(page.html.encode())
     if as_json:

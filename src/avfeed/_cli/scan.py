@@ -1,5 +1,7 @@
 """`avfeed scan`."""
 
+from typing import Any
+
 import click
 
 import avfeed
@@ -10,12 +12,10 @@ from avfeed._cli import options
 @click.argument("source")
 @click.option("-o", "--output", metavar="FILE", help="Save the catalog; it can then be given as a SOURCE.")
 @options.kind
-@options.rename
+@options.reading
 @options.ray
 @options.as_json
-def scan(
-    source: str, output: str | None, kind: str | None, rename: dict[str, str], ray: bool | str, as_json: bool
-) -> None:
+def scan(source: str, output: str | None, as_json: bool, **more: Any) -> None:
     """List and probe SOURCE, and print a summary. Exits with 1 if no item is readable.
 
     \b
@@ -23,13 +23,17 @@ def scan(
       avfeed scan clips/
       avfeed scan 'speech/**/*.flac' -o speech.avfeed
       avfeed scan labels.csv --rename clip=path
+      avfeed scan trainlist01.txt --root UCF-101/
     """
+    from avfeed._scan.missing import missing_files
     from avfeed._scan.scan import scan_table
 
     if output is not None:
         options.check_catalog_output(output, source)
-    catalog = scan_table(source, kind=kind, rename=rename, ray=ray)
+    catalog = scan_table(source, **more)
     options.show(summary := catalog.summary(), as_json)
+    if missing := missing_files(catalog):
+        raise avfeed.ManifestError(missing)
     if summary.unreadable == summary.items:
         raise avfeed.ManifestError(f"{source}: none of its {summary.items:,} items is readable")
     if output is not None:

@@ -16,7 +16,7 @@ from avfeed._cli import options
 @click.option("--language", metavar="CODE", help="espeak-ng's language (en-us).")
 @click.option("--device", metavar="NAME", help="The torch device for the codec (cpu).")
 @click.option("--split", metavar="NAME", help="The name of the list that is written (train).")
-@options.rename
+@options.reading
 @options.ray
 @options.as_json
 def tokenize(source: str, dest: str, as_json: bool, **more: Any) -> None:

@@ -10,6 +10,7 @@ from avfeed._loader.collate import Samples
 from avfeed._loader.sources import is_dataset
 from avfeed._plan.batching import Batching
 from avfeed._plan.widths import PadToByKey
+from avfeed._scan.options import READING
 
 
 def check_options(
@@ -28,9 +29,18 @@ def check_options(
         raise TypeError(f"transform must be a function (batch, rng) -> batch, got {transform!r}")
 
 
-def as_recipe(recipe: Any, sources: Mapping[str, Any], sizes: Any, needs_sizes: bool, pad_to: PadToByKey) -> Any:
+def which_are_datasets(sources: Mapping[str, Any], recipe: Any, scan_options: Mapping[str, Any]) -> list[bool]:
+    """A list of dicts is a dataset, with its collate function, unless a recipe or a scan's option makes it a table."""
+    given = [name for name, value in scan_options.items() if value is not READING[name]]
+    records_are_rows = bool(given) or (isinstance(recipe, Recipe) and not callable(recipe))
+    datasets = [is_dataset(source, records_are_rows=records_are_rows) for source in sources.values()]
+    if given and any(datasets):
+        raise ValueError(f"{given[0]}= is for a source to scan, and not for a map-style dataset")
+    return datasets
+
+
+def as_recipe(recipe: Any, datasets: list[bool], sizes: Any, needs_sizes: bool, pad_to: PadToByKey) -> Any:
     """Whatever the user gave, as a `Recipe` or as `Samples`."""
-    datasets = [is_dataset(source) for source in sources.values()]
     if isinstance(recipe, type) and hasattr(recipe, "fill"):
         raise TypeError(f"pass a recipe, not its class: {recipe.__name__}()")
     if any(datasets):

@@ -11,13 +11,13 @@ from typing import Any, Literal
 from typing_extensions import Self
 
 from avfeed._base.arguments import check_count
-from avfeed._base.errors import StateError, require, warn
+from avfeed._base.errors import MediaError, StateError, require, warn
 from avfeed._catalog.catalog import Catalog
 from avfeed._fill.binding import samples_per_item, scan_kind
 from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader import ranks, state, stats
 from avfeed._loader.adapters import filler_for
-from avfeed._loader.arguments import as_recipe, check_options, in_items
+from avfeed._loader.arguments import as_recipe, check_options, in_items, which_are_datasets
 from avfeed._loader.builder import BatchBuilder, Transform
 from avfeed._loader.collate import budget_warning
 from avfeed._loader.device import check_device
@@ -25,11 +25,13 @@ from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.mix import Mix
 from avfeed._loader.pipeline import Pipeline, Resources
 from avfeed._loader.schedule import Position, Schedule
-from avfeed._loader.sources import Source, is_dataset
+from avfeed._loader.sources import Source
 from avfeed._plan.batching import Batching
 from avfeed._plan.plan import Remainder
 from avfeed._plan.widths import PadToByKey, check_pad_to_by_key
+from avfeed._scan.options import Labels
 from avfeed._scan.scan import scan_table
+from avfeed._storage import Address
 
 
 class Loader:
@@ -57,6 +59,7 @@ class Loader:
             function that gives an array for the catalog or dataset.
         pad_to: round padded widths up to a multiple of this, or to the next of several widths. A dict gives that by
             key: for the time axis of a `Sample`'s output, or the last axis of a function's array.
+        root, format, names, labels, spans, rename: as for `scan`; in a mix, for each source.
     """
 
     def __init__(
@@ -86,6 +89,12 @@ class Loader:
         transform: Transform | None = None,
         sizes: Any = None,
         pad_to: PadToByKey = None,
+        root: Address | None = None,
+        format: str | None = None,
+        names: Sequence[str] | None = None,
+        labels: Labels = None,
+        spans: bool = True,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         check_options(output, on_error, max_failure_share, timeout, transform)
         if device is not None:
@@ -96,7 +105,10 @@ class Loader:
         named = mix.sources if mix else {"": source}
         self._recipe = recipe
         pad_to = check_pad_to_by_key(pad_to)
-        chosen = as_recipe(recipe, named, sizes, max_tokens is not None, pad_to)
+        reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels}
+        reading |= {"spans": spans, "rename": rename}
+        datasets = which_are_datasets(named, recipe, reading)
+        chosen = as_recipe(recipe, datasets, sizes, max_tokens is not None, pad_to)
         batching = Batching(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple)
         batching = in_items(batching, samples_per_item(chosen))
         defaulted = rank is None and world_size is None
@@ -112,7 +124,7 @@ class Loader:
         )
 
         kind = scan_kind(chosen)
-        scanned = [data if is_dataset(data) else scan_table(data, kind=kind) for data in named.values()]
+        scanned = [data if any(datasets) else scan_table(data, kind=kind, **reading) for data in named.values()]
         filler = filler_for(
             chosen,
             scanned,
@@ -188,9 +200,15 @@ class Loader:
 
     def _next(self) -> Batch:
         asked, pipeline, meter = perf_counter(), self._running(), self._meter
-        plan, result = pipeline.take(self._position)
-        if result.failures:
-            self._failures.add(result.failures, meter.items + len(plan.rows))
+        try:
+            plan, result = pipeline.take(self._position)
+            if result.failures:
+                self._failures.add(result.failures, meter.items + len(plan.rows))
+        except MediaError as error:
+            # A manifest that states its lengths is not probed, so this is the first sign that its files are elsewhere.
+            if missing := next(filter(None, (source.missing_files() for source in self._sources)), None):
+                raise MediaError(error.path, f"{error.cause}. {missing}") from error
+            raise
         meter.add(plan, result, asked, perf_counter())
         if self._budget_warning:
             self._budget_warning.check(plan, result.batch)
@@ -249,6 +267,7 @@ class Loader:
                 raise StateError(
                     f"the saved state (there) does not fit this loader (here). What differs: {changed}. To go on "
                     f"anyway, from the start of epoch {following.epoch}, call load_state_dict(state, strict=False)"
+                    + state.note_on_versions(facts, self._facts)
                 )
             position = following
         else:

@@ -13,15 +13,19 @@ from avfeed._base.errors import ManifestError, muted, warn
 from avfeed._catalog.catalog import ItemTable
 from avfeed._plan.keys import derive_each
 from avfeed._plan.plan import check_sizes
+from avfeed._scan import tables
+from avfeed._scan.missing import missing_files, source_name
 
 _CANDIDATES = np.arange(256)
 _CHUNK_ROWS = 1 << 16  # searched at a time, so that finding a stand-in takes bounded memory
 UNREADABLE = "could not be read"
 
 
-def is_dataset(source: object) -> bool:
-    """Tell a map-style dataset from something that `scan` takes."""
-    if isinstance(source, str | bytes | os.PathLike | ItemTable | Mapping):
+def is_dataset(source: object, *, records_are_rows: bool) -> bool:
+    """Tell a map-style dataset from something that `scan` takes. A list of dicts can be either."""
+    if isinstance(source, str | bytes | os.PathLike | ItemTable | Mapping) or tables.is_table(source):
+        return False
+    if records_are_rows and tables.are_records(source):
         return False
     if isinstance(source, list | tuple) or (isinstance(source, np.ndarray) and source.dtype.kind in "UO"):
         return len(source) > 0 and not isinstance(source[0], str | os.PathLike)
@@ -89,7 +93,7 @@ class Source:
         return Selection(np.flatnonzero(~excluded) if left_out else None, sizes, left_out)
 
     def _report(self) -> None:
-        where = self.name or (self.catalog.root if self.catalog is not None else "") or "the source"
+        where = self.name or (source_name(self.catalog) if self.catalog is not None else "") or "the source"
         parts = []
         for reason, count in self.selection.left_out.items():
             if reason == UNREADABLE and self.catalog is not None:
@@ -98,9 +102,14 @@ class Source:
                 reason += f" (such as {first.path}: {cause})"
             parts.append(f"{count:,} {reason}")
         if not len(self):
-            raise ManifestError(f"{where}: no usable items: " + ("; ".join(parts) or "it is empty"))
+            causes = "; ".join(parts) or "it is empty"
+            raise ManifestError(self.missing_files() or f"{where}: no usable items: {causes}")
         if parts:
             warn(f"{where}: leaving out {len(self.data) - len(self):,} of {len(self.data):,} items: {'; '.join(parts)}")
+
+    def missing_files(self) -> str | None:
+        """What to tell the user if a manifest's paths lead nowhere."""
+        return None if self.catalog is None else missing_files(self.catalog)
 
     def __len__(self) -> int:
         return len(self.data if self.selection.rows is None else self.selection.rows)

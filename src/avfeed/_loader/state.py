@@ -56,6 +56,18 @@ def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     return "; ".join(found)
 
 
+def note_on_versions(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """The end of the error for a state whose items differ. A state does not say which version of avfeed wrote it."""
+    if all(then.get(name) == now.get(name) for name in ("items", "names", "sizes")):
+        return ""
+    return (
+        ". If the data has not changed and an avfeed before 0.3 wrote the state, this version reads the source "
+        "differently: it finds more formats, archive members and corpus layouts, takes files with harmless flaws, and "
+        "leaves out at the start the rows that their files contradict. To keep the exact position, save the rows with "
+        "the version that wrote the state (`avfeed scan SOURCE -o rows.arrow`), and give rows.arrow as the source"
+    )
+
+
 def write(position: Position, length: int, facts: Mapping[str, Any]) -> dict[str, Any]:
     extra = {"step": position.step, "draw": position.draw, "length": length, "of": facts}
     return {

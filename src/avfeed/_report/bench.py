@@ -16,6 +16,7 @@ from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats, stats_lines
 from avfeed._prepare.pack import pack
 from avfeed._report.outputs import default_options
+from avfeed._scan.options import READING
 
 _MIN_GAIN = 1.15  # smaller gains are within the noise of a short trial
 _SAMPLE_ITEMS = {"video": 8, "frames": 16}  # for the trial of a pack; 256 of other kinds
@@ -79,6 +80,8 @@ def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.
         shapes = _drive(loader, seconds, step_ms)
     stats, workers = loader.stats, parts_of(loader).workers
     catalog: ItemTable | None = getattr(loader, "catalog", None)
+    if catalog is not None:  # It stands in for the source from here on, and has been read already.
+        options = {name: value for name, value in options.items() if name not in READING}
     trials: list[Trial] = []
     if stats.wait_share >= WAITING:
         with muted():  # Each warning has been given once.

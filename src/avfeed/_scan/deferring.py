@@ -1,7 +1,6 @@
 """Scanning without probing, so that the caller can probe in child processes and survive a decoder's crash."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,7 +18,6 @@ class Deferral:
 
     probe: Probe
     unlisted: list[MediaError] = field(default_factory=list)  # archives that cannot be opened
-    other_kinds: Counter[str] = field(default_factory=Counter)  # how many media files of each other kind were seen
 
 
 deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)

@@ -3,24 +3,25 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
 from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.arrow import from_strings
-from avfeed._base.errors import MediaError, warn
+from avfeed._base.errors import MediaError, muted, warn
 from avfeed._catalog.arrays import digest, flat, prefixed, with_column
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in, guess_kind
+from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in, guess_kind, holds_videos, videos_among
 from avfeed._media.arrays import ARRAY_SUFFIXES
-from avfeed._scan import sidecars
+from avfeed._scan import layouts, passed_over, sidecars
 from avfeed._scan.caching import cached_catalog
+from avfeed._scan.column_names import renamed
 from avfeed._scan.deferring import deferral
 from avfeed._scan.manifests import dataset_json
 from avfeed._scan.manifests.rows import from_records
 from avfeed._scan.metadata import with_facts, with_probed_facts
+from avfeed._scan.options import ScanOptions
 from avfeed._scan.probing import map_files
 from avfeed._storage import list_files, parent
 
@@ -46,41 +47,58 @@ def opened(root: str, folders: pa.Array) -> pa.Table:
 def choose_kind(names: pa.Array, kind: str | None) -> str | None:
     """The kind of catalog that these files give; None if none can be read as `kind`."""
     if kind is None:
-        kind = guess_kind(names)
+        kind = guess_kind(names) or ("video" if holds_videos(names) else None)
         return "frames" if kind == "image" and _look_like_frames(names) else kind
     if kind == VIDEO_OR_FRAMES:
-        kind = "video" if _chosen(names, "video").true_count else "frames"
+        kind = "video" if holds_videos(names) else "frames"
     elif kind == "frames" and not _frames_among(names).true_count:
         kind = "video"
     return kind if _chosen(names, kind).true_count else None
 
 
-def scan_listing(root: str, files: pa.Table, kind: str, rename: Mapping[str, str], ray: bool | str) -> ItemTable:
+def scan_listing(root: str, files: pa.Table, kind: str, options: ScanOptions) -> ItemTable:
     """The catalog of the files of one kind in a listing whose names start in `root`."""
     names = flat(files["name"])
-    media = files.filter(_chosen(names, kind))
-    others = files.filter(ending_in(names, sidecars.SUFFIXES))
+    chosen = _chosen(names, kind)
+    media, rest = files.filter(chosen), files.filter(pc.invert(chosen))
+    found = layouts.find(root, flat(rest["name"]), flat(media["name"]), kind, options.format)
+    transcripts = layouts.files_among(flat(rest["name"]), found)
+    others = rest.filter(pc.or_(ending_in(flat(rest["name"]), sidecars.SUFFIXES), transcripts))
     state = [digest(table[column]) for table in (media, others) for column in ("name", "stamp")]
 
     def compute(_: object) -> ItemTable:
         base, paths, stamps = root, flat(media["name"]), flat(media["stamp"])
         if kind == "frames":
             base, paths, stamps = _grouped(root, paths, stamps)
-        table = pa.table({"path": paths})
-        beside = sidecars.read_sidecars(base, paths, others, rename)
-        for name, column in zip(beside.column_names, beside, strict=True):
-            table = with_column(table, name, column)
-        pictures = kind in ("image", "frames") and base == root
-        if pictures and (labels := _labels(root, paths, flat(others["name"]), kind)) is not None:
-            table = with_column(table, "label", labels)
-        rows = ItemTable(table, kind, root=base)
-        return with_facts(rows, {}) if deferral.get() else with_probed_facts(rows, paths, stamps, ray)
+        with muted() as warnings:  # They hold for every scan that this result serves.
+            table = _described(root, base, paths, others, kind, found, options)
+        rows = ItemTable(table, kind, root=base, meta={"warnings": warnings})
+        return with_facts(rows, {}) if deferral.get() else with_probed_facts(rows, paths, stamps, options.ray)
 
-    if deferred := deferral.get():
-        rest = names.filter(pc.invert(_chosen(names, kind)))
-        deferred.other_kinds.update({other: ending_in(rest, ends).true_count for other, ends in SUFFIXES.items()})
-        return compute(None)
-    return cached_catalog(json.dumps(["listing", root, kind, sorted(rename.items()), state]), compute)
+    key = json.dumps(["listing 2", root, kind, sorted(options.rename.items()), options.format, state])
+    catalog = compute(None) if deferral.get() else cached_catalog(key, compute)
+    for message in catalog.meta.pop("warnings"):
+        warn(message)
+    unread = flat(rest["name"]).filter(pc.invert(transcripts))
+    catalog.meta |= passed_over.report(root, unread, flat(media["name"]), kind, guessed=options.kind is None)
+    return catalog
+
+
+def _described(
+    root: str, base: str, paths: pa.Array, others: pa.Table, kind: str, found: layouts.Found, options: ScanOptions
+) -> pa.Table:
+    """The items' paths, with what their sidecars, their corpus's transcripts and a `dataset.json` say of them."""
+    from_layouts = layouts.read(root, paths, found, strict=options.format is not None)
+    layouts_rename = {old: new for old, new in options.rename.items() if old in from_layouts.column_names}
+    sidecars_rename = {old: new for old, new in options.rename.items() if old not in layouts_rename}
+    beside = sidecars.read_sidecars(
+        base, paths, others.filter(ending_in(others["name"], sidecars.SUFFIXES)), sidecars_rename
+    )
+    table = layouts.merged([pa.table({"path": paths}), beside, renamed(from_layouts, {}, layouts_rename, root)])
+    pictures = kind in ("image", "frames") and base == root
+    if pictures and (labels := _labels(root, paths, flat(others["name"]), kind)) is not None:
+        table = with_column(table, "label", labels)
+    return table
 
 
 def _listing(address: str) -> pa.Table | MediaError:
@@ -93,6 +111,8 @@ def _listing(address: str) -> pa.Table | MediaError:
 def _chosen(names: pa.Array, kind: str) -> pa.Array:
     if kind == "frames":
         return pc.or_(_frames_among(names), ending_in(names, SUFFIXES["video"]))
+    if kind == "video":  # An animation among other videos is one, but not where it is a picture among pictures.
+        return videos_among(names) if holds_videos(names) else ending_in(names, SUFFIXES["video"])
     mask = ending_in(names, ARRAY_SUFFIXES if kind == "array" else SUFFIXES[kind])
     return ending_in(names, SUFFIXES["video"]) if kind == "audio" and not mask.true_count else mask
 

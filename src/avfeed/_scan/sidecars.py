@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog.arrays import flat, is_text
 from avfeed._catalog.kinds import IN_ARCHIVE
-from avfeed._scan.columns import inferred, recognise, renamed
+from avfeed._scan.cells import inferred
+from avfeed._scan.column_names import recognise, renamed, with_synonyms_merged
 from avfeed._scan.manifests.json_entries import read_document
-from avfeed._scan.manifests.rows import from_records
+from avfeed._scan.manifests.rows import Rows, from_records
 from avfeed._scan.manifests.text import MAX_LINE_BYTES, read_blocks
 from avfeed._scan.probing import map_files
 
@@ -44,7 +45,7 @@ def read_sidecars(root: str, names: pa.Array, sidecars: pa.Table, rename: Mappin
     table = from_records(root, _records(root, files, owners))
     found = recognise(table.column_names, rename, None)
     found = {old: new for old, new in found.items() if new in ("text", "label") or new in rename.values()}
-    table = renamed(table, rename, found, root)
+    table = renamed(with_synonyms_merged(Rows(root, table), found, rename, None), rename, found, root)
     if "cls" in found and is_text(table[found["cls"]]):
         table = table.set_column(
             table.column_names.index(found["cls"]), found["cls"], inferred(flat(table[found["cls"]]))

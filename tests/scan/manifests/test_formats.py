@@ -84,7 +84,7 @@ def test_json_columns_may_be_ragged_and_of_mixed_types(recordings):
         {"path": "b.wav", "id": "007", "x": "no", "Q": "why"},
     ]
     catalog = scan(write(recordings / "m.jsonl", json_lines(entries)))
-    assert [column(catalog, name) for name in ("id", "x", "Q")] == [["1", "007"], ["[1]", "no"], [None, "why"]]
+    assert [column(catalog, name) for name in ("id", "x", "Q")] == [[1, "007"], [[1], "no"], [None, "why"]]
 
 
 def test_parquet_keeps_types_and_says_when_it_is_damaged(recordings):
@@ -191,7 +191,7 @@ def test_lhotse_cuts_join_their_texts_and_refuse_what_needs_lhotse(recordings):
         ({"type": "MixedCut"}, "MixedCut"),
         ({"channel": 1}, "channels"),
         ({"recording": recording("b.wav", "command")}, "never run"),
-        ({"recording": recording("b.wav", transforms=[{"name": "Speed"}])}, "transforms"),
+        ({"recording": recording("b.wav", transforms=[{"name": "Volume"}])}, "transforms"),
         ({"recording": {"id": "x"}}, "sources"),
     ]:
         with pytest.raises(ManifestError, match=f"cuts.jsonl, line 2: .*{message}"):

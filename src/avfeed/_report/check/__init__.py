@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from avfeed._base.errors import MediaError, warn
+from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
 from avfeed._catalog.second_media import holds_path
@@ -29,9 +29,10 @@ from avfeed._report.check.second_media import CheckedMedia, add_second_errors, b
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
 from avfeed._report.outputs import declared_outputs
 from avfeed._scan.deferring import Probe, deferring
+from avfeed._scan.options import Labels
 from avfeed._scan.probing import probe
 from avfeed._scan.scan import scan_table
-from avfeed._storage import absolute, exists, is_folder
+from avfeed._storage import Address, absolute, exists, is_folder
 
 _ACCEPTED_KINDS = {"frames": ("frames", "video"), VIDEO_OR_FRAMES: PICTURE_KINDS}  # by what a recipe scans for
 
@@ -44,6 +45,11 @@ def check(
     timeout: float = 60.0,
     drop: Iterable[str] = (),
     kind: str | None = None,
+    root: Address | None = None,
+    format: str | None = None,
+    names: Sequence[str] | None = None,
+    labels: Labels = None,
+    spans: bool = True,
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> CheckReport:
@@ -51,7 +57,7 @@ def check(
 
     With a `recipe`, the report says what that would leave out, and covers the second media that it reads. `deep`
     decodes everything, in child processes; there, `timeout` seconds without progress are a hang. `drop` names oddities
-    whose rows are to stay out of the report's `catalog`. `source`, `kind`, `rename` and `ray` are as for `scan`.
+    whose rows are to stay out of the report's `catalog`. The other arguments are as for `scan`.
     """
     dropped = oddity_names(drop, deep)
     if isinstance(recipe, type | str) or not (recipe is None or hasattr(recipe, "select") or callable(recipe)):
@@ -65,7 +71,8 @@ def check(
     child_timeout = timeout if deep else None
     try:
         prober: Probe = partial(probe_apart, timeout) if deep else probe
-        listed, unlisted = _listed(source, kind or needed, rename, ray, prober)
+        reading = {"root": root, "format": format, "names": names, "labels": labels, "spans": spans, "rename": rename}
+        listed, unlisted = _listed(source, kind or needed, {**reading, "ray": ray}, prober)
         found = Findings(len(listed))
         for error in unlisted:
             found.add_file("archive", error.path, error.cause)
@@ -124,7 +131,7 @@ def _checked_media(
 
 
 def _listed(
-    source: Any, kind: str | None, rename: Mapping[str, str] | None, ray: bool | str, prober: Probe
+    source: Any, kind: str | None, reading: Mapping[str, Any], prober: Probe
 ) -> tuple[ItemTable, list[MediaError]]:
     """The rows as the source states them, and the archives that gave none."""
     if isinstance(source, str | os.PathLike) and os.fspath(source):
@@ -133,7 +140,5 @@ def _listed(
             refuse_other_kind(pack := Pack(address), None if kind == VIDEO_OR_FRAMES else kind)
             source = pack_catalog(pack)  # `scan` would stop at the first shard that is missing.
     with deferring(prober) as deferred:
-        catalog = scan_table(source, kind=kind, rename=rename, ray=ray)
-    if kind is None and (others := [f"{count:,} {name}" for name, count in (+deferred.other_kinds).items()]):
-        warn(f"checking {catalog.kind} items only, and not the {' and '.join(others)} files there; --kind chooses")
+        catalog = scan_table(source, kind=kind, **reading)
     return catalog, deferred.unlisted

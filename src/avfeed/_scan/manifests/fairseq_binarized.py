@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError
-from avfeed._scan.columns import numbers
+from avfeed._scan.cells import numbers
 from avfeed._scan.manifests import fairseq_tsv
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.manifests.text import each_line, filled_lines
@@ -45,7 +45,7 @@ def read_binarized(folder: str, split: str) -> fairseq_tsv.Tsv:
             raise ManifestError(f"{file}: no such file, and a binarized manifest needs it")
     names = _names(stem, _symbols(join(folder, "dict.txt")))
     cells, lines = filled_lines(f"{stem}.lengths")
-    lengths = numbers(cells, "the length", Rows(f"{stem}.lengths", pa.table({}), lines), whole=True).drop_null()
+    lengths = numbers(cells, "length", Rows(f"{stem}.lengths", pa.table({}), lines), whole=True).drop_null()
     if len(lengths) != len(names):
         raise ManifestError(f"{stem}.lengths: it has {len(lengths)} lengths, but {stem}.idx has {len(names)} names")
     root = next(each_line(f"{stem}.root"), "").strip() if exists(f"{stem}.root") else ""

@@ -20,7 +20,7 @@ from avfeed._base.parallel import map_chunks
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._ops.tsv import Lines, split_lines
 from avfeed._scan.caching import NameStore
-from avfeed._scan.columns import numbers
+from avfeed._scan.cells import numbers
 from avfeed._scan.manifests.rows import Rows, is_total
 from avfeed._scan.manifests.text import each_line, filled_lines, read_lines, unquoted
 from avfeed._storage import Blob, exists, open_blob
@@ -69,23 +69,29 @@ def companions(address: str) -> list[str]:
     return [f"{stem}.{suffix}" for suffix in _LABELS]
 
 
-def read(address: str, store: NameStore) -> Rows:
+def read(address: str, store: NameStore | None) -> Rows:
     return labelled(address, read_tsv(address, store))
 
 
 def labelled(address: str, tsv: Tsv) -> Rows:
     """The rows of a split, with the labels beside it."""
-    columns = {"path": tsv.names, "num_samples": from_numbers(tsv.lengths)}
+    columns = {"path": tsv.names, "num_samples": from_numbers(tsv.lengths), **read_labels(address, len(tsv.names))}
+    return Rows(address, pa.table(columns), root=tsv.root, kind="audio", paths_checked=True)
+
+
+def read_labels(address: str, count: int) -> dict[str, pa.Array]:
+    """The columns that the label files beside a split of `count` rows give."""
+    columns = {}
     for name, file in zip(_LABELS, companions(address), strict=True):
         if exists(file):
             labels = read_lines(file)
-            if len(labels) < len(tsv.names) or pc.not_equal(labels[len(tsv.names) :], "").true_count:
-                raise ManifestError(f"{file}: it has {len(labels)} lines, but {address} lists {len(tsv.names)} files")
-            columns[name] = labels[: len(tsv.names)]
+            if len(labels) < count or pc.not_equal(labels[count:], "").true_count:
+                raise ManifestError(f"{file}: it has {len(labels)} lines, but {address} lists {count} files")
+            columns[name] = labels[:count]
     if "ltr" in columns and "wrd" not in columns:
         words = pc.replace_substring(pc.replace_substring(columns["ltr"], " ", ""), "|", " ")
         columns["text"] = pc.utf8_trim_whitespace(words)
-    return Rows(address, pa.table(columns), root=tsv.root, kind="audio", paths_checked=True)
+    return columns
 
 
 def _read_clean(address: str, store: NameStore) -> Tsv | None:
@@ -141,7 +147,7 @@ def _read_any(address: str) -> Tsv:
     names, lengths = (pc.utf8_trim_whitespace(unquoted(fields.field(name))) for name in ("name", "length"))
     if len(names) and is_total(names[-1].as_py()):
         names, lengths = names[:-1], lengths[:-1]
-    lengths = numbers(lengths, "the length", rows, whole=True)
+    lengths = numbers(lengths, "length", rows, whole=True)
     row = pc.index(pc.or_(lengths.is_null(), pc.equal(names, "")), True).as_py()
     if row >= 0:
         raise ManifestError(f'{rows.place(row)}: expected "path<TAB>samples", got {lines[row].as_py()[:200]!r}')

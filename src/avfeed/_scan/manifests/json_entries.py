@@ -5,8 +5,10 @@ top object (SALMONN's `annotation`), or as the values of the top object, under t
 """
 
 import json
+import re
 from array import array
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +19,8 @@ from avfeed._scan.manifests.text import each_line, read_blocks
 
 Entry = dict[str, Any]
 MAX_DOCUMENT_BYTES = 2 << 30  # Parsed whole, it takes several times its size in memory.
+_MAX_VALUE_BYTES = 256 << 20
+_BETWEEN_VALUES = re.compile(r"[\s,]+")
 _LISTS = ("annotation", "annotations", "data", "items")
 
 
@@ -31,6 +35,10 @@ def read(address: str, head: str) -> Rows:
             yield entry
 
     return Rows(address, from_records(address, entries()), pa.array(lines, pa.int64()))
+
+
+def is_json(head: str) -> bool:
+    return re.match(r"""\s*(\{\s*["}']|\[\s*[]{"[])""", head) is not None
 
 
 def is_lines(address: str, head: str) -> bool:
@@ -71,14 +79,41 @@ def read_document(address: str) -> Any:
     return _loads(address, "".join(blocks), 1)
 
 
+def read_list_member(address: str, key: str) -> Iterator[Any]:
+    """The values of the first list that stands under `key`, parsed one at a time, so the file may have any size."""
+    blocks, decoder = read_blocks(address), json.JSONDecoder()
+    text = next(blocks)
+    opening = re.search(rf'"{key}"\s*:\s*\[', text)
+    if opening is None:
+        raise ManifestError(f"{address}: expected a JSON object with a list under {key!r} near its start")
+    position, lines_before = opening.end(), 0
+    while True:
+        between = _BETWEEN_VALUES.match(text, position)
+        position = between.end() if between else position
+        if text.startswith("]", position):
+            return
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:  # Perhaps the value goes on in the next blocks.
+            more = "".join(islice(blocks, 1 + (len(text) - position >> 20)))
+            if not more or len(text) - position > _MAX_VALUE_BYTES:
+                raise _not_json(address, error, 1 + lines_before) from None
+            lines_before += text.count("\n", 0, position)
+            text, position = text[position:] + more, 0
+        else:
+            yield value
+
+
+def _not_json(address: str, error: json.JSONDecodeError, first_line: int) -> ManifestError:
+    place = f"{address}, line {first_line + error.lineno - 1}"
+    return ManifestError(f"{place}: not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
+
+
 def _loads(address: str, text: str, first_line: int) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        place = f"{address}, line {first_line + error.lineno - 1}"
-        raise ManifestError(
-            f"{place}: not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-        ) from None
+        raise _not_json(address, error, first_line) from None
     except (RecursionError, ValueError):
         raise ManifestError(f"{address}, line {first_line}: the JSON nests too deep, or has a huge number") from None
 

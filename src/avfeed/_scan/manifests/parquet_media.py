@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from avfeed._base.arrow import from_numbers
 from avfeed._catalog.arrays import prefixed
 from avfeed._catalog.kinds import FACTS, VIDEO_OR_FRAMES
-from avfeed._scan.columns import plain, recognise
+from avfeed._scan.column_names import plain, recognise
 from avfeed._scan.manifests.rows import Rows
 from avfeed._storage.parquet_file import MediaColumn, is_list
 

@@ -13,6 +13,7 @@ from avfeed._catalog.arrays import flat
 
 _BLOCK = 1 << 15
 MAX_COLUMNS = 1024
+SAMPLE_SPAN = ("_start_sample", "_stop_sample")  # columns of a span that becomes seconds once its rate is known
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,22 @@ class Rows:
     root: str = ""  # the folder that the manifest says its paths are relative to
     kind: str | None = None  # what the format itself implies
     separator: str | None = None  # set if all cells are text, split at this character
-    paths_checked: bool = False  # none is empty or has spaces around it
+    paths_checked: bool = False  # none is "" or has spaces around it; a null is a row that has no media
+    subfolder: str = ""  # where the layout keeps its media, if the paths leave that out
+    media_optional: bool = False  # whether a row may have no file
 
     def place(self, row: int) -> str:
         """A row's file and line or entry number, for error messages."""
         return f"{self.source}, entry {row + 1}" if self.lines is None else f"{self.source}, line {self.lines[row]}"
+
+
+def with_copies(table: pa.Table, **copies: tuple[str, ...]) -> pa.Table:
+    """Add each missing column as a copy of the first of its alternatives that the table has."""
+    for name, alternatives in copies.items():
+        present = [other for other in alternatives if other in table.column_names]
+        if present and name not in map(str.lower, table.column_names):
+            table = table.append_column(name, table[present[0]])
+    return table
 
 
 def is_total(path: str) -> bool:

@@ -1,12 +1,13 @@
 """A Hugging Face media folder: `metadata.csv`, `.jsonl` or `.parquet`, whose `file_name` column has relative paths.
 
-The file is in the top folder, or else each split's folder has its own.
+The column may be any `*_file_name`, or with lists `*_file_names`. The file is in the top folder, or else each split's
+folder has its own.
 """
 
 import re
 from collections.abc import Mapping
 
-from avfeed._scan.columns import recognise
+from avfeed._scan.column_names import recognise
 from avfeed._scan.manifests.delimited import find_header
 from avfeed._scan.manifests.text import read_head
 

@@ -1,0 +1,63 @@
+"""LJ Speech, and the many corpora that copy it.
+
+metadata.csv    lines of `id|text|normalised text`, or `id|text`, with no header and no quoting
+wavs/id.wav
+"""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.errors import ManifestError
+from avfeed._catalog.arrays import flat, prefixed
+from avfeed._catalog.kinds import SUFFIXES, ending_in
+from avfeed._scan.corpora import transcripts
+from avfeed._scan.corpora.transcripts import KEY, Transcripts
+from avfeed._scan.manifests import delimited
+from avfeed._scan.manifests.format import Format, Manifest
+from avfeed._scan.manifests.rows import Rows
+from avfeed._scan.manifests.text import filled_lines
+from avfeed._scan.options import ScanOptions
+
+_LINE = r"^(?P<id>[^|]+?)\s*\|\s*(?P<text>[^|]*?)\s*(?:\|\s*(?P<normalized_text>[^|]*?)[\s|]*)?$"
+
+
+def recognises(manifest: Manifest) -> bool:
+    if manifest.name != "metadata.csv" or delimited.find_header(manifest.lines, manifest.options.rename):
+        return False
+    return "|" in manifest.filled_lines[0]
+
+
+def _read(manifest: Manifest) -> Rows:
+    lines, numbers = filled_lines(manifest.address)
+    filled = pc.match_substring_regex(lines, r"[^\s|,;]")  # A spreadsheet's empty row is all separators.
+    lines, numbers = lines.filter(filled), numbers.filter(filled)
+    fields = pc.extract_regex(lines, _LINE)
+    if fields.null_count:
+        row = pc.index(fields.is_null(), True).as_py()
+        raise ManifestError(
+            f'{manifest.address}, line {numbers[row]}: expected "id|text|normalised text", got '
+            f"{lines[row].as_py()[:200]!r}; for other columns, give the file with names=['path', ...]"
+        )
+    ids, normalized = fields.field("id"), fields.field("normalized_text")
+    paths = pc.if_else(ending_in(ids, SUFFIXES["audio"]), ids, pc.replace_substring_regex(ids, r"(.)$", r"\1.wav"))
+    columns = {"path": paths, "text": fields.field("text"), "id": ids}
+    if pc.not_equal(normalized, "").true_count:
+        columns["normalized_text"] = normalized
+    return Rows(manifest.address, pa.table(columns), numbers, kind="audio", subfolder="wavs")
+
+
+def _read_folder(root: str, files: pa.Array, audio: pa.Array) -> pa.Table:
+    tables = []
+    for name in files.to_pylist():
+        if recognises(manifest := Manifest(root + name, ScanOptions())):
+            table = _read(manifest).table
+            in_wavs = pc.replace_substring_regex(transcripts.stems(flat(table["path"])), r"^(\./)?wavs/", "")
+            keys = prefixed(transcripts.folder_of(name) + "wavs/", in_wavs)
+            tables.append(table.drop_columns("path").append_column(KEY, keys))
+    if not tables:
+        return pa.table({})
+    return transcripts.matched(pa.concat_tables(tables, promote_options="default"), transcripts.stems(audio), root)
+
+
+TRANSCRIPTS = Transcripts("ljspeech", r"/metadata\.csv$", r"/wavs/", _read_folder)
+FORMAT = Format("ljspeech", _read, recognises)

@@ -1,0 +1,109 @@
+"""SpeechBrain: a CSV whose header starts `ID,duration`, or a JSON object of entries under their ids.
+
+A path starts with a placeholder such as `{data_root}/` or `$data_root/`, for which `root=` stands. A span is counted in
+samples: as the columns `start` and `stop`, as `{"file": ..., "start": ..., "stop": ...}` in place of a path, or as
+`start:0 stop:16000` in `wav_opts`. SpeechBrain itself only sorts by `duration`, which is often a dummy.
+"""
+
+import re
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.errors import ManifestError
+from avfeed._catalog import json_column
+from avfeed._catalog.arrays import flat, is_text, with_column
+from avfeed._catalog.kinds import MEDIA_SUFFIXES
+from avfeed._catalog.paths import PLACEHOLDER
+from avfeed._scan.cells import numbers
+from avfeed._scan.column_names import recognise
+from avfeed._scan.manifests import delimited, json_entries
+from avfeed._scan.manifests.format import Format, Manifest
+from avfeed._scan.manifests.rows import SAMPLE_SPAN, Rows, with_copies
+
+_OPTIONS = r"start:(?P<start>\d+)\s+stop:(?P<stop>\d+)"
+
+
+def _header(manifest: Manifest) -> delimited.Header | None:
+    for number, line in enumerate(manifest.lines[:50], 1):
+        for separator in delimited.SEPARATORS:
+            if len(names := delimited.split(line, separator)) > 2 and names[:2] == ["ID", "duration"]:
+                return delimited.Header(number, separator, names)
+    return None
+
+
+def _has_placeholder(manifest: Manifest) -> bool:
+    return re.search(rf'[",;\t]\s*{PLACEHOLDER}', manifest.head[:100_000]) is not None
+
+
+def _recognises(manifest: Manifest) -> bool:
+    if json_entries.is_json(manifest.head):
+        return _has_placeholder(manifest) or re.search(r'"wav"\s*:\s*\{\s*"file"\s*:', manifest.head) is not None
+    return _header(manifest) is not None or (_has_placeholder(manifest) and _any_header(manifest) is not None)
+
+
+def _any_header(manifest: Manifest) -> delimited.Header | None:
+    return _header(manifest) or delimited.find_header(manifest.lines, manifest.options.rename)
+
+
+def _read(manifest: Manifest) -> Rows:
+    if json_entries.is_json(manifest.head):
+        rows = json_entries.read(manifest.address, manifest.head)
+    elif header := _any_header(manifest):
+        rows = delimited.read(manifest.address, header)
+    else:
+        raise ManifestError(f"{manifest.address}, line 1: expected JSON, or a header that starts with ID,duration")
+    known = recognise(rows.table.column_names, manifest.options.rename, "audio")
+    name = next((old for old, new in known.items() if new == "path"), None) or _first_of_files(rows.table)
+    if name is None:
+        return rows
+    table, span = _without_spans(rows, name, manifest.options.spans)
+    if "duration" in table.column_names and (span or name not in known or _has_placeholder(manifest)):
+        table = table.rename_columns({"duration": "stated_duration"})
+    for column, samples in zip(SAMPLE_SPAN, span, strict=False):
+        table = table.append_column(column, numbers(samples, "sample number", rows, whole=True))
+    if name not in known:
+        table = table.append_column("path", table[name])
+    table = with_copies(table, speaker=("spk_id",), **({} if "text" in known.values() else {"text": ("words",)}))
+    return replace(rows, table=table)
+
+
+def _first_of_files(table: pa.Table) -> str | None:
+    """With no `wav`, as in separation and enhancement, the first column of media: `mix_wav`, or `noisy_wav`."""
+    first = table.slice(0, 1).to_pylist()
+    cells = first[0].items() if first else ()
+    files = ((name, cell.get("file") if isinstance(cell, dict) else cell) for name, cell in cells)
+    return next((name for name, file in files if str(file).lower().endswith(MEDIA_SUFFIXES)), None)
+
+
+def _without_spans(rows: Rows, name: str, wanted: bool) -> tuple[pa.Table, list[pa.Array]]:
+    """The table with plain paths in the column `name`; and its rows' first and last samples, if it has any."""
+    table, span = rows.table, []
+    if not is_text(table[name]):
+        cells = [cell if isinstance(cell, dict) else {"file": cell} for cell in table[name].to_pylist()]
+        files, *ends = (json_column.from_python([cell.get(key) for cell in cells]) for key in ("file", "start", "stop"))
+        table, span = with_column(table, name, files), ends
+    elif {"start", "stop"} <= set(table.column_names) and _counts_samples(rows):
+        span = [flat(table["start"]), flat(table["stop"])]
+        table = table.rename_columns({"start": "start_sample", "stop": "stop_sample"})
+    elif f"{name}_opts" in table.column_names and is_text(table[f"{name}_opts"]):
+        options = pc.extract_regex(flat(table[f"{name}_opts"]), _OPTIONS)
+        span = [pc.struct_field(options, "start"), pc.struct_field(options, "stop")]
+    return table, span if wanted and any(ends.null_count < len(ends) for ends in span) else []
+
+
+def _counts_samples(rows: Rows) -> bool:
+    """Whether `start` and `stop` are whole numbers, and not the seconds that `duration` spans."""
+    ends = [flat(rows.table[name]).cast(pa.string()) for name in ("start", "stop")]
+    if any(pc.match_substring_regex(cells, r"^\d*(\.0)?$").false_count for cells in ends):
+        return False
+    if "duration" not in rows.table.column_names:
+        return True
+    start, stop, duration = (
+        numbers(cells, "length", rows, whole=False) for cells in (*ends, flat(rows.table["duration"]))
+    )
+    return bool(pc.greater(pc.subtract(stop, start), pc.add(duration, 1)).true_count)
+
+
+FORMAT = Format("speechbrain", _read, _recognises)

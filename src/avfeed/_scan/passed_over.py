@@ -1,0 +1,66 @@
+"""Saying which files of a listing gave no row and no column."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.errors import warn
+from avfeed._base.wording import counted
+from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, MEDIA_SUFFIXES, ending_in
+from avfeed._catalog.summary import value_counts
+from avfeed._media.arrays import ARRAY_SUFFIXES
+
+# What corpora come with, and what nobody would take for an item.
+_NOTES = (
+    *(".txt", ".text", ".md", ".rst", ".pdf", ".doc", ".docx", ".html", ".htm", ".log", ".bib", ".md5", ".sha256"),
+    *(".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".db", ".gz"),
+    *(".lst", ".list", ".scp", ".wrd", ".ltr", ".phn", ".km", ".lab", ".cls", ".textgrid", ".ctm", ".rttm", ".stm"),
+    *(".srt", ".vtt", ".m3u", ".cue", ".py", ".sh", ".ipynb", ".arrow", ".avfeed", ".idx", ".bin", ".dict"),
+)
+_SHOWN = 5
+
+
+def report(root: str, others: pa.Array, items: pa.Array, kind: str, *, guessed: bool) -> dict[str, Any]:
+    """Warn of the files among `others` that might have been items, and count all by suffix, for the catalog's `meta`.
+
+    A file that shares an item's stem is its sidecar or second medium. Other kinds of media are no news to a user who
+    named the kind.
+    """
+    if len(others):
+        # `a.wav` goes with `a.speaker.txt` and `a.wav.json` too, and in an archive `a.left.wav` with `a.npy`.
+        owners, stems = _stems(items), _stems(others)
+        owners = pa.concat_arrays([owners, _stems(owners.filter(pc.match_substring_regex(owners, r"\.[^/]*$")))])
+        others = others.filter(pc.invert(pc.or_(pc.is_in(stems, owners), pc.is_in(_stems(stems), owners))))
+    if not len(others):
+        return {}
+    expected = _NOTES if guessed else (*_NOTES, *MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
+    # README, LICENSE and Kaldi's files have no suffix.
+    doubtful = others.filter(pc.and_not(pc.not_equal(_suffixes(others), ""), ending_in(others, expected)))
+    if len(doubtful):
+        counts = list(value_counts(_suffixes(doubtful)).items())
+        listed = ", ".join(
+            [f"{count:,} {suffix}" for suffix, count in counts[:_SHOWN]] + ["..."] * (len(counts) > _SHOWN)
+        )
+        warn(
+            f"{root}: its items are {kind}, so it passes over {counted(len(doubtful), 'file')} ({listed}), "
+            f"such as {doubtful[0]}; {_advice(doubtful)}"
+        )
+    counts = list(value_counts(_suffixes(others)).items())
+    return {"passed_over": {suffix or "without a suffix": count for suffix, count in counts[:100]}}
+
+
+def _advice(names: pa.Array) -> str:
+    if ending_in(names, (*MEDIA_SUFFIXES, *ARRAY_SUFFIXES)).true_count:
+        return "kind= or --kind chooses"
+    if ending_in(names, (*ARCHIVE_SUFFIXES, ".parquet")).true_count:
+        return "archives are opened only where there is no loose media, or if a list or a glob names them"
+    return "to read files whatever their suffix, list them in a manifest"
+
+
+def _stems(names: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(names, r"\.[^./]*$", "")
+
+
+def _suffixes(names: pa.Array) -> pa.Array:
+    return pc.utf8_lower(pc.struct_field(pc.extract_regex(names, r"(?P<suffix>(?:\.[^./]*)?)$"), "suffix"))

@@ -1,0 +1,314 @@
+"""Detecting the type of a source, and passing it to the reader for that type."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avfeed._base.arrow import from_numbers, from_strings
+from avfeed._base.errors import ManifestError, warn
+from avfeed._catalog import catalog_file
+from avfeed._catalog.arrays import flat
+from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.file_lists import FILES
+from avfeed._catalog.frame_rows import holds_video_files
+from avfeed._catalog.kinds import (
+    ARCHIVE_SUFFIXES,
+    FACTS,
+    MEDIA_SUFFIXES,
+    PICTURE_KINDS,
+    SUFFIXES,
+    VIDEO_OR_FRAMES,
+    ending_in,
+    starts_like_media,
+)
+from avfeed._catalog.paths import factor, folder_address
+from avfeed._catalog.second_media import MANIFEST_NUMBER, refuse_unheld
+from avfeed._catalog.table import SPEED
+from avfeed._media.arrays import ARRAY_SUFFIXES
+from avfeed._media.video.frame_folder import frame_names
+from avfeed._pack.format import CATALOG, MANIFEST, is_pack, refuse_other_kind
+from avfeed._pack.store import open_pack, pack_of
+from avfeed._scan import corpora, folders, formats, patterns, saved, tables
+from avfeed._scan.column_names import renamed
+from avfeed._scan.corpora import hugging_face, ljspeech
+from avfeed._scan.joining import joined
+from avfeed._scan.manifest import kind_of_listed, scan_manifest, scan_rows, with_kind
+from avfeed._scan.manifests.amphion import is_amphion, read_amphion
+from avfeed._scan.manifests.format import Manifest
+from avfeed._scan.manifests.rows import Rows
+from avfeed._scan.metadata import with_metadata
+from avfeed._scan.options import ScanOptions
+from avfeed._scan.probing import stamps_of
+from avfeed._scan.row_media import probed_where_present
+from avfeed._storage import (
+    Address,
+    absolute,
+    exists,
+    is_folder,
+    join,
+    list_files,
+    list_names,
+    open_blob,
+    parent,
+    split_range,
+)
+
+_MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
+_ITEM_SUFFIXES = (*MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
+_NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in _MANIFESTS if suffix not in (".json", ".gz")))
+
+
+def _address(path: Address) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"a list of paths holds strings or Path objects, got {type(path).__name__}")
+    if not os.fspath(path):
+        raise ManifestError("the source is an empty string, not a path")
+    return absolute(os.path.expanduser(path))
+
+
+@dataclass(frozen=True)
+class Scanner:
+    options: ScanOptions
+
+    @property
+    def kind(self) -> str | None:
+        return self.options.kind
+
+    def source(self, source: Any) -> ItemTable:
+        if isinstance(source, ItemTable):
+            return self.adapted(source, "the catalog")
+        if isinstance(source, str | os.PathLike):
+            return self.address(_address(source))
+        if tables.is_table(source):
+            return self.rows(tables.read_table(source))
+        if isinstance(source, bytes | Mapping) or not isinstance(source, Iterable):
+            raise TypeError(
+                "a source is a path, a URL, a list of paths or of dicts, a table or a Catalog, "
+                f"got {type(source).__name__}"
+            )
+        entries = list(source)
+        if tables.are_records(entries):
+            return self.rows(tables.read_records(entries))
+        addresses = list(map(self._listed_address, entries))
+        # A set has another order in every process, and ranks must agree.
+        return self.paths(sorted(addresses) if isinstance(source, set | frozenset) else addresses, "the list")
+
+    def rows(self, rows: Rows) -> ItemTable:
+        chat = self.options.format == "chat"
+        self._refuse_unused(rows.source, "a table", "names", *(() if chat else ("format",)))
+        if self.kind == "tokens":
+            raise ManifestError(f"{rows.source}: tokens are needed, not media files; `avfeed tokenize` makes those")
+        return scan_rows(replace(rows, media_optional=chat), self.options)
+
+    def address(self, address: str) -> ItemTable:
+        if not exists(address):
+            if not patterns.is_pattern(address):
+                raise ManifestError(f"{address}: no such file or folder")
+            return self.pattern(address)
+        magic = b""
+        if not (folder := is_folder(address)):
+            with open_blob(address) as blob:
+                magic = blob.read(0, min(blob.size, 64))
+        if (folder or address.endswith(f"/{MANIFEST}")) and is_pack(address):
+            return self.adapted(open_pack(address, None if self.kind == VIDEO_OR_FRAMES else self.kind), address)
+        if address.endswith(f"/{CATALOG}") and not folder and is_pack(parent(address)):
+            return self.address(parent(address))
+        if magic.startswith(catalog_file.MAGIC):
+            return self.adapted(saved.load(address), address)
+        if self.kind == "tokens" and not folder and address.lower().endswith(_NEVER_TOKENS):
+            raise ManifestError(f"{address}: this is not a list of tokens; `avfeed tokenize` makes one from speech")
+        if self.kind == "tokens" or (self.kind is None and is_amphion(address)):
+            return self.adapted(read_amphion(address, ray=self.options.ray), address)
+        if folder:
+            return self.folder(address)
+        if address.lower().endswith(_ITEM_SUFFIXES) or split_range(address) or starts_like_media(magic):
+            return self.files([address], address)
+        return scan_manifest(address, magic, self.options)
+
+    def folder(self, address: str) -> ItemTable:
+        root = folder_address(address)
+        if self._may_be("kaldi") and self.kind in (None, "audio") and exists(root + "wav.scp"):
+            return self.address(root + "wav.scp")
+        for name in hugging_face.NAMES if self._may_be(formats.HUGGING_FACE) else ():
+            if exists(root + name):
+                if hugging_face.lists_files(root + name, self.options.rename):
+                    return self.address(root + name)
+                if not (ljspeech.recognises(Manifest(root + name, self.options)) and is_folder(root + "wavs")):
+                    warn(f"{root}{name} is passed over, labels and all: it has no column of paths, such as file_name")
+        files = list_files(address)
+        names = flat(files["name"])
+        if self._may_be(formats.HUGGING_FACE) and (splits := self._split_manifests(root, names)):
+            parts = self._each(splits.values())
+            return joined(parts, list(splits) if len(parts) > 1 else None)
+        kind = folders.choose_kind(names, self.kind)
+        if manifests := self._corpus_manifests(root, names, has_media=kind is not None):
+            return joined(self._each(manifests))
+        if kind and (kind != "array" or self.kind):  # Arrays are the last guess: archives may hold media.
+            return self._listed(root, files, kind)
+        if len(archives := names.filter(ending_in(names, ARCHIVE_SUFFIXES))):
+            return self.listing(root, folders.opened(root, archives), address)
+        if len(shards := names.filter(ending_in(names, (".parquet",)))):
+            return joined(self._each(root + name for name in shards.to_pylist()))
+        if len(indexes := names.filter(ending_in(names, (".idx",)))) == 1 and exists(root + "dict.txt"):
+            return self.address(root + indexes[0].as_py())
+        return self.listing(root, files, address)
+
+    def listing(self, root: str, files: pa.Table, source: str) -> ItemTable:
+        names = flat(files["name"])
+        if kind := folders.choose_kind(names, self.kind):
+            return self._listed(root, files, kind)
+        if not len(names):
+            raise ManifestError(f"{source}: it holds no files")
+        suffixes = Counter(
+            os.path.splitext(name)[1].lower() or "without a suffix" for name in names[:10_000].to_pylist()
+        )
+        wanted = "pictures or videos" if self.kind in ("frames", VIDEO_OR_FRAMES) else f"{self.kind or 'media'} files"
+        message = f"{source}: no {wanted} among its {len(names):,} file{'s' * (len(names) > 1)}"
+        message += f" ({', '.join(suffix for suffix, _ in suffixes.most_common(5))})"
+        if len(manifests := names.filter(ending_in(names, _MANIFESTS[:-3]))):
+            message += f"; to use a manifest, give its own path, such as {root}{manifests[0]}"
+        raise ManifestError(message)
+
+    def pattern(self, pattern: str) -> ItemTable:
+        addresses = patterns.matches(pattern)
+        if not addresses:
+            raise ManifestError(f"{pattern}: no such file or folder, and nothing matches it as a pattern")
+        root, names = factor(from_strings(addresses))
+        wanted = ARRAY_SUFFIXES if self.kind == "array" else MEDIA_SUFFIXES
+        if self.kind == "tokens" or not ending_in(names, wanted).true_count:
+            matched_folders = [address for address in addresses if is_folder(address)]
+            if matched_folders or self.kind == "tokens" or not ending_in(names, _ITEM_SUFFIXES).true_count:
+                return self.paths(matched_folders or addresses, pattern)
+        stamps = stamps_of("", root, names)
+        files = pa.table({"name": names, "size": from_numbers(np.zeros(len(names), np.int64)), "stamp": stamps})
+        return self.listing(root, files, pattern)
+
+    def paths(self, addresses: list[str], source: str) -> ItemTable:
+        if not addresses:
+            raise ManifestError(f"{source} of paths is empty")
+        if self._is_frame_folder(addresses[0]):
+            return self.files(addresses, source)
+        media = [a.lower().endswith(_ITEM_SUFFIXES) or split_range(a) is not None for a in addresses]
+        if self.kind != "tokens" and all(address.lower().endswith(ARCHIVE_SUFFIXES) for address in addresses):
+            root, names = factor(from_strings(addresses))
+            return Scanner(replace(self.options, root=None)).listing(root, folders.opened(root, names), source)
+        # In a list with media files, every other file is taken for media too, and gets a row with an error.
+        manifests = () if any(media) else _MANIFESTS
+        sources = [
+            not known and (address.lower().endswith(manifests) or patterns.is_pattern(address) or is_folder(address))
+            for address, known in zip(addresses, media, strict=True)
+        ]
+        runs: list[str | list[str]] = []
+        for address, is_source in zip(addresses, sources, strict=True):
+            if not is_source and runs and isinstance(runs[-1], list):
+                runs[-1].append(address)
+            else:
+                runs.append(address if is_source else [address])
+        return joined(self._each(runs))
+
+    def files(self, addresses: list[str], source: str) -> ItemTable:
+        if self.kind == "tokens":
+            raise ManifestError(f"{source}: tokens are needed, not media files; `avfeed tokenize` makes those")
+        self._refuse_unused(source, "a list of media files", "format", "names")
+        renamed(pa.table({"path": from_strings([])}), self.options.rename, {}, source)
+        root, names = factor(from_strings(addresses))
+        rows = ItemTable(pa.table({"path": names}), self.kind or kind_of_listed(names), root=root)
+        return with_metadata(with_kind(rows, source), "paths", self.options.ray)
+
+    def adapted(self, catalog: ItemTable, source: str) -> ItemTable:
+        """Return a ready catalog as it is, or probe it again if its files can be read as the wanted kind."""
+        self._refuse_unused(source, "a ready catalog or pack", "root", "format", "names", "spans")
+        if self.kind:
+            refuse_unheld(catalog)
+        if rename := self.options.rename:
+            shown = renamed(catalog.stored, rename, rename, source)
+            catalog = catalog.with_stored(shown)
+        if self.kind == VIDEO_OR_FRAMES:
+            if catalog.kind in PICTURE_KINDS:
+                return catalog
+            if catalog.store.packed:
+                refuse_other_kind(pack_of(catalog), "video")
+            return Scanner(replace(self.options, kind="video", rename={})).adapted(catalog, source)
+        if self.kind in (None, catalog.kind) or (catalog.kind, self.kind) == ("video", "frames"):
+            return catalog
+        # Where pictures lie among videos, the videos serve a recipe that takes no pictures.
+        among_videos = catalog.kind == "frames" and holds_video_files(catalog) and not catalog.store.packed
+        if (catalog.kind, self.kind) not in (("video", "audio"), ("audio", "video")) and not (
+            among_videos and self.kind in ("video", "audio", "image")
+        ):
+            hint = "; `avfeed tokenize` makes those" if self.kind == "tokens" else f"; scan with kind={self.kind!r}"
+            raise ManifestError(f"{source}: its items are {catalog.kind}, but {self.kind} is needed{hint}")
+        kept = [name for name in catalog.stored.column_names if name not in FACTS and not name.startswith("_")]
+        kept += [name for name in (MANIFEST_NUMBER, FILES, SPEED) if catalog.has(name)]
+        rows = ItemTable(catalog.stored.select(kept), str(self.kind), root=catalog.root, meta=catalog.meta)
+        return probed_where_present(rows, source, lambda present: with_metadata(present, None, self.options.ray))
+
+    def _listed(self, root: str, files: pa.Table, kind: str) -> ItemTable:
+        self._refuse_unused(root, "a folder of media", "root", "names")
+        return folders.scan_listing(root, files, kind, self.options)
+
+    def _listed_address(self, path: Address) -> str:
+        """The address of an entry of a list. `root` is for the media, and not for the manifests that name them."""
+        address, root = _address(path), self.options.root
+        if root is None or address.lower().endswith(_MANIFESTS):
+            return address
+        return _address(join(root, os.path.expanduser(path)))
+
+    def _may_be(self, format: str) -> bool:
+        return self.options.format in (None, format)
+
+    def _refuse_unused(self, source: str, what: str, *names: str) -> None:
+        """An argument that would change nothing is a mistake about the source."""
+        for name in names:
+            if getattr(self.options, name) != getattr(ScanOptions(), name):
+                raise ValueError(f"{source}: this is {what}, to which {name}= does not apply")
+
+    def _corpus_manifests(self, root: str, names: pa.Array, *, has_media: bool) -> list[str]:
+        """The manifests that stand for a folder: those at its top, or, if it has no loose media, at any depth."""
+        if self.kind not in (None, "audio"):
+            return []
+        others = names.filter(ending_in(names, (".json", ".jsonl", ".gz")))
+        for corpus in corpora.MANIFESTS:
+            if corpus.stands_for_folder and self._may_be(corpus.name):
+                pattern = f"{'^' if has_media else '(^|/)'}({corpus.stands_for_folder})$"
+                addresses = [
+                    root + name for name in others.filter(pc.match_substring_regex(others, pattern)).to_pylist()
+                ]
+                if addresses and (self.options.format or corpus.recognises(Manifest(addresses[0], self.options))):
+                    return addresses
+        return []
+
+    def _is_frame_folder(self, address: str) -> bool:
+        """Whether a listed folder is one item, rather than a source of items."""
+        if self.kind not in ("frames", VIDEO_OR_FRAMES) or not is_folder(address) or not frame_names(address):
+            return False
+        return self.kind == "frames" or not any(n.lower().endswith(SUFFIXES["video"]) for n in list_names(address))
+
+    def _each(self, sources: Iterable[str | list[str]]) -> list[ItemTable]:
+        """Scan several sources as one kind: the given one, or the first's."""
+        parts: list[ItemTable] = []
+        for source in sources:
+            scanner = Scanner(replace(self.options, kind=self.kind or parts[0].kind)) if parts else self
+            parts.append(scanner.address(source) if isinstance(source, str) else scanner.files(source, source[0]))
+        return parts
+
+    def _split_manifests(self, root: str, names: pa.Array) -> dict[str, str]:
+        """Hugging Face's metadata files in subfolders, by the folder's name."""
+        found = names.filter(ending_in(names, tuple(f"/{name}" for name in hugging_face.NAMES))).to_pylist()
+        listing_files = (name for name in found[::-1] if hugging_face.lists_files(root + name, self.options.rename))
+        splits = {name.rpartition("/")[0]: root + name for name in listing_files}
+        if splits:
+            others = names.filter(ending_in(names, MEDIA_SUFFIXES))
+            for folder in splits:
+                others = others.filter(pc.invert(pc.starts_with(others, f"{folder}/")))
+            if len(others):
+                warn(
+                    f"{root}: {len(others):,} media files, such as {others[0]}, have no metadata file and are left out"
+                )
+        return dict(sorted(splits.items()))

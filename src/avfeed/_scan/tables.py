@@ -1,0 +1,59 @@
+"""Rows that a program holds: an Arrow table, a pandas frame or a list of dicts. They are read as a manifest's are."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from avfeed._base.errors import ManifestError
+from avfeed._catalog import json_column
+from avfeed._scan.manifests.rows import Rows, from_records
+
+
+def is_table(source: object) -> bool:
+    return isinstance(source, pa.Table | pa.RecordBatch) or _is_frame(source)
+
+
+def are_records(source: object) -> bool:
+    return isinstance(source, list | tuple) and len(source) > 0 and isinstance(source[0], Mapping)
+
+
+def read_table(source: Any) -> Rows:
+    table = _from_frame(source) if _is_frame(source) else pa.table(source).replace_schema_metadata()
+    if twice := [name for name in table.column_names if table.column_names.count(name) > 1]:
+        raise ManifestError(f"the table: two columns are called {twice[0]!r}")
+    return Rows("the table", table)
+
+
+def read_records(records: Sequence[Any]) -> Rows:
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, Mapping):
+            raise ManifestError(f"the list, entry {number}: expected a dict, as the first is, got {record!r:.200}")
+    plain_records = ({str(key): _plain(value) for key, value in record.items()} for record in records)
+    return Rows("the list", from_records("the list", plain_records))
+
+
+def _is_frame(source: object) -> bool:
+    pandas = sys.modules.get("pandas")  # Whoever has a frame has imported it.
+    return pandas is not None and isinstance(source, pandas.DataFrame)
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    """The columns of a frame, and its index if that has a name. NaN is a missing value, as it is in pandas."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    columns = []
+    for _, series in (frame := frame.reset_index(named) if named else frame).items():
+        if series.dtype == object:
+            cells = zip(series.tolist(), series.isna().tolist(), strict=True)
+            columns.append(json_column.from_python([None if missing else _plain(value) for value, missing in cells]))
+        else:
+            columns.append(pa.array(series))
+    return pa.table(columns, names=list(map(str, frame.columns)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple) and value and isinstance(value[0], os.PathLike):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
