@@ -158,6 +158,13 @@ def test_durations_in_milliseconds_are_errors_after_the_scan(tmp_path, wrong, ra
     assert np.flatnonzero(avfeed.scan(write_jsonl(tmp_path / "m.jsonl", rows)).errors()).tolist() == wrong
 
 
+def test_a_large_manifests_outliers_are_found_again_when_it_is_reopened(tmp_path):
+    write(tmp_path / "a.wav", noise(8000))
+    (tmp_path / "train.tsv").write_text(".\n" + "a.wav\t8000\n" * 70_000 + "a.wav\t8000000\na.wav\t8000\n")
+    for _ in range(2):
+        assert np.flatnonzero(avfeed.scan(tmp_path / "train.tsv").errors()).tolist() == [70_000]
+
+
 def test_a_span_past_its_listed_recording_is_an_error_after_the_scan(tmp_path):
     write(tmp_path / "a.wav", noise(16000))
     row = {"path": "a.wav", "num_samples": 16000, "sample_rate": RATE, "offset": 0.5}

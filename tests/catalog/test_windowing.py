@@ -76,6 +76,7 @@ def test_text_of_a_cut_item_moves_and_an_unreadable_row_stays(recordings):
     assert column(windows, "text") == ["a.wav", None, None, "gone.wav"]
     assert column(windows, "full_text") == ["a.wav", "b.wav", "b.wav", "gone.wav"]
     assert windows.errors().tolist() == [False, False, False, True]
+    assert sorted(map(len, windows.split(0.5, 0.25, 0.25, by="full_text"))) == [1, 1, 2]
 
 
 def test_windows_save_pack_and_resume_with_their_lists_in_step(recordings, tmp_path):

@@ -40,6 +40,11 @@ class Catalog(ABC):
     def table(self) -> pa.Table:
         """All rows as an Arrow table, in which `path` is an address that opens."""
 
+    @property
+    @abstractmethod
+    def classes(self) -> list[str] | None:
+        """The name of each number in `label`, where `scan` took the labels from folders; otherwise None."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -94,6 +99,10 @@ class ItemTable(Table, Catalog):
     def table(self) -> pa.Table:
         return self.memo("table", lambda: pa.table({name: self.column(name) for name in self.column_names()}))
 
+    @property
+    def classes(self) -> list[str] | None:
+        return list(self.meta["classes"]) if "classes" in self.meta else None
+
     def __getitem__(self, index: int) -> TableItem:
         if not isinstance(index, int | np.integer):
             raise TypeError(f"a catalog is indexed by row number, got {index!r}; columns are in `catalog.table`")
@@ -132,7 +141,10 @@ class ItemTable(Table, Catalog):
         if by is None:
             group, ids = np.arange(len(self)), self.numbers("row_id", 0)
         elif self.has(by):
-            group = pc.dictionary_encode(comparable(self.column(by)), null_encoding="encode").indices.to_numpy()
+            values = comparable(self.column(by))
+            if pa.types.is_dictionary(values.type):  # Its dictionary may hold a value twice, or one that no row has.
+                values = pc.dictionary_encode(values.dictionary).indices.take(values.indices)
+            group = pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy()
             ids = np.arange(group.max(initial=-1) + 1)
         else:
             raise ValueError(f"no column {by!r} to split by; there are {self.column_names()}")

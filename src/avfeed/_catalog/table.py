@@ -164,11 +164,6 @@ class Table(Memoising):
             return pa.repeat(self.constants[name], len(self)) if name != "error" else pa.nulls(len(self), pa.string())
         return prefixed(self.root, array) if name == "path" else array
 
-    def listed_table(self) -> pa.Table:
-        """The columns from which a catalog of the same items can be made, as when several are joined."""
-        hidden = filter(self.has, (SPEED, SPAN_FRAMES, WINDOW_START))
-        return pa.table({name: self.listed_column(name) for name in (*self.listed_names(), *hidden)})
-
     def _aliases(self) -> dict[str, str]:
         aliases: dict[str, str] | None = self._derived.get("aliases")
         if aliases is None:

@@ -58,8 +58,8 @@ def _check_cuttable(table: Table) -> None:
 
 
 def _timed_rows(table: Table) -> NDArray[np.bool_]:
-    """The rows that can be cut. Unreadable ones and single pictures stay as they are."""
-    is_timed = ~table.errors() & ~is_picture(table)
+    """The rows that can be cut. Single pictures, and rows with no readable file, stay as they are."""
+    is_timed = ~(table.errors() | table.absent() | is_picture(table))
     is_known = ~np.isnan(table.seconds())
     timeless = is_timed & ~is_known & (table.kind == "frames")
     if timeless.any():
