@@ -18,12 +18,21 @@ from avfeed._media.containers.framing import (
     spare_bytes,
 )
 from avfeed._media.containers.mp4_framing import check_mp4
-from avfeed._media.containers.mpegts import PACKET_SIZE, SYNC, packet_grid
-from avfeed._media.containers.small_formats import check_gif, check_ivf, check_nut, check_program_stream, check_y4m
+from avfeed._media.containers.mpegts import PACKET_SIZE, SYNC, ends_within_pes, packet_grid
+from avfeed._media.containers.small_formats import (
+    check_dv,
+    check_gif,
+    check_ivf,
+    check_nut,
+    check_obu,
+    check_ogg_end,
+    check_program_stream,
+    check_y4m,
+)
 from avfeed._storage import Blob
 
-_BARE_VIDEO = ("h264", "hevc", "vvc", "m4v", "h263", "mpegvideo", "vc1", "obu", "av1")
-_SEGMENT, _CLUSTER, _BLOCKS = 0x18538067, 0x1F43B675, (0xA3, 0xA0)
+_BARE_VIDEO = ("h264", "hevc", "vvc", "m4v", "h263", "mpegvideo", "vc1", "av1")
+_EBML, _SEGMENT, _CLUSTER, _BLOCKS = 0x1A45DFA3, 0x18538067, 0x1F43B675, (0xA3, 0xA0)
 _CLUSTER_MARKER = _CLUSTER.to_bytes(4, "big")
 _FLV_TAGS = (8, 9, 15, 18)
 _FLV_MARKER = rb"\x00...[\x08\x09]......\x00\x00\x00\x00"  # a tag's size, then the next tag's header
@@ -59,12 +68,14 @@ def _matroska(blob: Blob) -> Framing:
         elif id_length > 4 or size_length > 8 or (excess > 0 and not (element == _CLUSTER and body <= blob.size)):
             if not is_live or position < cluster_end <= blob.size:
                 raise broken(blob, position)
-            is_cut = element in _BLOCKS or body > blob.size or cluster_end > blob.size
+            is_cut = element in _BLOCKS or (body > blob.size and head[0] > 0) or cluster_end > blob.size
             padded = padded_from(blob, position, rb"." + _CLUSTER_MARKER)
             return cut_at(position) if is_cut else padded
         elif element == _SEGMENT:
-            flaw = REPEATED if is_live else flaw
+            flaw = MISCOUNTED if size == 0 else flaw
             is_live, end = is_open, blob.size if is_open else body + size
+        elif element == _EBML and position:
+            flaw = REPEATED
         elif element == _CLUSTER:
             cluster_end = 0 if is_open else body + size
         position = body if element in (_SEGMENT, _CLUSTER) else body + size
@@ -78,14 +89,12 @@ def _matroska(blob: Blob) -> Framing:
 def _flv(blob: Blob) -> Framing:
     """Tags: a type, a 24-bit size, seven more bytes, the body, and the size again."""
     file = blob.file()
-    position, flaw = int.from_bytes(blob.read(5, 4), "big") + 4, None
+    position = int.from_bytes(blob.read(5, 4), "big") + 4
     while position < blob.size:
         file.seek(position)
         head = file.read(4)
         end = position + 11 + int.from_bytes(head[1:], "big")
-        if head == b"FLV\x01":  # a recorder that reconnected
-            position, flaw = position + 13, REPEATED
-        elif head[0] & 0x1F in _FLV_TAGS and end <= blob.size:
+        if head[0] & 0x1F in _FLV_TAGS and end <= blob.size:
             position = end + 4
         elif _flv_promises_more(blob, position):
             raise broken(blob, position)
@@ -93,7 +102,7 @@ def _flv(blob: Blob) -> Framing:
             return cut_at(position)
         else:
             return padded_from(blob, position, _FLV_MARKER)
-    return Framing(blob.size, flaw)
+    return Framing(blob.size)
 
 
 def _flv_promises_more(blob: Blob, end: int) -> bool:
@@ -122,8 +131,8 @@ def _transport_stream(blob: Blob) -> Framing:
     following = start + count * step
     end = min(following - 4 * (step == 192), blob.size)  # those have a timestamp before the sync byte
     if end == blob.size:
-        return Framing(end, None, "unknown")
-    if following >= blob.size or blob.read(following, 1)[0] == SYNC:
+        return cut_at(end) if ends_within_pes(blob) else Framing(end, None, "unknown")
+    if blob.read(following, 1)[0] == SYNC if following < blob.size else any(blob.read(end)):
         return cut_at(end)
     return padded_from(blob, end, b"G.{%d}G.{%d}G" % (step - 1, step - 1))._replace(ending="unknown")
 
@@ -131,7 +140,8 @@ def _transport_stream(blob: Blob) -> Framing:
 def _avi(blob: Blob) -> Framing:
     """Chunks: four letters, a 32-bit size and a body padded to even length. RIFF and LIST chunks hold others."""
     file, position, end = blob.file(), 0, 0
-    is_open, flaw, stated_frames, frames = False, None, None, 0
+    is_open = has_index = False
+    flaw, stated_frames, frames = None, None, 0
     while position < blob.size:
         file.seek(position)
         head = file.read(44)
@@ -150,14 +160,15 @@ def _avi(blob: Blob) -> Framing:
             if not is_open:
                 raise broken(blob, position)
             padded = padded_from(blob, position, rb".\d\d(d[bc]|wb)..\x00\x00")
-            return cut_at(position) if is_chunk else padded
+            return cut_at(position) if kind[:2].isdigit() or holds_others else padded
         if kind == b"strh" and head[8:12] == b"vids" and stated_frames is None:
             stated_frames = int.from_bytes(head[40:], "little")
+        has_index = has_index or kind in (b"idx1", b"indx")
         frames += kind[2:] in (b"dc", b"db")
         position += 12 if holds_others else 8 + size + size % 2
     if flaw is None and frames and stated_frames not in (None, frames):
         flaw = f"its header counts {stated_frames} frames, and it has {frames}"
-    return Framing(blob.size, flaw)
+    return Framing(blob.size, flaw if flaw or has_index else "it has no index")
 
 
 def _asf(blob: Blob) -> Framing:
@@ -197,8 +208,11 @@ _CHECKS: dict[str, Callable[[Blob], Framing]] = {
     "mpeg": check_program_stream,
     "avi": _avi,
     "asf": _asf,
+    "dv": check_dv,
     "gif": check_gif,
     "ivf": check_ivf,
     "nut": check_nut,
+    "obu": check_obu,
+    "ogg": check_ogg_end,
     "yuv4mpegpipe": check_y4m,
 }

@@ -64,7 +64,8 @@ class _BlobFile:
             return b""
         try:
             self._file.seek(self._position)
-            data = self._file.read(min(count, self._size - self._position))
+            count = min(count, self._size - self._position)
+            data = self._file.read(count).ljust(count, b"\x00")
         except AvfeedError as error:
             self.failure = error
             raise
@@ -86,7 +87,7 @@ class _BlobFile:
 
 @contextmanager
 def open_container(blob: Blob, end: int | None = None) -> Iterator[InputContainer]:
-    """Give a PyAV container on `blob`, or on its bytes before `end`.
+    """Give a PyAV container on `blob`, or on `end` bytes of it. Any beyond its own end are zeros.
 
     FFmpeg's errors, in the body of the `with` too, become `MediaError`.
     """

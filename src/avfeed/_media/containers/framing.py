@@ -13,6 +13,7 @@ from avfeed._storage import Blob
 
 CUT = "it ends within a packet, and is read up to its last whole one"
 REPEATED = "its header is repeated"
+NO_END_MARKER = "it lacks its end marker"
 MISCOUNTED = "its header miscounts its size"
 
 _ZEROS = bytes(8)

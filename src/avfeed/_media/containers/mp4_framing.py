@@ -31,7 +31,7 @@ def check_mp4(blob: Blob) -> Framing:
                 return _after_fragments(blob, position, first_boxes.get(b"moof", position))
             if kind == b"moov" and b"moov" not in first_boxes and excess not in (1, header):
                 raise broken(blob, position)
-            is_miscounted = kind in (b"mdat", b"moov") and excess > 0
+            is_miscounted = kind in (b"mdat", b"moov") or b"moov" not in first_boxes
             return Framing(blob.size, MISCOUNTED if is_miscounted else spare_bytes(blob.size - position))
         if kind in (b"ftyp", b"moov") and kind in first_boxes:
             flaw = REPEATED

@@ -48,18 +48,39 @@ def lost_between(blob: Blob, stream_id: int, starts: Integers, stops: Integers, 
 
 def ends_whole(blob: Blob, stream_id: int, end: int) -> bool:
     """Whether a stream's last packet before `end` is filled up with stuffing, as only the last one of a frame is."""
+    for pid, packet in _last_packets(blob, end):
+        if pid == stream_id:
+            flags, extra, extra_flags = packet[3:6]
+            # An adaptation field that announces nothing is stuffing. One with a clock reference has 7 bytes of its own.
+            is_stuffed = extra == 0 or extra_flags == 0 or (7 < extra < 184 and packet[4 + extra] == 0xFF)
+            return bool(flags & 0x20) and is_stuffed
+    return False
+
+
+def ends_within_pes(blob: Blob) -> bool:
+    """Whether the file's last packet belongs to a PES packet that states a greater length than it has."""
+    last_pid, length = None, 0
+    for pid, packet in _last_packets(blob, blob.size):
+        last_pid = pid if last_pid is None else last_pid
+        if pid == last_pid:
+            payload = packet[5 + packet[4] :] if packet[3] & 0x20 else packet[4:]
+            length += len(payload)
+            if packet[1] & 0x40:
+                return payload.startswith(b"\x00\x00\x01") and 6 + int.from_bytes(payload[4:6], "big") > length
+    return False
+
+
+def _last_packets(blob: Blob, end: int) -> Iterator[tuple[int, bytes]]:
+    """The PID and the bytes of the last packets before `end` that have a payload, from the last one back."""
     start, step = packet_grid(blob)
     if not step:
-        return False
+        return
     start += max((end - start) // step - _TAIL, 0) * step
     data = blob.read(start, end - start)
     for at in reversed(range(0, len(data) - PACKET_SIZE + 1, step)):
-        high, low, flags, extra, extra_flags = data[at + 1 : at + 6]
-        if (high & 0x1F) << 8 | low == stream_id and flags & 0x10:
-            # An adaptation field that announces nothing is stuffing. One with a clock reference has 7 bytes of its own.
-            is_stuffed = extra == 0 or extra_flags == 0 or (extra > 7 and data[at + 4 + extra] == 0xFF)
-            return bool(flags & 0x20) and is_stuffed
-    return False
+        pid = (data[at + 1] & 0x1F) << 8 | data[at + 2]
+        if data[at + 3] & 0x10 and pid != _NULL_PID:
+            yield pid, data[at : at + PACKET_SIZE]
 
 
 def _headers(blob: Blob) -> Iterator[Integers]:

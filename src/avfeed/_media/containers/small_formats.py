@@ -1,26 +1,30 @@
-"""Finds how MPEG program streams, NUT, IVF, Y4M and GIF end."""
+"""Finds how MPEG program streams, NUT, Ogg, IVF, bare AV1, DV, Y4M and GIF end."""
 
 import re
 import struct
+from contextlib import suppress
 
-from avfeed._media.containers.framing import Framing, broken, cut_at, padded_from, spare_bytes
+from avfeed._base.errors import MediaError
+from avfeed._media.containers.demuxing import open_container
+from avfeed._media.containers.framing import NO_END_MARKER, Framing, broken, cut_at, padded_from, spare_bytes
 from avfeed._storage import Blob
 
 _START_CODE, _PACK = b"\x00\x00\x01", b"\x00\x00\x01\xba"
 _PROGRAM_END, _PADDING_STREAM = 0xB9, 0xBE
-_PROGRAM_TAIL = 1 << 18  # bytes in which the last pack is looked for
+_TAIL = 1 << 18  # bytes in which the last pack, page or index is looked for
 _NUT_INDEX = bytes.fromhex("4e58dd672f23e64e")
+_AV1_DELIMITER, _AV1_TYPES = 2, (*range(1, 9), 15)
 _Y4M_FRAME = b"FRAME"
 
 
 def check_program_stream(blob: Blob) -> Framing:
     """Packs, each a header and some packets of a start code, a stream's id and a 16-bit size. Only the last is read."""
-    start = max(blob.size - _PROGRAM_TAIL, 0)
+    start = max(blob.size - _TAIL, 0)
     data = blob.read(start)
     position, last_id = data.rfind(_PACK), None
     if position < 0:
         return Framing(blob.size, None, "unknown")
-    while position < len(data) and _START_CODE.startswith(data[position : position + 3]):
+    while any(data[position : position + 3]) and _START_CODE.startswith(data[position : position + 3]):
         head = data[position : position + 14].ljust(14, b"\xff")
         if head[3] == _PACK[3]:
             size = 14 + (head[13] & 7) if head[4] >> 6 == 1 else 12  # MPEG-2 or MPEG-1
@@ -38,11 +42,42 @@ def check_nut(blob: Blob) -> Framing:
     size = int.from_bytes(blob.read(blob.size - 12, 8), "big")
     if len(_NUT_INDEX) <= size <= blob.size and blob.read(blob.size - size, len(_NUT_INDEX)) == _NUT_INDEX:
         return Framing(blob.size)
-    start = max(blob.size - _PROGRAM_TAIL, 0)
+    start = max(blob.size - _TAIL, 0)
     index = blob.read(start).rfind(_NUT_INDEX)
     if index >= 0:
         return Framing(start + index, "its index is unfinished, or has spare bytes after it")
-    return Framing(blob.size, None, "unknown")
+    # The demuxer shortens a packet to what is there. Given one more byte, such a packet reaches beyond the file.
+    end = 0
+    with suppress(MediaError), open_container(blob, blob.size + 1) as container:
+        for packet in container.demux():
+            if packet.pos is not None and packet.pos + packet.size <= blob.size:
+                end = max(end, packet.pos + packet.size)
+    return cut_at(end) if 0 < end < blob.size else Framing(blob.size)
+
+
+def check_ogg_end(blob: Blob) -> Framing:
+    """Pages: "OggS", 22 more bytes, and a table of the body's size after its own length. Only the last is read."""
+    start = max(blob.size - _TAIL, 0)
+    data = blob.read(start)
+    page = data.rfind(b"OggS\x00")
+    table = data[page + 27 : page + 27 + sum(data[page + 26 : page + 27])]
+    end = len(data) if page < 0 else page + 27 + sum(data[page + 26 : page + 27]) + sum(table)
+    return cut_at(blob.size) if end > len(data) else Framing(blob.size, spare_bytes(len(data) - end))
+
+
+def check_obu(blob: Blob) -> Framing:
+    """AV1's units: a type, perhaps one more byte, and a size in groups of 7 bits. A delimiter starts each frame."""
+    file, position, frame_start = blob.file(), 0, 0
+    while position < blob.size:
+        file.seek(position)
+        head = file.read(10).ljust(10, b"\x7f")
+        if head[0] & 0x83 != 2 or head[0] >> 3 not in _AV1_TYPES:
+            return padded_from(blob, position, rb"\x12\x00[\x0a\x32\x1a]")
+        frame_start = position if head[0] >> 3 == _AV1_DELIMITER else frame_start
+        start = 2 if head[0] & 4 else 1
+        length = next((count for count, byte in enumerate(head[start:], 1) if byte < 0x80), 8)
+        position += start + length + sum((head[start + i] & 0x7F) << 7 * i for i in range(length))
+    return cut_at(frame_start) if position > blob.size or position == frame_start + 2 else Framing(blob.size)
 
 
 def check_ivf(blob: Blob) -> Framing:
@@ -60,6 +95,13 @@ def check_ivf(blob: Blob) -> Framing:
             return cut_at(position) if is_cut else padded_from(blob, position, rb"(?!)")
         position, count = position + 12 + size, count + 1
     return Framing(blob.size)
+
+
+def check_dv(blob: Blob) -> Framing:
+    """Frames of 120,000 bytes at 60 Hz and 144,000 at 50 Hz, or of a multiple of that."""
+    head = blob.read(0, 4)
+    rest = blob.size % (144_000 if head[3] & 0x80 else 120_000) if head.startswith(b"\x1f\x07\x00") else 0
+    return cut_at(blob.size - rest) if 0 < rest < blob.size else Framing(blob.size)
 
 
 def check_y4m(blob: Blob) -> Framing:
@@ -106,7 +148,7 @@ def check_gif(blob: Blob) -> Framing:
     if kind == b";":
         return Framing(position + 1, spare_bytes(len(data) - position - 1))
     if not kind:
-        return Framing(frame_end, "it lacks its end marker")
+        return Framing(frame_end, NO_END_MARKER)
     return padded_from(blob, position, rb"\x00!\xf9\x04")
 
 

@@ -6,10 +6,10 @@ import os
 import re
 import struct
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -17,17 +17,16 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from avfeed._base.errors import MediaError
-from avfeed._media.image import png
+from avfeed._media.image import jpeg, png
+from avfeed._media.image.flaws import looks_regular, mend
 from avfeed._media.limits import MAX_PIXELS, check_picture_size
 from avfeed._ops.pixels import interleaved_to_planes
 from avfeed._storage import open_blob, read_bytes
 
 Pixels = NDArray[np.uint8]
 
-_JPEG = b"\xff\xd8\xff"
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _JPEG_SPACES = {1: "GRAY", 3: "RGB"}
-_END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _ORIENTATION_TAG = 0x0112
 # For each EXIF orientation: whether to transpose, then the row step and the column step (-1 flips).
 _ORIENTATIONS = {
@@ -41,7 +40,6 @@ _ORIENTATIONS = {
 }
 # What Pillow's plugins raise for bad bytes.
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError, struct.error)
-_MAX_PADDING = 64  # bytes that a camera may leave after a JPEG's last block; more means that blocks were lost
 
 _scratch = threading.local()
 
@@ -52,25 +50,35 @@ def read_image(path: str | os.PathLike[str]) -> Pixels:
     return to_planes(decode_image(read_bytes(address), address))
 
 
-def probe_image(address: str) -> dict[str, int]:
-    """Find the upright `width` and `height`, and the `channels`: 1 grey, 2 with alpha, 3 colour, 4 with alpha."""
+def probe_image(address: str) -> dict[str, Any]:
+    """Find the upright `width` and `height`, and the `channels`: 1 grey, 2 with alpha, 3 colour, 4 with alpha.
+
+    A file that decodes despite a harmless flaw also has `_flaw`.
+    """
     with open_blob(address) as blob:
-        with _opened(blob.file(), address, blob.size) as image:
-            width, height = image.size
-            if _orientation(image) >= 5:
-                width, height = height, width
-            channels = 3 if image.mode == "CMYK" else _stored_channels(image)
-            end_marker = _END_MARKERS.get(image.format or "")
-        # Some valid files have data after the end marker, so only decoding tells whether this one is truncated.
-        if end_marker and blob.read(blob.size - len(end_marker)) != end_marker:
-            decode_image(blob.read(), address)
-    return {"width": width, "height": height, "channels": channels}
+        if looks_regular(blob):
+            with suppress(MediaError):
+                return _header_facts(blob.file(), address, blob.size)
+        mended, flaw = mend(blob.read(), address)
+    facts = _header_facts(io.BytesIO(mended), address, len(mended))
+    decode_image(mended, address)
+    return facts if flaw is None else {**facts, "_flaw": flaw}
+
+
+def _header_facts(file: BinaryIO, address: str, size: int) -> dict[str, int]:
+    with _opened(file, address, size) as image:
+        width, height = image.size
+        if _orientation(image) >= 5:
+            width, height = height, width
+        return {"width": width, "height": height, "channels": 3 if image.mode == "CMYK" else _stored_channels(image)}
 
 
 def image_suffix(data: bytes) -> str:
     """The usual suffix for an image's format."""
-    if data[:3] == _JPEG:
+    if data[:3] == jpeg.SIGNATURE:
         return ".jpg"
+    if data[:8] == png.SIGNATURE or data[8:12] == b"WEBP":  # Pillow may refuse one for a harmless flaw.
+        return ".png" if data[:8] == png.SIGNATURE else ".webp"
     with _opened(io.BytesIO(data), "a picture", len(data)) as image:
         return f".{image.format}".lower()
 
@@ -84,10 +92,14 @@ def to_planes(pixels: Pixels) -> Pixels:
 
 def decode_image(data: bytes, address: str, channels: int = 3) -> Pixels:
     """Decode to upright uint8 [H, W, channels]."""
-    stored_space = _jpeg_colour_space(data, address)
+    return _or_mended(lambda file: _decode_upright(file, address, channels), data, address)
+
+
+def _decode_upright(data: bytes, address: str, channels: int) -> Pixels:
+    stored_space = jpeg.colour_space(data, address)
     if stored_space is not None:
         # Decode even if Pillow will have to decode again, because Pillow does not report corrupt data.
-        pixels = _decode_jpeg(data, address, _JPEG_SPACES.get(channels, "GRAY"))
+        pixels = jpeg.decode(data, address, _JPEG_SPACES.get(channels, "GRAY"))
         if pixels is not None and channels in _JPEG_SPACES:
             return _upright(pixels, _jpeg_orientation(data))
     elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
@@ -101,10 +113,14 @@ def decode_as_stored(data: bytes, address: str) -> Pixels:
 
     Palette images become RGB, and 1-bit images grey.
     """
-    stored_space = _jpeg_colour_space(data, address)
+    return _or_mended(lambda file: _decode_stored(file, address), data, address)
+
+
+def _decode_stored(data: bytes, address: str) -> Pixels:
+    stored_space = jpeg.colour_space(data, address)
     if stored_space is not None:
         space = {"Gray": "GRAY", "CMYK": "CMYK", "YCCK": "CMYK"}.get(stored_space, "RGB")
-        pixels = _decode_jpeg(data, address, space)
+        pixels = jpeg.decode(data, address, space)
         if pixels is not None and space != "CMYK":  # Pillow knows which programs invert CMYK
             return pixels
     elif data[:8] == png.SIGNATURE and (pixels := png.decode_plain_png(data, address)) is not None:
@@ -126,7 +142,10 @@ def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> I
         # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
         buffer = _scratch.buffer = np.empty(size + 8, np.uint8)[8:]
     # Decoding evicts the CPU caches, so all headers are inspected before any file is decoded.
-    plain = [(data, address, space and data[:3] == _JPEG and _jpeg_orientation(data) == 1) for data, address in files]
+    signature = jpeg.SIGNATURE
+    plain = [
+        (data, address, space and data[:3] == signature and _jpeg_orientation(data) == 1) for data, address in files
+    ]
     for data, address, is_plain in plain:
         try:
             pixels = simplejpeg.decode_jpeg(data, space, buffer=buffer) if is_plain else None
@@ -135,31 +154,15 @@ def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> I
         yield decode_image(data, address, channels) if pixels is None else pixels
 
 
-def _jpeg_colour_space(data: bytes, address: str) -> str | None:
-    """Validate a JPEG's size and return its colour space. None if simplejpeg cannot read the header."""
-    if data[:3] != _JPEG:
-        return None
+def _or_mended(decode: Callable[[bytes], Pixels], data: bytes, address: str) -> Pixels:
+    """Decode a file; if that fails, decode it once more without its harmless flaws."""
     try:
-        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError):  # KeyError: a rare chroma subsampling
-        return None
-    check_picture_size(address, width, height)
-    return str(space)
-
-
-def _decode_jpeg(data: bytes, address: str, space: str) -> Pixels | None:
-    """Decode with libjpeg-turbo. Corrupt data is a `MediaError`; a valid file that it cannot decode gives None."""
-    try:
-        pixels: Pixels = simplejpeg.decode_jpeg(data, space)
-    except ValueError as error:
-        message = str(error)
-        if "Premature end" in message:
-            raise MediaError(address, "the picture is cut off") from None
-        spare = re.search(r"(\d+) extraneous bytes", message)
-        if "Corrupt JPEG data" in message and not (spare and int(spare[1]) <= _MAX_PADDING):
-            raise MediaError(address, f"the picture is damaged ({message})") from None
-        return None
-    return pixels
+        return decode(data)
+    except MediaError:
+        mended, flaw = mend(data, address)
+        if flaw is None:
+            raise
+    return decode(mended)
 
 
 def _jpeg_orientation(data: bytes) -> int:

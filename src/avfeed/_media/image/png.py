@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._media.containers.framing import NO_END_MARKER, spare_bytes
 from avfeed._media.limits import check_picture_size
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+END = b"\x00\x00\x00\x00IEND\xaeB`\x82"
 
 _TRUE_COLOUR = bytes([8, 2, 0, 0, 0])  # depth, colour type, compression, filter, interlacing
+_INFLATED_AT_ONCE = 1 << 14  # bytes, which may grow a thousandfold
 _CHANGES_PIXELS = {b"eXIf", b"tRNS", b"acTL"}
 
 
@@ -41,6 +44,40 @@ def check_chunks(data: bytes, address: str) -> set[bytes]:
         kinds.add(kind)
         at = stop + 4
     return kinds
+
+
+def mend(data: bytes) -> tuple[bytes, str | None]:
+    """The file without ancillary chunks that fail their CRC and with an IEND, if its pixels are whole; and its flaw."""
+    chunks, at, flaw = [], len(SIGNATURE), None
+    while (kind := data[at + 4 : at + 8]) != b"IEND":
+        stop = at + 12 + int.from_bytes(data[at : at + 4], "big")
+        if stop > len(data) or not kind.isalpha():
+            if kind == b"IDAT" or b"IEND" in data[at:]:
+                return data, None
+            break
+        if zlib.crc32(data[at + 4 : stop - 4]) == int.from_bytes(data[stop - 4 : stop], "big"):
+            chunks.append(data[at:stop])
+        elif kind[:1].isupper():
+            return data, None
+        else:
+            flaw = f"its {kind.decode()} chunk has a wrong checksum"
+        at = stop
+    spare = _spare_in_stream(b"".join(chunk[8:-4] for chunk in chunks if chunk[4:8] == b"IDAT"))
+    if spare is None:
+        return data, None
+    flaw = flaw or (spare_bytes(len(data) - at - len(END)) if data.startswith(END, at) else NO_END_MARKER)
+    return b"".join([SIGNATURE, *chunks, END]), flaw or ("it has spare bytes after its pixels" if spare else None)
+
+
+def _spare_in_stream(stream: bytes) -> int | None:
+    """The bytes that follow a zlib stream; None if it is not whole."""
+    inflater = zlib.decompressobj()
+    try:
+        for start in range(0, len(stream), _INFLATED_AT_ONCE):
+            inflater.decompress(stream[start : start + _INFLATED_AT_ONCE])
+    except zlib.error:
+        return None
+    return len(inflater.unused_data) if inflater.eof else None
 
 
 def decode_plain_png(data: bytes, address: str) -> NDArray[np.uint8] | None:

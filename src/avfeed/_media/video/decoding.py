@@ -88,7 +88,7 @@ def _decode_runs(blob: Blob, index: VideoIndex, runs: list[Run]) -> Frames:
                 try:
                     yield from decode(run)
                     break
-                except (_BadStart, SeekMissed):
+                except _BadStart:
                     gop = int(np.searchsorted(index.keys, np.int32(run.first)))
                     run = run._replace(first=int(index.keys[max(gop - stride, 0)]))
                     stride *= 2
@@ -124,10 +124,20 @@ class _Demuxed:
         self._opened: tuple[InputContainer, VideoStream] | None = None
 
     def decode(self, run: Run) -> Frames:
+        """If a seek misses, seek to ever earlier keyframes. Packets before the run's first are never decoded."""
+        keys, stride = self._index.keys, 1
+        gop = 0 if self._index.info.seek == "never" else int(np.searchsorted(keys, np.int32(run.first)))
+        while True:
+            try:
+                yield from self._decode_from(int(keys[gop]) if gop > 0 else None, run)
+                return
+            except SeekMissed:
+                gop, stride = gop - stride, 2 * stride
+
+    def _decode_from(self, seek: int | None, run: Run) -> Frames:
         blob, index, info = self._blob, self._index, self._index.info
-        seek = info.seek != "never" and run.first > index.keys[0]
         opened, self._opened = self._opened, None  # after a failure, the next attempt starts afresh
-        container, stream = opened if opened and seek else self._open()
+        container, stream = opened if opened and seek is not None else self._open()
         with closing(demux_packets(blob, container, stream, index, run.first, run.last, seek=seek)) as demuxed:
             packets: Iterable[tuple[int, av.Packet[Any]]] = enumerate(demuxed, run.first)
             # A packet with no frame may be another's second field, and the two must stay together.

@@ -9,6 +9,7 @@ from avfeed._media.containers.demuxing import UNKNOWN, container_name, open_cont
 from avfeed._media.containers.framing import Framing
 from avfeed._media.containers.mpegts import ends_whole
 from avfeed._media.containers.timeline import Ticks
+from avfeed._media.pyav_faults import forget_transfer
 from avfeed._media.video.decoders import configure, decode_leading, padded_packet
 from avfeed._media.video.listing import PacketList, video_stream
 from avfeed._storage import Blob
@@ -24,12 +25,9 @@ def ends_in_partial_packet(
 ) -> bool:
     """Whether the demuxer gave only a part of the stream's last packet."""
     name = container_name(container)
-    last_end = int(packets.position[-1]) + int(packets.size[-1])
     if name == "dv":
-        return last_end > blob.size
+        return int(packets.position[-1]) + int(packets.size[-1]) > blob.size
     if framing.ending == "whole" or (name == "mpegts" and ends_whole(blob, stream.id, framing.end)):
-        return False
-    if name == "nut" and last_end < framing.end:
         return False
     if framing.ending == "cut":
         # In MPEG streams a frame spans many of the container's packets; others have left out the unfinished one.
@@ -39,7 +37,7 @@ def ends_in_partial_packet(
         return True
     if not plain:  # A second field, or a repeated frame; otherwise only the next frame's headers.
         return not (interlaced or (stream.codec_context.name == "mpeg4" and packets.size[-1] <= _SHORT_PACKET))
-    if stream.codec_context.name not in _OVERREADING or name == "nut":
+    if stream.codec_context.name not in _OVERREADING:
         return False
     # A whole frame is the same whatever follows it. H.264 may refuse such noise after a whole frame too.
     noisy = _decode_last(blob, framing.end, packets, _NOISE)
@@ -88,4 +86,4 @@ def _decode_last(blob: Blob, end: int, packets: PacketList, suffix: bytes) -> by
         own = [frame for frame in frames if frame.pts == last]
         if any(frame.is_corrupt for frame in own or frames if frame.pts in (last, last - 1)):
             return None
-        return b"".join(frame.to_ndarray(format="gray", threads=1).tobytes() for frame in own)
+        return b"".join(forget_transfer(frame).to_ndarray(format="rgb24", threads=1).tobytes() for frame in own)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from avfeed._base.errors import MediaError, warn
 from avfeed._media.image.files import probe_image
@@ -37,12 +38,12 @@ def is_picture(address: str) -> bool:
     return name.endswith(IMAGE_SUFFIXES) and not name.endswith(".gif") and not is_folder(address)
 
 
-def probe_picture(address: str) -> dict[str, int]:
+def probe_picture(address: str) -> dict[str, Any]:
     """Probe a picture as a video of one frame."""
     return {"num_frames": 1, **probe_image(address)}
 
 
-def probe_frames(address: str) -> dict[str, int]:
+def probe_frames(address: str) -> dict[str, Any]:
     """Count a folder's frames, and probe the first."""
     names = frame_names(address)
     if not names:

@@ -85,15 +85,17 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
     order = found.packets
     shown = order[~packets.hidden[order]]
     depth = max(context.reorder_depth, reorder_depth(order))
+    count = len(shown)
     if framing.ending == "cut":
         partial = len(pts) - 1 if packets.ends_partial else None
         held = reorder_depth(order) if len(order) > _FEW_PACKETS else depth
-        shown = shown[: frames_before_cut(shown, partial, pts if stores_display_times(container) else None, held)]
-        if partial is not None:
-            packets, order = packets.without_last(), order[order != partial]
-    if not len(shown):
+        count = frames_before_cut(shown, partial, pts if stores_display_times(container) else None, held)
+    if not count:
         raise MediaError(blob.address, "the file is cut off before its first whole frame")
-    timing = _timing(container, stream, packets, pts, shown)
+    stamps, shown = _stamps(container, packets, pts, shown, found.misplaced)[:count], shown[:count]
+    timing = _timing(stream, stamps, int(packets.duration[shown[-1]]))
+    if packets.ends_partial:
+        packets, order = packets.without_last(), order[order < len(pts) - 1]
     if container_name(container) == "mov" and packets.hidden[order[0]]:
         # The demuxer moves the first whole frame back to the edit's start, but leaves the audio where it is.
         timing["origin"] += edit_lead(blob, stream.index) * float(stream.time_base or 0)
@@ -104,7 +106,8 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
     oddities = oddity_columns(stream, first, transfer)
     if flaw := _flaw(framing, packets, found, shown):
         oddities["_flaw"] = flaw
-    stream.discard = Discard.all if framing.ending == "cut" else stream.discard
+    if container_name(container) == "mov" and framing.ending == "cut":
+        stream.discard = Discard.all  # or its missing samples would end the audio early
     info = StreamInfo(
         codec=context.name,
         codec_tag=codec_tag(context),
@@ -119,6 +122,7 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
         color_range=color_range,
         colorspace=colorspace,
         oddities=oddities,
+        read_through=packets.read_through,
         end=framing.end,
         headers=packets.headers,
         misplaced=tuple(np.flatnonzero(np.isin(shown, found.misplaced)).tolist()) if found.misplaced else (),
@@ -187,27 +191,39 @@ def _spliced(packets: PacketList, tick: float) -> Ticks:
     return packets.pts + splice(stamps, packets.duration, tick)
 
 
-def _timing(
-    container: InputContainer, stream: VideoStream, packets: PacketList, pts: Ticks, shown: Ticks
-) -> dict[str, Any]:
+def _stamps(
+    container: InputContainer, packets: PacketList, pts: Ticks, shown: Ticks, misplaced: tuple[int, ...]
+) -> Ticks:
+    """The timestamp of each frame, in display order. `misplaced` packets get theirs from their neighbours."""
+    stamps = pts[shown]
+    if container_name(container) == "avi":
+        # The k-th chunk's time is the k-th frame's, whichever frame the chunk holds.
+        return np.sort(packets.dts[shown])
+    if (np.diff(pts[np.sort(shown)]) > 0).all():  # the PTS values are really DTS
+        return np.sort(stamps)
+    if not misplaced or UNKNOWN in stamps:
+        return stamps
+    sure = np.flatnonzero(~np.isin(shown, misplaced))
+    if len(sure) < 2:
+        return np.sort(stamps)
+    steady = np.arange(len(shown)) * np.median(np.diff(stamps[sure]))
+    spread: Ticks = np.rint(steady + np.interp(range(len(shown)), sure, (stamps - steady)[sure])).astype(np.int64)
+    return spread
+
+
+def _timing(stream: VideoStream, stamps: Ticks, last_duration: int) -> dict[str, Any]:
     """The frames' times, and the `StreamInfo` fields derived from them."""
     tick = float(stream.time_base or 0)
     declared = stream.average_rate, stream.guessed_rate
     step = frame_seconds(stream)
-    stamps = pts[shown]
-    if container_name(container) == "avi":
-        # The k-th chunk's time is the k-th frame's, whichever frame the chunk holds.
-        stamps = np.sort(packets.dts[shown])
-    elif (np.diff(pts[np.sort(shown)]) > 0).all():  # the PTS values are really DTS
-        stamps = np.sort(stamps)
     times: NDArray[Any]
     if (stamps == UNKNOWN).any():
         origin = 0.0 if stamps[0] == UNKNOWN else stamps[0] * tick
-        times = np.arange(len(shown)) * step
+        times = np.arange(len(stamps)) * step
     else:
         origin = stamps[0] * tick
         times = make_increasing((stamps - stamps[0]) * tick, step)
-    last = float(packets.duration[shown[-1]] * tick)
+    last = last_duration * tick
     times = times.astype(np.float64, copy=False)
     fps, variable = frame_rate(times, declared, tick) if len(times) > 1 else (1 / (last or step), False)
     if last <= 0 or not variable:

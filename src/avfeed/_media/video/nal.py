@@ -14,6 +14,7 @@ _SEI_HEADER = re.compile(rb"\xff*[^\xff](\xff*[^\xff])")
 # A NAL unit's role: needed; a non-reference slice; metadata such as SEI, AUD or filler; a parameter set.
 _NEEDED, _NON_REFERENCE, _METADATA, _PARAMETERS = range(4)
 _HEVC_SPS = 33
+_MAX_LONE_PARAMETERS = 12  # bytes; all but a PPS come in sets
 
 
 def _h264_role(header: int) -> int:
@@ -78,6 +79,9 @@ class NalReader:
         """Whether a packet has only parameter sets, delimiters and well-formed SEI: not even a damaged slice."""
         starts = self._unit_starts(packet)
         ends = [start - (self._length_size or 3) for start in starts[1:]] + [len(packet)]
+        roles = [self._roles[packet[start]] for start in starts if start < len(packet)]
+        if roles.count(_PARAMETERS) == 1 and len(packet) > _MAX_LONE_PARAMETERS:  # more likely a damaged slice
+            return False
         for start, end in zip(starts, ends, strict=False):
             if start >= end:
                 return False

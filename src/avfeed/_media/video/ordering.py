@@ -13,10 +13,11 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from avfeed._base.errors import MediaError
-from avfeed._media.containers.demuxing import UNKNOWN, container_name, open_container
+from avfeed._media.containers.demuxing import UNKNOWN, container_name, frame_seconds, open_container
 from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
 from avfeed._media.video.decoders import configure
 from avfeed._media.video.listing import PacketList, video_stream
+from avfeed._media.video.picture_headers import HeaderTimes
 from avfeed._storage import Blob
 
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
@@ -86,6 +87,7 @@ def order_by_time(packets: PacketList, pts: Ticks, first_pts: int | None) -> Ord
 class _Pass:
     """What one decoding of the whole stream gave."""
 
+    times: HeaderTimes  # filled only if the decoder may conceal errors
     order: list[int] = field(default_factory=list)
     frames_before: dict[int, int] = field(default_factory=dict)  # for each packet, the frames that had come by then
     failed: set[int] = field(default_factory=set)  # packets on which the decoder raised
@@ -112,21 +114,28 @@ def order_by_decoding(
     first_damaged = min(damaged | lost, default=whole)
     if first_damaged >= whole:
         return Order(np.array(order, np.int64))
-    fields_apart = interlaced and len(order) < 0.75 * whole
-    if (lost and fields_apart) or _may_lack_packets(container, stream, packets, decoded):
-        raise MediaError(blob.address, f"video packet {first_damaged} is damaged, and frames may be missing there")
+    # A damaged header may show only in the next packet.
+    suspects = {number - back for number in damaged | lost | decoded.patched | decoded.failed for back in (0, 1)}
     is_timed = stores_display_times(container) and (packets.pts != UNKNOWN).all()
-    placed, misplaced = _place_lost(decoded, lost, packets, is_timed)
-    return Order(np.array(placed, np.int64), first_damaged, misplaced)
+    sure_times = packets.pts[[number for number in order if number not in suspects]]
+    if is_timed and (np.diff(sure_times) > 0).all():
+        placed, misplaced = sorted({*order, *lost}, key=packets.pts.item), set[int]()
+    else:
+        lost |= {each for at, each in enumerate(order) if each in suspects and decoded.times.contradicts(order, at)}
+        placed, misplaced = _place_lost(decoded, lost, packets)
+    fields_apart = interlaced and len(order) < 0.75 * whole
+    if (lost and fields_apart) or _may_lack_packets(container, stream, packets, bool(lost) or decoded.has_hole):
+        raise MediaError(blob.address, f"video packet {first_damaged} is damaged, and frames may be missing there")
+    return Order(np.array(placed, np.int64), first_damaged, tuple(sorted(misplaced)))
 
 
 def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _Pass:
     """A `strict` pass stops at the first damage."""
-    result, last, headers = _Pass(), len(packets.size) - 1, set(packets.headers)
-    first = int(packets.key.argmax())
+    first, last, headers = int(packets.key.argmax()), len(packets.size) - 1, set(packets.headers)
     with open_container(blob, end) as container:
         stream = video_stream(container, blob.address)
         decoder = configure(stream.codec_context, strict=strict)
+        result = _Pass(HeaderTimes(decoder.name, decoder.extradata or b"", 1 / frame_seconds(stream)))
 
         def decode(number: int, packet: "av.Packet[VideoStream] | None") -> None:
             try:
@@ -148,6 +157,7 @@ def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _
                 continue
             if not strict:
                 result.has_hole |= number < last and _HOLE in bytes(packet)
+                result.times.add(number, bytes(packet))
             elif result.failed or result.patched:
                 return result
             packet.pts, packet.dts = number, None
@@ -168,37 +178,37 @@ def _silently_lost(packets: PacketList, order: list[int]) -> set[int]:
     return set(np.flatnonzero(lost).tolist())
 
 
-def _may_lack_packets(container: InputContainer, stream: VideoStream, packets: PacketList, decoded: _Pass) -> bool:
-    """Whether the damage may have swallowed whole frames, which would shift the numbers of all that follow."""
+def _may_lack_packets(container: InputContainer, stream: VideoStream, packets: PacketList, is_grave: bool) -> bool:
+    """Whether the damage may have swallowed whole frames, which would shift the numbers of all that follow.
+
+    A bare stream cannot show that, so only slight damage is accepted: not what `is_grave`.
+    """
     name = container_name(container)
     if name in _FRAMED:
         return False
     numbers = np.flatnonzero(packets.dts != UNKNOWN)
     if name not in _TIMED or len(numbers) < 3:
-        return decoded.has_hole
+        return is_grave
     gaps, counts = np.diff(packets.dts[numbers]), np.diff(numbers)
     step = np.median(gaps / counts)
     is_splice = np.abs(gaps) * float(stream.time_base or 0) > JUMP_SECONDS
     return bool((np.abs(gaps - counts * step) > 0.75 * step)[~is_splice].any())
 
 
-def _place_lost(
-    decoded: _Pass, lost: set[int], packets: PacketList, is_timed: bool
-) -> tuple[list[int], tuple[int, ...]]:
+def _place_lost(decoded: _Pass, lost: set[int], packets: PacketList) -> tuple[list[int], set[int]]:
     """The order with the packets that gave no frame, and the packets whose places in it are a guess."""
-    order = decoded.order
+    order = [number for number in decoded.order if number not in lost]
     if order == sorted(order):
-        return sorted([*order, *lost]), ()
-    if is_timed and (np.diff(packets.pts[order]) > 0).all():
-        return sorted([*order, *lost], key=packets.pts.item), ()
-    # The lost frame belongs among those that came after it was sent, and before the next keyframe.
-    is_sure_key = packets.key[order] & (np.maximum.accumulate(order) == order) & (not packets.key.all())
-    placed, misplaced = list(order), set(lost)
+        return sorted([*order, *lost]), set()
+    # A lost frame belongs among those that came after it was sent, and before the next keyframe.
+    is_key = packets.key & (not packets.key.all())  # some muxers mark every packet
+    placed, misplaced = list(decoded.order), set(lost)
     for number in sorted(lost, reverse=True):
         start = decoded.frames_before[number]
-        placed.insert(start, number)
-        for place in range(start, len(order)):
-            if is_sure_key[place] and order[place] > number:
+        if number not in decoded.order:
+            placed.insert(start, number)
+        for later in decoded.order[start:]:
+            if is_key[later] and later > number:
                 break
-            misplaced.add(order[place])
-    return placed, tuple(sorted(misplaced))
+            misplaced.add(later)
+    return placed, misplaced

@@ -66,14 +66,21 @@ def prefetch_packets(blob: Blob, index: VideoIndex, first: int, last: int) -> No
 
 
 def demux_packets(
-    blob: Blob, container: InputContainer, stream: VideoStream, index: VideoIndex, first: int, last: int, *, seek: bool
+    blob: Blob,
+    container: InputContainer,
+    stream: VideoStream,
+    index: VideoIndex,
+    first: int,
+    last: int,
+    *,
+    seek: int | None,
 ) -> Generator["av.Packet[Any]", None, None]:
     """Yield packets `first` to `last`. `SeekMissed` can only be raised before the first is yielded.
 
-    Without `seek`, the container must be newly opened.
+    `seek` is the packet to seek to, `first` or an earlier one. Without one, the container must be newly opened.
     """
     packets = (packet for packet in container.demux(stream) if packet.size)
-    number, packet = _seek(container, stream, packets, index, first) if seek else (0, next(packets, None))
+    number, packet = _seek(container, stream, packets, index, seek) if seek else (0, next(packets, None))
     settings: dict[str, PacketSideData] = {}
     for size in index.packets["size"][number : last + 1].tolist():
         if packet is None or packet.size != size:

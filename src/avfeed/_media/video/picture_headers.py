@@ -1,0 +1,49 @@
+"""Reads the display time that an MPEG-1, -2 or -4 frame states in its header, to tell whether that header is intact.
+
+A decoder orders these frames by their type alone, so a damaged header moves its neighbours without a word.
+"""
+
+import re
+from itertools import pairwise
+
+_PICTURE = re.compile(rb"\x00\x00\x01\x00(..)", re.DOTALL)
+_LAYER = re.compile(rb"\x00\x00\x01[\x20-\x2f](.{4,20})", re.DOTALL)
+_PLANE = re.compile(rb"\x00\x00\x01\xb6(.{1,4})", re.DOTALL)
+# A layer's header in bits: flags, an optional version, the aspect, optional controls, the shape, then the clock rate.
+_CLOCK_RATE = re.compile(r".{9}(?:0|1.{7})(?:1111.{16}|(?!1111)....)(?:0|1...(?:0|1.{79}))..1(.{16})")
+
+
+class HeaderTimes:
+    """The times in the headers of one stream's packets."""
+
+    def __init__(self, codec: str, extradata: bytes, fps: float) -> None:
+        self._codec, self._fps = codec, fps
+        self._clock_rate = _clock_rate(extradata)
+        self._times: dict[int, float] = {}  # by packet, in frames, from the start of a GOP or of a second
+
+    def add(self, number: int, packet: bytes) -> None:
+        if self._codec in ("mpeg1video", "mpeg2video") and (header := _PICTURE.search(packet)):
+            self._times[number] = int.from_bytes(header[1], "big") >> 6
+        elif self._codec == "mpeg4":
+            self._clock_rate = _clock_rate(packet) or self._clock_rate
+            header, width = _PLANE.search(packet), max((self._clock_rate - 1).bit_length(), 1)
+            if header and self._clock_rate and (ticks := re.match(f"..1*01(.{{{width}}})", _bits(header[1]))):
+                self._times[number] = int(ticks[1], 2) * self._fps / self._clock_rate
+
+    def contradicts(self, order: list[int], place: int) -> bool:
+        """Whether the frame at this place in the display order states a time that fits neither neighbour's."""
+        times = [self._times.get(number) for number in order[max(place - 1, 0) : place + 2]]
+        steps = [b - a for a, b in pairwise(times) if a is not None and b is not None]
+        period = self._fps if self._codec == "mpeg4" else 1024
+        return bool(steps) and not any(abs(step % period - 1) < 0.25 for step in steps)
+
+
+def _clock_rate(data: bytes) -> int:
+    """The ticks in a second, by an MPEG-4 layer's header; 0 if there is none."""
+    layer = _LAYER.search(data)
+    rate = _CLOCK_RATE.match(_bits(layer[1])) if layer else None
+    return int(rate[1], 2) if rate else 0
+
+
+def _bits(data: bytes) -> str:
+    return "".join(f"{byte:08b}" for byte in data)
