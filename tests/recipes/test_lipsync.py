@@ -16,6 +16,7 @@ from tests.support.engine import sent_to_device
 from tests.support.lipsync_cases import FOLDER, INDEX, INPUTS, load
 from tests.support.marked_videos import decode_in_order
 from tests.support.picture_marks import read_marks, read_picture
+from tests.support.sound_files import Kind, write_kind
 from tests.support.sound_marks import marked_sound
 
 EXPECTED = json.loads((AWKWARD / "expected.json").read_text())
@@ -161,6 +162,20 @@ def test_unusable_rows_are_counted_by_reason_and_other_rates_are_said_once():
 def test_a_span_without_sound_is_left_out(tmp_path):
     manifest = spans(tmp_path, AWKWARD / "audio_short.mp4", (0, 1), (2.5, 1))
     assert load(manifest, LipSync(16, num_frames=5))["index"].tolist() == [0]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_no_mel_is_drawn_from_before_the_audio_starts(packed, tmp_path):
+    (folder := tmp_path / "source").mkdir()
+    path, _ = write_kind(folder, Kind(".mkv", "pcm_s16le", 16000), 1.5, picture_seconds=3, shift=lambda t: 1.5)
+    recipe = LipSync(16, num_frames=5, mismatched=0.5, samples_per_item=200)
+    source = spans(folder, path, (0, 3), (1, 1), (0.6, 1), (2, 0.8))
+    if packed:
+        avfeed.pack(source, source := tmp_path / "a.pack", recipe)
+    batch = load(source, recipe, on_error="raise")
+    first_frames = {int(i): batch["mel_start_frame"][batch["index"] == i].min() for i in np.unique(batch["index"])}
+    assert list(first_frames.values()) == [38, 13, 0]
+    assert (batch["mel"].max(axis=(1, 2)) > -3).all()
 
 
 def test_a_mel_is_cached_once_and_a_replaced_file_gets_its_own(tmp_path, empty_cache):

@@ -23,11 +23,19 @@ from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
 from avfeed._fill.soundtrack import lacks_audio
 from avfeed._media.image.files import read_image
+from avfeed._media.video.files import VideoFile
+from avfeed._media.video.reader import FrameSource
 from avfeed._ops.face_mask import lower_half_mask, picture_mask
 from avfeed._ops.frame_sampling import too_short
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE, window_columns
 from avfeed._ops.pixels import Mask
-from avfeed.recipes._lipsync_windows import ConstantRateView, draw_windows, frames_needed, matches_fps
+from avfeed.recipes._lipsync_windows import (
+    ConstantRateView,
+    draw_windows,
+    first_heard_frame,
+    frames_needed,
+    matches_fps,
+)
 
 
 @dataclass(frozen=True)
@@ -118,11 +126,13 @@ class LipSyncDeclaration(Declaration):
         reasons = {f"shorter than {self._needed} frames at {fps:g} fps": too_short(seconds, fps, self._needed)}
         if audio:
             reasons["no sound (audio=False needs none)"] = lacks_audio(table)
-        if audio and not table.has("source_offset"):  # A packed span's mel reaches beyond its audio.
             start = table.numbers("audio_start", 0.0) - table.numbers("offset", 0.0)
-            end = start + table.numbers("audio_duration", np.nan)
-            window = (self._mel_width - 1) / COLUMNS_PER_SECOND
-            reasons["too little sound for a window"] = (end < window) | (start >= seconds)
+            first = first_heard_frame(start, fps)
+            too_little = (first > 0) & too_short(seconds - first / fps, fps, self._recipe.num_frames)
+            if not table.has("source_offset"):  # A packed span's mel reaches beyond its audio.
+                end = start + table.numbers("audio_duration", np.nan)
+                too_little |= end - first / fps < (self._mel_width - 1) / COLUMNS_PER_SECOND
+            reasons["too little sound for a window"] = too_little
         rates = table.numbers("fps", np.nan)
         steady = matches_fps(rates, seconds, fps) & ~table.numbers("variable_rate", False)
         if retimed := np.count_nonzero(usable_rows(table, reasons) & ~np.isnan(rates) & ~steady):
@@ -146,8 +156,13 @@ class LipSyncDeclaration(Declaration):
         heard = starts if mel is None else mel.starts_that_fit(starts, recipe.fps, self._mel_width)
         if not heard:
             raise MediaError(address, f"its sound ends before its first {count} frames do")
+        first = 0 if mel is None else int(first_heard_frame(_audio_start(view.video), recipe.fps))
+        if first >= heard:
+            raise MediaError(address, f"its audio starts at frame {first}, too late for a window of {count} frames")
         rows = [
-            draw_windows(rng, starts, heard, count, reference=recipe.reference, mismatched=recipe.mismatched)
+            draw_windows(
+                rng, starts, heard, count, reference=recipe.reference, mismatched=recipe.mismatched, first_heard=first
+            )
             for _ in range(self.samples_per_item)
         ]
         return {
@@ -158,3 +173,9 @@ class LipSyncDeclaration(Declaration):
             "mel_start_frame": [row.heard for row in rows],
             "start_frame": [row.shown for row in rows],
         }
+
+
+def _audio_start(video: FrameSource) -> float:
+    """When the audio starts, in seconds after the first frame of the video or span."""
+    assert isinstance(video, VideoFile)
+    return float(video.info.soundtrack["audio_start"] - video.start)

@@ -10,6 +10,8 @@ from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 
 _MAX_DRIFT = 0.25  # frames by which a video's own rate may stray from the wanted one before frames are chosen by time
+# Seconds. Audio that starts sooner counts as starting with the picture: many recorders open the microphone that late.
+_LATE = 0.199
 
 
 def matches_fps(own_fps: Any, seconds: Any, fps: float) -> Any:
@@ -46,14 +48,26 @@ def frames_needed(num_frames: int, *, reference: bool, mismatched: float) -> int
     return num_frames * (3 if reference else 2 if mismatched else 1)
 
 
+def first_heard_frame(audio_start: Any, fps: float) -> Any:
+    """The first frame that has audio, if that starts `audio_start` seconds after frame 0. Takes numbers or arrays."""
+    return np.ceil(audio_start * fps - FRAME_TOLERANCE) * (audio_start >= _LATE)
+
+
 def draw_windows(
-    rng: np.random.Generator, starts: int, heard_starts: int, num_frames: int, *, reference: bool, mismatched: float
+    rng: np.random.Generator,
+    starts: int,
+    heard_starts: int,
+    num_frames: int,
+    *,
+    reference: bool,
+    mismatched: float,
+    first_heard: int = 0,
 ) -> Windows:
-    """Draw among `starts` windows, of which the first `heard_starts` have audio to their end.
+    """Draw among `starts` windows, of which those in `range(first_heard, heard_starts)` have audio throughout.
 
     With chance `mismatched` any other window is shown. A reference shares no frame with the window shown.
     """
-    heard = shown = int(rng.integers(heard_starts))
+    heard = shown = first_heard + int(rng.integers(heard_starts - first_heard))
     if mismatched and rng.random() < mismatched:
         shown = int(rng.integers(starts - 1))
         shown += shown >= heard
