@@ -63,10 +63,11 @@ LOSSY = {
     Kind(".webm", "libopus", 16000, "stereo"): 0,
     Kind(".mp4", "ac3", 32000): 0,
     Kind(".eac3", "eac3", 32000): 256,
-    Kind(".wma", "wmav2", 22050): 1024,
+    Kind(".wma", "wmav2", 22050): -1024,  # FFmpeg drops two frames, and its encoder adds one
 }
 # No checksum covers their samples, and their length survives: zeros in them are sound like any other.
 UNCHECKED = (".wav", ".aiff", ".caf", ".w64", ".au", ".nist", ".mov", ".avi", "pcm_s16le")
+STATE_NO_LENGTH = (".oga", ".ogg", ".opus", ".mp2", ".aac", ".eac3", ".ts")
 ONE_OF_EACH_READER = ["s24.wav", "id3.flac", "stereo.flac", "vbr.mp3", "aac_low.m4a", "voice.opus"]
 
 
@@ -94,7 +95,8 @@ def test_lossy_sound_is_in_its_place_in_every_channel(made, kind):
     for channel, excerpt in enumerate(excerpts):
         if (kind.layout, channel) != ("7.1", 3):  # the subwoofer
             assert_marked(excerpt, 16000, MARK + channel + 1.0, tolerance=0.0005)
-    assert 0 <= probe_audio(path)["file_duration"] - samples.shape[1] / kind.rate < 0.15
+    kept = samples.shape[1] + min(LOSSY[kind], 0)
+    assert 0 <= probe_audio(path)["file_duration"] - kept / kind.rate < 0.15
 
 
 def check_windows(path):
@@ -146,7 +148,7 @@ def test_a_full_decode_agrees_with_an_independent_decoder(name):
     np.testing.assert_allclose(samples[:, :40000], expected, atol=2e-6, rtol=0)
 
 
-@pytest.mark.parametrize("kind", [*LOSSLESS, *LOSSY], ids=str)
+@pytest.mark.parametrize("kind", [k for k in (*LOSSLESS, *LOSSY) if k.suffix not in STATE_NO_LENGTH], ids=str)
 def test_a_file_that_is_cut_off_fails_the_probe(made, kind, tmp_path):
     data = made(kind)[0].read_bytes()
     (path := tmp_path / f"cut{kind.suffix}").write_bytes(data[: len(data) * 7 // 10 + 101])

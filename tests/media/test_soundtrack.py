@@ -73,9 +73,10 @@ def test_a_pause_in_the_sound_is_silent_and_what_follows_is_in_sync(suffix, tmp_
         np.testing.assert_allclose(heard(path, first / 16000, first / 16000 + 0.1), whole[first:][:1600], atol=0.05)
 
 
-def test_sound_whose_clock_runs_fast_is_kept_in_sync(tmp_path):
-    path, _ = write_kind(tmp_path, Kind(".mkv", "pcm_s16le", 16000), picture_seconds=2, shift=lambda t: -0.1 * t)
-    assert_marked(heard(path, 1.64, 1.69), 16000, MARK + 1.64 / 0.9, tolerance=0.045)
+def test_audio_that_overlaps_itself_is_cut_to_stay_in_sync(tmp_path):
+    kind = Kind(".mkv", "pcm_s16le", 16000)
+    path, _ = write_kind(tmp_path, kind, picture_seconds=2, shift=lambda t: -0.05 * (t > 0.6) - 0.05 * (t > 1.3))
+    assert_marked(heard(path, 1.64, 1.69), 16000, MARK + 1.74)
     whole = heard(path, 0, 1.8)
     for first in range(0, 27000, 900):
         np.testing.assert_array_equal(heard(path, first / 16000, first / 16000 + 0.1), whole[first:][:1600])

@@ -5,10 +5,11 @@ import pytest
 import soundfile
 
 from avfeed._base.errors import MediaError
+from avfeed._media.audio.chunked import open_chunked
 from avfeed._media.audio.files import open_audio, read_audio
 from avfeed._media.audio.pcm import convert
 from avfeed._media.audio.reader import native_file
-from avfeed._media.audio.wav import _parse_plainly
+from avfeed._media.audio.wav import WavReader
 from avfeed._ops import native
 from avfeed._storage import open_blob
 from tests.support import AWKWARD
@@ -34,14 +35,16 @@ def test_samples_equal_libsndfiles(kernels, container, subtype, tmp_path):
             np.testing.assert_array_equal(reader.read(7, 999, dtype=dtype), expected[:, 7:], strict=True)
 
 
-@pytest.mark.parametrize(("size", "riff_size"), [(0xFFFFFFFF, 0xFFFFFFFF), (0x7FFFF000, 0x7FFFF024), (0, 0), (0, 36)])
+@pytest.mark.parametrize(
+    ("size", "riff_size"), [(0xFFFFFFFF, 0xFFFFFFFF), (0x7FFFF000, 0x7FFFF024), (0, 0), (0, 36), (0, 2036)]
+)
 def test_a_size_that_was_never_filled_in_means_to_the_end(kernels, size, riff_size, tmp_path):
     (tmp_path / "a.wav").write_bytes(wav(size, riff_size))
     np.testing.assert_array_equal(read_audio(tmp_path / "a.wav").samples[0] * 32768, SAMPLES)
 
 
 def test_a_file_with_no_samples_is_empty_though_a_chunk_follows(kernels, tmp_path):
-    (tmp_path / "a.wav").write_bytes(wav(0))
+    (tmp_path / "a.wav").write_bytes(wav(0)[:44] + b"LIST" + struct.pack("<I", 1992) + bytes(1992))
     assert read_audio(tmp_path / "a.wav", sample_rate=16000).samples.shape == (1, 0)
 
 
@@ -65,12 +68,19 @@ def test_the_c_parser_and_its_twin_agree_on_damaged_headers(name, tmp_path):
         data[rng.choice([rng.integers(4, 8), rng.integers(12, 120)])] = rng.choice([0, 1, 255, rng.integers(256)])
         (tmp_path / "a.wav").write_bytes(data)
         with open_blob(str(tmp_path / "a.wav")) as blob:
-            try:
-                expected = _parse_plainly(blob, blob.read(0, 64))
-            except MediaError:
-                expected = None
-            assert native.lib.wav_parse(native_file(blob, blob.read(0, 64))) == expected
-        accepted += expected is not None
+            head = blob.read(0, 64)
+            if fields := native.lib.wav_parse(native_file(blob, head)):
+                twin = open_chunked(blob, head)
+                assert isinstance(twin, WavReader)
+                rate, channels, _, bits, offset, count, flawed = fields
+                assert (rate, channels, offset, count) == (
+                    twin.sample_rate,
+                    twin.channels,
+                    twin._offset,
+                    twin.num_samples,
+                )
+                assert (channels * bits // 8, bool(flawed)) == (twin._stride, bool(twin.flaw))
+                accepted += 1
     assert 20 < accepted < 100
 
 

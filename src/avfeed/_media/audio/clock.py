@@ -1,19 +1,98 @@
-"""Removes timestamp resets from audio, such as a live recording has when its source reconnects.
+"""Places a container's audio packets in time.
 
-Video timestamps are made continuous too, so the audio must shift by the same amount to stay in sync.
+Timestamps are too coarse to place samples by (Matroska's are in milliseconds), so samples are counted, and `drift`
+decides where a timestamp overrides the count. First, resets and splices are removed from the timestamps. The video's
+are made continuous too, so the audio must shift by the same amount to stay in sync.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from avfeed._media.containers.demuxing import first_video_stream, frame_seconds, open_container
-from avfeed._media.containers.timeline import Ticks
+from avfeed._media.audio.counting import Counts
+from avfeed._media.audio.damage import check_joins, check_pauses
+from avfeed._media.audio.drift import TOLERANCE, Clock, place_packets
+from avfeed._media.audio.packets import Packets
+from avfeed._media.containers.demuxing import UNKNOWN, first_video_stream, frame_seconds, open_container
+from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks, splice
 from avfeed._storage import Blob
 
 _RESET = 0.1  # seconds; a smaller step back is jitter
 _INTERLEAVING = 1.0  # seconds by which the video's reset may be apart from the audio's
+_MAX_POSITION = 1 << 48
 
 
-def undo_resets(blob: Blob, stamps: Ticks, durations: Ticks, tick: float) -> Ticks:
+class Source(NamedTuple):
+    """The container of an audio stream."""
+
+    name: str
+    stream_id: int
+    tick: float  # seconds
+    is_joinable: bool  # whether it may consist of spliced segments, as a broadcast does
+    has_video: bool
+
+
+class Timing(NamedTuple):
+    positions: Ticks  # of each packet's first sample
+    start: float = 0.0  # the container's time at position 0, in seconds
+    flaw: str | None = None
+    is_out_of_sync: bool = False
+
+
+def time_packets(blob: Blob, source: Source, packets: Packets, counts: Counts) -> Timing:
+    """Give each packet's position. Raises if a transport stream has lost packets."""
+    samples, rate, tick = counts.samples, counts.format.sample_rate, source.tick
+    positions = np.cumsum(samples) - samples
+    stamped = np.flatnonzero((np.asarray(packets.stamps) != UNKNOWN) & (samples > 0))
+    stamped = stamped[~np.isin(stamped, list(packets.broken))]
+    stamps = np.asarray(packets.stamps)[stamped]
+    fresh = np.diff(stamps, prepend=stamps[:1] - 1) != 0  # Some muxers give a run of packets one time.
+    stamped, stamps = stamped[fresh], stamps[fresh]
+    if not len(stamped):
+        return Timing(positions)
+    counted = positions[stamped] / rate
+    durations = np.diff(counted, append=samples.sum() / rate)
+    if source.is_joinable:
+        lost = np.zeros(len(samples))
+        lost[stamped[1:]] = np.diff(stamps) * tick - durations[:-1]
+        check_joins(blob, packets, lost)
+        if source.name == "mpegts":
+            frames = np.where(lost <= JUMP_SECONDS, lost, 0) * rate / samples.max()
+            check_pauses(blob, source.stream_id, packets, frames)
+        stamps = stamps + _splice(stamps, np.rint(durations / tick).astype(np.int64), packets, tick)
+    elif source.has_video:
+        stamps = stamps + _undo_resets(blob, stamps, tick)
+    start = float(stamps[0] * tick - counted[0])
+    # Muxers differ on which part of a Vorbis packet's overlap its timestamp means.
+    tolerance = max(TOLERANCE, int(samples.max()) / rate if counts.format.codec == "vorbis" else 0)
+    stored_stamps = len(set(packets.places)) or len(stamped)
+    clock = Clock(tick, int(samples.sum()) / rate / stored_stamps, tolerance)
+    placed = place_packets(counted - counted[0], stamps * tick - start - counted, clock, has_video=source.has_video)
+    steps = np.zeros(len(samples), np.int64)
+    steps[stamped] = np.diff(np.rint(placed.shifts * rate).clip(-_MAX_POSITION, _MAX_POSITION), prepend=0)
+    is_wrong, flaw = abs(placed.ignored) > tolerance, None
+    if is_wrong:
+        flaw = f"its audio's timestamps stray {abs(placed.ignored):.2f} s from its samples, and are not followed"
+    elif abs(placed.slipped) > tolerance:
+        flaw = f"its audio drifts by {abs(placed.slipped):.2f} s, and is moved in steps to stay in sync"
+    return Timing(positions + np.cumsum(steps), start - placed.lead, flaw, is_wrong and source.has_video)
+
+
+def _splice(stamps: Ticks, durations: Ticks, packets: Packets, tick: float) -> Ticks:
+    """Offsets that remove timestamp discontinuities: the video's if possible, or each splice would shift A/V sync."""
+    own = splice(stamps, durations, tick)
+    video_dts = np.asarray(packets.video_stamps)
+    if len(video_dts) < 2:  # A step back moves nothing in audio alone, and may be jitter, so only those forward count.
+        return np.cumsum(np.diff(own, prepend=0).clip(max=0))
+    video_offsets = splice(video_dts, np.full(len(video_dts), int(np.median(np.diff(video_dts)))), tick)
+    offsets = np.concatenate([[0], video_offsets[1:][np.diff(video_offsets) != 0]])
+    segment = np.concatenate([[0], np.cumsum(np.diff(own) != 0)])
+    if len(offsets) == 1:  # The video is continuous, so a jump is a gap in the audio.
+        return np.zeros_like(own)
+    return offsets[segment] if len(offsets) == segment[-1] + 1 else own
+
+
+def _undo_resets(blob: Blob, stamps: Ticks, tick: float) -> Ticks:
     """The offset to add to each audio timestamp, in a container that is not a broadcast stream."""
     steps = np.diff(stamps)
     resets = np.flatnonzero(steps * tick < -_RESET)
@@ -22,24 +101,17 @@ def undo_resets(blob: Blob, stamps: Ticks, durations: Ticks, tick: float) -> Tic
         return shifts
     video_resets = _video_resets(blob)
     for i in resets.tolist():
-        own = int(durations[i] - steps[i])
-        if video_resets is None:
-            # One stray timestamp, too early or too late, is no reset: those around it agree.
-            around = stamps[max(i - 1, 0) : i + 3]
-            stray = (i > 0 and around[2] > around[0]) or (i + 2 < len(stamps) and around[-1] > stamps[i])
-            shifts[i + 1] = 0 if stray else own
-        elif near := [each for each in video_resets if abs(each[0] - stamps[i] * tick) <= _INTERLEAVING]:
+        if near := [each for each in video_resets if abs(each[0] - stamps[i] * tick) <= _INTERLEAVING]:
             video_resets.remove(near[0])
             shifts[i + 1] = round(near[0][1] / tick)
     return np.cumsum(shifts)
 
 
-def _video_resets(blob: Blob) -> list[tuple[float, float]] | None:
-    """Each reset of the video's PTS: the time before it, and the shift that undoes it. None if there is no video."""
+def _video_resets(blob: Blob) -> list[tuple[float, float]]:
+    """Each reset of the video's PTS: the time before it, and the shift that undoes it."""
     with open_container(blob) as container:
         stream = first_video_stream(container)
-        if stream is None:
-            return None
+        assert stream is not None
         tick, step = float(stream.time_base or 0), frame_seconds(stream)
         resets, latest = [], -np.inf
         for packet in container.demux(stream):

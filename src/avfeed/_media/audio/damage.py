@@ -1,50 +1,61 @@
 """Detects audio that is missing from a container. Demuxers skip such gaps, so all later audio would play early."""
 
-import struct
-import zlib
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._media.audio.flac_stream import STREAMINFO_END, last_frame_stop
 from avfeed._media.audio.packets import Packets
-from avfeed._media.containers.checks import check_framing
+from avfeed._media.containers.demuxing import UNKNOWN
 from avfeed._media.containers.mpegts import lost_between
 from avfeed._media.containers.timeline import JUMP_SECONDS
 from avfeed._storage import Blob
 
-_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-_FIRST_PAGE, _LAST_PAGE = 2, 4
+_LARGEST_MP3_FRAME = 2881  # bytes
 _NEARBY = 64  # packets: a transport stream flags only the first of those in one PES packet
-_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
-def check_container(blob: Blob, name: str) -> None:
-    """Raise if the container's own structure is broken or unfinished."""
-    check_framing(blob, name)
-    if name == "ogg":
-        _check_ogg(blob)
-    elif name == "asf":
-        _check_asf(blob)
-
-
-def check_packets(blob: Blob, name: str, packets: Packets, *, joinable: bool) -> None:
-    """Raise if packets are incomplete or missing. A `joinable` stream may consist of spliced segments."""
-    if packets.flawed and not joinable:
+def check_packets(blob: Blob, packets: Packets) -> None:
+    """Raise if the demuxer found a packet incomplete. In a stream of spliced segments, that is not yet damage."""
+    if packets.flawed:
         raise _missing(blob, packets.flawed[0])
-    sizes = np.asarray(packets.sizes)
-    if name == "aac":  # ADTS frames are contiguous, except for ID3 tags.
-        offsets = np.asarray(packets.offsets)
-        for i in np.flatnonzero(offsets[1:] != (offsets + sizes)[:-1]):
-            if offsets[i] < 0 or blob.read(int(offsets[i] + sizes[i]), 3) not in (b"ID3", b"TAG"):
-                raise _missing(blob, int(i) + 1)
-    elif name in ("ac3", "eac3"):
-        # Their parser adds what it cannot read to the frame before, and their decoder hides a frame that is cut short.
-        oversized = np.flatnonzero(sizes[:-1] > 1.5 * np.median(sizes))
-        if len(oversized):
-            raise _missing(blob, int(oversized[0]))
-        if len(sizes) > 1 and sizes[-1] < sizes[:-1].min() - 2:
-            raise _missing(blob, len(sizes) - 1)
+
+
+def check_unstamped(blob: Blob, packets: Packets, *, is_contiguous: bool) -> None:
+    """Raise if a parser has added junk to a frame, or skipped it, in a stream with no timestamps to show the loss."""
+    offsets, sizes = np.asarray(packets.offsets), np.asarray(packets.sizes)
+    is_lost = sizes[:-1] > max(3 * np.quantile(sizes, 0.99, method="lower"), _LARGEST_MP3_FRAME)
+    if is_contiguous:
+        is_lost |= (offsets[:-1] >= 0) & (offsets[1:] != (offsets + sizes)[:-1])
+    if is_lost.any():
+        raise _missing(blob, int(is_lost.argmax()))
+
+
+def mark_missing_frames(blob: Blob, packets: Packets, samples: NDArray[np.int64]) -> None:
+    """Mark as broken each FLAC packet after which the numbering jumps, and add the missing samples to its own.
+
+    FFmpeg's parser makes one packet of a damaged frame and its neighbours, and its decoder skips that frame.
+    """
+    stop = last_frame_stop(blob, blob.read(0, STREAMINFO_END))
+    stamps = np.append(packets.stamps, UNKNOWN if stop is None else stop)
+    stamped = np.flatnonzero(stamps != UNKNOWN)
+    positions = np.concatenate([[0], np.cumsum(samples)])
+    jumps = np.diff(stamps[stamped] - positions[stamped])
+    for following, missing in zip(stamped[1:][jumps > 0].tolist(), jumps[jumps > 0].tolist(), strict=True):
+        is_unfinished_frame = following == len(samples) and stamps[following - 1] != UNKNOWN
+        if not is_unfinished_frame:
+            packets.broken.add(following - 1)
+            samples[following - 1] += missing
+
+
+def mark_damaged(packets: Packets, pages: Sequence[range]) -> None:
+    """Mark as broken the packets that may lie partly in these Ogg pages. A packet's place is its first page's."""
+    places = np.asarray(packets.places)
+    for page in pages:
+        first, stop = np.searchsorted(places, [page.start, page.stop]).tolist()
+        packets.broken.update(range(max(first - 1, 0), stop))
 
 
 def check_joins(blob: Blob, packets: Packets, lost_seconds: NDArray[np.float64]) -> None:
@@ -68,38 +79,3 @@ def check_pauses(blob: Blob, stream_id: int, packets: Packets, lost_frames: NDAr
 
 def _missing(blob: Blob, packet: int) -> MediaError:
     return MediaError(blob.address, f"cut off or damaged: sound is missing at packet {packet}")
-
-
-def _check_ogg(blob: Blob) -> None:
-    """Pages: "OggS", flags, a position, the stream's number, the page's, a CRC, and a table of the body's size."""
-    file, position, flags = blob.file(), 0, _FIRST_PAGE
-    expected: dict[int, int] = {}
-    while position < blob.size:
-        head = file.read(27)
-        if not head.startswith(b"OggS") and flags & _LAST_PAGE:
-            return  # A tag follows the last page.
-        began = not flags & _FIRST_PAGE
-        flags, stream, number, crc, segments = struct.unpack("<5xB8xII4sB", head.ljust(27))
-        table = file.read(segments)
-        page = head[:22] + bytes(4) + head[26:] + table + file.read(sum(table))
-        if flags & _FIRST_PAGE and began and _ogg_crc(page) == crc:
-            raise MediaError(blob.address, "it is several Ogg files joined together; convert it to one stream")
-        if _ogg_crc(page) != crc or number != expected.get(stream, number):
-            raise MediaError(blob.address, f"cut off or damaged at byte {position} of {blob.size}")
-        expected[stream] = number + 1
-        position += len(page)
-
-
-def _ogg_crc(page: bytes) -> bytes:
-    """Ogg's CRC-32: zlib's polynomial, but with the opposite bit order and no inversion."""
-    return (zlib.crc32(page.translate(_REVERSED), 0xFFFFFFFF) ^ 0xFFFFFFFF).to_bytes(4, "big").translate(_REVERSED)
-
-
-def _check_asf(blob: Blob) -> None:
-    """Its header states the file's size, unless a flag says that it was a broadcast."""
-    head = blob.read(0, min(blob.size, 1 << 16))
-    at = head.find(_ASF_FILE_PROPERTIES)
-    if 0 <= at <= len(head) - 92:
-        size, flags = struct.unpack_from("<Q40xI", head, at + 40)
-        if size > blob.size and not flags & 1:
-            raise MediaError(blob.address, f"cut off: its header promises {size} bytes, and there are {blob.size}")

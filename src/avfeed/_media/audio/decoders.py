@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import struct
 import sys
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -10,6 +11,7 @@ import av
 import numpy as np
 from av.audio.codeccontext import AudioCodecContext
 from av.audio.plane import AudioPlane
+from av.sidedata.sidedata import Type
 
 from avfeed._media.audio.index import SoundFormat
 from avfeed._media.audio.pcm import Samples
@@ -19,19 +21,17 @@ from avfeed._storage import Blob
 
 FIXED_FRAMES = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3"}  # every packet decodes to the same number of samples
 LOSSLESS = {"flac", "alac", "wavpack", "tta", "ape", "truehd", "mlp", "wmalossless", "shorten"}
+FROM_START = sys.maxsize  # the pre-roll of a codec that cannot be entered midway
 
 # These need only the extradata. Any other decoder is set up by the container, which has to be opened for it.
 _SELF_CONTAINED = {*FIXED_FRAMES, "eac3", "opus", "vorbis", "flac", "alac"}
 _CHECKSUMMED = {"flac", "ac3", "eac3", "wavpack", "tta"}
-# Each sample is coded as a difference from the last, and no packet resets the predictor.
-_DECODE_FROM_START = {
-    "adpcm_yamaha",
-    "adpcm_ima_oki",
-    "adpcm_ima_ws",
-    "adpcm_sbpro_2",
-    "adpcm_sbpro_3",
-    "adpcm_sbpro_4",
-}
+# Decoding begins midway only in codecs that are known to allow it. In these, each packet stands alone.
+_INDEPENDENT = {"flac", "alac", "wavpack", "tta", "ape", "adpcm_ima_wav", "adpcm_ms", "adpcm_swf", "s302m"}
+# These forget their past within `preroll_packets`.
+_SETTLING = {*FIXED_FRAMES, "eac3", "opus", "vorbis", "dts", "truehd", "mlp"}
+_AAC_PROFILES = (None, "LC", "HE-AAC", "HE-AACv2", "LD", "ELD")  # not Main, LTP or xHE-AAC, which predict
+_USAC = 0b11111_001010  # the first bits of its extradata
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4  # RFC 6716, section 3.1
 
@@ -90,14 +90,35 @@ def opus_samples(start: bytes) -> int:
     return _OPUS_FRAMES[start[0] >> 3] * (1 if code == 0 else 2 if code < 3 else start[-1] & 63)
 
 
+def decoder_delay(first_frame: av.AudioFrame) -> int:
+    """The samples that FFmpeg would drop on its decoder's word, as for WMA and for AAC that was made by FAAC."""
+    trims = first_frame.side_data.get(Type.SKIP_SAMPLES)
+    return 0 if trims is None else int(struct.unpack_from("<I", bytes(trims))[0])
+
+
+def can_enter(format: SoundFormat, decoder: AudioCodecContext) -> bool:
+    """Whether decoding may begin at any packet, given a pre-roll. For AAC, `decoder` must have decoded a frame."""
+    if format.codec in ("aac", "aac_latm"):
+        is_usac = int(format.extradata[:4] or "0", 16) >> 5 == _USAC
+        return decoder.profile in _AAC_PROFILES and not is_usac
+    if format.codec == "wmav2":  # At low bit rates it adds noise from a generator that never restarts.
+        bits = (decoder.bit_rate or 0) / max(format.sample_rate, 1) * (0.8 if format.channels == 2 else 1)
+        return format.sample_rate >= 22050 and bits > (0.62 if format.sample_rate >= 44100 else 1.17)
+    return format.codec in _SETTLING or _is_independent(format.codec)
+
+
+def _is_independent(codec: str) -> bool:
+    return codec in _INDEPENDENT or (codec.startswith("pcm_") and codec != "pcm_dvd")  # DVDs split samples.
+
+
 def preroll_packets(format: SoundFormat, count: int, smallest: int) -> int:
     """How many packets, of `count` samples and at least `smallest` bytes, to decode before a window."""
-    if format.codec in ("flac", "alac", "wavpack", "tta") or format.codec.startswith("pcm_"):
+    if _is_independent(format.codec):
         return 0
-    if format.codec in _DECODE_FROM_START:
-        return sys.maxsize
     if format.codec == "mp3":  # The bit reservoir reaches 511 bytes back, not counting headers of up to 38.
         return 3 + math.ceil(511 / max(smallest - 38, 8))
+    if format.codec == "aac" and count <= 512:  # AAC-ELD's window spans four frames.
+        return 4
     if format.codec in ("vorbis", "mp1", "mp2", "ac3", "eac3") or (format.codec == "aac" and count <= 1024):
         return 2
     # HE-AAC waits for an SBR header, which encoders repeat about twice a second.

@@ -9,18 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._media.audio.chunked import open_chunked
+from avfeed._media.audio.chunks import SIGNATURES
+from avfeed._media.audio.edited import EditedBlob
 from avfeed._media.audio.flac import open_flac
-from avfeed._media.audio.mp3 import first_frame, id3_size
+from avfeed._media.audio.mp3 import first_frame
 from avfeed._media.audio.packet_reader import open_packets
 from avfeed._media.audio.reader import HEAD_SIZE, AudioReader, checked_rate
-from avfeed._media.audio.sndfile import SIGNATURES, open_sndfile
-from avfeed._media.audio.wav import WavReader, is_wav, parse_wav
+from avfeed._media.audio.tags import start_of_audio
+from avfeed._media.audio.wav import open_flawless_wav
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import Blob, open_blob
 
 __all__ = ["AudioReader", "DecodedAudio", "open_audio", "probe_audio", "read_audio"]
-
-_MAX_TAGS = 8  # leading ID3 tags that are skipped
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -70,10 +71,10 @@ def open_audio(address: str | os.PathLike[str]) -> AudioReader:
 
 
 def probe_audio(address: str | os.PathLike[str]) -> dict[str, Any]:
-    """The catalog's columns for an audio file. A file that is truncated is a `MediaError`."""
+    """The catalog's columns for an audio file, with "_flaw" if it has one. A truncated file is a `MediaError`."""
     with open_audio(address) as reader:
         reader.check_end()
-        return {
+        facts = {
             "file_duration": reader.num_samples / reader.sample_rate,
             "num_samples": reader.num_samples,
             "sample_rate": reader.sample_rate,
@@ -81,25 +82,18 @@ def probe_audio(address: str | os.PathLike[str]) -> dict[str, Any]:
             "audio_codec": reader.codec,
             "bits": reader.bits,
         }
+        return facts if reader.flaw is None else {**facts, "_flaw": reader.flaw}
 
 
 def _choose_reader(blob: Blob) -> AudioReader:
-    head = body = blob.read(0, min(HEAD_SIZE, blob.size))
-    start = 0
-    for _ in range(_MAX_TAGS):
-        tag_size = id3_size(body)
-        if not tag_size:
-            break
-        start = min(start + tag_size, blob.size)
-        body = blob.read(start, min(HEAD_SIZE, blob.size - start))
+    head = blob.read(0, min(HEAD_SIZE, blob.size))
+    start, body = start_of_audio(blob, head)
     reader: AudioReader | None = None
-    if is_wav(head):
-        header = parse_wav(blob, head)
-        reader = WavReader(blob, header) if header else open_sndfile(blob, head, 0)
+    if body.startswith(b"fLaC"):
+        reader = open_flac(blob, head, body, start)
     elif body.startswith(SIGNATURES):
-        if body.startswith(b"fLaC"):
-            reader = open_flac(blob, head, start)
-        reader = reader or open_sndfile(blob, body, start)
+        untagged = EditedBlob(blob, [range(start, blob.size)]) if start else blob
+        reader = open_flawless_wav(untagged, body) or open_chunked(untagged, body)
     elif (frame := first_frame(body)) is not None:
         reader = open_packets(blob, mp3_start=start + frame)
     reader = reader or open_packets(blob)

@@ -1,20 +1,40 @@
-"""Mono FLAC of up to 16 bits, through the SIMD decoder in `_ops/csrc`, with libsndfile as the fallback."""
+"""FLAC files. Mono of up to 16 bits goes through the SIMD decoder in `_ops/csrc`, and the rest through libsndfile.
+
+Both rely on the header. A stream whose header states no length or too little, or is repeated, is indexed instead.
+"""
 
 import numpy as np
 
 from avfeed._base.errors import MediaError
+from avfeed._media.audio import flac_stream
+from avfeed._media.audio.packet_reader import open_packets
 from avfeed._media.audio.pcm import Samples
 from avfeed._media.audio.reader import AudioReader, native_file
-from avfeed._media.audio.sndfile import SndfileReader, open_sndfile
+from avfeed._media.audio.sndfile import open_sndfile
+from avfeed._media.containers.framing import REPEATED
 from avfeed._ops import native
 from avfeed._storage import Blob
 
 
 class FlacReader(AudioReader):
-    def __init__(self, blob: Blob, head: bytes, start: int, sample_rate: int, bits: int, num_samples: int) -> None:
-        super().__init__(blob, sample_rate=sample_rate, channels=1, num_samples=num_samples, codec="flac", bits=bits)
+    """`fallback` reads what the SIMD decoder declines. If it is given, that decoder is not tried."""
+
+    def __init__(
+        self, blob: Blob, head: bytes, start: int, fields: tuple[int, int | None, int], fallback: AudioReader | None
+    ) -> None:
+        sample_rate, bits, num_samples = fields
+        channels = 1 if fallback is None else fallback.channels
+        super().__init__(
+            blob, sample_rate=sample_rate, channels=channels, num_samples=num_samples, codec="flac", bits=bits
+        )
         self._head, self._start = head, start
-        self._fallback: SndfileReader | None = None
+        self._fallback, self._is_native = fallback, fallback is None
+
+    def check_end(self) -> None:
+        super().check_end()
+        offset = flac_stream.frames_offset(self._blob, self._start)
+        if self._blob.read(offset, min(4, self._blob.size - offset)) == flac_stream.SIGNATURE:
+            self.flaw = REPEATED
 
     def close(self) -> None:
         if self._fallback is not None:
@@ -22,16 +42,59 @@ class FlacReader(AudioReader):
         super().close()
 
     def _decode(self, start: int, stop: int) -> Samples:
-        out = np.empty((1, stop - start), np.int16)
-        if native.lib.flac_decode(native_file(self._blob, self._head), start, out):
-            return out
-        self._fallback = self._fallback or open_sndfile(self._blob, self._blob.read(self._start, 42), self._start)
-        if self._fallback is None or (self._fallback.channels, self._fallback.num_samples) != (1, self.num_samples):
+        if self._is_native:
+            out = np.empty((1, stop - start), np.int16)
+            if native.lib.flac_decode(native_file(self._blob, self._head), start, out):
+                return out
+        if self._fallback is None:
+            self._fallback = open_sndfile(
+                self._blob, self._blob.read(self._start, flac_stream.STREAMINFO_END), self._start
+            )
+        try:
+            return self._decode_with(self._fallback, start, stop)
+        except MediaError:
+            if next(flac_stream.later_headers(self._blob, self._start), None) is None:
+                raise
+        samples = self._decode_with(open_packets(self._blob), start, stop)
+        self.flaw = REPEATED
+        return samples
+
+    def _decode_with(self, reader: AudioReader | None, start: int, stop: int) -> Samples:
+        if reader is None or (reader.channels, reader.num_samples) != (self.channels, self.num_samples):
             raise MediaError(self.address, f"cut off or damaged: samples {start} to {stop} cannot be decoded")
-        return self._fallback._decode(start, stop)
+        return reader._decode(start, stop)
 
 
-def open_flac(blob: Blob, head: bytes, start: int) -> FlacReader | None:
-    """A reader if the SIMD decoder supports this stream, which begins at byte `start`. `head` begins at byte 0."""
-    fields = native.lib and native.lib.flac_parse(native_file(blob, head))
-    return FlacReader(blob, head, start, *fields) if fields else None
+def open_flac(blob: Blob, head: bytes, body: bytes, start: int) -> AudioReader | None:
+    """A reader of the stream that begins with `body` at byte `start`, or None if it is left to FFmpeg.
+
+    `head` begins at byte 0.
+    """
+    stated, flaw = flac_stream.stated_count(body), None
+    if not stated or len(body) < flac_stream.STREAMINFO_END:
+        return None
+    found = flac_stream.last_frame_stop(blob, body)
+    if found is not None and found > stated:
+        if flac_stream.is_joined(blob, start):
+            flaw = "another FLAC file follows it, and is not read"
+        elif (indexed := open_packets(blob)) is not None and indexed.num_samples > stated:
+            indexed.flaw = f"its header states {stated} samples, and it has {indexed.num_samples}"
+            return indexed
+    if fields := native.lib and native.lib.flac_parse(native_file(blob, head)):
+        reader = FlacReader(blob, head, start, fields, None)
+    elif (plain := open_sndfile(blob, body, start)) is not None:
+        reader = FlacReader(blob, head, start, (plain.sample_rate, plain.bits, plain.num_samples), plain)
+    else:
+        return _indexed(blob, stated)
+    reader.flaw = flaw
+    return reader
+
+
+def _indexed(blob: Blob, stated: int) -> AudioReader | None:
+    """A reader of a stream whose bit depth libsndfile lacks."""
+    reader = open_packets(blob)
+    if reader is not None and reader.num_samples < stated:
+        raise MediaError(
+            blob.address, f"cut off: its header promises {stated} samples, and there are {reader.num_samples}"
+        )
+    return reader

@@ -2,11 +2,14 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
+
+from avfeed._media.audio.edited import Piece
 
 # The table's columns. OFFSET is of the packet's bytes in the file; if negative, ~OFFSET is their place in the spill.
 # A packet decodes to COUNT samples from POSITION on. REACH is the running maximum of POSITION + COUNT.
@@ -24,6 +27,15 @@ class SoundFormat(NamedTuple):
     extradata: str = ""  # in hexadecimal
 
 
+class Notes(NamedTuple):
+    """What is unusual about a file."""
+
+    flaw: str | None = None
+    broken: Sequence[int] = ()  # the packets that are known to be damaged, in order
+    is_out_of_sync: bool = False  # whether its samples contradict the clock that its video follows
+    pieces: Sequence[Piece] = ()  # if any, the offsets are into the `EditedBlob` of these
+
+
 @dataclasses.dataclass(frozen=True)
 class SoundIndex:
     format: SoundFormat
@@ -32,6 +44,7 @@ class SoundIndex:
     preroll: int  # packets to decode before the first that is wanted
     table: NDArray[np.int64]  # [column, packet]
     spill: NDArray[np.uint8]  # copies of the packets that are not contiguous in the file, as in MPEG-TS and Ogg
+    notes: Notes
 
     @classmethod
     def build(
@@ -46,11 +59,13 @@ class SoundIndex:
         start: float = 0.0,
         preroll: int = 0,
         spill: bytes | bytearray = b"",
+        notes: Notes,
     ) -> Self:
         """`positions` are negative for the encoder's priming; `padding` samples are dropped from the end."""
         reach = np.maximum.accumulate(positions + counts)
         table = np.array([offsets, sizes, positions, counts, reach], np.int64)
-        return cls(format, start, max(int(reach[-1]) - padding, 0), preroll, table, np.frombuffer(spill, np.uint8))
+        num_samples = max(int(reach[-1]) - padding, 0)
+        return cls(format, start, num_samples, preroll, table, np.frombuffer(spill, np.uint8), notes)
 
     def packets_for(self, start: int, stop: int) -> tuple[int, int]:
         """The range of packets that hold these samples."""
@@ -59,7 +74,10 @@ class SoundIndex:
 
     def to_array(self) -> NDArray[np.uint8]:
         """The size of a JSON header, that header, the table and the spill."""
-        header = json.dumps([self.format, self.start, self.num_samples, self.preroll, self.table.shape[1]]).encode()
+        pieces = [each.hex() if isinstance(each, bytes) else [each.start, each.stop] for each in self.notes.pieces]
+        notes = [*self.notes[:-1], pieces]
+        fields = [self.format, self.start, self.num_samples, self.preroll, self.table.shape[1], notes]
+        header = json.dumps(fields).encode()
         header += b" " * (-len(header) % 8)
         parts = (len(header).to_bytes(8, "little"), header, self.table.tobytes(), self.spill.data)
         return np.frombuffer(b"".join(parts), np.uint8)
@@ -67,7 +85,10 @@ class SoundIndex:
     @classmethod
     def from_array(cls, data: NDArray[np.uint8]) -> Self:
         begin = 8 + int.from_bytes(data[:8].tobytes(), "little")
-        fields, start, num_samples, preroll, packets = json.loads(data[8:begin].tobytes())
+        fields, start, num_samples, preroll, packets, notes = json.loads(data[8:begin].tobytes())
         end = begin + 8 * len(_COLUMNS) * packets
         table = data[begin:end].view(np.int64).reshape(len(_COLUMNS), packets)
-        return cls(SoundFormat(*fields), start, num_samples, preroll, table, data[end:])
+        flaw, broken, is_out_of_sync, stored = notes
+        pieces = [bytes.fromhex(each) if isinstance(each, str) else range(*each) for each in stored]
+        notes = Notes(flaw, broken, is_out_of_sync, pieces)
+        return cls(SoundFormat(*fields), start, num_samples, preroll, table, data[end:], notes)

@@ -4,7 +4,7 @@ Each frame begins with 4 bytes that give its size. The first may be a silent "Xi
 number of frames and, after an encoder's name, how many samples of delay and padding surround the audio.
 """
 
-import array
+import bisect
 import re
 import struct
 from typing import NamedTuple
@@ -13,7 +13,9 @@ import numpy as np
 
 from avfeed._base.errors import MediaError
 from avfeed._media.audio.decoders import preroll_packets
-from avfeed._media.audio.index import SoundFormat, SoundIndex
+from avfeed._media.audio.frames import Frames, Syntax, walk_frames
+from avfeed._media.audio.index import Notes, SoundFormat, SoundIndex
+from avfeed._media.containers.framing import REPEATED
 from avfeed._storage import Blob
 
 _KILOBITS = {
@@ -23,10 +25,9 @@ _KILOBITS = {
     (False, 2): (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
 }
 _DECODER_DELAY = 529
+_PLACEHOLDER = 0x7FFFFFFF  # frames; this many or more stand for an unknown number
 _CHUNK = 1 << 20
-_LARGEST_FRAME = 1729
-_MAX_BREAKS = 64
-_SYNC = re.compile(rb"\xff(?=[\xe2-\xfd])")
+_HEADER_NAME = re.compile(rb"Xing|Info|VBRI")
 
 
 class _Frame(NamedTuple):
@@ -52,14 +53,16 @@ def _frames() -> dict[bytes, _Frame]:
 
 
 _FRAMES = _frames()
+MPEG_AUDIO = Syntax(re.compile(rb"\xff(?=[\xe2-\xfd])"), 3, {key: frame.size for key, frame in _FRAMES.items()}.get)
 
 
-def id3_size(head: bytes) -> int:
-    """The size of the ID3v2 tag at the start of these bytes, or 0."""
-    if len(head) < 10 or not head.startswith(b"ID3"):
-        return 0
-    size = sum((byte & 127) << 7 * (3 - i) for i, byte in enumerate(head[6:10]))
-    return size + (20 if head[5] & 0x10 else 10)
+class _Xing(NamedTuple):
+    """What a Xing, Info or VBRI frame states. A count that it leaves out is 0."""
+
+    frames: int = 0
+    size: int = 0  # in bytes
+    delay: int = 0  # in samples
+    padding: int = 0
 
 
 def first_frame(head: bytes) -> int | None:
@@ -68,72 +71,79 @@ def first_frame(head: bytes) -> int | None:
     return start if _has_consecutive_frames(head, start, 2) else None
 
 
-def index_mp3(blob: Blob, start: int) -> SoundIndex:
-    """Index the frames from byte `start` on."""
-    offsets, sizes, kinds, breaks = _walk(blob, start)
+def index_mp3(blob: Blob, start: int | None) -> SoundIndex | None:
+    """Index the frames from byte `start` on, or from the first that is found. None if there are none."""
+    frames = walk_frames(blob, MPEG_AUDIO, start)
+    if not frames.offsets:
+        return None
+    kinds = {_FRAMES[header] for header in frames.headers}
     layer, rate, samples, _ = next(iter(kinds))
     if any(kind[:2] != (layer, rate) for kind in kinds):
         raise MediaError(blob.address, "its sample rate changes midway; convert it to one rate")
-    first = blob.read(offsets[0], sizes[0])
-    is_header, stated, delay, padding = _read_xing(first)
-    count = len(offsets) - is_header
-    if breaks and count != stated:  # Junk between frames means lost frames, unless the count matches.
-        raise MediaError(blob.address, f"damaged: the frames break off at byte {breaks[0]} and go on later")
-    if count < max(stated - 1, 1):  # Some encoders count the header's own frame.
-        raise MediaError(blob.address, f"cut off: its header promises {stated} frames, and there are {count}")
-    if stated and count > stated:  # Several files joined together: the padding is not that of the last.
+    first = blob.read(frames.offsets[0], frames.sizes[0])
+    xing = _read_xing(first)
+    size = frames.offsets[-1] + frames.sizes[-1] - frames.offsets[0]
+    if xing is not None:
+        _drop_headers(blob, frames, xing)
+    stated, stated_size, delay, padding = xing or _Xing()
+    broken = []
+    if frames.breaks and len(frames.offsets) == stated:  # Junk between frames means lost ones, unless the count fits.
+        frames.flaw = "junk lies between its frames"
+    elif frames.breaks:
+        broken = frames.restore_broken(blob, is_count_known=len(frames.offsets) + len(frames.breaks) == stated)
+    count = len(frames.offsets)
+    _check_count(blob, count, stated, is_cut=frames.is_cut)
+    if stated and count != stated:
+        frames.flaw = frames.flaw or f"its header counts {stated} frames, and it has {count}"
+    if stated and count > stated + 1 and size != stated_size:  # The padding is not that of the last of joined files.
         padding = 0
     channels = 1 if first[3] >> 6 == 3 else 2
     format = SoundFormat(f"mp{layer}", rate, channels, "mono" if channels == 1 else "stereo")
     return SoundIndex.build(
         format,
-        offsets=offsets[is_header:],
-        sizes=sizes[is_header:],
+        offsets=frames.offsets,
+        sizes=frames.sizes,
         positions=np.arange(count) * samples - delay,
         counts=np.full(count, samples),
         padding=padding,
         preroll=preroll_packets(format, samples, min(kind.size for kind in kinds)),
+        notes=Notes("a frame's header is damaged" if broken else frames.flaw, broken),
     )
 
 
-def _walk(blob: Blob, offset: int) -> tuple["array.array[int]", "array.array[int]", set[_Frame], list[int]]:
-    """The frames' offsets, sizes and kinds, and the offsets at which junk lies between two of them."""
-    offsets, sizes, kinds, breaks = array.array("q"), array.array("q"), set(), []
-    while offset < blob.size:
-        data, at = blob.read(offset, min(_CHUNK, blob.size - offset)), 0
-        while frame := _FRAMES.get(data[at : at + 3]):
-            offsets.append(offset + at)
-            sizes.append(frame.size)
-            kinds.add(frame)
-            at += frame.size
-        offset += at
-        if offset > blob.size:
-            raise MediaError(blob.address, "cut off: it ends in the middle of a frame")
-        if at == 0 and (size := _tag_size(data)):
-            offset += size
-        elif at == 0:
-            junk, offset = offset, _next_frames(blob, offset)
-            if offset < blob.size:
-                breaks.append(junk)
-            if len(breaks) > _MAX_BREAKS:
-                break
-    return offsets, sizes, kinds, breaks
+def _check_count(blob: Blob, count: int, stated: int, *, is_cut: bool) -> None:
+    counts_itself = count == stated - 1 and not is_cut  # Some encoders count the header's own frame.
+    if not count or (count < stated and not counts_itself):
+        raise MediaError(blob.address, f"cut off: its header promises {stated} frames, and there are {count}")
 
 
-def _tag_size(data: bytes) -> int:
-    if data.startswith(b"APETAGEX") and len(data) >= 32:
-        return 32 + int.from_bytes(data[12:16], "little")
-    return 128 if data.startswith(b"TAG") else id3_size(data)
+def _drop_headers(blob: Blob, frames: Frames, xing: _Xing) -> None:
+    """Drop the first frame and its repeats. The header of a file that was appended stays, as a frame of silence."""
+    dropped = [0]
+    if len(frames.offsets) - 1 != xing.frames:
+        later = _later_headers(blob, frames)
+        doubled = [number for place, number in enumerate(later, 1) if number == place]
+        are_repeats = len(frames.offsets) - 1 - len(later) in (xing.frames, xing.frames - 1)
+        dropped += later if are_repeats else doubled
+        if later:
+            frames.flaw = REPEATED
+            last = max(later)
+            if last not in dropped:
+                _check_count(blob, len(frames.offsets) - 1 - last, later[last].frames, is_cut=frames.is_cut)
+    for number in reversed(dropped):
+        del frames.offsets[number], frames.sizes[number]
+    frames.breaks = [(before - bisect.bisect_left(dropped, before), junk) for before, junk in frames.breaks]
 
 
-def _next_frames(blob: Blob, offset: int) -> int:
-    """Where the next run of frames begins, or the size of the file."""
-    for begin in range(offset, blob.size, _CHUNK - 4 * _LARGEST_FRAME):
-        data = blob.read(begin, min(_CHUNK, blob.size - begin))
-        for match in _SYNC.finditer(data):
-            if _has_consecutive_frames(data, match.start(), 4):
-                return begin + match.start()
-    return blob.size
+def _later_headers(blob: Blob, frames: Frames) -> dict[int, _Xing]:
+    """Each header after the first frame, by its frame's number."""
+    found = {}
+    for begin in range(frames.offsets[0] + frames.sizes[0], blob.size, _CHUNK):
+        for match in _HEADER_NAME.finditer(blob.read(begin, min(_CHUNK + 3, blob.size - begin))):
+            number = bisect.bisect_right(frames.offsets, begin + match.start()) - 1
+            if number and (xing := _read_xing(blob.read(frames.offsets[number], frames.sizes[number]))) is not None:
+                found[number] = xing
+    return found
 
 
 def _has_consecutive_frames(data: bytes, at: int, length: int) -> bool:
@@ -144,19 +154,21 @@ def _has_consecutive_frames(data: bytes, at: int, length: int) -> bool:
     return True
 
 
-def _read_xing(frame: bytes) -> tuple[bool, int, int, int]:
-    """Whether this is a Xing, Info or VBRI frame; its frame count; and the delay and padding in samples."""
+def _read_xing(frame: bytes) -> _Xing | None:
+    """None if this is a frame of audio."""
     frame = frame.ljust(192, b"\0")
     if frame[36:40] == b"VBRI":
-        return True, int.from_bytes(frame[50:54], "big"), 0, 0
+        size, stated = struct.unpack_from(">II", frame, 46)
+        return _Xing(stated, size)
     mono, version_1 = frame[3] >> 6 == 3, frame[1] >> 3 & 3 == 3
     at = 4 + ((17 if mono else 32) if version_1 else (9 if mono else 17))
-    name, flags, stated = struct.unpack_from(">4sII", frame, at)
+    name, flags, stated, size = struct.unpack_from(">4sIII", frame, at)
     if name not in (b"Xing", b"Info"):
-        return False, 0, 0, 0
+        return None
     at += 8 + sum(size for bit, size in ((1, 4), (2, 4), (4, 100), (8, 4)) if flags & bit)
-    stated = stated if flags & 1 else 0
+    stated = stated if flags & 1 and stated < _PLACEHOLDER else 0
+    size = size if flags & 3 == 3 else 0
     if frame[at : at + 4] not in (b"LAME", b"Lavf", b"Lavc"):
-        return True, stated, 0, 0
+        return _Xing(stated, size)
     delay, padding = divmod(int.from_bytes(frame[at + 21 : at + 24], "big"), 4096)
-    return True, stated, delay + _DECODER_DELAY, max(padding - _DECODER_DELAY, 0)
+    return _Xing(stated, size, delay + _DECODER_DELAY, max(padding - _DECODER_DELAY, 0))

@@ -1,7 +1,8 @@
 """Reads windows of indexed audio: packets are read by byte range and decoded without a demuxer."""
 
+import bisect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import av
 import numpy as np
@@ -9,7 +10,8 @@ from av.audio.codeccontext import AudioCodecContext
 
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
-from avfeed._media.audio.decoders import open_decoder, to_samples
+from avfeed._media.audio.decoders import FROM_START, open_decoder, to_samples
+from avfeed._media.audio.edited import edit
 from avfeed._media.audio.index import COUNT, OFFSET, POSITION, REACH, SIZE, SoundIndex
 from avfeed._media.audio.indexing import index_container
 from avfeed._media.audio.mp3 import index_mp3
@@ -18,9 +20,12 @@ from avfeed._media.audio.reader import AudioReader
 from avfeed._media.pyav_faults import new_resampler
 from avfeed._storage import Blob, absolute, cached_array
 
-_INDEX_KIND = "sound-index-4"
+_INDEX_KIND = "sound-index-5"
 _SMALL_MP3 = 1 << 18  # Walking the frames of a smaller one is as quick as the cache, and corpora hold millions.
 _BATCH = 512  # packets in memory at a time
+_BLOCK = 1 << 17  # samples; audio that must be decoded from its start is kept in blocks of about this length
+_DECODED_BYTES = 1 << 28
+_FEW_PACKETS = 8
 _LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20  # bytes of other streams that are cheaper to read than to step over
 
 
@@ -30,21 +35,43 @@ def _weight(index: SoundIndex | None) -> int:
 
 
 _indexes = LRU(1 << 28, weigh=_weight)
+_decoded = LRU(_DECODED_BYTES, weigh=lambda samples: samples.nbytes + (1 << 10))  # blocks, by file and first packet
 
 
 class PacketReader(AudioReader):
-    def __init__(self, blob: Blob, index: SoundIndex) -> None:
+    def __init__(self, blob: Blob, index: SoundIndex, key: str) -> None:
+        blob = edit(blob, list(index.notes.pieces))
         codec, sample_rate, channels, _, bits, _ = index.format
         super().__init__(
             blob, sample_rate=sample_rate, channels=channels, num_samples=index.num_samples, codec=codec, bits=bits
         )
         self.start = index.start  # the container's time at sample 0
         self.layout = index.format.layout
-        self._index = index
+        self.flaw, self.is_out_of_sync = index.notes.flaw, index.notes.is_out_of_sync
+        self._index, self._key = index, key
+
+    def check_end(self) -> None:
+        """The container is known to be whole, so a last packet that fails is only a flaw if those before it decode."""
+        if self._index.preroll == FROM_START or self._index.notes.broken:
+            return  # Indexing has decoded it all, or has found the damage.
+        try:
+            super().check_end()
+        except MediaError:
+            reach = self._index.table[REACH]
+            earlier = int(reach[max(len(reach) - _FEW_PACKETS, 0)])
+            if not 0 < earlier < self.num_samples:
+                raise
+            self._decode(earlier - 1, earlier)
+            self.flaw = "its audio is damaged at its very end"
 
     def _decode(self, start: int, stop: int) -> Samples:
         first, last = self._index.packets_for(start, stop)
         lead = max(first - self._index.preroll, 0)
+        broken = self._index.notes.broken
+        if needed := broken[bisect.bisect_left(broken, lead) : bisect.bisect_left(broken, last)]:
+            raise self._damaged(needed[0], needed[0] + 1)
+        if self._index.preroll == FROM_START and first:
+            return self._decode_from_start(first, last, start, stop)
         spans = [(a, min(a + _BATCH, last)) for a in range(first, last, _BATCH)]
         if self.codec in PCM_TYPES:
             pieces = (from_bytes(b"".join(self._fetch(a, b)), self.codec, self.channels) for a, b in spans)
@@ -61,6 +88,33 @@ class PacketReader(AudioReader):
                 return self._arrange((self._decode_packets(decoder, a, b) for a, b in spans), spans, start, stop)
         except av.FFmpegError as error:
             raise self._damaged(first, last) from error
+
+    def _decode_from_start(self, first: int, last: int, start: int, stop: int) -> Samples:
+        """Decode a window of a codec that cannot be entered midway, and keep what is decoded for further windows."""
+        total, broken = self._index.table.shape[1], self._index.notes.broken
+        end = broken[0] if broken else total
+        step = max(_BLOCK * total // max(self.num_samples, 1), 1)
+        spans = [(a, min(a + step, end)) for a in range(first - first % step, last, step)]
+        blocks = {span: _decoded.peek((self._key, span)) for span in spans}
+        if any(block is None for block in blocks.values()):
+            # Decoding as far again ahead keeps the cost of reading a file in order linear.
+            ahead = min(last, step * (_DECODED_BYTES // (16 * _BLOCK * self.channels)))
+            for span, block in self._blocks(step, min(last + ahead, end), end):
+                _decoded.put((self._key, span), block)
+                if span in blocks:
+                    blocks[span] = block
+        return self._arrange(blocks.values(), spans, start, stop).copy()
+
+    def _blocks(self, step: int, stop: int, end: int) -> Iterator[tuple[tuple[int, int], Samples]]:
+        """The blocks of `step` packets that begin before `stop`. None goes beyond `end`."""
+        with open_decoder(self._blob, self._index.format) as decoder:
+            for first in range(0, stop, step):
+                span = first, min(first + step, end)
+                try:
+                    block = self._decode_packets(decoder, *span)
+                except av.FFmpegError as error:
+                    raise self._damaged(*span) from error
+                yield span, block
 
     def _decode_packets(self, decoder: AudioCodecContext, first: int, last: int) -> Samples:
         """All the samples of these packets."""
@@ -146,7 +200,7 @@ def _frame_format(frame: av.AudioFrame) -> tuple[int, int, str]:
 
 def open_packets(blob: Blob, *, mp3_start: int | None = None) -> PacketReader | None:
     """A reader of the first audio stream, or None if there is none. `mp3_start` is where bare MP3 frames begin."""
-    key = f"{absolute(blob.address)}\n{blob.stamp}\n{mp3_start}"
+    key = f"{absolute(blob.address)}\n{blob.stamp}\n{blob.size}\n{mp3_start}"
 
     def build() -> SoundIndex | None:
         return index_container(blob) if mp3_start is None else index_mp3(blob, mp3_start)
@@ -162,4 +216,4 @@ def open_packets(blob: Blob, *, mp3_start: int | None = None) -> PacketReader | 
         return SoundIndex.from_array(data) if len(data) else None
 
     index = _indexes.get(key, load)
-    return None if index is None else PacketReader(blob, index)
+    return None if index is None else PacketReader(blob, index, key)

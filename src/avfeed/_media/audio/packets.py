@@ -13,7 +13,9 @@ from av.stream import Discard
 
 from avfeed._base.errors import MediaError
 from avfeed._media.audio.decoders import opus_samples
+from avfeed._media.audio.frames import Frames, Syntax, walk_frames
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name
+from avfeed._media.containers.framing import CUT, broken
 from avfeed._storage import Blob
 
 MAX_SPILL = 1 << 31
@@ -34,6 +36,7 @@ class Packets:
     stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # in the stream's time base
     counts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # samples, if the packets say: Opus
     flawed: list[int] = dataclasses.field(default_factory=list)  # packets that the demuxer flagged as corrupt
+    broken: set[int] = dataclasses.field(default_factory=set)  # packets that must not be decoded
     video_stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # DTS, in broadcast streams
     places: "array.array[int]" = dataclasses.field(default_factory=_integers)  # demuxer's byte position
     spill: bytearray = dataclasses.field(default_factory=bytearray)
@@ -43,6 +46,50 @@ class Packets:
     def read(self, blob: Blob, i: int) -> bytes:
         offset, size = self.offsets[i], self.sizes[i]
         return blob.read(offset, size) if offset >= 0 else bytes(self.spill[~offset : ~offset + size])
+
+    def drop_last(self) -> None:
+        count = len(self.sizes) - 1
+        del self.offsets[count:], self.sizes[count:], self.stamps[count:], self.counts[count:], self.places[count:]
+        self.flawed = [i for i in self.flawed if i < count]
+        self.padding = 0
+
+
+def list_frames(blob: Blob, syntax: Syntax) -> tuple[Packets, str | None]:
+    """List the packets of a bare stream, and give its flaw. There are none if it has another syntax."""
+    frames = walk_frames(blob, syntax)
+    if not frames.offsets:
+        return Packets(), None
+    end = frames.offsets[-1] + frames.sizes[-1]
+    if len(frames.offsets) > 1 and end < blob.size and blob.read(end - 4, 5) == bytes(5):
+        del frames.offsets[-1], frames.sizes[-1]  # Zeros stand for its end, as in a file whose space was reserved.
+        frames.flaw = CUT
+    if any(map(_continues_packet, frames.headers)):
+        if frames.breaks:
+            raise broken(blob, frames.breaks[0][1].start)
+        _join_substreams(blob, frames)
+    numbers = frames.restore_broken(blob)
+    stamps = array.array("q", [UNKNOWN]) * len(frames.sizes)
+    return Packets(frames.offsets, frames.sizes, stamps, broken=set(numbers)), frames.flaw
+
+
+def _continues_packet(header: bytes) -> bool:
+    """Whether this is a frame of E-AC-3 that adds channels, or another programme, to the frame before it."""
+    is_eac3 = header.startswith(b"\x0b\x77") and header[5] >> 3 > 10
+    return is_eac3 and (header[2] >> 6 == 1 or header[2] >> 3 & 7 > 0)
+
+
+def _join_substreams(blob: Blob, frames: Frames) -> None:
+    offsets, sizes, file = _integers(), _integers(), blob.file()
+    for offset, size in zip(frames.offsets, frames.sizes, strict=True):
+        file.seek(offset)
+        if not _continues_packet(file.read(6)):
+            offsets.append(offset)
+            sizes.append(size)
+        elif sizes:
+            sizes[-1] += size
+    if frames.is_cut and len(sizes) > 1:  # The last packet may lack a substream.
+        del offsets[-1], sizes[-1]
+    frames.offsets, frames.sizes = offsets, sizes
 
 
 def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:

@@ -22,6 +22,8 @@ Channels = Literal["mean", "all"] | int  # their mean, all of them, or the one o
 class AudioReader:
     """Random access to the audio of one file, for one thread at a time. Closing it closes the blob."""
 
+    flaw: str | None = None  # what is wrong with a file that is read all the same
+
     def __init__(
         self, blob: Blob, *, sample_rate: int, channels: int, num_samples: int, codec: str, bits: int | None
     ) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +12,6 @@ from avfeed._base.errors import AvfeedError, MediaError
 from avfeed._media.audio.pcm import Samples
 from avfeed._media.audio.reader import AudioReader
 from avfeed._storage import Blob
-
-SIGNATURES = (b"fLaC", b"FORM", b"caff", b"riff", b"RIFX", b".snd", b"dns.", b"NIST_1A")
 
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32, "ULAW": 16, "ALAW": 16}
 _BITS |= {f"ALAC_{bits}": bits for bits in (16, 20, 24, 32)}
@@ -28,9 +25,8 @@ _CODECS = {
     "MS_ADPCM": "adpcm_ms",
 }
 _UNKNOWN_LENGTH = 1 << 62
-# libsndfile accepts a truncated file, and reports that only in its log.
-_OVERSTATED = re.compile(r"^ *(?:SSND|data|riff|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_SPHERE_COUNT = re.compile(rb"^sample_count -i (\d{1,18})", re.MULTILINE)
+_MAX_ADPCM_SIZE = 1 << 30  # Beyond 2^31 samples, libsndfile's counts overflow.
+_BIG_ENDIAN_FORMATS = ("AIFF", "AU")  # where libsndfile gives the byte order as "FILE"
 
 
 class _File:
@@ -70,7 +66,7 @@ class _File:
 
 
 class SndfileReader(AudioReader):
-    def __init__(self, blob: Blob, file: _File, sound: soundfile.SoundFile, head: bytes) -> None:
+    def __init__(self, blob: Blob, file: _File, sound: soundfile.SoundFile, head: bytes, **format: Any) -> None:
         codec = "flac" if sound.format == "FLAC" else _CODECS.get(sound.subtype, sound.subtype.split("_")[0].lower())
         super().__init__(
             blob,
@@ -80,7 +76,7 @@ class SndfileReader(AudioReader):
             codec=codec,
             bits=_BITS.get(sound.subtype),
         )
-        self._file, self._sound = file, sound
+        self._file, self._sound, self._format = file, sound, format
         self._flac_block = int.from_bytes(head[10:12], "big") if codec == "flac" else 0
         self._type = {"FLOAT": "f4", "DOUBLE": "f8"}.get(sound.subtype, "i4" if (self.bits or 0) > 16 else "i2")
 
@@ -93,7 +89,7 @@ class SndfileReader(AudioReader):
         with self._file.reporting():
             try:
                 if self._sound.closed:
-                    self._sound = _Sound(_rewound(self._file))
+                    self._sound = _Sound(_rewound(self._file), **self._format)
                 if self._sound.seek(0, os.SEEK_CUR) != start:
                     self._sound.seek(start)
                 count = self._sound.buffer_read_into(out, out.dtype.name)
@@ -124,36 +120,48 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
-def open_sndfile(blob: Blob, head: bytes, start: int) -> SndfileReader | None:
-    """A reader of the file that begins with `head` at byte `start`, or None if libsndfile cannot read it exactly."""
+def open_sndfile(blob: Blob, head: bytes, start: int, **format: Any) -> SndfileReader | None:
+    """A reader of the file that begins with `head` at byte `start`, or None if libsndfile cannot read it exactly.
+
+    It takes a truncated file for a shorter one, so sizes must have been checked.
+    """
     file = _File(blob, start)
-    with file.reporting():
-        try:
-            sound = _Sound(file)
-        except soundfile.LibsndfileError:
-            return None
+    sound = _open(file, **format)
+    if sound is None:
+        return None
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(sound.close)
-        _check_not_truncated(blob.address, sound, head)
-        if sound.subtype not in _SUBTYPES or sound.frames >= _UNKNOWN_LENGTH:
+        if sound.subtype not in _SUBTYPES or not 0 <= sound.frames < _UNKNOWN_LENGTH:
             return None
-        reader = SndfileReader(blob, file, sound, head)
+        if sound.subtype.endswith("ADPCM") and blob.size > _MAX_ADPCM_SIZE:
+            return None
+        reader = SndfileReader(blob, file, sound, head, **format)
         cleanup.pop_all()
     return reader
+
+
+def open_headerless(example: Blob, samples: Blob) -> SndfileReader:
+    """A reader of bare `samples`, which are stored like those of the file `example`."""
+    reader = None
+    if (sound := _open(_File(example, 0))) is not None:
+        with sound:
+            endian = "BIG" if sound.endian == "FILE" and sound.format in _BIG_ENDIAN_FORMATS else sound.endian
+            format = {"samplerate": sound.samplerate, "channels": sound.channels, "subtype": sound.subtype}
+            if soundfile.check_format("RAW", sound.subtype):
+                reader = open_sndfile(samples, b"", 0, format="RAW", endian=endian, **format)
+    if reader is None:
+        raise MediaError(samples.address, "its compressed audio is too large for its format; convert it to FLAC")
+    return reader
+
+
+def _open(file: _File, **format: Any) -> soundfile.SoundFile | None:
+    with file.reporting():
+        try:
+            return _Sound(file, **format)
+        except soundfile.LibsndfileError:
+            return None
 
 
 def _rewound(file: _File) -> _File:
     file.seek(0)
     return file
-
-
-def _check_not_truncated(address: str, sound: soundfile.SoundFile, head: bytes) -> None:
-    if sound.format == "NIST":
-        sizes = [(int(count), sound.frames) for count in _SPHERE_COUNT.findall(head[:1024])]
-    elif sound.format in ("FLAC", "WAV", "WAVEX", "RF64") and not head.startswith(b"RIFX"):
-        sizes = []
-    else:
-        sizes = [(int(stated), int(found)) for stated, found in _OVERSTATED.findall(sound.extra_info)]
-    for stated, found in sizes:
-        if stated > found:
-            raise MediaError(address, f"cut off: it holds {found / stated:.1%} of what its header promises")

@@ -10,7 +10,8 @@ from av.container import InputContainer
 from av.stream import Discard
 from numpy.typing import NDArray
 
-from avfeed._base.errors import MediaError
+from avfeed._base.errors import MediaError, warn
+from avfeed._base.lru import LRU
 from avfeed._media.audio.decoders import to_samples
 from avfeed._media.audio.packet_reader import PacketReader, open_packets
 from avfeed._media.audio.reader import checked_rate
@@ -22,6 +23,8 @@ from avfeed._ops.resample import resampled_length
 from avfeed._storage import open_blob
 
 _MIX_SECONDS = 600  # decoded at a time
+
+_warned = LRU(1 << 16)  # the addresses of videos that are out of sync
 
 
 def read_soundtrack(
@@ -49,6 +52,8 @@ def read_soundtrack(
         reader = open_packets(blob)
         ffmpeg_mix, first, length = np.zeros(0, np.float32), 0, 0
         if reader is not None:
+            if reader.is_out_of_sync:
+                _warned.get(address, lambda: warn(f"{address}: {reader.flaw}, so it may be out of sync with the video"))
             first = round(start * rate) - round((reader.start - origin) * rate)
             length = resampled_length(reader.num_samples, reader.sample_rate, rate)
             if mix == "ffmpeg":

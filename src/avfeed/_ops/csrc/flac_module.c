@@ -46,8 +46,8 @@ static PyObject *wav_parse(PyObject *self, PyObject *args) {
     avfeed_wav wav;
     if (!PyArg_ParseTuple(args, "O&", convert_file, &f)) return NULL;
     if (!avfeed_wav_parse(&f.source, &wav)) return declined();
-    return Py_BuildValue("IIIIKK", wav.sample_rate, wav.channels, wav.encoding, wav.bits,
-                         (unsigned long long)wav.data_offset, (unsigned long long)wav.num_samples);
+    return Py_BuildValue("IIIIKKi", wav.sample_rate, wav.channels, wav.encoding, wav.bits,
+                         (unsigned long long)wav.data_offset, (unsigned long long)wav.num_samples, wav.flawed);
 }
 
 static PyObject *flac_parse(PyObject *self, PyObject *args) {
@@ -74,7 +74,7 @@ static PyObject *flac_decode(PyObject *self, PyObject *args) {
 }
 
 PyMethodDef avfeed_flac_methods[] = {
-    {"wav_parse", wav_parse, METH_VARARGS, "(file) -> (rate, channels, encoding, bits, offset, samples), or None."},
+    {"wav_parse", wav_parse, METH_VARARGS, "(file) -> (rate, channels, encoding, bits, offset, samples, flawed), or None."},
     {"flac_parse", flac_parse, METH_VARARGS, "(file) -> (rate, bits, samples), or None if not for this decoder."},
     {"flac_decode", flac_decode, METH_VARARGS, "(file, start, out: int16[N]) -> whether `out` was filled."},
     {NULL},

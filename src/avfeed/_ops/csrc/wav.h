@@ -1,4 +1,4 @@
-/* Finds the samples of a WAV or RF64 file. `avfeed._media.audio.wav` has the Python twin. */
+/* Finds the samples of a WAV or RF64 file. The Python twin is `chunks`, `sizes` and `wav` in `_media/audio`. */
 #ifndef AVFEED_WAV_H
 #define AVFEED_WAV_H
 
@@ -12,9 +12,11 @@ typedef struct {
     uint32_t bits;        /* stored per sample, little-endian, channels interleaved: 8, 16, 24, 32 or 64 */
     uint64_t data_offset; /* of the first sample */
     uint64_t num_samples; /* per channel; all of them lie within the file */
+    int flawed;           /* whether a size or the byte rate in the header is wrong */
 } avfeed_wav;
 
-/* Returns 1 for a whole file of plain samples, and 0 for all else: another format, compressed, damaged or cut off. */
+/* Returns 1 for a whole file of plain samples, and 0 for all else: another format, compressed, damaged or cut
+   off, or with a rare flaw. */
 int avfeed_wav_parse(const avfeed_source *source, avfeed_wav *wav);
 
 #endif

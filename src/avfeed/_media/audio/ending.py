@@ -1,0 +1,67 @@
+"""Drops the unfinished packet with which a stream ends if its writer was stopped."""
+
+import av
+
+from avfeed._media.audio.decoders import can_enter, open_decoder
+from avfeed._media.audio.flac_stream import possible_frame_sizes
+from avfeed._media.audio.frames import SYNTAXES
+from avfeed._media.audio.index import SoundFormat
+from avfeed._media.audio.mp3 import MPEG_AUDIO
+from avfeed._media.audio.packets import Packets
+from avfeed._media.audio.pcm import PCM_TYPES, pcm_width
+from avfeed._media.containers.framing import CUT, spare_bytes
+from avfeed._storage import Blob
+
+_LEAD = 130  # packets decoded before the last one; TrueHD can be entered at one in 128
+
+
+def trim_last_packet(blob: Blob, format: SoundFormat, packets: Packets, *, is_cut: bool) -> str | None:
+    """Trim or drop the last packet unless it is whole, and give the flaw. `is_cut` is what the container shows."""
+    data = packets.read(blob, len(packets.sizes) - 1)
+    size = _whole_size(blob, format, packets, data, is_cut)
+    if size == len(data):
+        # FLAC's decoder passes over what follows a frame.
+        frames_size = max(possible_frame_sizes(data), default=size) if format.codec == "flac" else size
+        return spare_bytes(size - frames_size)
+    if size:
+        packets.sizes[-1] = size
+    else:
+        packets.drop_last()
+    return spare_bytes(len(data) - size) if size and format.codec not in PCM_TYPES else CUT
+
+
+def _whole_size(blob: Blob, format: SoundFormat, packets: Packets, data: bytes, is_cut: bool) -> int:
+    """How many of the last packet's bytes are whole frames."""
+    if format.codec in PCM_TYPES:
+        return len(data) - len(data) % max(format.channels * pcm_width(format.codec), 1)
+    syntax = MPEG_AUDIO if format.codec in ("mp2", "mp3") else SYNTAXES.get(format.codec)
+    if syntax is not None and syntax.frame_size(packets.read(blob, len(packets.sizes) // 2)[: syntax.header_size]):
+        size = 0
+        while (frame_size := syntax.frame_size(data[size : size + syntax.header_size])) is not None:
+            if not 0 < frame_size <= len(data) - size:
+                break
+            size += frame_size
+        return size
+    if format.codec == "opus":  # Any bytes decode.
+        return 0 if is_cut else len(data)
+    if _decodes(blob, format, packets, data):
+        return len(data)
+    sizes = possible_frame_sizes(data) if format.codec == "flac" else ()
+    return next((size for size in sizes if _decodes(blob, format, packets, data[:size])), 0)
+
+
+def _decodes(blob: Blob, format: SoundFormat, packets: Packets, last: bytes) -> bool:
+    """Whether `last` decodes in place of the last packet."""
+    total = len(packets.sizes)
+    with open_decoder(blob, format) as decoder:
+        lead = 0 if format.codec == "flac" else _LEAD if can_enter(format, decoder) else total
+        for i in range(max(total - 1 - lead, 0), total - 1):
+            try:
+                decoder.decode(av.Packet(packets.read(blob, i)))
+            except av.FFmpegError:
+                continue
+        try:
+            decoder.decode(av.Packet(last))
+        except av.FFmpegError:
+            return False
+    return True
