@@ -5,8 +5,9 @@ allowed, which rules out playlists, and no protocol is, which rules out referenc
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import av
@@ -15,7 +16,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from avfeed._base.errors import AvfeedError, MediaError
-from avfeed._media.containers.mp4_framing import mended_mdat
+from avfeed._media.containers.mp4_framing import check_mp4, mended_mdat
 from avfeed._media.limits import MAX_PIXELS
 from avfeed._media.pyav_faults import PYAV_MAJOR
 from avfeed._storage import Blob
@@ -54,17 +55,17 @@ class _BlobFile:
 
     def __init__(self, blob: Blob, end: int | None) -> None:
         self._file = blob.file()
-        self._size = blob.size if end is None else end
+        self.size = blob.size if end is None else end
         self.mend: tuple[int, bytes] | None = None  # a position, and the bytes to give in place of the file's own there
         self._position = 0
         self.failure: AvfeedError | None = None
 
     def read(self, count: int) -> bytes:
-        if self.failure is not None or self._position >= self._size:
+        if self.failure is not None or self._position >= self.size:
             return b""
         try:
             self._file.seek(self._position)
-            count = min(count, self._size - self._position)
+            count = min(count, self.size - self._position)
             data = self._file.read(count).ljust(count, b"\x00")
         except AvfeedError as error:
             self.failure = error
@@ -75,7 +76,7 @@ class _BlobFile:
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        position = offset + (0, self._position, self.size)[whence]
         if position < 0:
             return -1
         self._position = position
@@ -110,14 +111,20 @@ def open_container(blob: Blob, end: int | None = None) -> Iterator[InputContaine
 
 
 def _open(blob: Blob, source: _BlobFile) -> InputContainer:
+    """FFmpeg refuses an MP4 whose `mdat` has a wrong size, or that stops within a fragment's header: mend both."""
+    open_source: Callable[[], InputContainer] = partial(av.open, source, "r", options=_OPTIONS, **_ANY_TAGS)
     try:
-        return av.open(source, "r", options=_OPTIONS, **_ANY_TAGS)
+        return open_source()
     except av.FFmpegError:
-        source.mend = None if source.failure else mended_mdat(blob)
-        if source.mend is None:
+        if source.failure or blob.read(0, min(blob.size, 8))[4:] != b"ftyp":
+            raise
+        source.mend, size = mended_mdat(blob), source.size
+        with suppress(MediaError):
+            source.size = min(size, check_mp4(blob).end)
+        if source.mend is None and source.size == size:
             raise
     source.seek(0)
-    return av.open(source, "r", options=_OPTIONS, **_ANY_TAGS)
+    return open_source()
 
 
 def _overlaid(data: bytes, start: int, other: bytes) -> bytes:

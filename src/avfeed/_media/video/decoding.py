@@ -26,12 +26,13 @@ from avfeed._media.video.index import VideoIndex
 from avfeed._media.video.listing import video_stream
 from avfeed._media.video.nal import NAL_CODECS, ZEROS, NalReader
 from avfeed._media.video.packets import SeekMissed, demux_packets, read_packets, runs_into_zeros
+from avfeed._media.video.picture_headers import is_b_frame
 from avfeed._storage import Blob
 
 Frames = Generator[tuple[int, av.VideoFrame], None, None]
 
 _SEEK_COST = 3  # in packets: in a container, decoding through a shorter gap is cheaper than seeking
-_B_FRAMES_ARE_LEAVES = ("mpeg1video", "mpeg2video", "mpeg4", "vc1", "wmv3")  # no frame refers to one
+_B_FRAMES_ARE_LEAVES = ("mpeg1video", "mpeg2video", "mpeg4")  # no frame refers to one
 _RECENT_HEADERS = 3  # packets without a picture that are sent before a run
 
 
@@ -189,7 +190,7 @@ def _decode(
             if number == last:
                 frames += decoder.decode(None)
         except av.FFmpegError as error:
-            if number == last or not is_unneeded(number):
+            if number == last or not (is_unneeded(number) and is_b_frame(index.info.codec, bytes(packet))):
                 raise damage(number, error.strerror or "decoding failed") from error
             continue
         ready = []
@@ -197,7 +198,7 @@ def _decode(
             source = frame.pts
             if source is None or source in skipped:
                 continue
-            if frame.is_corrupt and not is_unneeded(source):
+            if frame.is_corrupt and not (is_unneeded(source) and frame.pict_type == PictureType.B):
                 raise damage(number, "part of a frame is missing")
             if not started and (source != first or not (frame.key_frame or frame.pict_type == PictureType.I)):
                 raise _BadStart

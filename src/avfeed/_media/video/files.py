@@ -179,8 +179,8 @@ def probe_video(address: str) -> dict[str, Any]:
 
 
 def _audio_flaw(video: VideoFile) -> dict[str, str]:
-    """Index the audio too, unless the video needed only its header: that would slow a scan of MP4 files by half."""
-    if not (video.has_audio and video.info.read_through):
+    """Index the audio too, but not an MP4's: its video needs only the header, so that would slow a scan by half."""
+    if not video.has_audio or video.info.container == "mov":
         return {}
     try:
         reader = open_packets(video.blob)

@@ -41,7 +41,7 @@ class StreamInfo:
     variable_rate: bool
     soundtrack: dict[str, Any]  # the probe's columns
     oddities: dict[str, Any] = field(default_factory=dict)  # the probe's hidden columns, for `check`
-    read_through: bool = False  # indexing read the whole file, and not only its header
+    container: str = "mov"  # FFmpeg's name for the format
     end: int | None = None  # the bytes that a demuxer is to see
     headers: tuple[int, ...] = ()  # packets that hold no picture, only such things as parameter sets
     misplaced: tuple[int, ...] = ()  # frames that are refused, since a frame was lost among them

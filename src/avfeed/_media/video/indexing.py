@@ -96,7 +96,7 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
     timing = _timing(stream, stamps, int(packets.duration[shown[-1]]))
     if packets.ends_partial:
         packets, order = packets.without_last(), order[order < len(pts) - 1]
-    if container_name(container) == "mov" and packets.hidden[order[0]]:
+    if container_name(container) == "mov" and packets.hidden.any():
         # The demuxer moves the first whole frame back to the edit's start, but leaves the audio where it is.
         timing["origin"] += edit_lead(blob, stream.index) * float(stream.time_base or 0)
     times = timing.pop("times")
@@ -122,7 +122,7 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
         color_range=color_range,
         colorspace=colorspace,
         oddities=oddities,
-        read_through=packets.read_through,
+        container=container_name(container),
         end=framing.end,
         headers=packets.headers,
         misplaced=tuple(np.flatnonzero(np.isin(shown, found.misplaced)).tolist()) if found.misplaced else (),

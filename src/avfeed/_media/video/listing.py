@@ -48,7 +48,6 @@ class PacketList:
     data_start: Ticks | None  # None unless each packet's bytes are contiguous and are all that a decoder needs
     reconfigures: bool = False  # some packets bring the decoder new settings, which seeking would miss
     headers: tuple[int, ...] = ()  # packets with no picture
-    read_through: bool = False  # and not taken from the header
     empty: int = 0  # samples of no bytes, which are not listed
     ends_corrupt: bool = False  # the demuxer flagged the last packet
     ends_partial: bool = False  # the file stops within the last packet
@@ -118,7 +117,7 @@ class PacketLister:
             self._check_corrupt(listed)
             if self._format == "mpegts":
                 self._check_counters(listed)
-            listed = replace(listed, read_through=True, empty=self._check_length(listed))
+            listed = replace(listed, empty=self._check_length(listed))
         return listed
 
     def _demux(self) -> Iterator["av.Packet[Any]"]:

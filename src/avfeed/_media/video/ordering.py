@@ -24,7 +24,8 @@ _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
 _ALWAYS_GIVES_FRAME = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # for any non-empty packet
 _FRAMED = ("mov", "matroska", "flv", "avi", "mxf", "ivf", "gif", "apng")  # their structure shows that no packet is lost
 _TIMED = ("mpeg", "mpegts", "nut", "ogg", "asf", "rm", "wtv")  # their timestamps show that
-_EMPTY_PACKET = 32  # bytes; MPEG-4 repeats a frame with fewer
+_SHORT_PACKET = 32  # bytes; that a shorter one gives no frame is no sign of damage
+_REPEAT_PACKET = 8  # bytes with which MPEG-4 repeats a frame
 _MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
 _HOLE = bytes(32)
 
@@ -107,26 +108,32 @@ def order_by_decoding(
     order = decoded.order
     if not order or len(set(order)) < len(order):
         raise MediaError(blob.address, "its frames cannot be told apart; encode it again")
-    lost = decoded.failed.difference(order)
-    if stream.codec_context.name in _ALWAYS_GIVES_FRAME and not interlaced:
-        lost |= _silently_lost(packets, order)
-    lost = {number for number in lost if number < whole}
-    first_damaged = min(damaged | lost, default=whole)
-    if first_damaged >= whole:
+    codec = stream.codec_context.name
+    fields_apart = interlaced and len(order) < 0.75 * whole
+    frameless = _frameless(packets, decoded)
+    if codec in _ALWAYS_GIVES_FRAME and not interlaced:
+        damaged |= {number for number in frameless if packets.size[number] > _SHORT_PACKET}
+    damaged = {number for number in damaged | decoded.failed | decoded.patched if number < whole}
+    if not damaged:
         return Order(np.array(order, np.int64))
+
+    lost = frameless & decoded.failed
+    if codec in _ALWAYS_GIVES_FRAME and not fields_apart:
+        lost |= {number for number in frameless if codec != "mpeg4" or packets.size[number] > _REPEAT_PACKET}
+    # Near a lost frame, a packet that gives none may be lost too, or may be a field or a frame that is never shown.
+    gops = np.cumsum(packets.key)
+    is_unsure = codec != "mpeg4" and np.isin(gops[list(frameless - lost)], gops[list(lost)]).any()
     # A damaged header may show only in the next packet.
-    suspects = {number - back for number in damaged | lost | decoded.patched | decoded.failed for back in (0, 1)}
-    is_timed = stores_display_times(container) and (packets.pts != UNKNOWN).all()
+    suspects = {number - back for number in damaged | lost for back in (0, 1)}
     sure_times = packets.pts[[number for number in order if number not in suspects]]
-    if is_timed and (np.diff(sure_times) > 0).all():
+    if stores_display_times(container) and UNKNOWN not in packets.pts and (np.diff(sure_times) > 0).all():
         placed, misplaced = sorted({*order, *lost}, key=packets.pts.item), set[int]()
     else:
         lost |= {each for at, each in enumerate(order) if each in suspects and decoded.times.contradicts(order, at)}
         placed, misplaced = _place_lost(decoded, lost, packets)
-    fields_apart = interlaced and len(order) < 0.75 * whole
-    if (lost and fields_apart) or _may_lack_packets(container, stream, packets, bool(lost) or decoded.has_hole):
-        raise MediaError(blob.address, f"video packet {first_damaged} is damaged, and frames may be missing there")
-    return Order(np.array(placed, np.int64), first_damaged, tuple(sorted(misplaced)))
+    if is_unsure or _may_lack_packets(container, stream, packets, bool(lost) or decoded.has_hole):
+        raise MediaError(blob.address, f"video packet {min(damaged)} is damaged, and frames may be missing there")
+    return Order(np.array(placed, np.int64), min(damaged), tuple(sorted(misplaced)))
 
 
 def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _Pass:
@@ -167,15 +174,18 @@ def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _
     return result
 
 
-def _silently_lost(packets: PacketList, order: list[int]) -> set[int]:
-    start = int(packets.key.argmax())
-    lost = (packets.size > _EMPTY_PACKET) & ~packets.hidden
-    lost[order] = lost[list(packets.headers)] = False
+def _frameless(packets: PacketList, decoded: _Pass) -> set[int]:
+    """The whole packets that hold a picture to be displayed, as far as the container says, but gave no frame."""
+    start, order = int(packets.key.argmax()), decoded.order
+    frameless = ~packets.hidden
+    frameless[order] = frameless[list(packets.headers)] = False
+    frameless[-1] &= not packets.ends_partial
     # Packets before the first keyframe, and its leading frames, are left over from a stream-copy cut.
-    lost[:start] = False
-    if not lost[start]:
-        lost[start + 1 : min(order[1:], default=len(lost))] = False
-    return set(np.flatnonzero(lost).tolist())
+    frameless[:start] = False
+    leading = range(start + 1, min(order[1:], default=len(frameless)))
+    if not frameless[start] and decoded.failed.isdisjoint(leading):
+        frameless[leading.start : leading.stop] = False
+    return set(np.flatnonzero(frameless).tolist())
 
 
 def _may_lack_packets(container: InputContainer, stream: VideoStream, packets: PacketList, is_grave: bool) -> bool:

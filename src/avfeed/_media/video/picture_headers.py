@@ -1,4 +1,4 @@
-"""Reads the display time that an MPEG-1, -2 or -4 frame states in its header, to tell whether that header is intact.
+"""Reads the type and the time that an MPEG-1, -2 or -4 frame states in its header, to judge a damaged frame.
 
 A decoder orders these frames by their type alone, so a damaged header moves its neighbours without a word.
 """
@@ -36,6 +36,13 @@ class HeaderTimes:
         steps = [b - a for a, b in pairwise(times) if a is not None and b is not None]
         period = self._fps if self._codec == "mpeg4" else 1024
         return bool(steps) and not any(abs(step % period - 1) < 0.25 for step in steps)
+
+
+def is_b_frame(codec: str, packet: bytes) -> bool:
+    """Whether the header of a packet's first frame says that it is a B-frame."""
+    if codec == "mpeg4":
+        return bool((header := _PLANE.search(packet)) and header[1][0] >> 6 == 2)
+    return bool((header := _PICTURE.search(packet)) and header[1][1] >> 3 & 7 == 3)
 
 
 def _clock_rate(data: bytes) -> int:

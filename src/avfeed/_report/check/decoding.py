@@ -19,6 +19,7 @@ from avfeed._catalog.item import TableItem
 from avfeed._media.arrays import parse_array_type, read_rows
 from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._media.image.files import decode_image, to_planes
+from avfeed._media.image.flaws import mend
 from avfeed._media.npy import read_codes
 from avfeed._ops.resize import resize_bicubic
 from avfeed._prepare.chunks import Chunk, Chunks
@@ -83,7 +84,10 @@ def _findings(item: TableItem, decoding: Decoding, pulse: Pulse) -> Iterator[Fin
     elif kind == "array":
         yield from _array(item, decoding.array_rate, pulse)
     elif kind == "image":
-        decode_image(item.read_bytes(), item.path)
+        data = item.read_bytes()
+        decode_image(data, item.path)
+        if flaw := mend(data, item.path)[1]:
+            yield "flaw", flaw
     elif kind == "audio":
         allow_for_size(item.path, pulse)
         with open_audio(item.path) as reader:
@@ -121,7 +125,9 @@ def _audio(reader: AudioReader, first: int, count: int, pulse: Pulse) -> Iterato
     for start in range(first, first + count, step):
         meter.add(reader.read(start, min(start + step, first + count)))
         pulse()
-    return meter.findings()
+    yield from meter.findings()
+    if reader.flaw:
+        yield "flaw", reader.flaw
 
 
 def _video(item: TableItem, with_audio: bool, pulse: Pulse) -> Iterator[Finding]:
@@ -146,10 +152,14 @@ def _video(item: TableItem, with_audio: bool, pulse: Pulse) -> Iterator[Finding]
 def _folder(item: TableItem, pulse: Pulse) -> Iterator[Finding]:
     meter, files = FreezeMeter(), frame_files(item.catalog, item.index)
     fps = float(fps if (fps := frame_rates(item.catalog)[item.index]) > 0 else _FOLDER_FPS)
+    has_flaw = False
     for start in range(0, len(files), _FRAME_FILES):
         for number, (data, address) in enumerate(
             files.read(range(start, min(start + _FRAME_FILES, len(files)))), start
         ):
             meter.add(resize_bicubic(to_planes(decode_image(data, address)), THUMBNAIL), number / fps)
+            if not has_flaw and (flaw := mend(data, address)[1]):
+                has_flaw = True
+                yield "flaw", f"frame {number}: {flaw}"
             pulse()
-    return meter.findings(len(files) / fps)
+    yield from meter.findings(len(files) / fps)

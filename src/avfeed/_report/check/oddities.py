@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avfeed._base.arrow import is_valid, to_numbers
+from avfeed._catalog.arrays import is_text
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.second_media import written_column
+from avfeed._fill.columns import TextOutput
 from avfeed._fill.frames import PictureOutput
 from avfeed._fill.output import Output
 from avfeed._report.check.findings import Findings
@@ -26,6 +31,7 @@ class Needs(NamedTuple):
     fps: float | None = None
     reads_audio: bool = True  # of a video
     requires_audio: bool = True
+    texts: Sequence[TextOutput] = ()
 
 
 def needs_of_outputs(readers: Sequence[Output]) -> Needs:
@@ -33,7 +39,8 @@ def needs_of_outputs(readers: Sequence[Output]) -> Needs:
     audio = [output for output in readers if sample_rate_of(output)]
     rates = sorted({sample_rate_of(output) or 0 for output in audio})
     fps = next((output.fps for output in readers if isinstance(output, PictureOutput)), None)
-    return Needs(rates, fps, bool(audio), not all(map(is_optional, audio)))
+    texts = [output for output in readers if isinstance(output, TextOutput)]
+    return Needs(rates, fps, bool(audio), not all(map(is_optional, audio)), texts)
 
 
 def needs_of_other(recipe: object, kind: str | None) -> Needs:
@@ -43,6 +50,8 @@ def needs_of_other(recipe: object, kind: str | None) -> Needs:
 
 
 def find_oddities(catalog: ItemTable, found: Findings, needs: Needs) -> None:
+    _probed_oddities(catalog, found)
+    _captions(catalog, found, needs.texts)
     rates = catalog.numbers("sample_rate", np.nan)
     if catalog.kind == "audio":
         usual: Sequence[float] = needs.sample_rates or [_commonest(rates, found)]
@@ -58,6 +67,32 @@ def find_oddities(catalog: ItemTable, found: Findings, needs: Needs) -> None:
         lowest = max(needs.sample_rates, default=_SPEECH_RATE)
         found.add("sample-rate", (rates > 0) & (rates < lowest), rates, f" Hz, which is below {lowest}")
         _sync(catalog, found)
+
+
+def _probed_oddities(catalog: ItemTable, found: Findings) -> None:
+    """Probes leave these in hidden columns, which are there only if some row has the oddity."""
+    for name, column in ("flaw", "_flaw"), ("hdr", "_hdr"):
+        if (details := catalog.array(column)) is not None:
+            found.add(name, is_valid(details), details)
+    if (flags := catalog.array("_interlaced")) is not None:
+        found.add("interlaced", is_valid(flags), "each frame holds two fields")
+    aspects = catalog.numbers("_pixel_aspect", np.nan)
+    found.add("non-square", aspects > 0, "its pixels are ", aspects, " times as wide as they are high")
+
+
+def _captions(catalog: ItemTable, found: Findings, outputs: Sequence[TextOutput]) -> None:
+    """Judge the columns that the recipe reads as text, or else `text`. One that it reads as optional may have gaps."""
+    optional_by_name = {written_column(catalog, output.column): output.optional for output in outputs}
+    for name, is_optional_text in (optional_by_name or {"text": False}).items():
+        if not catalog.has(name):
+            continue
+        texts = catalog.column(name)
+        texts = texts.dictionary_decode() if pa.types.is_dictionary(texts.type) else texts
+        if not is_optional_text:
+            found.add("no-caption", ~is_valid(texts), f"it has no {name!r}")
+        if is_text(texts):
+            is_blank = pc.match_substring_regex(texts, r"^[\s\pZ\x{FEFF}\x{200B}]*$")
+            found.add("no-caption", is_valid(texts) & to_numbers(is_blank), f"its {name!r} is empty")
 
 
 def _frame_rates(catalog: ItemTable, found: Findings, wanted: float | None) -> None:
