@@ -7,8 +7,7 @@ import pytest
 
 import avfeed
 from avfeed._report.check.report import json_pieces
-from avfeed.outputs import Audio, Text
-from avfeed.recipes import Frames
+from avfeed.outputs import Audio, Text, Video
 from tests.media.test_image import NOISE, encoded
 from tests.report.check_corpora import write_jsonl, write_wavs
 from tests.support.marked_videos import write_marked
@@ -65,7 +64,7 @@ def test_odd_pictures_and_flaws_are_reported_and_can_be_dropped(videos, deep):
 def test_what_probes_note_takes_no_column_of_the_users_and_does_no_harm_in_a_pack(videos, tmp_path):
     catalog = avfeed.scan(videos)
     assert not {"flaw", "hdr", "_flaw", "_hdr"} & set(catalog[0].keys())
-    avfeed.pack(catalog, tmp_path / "pack", Frames(size=16))
+    avfeed.pack(catalog, tmp_path / "pack", avfeed.Sample(avfeed.Window(frames=2), video=Video()))
     report = avfeed.check(tmp_path / "pack")
     assert (report.ok, report.good) == (True, 7)
 
