@@ -39,13 +39,6 @@ def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
 
 
-def from_python(values: Any) -> pa.Array:
-    """Moved: import `from_python` from `avfeed._catalog.json_column`, whose `comparable` is for filter and split."""
-    from avfeed._catalog import json_column
-
-    return json_column.from_python(values)
-
-
 def one_chunk(table: pa.Table) -> pa.Table:
     return pa.Table.from_arrays([flat(column) for column in table.columns], table.column_names)
 

@@ -12,10 +12,11 @@ import pyarrow as pa
 from avfeed._base.arrow import from_strings
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
+from avfeed._catalog.file_lists import FILES, ListedFrames
 from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
 from avfeed._catalog.kinds import SUFFIXES
 from avfeed._catalog.listing import channel_reader
-from avfeed._catalog.second_media import shared_frame_rates, span_of
+from avfeed._catalog.second_media import lister, shared_frame_rates, span_of
 from avfeed._catalog.table import Table
 from avfeed._media.video.frame_folder import (
     IMAGE_SUFFIXES,
@@ -122,6 +123,9 @@ def _size(table: Table, row: int) -> tuple[int, int]:
 
 def _list_frames(table: Table, row: int) -> FrameFiles:
     address, listed = table.reader("path")(row), table.reader("num_frames")(row)
+    if table.reader(FILES)(row):
+        first, count = (int(column[row]) for column in frame_spans(table))
+        return ListedFrames(lister(table, "path")(row)[first : first + count])
     if listed == 1 and address.lower().endswith(IMAGE_SUFFIXES):
         return OneFile(address)
     names = frame_names(address)

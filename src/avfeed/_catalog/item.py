@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog import second_media
+from avfeed._catalog.file_lists import FILES, SEVERAL, lacks_one_medium, lists_several
 from avfeed._catalog.file_store import first_frame_time, open_second_video, open_video_file
 from avfeed._catalog.frame_rows import is_video_file
 from avfeed._catalog.listing import channel_reader, listings
@@ -40,7 +41,7 @@ class Item(Mapping[str, Any]):
     @property
     @abstractmethod
     def path(self) -> str:
-        """The address of the item's file."""
+        """The address of the item's file: the first of a list, or "" if the row has none."""
 
     @abstractmethod
     def __getitem__(self, name: str) -> Any: ...
@@ -61,6 +62,10 @@ class Item(Mapping[str, Any]):
 
         The methods below take `source` too. They read the row's span of that file, or as much of it as the file has.
         """
+
+    @abstractmethod
+    def paths_of(self, source: str = "path") -> list[str]:
+        """The addresses of all files in `source`, for a row that may list several, or none."""
 
     @abstractmethod
     def open_video(self, *, source: str = "path") -> VideoReader:
@@ -96,7 +101,7 @@ class TableItem(Item):
 
     @property
     def path(self) -> str:
-        path: str = self.catalog.reader("path")(self._index)
+        path: str = self.catalog.reader("path")(self._index) or ""
         return path
 
     def __getitem__(self, name: str) -> Any:
@@ -126,12 +131,19 @@ class TableItem(Item):
         return f"Item({cells})"
 
     def path_of(self, source: str) -> str:
-        address = second_media.locator(self.catalog, source)(self._index)
-        if not address:
-            raise MediaError(self.path, f"the row's {source!r} is empty")
-        return address
+        addresses = self.paths_of(source)
+        if not addresses:
+            raise MediaError(self.path or f"row {self._index}", f"the row's {source!r} is empty")
+        if len(addresses) > 1:
+            raise MediaError(self.path, f"the row's {source!r} lists {SEVERAL}")
+        return addresses[0]
+
+    def paths_of(self, source: str = "path") -> list[str]:
+        return second_media.lister(self.catalog, source)(self._index)
 
     def open_video(self, *, source: str = "path") -> FrameSource:
+        if source == "path" and self.catalog.has(FILES) and self._lists_frames():
+            return self.catalog.store.open_frames(self.catalog, self._index)
         address = self.path_of(source)
         if (medium := self.catalog.store.medium(self.catalog, source)) is not None:
             return medium.store.open_frames(medium, self._index)
@@ -210,6 +222,10 @@ class TableItem(Item):
             return float(self.get(second_media.LEAD, 0.0))
         offset = self.get("offset")
         return max(first_frame_time(self.catalog, self._index) - offset, 0.0) if offset else 0.0
+
+    def _lists_frames(self) -> bool:
+        rows = self.catalog.memo("lists frames", lambda: lists_several(self.catalog) & ~lacks_one_medium(self.catalog))
+        return bool(rows[self._index])
 
     def _packed_span_in(self, medium: Table, reader: AudioReader, sample_rate: int) -> tuple[int, int]:
         """`_shared_span_in`, for a medium of a pack. That holds the listed span, so the result is short by the lead."""

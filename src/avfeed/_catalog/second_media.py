@@ -1,8 +1,7 @@
 """A row's second media: the files that its other columns name, or that share its file's stem, and their spans.
 
-Relative paths in a column start in one of the table's bases. `meta["bases"]` has a list of them for each manifest that
-the rows come from, and if there are several, the column `_manifest` says which list is a row's. `meta["path_names"]`
-has what those manifests call the column that became `path`, and `meta["column_names"]` maps their other names.
+`meta["path_names"]` has what the rows' manifests call the column that became `path`, and `meta["column_names"]` maps
+their other names.
 """
 
 import posixpath
@@ -12,33 +11,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._base.arrow import from_numbers, from_strings, is_valid, to_numbers
+from avfeed._base.arrow import is_valid, to_numbers
 from avfeed._base.errors import ManifestError, MediaError
-from avfeed._catalog.arrays import cell_reader, is_number, is_text
+from avfeed._catalog.arrays import is_number
+from avfeed._catalog.file_lists import FILES
 from avfeed._catalog.frame_rows import file_seconds
 from avfeed._catalog.kinds import FACTS, IN_ARCHIVE, MEDIA_SUFFIXES
-from avfeed._catalog.paths import LOOKS, candidates, choose_base, find_base, folder_address, spread
-from avfeed._catalog.table import Table
+from avfeed._catalog.path_cells import Lister, column_lister
+from avfeed._catalog.paths import folder_address
+from avfeed._catalog.table import ABSENT, Table
 from avfeed._storage import is_remote, join, open_blob, split_range
 from avfeed._storage.failures import Missing
 
-MANIFEST_NUMBER = "_manifest"
 SOURCE_SECONDS = "_source_seconds"  # in a pack: the public `duration` of the source
 LEAD = "_lead"  # in a pack: what `TableItem.lead` was in the source
 
 Seconds = NDArray[np.float64]
 Locator = Callable[[int], str]
-
-_LIKE_A_PATH = re.compile(r"\.[A-Za-z]\w{0,11}(:\d+:\d+)?$|^\S*[/\\]\S*$")
-
-
-def bases_of(table: Table) -> list[list[str]]:
-    """For each manifest of the table, the folders in which relative paths may start, best first."""
-    return table.meta.get("bases") or [candidates(table.root)]
 
 
 def moved_bases(bases: list[str], old_root: str, new_root: str) -> list[str]:
@@ -75,8 +66,27 @@ def is_suffix(table: Table, source: str) -> bool:
 
 
 def locator(table: Table, source: str) -> Locator:
-    """A function from a row to the address of its file in `source`, a column or a suffix; "" for an empty cell."""
+    """A function from a row to the address of its file in `source`, a column or a suffix.
+
+    It gives "" for an empty cell, and the first file of a list.
+    """
     return table.memo(("locator", source), lambda: _make_locator(table, source))
+
+
+def lister(table: Table, source: str) -> Lister:
+    """`locator`, for rows that may have no file or several."""
+
+    def make() -> Lister:
+        locate = locator(table, source)
+        if table.store.packed or is_suffix(table, source):
+            several = None
+        elif names_own_file(table, source):
+            several = column_lister(table, FILES) if table.has(FILES) else None
+        else:
+            return column_lister(table, source)
+        return lambda row: (several and several(row)) or list(filter(None, [locate(row)]))
+
+    return table.memo(("lister", source), make)
 
 
 def holds_path(table: Table) -> bool:
@@ -153,15 +163,17 @@ def _make_locator(table: Table, source: str) -> Locator:
         return partial(_packed_address, medium)
     if names_own_file(table, source):
         refuse_unheld(table)
-        return table.reader("path")
+        read_own = table.reader("path")
+        return (lambda row: read_own(row) or "") if table.has(ABSENT) else read_own
     if table.store.packed:
         raise not_held(table, source)
     if not is_suffix(table, source):
-        return _column_locator(table, source)
+        files = column_lister(table, source)
+        return lambda row: next(iter(files(row)), "")
     if len(source) == 1 or "/" in source:
         raise ValueError(f"source must be a column's name or a suffix such as '.npy', got {source!r}")
     read_path, frames = table.reader("path"), table.kind == "frames"
-    return lambda row: _sidecar(read_path(row), source, frames)
+    return lambda row: _sidecar(path, source, frames) if (path := read_path(row)) else ""
 
 
 def _packed_address(medium: Table, row: int) -> str:
@@ -188,73 +200,6 @@ def _is_missing(address: str) -> bool:
     except MediaError as error:
         return isinstance(error, Missing)
     return False
-
-
-def _column_locator(table: Table, source: str) -> Locator:
-    cells = _path_cells(table, source)
-    filled = is_valid(cells) & (to_numbers(pc.binary_length(cells)) > 0)
-    manifests = table.numbers(MANIFEST_NUMBER, 0)
-    bases = []
-    for number, folders in enumerate(bases_of(table)):
-        rows = np.flatnonzero(filled & (manifests == number))
-        sample = cells.take(from_numbers(np.array(spread(from_numbers(rows), LOOKS), np.int64)))
-        names = [name for name in map(_tidy, sample.to_pylist()) if name]
-        if names and not any(map(_LIKE_A_PATH.search, names)) and not any(find_base(n, folders) for n in names[:16]):
-            raise _no_paths(table, source, f"but values such as {names[0][:80]!r}")
-        bases.append(_narrowed(folders, names))
-    read_cell = cell_reader(cells)
-
-    def locate(row: int) -> str:
-        name = _tidy(read_cell(row) or "")
-        if not name:
-            return ""
-        folders = bases[manifests.item(row)]
-        base = find_base(name, folders) if len(folders) > 1 and _is_relative(name) else None
-        address = join(base or folders[0], name)
-        return folder_address(address)[:-1] if "./" in address or address.endswith("/") else address
-
-    return locate
-
-
-def _path_cells(table: Table, source: str) -> pa.Array:
-    """A column as text. A CSV's column names are lower case in the catalog."""
-    public = table.column_names()
-    name = source if source in public else source.lower()
-    if name not in public:
-        raise ValueError(f"no column {source!r}; there are {public}. A suffix starts with a dot, as in '.npy'")
-    cells = table.column(name)
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    if pa.types.is_struct(cells.type) and cells.type.get_field_index("path") >= 0:
-        cells = pc.struct_field(cells, "path")  # as Hugging Face writes its audio and video columns
-    if cells.null_count == len(cells):
-        return pa.nulls(len(cells), pa.string())
-    if not is_text(cells):
-        raise _no_paths(table, source, f"but {cells.type}")
-    return cells
-
-
-def _no_paths(table: Table, source: str, instead: str) -> ValueError:
-    return ValueError(f"column {source!r} holds no paths, {instead}; the columns are {table.column_names()}")
-
-
-def _narrowed(bases: list[str], sample: list[str]) -> list[str]:
-    """The one base in which a sample of the names lies; or all, if each name must be looked for."""
-    relative = list(filter(_is_relative, sample))
-    base = choose_base(from_strings(relative), bases) if relative else None
-    return bases if base is None else [base]
-
-
-def _tidy(cell: str) -> str:
-    """Rewrite a path as `_scan.manifest` rewrites the column `path`."""
-    name = cell.strip()
-    if "/" not in name:
-        name = name.replace("\\", "/")
-    return name.removeprefix("file://")
-
-
-def _is_relative(name: str) -> bool:
-    return not name.startswith("/") and not is_remote(name)
 
 
 def _bucket(address: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,12 +40,14 @@ class Summary:
     values: dict[str, dict[str, int]]  # for sizes, rates and codecs: how many rows have each, most common first
     columns: list[str]
     errors: list[dict[str, str]]  # path and cause of the first few unreadable rows
+    passed_over: dict[str, int] = field(default_factory=dict)  # a folder's files that gave no row or column, by suffix
 
     def __str__(self) -> str:
         rows = [("length", _spread(self.seconds, " s")), ("frames", _spread(self.frames, ""))]
         rows += [(TITLES[name], _shares(counts)) for name, counts in self.values.items()]
         rows += [
             ("columns", ", ".join(self.columns)),
+            ("passed over", ", ".join(f"{count:,} {suffix}" for suffix, count in self.passed_over.items())),
             ("unreadable", f"{self.unreadable:,}" if self.unreadable else ""),
         ]
         lines = [_headline(self.items, self.kind, self.hours) + (f", in {self.root}" if self.root else "")]
@@ -86,6 +88,7 @@ def summarise(catalog: Table) -> Summary:
         values={name: counts for name, counts in values.items() if counts},
         columns=catalog.column_names(),
         errors=[{"path": item.path, "cause": item["error"]} for item in failed],
+        passed_over=dict(catalog.meta.get("passed_over", {})),
     )
 
 

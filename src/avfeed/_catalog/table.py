@@ -25,7 +25,7 @@ from avfeed._catalog.paths import any_remote
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
 
-ABSENT = "_absent"  # a column that only tables of second media have
+ABSENT = "_absent"  # marks the rows that have no file
 SPEED = "_speed"  # how many times as fast a row's audio file is played; null is 1
 SPAN_FRAMES = "_span_frames"  # the frames that a span of a video file was found to have
 WINDOW_START = "_window_start"  # of a row that `windows` made: the seconds of its recording's item that lie before it
@@ -223,7 +223,7 @@ class Table(Memoising):
         return np.zeros(len(self), bool) if array is None else is_valid(array)
 
     def absent(self) -> NDArray[np.bool_]:
-        """Which rows of a second medium have no file: an empty cell, or no sidecar. They are among `errors`."""
+        """Which rows have no file: an empty cell, or no sidecar. In a second medium they are among `errors`."""
         return self.memo("absent", lambda: self.numbers(ABSENT, 0).astype(bool))
 
     def seconds(self) -> NDArray[np.float64]:

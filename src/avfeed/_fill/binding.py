@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from avfeed._base.lru import LRU
 from avfeed._catalog.catalog import Catalog, ItemTable, table_of
+from avfeed._catalog.file_lists import FILES, SEVERAL, lacks_one_medium
 from avfeed._catalog.item import Item, Items, table_item
-from avfeed._catalog.table import Table
+from avfeed._catalog.table import ABSENT, Table
 from avfeed._fill.clips import write_clips
 from avfeed._fill.declaration import Context, Declaration, Reads
 from avfeed._fill.media import Media
 from avfeed._fill.output import Allocate, Groups, Output, Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch, Layout, Row
+from avfeed._fill.protocol import Batch, Layout, Reasons, Row
 from avfeed._plan.keys import key_of
 
 _KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outside a loader
@@ -42,7 +43,7 @@ class DeclaredRecipe(ABC):
     def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
         """Map each reason for leaving rows out to a mask over the catalog."""
         bound = bind(self, [table_of(catalog)])
-        return bound.declaration.unusable(bound.media_of(table_of(catalog)))
+        return bound.unusable(bound.media_of(table_of(catalog)))
 
     def sizes(self, catalog: Catalog) -> NDArray[np.integer] | None:
         """Give each row's padded size, which `max_tokens` counts. None if all are alike."""
@@ -102,6 +103,16 @@ class BoundRecipe:
             yield
         finally:
             _active.reset(token)
+
+    def unusable(self, media: Media) -> Reasons:
+        """The recipe's reasons for leaving rows out, after those that hold for any recipe that reads `path`."""
+        table, reasons = media.table, {}
+        if any(output.decodes and output.source == "path" for output in self.outputs):
+            if table.has(FILES):
+                reasons[f"list {SEVERAL}"] = lacks_one_medium(table)
+            if table.has(ABSENT) and not self.declaration.judges_absence:
+                reasons["have no media"] = table.absent()
+        return {**reasons, **self.declaration.unusable(media)}
 
     def layout(self, groups: Groups) -> Slots:
         slots: Slots = {}

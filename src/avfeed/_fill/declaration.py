@@ -34,6 +34,7 @@ class Declaration(ABC):
     samples_per_item: int | None = None  # rows for each item; if set, `row` has a leading axis in `Recipe.fill`
     scan_kind: str | None = None  # where it is wider than the recipe's `kind`
     takes_pad_to: ClassVar[bool] = False  # whether `Context.pad_to` applies
+    judges_absence: ClassVar[bool] = False  # whether `unusable` decides on the rows that have no media
 
     @property
     def counted(self) -> Output:

@@ -24,7 +24,7 @@ from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, l
 from avfeed._pack.video_reader import MEL, PackedVideo
 from avfeed._storage import cached_array
 
-_VERSION = 1  # part of the cache key: raise it when the mel of some file would change
+_VERSION = 2  # part of the cache key: raise it when the mel of some file would change
 _COLUMN_BYTES = 4 * NUM_MELS
 
 # Opening a cache entry checks all of it, which is slow for a long recording. A mapped mel takes little memory.

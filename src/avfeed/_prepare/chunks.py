@@ -1,8 +1,7 @@
 """A catalog as a job sees it: the rows that it can use, in pieces small enough to hand to a worker."""
 
-import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,11 +22,6 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    @contextlib.contextmanager
-    def opened(self, recipe: object) -> Iterator[tuple[ItemTable, dict[int, dict[str, Any]]]]:
-        """A catalog whose items can be read, and by position the columns that only opening it revealed."""
-        yield self.catalog, {}
 
 
 class Chunks(Sequence[Chunk]):

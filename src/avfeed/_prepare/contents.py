@@ -65,7 +65,7 @@ class Contents:
     def pack(self, item: TableItem, tables: Mapping[str, ItemTable]) -> Packed:
         """Give the parts and columns of all media of a row; or, if one of its files is bad, only an `error`."""
         try:
-            parts, columns = self.own.pack(item)
+            parts, columns = (Parts(), {}) if item.catalog.absent()[item.index] else self.own.pack(item)
             if self.keeps_lead:
                 columns[LEAD] = item.lead()
         except MediaError as error:
@@ -152,11 +152,11 @@ def _packer_without_outputs(recipe: object, catalog: ItemTable) -> Packer:
 
 
 def _has_spans(table: ItemTable) -> bool:
-    return any(map(table.has, ("offset", "duration", "source_offset")))
+    return any(table.array(name) is not None for name in ("offset", "duration", "source_offset"))
 
 
 def _kept_meta(catalog: ItemTable, names: Sequence[str]) -> dict[str, Any]:
-    return {name: value for name, value in catalog.meta.items() if name in names}
+    return {name: value for name, value in catalog.meta.items() if name in (*names, "classes")}
 
 
 def _cause(item: TableItem, error: MediaError) -> str:

@@ -47,7 +47,9 @@ def refuse_inside(dest: str, source: object, catalog: ItemTable | None = None) -
     named = [os.path.expanduser(source)] if isinstance(source, str | os.PathLike) else []
     folders = [name for name in named if is_folder(name)]
     if catalog is not None:
-        holders = pc.unique(pc.replace_substring_regex(catalog.array("path"), "(?s)[^/]*$", "", max_replacements=1))
+        holders = pc.unique(
+            pc.replace_substring_regex(catalog.array("path").drop_null(), "(?s)[^/]*$", "", max_replacements=1)
+        )
         folders += [catalog.root + holder for holder in holders.to_pylist()]
     inner = _resolved(dest)
     for folder in folders:

@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -48,8 +48,10 @@ from avfeed._prepare.destination import (
 from avfeed._prepare.pack_table import LEFT_OUT, pack_table, with_media_causes
 from avfeed._prepare.shards import ShardWriter
 from avfeed._scan.manifests.parquet import embedded_shards
+from avfeed._scan.missing import missing_files
+from avfeed._scan.options import Labels
 from avfeed._scan.scan import scan_table
-from avfeed._storage import absolute, exists, is_remote, join, write_bytes
+from avfeed._storage import Address, absolute, exists, is_remote, join, write_bytes
 
 _CHUNK_BYTES = 4 << 20
 _TAR_OVERHEAD = 768  # a header, and on average half a block of padding
@@ -84,13 +86,18 @@ def pack(
     *,
     lossless: bool = False,
     shard_size: int = 1 << 30,
+    root: Address | None = None,
+    format: str | None = None,
+    names: Sequence[str] | None = None,
+    labels: Labels = None,
+    spans: bool = True,
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> PackReport:
     """Rewrite a corpus into the folder or URL `dest`, in the form that `recipe` reads fastest.
 
-    `source` and `rename` are as for `scan`. `lossless` keeps a video's exact pixels. `shard_size` is in bytes. After an
-    interruption, the same call goes on where it stopped.
+    `lossless` keeps a video's exact pixels, and `shard_size` is in bytes; the other arguments are as for `scan`. After
+    an interruption, the same call goes on where it stopped.
     """
     started, dest = time.monotonic(), destination_folder(dest)
     if isinstance(recipe, type) or not hasattr(recipe, "select"):
@@ -98,9 +105,10 @@ def pack(
     if not isinstance(shard_size, int) or shard_size < 1:
         raise ValueError(f"shard_size must be a positive number of bytes, got {shard_size!r}")
     refuse_inside(dest, source)
-    if recipe.kind == "audio" and isinstance(source, str | os.PathLike) and os.fspath(source):
+    if recipe.kind == "audio" and format is None and isinstance(source, str | os.PathLike) and os.fspath(source):
         source = embedded_shards(absolute(source)) or source  # They come before any loose files beside them.
-    catalog = scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray)
+    reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels, "spans": spans}
+    catalog = scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray, **reading)
     contents, media = contents_of(recipe, catalog, lossless=lossless, ray=ray)
     refuse_inside(dest, None, catalog)
     for medium in media.values():
@@ -206,6 +214,8 @@ def _report(catalog: ItemTable, expected: int, resumed: int, seconds: float) -> 
 
 
 def _nothing(catalog: ItemTable, reasons: dict[int, str]) -> ManifestError:
+    if missing := missing_files(catalog):
+        return ManifestError(missing)
     first = f", the first of which is {catalog[0].path}" if len(catalog) else ""
     return ManifestError(f"nothing to pack among {len(catalog)} items{first}: {commonest(reasons.values())}")
 

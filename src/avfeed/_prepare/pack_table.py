@@ -43,7 +43,7 @@ def pack_table(
     positions[rows] = np.arange(len(rows))
     spread = pa.array(positions, mask=positions < 0)
     names = source.array("source_path" if source.store.packed else "path")
-    hidden = [*contents.own.packer.kept_columns, *filter(source.has, (WINDOW_START, SOURCE_SECONDS))]
+    hidden = [*contents.own.packer.kept_columns, *filter(source.has, (WINDOW_START, SOURCE_SECONDS, ABSENT))]
     table = _listed_columns(source, names, hidden)
     if source.shown("duration") != "duration" and not source.store.packed:
         table = with_column(table, SOURCE_SECONDS, source.column("duration"))

@@ -37,9 +37,10 @@ from avfeed._prepare.destination import (
 )
 from avfeed._prepare.espeak import Espeak
 from avfeed._scan.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
+from avfeed._scan.options import Labels
 from avfeed._scan.phones import read_symbols, symbols_bytes
 from avfeed._scan.scan import scan_table
-from avfeed._storage import absolute, exists, is_folder, join, write_bytes
+from avfeed._storage import Address, absolute, exists, is_folder, join, write_bytes
 
 _MARKER = "tokenize.json"
 _LONGEST_SECONDS = 600  # A clip is encoded in one piece, so memory grows with its length.
@@ -77,6 +78,11 @@ def tokenize(
     bandwidth: float = 6.0,
     device: str = "cpu",
     split: str = "train",
+    root: Address | None = None,
+    format: str | None = None,
+    names: Sequence[str] | None = None,
+    labels: Labels = None,
+    spans: bool = True,
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> TokenizeReport:
@@ -84,13 +90,14 @@ def tokenize(
 
     `model` is an EnCodec's name on the Hugging Face Hub, or its folder. `phonemize(text)` gives a list of phones, in
     place of espeak-ng's for `language`. Splits of one corpus go into one folder, so that they share a table of phones.
-    After an interruption, the same call goes on where it stopped.
+    After an interruption, the same call goes on where it stopped. From `root` on, the arguments are as for `scan`.
     """
     started, dest = time.monotonic(), destination_folder(dest)
     if not re.fullmatch(r"\w[\w-]*", split) or split == "tokenize":
         raise ValueError(f"split must be a plain name, such as 'train' or 'test'; got {split!r}")
     refuse_inside(dest, source)
-    catalog = scan_table(source, kind="audio", rename=rename, ray=ray)
+    reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels, "spans": spans}
+    catalog = scan_table(source, kind="audio", rename=rename, ray=ray, **reading)
     refuse_inside(dest, None, catalog)
     if not catalog.has("text"):
         raise ManifestError(

@@ -11,8 +11,8 @@ from avfeed._base.errors import ManifestError
 from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat, is_text
 from avfeed._scan.cells import inferred, numbers
-from avfeed._scan.column_names import SPAN_COLUMNS, names_ids, plain, recognise, renamed, with_synonyms_merged  # noqa: F401
-from avfeed._scan.manifests.rows import Rows
+from avfeed._scan.column_names import SPAN_COLUMNS, names_ids, recognise, renamed, with_synonyms_merged
+from avfeed._scan.manifests.rows import NoItemsError, Rows
 
 _SECONDS = (*SPAN_COLUMNS, "file_duration")
 _COUNTS = ("num_samples", "sample_rate")
@@ -33,7 +33,7 @@ def catalog_names(rows: Rows, rename: Mapping[str, str], kind: str | None, spans
 def normalise(rows: Rows, rename: Mapping[str, str], kind: str | None, *, spans: bool = True) -> pa.Table:
     """Give a manifest's columns their catalog names and types, or raise an error that names the line."""
     if not rows.table.num_rows:
-        raise ManifestError(f"{rows.source}: it lists no items")
+        raise NoItemsError(f"{rows.source}: it lists no items")
     found = catalog_names(rows, rename, kind, spans)
     table = renamed(with_synonyms_merged(rows, found, rename, kind), rename, found, rows.source)
     if "path" not in table.column_names:

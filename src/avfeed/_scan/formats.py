@@ -115,7 +115,8 @@ def _of_lines(manifest: Manifest) -> Format:
     if header is not None and sum(map(bool, header.names)) > 1:
         return _TABLE
     # A root called "audio" is no header. And a lone row may as well hold a class number as a length.
-    if fairseq_tsv.looks_like(manifest.lines) and (named_tsv or not _has_fields(filled[0])):
+    has_root = not _has_fields(filled[0]) and not delimited.is_media_name(filled[0].rstrip(delimited.SEPARATORS))
+    if fairseq_tsv.looks_like(manifest.lines) and (named_tsv or has_root):
         return _FAIRSEQ
     if named_tsv and len(filled) > 1 and not _has_fields(filled[0]) and _has_fields(filled[1]):
         return _FAIRSEQ  # which will say what is wrong with its rows

@@ -7,10 +7,10 @@ from avfeed._base.arrow import from_numbers
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.path_cells import MANIFEST_NUMBER, bases_of
 from avfeed._catalog.paths import factor
-from avfeed._catalog.second_media import MANIFEST_NUMBER, bases_of
 from avfeed._scan.manifests.rows import concatenated
-from avfeed._scan.missing import MANIFEST
+from avfeed._scan.missing import LISTED_BY
 
 
 def joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTable:
@@ -36,8 +36,8 @@ def joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTable
     path_names = sorted({name for part in parts for name in part.meta.get("path_names", ())})
     column_names = {old: new for part in parts for old, new in part.meta.get("column_names", {}).items()}
     meta = {"bases": bases, "path_names": path_names, "column_names": column_names}
-    if MANIFEST in parts[0].meta:
-        meta[MANIFEST] = f"{parts[0].meta[MANIFEST]} and {len(parts) - 1:,} more"
+    if LISTED_BY in parts[0].meta:
+        meta[LISTED_BY] = f"{parts[0].meta[LISTED_BY]} and {len(parts) - 1:,} more"
     return ItemTable(with_column(table, "path", names), kind, root=root, meta=meta)
 
 

@@ -51,10 +51,10 @@ def trusted(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable | No
         rates = {
             file.sample_rate if count(row) is None else counted_rate(count(row), file) for row, file in sample.items()
         }
-        if len(rates) > 1:
+        if len(rates) > 1 and not rows.meta.get("rates_vary"):
             return None
         rows = copy.copy(rows)
-        rows.constants = {"sample_rate": rates.pop()} if rates else {}
+        rows.constants = {"sample_rate": rates.pop()} if len(rates) == 1 else {}
         is_sample_wrong = any(disagreement(listings(rows)(row), file) for row, file in sample.items())
     if deferral.get():
         return rows

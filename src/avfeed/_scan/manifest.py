@@ -34,7 +34,7 @@ from avfeed._scan.formats import detect
 from avfeed._scan.manifests.format import Manifest
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.metadata import with_metadata
-from avfeed._scan.missing import MANIFEST
+from avfeed._scan.missing import LISTED_BY
 from avfeed._scan.options import ScanOptions
 from avfeed._scan.probing import stamp
 from avfeed._scan.row_media import probed_where_present, with_first_files
@@ -84,7 +84,7 @@ def with_kind(rows: ItemTable, source: str) -> ItemTable:
 
 
 def _completed(rows: ItemTable, source: str, key: str | None, options: ScanOptions) -> ItemTable:
-    rows.meta[MANIFEST] = source
+    rows.meta[LISTED_BY] = source
 
     def probed(present: ItemTable) -> ItemTable:
         return sample_spans.in_seconds(with_metadata(with_kind(present, source), key, options.ray), source)
@@ -100,6 +100,7 @@ def _parsed(rows: Rows, options: ScanOptions) -> ItemTable:
     written = {
         "path_names": [old for old, new in recognised.items() if new == "path"],
         "column_names": {old: new for old, new in recognised.items() if old != new},
+        **({"rates_vary": True} if rows.rates_vary else {}),
     }
     # Recipes compute with these columns, so `channels` of "stereo" must not be taken for a number.
     table = table.rename_columns(

@@ -14,9 +14,11 @@ from avfeed._base.parallel import map_chunks
 from avfeed._catalog import second_media
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.catalog import ItemTable, table_of
+from avfeed._catalog.file_lists import SEVERAL
 from avfeed._catalog.frame_rows import file_seconds, is_picture
 from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
 from avfeed._catalog.listing import with_errors
+from avfeed._catalog.path_cells import bases_of
 from avfeed._catalog.paths import factor
 from avfeed._catalog.table import ABSENT, nullable
 from avfeed._scan.caching import cached_catalog
@@ -45,7 +47,7 @@ def scan_medium(
         raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, got {kind!r}")
     if table.store.packed:
         return _packed_medium(table, source, kind)
-    addresses = _addresses(table, source)
+    addresses, several = _addresses(table, source)
     distinct = pc.unique(addresses.filter(pc.binary_length(addresses).cast(pa.bool_())))
     root, names = factor(distinct)
     probed_kind = kind_to_probe(kind, names)
@@ -77,6 +79,7 @@ def scan_medium(
         medium = ItemTable(pa.table(columns), probed_kind, root=shared_root)
         cause = f"there is no {source} file of this stem" if sidecars else f"the row's {source!r} is empty"
         medium = medium.with_stored(with_errors(medium.stored, dict.fromkeys(np.flatnonzero(absent).tolist(), cause)))
+        medium = medium.with_stored(with_errors(medium.stored, dict.fromkeys(several, f"the row lists {SEVERAL}")))
         if kind not in ("image", "text") and not np.isnan(offset).all():
             medium = _with_spans(medium, np.where(absent, np.nan, offset), np.where(absent, np.nan, duration))
         return video_if_all_are(medium)
@@ -84,7 +87,7 @@ def scan_medium(
     if probe_files is not None:
         return compute(None)
     inputs = [addresses, distinct, stamps, table.array("row_id"), *map(from_numbers, (offset, duration, rates))]
-    return cached_catalog(json.dumps(["medium", source, kind, *map(digest, inputs)]), compute)
+    return cached_catalog(json.dumps(["medium", source, kind, several, *map(digest, inputs)]), compute)
 
 
 def _packed_medium(table: ItemTable, source: str, kind: str) -> ItemTable:
@@ -96,14 +99,23 @@ def _packed_medium(table: ItemTable, source: str, kind: str) -> ItemTable:
     return table_of(medium)
 
 
-def _addresses(table: ItemTable, source: str) -> pa.Array:
-    """Each row's address, or "". Finding one may take a request, so remote rows are spread over threads."""
-    locate = second_media.locator(table, source)
-    remote = table.remote or any(is_remote(base) for bases in second_media.bases_of(table) for base in bases)
+def _addresses(table: ItemTable, source: str) -> tuple[pa.Array, list[int]]:
+    """Each row's first address, or ""; and the rows that have several."""
+    files_of, several = second_media.lister(table, source), []
+
+    def locate(row: int) -> str:
+        files = files_of(row)
+        if len(files) > 1:
+            several.append(row)
+        return files[0] if files else ""
+
+    # Finding an address may take a request, so remote rows are spread over threads.
+    remote = table.remote or any(is_remote(base) for bases in bases_of(table) for base in bases)
     workers = REQUESTS_IN_FLIGHT if remote else 1
     step = min(max(len(table) // (8 * workers), 1), 4096)
     chunks = [range(start, min(start + step, len(table))) for start in range(0, len(table), step)]
-    return _text_column(list(map_chunks(lambda rows: from_strings(map(locate, rows)), chunks, workers=workers)))
+    parts = list(map_chunks(lambda rows: from_strings(map(locate, rows)), chunks, workers=workers))
+    return _text_column(parts), sorted(several)
 
 
 def _text_column(parts: list[pa.Array]) -> pa.Array:

@@ -16,7 +16,7 @@ from avfeed._base.errors import ManifestError
 from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat, is_list, is_text, with_column
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.file_lists import FILES, files_in_cell, lists_pictures
+from avfeed._catalog.file_lists import FILES, files_in_cell, with_listed_frames
 from avfeed._catalog.kinds import FACTS
 from avfeed._catalog.table import ABSENT
 from avfeed._scan.column_names import path_columns, plain, recognise
@@ -56,10 +56,10 @@ def probed_where_present(rows: ItemTable, source: str, probe: Callable[[ItemTabl
     """Apply `probe`, which adds columns, to the rows that have a file. The others get nulls, and are `absent`."""
     present = is_valid(rows.array("path")) if rows.array("path").null_count else None
     if present is None:
-        return _with_listed_frames(probe(rows))
+        return with_listed_frames(probe(rows))
     if not present.any():
         raise ManifestError(f"{source}: none of its rows names a media file")
-    probed = _with_listed_frames(probe(rows.take(np.flatnonzero(present))))
+    probed = with_listed_frames(probe(rows.take(np.flatnonzero(present))))
     others = rows.take(np.flatnonzero(~present)).stored
     others = others.drop_columns([name for name in others.column_names if name in FACTS])
     places = np.argsort(np.argsort(~present, kind="stable"))
@@ -79,14 +79,3 @@ def _files(rows: Rows, row: int, name: str, cell: Any) -> list[str]:
     if files is None:
         raise ManifestError(f"{rows.place(row)}: expected a path or a list of paths under {name!r}, got {cell!r:.200}")
     return files
-
-
-def _with_listed_frames(catalog: ItemTable) -> ItemTable:
-    """A list of pictures is a video of those frames."""
-    if catalog.kind != "frames" or not catalog.has(FILES) or catalog.array("num_frames") is None:
-        return catalog
-    counts = pc.list_value_length(catalog.array(FILES)).cast(pa.int64())
-    is_frames = from_numbers((lists_pictures(catalog) & ~catalog.errors()).view(np.uint8)).cast(pa.bool_())
-    return catalog.with_stored(
-        with_column(catalog.stored, "num_frames", pc.if_else(is_frames, counts, catalog.array("num_frames")))
-    )

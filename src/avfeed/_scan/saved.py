@@ -8,14 +8,14 @@ from avfeed._catalog.paths import choose_base, folder_address
 from avfeed._catalog.second_media import moved_bases
 from avfeed._pack.format import Pack, is_pack
 from avfeed._pack.store import PackStore
-from avfeed._scan.missing import MANIFEST
+from avfeed._scan.missing import LISTED_BY
 from avfeed._storage import join, parent
 
 
 def load(address: str) -> ItemTable:
     table, header, reference = catalog_file.read(address)
     catalog = ItemTable.restored(table, header, reference)
-    catalog.meta.pop(MANIFEST, None)  # `root=` cannot help a saved catalog.
+    catalog.meta.pop(LISTED_BY, None)  # `root=` cannot help a saved catalog.
     if header["relative_root"] is not None:
         catalog = _relocated(catalog, folder_address(join(parent(address), header["relative_root"])))
     if catalog.has("_shard") and is_pack(catalog.root):

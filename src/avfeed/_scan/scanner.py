@@ -27,9 +27,10 @@ from avfeed._catalog.kinds import (
     ending_in,
     starts_like_media,
 )
+from avfeed._catalog.path_cells import MANIFEST_NUMBER
 from avfeed._catalog.paths import factor, folder_address
-from avfeed._catalog.second_media import MANIFEST_NUMBER, refuse_unheld
-from avfeed._catalog.table import SPEED
+from avfeed._catalog.second_media import refuse_unheld
+from avfeed._catalog.table import SPEED, WINDOW_START
 from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._media.video.frame_folder import frame_names
 from avfeed._pack.format import CATALOG, MANIFEST, is_pack, refuse_other_kind
@@ -41,8 +42,10 @@ from avfeed._scan.joining import joined
 from avfeed._scan.manifest import kind_of_listed, scan_manifest, scan_rows, with_kind
 from avfeed._scan.manifests.amphion import is_amphion, read_amphion
 from avfeed._scan.manifests.format import Manifest
-from avfeed._scan.manifests.rows import Rows
+from avfeed._scan.manifests.parquet import embedded_shards
+from avfeed._scan.manifests.rows import NoItemsError, Rows
 from avfeed._scan.metadata import with_metadata
+from avfeed._scan.missing import LISTED_BY
 from avfeed._scan.options import ScanOptions
 from avfeed._scan.probing import stamps_of
 from avfeed._scan.row_media import probed_where_present
@@ -60,6 +63,7 @@ from avfeed._storage import (
 )
 
 _MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
+_FIGURES = 20  # pictures that a README beside Parquet shards may have
 _ITEM_SUFFIXES = (*MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
 _NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in _MANIFESTS if suffix not in (".json", ".gz")))
 
@@ -145,10 +149,14 @@ class Scanner:
         names = flat(files["name"])
         if self._may_be(formats.HUGGING_FACE) and (splits := self._split_manifests(root, names)):
             parts = self._each(splits.values())
-            return joined(parts, list(splits) if len(parts) > 1 else None)
+            folders_of_parts = [parent(part.meta[LISTED_BY]) for part in parts]
+            return joined(parts, folders_of_parts)
         kind = folders.choose_kind(names, self.kind)
         if manifests := self._corpus_manifests(root, names, has_media=kind is not None):
             return joined(self._each(manifests))
+        is_illustrated = kind in ("image", "frames") and ending_in(names, SUFFIXES["image"]).true_count <= _FIGURES
+        if is_illustrated and self._may_be("parquet") and (embedded := embedded_shards(address)):
+            return joined(self._each(embedded))
         if kind and (kind != "array" or self.kind):  # Arrays are the last guess: archives may hold media.
             return self._listed(root, files, kind)
         if len(archives := names.filter(ending_in(names, ARCHIVE_SUFFIXES))):
@@ -245,7 +253,7 @@ class Scanner:
             hint = "; `avfeed tokenize` makes those" if self.kind == "tokens" else f"; scan with kind={self.kind!r}"
             raise ManifestError(f"{source}: its items are {catalog.kind}, but {self.kind} is needed{hint}")
         kept = [name for name in catalog.stored.column_names if name not in FACTS and not name.startswith("_")]
-        kept += [name for name in (MANIFEST_NUMBER, FILES, SPEED) if catalog.has(name)]
+        kept += [name for name in (MANIFEST_NUMBER, FILES, SPEED, WINDOW_START) if catalog.has(name)]
         rows = ItemTable(catalog.stored.select(kept), str(self.kind), root=catalog.root, meta=catalog.meta)
         return probed_where_present(rows, source, lambda present: with_metadata(present, None, self.options.ray))
 
@@ -293,9 +301,15 @@ class Scanner:
     def _each(self, sources: Iterable[str | list[str]]) -> list[ItemTable]:
         """Scan several sources as one kind: the given one, or the first's."""
         parts: list[ItemTable] = []
+        empty: list[NoItemsError] = []
         for source in sources:
             scanner = Scanner(replace(self.options, kind=self.kind or parts[0].kind)) if parts else self
-            parts.append(scanner.address(source) if isinstance(source, str) else scanner.files(source, source[0]))
+            try:
+                parts.append(scanner.address(source) if isinstance(source, str) else scanner.files(source, source[0]))
+            except NoItemsError as error:  # A shard may be empty.
+                empty.append(error)
+        if not parts:
+            raise empty[0]
         return parts
 
     def _split_manifests(self, root: str, names: pa.Array) -> dict[str, str]:

@@ -126,7 +126,10 @@ def _list(
         packets, flaw = list_frames(blob, SYNTAXES[format.codec])
         if packets.sizes:
             return packets, flaw
-    packets, flaw = list_packets(blob, container, container.streams.audio[0]), None
+    is_cut_mp4 = source.name == "mov" and framing.ending == "cut"
+    packets, flaw = list_packets(blob, container, container.streams.audio[0], is_cut_mp4=is_cut_mp4), None
+    if is_cut_mp4 and packets.flawed == [len(packets.sizes) - 1]:
+        packets.drop_last()
     if source.name in _OPEN_ENDED and len(packets.sizes) > 1:
         last = len(packets.sizes) - 1
         ends_early = any(packets.places[i] == packets.places[last] for i in packets.flawed[-1:])

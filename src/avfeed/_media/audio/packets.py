@@ -92,13 +92,14 @@ def _join_substreams(blob: Blob, frames: Frames) -> None:
     frames.offsets, frames.sizes = offsets, sizes
 
 
-def list_packets(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
-    """List the packets of a container that has just been opened."""
+def list_packets(blob: Blob, container: InputContainer, stream: AudioStream, *, is_cut_mp4: bool = False) -> Packets:
+    """List the packets of a container that has just been opened. A cut MP4 lists samples that never came."""
     videos = container.streams.video[:1] if clock_may_jump(container) else ()
     for other in container.streams:
         if other not in (stream, *videos):
             other.discard = Discard.all
-    if container_name(container) == "mov" and stream.frames and stream.codec_context.codec.canonical_name != "opus":
+    has_tables = container_name(container) == "mov" and stream.frames and not is_cut_mp4
+    if has_tables and stream.codec_context.codec.canonical_name != "opus":
         if packets := _from_tables(blob, container, stream):
             return packets
         container.seek(stream.index_entries[0].timestamp, stream=stream)

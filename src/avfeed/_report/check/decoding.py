@@ -13,6 +13,7 @@ from avfeed._base.cores import usable_cores
 from avfeed._base.errors import MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.file_lists import lacks_one_medium
 from avfeed._catalog.file_store import frame_files
 from avfeed._catalog.frame_rows import frame_rates, is_video_file
 from avfeed._catalog.item import TableItem
@@ -45,8 +46,8 @@ class Decoding(NamedTuple):
 
 
 def decode_all(catalog: ItemTable, found: Findings, decoding: Decoding, timeout: float, ray: bool | str) -> None:
-    """Decode the rows that have a file, and have not yet been found bad."""
-    rows = np.flatnonzero(~found.unusable & ~catalog.absent())
+    """Decode the rows that have one medium, and have not yet been found bad."""
+    rows = np.flatnonzero(~found.unusable & ~catalog.absent() & ~lacks_one_medium(catalog))
     seconds = np.nan_to_num(np.fmax(catalog.seconds(), catalog.numbers("num_frames", 0) / _FOLDER_FPS)[rows])
     most = min(len(rows) // (4 * usable_cores()) + 1, _CHUNK_ROWS)
     shares = np.maximum(seconds / _CHUNK_SECONDS.get(catalog.kind, 30.0), 1 / most)
@@ -90,7 +91,7 @@ def _findings(item: TableItem, decoding: Decoding, pulse: Pulse) -> Iterator[Fin
             yield "flaw", flaw
     elif kind == "audio":
         allow_for_size(item.path, pulse)
-        with open_audio(item.path) as reader:
+        with item.open_audio() as reader:
             yield from _audio(reader, *item.span_in(reader), pulse)
         for address in item.get("expand_wav", ()):
             with open_audio(address) as reader:
@@ -144,7 +145,7 @@ def _video(item: TableItem, with_audio: bool, pulse: Pulse) -> Iterator[Finding]
         yield from meter.findings(video.duration)
     if with_audio and item.get("sample_rate"):
         allow_for_size(item.path, pulse)
-        with open_audio(item.path) as reader:
+        with item.open_audio() as reader:
             first, count = item.span_in(reader) if is_span else (0, reader.num_samples)
             yield from _audio(reader, max(first, 0), count + min(first, 0), pulse)
 

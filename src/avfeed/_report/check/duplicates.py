@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from avfeed._base.arrow import from_numbers, to_numbers
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.file_lists import lists_several
+from avfeed._catalog.listing import channel_column
+from avfeed._catalog.table import SPEED
 from avfeed._media.video.frame_folder import frame_names
 from avfeed._report.check.findings import Findings
 from avfeed._scan.probing import map_files
@@ -25,7 +28,7 @@ _FACTS = ("file_duration", "num_frames", "width", "height", "sample_rate")
 
 
 def find_duplicates(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
-    if len(rows := np.flatnonzero(~found.unusable)) < 2:
+    if len(rows := np.flatnonzero(~(found.unusable | catalog.absent() | lists_several(catalog)))) < 2:
         return
     paths = pc.dictionary_encode(catalog.array("path").take(from_numbers(rows)))
     file_of_row, names = to_numbers(paths.indices), paths.dictionary
@@ -41,6 +44,8 @@ def find_duplicates(catalog: ItemTable, found: Findings, ray: bool | str) -> Non
         content = _firsts(content, *digests.T, size=len(names))
     spans = [catalog.numbers(name, 0.0)[rows] for name in ("offset",) if catalog.has(name)]
     spans += [np.nan_to_num(catalog.seconds()[rows])] if catalog.has("duration") else []
+    spans += [catalog.numbers("channel", -1)[rows]] if channel_column(catalog) is not None else []
+    spans += [catalog.numbers(SPEED, 1.0)[rows]] if catalog.has(SPEED) else []
     if (lists := catalog.array("expand_wav")) is not None:
         joined = pc.binary_join(lists.take(from_numbers(rows)), "\0").fill_null("")
         spans.append(to_numbers(pc.dictionary_encode(joined).indices))

@@ -13,9 +13,11 @@ from avfeed._base.arrow import from_values, to_numbers
 from avfeed._base.errors import MediaError
 from avfeed._catalog.arrays import flat, is_number
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.file_lists import FILES, with_listed_frames
 from avfeed._catalog.frame_rows import frame_rates
 from avfeed._catalog.kinds import FACTS
 from avfeed._catalog.listing import TOLERANCE, audio_faults, played_facts
+from avfeed._catalog.path_cells import column_lister
 from avfeed._catalog.video_spans import with_span_frames
 from avfeed._media.npy import probe_codes
 from avfeed._pack.store import pack_catalog, pack_of
@@ -44,7 +46,8 @@ def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: boo
     table = listed.stored
     columns = {name: table[name] for name in ("row_id", "path")} | facts
     columns |= {name: table[name] for name in table.column_names if name not in columns and name != "error"}
-    catalog = listed.with_stored(pa.table(columns))
+    catalog = with_listed_frames(listed.with_stored(pa.table(columns)))
+    _probe_listed_files(listed, found, timeout, ray)
     catalog.constants = {name: value for name, value in listed.constants.items() if name not in facts}
     if listed.kind == "audio":
         found.add_errors(from_values(list(faults.values())), np.array(list(faults), np.int64))
@@ -103,9 +106,9 @@ def _probe_tokens(address: str) -> dict[str, Any]:
 
 def probed_facts(kind: str, root: str, paths: pa.Array, timeout: float | None, ray: bool | str) -> dict[str, pa.Array]:
     """Columns of what is found at each path. A file is probed once, however many rows name it."""
-    if not len(paths):
+    if paths.null_count == len(paths):
         return {}
-    names = pc.unique(paths)
+    names = pc.unique(paths.drop_null())
     if kind != "tokens" and timeout is None:
         table = facts_of(kind, root, names, stamps_of(kind, root, names), ray)
     else:  # Not cached, since a time-out may be the fault of storage and not of the file.
@@ -119,7 +122,8 @@ def probed_facts(kind: str, root: str, paths: pa.Array, timeout: float | None, r
         table = pa.concat_tables(parts, promote_options="permissive")
     table = table.take(pc.index_in(paths, names))
     present = [name for name in table.column_names if table[name].null_count < len(table)]
-    return {name: flat(table[name]) for name in (*FACTS, "num_codebooks") if name in present}
+    hidden = sorted(name for name in present if name.startswith("_"))
+    return {name: flat(table[name]) for name in (*FACTS, "num_codebooks", *hidden) if name in present}
 
 
 def _compare_audio(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
@@ -141,8 +145,20 @@ def _probe_expansions(listed: ItemTable, found: Findings, timeout: float | None,
     """A row is as bad as any of the further files that its `expand_wav` names."""
     if (lists := listed.array("expand_wav")) is None:
         return
+    _add_errors_of_lists(lists, "audio", found, timeout, ray)
+
+
+def _probe_listed_files(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> None:
+    """And as any but the first of a list of files, which is its `path`."""
+    if listed.has(FILES):
+        files_of = column_lister(listed, FILES)
+        further = pa.array([files_of(row)[1:] for row in range(len(listed))], pa.list_(pa.string()))
+        _add_errors_of_lists(further, listed.kind, found, timeout, ray)
+
+
+def _add_errors_of_lists(lists: pa.Array, kind: str, found: Findings, timeout: float | None, ray: bool | str) -> None:
     paths = lists.flatten().cast(pa.large_string())
-    if (errors := probed_facts("audio", "", paths, timeout, ray).get("error")) is not None:
+    if (errors := probed_facts(kind, "", paths, timeout, ray).get("error")) is not None:
         causes = pc.binary_join_element_wise(paths, errors.cast(paths.type), pa.scalar(": ", paths.type))
         found.add_errors(causes, to_numbers(pc.list_parent_indices(lists)))
 

@@ -35,6 +35,7 @@ def _read(manifest: Manifest) -> Rows:
     columns = {name: fields.field(name) for name in _FIELDS}
     columns["num_frames"] = columns["num_frames"].cast(pa.int64())
     if manifest.options.kind != "audio":  # Its videos have no audio stream, so the count is that of the second medium.
+        columns["path"] = columns["video"]
         columns["audio_samples"] = columns.pop("num_samples").cast(pa.int64())
     table = pa.table({**columns, **fairseq_tsv.read_labels(manifest.address, len(lines))})
     return Rows(manifest.address, table, numbers, root=root)

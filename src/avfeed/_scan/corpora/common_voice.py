@@ -37,8 +37,9 @@ def _read_split(manifest: Manifest) -> Rows:
     header = delimited.find_header(manifest.lines, manifest.options.rename)
     if header is None:
         raise ManifestError(f"{manifest.address}, line 1: expected a header that starts with client_id and path")
-    # With another separator it has been through a spreadsheet, which does quote.
-    rows = delimited.read(manifest.address, header, False if header.separator == "\t" else None)
+    # With another separator, or a quoted header, it has been through a program that does quote.
+    is_original = header.separator == "\t" and '"' not in manifest.lines[header.line - 1]
+    rows = delimited.read(manifest.address, header, False if is_original else None)
     table = with_copies(rows.table, speaker=tuple(header.names[:1]))
     return replace(rows, table=table, kind="audio", subfolder="clips")
 
@@ -50,7 +51,7 @@ def _read(manifest: Manifest) -> Rows:
         return rows
     listed = _read_durations(Manifest(address, ScanOptions()))
     seconds = listed["duration"].take(pc.index_in(rows.table[names["path"]], flat(listed["clip"])))
-    return replace(rows, table=rows.table.append_column("duration", seconds))
+    return replace(rows, table=rows.table.append_column("duration", seconds), rates_vary=True)
 
 
 def _read_durations(manifest: Manifest) -> pa.Table:

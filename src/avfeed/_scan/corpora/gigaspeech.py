@@ -3,6 +3,7 @@
 A recording has `aid` and `path`; a segment has `sid`, `begin_time`, `end_time`, `text_tn` or `text`, and `subsets`.
 """
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -32,8 +33,11 @@ def _segments(address: str) -> Iterator[Entry]:
             shared |= {key: recording[key] for key in ("source", "category") if key in recording}
             for segment in recording.get("segments") or ():
                 own = {_RENAMED.get(key, key): value for key, value in segment.items()}
-                yield {**shared, **own, "offset": segment["begin_time"], "end": segment["end_time"]}
-        except (KeyError, TypeError, AttributeError) as error:
+                begin, end = float(segment["begin_time"]), float(segment["end_time"])
+                if math.isnan(begin + end):
+                    raise ValueError("a time is NaN")
+                yield {**shared, **own, "offset": begin, "end": end}
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ManifestError(
                 f"{address}, recording {number}: expected a path, and segments with begin_time and end_time ({error!r})"
             ) from None

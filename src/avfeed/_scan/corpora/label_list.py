@@ -21,9 +21,10 @@ _TITLES = 5  # lines that may stand above the rows
 
 def _line(suffixes: tuple[str, ...], separators: str) -> str:
     ends = "|".join(map(re.escape, suffixes))
-    return rf'(?i)^(?P<path>"[^"]*(?:{ends})"|.*(?:{ends}))(?: +| *[{separators}] *)(?P<labels>{_LABELS})[\s,;]*$'
+    return rf'(?i)^(?P<path>"[^"]*(?:{ends})"|.*(?:{ends}))(?: +| *[{separators}] *)"?(?P<labels>{_LABELS})"?[\s,;]*$'
 
 
+_NAMES_MEDIA = re.compile(rf"(?i)({'|'.join(map(re.escape, MEDIA_SUFFIXES))})\b")
 _ANY_LINE = _line(MEDIA_SUFFIXES, r"\t,; ")
 # After audio and a tab or a comma, a number may as well be a length.
 _SURE_LINE = re.compile(_line(MEDIA_SUFFIXES, " "))
@@ -40,7 +41,7 @@ def _recognises(manifest: Manifest) -> bool:
             is_fairseq = is_tsv and (number > 0 or manifest.options.kind == "audio" or match.re is _SURE_LINE)
             names_two_files = any(map(delimited.is_media_name, re.split(r"[\t,; ]", match["path"])[:-1]))
             return not is_fairseq and not names_two_files
-        if any(map(delimited.is_media_name, re.split(r"[\t,;|]", line))):
+        if _NAMES_MEDIA.search(line):
             break
     return False
 
@@ -52,7 +53,7 @@ def _read(manifest: Manifest) -> Rows:
     fields = pc.extract_regex(lines, _ANY_LINE)
     first = pc.index(fields.is_valid(), True).as_py()
     titles = lines[:first].to_pylist() if 0 < first <= _TITLES else []
-    if not any(delimited.is_media_name(word) for title in titles for word in title.split()):
+    if not any(map(_NAMES_MEDIA.search, titles)):
         lines, numbers, fields = (column[len(titles) :] for column in (lines, numbers, fields))
     if fields.null_count:
         row = pc.index(fields.is_null(), True).as_py()

@@ -14,7 +14,7 @@ from avfeed._scan.corpora.transcripts import Transcripts
 from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import Rows
 
-_FILES = r"/\w+-\w+\.trans\.txt$"
+_FILES = r"(?i)/\w+-\w+\.trans\.txt$"
 _ID = r"(?P<speaker>\w+)-(?P<chapter>\w+)-\d+"
 _read_file = partial(transcripts.read_utterances, is_id=re.compile(_ID).fullmatch)
 

@@ -18,7 +18,7 @@ from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.manifests.text import filled_lines
 from avfeed._scan.options import ScanOptions
 
-_LINE = r"^(?P<id>[^|]+?)\s*\|\s*(?P<text>[^|]*?)\s*(?:\|\s*(?P<normalized_text>[^|]*?)[\s|]*)?$"
+_LINE = r"^(?P<id>[^|\"]+?)\s*\|\s*(?P<text>[^|]*?)\s*(?:\|\s*(?P<normalized_text>[^|]*?)[\s|]*)?$"
 
 
 def recognises(manifest: Manifest) -> bool:
@@ -36,7 +36,7 @@ def _read(manifest: Manifest) -> Rows:
         row = pc.index(fields.is_null(), True).as_py()
         raise ManifestError(
             f'{manifest.address}, line {numbers[row]}: expected "id|text|normalised text", got '
-            f"{lines[row].as_py()[:200]!r}; for other columns, give the file with names=['path', ...]"
+            f"{lines[row].as_py()[:200]!r}; for other columns or quoted fields, give the file with names=['path', ...]"
         )
     ids, normalized = fields.field("id"), fields.field("normalized_text")
     paths = pc.if_else(ending_in(ids, SUFFIXES["audio"]), ids, pc.replace_substring_regex(ids, r"(.)$", r"\1.wav"))

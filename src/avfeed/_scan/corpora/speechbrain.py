@@ -51,7 +51,7 @@ def _read(manifest: Manifest) -> Rows:
     if json_entries.is_json(manifest.head):
         rows = json_entries.read(manifest.address, manifest.head)
     elif header := _any_header(manifest):
-        rows = delimited.read(manifest.address, header)
+        rows = delimited.read(manifest.address, header._replace(names=list(map(str.lower, header.names))))
     else:
         raise ManifestError(f"{manifest.address}, line 1: expected JSON, or a header that starts with ID,duration")
     known = recognise(rows.table.column_names, manifest.options.rename, "audio")
@@ -94,16 +94,12 @@ def _without_spans(rows: Rows, name: str, wanted: bool) -> tuple[pa.Table, list[
 
 
 def _counts_samples(rows: Rows) -> bool:
-    """Whether `start` and `stop` are whole numbers, and not the seconds that `duration` spans."""
-    ends = [flat(rows.table[name]).cast(pa.string()) for name in ("start", "stop")]
-    if any(pc.match_substring_regex(cells, r"^\d*(\.0)?$").false_count for cells in ends):
-        return False
-    if "duration" not in rows.table.column_names:
-        return True
-    start, stop, duration = (
-        numbers(cells, "length", rows, whole=False) for cells in (*ends, flat(rows.table["duration"]))
-    )
-    return bool(pc.greater(pc.subtract(stop, start), pc.add(duration, 1)).true_count)
+    """Whether `start` and `stop` are too far apart to be seconds; or, with no `duration` to tell, are whole numbers."""
+    names = [name for name in ("start", "stop", "duration") if name in rows.table.column_names]
+    start, stop, *duration = (numbers(flat(rows.table[name]), name, rows, whole=False) for name in names)
+    if duration:
+        return bool(pc.greater(pc.subtract(stop, start), pc.add(duration[0], 1)).true_count)
+    return not any(pc.not_equal(ends, pc.floor(ends)).true_count for ends in (start, stop))
 
 
 FORMAT = Format("speechbrain", _read, _recognises)

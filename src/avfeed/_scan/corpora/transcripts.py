@@ -62,7 +62,7 @@ def read_utterances(address: str, is_id: Callable[[str], object]) -> list[Uttera
         if not (fields := line.lstrip("\ufeff").rstrip("\x1a").split(None, 1)) or not line.strip("\t,; "):
             continue
         name, text = fields[0], fields[1].strip() if len(fields) > 1 else ""
-        if not is_id(name):
+        if not is_id(name) or "\t" in text:
             raise ManifestError(f"{address}, line {number}: expected an utterance's id and text, got {line[:200]!r}")
         if texts.setdefault(name, text) != text:
             raise ManifestError(f"{address}, line {number}: {name} has another text on an earlier line")

@@ -8,17 +8,21 @@ import csv
 import importlib.util
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avfeed._base.arrow import from_numbers
 from avfeed._base.errors import ManifestError
-from avfeed._catalog.kinds import MEDIA_SUFFIXES
-from avfeed._scan.column_names import PATH_NAMES, plain, recognise
+from avfeed._catalog.arrays import flat
+from avfeed._catalog.kinds import MEDIA_SUFFIXES, ending_in
+from avfeed._scan.column_names import PATH_NAMES, path_columns, plain, recognise
 from avfeed._scan.manifests.rows import MAX_COLUMNS, Rows, is_total
-from avfeed._scan.manifests.text import MAX_LINE_BYTES, each_line
+from avfeed._scan.manifests.text import MAX_LINE_BYTES, each_line, line_blocks
 
 SEPARATORS = "\t,;|"
 _BLOCK = 1 << 15
@@ -82,6 +86,8 @@ def read(address: str, header: Header, quoted: bool | None = None) -> Rows:
         raise ManifestError(f"{address}, line {header.line}: over {MAX_COLUMNS} columns, which is the limit")
     if twice := [name for name in named if named.count(name) > 1]:
         raise ManifestError(f"{address}, line {header.line}: two columns are called {twice[0]!r}")
+    if (rows := _read_plain(address, header, quoted)) is not None:
+        return rows
     try:
         return _table(address, header, quoted)
     except _BadQuotesError:
@@ -89,6 +95,43 @@ def read(address: str, header: Header, quoted: bool | None = None) -> Rows:
             raise
     # Programs write tab-separated text without quoting, and then a quote mark is only a character of the text.
     return _table(address, header, False)
+
+
+def _read_plain(address: str, header: Header, quoted: bool | None) -> Rows | None:
+    """The fast path, by Arrow's parser, for a file whose every line is a row of unquoted fields that names media."""
+    import pyarrow.csv
+
+    path = next(iter(path_columns(header.names, None)), None)
+    if path is None or not all(header.names):
+        return None
+    read_block = partial(
+        pyarrow.csv.read_csv,
+        read_options=pyarrow.csv.ReadOptions(
+            column_names=header.names, use_threads=False, block_size=2 * MAX_LINE_BYTES
+        ),
+        parse_options=pyarrow.csv.ParseOptions(delimiter=header.separator, quote_char=False, ignore_empty_lines=False),
+        convert_options=pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(header.names, pa.large_string())),
+    )
+    parts: dict[str, list[pa.Array]] = {name: [] for name in header.names}
+    above = header.line
+    for lines in line_blocks(address):
+        text, above = "\n".join(lines[above:]), max(above - len(lines), 0)
+        if "\ufeff" in text or (quoted is not False and '"' in text) or (lines and not lines[-1].strip()):
+            return None
+        if not text:
+            continue
+        try:
+            block = read_block(pa.py_buffer(text.encode()))
+        except pa.ArrowInvalid:
+            return None
+        for name, arrays in parts.items():
+            arrays.append(pc.utf8_trim_whitespace(flat(block[name])))
+        if ending_in(parts[path][-1], MEDIA_SUFFIXES).false_count:
+            return None
+    if not parts[path]:
+        return None
+    table = pa.table({name: pa.concat_arrays(parts.pop(name)) for name in header.names})
+    return Rows(address, table, from_numbers(header.line + 1 + np.arange(len(table))), separator=header.separator)
 
 
 def _table(address: str, header: Header, quoted: bool | None) -> Rows:

@@ -15,7 +15,7 @@ from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import flat, is_text, prefixed
 from avfeed._catalog.kinds import guess_kind
 from avfeed._catalog.paths import candidates, find_base, spread
-from avfeed._scan.columns import plain, recognise
+from avfeed._scan.column_names import plain, recognise
 from avfeed._scan.manifests.parquet_media import embedded_rows
 from avfeed._scan.manifests.rows import Rows
 from avfeed._storage import is_folder, is_remote, join, list_files, list_names, open_blob, parent

@@ -16,6 +16,10 @@ MAX_COLUMNS = 1024
 SAMPLE_SPAN = ("_start_sample", "_stop_sample")  # columns of a span that becomes seconds once its rate is known
 
 
+class NoItemsError(ManifestError):
+    """A manifest is well formed, but has no rows."""
+
+
 @dataclass(frozen=True)
 class Rows:
     """A manifest's rows, with its own column names and its paths as written."""
@@ -29,6 +33,7 @@ class Rows:
     paths_checked: bool = False  # none is "" or has spaces around it; a null is a row that has no media
     subfolder: str = ""  # where the layout keeps its media, if the paths leave that out
     media_optional: bool = False  # whether a row may have no file
+    rates_vary: bool = False  # the corpus is known to mix sample rates, which is no reason to probe every file
 
     def place(self, row: int) -> str:
         """A row's file and line or entry number, for error messages."""

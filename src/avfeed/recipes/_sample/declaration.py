@@ -32,7 +32,7 @@ Draw = Callable[[Item, np.random.Generator], Any]
 
 
 class SampleDeclaration(Declaration):
-    takes_pad_to = True
+    takes_pad_to = judges_absence = True
 
     def __init__(
         self, window: Window | None, outputs: Mapping[str, AnyOutput], own_draw: Draw | None, context: Context
