@@ -43,7 +43,7 @@ def test_several_labels_make_a_list_and_a_line_with_none_is_refused(media):
     assert column(scan(write(media / "m.txt", "Classes\nb.mp4 1 4\nb.mp4 2\n")), "label") == [[1, 4], [2]]
     with pytest.raises(ManifestError, match=r'm.txt, line 2: expected "path label".*format='):
         scan(write(media / "m.txt", "b.mp4 1\nb.mp4\n"))
-    with pytest.raises(ManifestError, match=r"m.csv, line 1: .*names="):  # A row with no label is no title.
+    with pytest.raises(ManifestError, match=r"m.csv, line 2: .*names="):  # A row with no label is no title.
         scan(write(media / "m.csv", "b.mp4,\nb.mp4,4\n"))
     with pytest.raises(ManifestError, match=r"m.csv, line 1: .*names="):
         scan(write(media / "m.csv", "a.wav,3\nb.wav,4\n"))
