@@ -101,8 +101,8 @@ def _read_plain(address: str, header: Header, quoted: bool | None) -> Rows | Non
     """The fast path, by Arrow's parser, for a file whose every line is a row of unquoted fields that names media."""
     import pyarrow.csv
 
-    path = next(iter(path_columns(header.names, None)), None)
-    if path is None or not all(header.names):
+    path = (path_columns(header.names, None) or header.names)[0]
+    if not all(header.names):
         return None
     read_block = partial(
         pyarrow.csv.read_csv,
