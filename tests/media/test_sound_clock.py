@@ -40,6 +40,12 @@ def test_packets_that_arrive_in_bursts_lose_no_audio(tmp_path):
     assert "_flaw" not in probe_audio(path)
 
 
+def test_packets_that_share_the_time_of_their_arrival_lose_no_audio(tmp_path):
+    kind = Kind(".mkv", "pcm_s16le", 48000)
+    path, samples = write_kind(tmp_path, kind, 2.0, shift=lambda t: min(np.ceil(4 * t) / 4, 2) - t)
+    np.testing.assert_array_equal(read_audio(path).samples, samples)
+
+
 @pytest.mark.parametrize("suffix", [".mkv", ".mp4", ".ts", ".flv"])
 @pytest.mark.parametrize("error", [-0.06, 0.06])
 def test_a_clock_that_contradicts_the_samples_is_reported_and_not_followed(suffix, error, tmp_path):

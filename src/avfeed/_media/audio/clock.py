@@ -46,10 +46,12 @@ def time_packets(blob: Blob, source: Source, packets: Packets, counts: Counts) -
     stamped = np.flatnonzero((np.asarray(packets.stamps) != UNKNOWN) & (samples > 0))
     stamped = stamped[~np.isin(stamped, list(packets.broken))]
     stamps = np.asarray(packets.stamps)[stamped]
-    fresh = np.diff(stamps, prepend=stamps[:1] - 1) != 0  # Some muxers give a run of packets one time.
-    stamped, stamps = stamped[fresh], stamps[fresh]
     if not len(stamped):
         return Timing(positions)
+    # A run of packets may share one time: the first one's, or that at which they all arrived.
+    firsts = np.flatnonzero(np.diff(stamps, prepend=stamps[0] - 1))
+    run_seconds = (positions[stamped[np.append(firsts[1:], len(stamps)) - 1]] - positions[stamped[firsts]]) / rate
+    stamped, stamps = stamped[firsts], stamps[firsts]
     counted = positions[stamped] / rate
     durations = np.diff(counted, append=samples.sum() / rate)
     if source.is_joinable:
@@ -67,7 +69,9 @@ def time_packets(blob: Blob, source: Source, packets: Packets, counts: Counts) -
     tolerance = max(TOLERANCE, int(samples.max()) / rate if counts.format.codec == "vorbis" else 0)
     stored_stamps = len(set(packets.places)) or len(stamped)
     clock = Clock(tick, int(samples.sum()) / rate / stored_stamps, tolerance)
-    placed = place_packets(counted - counted[0], stamps * tick - start - counted, clock, has_video=source.has_video)
+    drift = stamps * tick - start - counted
+    drift[(drift > tolerance) & (drift - run_seconds <= tolerance)] = 0  # The run's last packet is on time.
+    placed = place_packets(counted - counted[0], drift, clock, has_video=source.has_video)
     steps = np.zeros(len(samples), np.int64)
     steps[stamped] = np.diff(np.rint(placed.shifts * rate).clip(-_MAX_POSITION, _MAX_POSITION), prepend=0)
     is_wrong, flaw = abs(placed.ignored) > tolerance, None
@@ -76,6 +80,17 @@ def time_packets(blob: Blob, source: Source, packets: Packets, counts: Counts) -
     elif abs(placed.slipped) > tolerance:
         flaw = f"its audio drifts by {abs(placed.slipped):.2f} s, and is moved in steps to stay in sync"
     return Timing(positions + np.cumsum(steps), start - placed.lead, flaw, is_wrong and source.has_video)
+
+
+def follow_edits(
+    timing: Timing, packets: Packets, corrections: list[tuple[float, float]], tick: float, rate: int
+) -> Timing:
+    """Start each later edit of an MP4 at its right time. `corrections` are as `audio_corrections` gives them."""
+    positions, times = timing.positions.copy(), np.asarray(packets.stamps) * tick
+    for stated, right in corrections:
+        first = int(np.abs(times - stated).argmin())
+        positions[first:] += round((right - timing.start) * rate) - positions[first]
+    return timing._replace(positions=positions)
 
 
 def _splice(stamps: Ticks, durations: Ticks, packets: Packets, tick: float) -> Ticks:

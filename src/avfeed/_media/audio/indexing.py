@@ -6,7 +6,7 @@ from av.container import InputContainer
 
 from avfeed._base.errors import MediaError
 from avfeed._media.audio import flac_stream
-from avfeed._media.audio.clock import Source, time_packets
+from avfeed._media.audio.clock import Source, follow_edits, time_packets
 from avfeed._media.audio.counting import Counts, count_samples
 from avfeed._media.audio.damage import check_packets, check_unstamped, mark_damaged, mark_missing_frames
 from avfeed._media.audio.decoders import FROM_START, LOSSLESS, preroll_packets
@@ -22,6 +22,7 @@ from avfeed._media.audio.reader import check_format
 from avfeed._media.audio.tags import end_of_audio, start_of_audio
 from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import clock_may_jump, container_name, first_video_stream, open_container
+from avfeed._media.containers.edit_list import audio_corrections
 from avfeed._media.containers.framing import Framing, broken, occurs_after, spare_bytes
 from avfeed._media.pyav_faults import take_layout
 from avfeed._storage import Blob
@@ -77,8 +78,8 @@ def _mend_wavpack(blob: Blob, start: int) -> Edits:
 def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: Framing) -> SoundIndex | None:
     stream, name = container.streams.audio[0], container_name(container)
     format = _stated_format(blob.address, stream)
-    has_video = first_video_stream(container) is not None
-    source = Source(name, stream.id, float(stream.time_base or 0), clock_may_jump(container), has_video)
+    video = first_video_stream(container)
+    source = Source(name, stream.id, float(stream.time_base or 0), clock_may_jump(container), video is not None)
     packets, flaw = _list(blob, container, format, source, framing)
     if not packets.sizes or not source.tick:
         return None
@@ -98,6 +99,11 @@ def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: 
         if packets.stamps[0] == 0 or packets.padding == padding + samples[0]:
             packets.padding = padding
     timing = time_packets(blob, source, packets, counts)
+    if name == "mov" and video is not None:
+        corrections = audio_corrections(blob, stream.index, video.index)
+        timing = follow_edits(timing, packets, corrections, source.tick, format.sample_rate)
+    if framing.ending == "cut" and not packets.sizes[-1]:  # What the decoder held back lacks its overlap.
+        packets.padding = int(samples[-1])
     priming = _priming(packets, counts)
     damaged = sorted(packets.broken)
     if damaged:

@@ -20,7 +20,7 @@ from avfeed._media.audio.reader import AudioReader
 from avfeed._media.pyav_faults import new_resampler
 from avfeed._storage import Blob, absolute, cached_array
 
-_INDEX_KIND = "sound-index-5"
+_INDEX_KIND = "sound-index-6"
 _SMALL_MP3 = 1 << 18  # Walking the frames of a smaller one is as quick as the cache, and corpora hold millions.
 _BATCH = 512  # packets in memory at a time
 _BLOCK = 1 << 17  # samples; audio that must be decoded from its start is kept in blocks of about this length

@@ -136,6 +136,7 @@ def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> 
 def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> Packets:
     packets, file, end = Packets(), blob.file(), 0
     is_opus = stream.codec_context.codec.canonical_name == "opus"
+    has_edits, begun = container_name(container) == "mov", False
     for packet in container.demux():
         if not packet.size:
             continue
@@ -143,6 +144,9 @@ def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             if packet.dts is not None and packet.stream.discard != Discard.all:
                 packets.video_stamps.append(packet.dts)
             continue
+        if has_edits and begun and packet.is_discard:  # as in `_from_tables`
+            continue
+        begun = not packet.is_discard
         if packet.is_corrupt:
             packets.flawed.append(len(packets.sizes))
         data = bytes(packet)

@@ -87,7 +87,7 @@ class _BlobFile:
 
 
 @contextmanager
-def open_container(blob: Blob, end: int | None = None) -> Iterator[InputContainer]:
+def open_container(blob: Blob, end: int | None = None, *, ignore_edits: bool = False) -> Iterator[InputContainer]:
     """Give a PyAV container on `blob`, or on `end` bytes of it. Any beyond its own end are zeros.
 
     FFmpeg's errors, in the body of the `with` too, become `MediaError`.
@@ -97,7 +97,7 @@ def open_container(blob: Blob, end: int | None = None) -> Iterator[InputContaine
     source = _BlobFile(blob, end)
     try:
         try:
-            container = _open(blob, source)
+            container = _open(blob, source, {**_OPTIONS, "ignore_editlist": "1"} if ignore_edits else _OPTIONS)
         except av.FFmpegError as error:
             raise MediaError(blob.address, _why_unreadable(blob)) from error
         with container:
@@ -110,9 +110,9 @@ def open_container(blob: Blob, end: int | None = None) -> Iterator[InputContaine
             raise source.failure
 
 
-def _open(blob: Blob, source: _BlobFile) -> InputContainer:
+def _open(blob: Blob, source: _BlobFile, options: dict[str, str]) -> InputContainer:
     """FFmpeg refuses an MP4 whose `mdat` has a wrong size, or that stops within a fragment's header: mend both."""
-    open_source: Callable[[], InputContainer] = partial(av.open, source, "r", options=_OPTIONS, **_ANY_TAGS)
+    open_source: Callable[[], InputContainer] = partial(av.open, source, "r", options=options, **_ANY_TAGS)
     try:
         return open_source()
     except av.FFmpegError:

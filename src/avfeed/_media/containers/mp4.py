@@ -6,6 +6,7 @@ A box is a 32-bit size (1: a 64-bit size follows the type; 0: to the end), a fou
 
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,14 @@ _MAX_BOXES = 256  # at one level; a file with more is fragmented or odd
 
 class _Unsupported(Exception):
     """The sample tables have a form that this parser does not handle."""
+
+
+class Edit(NamedTuple):
+    """A part of a track that the movie shows."""
+
+    time: float  # in the movie, in seconds
+    duration: float
+    start: int  # in the track, in its time base
 
 
 def sample_timing(blob: Blob, track: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
@@ -44,11 +53,9 @@ def sample_timing(blob: Blob, track: int, count: int) -> tuple[NDArray[np.int64]
 def edit_lead(blob: Blob, track: int) -> int:
     """The ticks by which a track's first displayed frame follows the start of its edit, if that cuts into a frame."""
     try:
-        tracks = [body for kind, body in _boxes(blob, *_find(blob, (0, blob.size), b"moov")) if kind == b"trak"]
-        if track >= len(tracks):
-            raise _Unsupported
-        starts = [start for _, start in _edits(blob, _find(blob, tracks[track], b"edts", b"elst")) if start >= 0]
-        tables = dict(_boxes(blob, *_find(blob, tracks[track], b"mdia", b"minf", b"stbl")))
+        body = _track(blob, _find(blob, (0, blob.size), b"moov"), track)
+        starts = [start for _, start in _edits(blob, _find(blob, body, b"edts", b"elst")) if start >= 0]
+        tables = dict(_boxes(blob, *_find(blob, body, b"mdia", b"minf", b"stbl")))
         if not starts or b"stts" not in tables:
             raise _Unsupported
         count = int(np.frombuffer(_entries(blob, tables[b"stts"], 8)[1], ">u4")[::2].sum(dtype=np.int64))
@@ -60,6 +67,31 @@ def edit_lead(blob: Blob, track: int) -> int:
         return 0
     shown = times[times >= starts[0]]
     return int(shown.min()) - starts[0] if 0 < len(shown) < count else 0
+
+
+def shown_edits(blob: Blob, track: int) -> list[Edit]:
+    """A track's edits, but for the empty ones."""
+    try:
+        movie = _find(blob, (0, blob.size), b"moov")
+        entries = _edits(blob, _find(blob, _track(blob, movie, track), b"edts", b"elst"))
+        begin, end = _find(blob, movie, b"mvhd")
+    except _Unsupported:
+        return []
+    header = blob.read(begin, min(end - begin, 24))
+    ticks_a_second = int.from_bytes(header[20:24] if header[:1] == b"\x01" else header[12:16], "big") or 1
+    edits, time = [], 0
+    for duration, start in entries:
+        if start >= 0:
+            edits.append(Edit(time / ticks_a_second, duration / ticks_a_second, start))
+        time += duration
+    return edits
+
+
+def _track(blob: Blob, movie: tuple[int, int], track: int) -> tuple[int, int]:
+    tracks = [body for kind, body in _boxes(blob, *movie) if kind == b"trak"]
+    if track >= len(tracks):
+        raise _Unsupported
+    return tracks[track]
 
 
 def _boxes(blob: Blob, start: int, stop: int) -> Iterator[tuple[bytes, tuple[int, int]]]:
