@@ -18,6 +18,7 @@ ROUNDINGS = {
     "float32": lambda times: times.astype(np.float32).astype(np.float64),
     "float32 as text": lambda times: times.astype(np.float32).astype(str).astype(np.float64),
     "milliseconds": lambda times: times.round(3),
+    "four decimals": lambda times: times.round(4),
     "truncated milliseconds": lambda times: np.floor(times * 1000 + 1e-6) / 1000,
     "milliseconds as float32": lambda times: times.round(3).astype(np.float32).astype(np.float64),
 }

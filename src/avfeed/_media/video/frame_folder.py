@@ -9,7 +9,10 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._media.image.files import probe_image
 from avfeed._storage import is_folder, join, list_names
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpx", ".tga", ".qoi", ".pcx"),
+)
 
 
 def frame_names(address: str) -> list[str]:

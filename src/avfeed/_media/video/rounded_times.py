@@ -20,7 +20,7 @@ _RATE_SLACK = 1e-3  # frames by which a time worked out from a constant rate may
 
 
 def is_rounding_of(given: Seconds, exact: Seconds, slack: float | Seconds) -> NDArray[np.bool_]:
-    """Whether each given time is the exact one as float32, or rounded or truncated to milliseconds, or both.
+    """Whether each given time is the exact one as float32, rounded to 3, 4 or 5 decimals, or truncated to 3.
 
     `slack` is how far the file's own timestamps may be from the true times.
     """
@@ -36,7 +36,11 @@ def is_rounding_of(given: Seconds, exact: Seconds, slack: float | Seconds) -> ND
     by_single = np.abs(exact - single) <= np.spacing(np.abs(single)) / 2 + slack
     if (printed := is_near & by_single & ~is_single & ~in_milliseconds).any():  # a float32 that passed through text
         is_single[printed] = np.abs(single[printed].astype(str).astype(np.float64) - given[printed]) <= _NOISE
-    matches: NDArray[np.bool_] = is_near & ((in_milliseconds & by_milliseconds) | (is_single & by_single))
+    is_rounded = (in_milliseconds & by_milliseconds) | (is_single & by_single)
+    for decimals in (4, 5):
+        has_so_few = np.abs(np.round(given, decimals) - given) <= _NOISE
+        is_rounded |= has_so_few & (np.abs(exact - given) <= 0.5 * 10.0**-decimals + slack + _NOISE)
+    matches: NDArray[np.bool_] = is_near & is_rounded
     return matches
 
 
