@@ -264,3 +264,20 @@ def test_a_damaged_last_packet_of_a_whole_file_is_a_flaw(stream, saved):
     np.testing.assert_array_equal(read_audio(damaged, 0, 1).samples, whole[:, :16000])
     with pytest.raises(MediaError, match="damaged"):
         read_audio(damaged)
+
+
+@pytest.mark.parametrize("name", ["mp3", "mp2"])
+def test_zeros_in_place_of_a_last_frames_end_are_not_decoded(stream, saved, name):
+    data, whole, path = stream(name)
+    offset, size = packets_of(path)[20]
+    samples = read_audio(saved(data[: offset + size // 3].ljust(len(data), b"\0"))).samples
+    np.testing.assert_array_equal(samples, whole[:, : 20 * whole.shape[1] // len(packets_of(path))])
+
+
+def test_zeros_may_follow_a_transport_stream_whose_frames_end_in_zeros(tmp_path, saved):
+    path = tmp_path / "a.ts"
+    write_sound(path, marked_channels(16000, 1, 1.0), Kind(".ts", "mp2", 16000), encoder={"b": "160k"})
+    assert path.read_bytes().endswith(bytes(8))
+    padded = saved(path.read_bytes() + bytes(3000))
+    np.testing.assert_array_equal(read_audio(padded).samples, read_audio(path).samples)
+    assert "3,000 spare bytes" in probe_audio(padded)["_flaw"]

@@ -200,3 +200,11 @@ def test_a_loader_reads_flawed_wav_files_exactly(kernels, tmp_path):
     batch = next(iter(avfeed.Loader(tmp_path, Waveform(sample_rate=8000), batch_size=5, workers=0, on_error="raise")))
     np.testing.assert_array_equal(batch["audio"][:, : len(SAMPLES)], np.tile(SAMPLES, (5, 1)))
     assert batch["lengths"].tolist() == [len(SAMPLES)] * 5
+
+
+@pytest.mark.parametrize("stated", [0, 0x7FFF0000])
+@pytest.mark.parametrize("name", ["wav", "wav-ulaw"])
+def test_metadata_after_samples_of_no_stated_size_is_not_audio(tmp_path, name, stated):
+    sized = Sized(tmp_path, *SIZED[name])
+    metadata = b"LIST" + struct.pack("<I", 4) + b"INFO" + b"id3 " + struct.pack("<I", 201) + bytes(range(202))
+    sized.assert_read(sized.stating(stated) + metadata, "states no size")

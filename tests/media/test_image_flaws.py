@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 
-from avfeed import MediaError, read_image
+from avfeed import MediaError, read_image, scan
 from avfeed._media.image.files import decode_as_stored, decode_each, image_suffix, probe_image
 from avfeed._media.image.flaws import mend
 from tests.media.test_image import NOISE, encoded, saved
@@ -119,3 +119,20 @@ def test_a_harmless_flaw_does_not_hide_damage_after_it(tmp_path):
     data[2000:4000] = bytes(2000)
     with pytest.raises(MediaError, match="damaged"):
         read_image(saved(tmp_path, bytes(data)))
+
+
+@pytest.mark.parametrize("name", JPEGS)
+def test_zeros_are_not_taken_for_the_last_of_a_jpegs_coded_data(tmp_path, name):
+    data = FILES[name]
+    for count in range(4, 40):
+        with pytest.raises(MediaError, match=r"cut off|damaged"):
+            read_image(saved(tmp_path, data[:-count] + bytes(count)))
+
+
+@pytest.mark.parametrize("suffix", [".jpe", ".pbm", ".pnm", ".jp2", ".j2k", ".jpx", ".tga", ".qoi", ".pcx"])
+def test_a_scan_finds_pictures_of_the_rarer_formats(tmp_path, suffix):
+    try:
+        NOISE.save(tmp_path / f"a{suffix}")
+    except (KeyError, ValueError):
+        pytest.skip(f"this Pillow cannot write {suffix}")
+    assert scan(tmp_path, kind="image")[0]["width"] == NOISE.width

@@ -50,6 +50,8 @@ MAKERS = {
     "live.mp4": x264(PYRAMID, muxer=FRAGMENTS),
     "live.ivf": edited(KINDS["vp9.ivf"], lambda data: put(data, 24, bytes(4))),
     "live.avi": edited(KINDS["xvid.avi"], unfinished_avi),
+    "live.wmv": edited(KINDS["wmv2.wmv"], resized(bytes.fromhex("a1dcab8c47a9cf11"), 88, "<I", lambda flags: 1)),
+    "vp8.ogv": lambda path: remux(KINDS["vp8.webm"](path.with_suffix(".webm")), path),
     "bare.m4v": mpeg("mpeg4", format="m4v"),
 }
 OPEN_ENDED = [
@@ -136,6 +138,32 @@ def test_spare_bytes_after_the_end_cost_nothing(name, spare, made, tmp_path):
     path = saved(tmp_path, data + spare)
     assert np.array_equal(read_all(path), whole)
     assert probe_video(str(path))["_flaw"]
+
+
+@pytest.mark.parametrize("name", ["bare.hevc", "bare.h264"])
+def test_zeros_in_place_of_a_bare_streams_end_make_no_frame(name, made, tmp_path):
+    data, whole, packets = made(name)
+    for number in range(24, 30):
+        frames = read_all(saved(tmp_path, data[: place_in(data, packets, number, 0.7)].ljust(len(data), b"\0")))
+        assert np.array_equal(frames, whole[: len(frames)])
+        assert number - 4 <= len(frames) <= number
+
+
+@pytest.mark.parametrize("name", ["bare.hevc", "bare.h264", "animated.gif"])
+def test_zeros_that_swallow_frames_refuse_a_file_that_has_no_timestamps(name, made, tmp_path):
+    data, _, packets = made(name)
+    for number in range(13, 19):
+        start, stop = place_in(data, packets, number, 0.8), place_in(data, packets, number + 2, 0.8)
+        with pytest.raises(MediaError, match="damaged"):
+            open_video(saved(tmp_path, put(data, start, bytes(stop - start))))
+
+
+@pytest.mark.parametrize("name", ["live.wmv", "h264.nut", "vp8.ogv"])
+def test_zeros_in_place_of_packets_refuse_a_stream_whose_demuxer_would_skip_them(name, made, tmp_path):
+    data = made(name)[0]
+    count = len(data) // 10 if name == "vp8.ogv" else len(data) - len(data) // 2
+    with pytest.raises(MediaError, match="damaged"):
+        open_video(saved(tmp_path, put(data, len(data) // 2, bytes(count))))
 
 
 SEGMENT, CLUSTER = bytes.fromhex("18538067"), bytes.fromhex("1f43b675")

@@ -6,17 +6,29 @@ from avfeed._media.audio.decoders import can_enter, open_decoder
 from avfeed._media.audio.flac_stream import possible_frame_sizes
 from avfeed._media.audio.frames import SYNTAXES
 from avfeed._media.audio.index import SoundFormat
-from avfeed._media.audio.mp3 import MPEG_AUDIO
+from avfeed._media.audio.mp3 import COMPARED_FRAMES, MPEG_AUDIO, is_zero_filled
 from avfeed._media.audio.packets import Packets
 from avfeed._media.audio.pcm import PCM_TYPES, pcm_width
 from avfeed._media.containers.framing import CUT, spare_bytes
 from avfeed._storage import Blob
 
+_MPEG_CODECS = ("mp2", "mp3")
 _LEAD = 130  # packets decoded before the last one; TrueHD can be entered at one in 128
 
 
 def trim_last_packet(blob: Blob, format: SoundFormat, packets: Packets, *, is_cut: bool) -> str | None:
     """Trim or drop the last packet unless it is whole, and give the flaw. `is_cut` is what the container shows."""
+    flaw = _trim(blob, format, packets, is_cut)
+    if format.codec not in _MPEG_CODECS:
+        return flaw
+    last_numbers = range(len(packets.sizes))[-COMPARED_FRAMES:]
+    if not is_zero_filled(blob, [packets.read(blob, i) for i in last_numbers]):
+        return flaw
+    packets.drop_last()
+    return CUT
+
+
+def _trim(blob: Blob, format: SoundFormat, packets: Packets, is_cut: bool) -> str | None:
     data = packets.read(blob, len(packets.sizes) - 1)
     size = _whole_size(blob, format, packets, data, is_cut)
     if size == len(data):
@@ -34,7 +46,7 @@ def _whole_size(blob: Blob, format: SoundFormat, packets: Packets, data: bytes, 
     """How many of the last packet's bytes are whole frames."""
     if format.codec in PCM_TYPES:
         return len(data) - len(data) % max(format.channels * pcm_width(format.codec), 1)
-    syntax = MPEG_AUDIO if format.codec in ("mp2", "mp3") else SYNTAXES.get(format.codec)
+    syntax = MPEG_AUDIO if format.codec in _MPEG_CODECS else SYNTAXES.get(format.codec)
     if syntax is not None and syntax.frame_size(packets.read(blob, len(packets.sizes) // 2)[: syntax.header_size]):
         size = 0
         while (frame_size := syntax.frame_size(data[size : size + syntax.header_size])) is not None:

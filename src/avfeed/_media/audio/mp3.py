@@ -7,6 +7,7 @@ number of frames and, after an encoder's name, how many samples of delay and pad
 import bisect
 import re
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from avfeed._base.errors import MediaError
 from avfeed._media.audio.decoders import preroll_packets
 from avfeed._media.audio.frames import Frames, Syntax, walk_frames
 from avfeed._media.audio.index import Notes, SoundFormat, SoundIndex
-from avfeed._media.containers.framing import REPEATED
+from avfeed._media.containers.framing import CUT, REPEATED
 from avfeed._storage import Blob
 
 _KILOBITS = {
@@ -27,6 +28,8 @@ _KILOBITS = {
 _DECODER_DELAY = 529
 _PLACEHOLDER = 0x7FFFFFFF  # frames; this many or more stand for an unknown number
 _CHUNK = 1 << 20
+_FEW_ZEROS = 4  # bytes
+COMPARED_FRAMES = 8  # that `is_zero_filled` is given
 _HEADER_NAME = re.compile(rb"Xing|Info|VBRI")
 
 
@@ -91,6 +94,11 @@ def index_mp3(blob: Blob, start: int | None) -> SoundIndex | None:
         frames.flaw = "junk lies between its frames"
     elif frames.breaks:
         broken = frames.restore_broken(blob, is_count_known=len(frames.offsets) + len(frames.breaks) == stated)
+    if not stated and frames.flaw:
+        last_frames = zip(frames.offsets[-COMPARED_FRAMES:], frames.sizes[-COMPARED_FRAMES:], strict=True)
+        if is_zero_filled(blob, [blob.read(*frame) for frame in last_frames]):
+            del frames.offsets[-1], frames.sizes[-1]
+            frames.flaw = CUT
     count = len(frames.offsets)
     _check_count(blob, count, stated, is_cut=frames.is_cut)
     if stated and count != stated:
@@ -109,6 +117,17 @@ def index_mp3(blob: Blob, start: int | None) -> SoundIndex | None:
         preroll=preroll_packets(format, samples, min(kind.size for kind in kinds)),
         notes=Notes("a frame's header is damaged" if broken else frames.flaw, broken),
     )
+
+
+def is_zero_filled(blob: Blob, last_frames: Sequence[bytes]) -> bool:
+    """Whether zeros stand for the end of the last frame and go on beyond it, as in a file whose space was reserved.
+
+    Encoders pad frames with zeros too, so it must have more than those before it.
+    """
+    zeros = [len(frame) - len(frame.rstrip(b"\0")) for frame in last_frames]
+    if len(zeros) < 2 or zeros[-1] <= max(zeros[:-1]) + _FEW_ZEROS:
+        return False
+    return not any(blob.read(max(blob.size - zeros[-1] - 1, 0)))
 
 
 def _check_count(blob: Blob, count: int, stated: int, *, is_cut: bool) -> None:

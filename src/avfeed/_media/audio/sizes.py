@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._media.audio.chunks import DataChunk
+from avfeed._media.audio.chunks import RIFF, DataChunk
 from avfeed._media.audio.tags import end_of_audio, tag_size
 from avfeed._storage import Blob
 
@@ -15,6 +15,8 @@ _WRAP = 1 << 32
 _PLACEHOLDERS = (0x7F000000, 1 << 31, _WRAP)
 _PLACEHOLDER_MARGIN = 1 << 16
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
+_TRAILING_CHUNK = re.compile(rb"(?:LIST|id3 |ID3 |cue )(?=(....))", re.DOTALL)
+_TRAILER_ROOM = 1024  # bytes at the end in which such a chunk is looked for
 _COMPARED = 1 << 16  # bytes on each side of the stated end
 _TOO_FEW_TO_COMPARE = 512
 
@@ -78,10 +80,22 @@ def _is_placeholder(size: int) -> bool:
 
 def _size_without_trailers(blob: Blob, chunk: DataChunk) -> int:
     """The bytes up to any tags, or up to the corrected header that libsndfile appends when it writes to a pipe."""
-    size = max(end_of_audio(blob) - chunk.offset, 0)
+    end = end_of_audio(blob)
+    if chunk.style is RIFF and end > chunk.offset:
+        end = _start_of_trailing_chunks(blob, max(chunk.offset, end - _TRAILER_ROOM), end)
+    size = max(end - chunk.offset, 0)
     if size >= chunk.offset and blob.read(size, 4) == blob.read(0, 4):
         return size - chunk.offset
     return size
+
+
+def _start_of_trailing_chunks(blob: Blob, start: int, end: int) -> int:
+    """Where the chunks of metadata begin that lie between `start` and `end`, and reach exactly to `end`."""
+    for match in reversed(list(_TRAILING_CHUNK.finditer(blob.read(start, end - start)))):
+        size = int.from_bytes(match[1], "little")
+        if end - (start + match.start() + 8 + size) in (0, size % 2):
+            end = start + match.start()
+    return end
 
 
 def _usual_excesses(blob: Blob, chunk: DataChunk) -> list[int]:

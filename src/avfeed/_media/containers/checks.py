@@ -11,14 +11,16 @@ import numpy as np
 from avfeed._media.containers.framing import (
     MISCOUNTED,
     REPEATED,
+    ZEROS,
     Framing,
     broken,
     cut_at,
+    occurs_after,
     padded_from,
     spare_bytes,
 )
 from avfeed._media.containers.mp4_framing import check_mp4
-from avfeed._media.containers.mpegts import PACKET_SIZE, SYNC, ends_within_pes, packet_grid
+from avfeed._media.containers.mpegts import PACKET_SIZE, SYNC, ends_with_mpeg_audio, ends_within_pes, packet_grid
 from avfeed._media.containers.small_formats import (
     check_dv,
     check_gif,
@@ -134,6 +136,8 @@ def _transport_stream(blob: Blob) -> Framing:
         return cut_at(end) if ends_within_pes(blob) else Framing(end, None, "unknown")
     if blob.read(following, 1)[0] == SYNC if following < blob.size else any(blob.read(end)):
         return cut_at(end)
+    if ends_with_mpeg_audio(blob, end) and not occurs_after(blob, end, rb"[^\x00]"):
+        return Framing(end, spare_bytes(blob.size - end), "unknown")  # Its frames end in zeros of their own.
     return padded_from(blob, end, b"G.{%d}G.{%d}G" % (step - 1, step - 1))._replace(ending="unknown")
 
 
@@ -183,7 +187,11 @@ def _asf(blob: Blob) -> Framing:
     end = start + step * _count_synced(blob, start, blob.size - step + 1, step, _ASF_SYNC)
     if flags & 1:  # a broadcast, which states no length
         is_cut = 0 < blob.size - end < step and blob.read(end, 1)[0] == _ASF_SYNC
-        return cut_at(end) if is_cut else Framing(blob.size)
+        if is_cut:
+            return cut_at(end)
+        if blob.read(end, min(len(ZEROS), blob.size - end)) == ZEROS:  # Its own packets end in zeros, as padding.
+            raise broken(blob, end)
+        return Framing(blob.size)
     if end < start + count * step:
         raise broken(blob, end)
     return Framing(blob.size, spare_bytes(blob.size - size) if size >= end else None)

@@ -16,7 +16,8 @@ REPEATED = "its header is repeated"
 NO_END_MARKER = "it lacks its end marker"
 MISCOUNTED = "its header miscounts its size"
 
-_ZEROS = bytes(8)
+ZEROS = bytes(8)  # a run that coded data hardly has by chance
+
 _CHUNK = 1 << 20
 _OVERLAP = 1024  # longer than any marker
 
@@ -52,8 +53,8 @@ def padded_from(blob: Blob, end: int, marker: bytes) -> Framing:
     """
     if occurs_after(blob, end, marker):
         raise broken(blob, end)
-    if blob.read(end, min(len(_ZEROS), blob.size - end)) == _ZEROS:
-        reaches_into_packet = end < len(_ZEROS) or blob.read(end - len(_ZEROS), len(_ZEROS)) == _ZEROS
+    if blob.read(end, min(len(ZEROS), blob.size - end)) == ZEROS:
+        reaches_into_packet = end < len(ZEROS) or blob.read(end - len(ZEROS), len(ZEROS)) == ZEROS
         if reaches_into_packet or occurs_after(blob, end, rb"[^\x00]"):
             raise broken(blob, end)
     return Framing(end, spare_bytes(blob.size - end))

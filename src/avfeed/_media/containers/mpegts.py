@@ -1,5 +1,6 @@
 """Detects lost packets in an MPEG transport stream from its continuity counters, which FFmpeg does not expose."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ Mask = NDArray[np.bool_]
 PACKET_SIZE, SYNC = 188, 0x47
 
 _NULL_PID = 0x1FFF
+_MPEG_AUDIO = re.compile(rb"\xff[\xe2-\xe5\xf2-\xf5\xfa-\xfd]")
 _BATCH = 1 << 15  # packets in memory at a time
 _TAIL = 1 << 11  # packets among which a stream's last is looked for
 
@@ -59,15 +61,29 @@ def ends_whole(blob: Blob, stream_id: int, end: int) -> bool:
 
 def ends_within_pes(blob: Blob) -> bool:
     """Whether the file's last packet belongs to a PES packet that states a greater length than it has."""
-    last_pid, length = None, 0
-    for pid, packet in _last_packets(blob, blob.size):
+    return _is_unfinished(_last_pes(blob, blob.size))
+
+
+def ends_with_mpeg_audio(blob: Blob, end: int) -> bool:
+    """Whether the last packet before `end` completes a PES packet of MP2 or MP3 frames."""
+    pes = _last_pes(blob, end)
+    return len(pes) > 8 and _MPEG_AUDIO.match(pes, 9 + pes[8]) is not None and not _is_unfinished(pes)
+
+
+def _is_unfinished(pes: bytes) -> bool:
+    return pes.startswith(b"\x00\x00\x01") and 6 + int.from_bytes(pes[4:6], "big") > len(pes)
+
+
+def _last_pes(blob: Blob, end: int) -> bytes:
+    """The PES packet to which the last packet before `end` belongs. Empty if its start is not near."""
+    last_pid, payloads = None, []
+    for pid, packet in _last_packets(blob, end):
         last_pid = pid if last_pid is None else last_pid
         if pid == last_pid:
-            payload = packet[5 + packet[4] :] if packet[3] & 0x20 else packet[4:]
-            length += len(payload)
+            payloads.append(packet[5 + packet[4] :] if packet[3] & 0x20 else packet[4:])
             if packet[1] & 0x40:
-                return payload.startswith(b"\x00\x00\x01") and 6 + int.from_bytes(payload[4:6], "big") > length
-    return False
+                return b"".join(reversed(payloads))
+    return b""
 
 
 def _last_packets(blob: Blob, end: int) -> Iterator[tuple[int, bytes]]:

@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from avfeed._base.errors import MediaError
 from avfeed._media.containers.demuxing import open_container
-from avfeed._media.containers.framing import NO_END_MARKER, Framing, broken, cut_at, padded_from, spare_bytes
+from avfeed._media.containers.framing import NO_END_MARKER, ZEROS, Framing, broken, cut_at, padded_from, spare_bytes
 from avfeed._storage import Blob
 
 _START_CODE, _PACK = b"\x00\x00\x01", b"\x00\x00\x01\xba"
 _PROGRAM_END, _PADDING_STREAM = 0xB9, 0xBE
 _TAIL = 1 << 18  # bytes in which the last pack, page or index is looked for
+_ZERO_FILL = 1 << 11  # bytes; so many zeros in place of an index are an unfinished download
 _NUT_INDEX = bytes.fromhex("4e58dd672f23e64e")
 _AV1_DELIMITER, _AV1_TYPES = 2, (*range(1, 9), 15)
 _Y4M_FRAME = b"FRAME"
@@ -46,6 +47,8 @@ def check_nut(blob: Blob) -> Framing:
     index = blob.read(start).rfind(_NUT_INDEX)
     if index >= 0:
         return Framing(start + index, "its index is unfinished, or has spare bytes after it")
+    if not any(blob.read(max(blob.size - _ZERO_FILL, 0))):
+        raise broken(blob, blob.size)
     # The demuxer shortens a packet to what is there. Given one more byte, such a packet reaches beyond the file.
     end = 0
     with suppress(MediaError), open_container(blob, blob.size + 1) as container:
@@ -133,8 +136,6 @@ def _y4m_frame_size(settings: bytes) -> int:
 
 def check_gif(blob: Blob) -> Framing:
     """Extensions ("!") and pictures (","), each a header and blocks of a length byte and data; then a semicolon."""
-    if blob.read(max(blob.size - 2, 0)) == b"\x00;":
-        return Framing(blob.size)
     data = blob.read()
     position = frame_end = 13 + _palette_size(data[10:11])
     while (kind := data[position : position + 1]) in (b"!", b","):
@@ -142,9 +143,11 @@ def check_gif(blob: Blob) -> Framing:
         while position < len(data) and data[position]:
             position += 1 + data[position]
         position += 1
-        if position > len(data):
-            return cut_at(frame_end)
-        frame_end = position if kind == b"," else frame_end
+        frame_end = position if kind == b"," and position <= len(data) else frame_end
+    if data.endswith(b"\x00;") and not data.startswith(ZEROS, position):  # Decoders pass over stray bytes.
+        return Framing(blob.size)
+    if position > len(data):
+        return cut_at(frame_end)
     if kind == b";":
         return Framing(position + 1, spare_bytes(len(data) - position - 1))
     if not kind:

@@ -74,6 +74,9 @@ def mend(data: bytes, address: str) -> tuple[bytes, str | None]:
         segments.append(data[start:position])
     if not segments or (marker is None and not _has_all_scans(segments)):
         return data, None
+    if marker is None and data.endswith(b"\x00\x00"):  # The decoder would take zeros for the missing coded data.
+        coded = segments[-1].rstrip(b"\x00")
+        segments[-1] = coded + b"\x00" * coded.endswith(b"\xff")
     mended = b"".join([data[:2], *segments, END])
     flaw = NO_END_MARKER if marker is None else flaw
     warning = _warning(mended, address)

@@ -77,7 +77,9 @@ def _decode_last(blob: Blob, end: int, packets: PacketList, suffix: bytes) -> by
                 break
             if number >= first or number == 0:  # the first may hold the only headers
                 decode_leading(decoder, packet)
-        final = padded_packet(bytes(packet) + suffix)
+        # Zeros would keep the suffix from the decoder. A NAL unit never ends with one.
+        data = bytes(packet).rstrip(b"\x00") if decoder.name in _OVERREADING else bytes(packet)
+        final = padded_packet(data + suffix)
         final.pts, final.is_keyframe = last, packet.is_keyframe
         try:
             frames = decoder.decode(final) + decoder.decode(None)

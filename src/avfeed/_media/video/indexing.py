@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._base.wording import counted
+from avfeed._media.audio.ogg import mend_ogg
 from avfeed._media.audio.soundtrack import probe_soundtrack
 from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, frame_seconds, open_container
-from avfeed._media.containers.framing import CUT, MISCOUNTED, Framing
+from avfeed._media.containers.framing import CUT, MISCOUNTED, Framing, broken
 from avfeed._media.containers.mp4 import edit_lead
 from avfeed._media.containers.timeline import Ticks, frame_rate, make_increasing, splice
 from avfeed._media.limits import check_picture_size
@@ -61,6 +62,8 @@ def _framing(blob: Blob, container: InputContainer) -> Framing:
     context = stream.codec_context
     if context.width and context.height:  # a broadcast stream may tell them only later
         check_picture_size(blob.address, context.width, context.height)
+    if name == "ogg" and (damaged := mend_ogg(blob, 0).damaged):  # FFmpeg would skip the page and its frames.
+        raise broken(blob, damaged[0].start)
     try:
         return check_framing(blob, name)
     except MediaError:
@@ -86,7 +89,7 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
     shown = order[~packets.hidden[order]]
     depth = max(context.reorder_depth, reorder_depth(order))
     count = len(shown)
-    if framing.ending == "cut":
+    if framing.ending == "cut" or (framing.ending == "unknown" and framing.flaw and stores_display_times(container)):
         partial = len(pts) - 1 if packets.ends_partial else None
         held = reorder_depth(order) if len(order) > _FEW_PACKETS else depth
         count = frames_before_cut(shown, partial, pts if stores_display_times(container) else None, held)

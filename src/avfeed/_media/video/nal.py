@@ -6,7 +6,7 @@ Whatever is not understood counts as needed, so that the decoder sees it.
 
 import re
 
-ZEROS = bytes(8)
+from avfeed._media.containers.framing import ZEROS
 
 _START_CODE = re.compile(b"\x00\x00\x01")
 _SEI_HEADER = re.compile(rb"\xff*[^\xff](\xff*[^\xff])")

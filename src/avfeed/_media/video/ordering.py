@@ -17,6 +17,7 @@ from avfeed._media.containers.demuxing import UNKNOWN, container_name, frame_sec
 from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
 from avfeed._media.video.decoders import configure
 from avfeed._media.video.listing import PacketList, video_stream
+from avfeed._media.video.nal import NAL_CODECS, NalReader
 from avfeed._media.video.picture_headers import HeaderTimes
 from avfeed._storage import Blob
 
@@ -143,6 +144,7 @@ def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _
         stream = video_stream(container, blob.address)
         decoder = configure(stream.codec_context, strict=strict)
         result = _Pass(HeaderTimes(decoder.name, decoder.extradata or b"", 1 / frame_seconds(stream)))
+        nal = NalReader(decoder.name, decoder.extradata or b"") if decoder.name in NAL_CODECS else None
 
         def decode(number: int, packet: "av.Packet[VideoStream] | None") -> None:
             try:
@@ -162,6 +164,8 @@ def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _
         ):
             if number < first and number not in headers:
                 continue
+            if nal is not None and nal.has_hole(bytes(packet)):  # The decoder may not notice.
+                result.patched.add(number)
             if not strict:
                 result.has_hole |= number < last and _HOLE in bytes(packet)
                 result.times.add(number, bytes(packet))

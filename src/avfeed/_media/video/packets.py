@@ -11,9 +11,9 @@ from av.video.stream import VideoStream
 
 from avfeed._base.errors import MediaError
 from avfeed._media.containers.demuxing import UNKNOWN
+from avfeed._media.containers.framing import ZEROS
 from avfeed._media.video.index import VideoIndex
 from avfeed._media.video.listing import SETTINGS
-from avfeed._media.video.nal import ZEROS
 from avfeed._storage import Blob
 
 _MAX_READ = 1 << 20

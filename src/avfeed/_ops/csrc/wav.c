@@ -1,6 +1,6 @@
 #include "wav.h"
 
-enum { EXTENSIBLE = 0xFFFE, MAX_CHUNKS = 1024, MAX_CHANNELS = 1024, MAX_SAMPLE_RATE = 1 << 22 };
+enum { EXTENSIBLE = 0xFFFE, MAX_CHUNKS = 1024, MAX_CHANNELS = 1024, MAX_SAMPLE_RATE = 1 << 22, TRAILER_ROOM = 1024 };
 
 static const uint64_t WRAP = (uint64_t)1 << 32; /* Sizes of 32 bits wrap around here. */
 static const uint64_t MARGIN = 1 << 16;         /* by which a placeholder may differ from a round number */
@@ -54,12 +54,22 @@ static int is_boundary(const avfeed_source *source, uint64_t offset, uint64_t si
            (pad && is_chunk(source, offset + size, file_size));
 }
 
-/* Whether the file may end in a tag, or in a copy of its header of `header_size` bytes. */
+/* Whether a chunk that starts near the end of the file, and after `offset`, reaches exactly to the end. */
+static int ends_in_chunk(const avfeed_source *source, uint64_t offset) {
+    uint8_t tail[TRAILER_ROOM];
+    uint64_t count = source->size - offset < sizeof tail ? source->size - offset : sizeof tail;
+    if (!avfeed_source_read(source, source->size - count, tail, count)) return 1;
+    for (uint64_t at = 0; at + 8 <= count; at++)
+        if (count - at - 8 - little(tail + at + 4, 4) <= 1 && is_chunk(source, source->size - count + at, 0)) return 1;
+    return 0;
+}
+
+/* Whether the file may end in a tag, in a chunk, or in a copy of its header of `header_size` bytes. */
 static int may_have_trailer(const avfeed_source *source, uint64_t header_size, const uint8_t *signature) {
     uint8_t tail[128], copy[4];
     if (source->size < sizeof tail || !avfeed_source_read(source, source->size - sizeof tail, tail, sizeof tail)) return 1;
     if (!memcmp(tail, "TAG", 3) || !memcmp(tail + 96, "APETAGEX", 8) || !memcmp(tail + 118, "3DI", 3)) return 1;
-    if (!memcmp(tail + 119, "LYRICS", 6)) return 1;
+    if (!memcmp(tail + 119, "LYRICS", 6) || ends_in_chunk(source, header_size)) return 1;
     return !avfeed_source_read(source, source->size - header_size, copy, 4) || !memcmp(copy, signature, 4);
 }
 
