@@ -7,7 +7,7 @@ from avfeed import Sample
 from avfeed.outputs import Array, Audio, Text
 from avfeed.recipes import Frames, Waveform
 from tests.recipes.speech_files import assert_same_batches, epoch, write_jsonl
-from tests.scan.corpus import column, ramp, samples, write, write_frames
+from tests.scan.corpus import column, ramp, samples, write, write_frames, write_ramp
 from tests.support import AWKWARD
 from tests.support.picture_marks import read_marks
 
@@ -127,3 +127,9 @@ def test_what_cannot_be_cut_is_refused(recordings, tmp_path):
     with pytest.raises(ValueError, match=r"would be .* rows"):
         avfeed.scan(recordings).windows(1, 1e-10)
     assert len(avfeed.scan(recordings).filter(pa.array([False] * 3)).windows(1)) == 0
+
+
+def test_an_end_that_is_a_label_is_kept_however_often_the_row_is_cut(tmp_path):
+    write_ramp(tmp_path / "a.wav", 32000)
+    catalog = avfeed.scan(write(tmp_path / "m.csv", "path,start,end\na.wav,100,102\n"), spans=False)
+    assert column(catalog.windows(1).windows(0.5), "end") == [102] * 4

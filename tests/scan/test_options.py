@@ -2,15 +2,17 @@
 
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pytest
+import soundfile
 from click.testing import CliRunner
 
 from avfeed import AvfeedError, AvfeedWarning, Loader, ManifestError, Sample, StateError, check, pack, scan
 from avfeed._cli.main import cli
 from avfeed.outputs import Audio, Column
 from avfeed.recipes import Waveform
-from tests.scan.corpus import column, json_lines, names, write, write_ramp
+from tests.scan.corpus import column, json_lines, names, samples, write, write_ramp
 from tests.scan.manifests.test_as_people_save import SAVED
 
 
@@ -178,3 +180,78 @@ def test_a_state_of_other_rows_says_how_to_keep_its_position(recordings):
     with pytest.raises(StateError, match=r"strict=False.*before 0.3.*finds more formats.*-o rows.arrow"):
         Loader(recordings, Waveform()).load_state_dict(state)
     Loader(recordings / "rows.arrow", Waveform()).load_state_dict(state)
+
+
+def test_a_split_with_no_classes_does_not_make_the_splits_classes(tmp_path):
+    for name in "test/x.wav", "train/cat/a.wav", "train/dog/b.wav", "val/dog/c.wav":
+        write_ramp(tmp_path / "set" / name, 10)
+    catalog = scan(tmp_path / "set", labels="folders")
+    assert catalog.classes == ["cat", "dog"] and column(catalog, "label") == [None, 0, 1, 1]
+    catalog.save(tmp_path / "a.arrow")
+    assert scan([tmp_path / "a.arrow"] * 2).classes == ["cat", "dog"]
+
+
+def test_a_lists_folders_start_in_root_if_they_are_there(recordings, tmp_path, monkeypatch):
+    write(tmp_path / "data/wav.scp", "a a.wav\n")
+    monkeypatch.chdir(tmp_path)
+    assert names(scan(["sub", "data", "dat*"], root=recordings), recordings) == ["sub/c.flac", "a.wav", "a.wav"]
+
+
+@pytest.mark.parametrize(
+    ("line", "columns", "path", "value"),
+    [
+        ("a.wav|Well, yes", ["path", "text"], "a.wav", "Well, yes"),
+        ('a.wav|"Well, yes|x', ["path", "text", "speaker"], "a.wav", '"Well, yes'),
+        ("a.wav,this|that", ["path", "text"], "a.wav", "this|that"),
+        ("a.wav Well; yes", ["path", "text"], "a.wav", "Well; yes"),
+        ("my take.wav open b.wav now", ["path", "text"], "my take.wav", "open b.wav now"),
+        ("my take.wav air drumming", ["path", "label"], "my take.wav", "air drumming"),
+    ],
+)
+def test_with_names_a_path_ends_at_its_suffix(tmp_path, line, columns, path, value):
+    write_ramp(tmp_path / path, 10)
+    (item,) = scan(write(tmp_path / "list.txt", line), names=columns)
+    assert (item.path, item[columns[1]]) == (f"{tmp_path}/{path}", value)
+
+
+@pytest.mark.parametrize("text", ["x.wav\n", "path,duration\nx.wav,1\n"])
+@pytest.mark.parametrize("function", [scan, check])
+def test_scan_and_check_name_root_if_no_listed_file_exists(tmp_path, function, text):
+    with pytest.warns(AvfeedWarning, match=r"list.txt.*x.wav.*root="):
+        function(write(tmp_path / "list.txt", text))
+    with pytest.raises(ManifestError, match=r"bare.txt.*clip.*root="):
+        function(write(tmp_path / "bare.txt", "clip\n"))
+
+
+def test_a_compressed_tar_is_named_as_such_and_never_passed_over_in_silence(recordings, tmp_path):
+    archive = shutil.make_archive(tmp_path / "downloads/a", "gztar", recordings)
+    for function, source in (scan, archive), (check, archive), (scan, tmp_path / "downloads"):
+        with pytest.raises(ManifestError, match=r"a.tar.gz: a compressed tar cannot be read in place"):
+            function(source)
+    shutil.make_archive(tmp_path / "downloads/b", "tar", recordings)
+    with pytest.warns(AvfeedWarning, match=r"a.tar.gz; a compressed tar"):
+        assert len(scan(tmp_path / "downloads")) == 3
+
+
+def test_a_table_may_hold_string_views_but_not_media(recordings):
+    views = pa.array(["a.wav"], pa.string_view())
+    table = pa.table({"path": views, "text": views, "tags": pa.array([["x"]], pa.list_(pa.string_view()))})
+    assert scan(table, root=recordings).filter([True])[0]["tags"] == ["x"]
+    with pytest.raises(ManifestError, match="holds media as bytes; write it to a Parquet file"):
+        scan([{"audio": {"bytes": b"RIFF", "path": "a.wav"}}], root=recordings)
+
+
+def test_an_assumed_rate_binds_no_row_of_joined_manifests(recordings):
+    write_ramp(recordings / "slow.wav", 4000, rate=8000)
+    usual, odd = ({"path": name, "duration": 0.5} for name in ("a.wav", "slow.wav"))
+    manifest = write(recordings / "a.jsonl", json_lines([usual, odd, *[usual] * 60]))
+    assert scan([manifest, manifest])[1].read_audio(sample_rate=16000).samples.shape == (1, 8000)
+
+
+def test_a_channel_is_picked_although_pandas_made_it_a_float(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.array([[1, 2]] * 10, np.int16), 16000)
+    floats = write(tmp_path / "floats.csv", "path,channel\na.wav,1.0\na.wav,\n")
+    for catalog in scan(floats), scan([tmp_path / "a.wav"] * 2).with_columns(channel=np.array([1, np.nan])):
+        assert [samples(item)[0] for item in catalog] == [2, 1]
+    with pytest.raises(ManifestError, match="in others it is a label"):
+        scan([floats, write(tmp_path / "words.csv", "path,channel\na.wav,radio\n")])

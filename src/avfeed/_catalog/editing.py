@@ -15,6 +15,7 @@ from avfeed._catalog.json_column import from_python
 from avfeed._catalog.kinds import FACTS
 from avfeed._catalog.listing import (
     TOLERANCE,
+    as_channels,
     channel_fault,
     is_probed,
     lacks_channel,
@@ -39,8 +40,10 @@ def with_columns(table: T, columns: Mapping[str, Any]) -> T:
     spans = {name: _seconds(name, arrays.pop(name)) for name in _SPAN if name in arrays}
     if "fps" in arrays:
         arrays["stated_fps"] = _frame_rates(arrays.pop("fps"))
-    if "channel" in arrays and pa.types.is_integer(arrays["channel"].type) and table.store.packed:
-        raise _fixed_by_pack("channel")
+    if "channel" in arrays:
+        arrays["channel"] = as_channels(arrays["channel"])
+        if pa.types.is_integer(arrays["channel"].type) and table.store.packed:
+            raise _fixed_by_pack("channel")
     stored = table.stored
     for name, array in arrays.items():
         stored = with_column(stored, name, array)
@@ -153,9 +156,11 @@ def with_span_columns(table: Table, stored: pa.Table, offset: Any, duration: Any
     """Write spans into rows of `table`. An `end` that gave the old spans follows them."""
     stored = with_column(with_column(stored, "offset", nullable(offset)), "duration", nullable(duration))
     end = table.array("end")
-    if end is not None and is_number(end) and table.array("offset") is not None:
-        stored = with_column(stored, "end", nullable((offset + duration).round(9)))
-    return stored
+    if end is None or not is_number(end) or table.array("offset") is None:
+        return stored
+    old_end = table.numbers("offset", np.nan) + table.numbers("duration", np.nan)
+    is_label = (abs(table.numbers("end", np.nan) - old_end) > 1e-6).any()
+    return stored if is_label else with_column(stored, "end", nullable((offset + duration).round(9)))
 
 
 def _with_checked_channels(table: T) -> T:

@@ -45,6 +45,7 @@ _STILL_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in _AM
 
 MEDIA_SUFFIXES = tuple(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
 ARCHIVE_SUFFIXES = (".zip", ".tar")
+COMPRESSED_TARS = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")  # which cannot be read in place
 IN_ARCHIVE = r"(?i)\.(tar|zip)/"  # found in the address of an archive's member
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow import from_numbers, from_values, is_valid, to_numbers
 from avfeed._catalog.arrays import cell_reader, flat, with_column
-from avfeed._catalog.table import SPEED, Table
+from avfeed._catalog.table import ASSUMED_RATE, SPEED, Table, nullable
 from avfeed._ops.resample import resampled_length
 
 if TYPE_CHECKING:
@@ -63,12 +63,13 @@ def listings(table: Table) -> Callable[[int], Listing]:
     def make() -> Callable[[int], Listing]:
         rate, count, offset, duration = map(table.reader, ("sample_rate", "num_samples", "offset", "duration"))
         channel, speed = channel_reader(table), table.reader(SPEED)
-        is_assumed, bits = "sample_rate" in table.constants, table.numbers("bits", 0) if is_probed(table) else None
+        is_assumed = table.numbers(ASSUMED_RATE, int("sample_rate" in table.constants))
+        bits = table.numbers("bits", 0) if is_probed(table) else None
 
         def read(row: int) -> Listing:
             num_samples = count(row)
             # A duration is valid at any rate, so a rate that was assumed from other files binds only a count.
-            sample_rate = None if is_assumed and num_samples is None else rate(row)
+            sample_rate = None if is_assumed.item(row) and num_samples is None else rate(row)
             is_exact = bits is not None and bits.item(row) > 0
             return Listing(sample_rate, num_samples, offset(row), duration(row), channel(row), speed(row), is_exact)
 
@@ -147,6 +148,16 @@ def channel_column(table: Table) -> pa.Array | None:
     """The column that picks each row's channel. One of another type than integers is only a label."""
     column = table.array("channel")
     return column if column is not None and pa.types.is_integer(column.type) else None
+
+
+def as_channels(column: pa.Array) -> pa.Array:
+    """Whole floats as integers: pandas holds, and writes, a column of integers with gaps that way."""
+    if not pa.types.is_floating(column.type):
+        return column
+    values = _floats(column.cast(pa.float64()))
+    known = values[~np.isnan(values)]
+    is_whole = ((known == np.floor(known)) & (abs(known) < 2**53)).all()
+    return nullable(values).cast(pa.int64()) if is_whole else column
 
 
 def channel_reader(table: Table) -> Callable[[int], int | None]:

@@ -26,6 +26,7 @@ from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
 
 ABSENT = "_absent"  # marks the rows that have no file
+ASSUMED_RATE = "_assumed_rate"  # in a joined catalog, marks the rows whose `sample_rate` is that of a few other files
 SPEED = "_speed"  # how many times as fast a row's audio file is played; null is 1
 SPAN_FRAMES = "_span_frames"  # the frames that a span of a video file was found to have
 WINDOW_START = "_window_start"  # of a row that `windows` made: the seconds of its recording's item that lie before it

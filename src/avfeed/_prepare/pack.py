@@ -155,7 +155,7 @@ def _divide(
         if len(present):
             expected += medium.packer.estimate(table if len(present) == len(table) else table.take(present))
             expected += _TAR_OVERHEAD * len(present)
-    step = max(1, min(_CHUNK_BYTES * len(rows) // expected, len(rows) // 64, 512))
+    step = max(1, min(_CHUNK_BYTES * len(rows) // max(expected, 1), len(rows) // 64, 512))
     return expected, partial(cut, catalog, step=1 if contents.is_slow else step, media=media)
 
 
@@ -216,6 +216,8 @@ def _report(catalog: ItemTable, expected: int, resumed: int, seconds: float) -> 
 def _nothing(catalog: ItemTable, reasons: dict[int, str]) -> ManifestError:
     if missing := missing_files(catalog):
         return ManifestError(missing)
+    if len(catalog) and catalog.absent().all():
+        return ManifestError(f"nothing to pack: none of the {len(catalog)} rows names a media file")
     first = f", the first of which is {catalog[0].path}" if len(catalog) else ""
     return ManifestError(f"nothing to pack among {len(catalog)} items{first}: {commonest(reasons.values())}")
 

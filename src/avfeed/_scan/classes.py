@@ -14,7 +14,7 @@ from avfeed._catalog.listing import with_errors
 from avfeed._catalog.paths import factor
 from avfeed._scan.options import Labels
 
-_SPLIT = r"(?i)^(?P<split>train|training|val|valid|validation|dev|test|testing|eval)(?:\.zip|\.tar)?/[^/]+/"
+_SPLIT = r"(?i)^(?P<split>train|training|val|valid|validation|dev|test|testing|eval)(?:\.zip|\.tar)?/"
 _ARCHIVE_END = r"(?i)\.(zip|tar)$"
 
 
@@ -37,7 +37,9 @@ def labelled_by_folder(catalog: ItemTable, labels: str | Sequence[str]) -> ItemT
     stored = catalog.stored
     splits = pc.struct_field(pc.extract_regex(names, _SPLIT), "split")
     nested = pc.match_substring(names, "/")
-    if nested.true_count and len(splits) - splits.null_count == nested.true_count:
+    # A split with no classes in it, as a test set often is, does not make the splits classes.
+    has_classes = pc.match_substring_regex(names, "/.*/").true_count
+    if has_classes and len(splits) - splits.null_count == nested.true_count:
         names = pc.replace_substring_regex(names, "^[^/]+/(.*)$", r"\1")
         stored = stored if catalog.has("split") else stored.append_column("split", splits)
     folders = pc.struct_field(pc.extract_regex(names, "^(?P<folder>[^/]+)/"), "folder")

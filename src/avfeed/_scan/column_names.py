@@ -47,6 +47,11 @@ def names_ids(name: str) -> bool:
     return _ID.fullmatch(plain(name)) is not None
 
 
+def conversation_column(names: Iterable[str]) -> str | None:
+    """The column of chat messages. Where there is one, a row need have no media."""
+    return next((name for name in names if plain(name) in ("messages", "conversations")), None)
+
+
 def path_columns(names: Iterable[str], kind: str | None) -> list[str]:
     """The columns that are named as holding paths, the best for this kind of item first."""
     names = list(names)
@@ -90,6 +95,8 @@ def with_synonyms_merged(rows: Rows, found: Mapping[str, str], rename: Mapping[s
     table = rows.table
     for name, target in found.items():
         if plain(name) in map(plain, rename) or (rows.separator is not None and target != "path"):
+            continue
+        if target == "path" and rows.paths_checked:  # Its gaps are rows with no media.
             continue
         for other in _synonyms(table.column_names, target, kind):
             if other in found:

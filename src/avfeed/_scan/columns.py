@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from avfeed._base.errors import ManifestError
 from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat, is_text
+from avfeed._catalog.listing import as_channels
 from avfeed._scan.cells import inferred, numbers
 from avfeed._scan.column_names import SPAN_COLUMNS, names_ids, recognise, renamed, with_synonyms_merged
 from avfeed._scan.manifests.rows import NoItemsError, Rows
@@ -54,7 +55,7 @@ def normalise(rows: Rows, rename: Mapping[str, str], kind: str | None, *, spans:
             if is_text(column):
                 column = inferred(column, decimal_comma=rows.separator == ";", is_id=names_ids(name))
             name = name if name in found.values() else name.lower()
-        columns[name] = column
+        columns[name] = as_channels(column) if name == "channel" else column
     _check_paths(columns, rows)
     if spans:
         _settle_spans(columns, rows)

@@ -7,8 +7,10 @@ from avfeed._base.arrow import from_numbers
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.listing import channel_column
 from avfeed._catalog.path_cells import MANIFEST_NUMBER, bases_of
 from avfeed._catalog.paths import factor
+from avfeed._catalog.table import ASSUMED_RATE
 from avfeed._scan.manifests.rows import concatenated
 from avfeed._scan.missing import LISTED_BY
 
@@ -24,11 +26,17 @@ def joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTable
         if not parts[number].has("split"):
             split = pa.repeat(name.rpartition("/")[2], len(tables[number]))
             tables[number] = tables[number].append_column("split", split)
-    kind = parts[0].kind if len({part.kind for part in parts}) == 1 else "frames"
+    kinds = {part.kind for part in parts if not part.absent().all()} or {parts[0].kind}
+    kind = kinds.pop() if len(kinds) == 1 else "frames"
     for number, part in enumerate(parts):
         if (part.kind, kind) == ("image", "frames"):
             tables[number] = with_column(tables[number], "num_frames", from_numbers(np.ones(len(part), np.int64)))
     table = concatenated(tables)
+    if any(channel_column(part) is not None for part in parts) and not pa.types.is_integer(table["channel"].type):
+        raise ManifestError(
+            "in some of these sources 'channel' picks a channel, and in others it is a label; use avfeed.mix, or set "
+            "it aside with rename={'channel': 'channel_id'}"
+        )
     root, names = factor(flat(table["path"]))
     bases, manifest_numbers = _joined_bases(parts)
     if len(bases) > 1:
@@ -36,6 +44,8 @@ def joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTable
     path_names = sorted({name for part in parts for name in part.meta.get("path_names", ())})
     column_names = {old: new for part in parts for old, new in part.meta.get("column_names", {}).items()}
     meta = {"bases": bases, "path_names": path_names, "column_names": column_names}
+    if parts[0].classes is not None and all(part.classes == parts[0].classes for part in parts):
+        meta["classes"] = parts[0].classes
     if LISTED_BY in parts[0].meta:
         meta[LISTED_BY] = f"{parts[0].meta[LISTED_BY]} and {len(parts) - 1:,} more"
     return ItemTable(with_column(table, "path", names), kind, root=root, meta=meta)
@@ -49,6 +59,8 @@ def _standalone(part: ItemTable) -> pa.Table:
     table = with_column(part.stored.select(names), "path", part.column("path"))
     for name, value in part.constants.items():
         table = with_column(table, name, pa.repeat(value, len(part)))
+    if "sample_rate" in part.constants:
+        table = with_column(table, ASSUMED_RATE, from_numbers(np.ones(len(part), np.uint8)))
     return table
 
 

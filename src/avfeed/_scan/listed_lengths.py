@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avfeed._base.arrow import from_strings
 from avfeed._base.errors import warn
-from avfeed._catalog.arrays import flat
+from avfeed._catalog.arrays import flat, with_column
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.listing import (
     LONG_SECONDS,
@@ -23,9 +24,9 @@ from avfeed._catalog.listing import (
     listings,
     with_errors,
 )
-from avfeed._catalog.paths import spread
 from avfeed._scan.deferring import deferral, sample_probe
-from avfeed._scan.probing import facts_of, map_files, stamps_of
+from avfeed._scan.missing import ROOT_ADVICE, hopeful_rows, missing_files, source_name
+from avfeed._scan.probing import facts_of, map_files, stamp_if_present, stamps_of
 from avfeed._storage import cached_array
 
 _PROBES = 16  # files that stand for all of a manifest, or for all of its long rows
@@ -42,6 +43,8 @@ def trusted(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable | No
     """
     if not (_has_all(rows, "num_samples") or _has_all(rows, "duration")):
         return None
+    if rows.meta.get("may_lack_files") and not deferral.get():
+        rows = _with_missing_marked(rows)
     is_sample_wrong = False
     if not _has_all(rows, "sample_rate"):
         if rows.has("sample_rate"):
@@ -62,16 +65,28 @@ def trusted(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable | No
     return rows.with_stored(with_errors(rows.stored, faults)) if faults else rows
 
 
+def _with_missing_marked(rows: ItemTable) -> ItemTable:
+    """Give an error to the rows whose files do not exist. That takes no probe, which for Opus reads the whole file."""
+    names = pc.unique(rows.array("path"))
+    parts = map_files(partial(stamp_if_present, "audio"), rows.root, names, "Looking for files")
+    causes = pa.array([None if stamp is not None else "no such file" for part in parts for stamp in part], pa.string())
+    if causes.null_count == len(causes):
+        return rows
+    return rows.with_stored(with_column(rows.stored, "error", causes.take(pc.index_in(rows.array("path"), names))))
+
+
 def _sampled_facts(rows: ItemTable) -> dict[int, AudioFacts]:
     """Probe the files of a few rows, evenly spread. Those that cannot be read are left out."""
-    numbers = np.linspace(0, len(rows) - 1, min(_PROBES, len(rows))).astype(np.int64).tolist()
-    names = dict(zip(numbers, spread(rows.array("path"), _PROBES), strict=True))
+    paths = rows.array("path")
+    names = {row: paths[row].as_py() for row in hopeful_rows(rows, _PROBES)}
     distinct = list(dict.fromkeys(names.values()))
     parts = map_files(partial(sample_probe(), "audio"), rows.root, from_strings(distinct), "Probing audio")
     found = dict(zip(distinct, (facts for part in parts for facts in part), strict=True))
     if all("error" in facts for facts in found.values()):
         cause = found[distinct[0]]["error"]
-        warn(f"none of the {len(found)} listed files that were tried can be read; {rows[0].path}: {cause}")
+        advice = f"; {ROOT_ADVICE}" if missing_files(rows) else ""
+        tried = f"none of the {len(found)} listed files that were tried can be read"
+        warn(f"{source_name(rows)}: {tried}; {rows.root}{distinct[0]}: {cause}{advice}")
     files = {
         name: AudioFacts(facts["num_samples"], facts["sample_rate"], facts["channels"], facts["audio_codec"])
         for name, facts in found.items()

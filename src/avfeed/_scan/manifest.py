@@ -34,7 +34,7 @@ from avfeed._scan.formats import detect
 from avfeed._scan.manifests.format import Manifest
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.metadata import with_metadata
-from avfeed._scan.missing import LISTED_BY
+from avfeed._scan.missing import LISTED_BY, ROOT_ADVICE
 from avfeed._scan.options import ScanOptions
 from avfeed._scan.probing import stamp
 from avfeed._scan.row_media import probed_where_present, with_first_files
@@ -47,7 +47,7 @@ def scan_manifest(address: str, magic: bytes, options: ScanOptions) -> ItemTable
     manifest = Manifest(address, options)
     reader = detect(manifest, magic)
     stamps = [stamp(None, file) for file in (address, *reader.companions(manifest))]
-    key = json.dumps(["manifest 3", address, reader.name, stamps, options.cache_key()])
+    key = json.dumps(["manifest 4", address, reader.name, stamps, options.cache_key()])
     rows = cached_catalog(key, lambda store: _parsed(reader.read(replace(manifest, store=store)), options))
     return _completed(_located(rows, parent(address), options.root), address, key, options)
 
@@ -79,7 +79,8 @@ def with_kind(rows: ItemTable, source: str) -> ItemTable:
                 return rows.with_kind(kind)
     cause = probe("audio", addresses[0]).get("error")
     raise ManifestError(
-        f"{source}: taken for a list of media files, but those tried are not: {addresses[0]!r}: {cause}"
+        f"{source}: taken for a list of media files, but those tried are not: {addresses[0]!r}: {cause}; "
+        f"{ROOT_ADVICE}; if its lines hold more than a path, give names= or format="
     )
 
 
@@ -89,18 +90,19 @@ def _completed(rows: ItemTable, source: str, key: str | None, options: ScanOptio
     def probed(present: ItemTable) -> ItemTable:
         return sample_spans.in_seconds(with_metadata(with_kind(present, source), key, options.ray), source)
 
-    return probed_where_present(rows, source, probed)
+    return probed_where_present(rows, probed)
 
 
 def _parsed(rows: Rows, options: ScanOptions) -> ItemTable:
     """Normalise the columns and paths. `meta` holds what `_located` needs to resolve the paths."""
-    rows, rename = with_first_files(as_chat(rows), options.rename, options.kind)
+    rows, rename = with_first_files(as_chat(rows, options.rename), options.rename, options.kind)
     table = normalise(rows, rename, options.kind, spans=options.spans)
     recognised = {old.lower(): new for old, new in catalog_names(rows, rename, options.kind, options.spans).items()}
     written = {
         "path_names": [old for old, new in recognised.items() if new == "path"],
         "column_names": {old: new for old, new in recognised.items() if old != new},
         **({"rates_vary": True} if rows.rates_vary else {}),
+        **({"may_lack_files": True} if rows.may_lack_files else {}),
     }
     # Recipes compute with these columns, so `channels` of "stereo" must not be taken for a number.
     table = table.rename_columns(

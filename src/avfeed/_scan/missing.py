@@ -1,10 +1,17 @@
 """The message for a manifest whose files are not where its paths lead."""
 
-from avfeed._catalog.paths import spread
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.arrow import is_valid
+from avfeed._base.errors import warn
 from avfeed._catalog.table import Table
 from avfeed._scan.probing import stamp_if_present
 
 LISTED_BY = "manifest"  # the key in a catalog's `meta` for what listed its files
+ROOT_ADVICE = "if its relative paths start in another folder, name that with root= or --root"
 _LOOKS = 16
 
 
@@ -13,14 +20,32 @@ def source_name(catalog: Table) -> str:
     return str(catalog.meta.get(LISTED_BY) or catalog.root)
 
 
+def hopeful_rows(catalog: Table, count: int) -> list[int]:
+    """Up to `count` rows that name a file, evenly spread: of those with no error, if there are any."""
+    rows: Sequence[int] | NDArray[np.int64] = range(len(catalog))
+    if catalog.array("error") is not None or catalog.array("path").null_count:
+        named = is_valid(catalog.array("path"))
+        good = named & ~catalog.errors()
+        rows = np.flatnonzero(good if good.any() else named)
+    return [int(rows[place]) for place in np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(np.int64)]
+
+
 def missing_files(catalog: Table) -> str | None:
     """If none of a sample of a manifest's files exists, say so, and what to do."""
     if LISTED_BY not in catalog.meta or catalog.store.packed:
         return None
-    addresses = [catalog.root + name for name in spread(catalog.array("path"), _LOOKS)]
+    addresses = list(map(catalog.reader("path"), hopeful_rows(catalog, _LOOKS)))
     if not addresses or any(stamp_if_present("frames", address) is not None for address in addresses):
         return None
-    return (
-        f"{catalog.meta[LISTED_BY]}: no usable items, since its files are not found, such as {addresses[0]}; "
-        "if its relative paths start in another folder, name that with root= or --root"
-    )
+    source = catalog.meta[LISTED_BY]
+    return f"{source}: no usable items, since its files are not found, such as {addresses[0]}; {ROOT_ADVICE}"
+
+
+def warn_if_missing(catalog: Table) -> None:
+    """For callers that give a result, and no error, where every row is bad."""
+    if (
+        catalog.array("error") is not None
+        and (catalog.errors() | catalog.absent()).all()
+        and (missing := missing_files(catalog))
+    ):
+        warn(missing)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import warn
 from avfeed._base.wording import counted
-from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, MEDIA_SUFFIXES, ending_in
+from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, COMPRESSED_TARS, MEDIA_SUFFIXES, ending_in
 from avfeed._catalog.summary import value_counts
 from avfeed._media.arrays import ARRAY_SUFFIXES
 
@@ -19,6 +19,7 @@ _NOTES = (
     *(".srt", ".vtt", ".m3u", ".cue", ".py", ".sh", ".ipynb", ".arrow", ".avfeed", ".idx", ".bin", ".dict"),
 )
 _SHOWN = 5
+UNPACK = "a compressed tar cannot be read in place, and must be unpacked"
 
 
 def report(root: str, others: pa.Array, items: pa.Array, kind: str, *, guessed: bool) -> dict[str, Any]:
@@ -36,7 +37,8 @@ def report(root: str, others: pa.Array, items: pa.Array, kind: str, *, guessed: 
         return {}
     expected = _NOTES if guessed else (*_NOTES, *MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
     # README, LICENSE and Kaldi's files have no suffix.
-    doubtful = others.filter(pc.and_not(pc.not_equal(_suffixes(others), ""), ending_in(others, expected)))
+    is_unknown = pc.and_not(pc.not_equal(_suffixes(others), ""), ending_in(others, expected))
+    doubtful = others.filter(pc.or_(is_unknown, ending_in(others, COMPRESSED_TARS)))
     if len(doubtful):
         counts = list(value_counts(_suffixes(doubtful)).items())
         listed = ", ".join(
@@ -55,6 +57,8 @@ def _advice(names: pa.Array) -> str:
         return "kind= or --kind chooses"
     if ending_in(names, (*ARCHIVE_SUFFIXES, ".parquet")).true_count:
         return "archives are opened only where there is no loose media, or if a list or a glob names them"
+    if ending_in(names, COMPRESSED_TARS).true_count:
+        return UNPACK
     return "to read files whatever their suffix, list them in a manifest"
 
 

@@ -47,6 +47,8 @@ def probe(kind: str, address: str) -> dict[str, Any]:
             return dict(probe_picture(address))
         return dict(probe_frames(address) if _is_frame_folder(kind, address) else probe_video(address))
     except MediaError as error:
+        if kind in ("video", "audio") and is_picture(address) and "error" not in probe("image", address):
+            return {"error": f"it is a picture, and not {'a video' if kind == 'video' else 'audio'}"}
         return {"error": error.cause or "unreadable"}
 
 

@@ -17,7 +17,7 @@ from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat, is_list, is_text, with_column
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.file_lists import FILES, files_in_cell, with_listed_frames
-from avfeed._catalog.kinds import FACTS
+from avfeed._catalog.kinds import FACTS, KINDS
 from avfeed._catalog.table import ABSENT
 from avfeed._scan.column_names import path_columns, plain, recognise
 from avfeed._scan.manifests.rows import Rows, concatenated
@@ -31,7 +31,7 @@ def with_first_files(rows: Rows, rename: Mapping[str, str], kind: str | None) ->
     table = rows.table
     found = recognise(table.column_names, rename, kind)
     chosen = next((old for old, new in found.items() if new == "path"), None)
-    if chosen is None or not _is_irregular(flat(table[chosen]), rows.media_optional):
+    if chosen is None or rows.paths_checked or not _is_irregular(flat(table[chosen]), rows.media_optional):
         return rows, rename
     is_named = "path" in rename.values()
     columns = (
@@ -52,19 +52,21 @@ def with_first_files(rows: Rows, rename: Mapping[str, str], kind: str | None) ->
     return replace(rows, table=table, paths_checked=True), {old: new for old, new in rename.items() if new != "path"}
 
 
-def probed_where_present(rows: ItemTable, source: str, probe: Callable[[ItemTable], ItemTable]) -> ItemTable:
+def probed_where_present(rows: ItemTable, probe: Callable[[ItemTable], ItemTable]) -> ItemTable:
     """Apply `probe`, which adds columns, to the rows that have a file. The others get nulls, and are `absent`."""
     present = is_valid(rows.array("path")) if rows.array("path").null_count else None
     if present is None:
         return with_listed_frames(probe(rows))
+    absent = from_numbers((~present).view(np.uint8))
     if not present.any():
-        raise ManifestError(f"{source}: none of its rows names a media file")
+        rows = rows.with_kind(rows.kind if rows.kind in KINDS else "frames")
+        return rows.with_stored(with_column(rows.stored, ABSENT, absent))
     probed = with_listed_frames(probe(rows.take(np.flatnonzero(present))))
     others = rows.take(np.flatnonzero(~present)).stored
     others = others.drop_columns([name for name in others.column_names if name in FACTS])
     places = np.argsort(np.argsort(~present, kind="stable"))
     table = concatenated([probed.stored, others]).take(from_numbers(places))
-    return probed.with_stored(with_column(table, ABSENT, from_numbers((~present).view(np.uint8))))
+    return probed.with_stored(with_column(table, ABSENT, absent))
 
 
 def _is_irregular(column: pa.Array, may_be_empty: bool) -> bool:

@@ -2,6 +2,7 @@
 
 import pyarrow.compute as pc
 
+from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog import catalog_file
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.paths import choose_base, folder_address
@@ -9,7 +10,8 @@ from avfeed._catalog.second_media import moved_bases
 from avfeed._pack.format import Pack, is_pack
 from avfeed._pack.store import PackStore
 from avfeed._scan.missing import LISTED_BY
-from avfeed._storage import join, parent
+from avfeed._storage import is_folder, join, list_names, parent
+from avfeed._storage.address import split_archives
 
 
 def load(address: str) -> ItemTable:
@@ -22,6 +24,17 @@ def load(address: str) -> ItemTable:
         pack = Pack(catalog.root)
         catalog.store = PackStore(pack, pack.settings)
     return catalog
+
+
+def holds_pack(address: str) -> bool:
+    """`is_pack`, but an archive that cannot be opened, in which every name seems to exist, raises its own error."""
+    found = is_pack(address)
+    if found and split_archives(address) and is_folder(address):
+        try:
+            list_names(address)
+        except MediaError as error:
+            raise ManifestError(str(error)) from error
+    return found
 
 
 def _relocated(catalog: ItemTable, moved: str) -> ItemTable:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.catalog import Catalog, ItemTable
 from avfeed._scan import classes, formats
+from avfeed._scan.missing import warn_if_missing
 from avfeed._scan.options import Labels, ScanOptions, checked_kind, checked_names, checked_rename, checked_root
 from avfeed._scan.scanner import Scanner
 from avfeed._storage import Address
@@ -41,9 +42,11 @@ def scan(
         ray: probe on a Ray cluster: True, or its address.
     """
     checked_kind(kind)
-    return scan_table(
+    catalog = scan_table(
         source, kind=kind, root=root, format=format, names=names, labels=labels, spans=spans, rename=rename, ray=ray
     )
+    warn_if_missing(catalog)
+    return catalog
 
 
 def scan_table(

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from avfeed._base.arrow import from_numbers, from_strings
 from avfeed._base.errors import ManifestError, warn
@@ -19,6 +18,7 @@ from avfeed._catalog.file_lists import FILES
 from avfeed._catalog.frame_rows import holds_video_files
 from avfeed._catalog.kinds import (
     ARCHIVE_SUFFIXES,
+    COMPRESSED_TARS,
     FACTS,
     MEDIA_SUFFIXES,
     PICTURE_KINDS,
@@ -35,9 +35,11 @@ from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._media.video.frame_folder import frame_names
 from avfeed._pack.format import CATALOG, MANIFEST, is_pack, refuse_other_kind
 from avfeed._pack.store import open_pack, pack_of
-from avfeed._scan import corpora, folders, formats, patterns, saved, tables
+from avfeed._scan import folders, formats, passed_over, patterns, saved, tables
+from avfeed._scan.addresses import ITEM_SUFFIXES, MANIFEST_SUFFIXES, entry_address, source_address
 from avfeed._scan.column_names import renamed
 from avfeed._scan.corpora import hugging_face, ljspeech
+from avfeed._scan.folder_manifests import corpus_manifests, split_manifests
 from avfeed._scan.joining import joined
 from avfeed._scan.manifest import kind_of_listed, scan_manifest, scan_rows, with_kind
 from avfeed._scan.manifests.amphion import is_amphion, read_amphion
@@ -50,11 +52,8 @@ from avfeed._scan.options import ScanOptions
 from avfeed._scan.probing import stamps_of
 from avfeed._scan.row_media import probed_where_present
 from avfeed._storage import (
-    Address,
-    absolute,
     exists,
     is_folder,
-    join,
     list_files,
     list_names,
     open_blob,
@@ -62,23 +61,14 @@ from avfeed._storage import (
     split_range,
 )
 
-_MANIFESTS = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow", ".txt", ".lst", ".list")
 _FIGURES = 20  # pictures that a README beside Parquet shards may have
-_ITEM_SUFFIXES = (*MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
-_NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in _MANIFESTS if suffix not in (".json", ".gz")))
-
-
-def _address(path: Address) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"a list of paths holds strings or Path objects, got {type(path).__name__}")
-    if not os.fspath(path):
-        raise ManifestError("the source is an empty string, not a path")
-    return absolute(os.path.expanduser(path))
+_NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in MANIFEST_SUFFIXES if suffix not in (".json", ".gz")))
 
 
 @dataclass(frozen=True)
 class Scanner:
     options: ScanOptions
+    is_list: bool = False  # The source is a list, so `root` may have led to its folders.
 
     @property
     def kind(self) -> str | None:
@@ -88,7 +78,7 @@ class Scanner:
         if isinstance(source, ItemTable):
             return self.adapted(source, "the catalog")
         if isinstance(source, str | os.PathLike):
-            return self.address(_address(source))
+            return self.address(source_address(source))
         if tables.is_table(source):
             return self.rows(tables.read_table(source))
         if isinstance(source, bytes | Mapping) or not isinstance(source, Iterable):
@@ -99,15 +89,17 @@ class Scanner:
         entries = list(source)
         if tables.are_records(entries):
             return self.rows(tables.read_records(entries))
-        addresses = list(map(self._listed_address, entries))
+        addresses = [entry_address(entry, self.options.root) for entry in entries]
         # A set has another order in every process, and ranks must agree.
-        return self.paths(sorted(addresses) if isinstance(source, set | frozenset) else addresses, "the list")
+        ordered = sorted(addresses) if isinstance(source, set | frozenset) else addresses
+        return replace(self, is_list=True).paths(ordered, "the list")
 
     def rows(self, rows: Rows) -> ItemTable:
         chat = self.options.format == "chat"
         self._refuse_unused(rows.source, "a table", "names", *(() if chat else ("format",)))
         if self.kind == "tokens":
             raise ManifestError(f"{rows.source}: tokens are needed, not media files; `avfeed tokenize` makes those")
+        tables.refuse_embedded(rows, self.options)
         return scan_rows(replace(rows, media_optional=chat), self.options)
 
     def address(self, address: str) -> ItemTable:
@@ -119,7 +111,7 @@ class Scanner:
         if not (folder := is_folder(address)):
             with open_blob(address) as blob:
                 magic = blob.read(0, min(blob.size, 64))
-        if (folder or address.endswith(f"/{MANIFEST}")) and is_pack(address):
+        if (folder or address.endswith(f"/{MANIFEST}")) and saved.holds_pack(address):
             return self.adapted(open_pack(address, None if self.kind == VIDEO_OR_FRAMES else self.kind), address)
         if address.endswith(f"/{CATALOG}") and not folder and is_pack(parent(address)):
             return self.address(parent(address))
@@ -131,7 +123,7 @@ class Scanner:
             return self.adapted(read_amphion(address, ray=self.options.ray), address)
         if folder:
             return self.folder(address)
-        if address.lower().endswith(_ITEM_SUFFIXES) or split_range(address) or starts_like_media(magic):
+        if address.lower().endswith(ITEM_SUFFIXES) or split_range(address) or starts_like_media(magic):
             return self.files([address], address)
         return scan_manifest(address, magic, self.options)
 
@@ -147,12 +139,12 @@ class Scanner:
                     warn(f"{root}{name} is passed over, labels and all: it has no column of paths, such as file_name")
         files = list_files(address)
         names = flat(files["name"])
-        if self._may_be(formats.HUGGING_FACE) and (splits := self._split_manifests(root, names)):
+        if self._may_be(formats.HUGGING_FACE) and (splits := split_manifests(root, names, self.options.rename)):
             parts = self._each(splits.values())
             folders_of_parts = [parent(part.meta[LISTED_BY]) for part in parts]
             return joined(parts, folders_of_parts)
         kind = folders.choose_kind(names, self.kind)
-        if manifests := self._corpus_manifests(root, names, has_media=kind is not None):
+        if manifests := corpus_manifests(root, names, self.options):
             return joined(self._each(manifests))
         is_illustrated = kind in ("image", "frames") and ending_in(names, SUFFIXES["image"]).true_count <= _FIGURES
         if is_illustrated and self._may_be("parquet") and (embedded := embedded_shards(address)):
@@ -160,7 +152,8 @@ class Scanner:
         if kind and (kind != "array" or self.kind):  # Arrays are the last guess: archives may hold media.
             return self._listed(root, files, kind)
         if len(archives := names.filter(ending_in(names, ARCHIVE_SUFFIXES))):
-            return self.listing(root, folders.opened(root, archives), address)
+            unopened = files.filter(ending_in(names, COMPRESSED_TARS))  # so that the scan says it passes them over
+            return self.listing(root, pa.concat_tables([folders.opened(root, archives), unopened]), address)
         if len(shards := names.filter(ending_in(names, (".parquet",)))):
             return joined(self._each(root + name for name in shards.to_pylist()))
         if len(indexes := names.filter(ending_in(names, (".idx",)))) == 1 and exists(root + "dict.txt"):
@@ -179,7 +172,9 @@ class Scanner:
         wanted = "pictures or videos" if self.kind in ("frames", VIDEO_OR_FRAMES) else f"{self.kind or 'media'} files"
         message = f"{source}: no {wanted} among its {len(names):,} file{'s' * (len(names) > 1)}"
         message += f" ({', '.join(suffix for suffix, _ in suffixes.most_common(5))})"
-        if len(manifests := names.filter(ending_in(names, _MANIFESTS[:-3]))):
+        if len(tars := names.filter(ending_in(names, COMPRESSED_TARS))):
+            message += f"; {tars[0]}: {passed_over.UNPACK}"
+        elif len(manifests := names.filter(ending_in(names, MANIFEST_SUFFIXES[:-3]))):
             message += f"; to use a manifest, give its own path, such as {root}{manifests[0]}"
         raise ManifestError(message)
 
@@ -191,7 +186,7 @@ class Scanner:
         wanted = ARRAY_SUFFIXES if self.kind == "array" else MEDIA_SUFFIXES
         if self.kind == "tokens" or not ending_in(names, wanted).true_count:
             matched_folders = [address for address in addresses if is_folder(address)]
-            if matched_folders or self.kind == "tokens" or not ending_in(names, _ITEM_SUFFIXES).true_count:
+            if matched_folders or self.kind == "tokens" or not ending_in(names, ITEM_SUFFIXES).true_count:
                 return self.paths(matched_folders or addresses, pattern)
         stamps = stamps_of("", root, names)
         files = pa.table({"name": names, "size": from_numbers(np.zeros(len(names), np.int64)), "stamp": stamps})
@@ -202,12 +197,12 @@ class Scanner:
             raise ManifestError(f"{source} of paths is empty")
         if self._is_frame_folder(addresses[0]):
             return self.files(addresses, source)
-        media = [a.lower().endswith(_ITEM_SUFFIXES) or split_range(a) is not None for a in addresses]
+        media = [a.lower().endswith(ITEM_SUFFIXES) or split_range(a) is not None for a in addresses]
         if self.kind != "tokens" and all(address.lower().endswith(ARCHIVE_SUFFIXES) for address in addresses):
             root, names = factor(from_strings(addresses))
             return Scanner(replace(self.options, root=None)).listing(root, folders.opened(root, names), source)
         # In a list with media files, every other file is taken for media too, and gets a row with an error.
-        manifests = () if any(media) else _MANIFESTS
+        manifests = () if any(media) else MANIFEST_SUFFIXES
         sources = [
             not known and (address.lower().endswith(manifests) or patterns.is_pattern(address) or is_folder(address))
             for address, known in zip(addresses, media, strict=True)
@@ -245,6 +240,8 @@ class Scanner:
             return Scanner(replace(self.options, kind="video", rename={})).adapted(catalog, source)
         if self.kind in (None, catalog.kind) or (catalog.kind, self.kind) == ("video", "frames"):
             return catalog
+        if len(catalog) and catalog.absent().all() and self.kind != "tokens":
+            return catalog.with_kind(str(self.kind))
         # Where pictures lie among videos, the videos serve a recipe that takes no pictures.
         among_videos = catalog.kind == "frames" and holds_video_files(catalog) and not catalog.store.packed
         if (catalog.kind, self.kind) not in (("video", "audio"), ("audio", "video")) and not (
@@ -255,18 +252,12 @@ class Scanner:
         kept = [name for name in catalog.stored.column_names if name not in FACTS and not name.startswith("_")]
         kept += [name for name in (MANIFEST_NUMBER, FILES, SPEED, WINDOW_START) if catalog.has(name)]
         rows = ItemTable(catalog.stored.select(kept), str(self.kind), root=catalog.root, meta=catalog.meta)
-        return probed_where_present(rows, source, lambda present: with_metadata(present, None, self.options.ray))
+        return probed_where_present(rows, lambda present: with_metadata(present, None, self.options.ray))
 
     def _listed(self, root: str, files: pa.Table, kind: str) -> ItemTable:
-        self._refuse_unused(root, "a folder of media", "root", "names")
+        is_in_root = self.is_list and root.startswith(self.options.root or "")
+        self._refuse_unused(root, "a folder of media", "names", *(() if is_in_root else ("root",)))
         return folders.scan_listing(root, files, kind, self.options)
-
-    def _listed_address(self, path: Address) -> str:
-        """The address of an entry of a list. `root` is for the media, and not for the manifests that name them."""
-        address, root = _address(path), self.options.root
-        if root is None or address.lower().endswith(_MANIFESTS):
-            return address
-        return _address(join(root, os.path.expanduser(path)))
 
     def _may_be(self, format: str) -> bool:
         return self.options.format in (None, format)
@@ -277,21 +268,6 @@ class Scanner:
             if getattr(self.options, name) != getattr(ScanOptions(), name):
                 raise ValueError(f"{source}: this is {what}, to which {name}= does not apply")
 
-    def _corpus_manifests(self, root: str, names: pa.Array, *, has_media: bool) -> list[str]:
-        """The manifests that stand for a folder: those at its top, or, if it has no loose media, at any depth."""
-        if self.kind not in (None, "audio"):
-            return []
-        others = names.filter(ending_in(names, (".json", ".jsonl", ".gz")))
-        for corpus in corpora.MANIFESTS:
-            if corpus.stands_for_folder and self._may_be(corpus.name):
-                pattern = f"{'^' if has_media else '(^|/)'}({corpus.stands_for_folder})$"
-                addresses = [
-                    root + name for name in others.filter(pc.match_substring_regex(others, pattern)).to_pylist()
-                ]
-                if addresses and (self.options.format or corpus.recognises(Manifest(addresses[0], self.options))):
-                    return addresses
-        return []
-
     def _is_frame_folder(self, address: str) -> bool:
         """Whether a listed folder is one item, rather than a source of items."""
         if self.kind not in ("frames", VIDEO_OR_FRAMES) or not is_folder(address) or not frame_names(address):
@@ -299,30 +275,27 @@ class Scanner:
         return self.kind == "frames" or not any(n.lower().endswith(SUFFIXES["video"]) for n in list_names(address))
 
     def _each(self, sources: Iterable[str | list[str]]) -> list[ItemTable]:
-        """Scan several sources as one kind: the given one, or the first's."""
+        """Scan several sources as one kind: the given one, or that of the first that has media."""
         parts: list[ItemTable] = []
         empty: list[NoItemsError] = []
+        first_kind = None
         for source in sources:
-            scanner = Scanner(replace(self.options, kind=self.kind or parts[0].kind)) if parts else self
             try:
-                parts.append(scanner.address(source) if isinstance(source, str) else scanner.files(source, source[0]))
+                parts.append(part := self._part(source, first_kind))
+                first_kind = first_kind or (None if part.absent().all() else part.kind)
             except NoItemsError as error:  # A shard may be empty.
                 empty.append(error)
         if not parts:
             raise empty[0]
         return parts
 
-    def _split_manifests(self, root: str, names: pa.Array) -> dict[str, str]:
-        """Hugging Face's metadata files in subfolders, by the folder's name."""
-        found = names.filter(ending_in(names, tuple(f"/{name}" for name in hugging_face.NAMES))).to_pylist()
-        listing_files = (name for name in found[::-1] if hugging_face.lists_files(root + name, self.options.rename))
-        splits = {name.rpartition("/")[0]: root + name for name in listing_files}
-        if splits:
-            others = names.filter(ending_in(names, MEDIA_SUFFIXES))
-            for folder in splits:
-                others = others.filter(pc.invert(pc.starts_with(others, f"{folder}/")))
-            if len(others):
-                warn(
-                    f"{root}: {len(others):,} media files, such as {others[0]}, have no metadata file and are left out"
-                )
-        return dict(sorted(splits.items()))
+    def _part(self, source: str | list[str], first_kind: str | None) -> ItemTable:
+        scanner = replace(self, options=replace(self.options, kind=self.kind or first_kind))
+        if not isinstance(source, str):
+            return scanner.files(source, source[0])
+        part = scanner.address(source)
+        # One manifest may list pictures and the next videos, as the rows of a single one may.
+        if self.kind is None and first_kind in ("image", "video") and LISTED_BY in part.meta and part.errors().any():
+            own = self.address(source)
+            return own if own.kind in PICTURE_KINDS else part
+        return part

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError
 from avfeed._catalog import json_column
+from avfeed._scan.column_names import path_columns
 from avfeed._scan.manifests.rows import Rows, from_records
+from avfeed._scan.options import ScanOptions
 
 
 def is_table(source: object) -> bool:
@@ -24,7 +27,7 @@ def read_table(source: Any) -> Rows:
     table = _from_frame(source) if _is_frame(source) else pa.table(source).replace_schema_metadata()
     if twice := [name for name in table.column_names if table.column_names.count(name) > 1]:
         raise ManifestError(f"the table: two columns are called {twice[0]!r}")
-    return Rows("the table", table)
+    return Rows("the table", table.cast(pa.schema(map(_without_views, table.schema))))
 
 
 def read_records(records: Sequence[Any]) -> Rows:
@@ -33,6 +36,34 @@ def read_records(records: Sequence[Any]) -> Rows:
             raise ManifestError(f"the list, entry {number}: expected a dict, as the first is, got {record!r:.200}")
     plain_records = ({str(key): _plain(value) for key, value in record.items()} for record in records)
     return Rows("the list", from_records("the list", plain_records))
+
+
+def refuse_embedded(rows: Rows, options: ScanOptions) -> None:
+    """Media has an address only in a file, so the `path` beside its bytes would name some other file, or none."""
+    if "path" in options.rename.values():
+        return
+    for name in path_columns(rows.table.column_names, options.kind):
+        cells = rows.table[name]
+        has_bytes = pa.types.is_struct(cells.type) and cells.type.get_field_index("bytes") >= 0
+        if has_bytes and pc.struct_field(cells, "bytes").null_count < len(cells):
+            raise ManifestError(
+                f"{rows.source}: {name!r} holds media as bytes; write it to a Parquet file and give that, or "
+                "name a column of paths with rename={'column': 'path'}"
+            )
+
+
+def _without_views(field: pa.Field) -> pa.Field:
+    """Polars and DuckDB give text as string views, which few of Arrow's functions take."""
+    kind = field.type
+    if pa.types.is_string_view(kind):
+        kind = pa.large_string()
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(_without_views(kind.value_field))
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_without_views, kind))
+    elif pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        kind = pa.dictionary(kind.index_type, pa.large_string())
+    return field.with_type(kind)
 
 
 def _is_frame(source: object) -> bool:

@@ -203,3 +203,60 @@ def test_speechbrain_separation_has_its_sources_as_second_media(recordings):
     manifest = write(recordings / "m.csv", "ID,duration,mix_wav,s1_wav\n0,1.0,$data_root/b.wav,$data_root/a.wav\n")
     (item,) = scan(manifest)
     assert [len(samples(item, source=name)) for name in ("path", "mix_wav", "s1_wav")] == [20000, 20000, 8000]
+
+
+def test_a_downloaded_subset_of_gigaspeech_leaves_out_the_rest_at_the_start(tmp_path, probes):
+    segment = {"begin_time": 0, "end_time": 0.5, "text_tn": "HI"}
+    audios = [{"path": f"audio/{number}.wav", "segments": [segment] * 2} for number in range(100)]
+    write(tmp_path / "data/GigaSpeech.json", json.dumps({"audios": audios}))
+    for number in range(1, 100, 2):
+        write_ramp(tmp_path / f"data/audio/{number}.wav", 16000)
+    catalog = scan(tmp_path)  # the folder above it
+    assert column(catalog, "error") == ["no such file", "no such file", None, None] * 50
+    assert len(probes) <= 16 and catalog[2]["text"] == "HI"
+
+
+def test_a_corpus_does_not_stand_for_a_folder_that_holds_other_audio(tmp_path):
+    write(tmp_path / "data/GigaSpeech.json", gigaspeech(3))
+    write_ramp(tmp_path / "data 2/a.wav", 16000)
+    assert column(scan(tmp_path), "path") == [f"{tmp_path}/data 2/a.wav"]
+
+
+def test_shar_may_be_unsharded_and_its_custom_recordings_of_any_length(tmp_path):
+    entry = cut("a", "")
+    entry["custom"] = {"reply": entry["recording"]}
+    write(tmp_path / "shar/cuts.jsonl", json_lines([entry]))
+    for field, length in ("recording", 16000), ("reply", 40000):
+        write_tar(tmp_path / f"shar/{field}.tar", {"a.wav": write_ramp(tmp_path / "x.wav", length)})
+    write_tar(tmp_path / "all.tar", {"shar": tmp_path / "shar"})
+    for source in "shar", "all.tar":
+        (item,) = scan(tmp_path / source)
+        assert item["text"] == "a"
+        np.testing.assert_array_equal(samples(item, source="reply"), ramp(40000))
+
+
+def test_speechbrain_reads_second_media_that_have_the_rows_span(recordings):
+    def part(name, start):
+        return {"file": "{data_root}/" + name, "start": start, "stop": start + 4000}
+
+    entry = {"noisy_wav": part("a.wav", 1000), "clean_wav": part("b.wav", 1000), "other_wav": part("b.wav", 0)}
+    (item,) = scan(write(recordings / "train.json", json.dumps({"x": entry})))
+    np.testing.assert_array_equal(samples(item, source="clean_wav"), ramp(5000)[1000:])
+    with pytest.raises(ValueError, match="holds no paths"):
+        item.read_audio(source="other_wav")
+
+
+def test_small_whole_numbers_beside_a_placeholder_are_seconds(recordings):
+    rows = [{"wav": "$data_root/sub/c.flac", "start": 1, "stop": 2}]
+    (item,) = scan(write(recordings / "train.jsonl", json_lines(rows)))
+    np.testing.assert_array_equal(samples(item), ramp(32000)[16000:])
+
+
+def test_a_speaker_in_the_second_field_is_not_taken_for_lj_speechs_text(tmp_path):
+    for name in "ab":
+        write_ramp(tmp_path / f"wavs/{name}.wav", 100)
+    manifest = write(tmp_path / "metadata.csv", "a|ann|Good day.\nb|ann|Good night.\n")
+    with pytest.raises(ManifestError, match=r"may be a speaker.*format='ljspeech'"):
+        scan(manifest)
+    catalog = scan(manifest, format="ljspeech", rename={"text": "speaker", "normalized_text": "text"})
+    assert (catalog[1]["speaker"], catalog[1]["text"]) == ("ann", "Good night.")

@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image as Picture
 
@@ -10,7 +12,7 @@ from avfeed import AvfeedWarning, Loader, ManifestError, Sample, Window, check, 
 from avfeed.outputs import Audio, Column, Image, Video
 from avfeed.recipes import Clips, Frames
 from avfeed.transforms import Resize
-from tests.scan.corpus import column, json_lines, names, write, write_ramp
+from tests.scan.corpus import column, json_lines, names, write, write_frames, write_ramp
 from tests.scan.manifests.test_as_people_save import SAVED
 from tests.support.marked_videos import write_marked
 
@@ -152,3 +154,64 @@ def test_other_rows_may_lack_media_only_if_the_format_says_so(media):
     with pytest.raises(ManifestError, match=r"line 3: this item has no path.*format='chat'"):
         scan(manifest)
     assert column(scan(manifest, format="chat"), "num_frames") == [5, None]
+
+
+@pytest.mark.parametrize("nothing", [{}, {"audios": []}, {"audios": None}])
+def test_optional_audio_has_length_0_in_a_conversation_with_none(recordings, nothing):
+    rows = [{"audios": ["a.wav"], "messages": ["x"]}, {**nothing, "messages": ["y"]}]
+    batch = first_batch(rows, Sample(audio=Audio(16000, optional=True)), 2, root=recordings)
+    assert batch["audio_lengths"].tolist() == [8000, 0]
+
+
+def test_conversations_that_are_only_text_are_read_if_the_format_is_named(recordings):
+    text = write(recordings / "text.jsonl", json_lines([{"messages": ["y"]}]))
+    speech = write(recordings / "speech.jsonl", json_lines([{"audio": "a.wav", "messages": ["x"]}]))
+    with pytest.raises(ManifestError, match="format='chat' if it is only text"):
+        scan(text)
+    recipe = Sample(audio=Audio(16000, optional=True), chat=Column("messages"))
+    assert first_batch(text, recipe, 1, format="chat")["chat"] == [["y"]]
+    assert first_batch(scan([text, speech], format="chat"), recipe, 2)["audio_lengths"].tolist() == [0, 8000]
+    with pytest.raises(ManifestError, match="none of the 1 rows names a media file"):
+        pack(text, recordings.parent / "pack", recipe, format="chat")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "video", "path": "b.mp4"},
+        {"type": "video", "url": "b.mp4"},
+        {"type": "video", "video_url": "b.mp4"},
+        {"type": "video_url", "video_url": {"url": "b.mp4"}},
+    ],
+)
+def test_a_messages_part_may_name_its_file_in_any_usual_way(media, part):
+    rows = [{"messages": [{"role": "user", "content": [part, {"type": "link", "url": "x"}]}]}]
+    assert scan(rows, root=media)[0].paths_of() == [f"{media}/b.mp4"]
+
+
+@pytest.mark.parametrize(("name", "options"), [("conversations", {}), ("dialogue", {"format": "chat"})])
+def test_a_conversation_in_parquet_may_have_no_picture(media, name, options):
+    cell = {"bytes": (media / "p.png").read_bytes(), "path": None}
+    pq.write_table(pa.table({"image": [cell, None], name: [["x"], ["y"]]}), media / "a.parquet")
+    batch = first_batch(media / "a.parquet", Sample(image=Image(Resize((8, 8)), optional=True)), 2, **options)
+    assert batch["image_lengths"].tolist() == [1, 0]
+
+
+def test_a_list_of_pictures_joins_a_list_of_videos(media):
+    pictures, videos = write(media / "pictures.txt", "p.png\n"), write(media / "videos.txt", "b.mp4\n")
+    assert column(scan([pictures, videos]), "num_frames") == [1, 5]
+    assert column(scan([videos, pictures]), "num_frames") == [5, 1]
+    assert scan(pictures, kind="video")[0]["error"] == "it is a picture, and not a video"
+
+
+def test_a_named_label_list_may_list_folders_of_frames(tmp_path):
+    write_frames(tmp_path / "my clip 7", 2)
+    catalog = scan(write(tmp_path / "train.txt", "my clip 7 3\n"), format="ssv2")
+    assert (catalog[0]["num_frames"], catalog[0]["label"]) == (2, 3)
+
+
+def test_tables_that_only_resemble_a_layout_are_read_as_any_other(media):
+    assert scan(write(media / "a.csv", "client_id,path\nx,b.mp4\n")).kind == "video"
+    write(media / "my clips/metadata.csv", "title,images\nHoliday,3\n")
+    with pytest.warns(AvfeedWarning, match="metadata.csv is passed over"):
+        assert column(scan(media / "my clips"), "num_frames") == [10]

@@ -39,7 +39,8 @@ class WaveSource:
         # Whether a file is valid if it is at `rate` and has the planned number of samples.
         self._whole = self.packed or (not has_spans and bool((table.numbers("sample_rate", rate) == rate).all()))
         # If the first address is a file's name, all are tried as such: one that is not fails to open, and falls back.
-        self._path = table.reader("path")
+        path = table.reader("path")
+        self._path = (lambda row: path(row) or "") if table.array("path").null_count else path
         first = self._path(int(self.absent.argmin()))
         self._plain = not (self._expands or table.has(SPEED)) and local_range(first) == (first, 0, -1)
 

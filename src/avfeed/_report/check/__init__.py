@@ -17,7 +17,7 @@ from avfeed._fill.arrays import ArrayOutput
 from avfeed._fill.binding import scan_kind
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
-from avfeed._pack.format import Pack, is_pack, refuse_other_kind
+from avfeed._pack.format import Pack, refuse_other_kind
 from avfeed._pack.store import pack_catalog
 from avfeed._report.check import children
 from avfeed._report.check.decoding import Decoding, decode_all
@@ -29,8 +29,10 @@ from avfeed._report.check.second_media import CheckedMedia, add_second_errors, b
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
 from avfeed._report.outputs import declared_outputs
 from avfeed._scan.deferring import Probe, deferring
+from avfeed._scan.missing import warn_if_missing
 from avfeed._scan.options import Labels
 from avfeed._scan.probing import probe
+from avfeed._scan.saved import holds_pack
 from avfeed._scan.scan import scan_table
 from avfeed._storage import Address, absolute, exists, is_folder
 
@@ -94,6 +96,7 @@ def check(
     for medium in checked:
         find_oddities(medium.table, medium.found, medium.needs)
     catalog = found.marked(catalog)
+    warn_if_missing(catalog)
     if hasattr(recipe, "select") and not found.unusable.all():
         with nullcontext() if outputs is None else bind_to(recipe, with_catalog(media, catalog)).active():
             reasons = recipe.select(catalog)
@@ -136,7 +139,7 @@ def _listed(
     """The rows as the source states them, and the archives that gave none."""
     if isinstance(source, str | os.PathLike) and os.fspath(source):
         address = absolute(os.path.expanduser(source))
-        if exists(address) and (is_folder(address) or address.endswith("/pack.json")) and is_pack(address):
+        if exists(address) and (is_folder(address) or address.endswith("/pack.json")) and holds_pack(address):
             refuse_other_kind(pack := Pack(address), None if kind == VIDEO_OR_FRAMES else kind)
             source = pack_catalog(pack)  # `scan` would stop at the first shard that is missing.
     with deferring(prober) as deferred:

@@ -41,7 +41,7 @@ def _read_split(manifest: Manifest) -> Rows:
     is_original = header.separator == "\t" and '"' not in manifest.lines[header.line - 1]
     rows = delimited.read(manifest.address, header, False if is_original else None)
     table = with_copies(rows.table, speaker=tuple(header.names[:1]))
-    return replace(rows, table=table, kind="audio", subfolder="clips")
+    return replace(rows, table=table, subfolder="clips")
 
 
 def _read(manifest: Manifest) -> Rows:

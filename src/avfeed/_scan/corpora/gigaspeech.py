@@ -23,7 +23,9 @@ def _recognises(manifest: Manifest) -> bool:
 
 
 def _read(manifest: Manifest) -> Rows:
-    return Rows(manifest.address, from_records(manifest.address, _segments(manifest.address)), kind="audio")
+    segments = from_records(manifest.address, _segments(manifest.address))
+    # It lists all recordings, whichever subset was downloaded.
+    return Rows(manifest.address, segments, kind="audio", may_lack_files=True)
 
 
 def _segments(address: str) -> Iterator[Entry]:

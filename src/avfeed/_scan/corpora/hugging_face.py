@@ -7,11 +7,12 @@ folder has its own.
 import re
 from collections.abc import Mapping
 
-from avfeed._scan.column_names import recognise
-from avfeed._scan.manifests.delimited import find_header
+from avfeed._scan.column_names import plain, recognise
+from avfeed._scan.manifests.delimited import find_header, is_media_name
 from avfeed._scan.manifests.text import read_head
 
 NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_COUNTS = ("videos", "images", "audios")  # lists of paths, or else how many there are
 
 
 def lists_files(address: str, rename: Mapping[str, str]) -> bool:
@@ -20,5 +21,10 @@ def lists_files(address: str, rename: Mapping[str, str]) -> bool:
         return True
     head = read_head(address)
     if address.endswith(".csv"):
-        return find_header(head.split("\n", 100), rename) is not None
-    return "path" in recognise(re.findall(r'"([^"]+)"\s*:', head.strip().partition("\n")[0]), rename, None).values()
+        header = find_header(head.split("\n", 100), rename)
+        names = header.names if header else []
+    else:
+        names = re.findall(r'"([^"]+)"\s*:', head.strip().partition("\n")[0])
+    if not any(map(is_media_name, re.split(r"[\s,;|\"']+", head[:100_000]))):
+        names = [name for name in names if plain(name) not in _COUNTS]
+    return "path" in recognise(names, rename, None).values()

@@ -1,6 +1,7 @@
 """The lists of video classification (Kinetics, UCF101, Something-Something): lines of `path label`.
 
 A path may hold spaces, and ends in a media suffix. Several labels, as mmaction2 writes them, make a list.
+With `format=`, the paths may be folders of frames.
 """
 
 import re
@@ -26,6 +27,7 @@ def _line(suffixes: tuple[str, ...], separators: str) -> str:
 
 _NAMES_MEDIA = re.compile(rf"(?i)({'|'.join(map(re.escape, MEDIA_SUFFIXES))})\b")
 _ANY_LINE = _line(MEDIA_SUFFIXES, r"\t,; ")
+_FOLDER_LINE = r"^(?P<path>.*?\S)[\t,; ]+(?P<labels>-?\d{1,18})[\s,;]*$"  # No suffix shows where the labels start.
 # After audio and a tab or a comma, a number may as well be a length.
 _SURE_LINE = re.compile(_line(MEDIA_SUFFIXES, " "))
 _PICTURES_LINE = re.compile(_line((*SUFFIXES["video"], *SUFFIXES["image"]), r"\t,; "))
@@ -51,6 +53,8 @@ def _read(manifest: Manifest) -> Rows:
     kept = pc.invert(pc.match_substring_regex(lines, r"^(# .*|[\s,;]*)$"))
     lines, numbers = unquoted(lines.filter(kept)), numbers.filter(kept)
     fields = pc.extract_regex(lines, _ANY_LINE)
+    if manifest.options.format and not pc.match_substring_regex(lines, _NAMES_MEDIA.pattern).true_count:
+        fields = pc.extract_regex(lines, _FOLDER_LINE)
     first = pc.index(fields.is_valid(), True).as_py()
     titles = lines[:first].to_pylist() if 0 < first <= _TITLES else []
     if not any(map(_NAMES_MEDIA.search, titles)):

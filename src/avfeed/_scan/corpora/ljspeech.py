@@ -39,11 +39,22 @@ def _read(manifest: Manifest) -> Rows:
             f"{lines[row].as_py()[:200]!r}; for other columns or quoted fields, give the file with names=['path', ...]"
         )
     ids, normalized = fields.field("id"), fields.field("normalized_text")
+    if manifest.options.format is None and _has_speakers(fields.field("text"), normalized):
+        raise ManifestError(
+            f"{manifest.address}: its second field may be a speaker, and not the text; give this file with "
+            "format='ljspeech', and if it is the speaker, with rename={'text': 'speaker', 'normalized_text': 'text'}"
+        )
     paths = pc.if_else(ending_in(ids, SUFFIXES["audio"]), ids, pc.replace_substring_regex(ids, r"(.)$", r"\1.wav"))
     columns = {"path": paths, "text": fields.field("text"), "id": ids}
     if pc.not_equal(normalized, "").true_count:
         columns["normalized_text"] = normalized
     return Rows(manifest.address, pa.table(columns), numbers, kind="audio", subfolder="wavs")
+
+
+def _has_speakers(second: pa.Array, third: pa.Array) -> bool:
+    """Whether the lines look like Piper's `id|speaker|text`: a name that many different texts share."""
+    speakers, texts = (pc.unique(cells.filter(pc.not_equal(second, ""))) for cells in (second, third))
+    return 0 < 2 * len(speakers) <= len(texts)
 
 
 def _read_folder(root: str, files: pa.Array, audio: pa.Array) -> pa.Table:

@@ -3,6 +3,8 @@
 cuts.N.jsonl.gz    cuts, whose recordings are placeholders
 recording.N.tar    each cut's audio as `ID.flac`, or in another format
 FIELD.N.tar        the same for a custom recording or array, whose column then names the member
+
+A set that is not sharded has no N: `cuts.jsonl.gz` and `recording.tar`.
 """
 
 import re
@@ -15,7 +17,7 @@ from avfeed._scan.manifests.json_entries import Entry, read_json_lines
 from avfeed._scan.manifests.rows import Rows, from_records
 from avfeed._storage import exists, list_files
 
-_NAME = r"cuts\.(\d+)\.jsonl(\.gz)?"
+_NAME = r"cuts(\.\d+|)\.jsonl(\.gz)?"
 _NOT_DATA = (".json", ".nometa", ".nodata")
 
 
@@ -29,7 +31,7 @@ def _shard_name(manifest: Manifest, field: str) -> str:
     match = re.fullmatch(_NAME, manifest.name)
     if match is None:
         raise ManifestError(f"{manifest.address}: a Shar manifest is called cuts.N.jsonl.gz, for recording.N.tar")
-    return f"{field}.{match[1]}.tar"
+    return f"{field}{match[1]}.tar"
 
 
 def _recordings(manifest: Manifest) -> str:
@@ -64,7 +66,10 @@ def _cuts(manifest: Manifest) -> Iterator[Entry]:
                 for field, value in (cut.get("custom") or {}).items()
             }
             plain_cut = {**cut, "recording": recording, "start": 0.0, "channel": None, "custom": custom}
-            yield lhotse.cut_row(place, plain_cut)
+            row = lhotse.cut_row(place, plain_cut)
+            if abs(row["duration"] * row["sample_rate"] - row["num_samples"]) <= 1:
+                del row["offset"]  # As a span, it would also cut a custom recording of another length.
+            yield row
         except lhotse.MALFORMED as error:
             raise lhotse.malformed(place, error) from None
 

@@ -23,6 +23,7 @@ from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import SAMPLE_SPAN, Rows, with_copies
 
 _OPTIONS = r"start:(?P<start>\d+)\s+stop:(?P<stop>\d+)"
+_LONGEST_SECONDS = 600  # of a span that has no `duration`; as samples, that is under a tenth of a second
 
 
 def _header(manifest: Manifest) -> delimited.Header | None:
@@ -81,9 +82,13 @@ def _without_spans(rows: Rows, name: str, wanted: bool) -> tuple[pa.Table, list[
     """The table with plain paths in the column `name`; and its rows' first and last samples, if it has any."""
     table, span = rows.table, []
     if not is_text(table[name]):
-        cells = [cell if isinstance(cell, dict) else {"file": cell} for cell in table[name].to_pylist()]
-        files, *ends = (json_column.from_python([cell.get(key) for cell in cells]) for key in ("file", "start", "stop"))
-        table, span = with_column(table, name, files), ends
+        files, *span = _files_and_ends(table[name])
+        table = with_column(table, name, files)
+        # A row's span applies to all its media, so others can be read only if they have the same.
+        for other in (each for each in table.column_names if each != name and not is_text(table[each])):
+            files, *ends = _files_and_ends(table[other])
+            if is_text(files) and ends == span:
+                table = with_column(table, other, files)
     elif {"start", "stop"} <= set(table.column_names) and _counts_samples(rows):
         span = [flat(table["start"]), flat(table["stop"])]
         table = table.rename_columns({"start": "start_sample", "stop": "stop_sample"})
@@ -93,13 +98,22 @@ def _without_spans(rows: Rows, name: str, wanted: bool) -> tuple[pa.Table, list[
     return table, span if wanted and any(ends.null_count < len(ends) for ends in span) else []
 
 
+def _files_and_ends(column: pa.ChunkedArray) -> list[pa.Array]:
+    """The files, first samples and last samples of cells that are paths, or objects with those three."""
+    cells = [cell if isinstance(cell, dict) else {"file": cell} for cell in column.to_pylist()]
+    files = [cell.get("file", cell.get("files")) for cell in cells]
+    ends = ([cell.get(key) for cell in cells] for key in ("start", "stop"))
+    return list(map(json_column.from_python, (files, *ends)))
+
+
 def _counts_samples(rows: Rows) -> bool:
-    """Whether `start` and `stop` are too far apart to be seconds; or, with no `duration` to tell, are whole numbers."""
+    """Whether `start` and `stop` are too far apart to be seconds."""
     names = [name for name in ("start", "stop", "duration") if name in rows.table.column_names]
     start, stop, *duration = (numbers(flat(rows.table[name]), name, rows, whole=False) for name in names)
     if duration:
         return bool(pc.greater(pc.subtract(stop, start), pc.add(duration[0], 1)).true_count)
-    return not any(pc.not_equal(ends, pc.floor(ends)).true_count for ends in (start, stop))
+    is_whole = not any(pc.not_equal(ends, pc.floor(ends)).true_count for ends in (start, stop))
+    return is_whole and bool(pc.greater(pc.subtract(stop, start), _LONGEST_SECONDS).true_count)
 
 
 FORMAT = Format("speechbrain", _read, _recognises)

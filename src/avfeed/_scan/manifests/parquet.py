@@ -5,6 +5,7 @@ Storage reads such a file as an archive of its cells: see `_storage/parquet_tabl
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.arrays import flat, is_text, prefixed
 from avfeed._catalog.kinds import guess_kind
 from avfeed._catalog.paths import candidates, find_base, spread
-from avfeed._scan.column_names import plain, recognise
+from avfeed._scan.column_names import conversation_column, plain, recognise
 from avfeed._scan.manifests.parquet_media import embedded_rows
 from avfeed._scan.manifests.rows import Rows
 from avfeed._storage import is_folder, is_remote, join, list_files, list_names, open_blob, parent
@@ -25,7 +26,9 @@ from avfeed._storage.parquet_file import MediaColumn, ParquetFile, is_list, parq
 MAGIC = b"PAR1"
 
 
-def read(address: str, kind: str | None = None, rename: Mapping[str, str] | None = None) -> Rows:
+def read(
+    address: str, kind: str | None = None, rename: Mapping[str, str] | None = None, *, media_optional: bool = False
+) -> Rows:
     """The rows of one file. `kind` and `rename`, as `scan` takes them, choose among several columns of media."""
     rename = rename or {}
     try:
@@ -38,7 +41,7 @@ def read(address: str, kind: str | None = None, rename: Mapping[str, str] | None
             table.validate(full=True)
             table = table.rename_columns(table.column_names)  # which decodes, and so checks, the names
         if not media:
-            return Rows(address, table)
+            return Rows(address, table, media_optional=media_optional)
         cells = list_files(f"{address}/")["name"]
     except MediaError as error:
         raise ManifestError(str(error)) from error
@@ -52,7 +55,9 @@ def read(address: str, kind: str | None = None, rename: Mapping[str, str] | None
             for field in rest.type:
                 columns.setdefault(f"{column.name}_{field.name}", pc.struct_field(rest, field.name))
         kinds[column] = _declared_kind(file.schema, column.name) or guess_kind(names)
-    return embedded_rows(address, columns, kinds, kind, rename)
+    is_chat = conversation_column(columns) is not None
+    rows = embedded_rows(address, columns, kinds, kind, rename, media_optional or is_chat)
+    return replace(rows, media_optional=media_optional)
 
 
 def embedded_shards(folder: str) -> list[str]:

@@ -21,7 +21,12 @@ _LABELS = ("offset", "end", "duration", *FACTS)
 
 
 def embedded_rows(
-    address: str, columns: dict[str, pa.Array], kinds: Kinds, kind: str | None, rename: Mapping[str, str]
+    address: str,
+    columns: dict[str, pa.Array],
+    kinds: Kinds,
+    kind: str | None,
+    rename: Mapping[str, str],
+    media_optional: bool,
 ) -> Rows:
     """`columns` has addresses in place of the media, and `kinds` says what each media column holds."""
     renamed = {plain(old): new for old, new in rename.items()}
@@ -51,10 +56,10 @@ def embedded_rows(
     if own is None:  # `normalise` takes a column of a usual name, or asks the user to choose.
         return Rows(address, pa.table(result))
 
-    result[own.name if is_named else "path"] = _own_paths(address, own, columns[own.name])
+    paths = result[own.name if is_named else "path"] = _own_paths(address, own, columns[own.name], media_optional)
     if kinds[own] == "audio" and f"{own.name}_path" in columns:
         result.setdefault("audio_path", columns[f"{own.name}_path"])
-    return Rows(address, pa.table(result), kind=kinds[own])
+    return Rows(address, pa.table(result), kind=kinds[own], paths_checked=media_optional and not is_list(paths.type))
 
 
 def _best(kinds: Kinds, kind: str | None) -> MediaColumn | None:
@@ -66,12 +71,12 @@ def _best(kinds: Kinds, kind: str | None) -> MediaColumn | None:
     return columns[0] if len(columns) == 1 else None
 
 
-def _own_paths(address: str, column: MediaColumn, addresses: pa.Array) -> pa.Array:
+def _own_paths(address: str, column: MediaColumn, addresses: pa.Array, media_optional: bool) -> pa.Array:
     """The paths of the rows' own files. Those of cells are absolute, so that they are not searched for."""
     if is_list(addresses.type):
         return addresses
     folder, _, file_name = address.rpartition("/")
-    numbers = from_numbers(np.arange(len(addresses))).cast(pa.large_string())
-    # An empty cell gets the address that it would have, and so a row with an error.
-    addresses = pc.coalesce(addresses, prefixed(f"{file_name}/{column.folder}/", numbers))
+    if not media_optional:  # An empty cell gets the address that it would have, and so a row with an error.
+        numbers = from_numbers(np.arange(len(addresses))).cast(pa.large_string())
+        addresses = pc.coalesce(addresses, prefixed(f"{file_name}/{column.folder}/", numbers))
     return pc.if_else(pc.starts_with(addresses, f"{file_name}/"), prefixed(f"{folder}/", addresses), addresses)

@@ -34,6 +34,7 @@ class Rows:
     subfolder: str = ""  # where the layout keeps its media, if the paths leave that out
     media_optional: bool = False  # whether a row may have no file
     rates_vary: bool = False  # the corpus is known to mix sample rates, which is no reason to probe every file
+    may_lack_files: bool = False  # many listed files may be missing, so all are looked for
 
     def place(self, row: int) -> str:
         """A row's file and line or entry number, for error messages."""
