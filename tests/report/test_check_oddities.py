@@ -3,6 +3,8 @@
 import json
 from fractions import Fraction
 
+import av
+import numpy as np
 import pytest
 
 import avfeed
@@ -100,3 +102,21 @@ def test_an_empty_sidecar_is_an_empty_caption(tmp_path):
     (tmp_path / "b.txt").write_text("\n")
     report = avfeed.check(tmp_path, avfeed.Sample(audio=Audio(16000), words=Text(source=".txt")))
     assert list(listed(report)["no-caption"]) == ["b.wav"]
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_a_wrong_audio_clock_in_a_video_is_a_flaw(tmp_path, deep):
+    for name, clock in ("right.mkv", 1.0), ("fast.mkv", 1.06):
+        with av.open(str(tmp_path / name), "w") as file:
+            video = file.add_stream("mpeg2video", rate=5, width=32, height=32)
+            audio = file.add_stream("pcm_s16le", rate=8000, layout="mono")
+            for number in range(50):
+                picture = np.full((32, 32, 3), 5 * number, np.uint8)
+                file.mux(video.encode(av.VideoFrame.from_ndarray(picture)))
+                for part in range(10):
+                    block = av.AudioFrame.from_ndarray(np.full((1, 160), 999, np.int16), "s16", "mono")
+                    block.sample_rate, block.time_base = 8000, Fraction(1, 8000)
+                    block.pts = round((10 * number + part) * 160 * clock)
+                    file.mux(audio.encode(block))
+            file.mux(video.encode())
+    assert list(listed(avfeed.check(tmp_path, deep=deep))["flaw"]) == ["fast.mkv"]

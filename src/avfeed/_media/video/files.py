@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
-from avfeed._media.audio.packet_reader import PacketReader, open_packets
+from avfeed._media.audio.packet_reader import PacketReader
 from avfeed._media.audio.reader import AudioReader, Channels
 from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.video.decoding import decode_frames, plan_runs
@@ -173,20 +173,8 @@ def probe_video(address: str) -> dict[str, Any]:
             "variable_rate": info.variable_rate,
             "keyframes": len(video.index.keys),
             **info.soundtrack,
-            **_audio_flaw(video),
             **info.oddities,
         }
-
-
-def _audio_flaw(video: VideoFile) -> dict[str, str]:
-    """Index the audio too, but not an MP4's: its video needs only the header, so that would slow a scan by half."""
-    if not video.has_audio or video.info.container == "mov":
-        return {}
-    try:
-        reader = open_packets(video.blob)
-    except MediaError as error:  # The frames can still be read.
-        return {"_flaw": f"its audio cannot be read ({error.cause})"}
-    return {"_flaw": reader.flaw} if reader is not None and reader.flaw else {}
 
 
 def _load_index(blob: Blob, key: str) -> VideoIndex:

@@ -23,7 +23,7 @@ from avfeed._report.check import children
 from avfeed._report.check.decoding import Decoding, decode_all
 from avfeed._report.check.duplicates import find_duplicates
 from avfeed._report.check.findings import LEFT_OUT, Findings, oddity_names
-from avfeed._report.check.oddities import Needs, find_oddities, needs_of_other, needs_of_outputs
+from avfeed._report.check.oddities import Needs, find_oddities, find_soundtrack_flaws, needs_of_other, needs_of_outputs
 from avfeed._report.check.report import CheckReport, make_report
 from avfeed._report.check.second_media import CheckedMedia, add_second_errors, bind_to, second_tables, with_catalog
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
@@ -95,6 +95,8 @@ def check(
         find_duplicates(catalog, found, ray)
     for medium in checked:
         find_oddities(medium.table, medium.found, medium.needs)
+        if medium.needs.reads_audio and not deep:  # Decoding has found these.
+            find_soundtrack_flaws(medium.table, medium.found, ray)
     catalog = found.marked(catalog)
     warn_if_missing(catalog)
     if hasattr(recipe, "select") and not found.unusable.all():

@@ -8,15 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._base.arrow import is_valid, to_numbers
+from avfeed._base.arrow import from_numbers, from_values, is_valid, to_numbers
+from avfeed._base.errors import MediaError
 from avfeed._catalog.arrays import is_text
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.second_media import written_column
 from avfeed._fill.columns import TextOutput
 from avfeed._fill.frames import PictureOutput
 from avfeed._fill.output import Output
+from avfeed._media.audio.files import open_audio
 from avfeed._report.check.findings import Findings
 from avfeed._report.outputs import is_optional, sample_rate_of, stated_rate
+from avfeed._scan.probing import map_files
 
 # Seconds. Encoders put a block of audio before the first frame, and fill up their last one.
 _START_APART, _END_APART = 0.15, 0.25
@@ -67,6 +70,28 @@ def find_oddities(catalog: ItemTable, found: Findings, needs: Needs) -> None:
         lowest = max(needs.sample_rates, default=_SPEECH_RATE)
         found.add("sample-rate", (rates > 0) & (rates < lowest), rates, f" Hz, which is below {lowest}")
         _sync(catalog, found)
+
+
+def find_soundtrack_flaws(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
+    """Index the audio of videos. A probe does not, since that would double the cost of a scan."""
+    has_audio = (catalog.numbers("keyframes", 0) > 0) & (catalog.numbers("sample_rate", 0) > 0) & ~found.unusable
+    if (known := catalog.array("_flaw")) is not None:
+        has_audio &= ~is_valid(known)
+    if catalog.store.packed or not len(rows := np.flatnonzero(has_audio)):
+        return
+    paths = catalog.array("path").take(from_numbers(rows))
+    names = pc.unique(paths)
+    parts = map_files(_soundtrack_flaw, catalog.root, names, "Indexing audio", ray)
+    flaws = from_values([flaw for part in parts for flaw in part]).cast(pa.string()).take(pc.index_in(paths, names))
+    found.add("flaw", rows[is_valid(flaws)], flaws.drop_null())
+
+
+def _soundtrack_flaw(address: str) -> str | None:
+    try:
+        with open_audio(address) as reader:
+            return reader.flaw
+    except MediaError as error:  # The frames can still be read.
+        return f"its audio cannot be read ({error.cause})"
 
 
 def _probed_oddities(catalog: ItemTable, found: Findings) -> None:
