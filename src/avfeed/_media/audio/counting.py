@@ -139,6 +139,8 @@ def _count_broken(blob: Blob, counts: Counts, packets: Packets, tick: float) -> 
         if not len(before) or not len(after):
             raise lost
         missing = round(np.median(drift[after]) - np.median(drift[before]))
-        if not 0 < missing <= 2 * len(run) * samples.max():
+        # FFmpeg's FLAC parser may hand over a damaged frame and several of its neighbours as one packet.
+        frames = max(len(run), sizes[run].sum() / np.median(sizes[is_good]))
+        if not 0 < missing <= 2 * frames * samples.max():
             raise lost
         samples[run] = np.diff(missing * np.arange(len(run) + 1) // len(run))
