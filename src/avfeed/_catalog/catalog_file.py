@@ -9,6 +9,9 @@ metadata has one key, `avfeed`, holding a JSON object:
 - `constants`: columns that have one value throughout, and are not stored
 - `meta`: a JSON object, such as the bases of `second_media`; `digest`: of the relative names, row ids and spans
 - `checksum`: CRC-32 of the record batch's body
+
+A column may have the extension type `avfeed.json` (see `json_column`). `path` is null in a row with no media. Columns
+whose names start with an underscore are avfeed's own, such as `_absent`, `_files` and `_speed`, and all are optional.
 """
 
 from __future__ import annotations
