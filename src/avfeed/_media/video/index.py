@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-VERSION = 5  # raise it when the layout changes, or what an index would say of some file
+VERSION = 6  # raise it when the layout changes, or what an index would say of some file
 
 # In decode order. `start` is where the data lies if the stream is `direct`, and otherwise what the demuxer states.
 # `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its
@@ -41,7 +41,6 @@ class StreamInfo:
     variable_rate: bool
     soundtrack: dict[str, Any]  # the probe's columns
     oddities: dict[str, Any] = field(default_factory=dict)  # the probe's hidden columns, for `check`
-    container: str = "mov"  # FFmpeg's name for the format
     end: int | None = None  # the bytes that a demuxer is to see
     headers: tuple[int, ...] = ()  # packets that hold no picture, only such things as parameter sets
     misplaced: tuple[int, ...] = ()  # frames that are refused, since a frame was lost among them

@@ -125,7 +125,6 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
         color_range=color_range,
         colorspace=colorspace,
         oddities=oddities,
-        container=container_name(container),
         end=framing.end,
         headers=packets.headers,
         misplaced=tuple(np.flatnonzero(np.isin(shown, found.misplaced)).tolist()) if found.misplaced else (),
