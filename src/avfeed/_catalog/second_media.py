@@ -6,7 +6,6 @@ their other names.
 
 import posixpath
 import re
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,7 +20,7 @@ from avfeed._catalog.frame_rows import file_seconds
 from avfeed._catalog.kinds import FACTS, IN_ARCHIVE, MEDIA_SUFFIXES
 from avfeed._catalog.path_cells import Lister, column_lister
 from avfeed._catalog.paths import folder_address
-from avfeed._catalog.table import ABSENT, Table
+from avfeed._catalog.table import Table
 from avfeed._storage import is_remote, join, open_blob, split_range
 from avfeed._storage.failures import Missing
 
@@ -29,7 +28,6 @@ SOURCE_SECONDS = "_source_seconds"  # in a pack: the public `duration` of the so
 LEAD = "_lead"  # in a pack: what `TableItem.lead` was in the source
 
 Seconds = NDArray[np.float64]
-Locator = Callable[[int], str]
 
 
 def moved_bases(bases: list[str], old_root: str, new_root: str) -> list[str]:
@@ -65,28 +63,9 @@ def is_suffix(table: Table, source: str) -> bool:
     return source.startswith(".") and not table.has(source)
 
 
-def locator(table: Table, source: str) -> Locator:
-    """A function from a row to the address of its file in `source`, a column or a suffix.
-
-    It gives "" for an empty cell, and the first file of a list.
-    """
-    return table.memo(("locator", source), lambda: _make_locator(table, source))
-
-
 def lister(table: Table, source: str) -> Lister:
-    """`locator`, for rows that may have no file or several."""
-
-    def make() -> Lister:
-        locate = locator(table, source)
-        if table.store.packed or is_suffix(table, source):
-            several = None
-        elif names_own_file(table, source):
-            several = column_lister(table, FILES) if table.has(FILES) else None
-        else:
-            return column_lister(table, source)
-        return lambda row: (several and several(row)) or list(filter(None, [locate(row)]))
-
-    return table.memo(("lister", source), make)
+    """A function from a row to the addresses of its files in `source`, a column or a suffix. There may be none."""
+    return table.memo(("lister", source), lambda: _make_lister(table, source))
 
 
 def holds_path(table: Table) -> bool:
@@ -158,30 +137,30 @@ def span_of(table: Table, row: int, address: str, seconds: float) -> tuple[float
     return offset if offset > 0 else 0.0, None if np.isnan(duration) else duration
 
 
-def _make_locator(table: Table, source: str) -> Locator:
+def _make_lister(table: Table, source: str) -> Lister:
     if (medium := table.store.medium(table, source)) is not None:
-        return partial(_packed_address, medium)
+        return partial(_packed_files, medium)
     if names_own_file(table, source):
         refuse_unheld(table)
         read_own = table.reader("path")
-        return (lambda row: read_own(row) or "") if table.has(ABSENT) else read_own
+        several = column_lister(table, FILES) if table.has(FILES) and not table.store.packed else None
+        return lambda row: (several and several(row)) or ([path] if (path := read_own(row)) else [])
     if table.store.packed:
         raise not_held(table, source)
     if not is_suffix(table, source):
-        files = column_lister(table, source)
-        return lambda row: next(iter(files(row)), "")
+        return column_lister(table, source)
     if len(source) == 1 or "/" in source:
         raise ValueError(f"source must be a column's name or a suffix such as '.npy', got {source!r}")
     read_path, frames = table.reader("path"), table.kind == "frames"
-    return lambda row: _sidecar(path, source, frames) if (path := read_path(row)) else ""
+    return lambda row: [_sidecar(path, source, frames)] if (path := read_path(row)) else []
 
 
-def _packed_address(medium: Table, row: int) -> str:
+def _packed_files(medium: Table, row: int) -> list[str]:
     if medium.absent()[row]:
-        return ""
+        return []
     if cause := medium.reader("error")(row):
         raise MediaError(medium.reader("source_path")(row), cause)
-    return str(medium.reader("path")(row))
+    return [medium.reader("path")(row)]
 
 
 def _sidecar(path: str, suffix: str, frames: bool) -> str:
