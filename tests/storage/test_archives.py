@@ -83,15 +83,6 @@ class InMemory(Blob):
         return self.data[self._start + offset : self._start + offset + length]
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(name, data):
-        (tmp_path / name).write_bytes(data)
-        return str(tmp_path / name)
-
-    return save
-
-
 def patched(data, at, form, value):
     return data[:at] + struct.pack(form, value) + data[at + struct.calcsize(form) :]
 

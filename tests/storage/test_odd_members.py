@@ -19,15 +19,6 @@ MAKERS = {"zip": zip_bytes, "tar": tar_bytes}
 either_form = pytest.mark.parametrize("form", MAKERS)
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(name, data):
-        (tmp_path / name).write_bytes(data)
-        return str(tmp_path / name)
-
-    return save
-
-
 def wav(count):
     soundfile.write(file := io.BytesIO(), np.full(count, count, np.int16), 16000, format="WAV")
     return file.getvalue()

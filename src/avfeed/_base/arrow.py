@@ -55,6 +55,11 @@ def to_numbers(array: pa.Array) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
+def to_floats(array: pa.Array) -> NDArray[np.float64]:
+    """The values of an array of numbers, with NaN for nulls."""
+    return np.where(is_valid(array), to_numbers(array), np.nan)
+
+
 def text_buffers(array: pa.Array) -> tuple[NDArray[np.integer], memoryview]:
     """The n + 1 offsets of a text array, and the bytes that they point into."""
     _, offsets, data = array.buffers()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._base.arrow import is_valid, to_numbers
+from avfeed._base.arrow import to_floats
 from avfeed._catalog.arrays import flat, is_number, with_column
 from avfeed._catalog.frame_rows import file_seconds
 from avfeed._catalog.json_column import from_python
@@ -117,8 +117,7 @@ def _seconds(name: str, column: pa.Array) -> Any:
     """A column of times as floats, with NaN for gaps."""
     if not (is_number(column) or pa.types.is_null(column.type)):
         raise ValueError(f"{name!r} must hold numbers, got {column.type}")
-    column = column.cast(pa.float64(), safe=False)
-    values = np.where(is_valid(column), to_numbers(column), np.nan)
+    values = to_floats(column.cast(pa.float64(), safe=False))
     if (wrong := (values < 0) | (values > 1e9)).any():
         raise ValueError(f"row {wrong.argmax()}: {values[wrong.argmax()]:g} is not a possible {name}")
     return values

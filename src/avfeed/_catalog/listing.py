@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._base.arrow import from_numbers, from_values, is_valid, to_numbers
+from avfeed._base.arrow import from_numbers, from_values, is_valid, to_floats, to_numbers
 from avfeed._catalog.arrays import cell_reader, flat, with_column
 from avfeed._catalog.table import ASSUMED_RATE, SPEED, Table, nullable
 from avfeed._ops.resample import resampled_length
@@ -154,7 +154,7 @@ def as_channels(column: pa.Array) -> pa.Array:
     """Whole floats as integers: pandas holds, and writes, a column of integers with gaps that way."""
     if not pa.types.is_floating(column.type):
         return column
-    values = _floats(column.cast(pa.float64()))
+    values = to_floats(column.cast(pa.float64()))
     known = values[~np.isnan(values)]
     is_whole = ((known == np.floor(known)) & (abs(known) < 2**53)).all()
     return nullable(values).cast(pa.int64()) if is_whole else column
@@ -183,7 +183,7 @@ def audio_faults(listed: Table, facts: Mapping[str, pa.Array]) -> dict[int, str]
     """The `disagreement` of each row that has one. `facts` are the probed columns, with a value for each row."""
     if "num_samples" not in facts:
         return {}
-    count, rate = (_floats(facts[name]) for name in ("num_samples", "sample_rate"))
+    count, rate = (to_floats(facts[name]) for name in ("num_samples", "sample_rate"))
     offset, duration = listed.numbers("offset", np.nan), listed.numbers("duration", np.nan)
     seconds = count / rate
     # Arrays pick the suspects, and loading's own rule judges them.
@@ -222,7 +222,3 @@ def with_errors(stored: pa.Table, causes: Mapping[int, str | None]) -> pa.Table:
     if "error" in stored.column_names:
         errors = pc.coalesce(errors, flat(stored["error"]).cast(pa.string()))
     return with_column(stored, "error", errors)
-
-
-def _floats(column: pa.Array) -> NDArray[np.float64]:
-    return np.where(is_valid(column), to_numbers(column), np.nan)

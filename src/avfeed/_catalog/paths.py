@@ -16,6 +16,7 @@ _URL = r"^[A-Za-z][A-Za-z0-9+]+://"
 PLACEHOLDER = r"(?:\$?\{\w*(?:root|folder)\}|\$\w*(?:root|folder))/+"
 LOOKS = 256  # the size of the sample of files that decides the base of all
 _REMOTE_LOOKS = 4
+REQUESTS_IN_FLIGHT = 32  # threads for work on remote files, which is mostly waiting
 
 
 def spread(names: pa.Array, count: int) -> list[str]:
@@ -48,6 +49,11 @@ def factor(addresses: pa.Array) -> tuple[str, pa.Array]:
 
 def is_absolute(names: pa.Array) -> pa.Array:
     return pc.or_(pc.starts_with(names, "/"), pc.match_substring_regex(names, _URL))
+
+
+def stems(names: pa.Array) -> pa.Array:
+    """Each name without its last suffix."""
+    return pc.replace_substring_regex(names, r"\.[^./]*$", "")
 
 
 def any_remote(root: str, names: pa.Array) -> bool:

@@ -14,12 +14,11 @@ from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import with_column
 from avfeed._catalog.frame_rows import file_seconds, has_frame_spans, is_picture
 from avfeed._catalog.listing import TOLERANCE, overshoot, with_errors
+from avfeed._catalog.paths import REQUESTS_IN_FLIGHT
 from avfeed._catalog.table import SPAN_FRAMES, Table, nullable
 from avfeed._media.video.rounded_times import span_frames
 
 T = TypeVar("T", bound=Table)
-
-_REQUESTS_IN_FLIGHT = 32
 
 
 def with_checked_spans(table: T) -> T:
@@ -47,7 +46,7 @@ def with_span_frames(table: T, usable: NDArray[np.bool_]) -> T:
     files = to_numbers(pc.dictionary_encode(table.array("path").take(from_numbers(rows))).indices)
     order = np.argsort(files, kind="stable")
     groups = np.split(rows[order], np.flatnonzero(np.diff(files[order])) + 1) if len(rows) else []
-    workers = _REQUESTS_IN_FLIGHT if table.remote else None
+    workers = REQUESTS_IN_FLIGHT if table.remote else None
     found = map_chunks(partial(_count_frames, table), groups, workers=workers, description="Counting frames")
     for group, frames in zip(groups, found, strict=True):
         counts[group] = frames

@@ -31,7 +31,7 @@ _NOT_READ = {
 def _read_table(manifest: Manifest, quoted: bool | None = None, separators: str = delimited.SEPARATORS) -> Rows:
     if manifest.options.names:
         return headerless.read(manifest, separators, quoted)
-    header = delimited.find_header(manifest.lines, manifest.options.rename)
+    header = manifest.header
     if header is None:
         first = next(filter(_has_fields, manifest.filled_lines), manifest.filled_lines[0])
         number = next(number for number, line in enumerate(manifest.lines, 1) if first in line)
@@ -110,7 +110,7 @@ def _by_content(manifest: Manifest, magic: bytes) -> Format:
 
 
 def _of_lines(manifest: Manifest) -> Format:
-    header = delimited.find_header(manifest.lines, manifest.options.rename)
+    header = manifest.header
     filled, named_tsv = manifest.filled_lines, manifest.name.endswith(".tsv")
     if header is not None and sum(map(bool, header.names)) > 1:
         return _TABLE

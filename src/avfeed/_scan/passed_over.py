@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from avfeed._base.errors import warn
 from avfeed._base.wording import counted
 from avfeed._catalog.kinds import ARCHIVE_SUFFIXES, COMPRESSED_TARS, MEDIA_SUFFIXES, ending_in
+from avfeed._catalog.paths import stems
 from avfeed._catalog.summary import value_counts
 from avfeed._media.arrays import ARRAY_SUFFIXES
 
@@ -30,9 +31,9 @@ def report(root: str, others: pa.Array, items: pa.Array, kind: str, *, guessed: 
     """
     if len(others):
         # `a.wav` goes with `a.speaker.txt` and `a.wav.json` too, and in an archive `a.left.wav` with `a.npy`.
-        owners, stems = _stems(items), _stems(others)
-        owners = pa.concat_arrays([owners, _stems(owners.filter(pc.match_substring_regex(owners, r"\.[^/]*$")))])
-        others = others.filter(pc.invert(pc.or_(pc.is_in(stems, owners), pc.is_in(_stems(stems), owners))))
+        owners, others_stems = stems(items), stems(others)
+        owners = pa.concat_arrays([owners, stems(owners.filter(pc.match_substring_regex(owners, r"\.[^/]*$")))])
+        others = others.filter(pc.invert(pc.or_(pc.is_in(others_stems, owners), pc.is_in(stems(others_stems), owners))))
     if not len(others):
         return {}
     expected = _NOTES if guessed else (*_NOTES, *MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
@@ -60,10 +61,6 @@ def _advice(names: pa.Array) -> str:
     if ending_in(names, COMPRESSED_TARS).true_count:
         return UNPACK
     return "to read files whatever their suffix, list them in a manifest"
-
-
-def _stems(names: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(names, r"\.[^./]*$", "")
 
 
 def _suffixes(names: pa.Array) -> pa.Array:

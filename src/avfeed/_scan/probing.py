@@ -20,15 +20,13 @@ from avfeed._base.errors import MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.kinds import FACTS, SUFFIXES
-from avfeed._catalog.paths import any_remote
+from avfeed._catalog.paths import REQUESTS_IN_FLIGHT, any_remote
 from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
 from avfeed._media.video.frame_folder import is_picture, probe_frames, probe_picture
 from avfeed._storage import is_folder, list_files, open_blob
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
 from avfeed._storage.failures import Missing
-
-REQUESTS_IN_FLIGHT = 32
 
 
 def probe(kind: str, address: str) -> dict[str, Any]:

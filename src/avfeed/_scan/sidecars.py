@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError, MediaError, warn
+from avfeed._catalog import paths
 from avfeed._catalog.arrays import flat, is_text
 from avfeed._catalog.kinds import IN_ARCHIVE
 from avfeed._scan.cells import inferred
@@ -24,17 +25,16 @@ from avfeed._scan.probing import map_files
 SUFFIXES = (".txt", ".text", ".transcript", ".lab", ".wrd", ".cls", ".json")
 # A sidecar describes its file, and often the recording that it was cut from: it never makes the item a span.
 _RESERVED = ("path", "row_id", "offset", "duration", "error", "num_samples", "sample_rate", "expand_wav")
-_LAST_SUFFIX, _ALL_SUFFIXES = r"\.[^./]*$", r"\.[^/]*$"
 
 
 def read_sidecars(root: str, names: pa.Array, sidecars: pa.Table, rename: Mapping[str, str]) -> pa.Table:
     """A row for each of the media files `names`, from the listing `sidecars`; no columns if none has a sidecar."""
     if not len(sidecars) and not rename:
         return pa.table({})
-    stems = _without(names, _LAST_SUFFIX)
+    stems = paths.stems(names)
     # `a.left.wav` goes with `a.txt`, unless it has an `a.left.txt`.
-    short = _without(names, _ALL_SUFFIXES)
-    own = pc.is_in(stems, _without(flat(sidecars["name"]), _LAST_SUFFIX))
+    short = _without_suffixes(names)
+    own = pc.is_in(stems, paths.stems(flat(sidecars["name"])))
     stems = pc.if_else(pc.and_not(_archived(root, names), own), short, stems)
     sidecars = sidecars.append_column("owner", _owners(root, flat(sidecars["name"]), stems)).drop_null()
     if len(huge := sidecars.filter(pc.greater(sidecars["size"], MAX_LINE_BYTES))):
@@ -66,9 +66,9 @@ def read_text(address: str) -> str:
 
 def _owners(root: str, sidecars: pa.Array, stems: pa.Array) -> pa.Array:
     """For each sidecar, the stem of the media file that it belongs to, or null."""
-    owners = _without(sidecars, _LAST_SUFFIX)
+    owners = paths.stems(sidecars)
     by_key = pc.and_not(_archived(root, sidecars), pc.is_in(owners, stems))
-    owners = pc.if_else(by_key, _without(sidecars, _ALL_SUFFIXES), owners)
+    owners = pc.if_else(by_key, _without_suffixes(sidecars), owners)
     return pc.if_else(pc.is_in(owners, stems), owners, None)
 
 
@@ -76,8 +76,8 @@ def _archived(root: str, names: pa.Array) -> pa.Array:
     return pc.match_substring_regex(names, "" if re.search(IN_ARCHIVE, root) else IN_ARCHIVE)
 
 
-def _without(names: pa.Array, end: str) -> pa.Array:
-    return pc.replace_substring_regex(names, end, "")
+def _without_suffixes(names: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(names, r"\.[^/]*$", "")
 
 
 def _records(root: str, files: pa.Array, owners: pa.Array) -> Iterator[dict[str, Any]]:

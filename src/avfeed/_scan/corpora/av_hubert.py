@@ -5,11 +5,10 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._base.errors import ManifestError
 from avfeed._scan.manifests import delimited, fairseq_tsv
 from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import Rows
-from avfeed._scan.manifests.text import filled_lines
+from avfeed._scan.manifests.text import filled_lines, refuse_unmatched
 
 _FIELDS = {"id": r"[^\t]+?", "video": r"[^\t]+?", "audio": r"[^\t]+?", "num_frames": r"\d+", "num_samples": r"\d+"}
 _ROW = "^" + r" *\t *".join(f"(?P<{name}>{pattern})" for name, pattern in _FIELDS.items()) + "$"
@@ -26,12 +25,8 @@ def _read(manifest: Manifest) -> Rows:
     root = lines[0].as_py() if len(lines) and "\t" not in lines[0].as_py() else ""
     lines, numbers = (column[1:] if root else column for column in (lines, numbers))
     fields = pc.extract_regex(lines, _ROW)
-    if fields.null_count:
-        row = pc.index(fields.is_null(), True).as_py()
-        raise ManifestError(
-            f"{manifest.address}, line {numbers[row]}: expected an id, a video, an audio file, frames and samples "
-            f"between tabs, got {lines[row].as_py()[:200]!r}"
-        )
+    expected = "an id, a video, an audio file, frames and samples between tabs"
+    refuse_unmatched(manifest.address, lines, numbers, fields, expected)
     columns = {name: fields.field(name) for name in _FIELDS}
     columns["num_frames"] = columns["num_frames"].cast(pa.int64())
     if manifest.options.kind != "audio":  # Its videos have no audio stream, so the count is that of the second medium.

@@ -69,9 +69,7 @@ def _objects(values: Any) -> list[dict[str, Any]]:
 def _read(manifest: Manifest) -> Rows:
     if is_parquet(manifest.address):
         return parquet.read(manifest.address, manifest.options.kind, manifest.options.rename, media_optional=True)
-    header = (
-        None if json_entries.is_json(manifest.head) else delimited.find_header(manifest.lines, manifest.options.rename)
-    )
+    header = None if json_entries.is_json(manifest.head) else manifest.header
     rows = delimited.read(manifest.address, header) if header else json_entries.read(manifest.address, manifest.head)
     return replace(rows, media_optional=True)
 

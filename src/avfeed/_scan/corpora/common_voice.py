@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, prefixed
+from avfeed._catalog.paths import stems
 from avfeed._scan.cells import numbers
 from avfeed._scan.column_names import plain
 from avfeed._scan.columns import normalise
@@ -34,7 +35,7 @@ def _recognises(manifest: Manifest) -> bool:
 
 
 def _read_split(manifest: Manifest) -> Rows:
-    header = delimited.find_header(manifest.lines, manifest.options.rename)
+    header = manifest.header
     if header is None:
         raise ManifestError(f"{manifest.address}, line 1: expected a header that starts with client_id and path")
     # With another separator, or a quoted header, it has been through a program that does quote.
@@ -75,8 +76,8 @@ def _read_folder(root: str, files: pa.Array, audio: pa.Array) -> pa.Table:
     if not tables:
         return pa.table({})
     table = normalise(Rows(root, concatenated(tables), separator="\t"), {}, "audio", spans=False)
-    table = table.append_column(KEY, transcripts.stems(flat(table["path"]))).drop_columns("path")
-    return transcripts.matched(table, transcripts.stems(audio), root)
+    table = table.append_column(KEY, stems(flat(table["path"]))).drop_columns("path")
+    return transcripts.matched(table, stems(audio), root)
 
 
 def _split(name: str) -> str:

@@ -9,12 +9,11 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._base.errors import ManifestError
 from avfeed._catalog.kinds import MEDIA_SUFFIXES, SUFFIXES
 from avfeed._scan.manifests import delimited
 from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import Rows
-from avfeed._scan.manifests.text import filled_lines, unquoted
+from avfeed._scan.manifests.text import filled_lines, refuse_unmatched, unquoted
 
 _LABELS = r"-?\d{1,18}(?: +-?\d{1,18})*"
 _TITLES = 5  # lines that may stand above the rows
@@ -34,7 +33,7 @@ _PICTURES_LINE = re.compile(_line((*SUFFIXES["video"], *SUFFIXES["image"]), r"\t
 
 
 def _recognises(manifest: Manifest) -> bool:
-    if delimited.find_header(manifest.lines, manifest.options.rename):
+    if manifest.header:
         return False
     lines = [line[:4096] for line in manifest.filled_lines if not line.startswith("# ")]
     for number, line in enumerate(lines[: _TITLES + 1]):
@@ -59,12 +58,8 @@ def _read(manifest: Manifest) -> Rows:
     titles = lines[:first].to_pylist() if 0 < first <= _TITLES else []
     if not any(map(_NAMES_MEDIA.search, titles)):
         lines, numbers, fields = (column[len(titles) :] for column in (lines, numbers, fields))
-    if fields.null_count:
-        row = pc.index(fields.is_null(), True).as_py()
-        raise ManifestError(
-            f'{manifest.address}, line {numbers[row]}: expected "path label", got {lines[row].as_py()[:200]!r}; '
-            "for other columns give names=['path', ...], and for bare paths format='list'"
-        )
+    advice = "for other columns give names=['path', ...], and for bare paths format='list'"
+    refuse_unmatched(manifest.address, lines, numbers, fields, '"path label"', advice)
     labels = pc.ascii_split_whitespace(pc.struct_field(fields, "labels")).cast(pa.list_(pa.int64()))
     single = len(labels.values) == len(labels)
     columns = {"path": unquoted(pc.struct_field(fields, "path")), "label": labels.values if single else labels}

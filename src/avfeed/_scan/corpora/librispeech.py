@@ -9,6 +9,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from avfeed._catalog.paths import stems
 from avfeed._scan.corpora import transcripts
 from avfeed._scan.corpora.transcripts import Transcripts
 from avfeed._scan.manifests.format import Format, Manifest
@@ -21,7 +22,7 @@ _read_file = partial(transcripts.read_utterances, is_id=re.compile(_ID).fullmatc
 
 def _read_folder(root: str, files: pa.Array, audio: pa.Array) -> pa.Table:
     texts = transcripts.utterance_table(root, files, _read_file, str.__add__)
-    text = transcripts.matched(texts, transcripts.stems(audio), root)["text"]
+    text = transcripts.matched(texts, stems(audio), root)["text"]
     return pa.table({"text": text, **transcripts.id_parts(audio, _ID)})
 
 

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from avfeed._catalog.paths import stems
 from avfeed._scan.corpora import transcripts
 from avfeed._scan.corpora.transcripts import Transcripts, Utterance
 from avfeed._scan.sidecars import read_text
@@ -15,7 +16,7 @@ def _read_file(address: str) -> list[Utterance]:
 
 def _read_folder(root: str, files: pa.Array, audio: pa.Array) -> pa.Table:
     texts = transcripts.utterance_table(root, files, _read_file, str.__add__)
-    text = transcripts.matched(texts, transcripts.stems(audio), root)["text"]
+    text = transcripts.matched(texts, stems(audio), root)["text"]
     return pa.table({"text": text, **transcripts.id_parts(audio, r"^(?P<speaker>\d+)_(?P<chapter>\d+)_")})
 
 

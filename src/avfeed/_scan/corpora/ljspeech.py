@@ -10,19 +10,19 @@ import pyarrow.compute as pc
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, prefixed
 from avfeed._catalog.kinds import SUFFIXES, ending_in
+from avfeed._catalog.paths import stems
 from avfeed._scan.corpora import transcripts
 from avfeed._scan.corpora.transcripts import KEY, Transcripts
-from avfeed._scan.manifests import delimited
 from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import Rows
-from avfeed._scan.manifests.text import filled_lines
+from avfeed._scan.manifests.text import filled_lines, refuse_unmatched
 from avfeed._scan.options import ScanOptions
 
 _LINE = r"^(?P<id>[^|\"]+?)\s*\|\s*(?P<text>[^|]*?)\s*(?:\|\s*(?P<normalized_text>[^|]*?)[\s|]*)?$"
 
 
 def recognises(manifest: Manifest) -> bool:
-    if manifest.name != "metadata.csv" or delimited.find_header(manifest.lines, manifest.options.rename):
+    if manifest.name != "metadata.csv" or manifest.header:
         return False
     return "|" in manifest.filled_lines[0]
 
@@ -32,12 +32,8 @@ def _read(manifest: Manifest) -> Rows:
     filled = pc.match_substring_regex(lines, r"[^\s|,;]")  # A spreadsheet's empty row is all separators.
     lines, numbers = lines.filter(filled), numbers.filter(filled)
     fields = pc.extract_regex(lines, _LINE)
-    if fields.null_count:
-        row = pc.index(fields.is_null(), True).as_py()
-        raise ManifestError(
-            f'{manifest.address}, line {numbers[row]}: expected "id|text|normalised text", got '
-            f"{lines[row].as_py()[:200]!r}; for other columns or quoted fields, give the file with names=['path', ...]"
-        )
+    advice = "for other columns or quoted fields, give the file with names=['path', ...]"
+    refuse_unmatched(manifest.address, lines, numbers, fields, '"id|text|normalised text"', advice)
     ids, normalized = fields.field("id"), fields.field("normalized_text")
     if manifest.options.format is None and _has_speakers(fields.field("text"), normalized):
         raise ManifestError(
@@ -62,12 +58,12 @@ def _read_folder(root: str, files: pa.Array, audio: pa.Array) -> pa.Table:
     for name in files.to_pylist():
         if recognises(manifest := Manifest(root + name, ScanOptions())):
             table = _read(manifest).table
-            in_wavs = pc.replace_substring_regex(transcripts.stems(flat(table["path"])), r"^(\./)?wavs/", "")
+            in_wavs = pc.replace_substring_regex(stems(flat(table["path"])), r"^(\./)?wavs/", "")
             keys = prefixed(transcripts.folder_of(name) + "wavs/", in_wavs)
             tables.append(table.drop_columns("path").append_column(KEY, keys))
     if not tables:
         return pa.table({})
-    return transcripts.matched(pa.concat_tables(tables, promote_options="default"), transcripts.stems(audio), root)
+    return transcripts.matched(pa.concat_tables(tables, promote_options="default"), stems(audio), root)
 
 
 TRANSCRIPTS = Transcripts("ljspeech", r"/metadata\.csv$", r"/wavs/", _read_folder)

@@ -9,6 +9,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from avfeed._catalog.paths import stems
 from avfeed._scan.corpora import transcripts
 from avfeed._scan.corpora.transcripts import Transcripts
 from avfeed._scan.manifests.format import Format, Manifest
@@ -26,7 +27,7 @@ def _stem(name: str) -> str:
 
 def _read_folder(root: str, files: pa.Array, audio: pa.Array) -> pa.Table:
     texts = transcripts.utterance_table(root, files, _read_file, lambda folder, name: f"{folder}audio/{_stem(name)}")
-    text = transcripts.matched(texts, transcripts.stems(audio), root)["text"]
+    text = transcripts.matched(texts, stems(audio), root)["text"]
     return pa.table({"text": text, **transcripts.id_parts(audio, _ID)})
 
 

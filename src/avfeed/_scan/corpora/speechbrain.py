@@ -45,7 +45,7 @@ def _recognises(manifest: Manifest) -> bool:
 
 
 def _any_header(manifest: Manifest) -> delimited.Header | None:
-    return _header(manifest) or delimited.find_header(manifest.lines, manifest.options.rename)
+    return _header(manifest) or manifest.header
 
 
 def _read(manifest: Manifest) -> Rows:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from avfeed._base.errors import ManifestError, warn
 from avfeed._base.wording import counted
 from avfeed._catalog.arrays import flat
+from avfeed._catalog.paths import stems
 from avfeed._scan.manifests.format import Manifest
 from avfeed._scan.manifests.text import each_line
 from avfeed._scan.probing import map_files
@@ -25,10 +26,6 @@ class Transcripts:
     media: str  # and one for those of the audio; the layout is recognised where there are both
     # From a root, the names of those files and the names of that audio, to a row for each of the audio.
     read: Callable[[str, pa.Array, pa.Array], pa.Table]
-
-
-def stems(names: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(names, r"\.[^./]*$", "")
 
 
 def folder_of(name: str) -> str:

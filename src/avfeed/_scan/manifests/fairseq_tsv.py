@@ -22,7 +22,7 @@ from avfeed._ops.tsv import Lines, split_lines
 from avfeed._scan.caching import NameStore
 from avfeed._scan.cells import numbers
 from avfeed._scan.manifests.rows import Rows, is_total
-from avfeed._scan.manifests.text import each_line, filled_lines, read_lines, unquoted
+from avfeed._scan.manifests.text import each_line, filled_lines, read_lines, refuse_unmatched, unquoted
 from avfeed._storage import Blob, exists, open_blob
 
 _LABELS = ("wrd", "ltr", "phn")
@@ -141,9 +141,7 @@ def _read_any(address: str) -> Tsv:
     cell = rf'"(?:[^"]|"")*"|[^{separator}]+'
     fields = pc.extract_regex(lines, rf"^(?P<name>{cell}) *{separator} *(?P<length>{cell})[ {separator}]*$")
     rows = Rows(address, pa.table({}), numbered, separator=separator)
-    if fields.null_count:
-        row = pc.index(fields.is_null(), True).as_py()
-        raise ManifestError(f'{rows.place(row)}: expected "path<TAB>samples", got {lines[row].as_py()[:200]!r}')
+    refuse_unmatched(address, lines, numbered, fields, '"path<TAB>samples"')
     names, lengths = (pc.utf8_trim_whitespace(unquoted(fields.field(name))) for name in ("name", "length"))
     if len(names) and is_total(names[-1].as_py()):
         names, lengths = names[:-1], lengths[:-1]

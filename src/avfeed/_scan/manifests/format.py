@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from avfeed._scan.caching import NameStore
+from avfeed._scan.manifests.delimited import Header, find_header
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.manifests.text import read_head
 from avfeed._scan.options import ScanOptions
@@ -38,6 +39,11 @@ class Manifest:
     def filled_lines(self) -> list[str]:
         """Those of `lines` that hold more than separators, stripped."""
         return [line.strip() for line in self.lines if line.strip("\t,;| ")] or self.lines
+
+    @cached_property
+    def header(self) -> Header | None:
+        """The line that names its columns, if it is a table with a column of paths."""
+        return find_header(self.lines, self.options.rename)
 
     def beside(self, name: str) -> str:
         return join(parent(self.address), name)

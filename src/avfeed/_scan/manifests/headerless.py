@@ -5,13 +5,12 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._base.errors import ManifestError
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._scan.column_names import recognise
 from avfeed._scan.manifests import delimited
 from avfeed._scan.manifests.format import Manifest
 from avfeed._scan.manifests.rows import Rows
-from avfeed._scan.manifests.text import filled_lines, unquoted
+from avfeed._scan.manifests.text import filled_lines, refuse_unmatched, unquoted
 
 _CLASS_NAME = r"[^\d\s].*?|\S+"  # words, or one number
 _MEDIA_PATH = f".+?(?i:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
@@ -52,12 +51,7 @@ def _split_at_spaces(address: str, names: list[str], known: dict[str, str]) -> R
     if path == names[0]:  # Its suffix ends it, so a text after it can hold spaces too, or else the name of a class.
         patterns = {path: _MEDIA_PATH, text or by_meaning.get("label"): ".+?" if text else _CLASS_NAME}
         cells = pc.coalesce(_extracted(lines, names, patterns), cells)
-    rows = Rows(address, pa.table({}), numbers)
-    if cells.null_count:
-        row = pc.index(cells.is_null(), True).as_py()
-        raise ManifestError(
-            f"{rows.place(row)}: expected {len(names)} fields, as in names=, got {lines[row].as_py()[:200]!r}"
-        )
+    refuse_unmatched(address, lines, numbers, cells, f"{len(names)} fields, as in names=")
     columns = {name: cells.field(place) for place, name in enumerate(names) if name}
     if path:
         columns[path] = unquoted(columns[path])

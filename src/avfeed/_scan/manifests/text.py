@@ -98,6 +98,16 @@ def filled_lines(address: str) -> tuple[pa.Array, pa.Array]:
     return lines.filter(filled), pa.array(np.flatnonzero(filled.to_numpy(zero_copy_only=False)) + 1)
 
 
+def refuse_unmatched(
+    address: str, lines: pa.Array, numbers: pa.Array, fields: pa.Array, expected: str, advice: str = ""
+) -> None:
+    """Raise for the first of some numbered lines whose `fields`, extracted by a regular expression, are null."""
+    if fields.null_count:
+        row = pc.index(fields.is_null(), True).as_py()
+        message = f"{address}, line {numbers[row]}: expected {expected}, got {lines[row].as_py()[:200]!r}"
+        raise ManifestError(f"{message}; {advice}" if advice else message)
+
+
 def unquoted(cells: pa.Array) -> pa.Array:
     """Undo the quotes that a spreadsheet puts around a cell."""
     quoted = pc.match_substring_regex(cells, r'^"([^"]|"")*"$')
