@@ -19,7 +19,7 @@ def test_preview_writes_the_functions_page_and_replaces_its_own(avfeed_command, 
     page = avfeed.preview(speech_folder, Waveform(max_samples=8000), seed=3, batches=3, max_rows=1)
     assert (result.exit_code, path.read_text("utf-8")) == (0, page.html)
     report = {"path": str(path), "size": path.stat().st_size, "items": 23, "left_out": {}, "rows": page.rows}
-    assert json.loads(result.stdout) == report
+    assert json.loads(result.stdout) == report | {"buckets": {}, "padding": page.padding}
 
 
 @pytest.mark.parametrize("name", ["000.wav", "new.wav", "notes.html", "link.html", "folder.html"])

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from avfeed import Plan
 from avfeed._plan.batching import Batching
 from avfeed._plan.keys import derive, derive_each
-from avfeed._plan.mixing import MixedOrder, whole_shares
-from avfeed._plan.orders import ItemOrder
+from avfeed._plan.mixing import MixedOrder, block_turns, whole_shares
+from avfeed._plan.orders import ItemOrders, SingleOrder
 from avfeed._plan.shuffle import permute
 from avfeed._plan.widths import check_pad_to, round_up
 
@@ -62,7 +62,7 @@ def test_world_size_does_not_change_the_sequence(sizes, options, world_size):
 @given(st.integers(1, 90), st.integers(1, 6), st.integers(1, 6), st.integers(1, 9), st.integers(1, 9), st.data())
 def test_any_stopping_point_leaves_each_unseen_item_once(count, size, new_size, world, new_world, data):
     first, second = (Batching(n, None, 1, True, 5, "pad", 1) for n in (size, new_size))
-    order = first.order(count, None, 5)
+    order = SingleOrder(ItemOrders([count], None, [5], shuffle=True))
     stop = data.draw(st.integers(0, first.steps_left(count, world)))
     cursor = stop * size * world
     left = second.steps_left(count, new_world, cursor, stop)
@@ -110,9 +110,11 @@ def test_every_item_is_as_likely_at_each_place(length):
 
 
 def test_a_mix_keeps_its_weights_and_each_source_cycles_in_its_own_order():
-    orders = [ItemOrder(7, True, 1), ItemOrder(500, True, 2), ItemOrder(40, True, 3)]
-    mixed = MixedOrder(orders, whole_shares([0.6, 0.3, 0.1]), 1000, 0)
-    items, _, cycles, sources = mixed.at(*np.divmod(np.arange(5120), 1000))
+    lengths, seeds = [7, 500, 40], [1, 2, 3]
+    orders = [SingleOrder(ItemOrders([n], None, [seed], shuffle=True)) for n, seed in zip(lengths, seeds, strict=True)]
+    together = ItemOrders(lengths, None, seeds, shuffle=True)
+    mixed = MixedOrder(together, whole_shares([0.6, 0.3, 0.1]), 1000, 0, 1, block_turns)
+    items, _, cycles, sources, *_ = mixed.at(*np.divmod(np.arange(5120), 1000))
     assert Counter(sources.tolist()) == {0: 3072, 1: 1536, 2: 512}
     for number, order in enumerate(orders):
         own = order.at(*np.divmod(np.arange((sources == number).sum()), order.length))

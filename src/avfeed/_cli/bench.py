@@ -11,8 +11,7 @@ from avfeed._cli import options
 @click.command(short_help="Measure loading, and say where the time goes.")
 @click.argument("source")
 @options.recipe()
-@options.batch_size
-@options.max_tokens
+@options.batching
 @click.option("--workers", type=click.IntRange(0), metavar="N", help="Threads; by default one per core.")
 @click.option("--processes", type=click.IntRange(0), metavar="N", help="Run the threads in worker processes.")
 @click.option("--step-ms", type=click.FloatRange(0), default=0, metavar="MS", help="Stand in for a model's step.")
@@ -35,7 +34,7 @@ def bench(source: str, recipe: str, settings: dict[str, str], as_json: bool, **m
     from avfeed._fill.binding import samples_per_item
 
     built = options.build_recipe(recipe, settings)
-    if not more["max_tokens"]:
+    if not (more["max_tokens"] or more["max_seconds"]):
         more["batch_size"] = more["batch_size"] or 8 * samples_per_item(built)
     catalog = options.scan_for(built, source, more)
     options.show(avfeed.bench(catalog, built, **more), as_json)

@@ -50,8 +50,6 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the report
 kind = click.option(
     "--kind", type=click.Choice(["video", "audio", "image", "frames", "array"]), help="What an item is; else guessed."
 )
-batch_size = click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows per batch.")
-max_tokens = click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="A bound on a batch's padded size.")
 ray = click.option(
     "--ray",
     is_flag=False,
@@ -61,6 +59,24 @@ ray = click.option(
     callback=lambda ctx, option, address: False if address is None else address or True,
     help="Spread the work over a Ray cluster.",
 )
+
+
+_BATCHING = [
+    click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows per batch."),
+    click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="A bound on a batch's padded size."),
+    click.option("--max-seconds", type=click.FloatRange(0, min_open=True), metavar="S", help="The same in seconds."),
+    click.option("--ragged", is_flag=True, help="No padding: lists of arrays, with a bound on their sum."),
+    click.option("--weights", metavar="COLUMN", help="Draw items in proportion to this column."),
+    click.option("--buckets", metavar="COLUMN", help="A batch holds one value of this column."),
+    click.option("--shape-group", type=click.IntRange(1), metavar="N", help="Each N batches have like shapes."),
+]
+
+
+def batching(command: F) -> F:
+    """Adds the options that shape batches, under the names of `Loader`'s arguments."""
+    for option in reversed(_BATCHING):
+        command = option(command)
+    return command
 
 
 _READING = {

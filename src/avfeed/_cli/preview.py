@@ -14,8 +14,7 @@ from avfeed._cli import options
 @click.argument("source")
 @options.recipe()
 @click.option("-o", "--output", required=True, metavar="FILE.html", help="The page; only a preview is replaced.")
-@options.batch_size
-@options.max_tokens
+@options.batching
 @click.option("--batches", type=click.IntRange(1), default=2, metavar="N", help="Batches to show (2).")
 @click.option("--max-rows", type=click.IntRange(1), default=12, metavar="N", help="Rows to show of each (12).")
 @click.option("--seed", type=int, default=0, metavar="N", help="The loader's seed; another shows other samples.")
@@ -42,6 +41,6 @@ def preview(source: str, recipe: str, settings: dict[str, str], output: str, as_
     size = len(page.html.encode())
     if as_json:
         report = {"path": address, "size": size, "items": page.items, "left_out": page.left_out, "rows": page.rows}
-        click.echo(json.dumps(report, indent=2))
+        click.echo(json.dumps(report | {"buckets": page.buckets, "padding": page.padding}, indent=2))
     else:
         click.echo(f"{page}\nwrote {printable(address)} ({size / 1e3:,.0f} kB); open it in a browser")

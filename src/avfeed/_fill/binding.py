@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.lru import LRU
 from avfeed._catalog.catalog import Catalog, ItemTable, table_of
@@ -20,9 +20,10 @@ from avfeed._catalog.table import ABSENT, Table
 from avfeed._fill.clips import write_clips
 from avfeed._fill.declaration import Context, Declaration, Reads
 from avfeed._fill.media import Media
-from avfeed._fill.output import Allocate, Groups, Output, Slots
+from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch, Layout, Reasons, Row
+from avfeed._fill.ragged import Allocate
 from avfeed._plan.keys import key_of
 
 _KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outside a loader
@@ -49,6 +50,11 @@ class DeclaredRecipe(ABC):
         """Give each row's padded size, which `max_tokens` counts. None if all are alike."""
         bound = bind(self, [table_of(catalog)])
         return bound.declaration.sizes(bound.media_of(table_of(catalog)))
+
+    def shape_buckets(self, catalog: Catalog) -> ArrayLike | None:
+        """Label each row, if only rows with the same label can share a batch. None if any can."""
+        bound = bind(self, [table_of(catalog)])
+        return bound.declaration.shape_buckets(bound.media_of(table_of(catalog)))
 
     def layout(self, items: Sequence[Item]) -> Layout:
         """Give the arrays of a batch of these items."""
@@ -83,6 +89,7 @@ class BoundRecipe:
 
     def __init__(self, recipe: DeclaredRecipe, context: Context, *, compact: bool = False) -> None:
         self.recipe, self.context, self.compact = recipe, context, compact
+        self._media = {id(media.table): media for media in reversed(context.sources)}
         self.declaration = recipe.__declare__(context)
         self.outputs = self.declaration.outputs
         self._counted = self.declaration.counted
@@ -93,7 +100,10 @@ class BoundRecipe:
         return _rebound, (self.recipe, self.context, self.compact)
 
     def media_of(self, table: Table) -> Media:
-        return next(media for media in self.context.sources if media.table is table)
+        return self._media[id(table)]
+
+    def has_source(self, table: Table) -> bool:
+        return id(table) in self._media
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -153,7 +163,7 @@ class BoundRecipe:
         """Complete a batch whose rows are filled. Returns `Output.padding` for the output that sizes count."""
         for output in self._finishing:
             output.finish(batch, allocate, self.compact)
-        return self._counted.padding(batch)
+        return None if self.context.ragged else self._counted.padding(batch)
 
     def on_tensors(self, batch: Batch) -> Batch:
         """Take the last steps on a batch of tensors, on their device."""
@@ -166,10 +176,8 @@ class BoundRecipe:
 def bind(recipe: DeclaredRecipe, tables: Sequence[ItemTable]) -> BoundRecipe:
     """The loader's binding, if it is calling and has these tables; otherwise one of their own, which is cached."""
     active = _active.get()
-    if active is not None and active.recipe is recipe:
-        known = [media.table for media in active.context.sources]
-        if all(table in known for table in tables):
-            return active
+    if active is not None and active.recipe is recipe and all(map(active.has_source, tables)):
+        return active
 
     def make() -> BoundRecipe:
         return BoundRecipe(recipe, Context([Media(table) for table in tables]))

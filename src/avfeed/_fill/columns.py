@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from avfeed._base.errors import add_note
 from avfeed._catalog.table import Table
 from avfeed._fill.media import Media
-from avfeed._fill.output import Allocate, Groups, Output, Slots
+from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import Allocate
 from avfeed._fill.stacker import Stacker
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
@@ -25,6 +25,14 @@ class Context:
     pad_to: PadToByKey = None  # the loader's, for a recipe that has no such option itself
     budgeted: bool = False  # the plan relies on `sizes` as a bound
     stacked: bool = False  # a batch may hold several items
+    bucketed: bool = False  # the user gives buckets, so a recipe may split them further by its rows' shapes
+    ragged: bool = False  # outputs of varying shape are lists of unpadded arrays
+
+    def refuse_if_ragged(self, **paddings: object) -> None:
+        """Refuse a recipe's options that pad, if they are set."""
+        for name, value in paddings.items():
+            if self.ragged and value is not None:
+                raise ValueError(f"ragged=True pads nothing, so it cannot go with {name}")
 
 
 class Declaration(ABC):
@@ -33,6 +41,7 @@ class Declaration(ABC):
     outputs: Sequence[Output]  # in the order of the batch's keys
     samples_per_item: int | None = None  # rows for each item; if set, `row` has a leading axis in `Recipe.fill`
     scan_kind: str | None = None  # where it is wider than the recipe's `kind`
+    size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
     takes_pad_to: ClassVar[bool] = False  # whether `Context.pad_to` applies
     judges_absence: ClassVar[bool] = False  # whether `unusable` decides on the rows that have no media
 
@@ -47,6 +56,14 @@ class Declaration(ABC):
 
     def sizes(self, media: Media) -> NDArray[np.integer] | None:
         """As `Recipe.sizes`."""
+        return None
+
+    def seconds(self, media: Media) -> NDArray[np.float64] | None:
+        """Each item's padded duration, or NaN, for a recipe without a `size_rate`. None if it has no duration."""
+        return None
+
+    def shape_buckets(self, media: Media) -> ArrayLike | None:
+        """A label for each row, such that rows with the same label can share a batch. None if all can."""
         return None
 
     def draw(self, part: Part) -> Reads:

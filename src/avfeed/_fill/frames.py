@@ -11,9 +11,10 @@ import numpy as np
 from avfeed._base.errors import require
 from avfeed._fill.clips import Clip, FrameRead
 from avfeed._fill.framing import Framing, Size
-from avfeed._fill.output import Allocate, Groups, Output, Slots
+from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import Allocate
 from avfeed._fill.stacker import Stacker
 from avfeed._media.limits import check_decoded_size
 from avfeed._ops.normalize import Scaler
@@ -152,14 +153,16 @@ class SteppedFrameOutput(PictureOutput):
             frames = self.scaler.on_tensor(batch[self.name], channel_axis, torch.bfloat16 if self.bfloat16 else None)
             batch[self.name] = self._zero_padding(frames, batch) if self.zero_padded else frames
         elif self.bfloat16 and self.name in batch:  # A transform may have dropped it.
-            batch[self.name] = batch[self.name].to(torch.bfloat16)
+            frames = batch[self.name]
+            is_list = isinstance(frames, list)
+            batch[self.name] = [row.to(torch.bfloat16) for row in frames] if is_list else frames.to(torch.bfloat16)
 
     def padding(self, batch: Batch) -> tuple[int, int] | None:
         return self.stacker.padding(batch)
 
     def _scales_on_device(self, compact: bool) -> bool:
         steps = self.stacker.steps
-        return compact and self.scaler is not None and not (steps and steps.chain.rest)
+        return compact and self.scaler is not None and not (self.stacker.ragged or (steps and steps.chain.rest))
 
     def _batch_axis(self, row_axis: int) -> int:
         order = self.stacker.order

@@ -1,7 +1,7 @@
 """`Output`: what the engine knows of a key of the batch. There is a subclass, with its reader, for each medium."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,12 +11,12 @@ from numpy.typing import DTypeLike, NDArray
 from avfeed._fill.media import Media
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import Allocate
 
 # Each key's shape of one row and its type, or None for a list.
 Slots = dict[str, tuple[tuple[int, ...], DTypeLike] | None]
 # The items of a batch: runs of rows, each from one source.
 Groups = Sequence[tuple[Media, NDArray[np.int64]]]
-Allocate = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)

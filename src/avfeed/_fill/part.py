@@ -13,6 +13,7 @@ from avfeed._catalog.item import TableItem
 from avfeed._fill.clips import Clip
 from avfeed._fill.media import Media
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import Allocate
 from avfeed._media.video.reader import FrameSource
 from avfeed._plan.keys import generator, key_of
 
@@ -25,6 +26,7 @@ class Part:
     __slots__ = (
         "_keys",
         "_rng",
+        "allocate",
         "at",
         "batch",
         "clips",
@@ -44,9 +46,11 @@ class Part:
         batch: Batch,
         at: slice,
         rng: np.random.Generator | None = None,
+        allocate: Allocate = np.empty,
     ) -> None:
         self.media, self.rows = media, rows
         self.batch, self.at = batch, at  # the whole batch, and the rows of it that these items fill
+        self.allocate = allocate  # memory for rows that the layout has no array for
         self.compact = False  # as `Output` has it
         self.errors: dict[int, MediaError] = {}  # of bad items, by position in `rows`
         self.videos: dict[str, FrameSource] = {}  # those that are open, by source

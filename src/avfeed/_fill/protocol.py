@@ -22,7 +22,8 @@ Reasons = dict[str, NDArray[np.bool_]]  # why rows are left out, each with a mas
 class Recipe(Protocol):
     """A task: which rows it can use, how large they are, what a batch holds and how to fill it.
 
-    A recipe may also have `finish(batch) -> batch`, which runs on a worker once all rows are filled.
+    A recipe may also have `finish(batch) -> batch`, which runs on a worker once all rows are filled; and
+    `shape_buckets(catalog) -> labels`, one for each row, if only rows with the same label can share a batch.
     """
 
     @property

@@ -1,4 +1,4 @@
-"""How rows that differ in length become one padded array, with `NAME_lengths` beside it."""
+"""How rows that differ in length become one padded array or a ragged list, with `NAME_lengths` beside it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._fill.output import Allocate, Slots
+from avfeed._fill.output import Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import Allocate, copied_rows
 from avfeed._plan.widths import PadTo, round_up
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Stacker:
     """Stores the rows of one output.
 
     If the batch's width is known beforehand, rows are written `in_place`. Otherwise they wait in a list until `finish`.
+    A `ragged` output stays a list, and is `in_place` if its reader makes the finished rows.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Stacker:
     steps: Stepping | None = None
     any_shape: bool = False  # the sources' pictures differ in size, so only the rows of one batch need agree
     has_lengths: bool = True
+    ragged: bool = False
 
     @property
     def lengths(self) -> str | None:
@@ -52,7 +55,8 @@ class Stacker:
 
     def layout(self, width: int = 0) -> Slots:
         """`width` is the length of the longest row, for rows that are written in place."""
-        slots: Slots = {self.name: (self._stored(self.shape, width), self.dtype) if self.in_place else None}
+        is_array = self.in_place and not self.ragged
+        slots: Slots = {self.name: (self._stored(self.shape, width), self.dtype) if is_array else None}
         if self.lengths:
             slots[self.lengths] = (), np.int64
         return slots
@@ -91,6 +95,9 @@ class Stacker:
         if self.in_place:
             return
         rows = batch[self.name]
+        if self.ragged:
+            batch[self.name] = copied_rows(allocate, list(map(self._unpadded, rows)), self.dtype)
+            return
         shape = next((row.shape for row in rows if row is not None), self.shape)
         if self.any_shape and len({self._stored(row.shape, 0) for row in rows if row is not None}) > 1:
             shapes = sorted({row.shape for row in rows if row is not None})
@@ -109,6 +116,14 @@ class Stacker:
         axis = self.time_axis if self.order is None else self.order.index(self.time_axis)
         lengths = batch[self.lengths].tolist()
         return sum(lengths), len(lengths) * batch[self.name].shape[1 + axis]
+
+    def _unpadded(self, row: NDArray[Any] | None) -> NDArray[Any]:
+        """A row with its axes in the batch's order. That of an absent medium is empty."""
+        if row is None:
+            sides = list(self.shape)
+            sides[-1 if self.time_axis is None else self.time_axis] = 0
+            row = np.empty(sides, self.dtype)
+        return row if self.order is None else row.transpose(self.order)
 
     def _stored(self, shape: tuple[int, ...], width: int) -> tuple[int, ...]:
         sides = list(shape)
@@ -152,5 +167,5 @@ class Stacker:
         if result.ndim != len(self.shape) or any(result.shape[axis] != self.shape[axis] for axis in others):
             return f"other rows have {self.shape}, and only the time axis may vary"
         if steps.bounded and self.time_axis is not None and self._length(result) > array.shape[steps.time_axis]:
-            return "under max_tokens a step may not lengthen a row"
+            return "under max_tokens a step may not lengthen a row, nor under max_seconds"
         return None

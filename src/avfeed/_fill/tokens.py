@@ -12,6 +12,7 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import ALL_ROWS, Part
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import Allocate
 from avfeed._media.npy import read_codes
 from avfeed._ops.tokens import CodeSource, PackedCodes, fill_codes, fill_phones
 from avfeed._pack.store import pack_of
@@ -69,6 +70,7 @@ class TokenOutput(Output):
     add_blank: bool
     pad_to: PadTo
     pad_phones_to: PadTo
+    ragged: bool = False
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         first = token_corpus(groups[0][0])
@@ -102,6 +104,11 @@ class TokenOutput(Output):
 
     def prefetch(self, part: Part, read: None) -> None:
         prefetch(part.item().path)
+
+    def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
+        if self.ragged:
+            for name, lengths in (self.name, "token_lengths"), ("phones", "phone_lengths"):
+                batch[name] = [row[:length] for row, length in zip(batch[name], batch[lengths].tolist(), strict=True)]
 
     def padding(self, batch: Batch) -> tuple[int, int]:
         lengths = batch["token_lengths"].tolist()

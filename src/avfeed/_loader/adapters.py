@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
@@ -19,6 +19,8 @@ from avfeed._fill.part import ALL_ROWS, Part
 from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader.buffers import Pool
 from avfeed._loader.collate import Samples
+from avfeed._loader.item_values import durations_of
+from avfeed._plan.batching import Batching
 from avfeed._plan.keys import generator
 from avfeed._plan.widths import PadToByKey
 from avfeed._storage import prefetch_if_small
@@ -37,11 +39,18 @@ class PartialBatch:
     loose: list[Any] = field(default_factory=list)  # for each item, what has no place in an array yet
     errors: dict[int, MediaError] = field(default_factory=dict)  # by position
     padding: tuple[int, int] | None = None  # the positions that are used, and all, once the batch is finished
+    places: list[int] | None = None  # of `rows` in the plan, if some stand-ins did not fit and were left out
 
     def source_at(self, position: int) -> int:
         if len(self.groups) == 1:
             return self.groups[0][0]
         return next(source for source, _, stop in self.groups if position < stop)
+
+    def keep(self, positions: list[int]) -> None:
+        """Leave out all other positions of a batch from one source. Everything must then be filled again."""
+        self.places = positions if self.places is None else [self.places[at] for at in positions]
+        self.rows, self.keys = self.rows[positions], self.keys[positions]
+        self.groups, self.layout, self.loose = ((self.groups[0][0], 0, len(positions)),), None, []
 
     def allocate(self, layout: Slots, samples_per_item: int) -> bool:
         """Make room for a layout. Returns whether the rows filled so far are still in place."""
@@ -67,6 +76,7 @@ class Filler(ABC):
     by_row = True  # threads may share the items of a batch
     samples_per_item = 1
     needs_torch = False
+    size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
 
     def __init__(self, data: Sequence[Any]) -> None:
         self._data = data
@@ -83,6 +93,14 @@ class Filler(ABC):
     @abstractmethod
     def sizes(self, data: Any) -> NDArray[np.integer] | None:
         """As `Recipe.sizes`."""
+
+    @abstractmethod
+    def seconds(self, data: Any) -> NDArray[np.float64]:
+        """What `max_seconds` counts of each item if there is no `size_rate`; NaN where that is not known."""
+
+    def shape_buckets(self, data: Any) -> ArrayLike | None:
+        """As `Recipe.shape_buckets`."""
+        return None
 
     @abstractmethod
     def begin(self, pending: PartialBatch) -> bool:
@@ -144,13 +162,21 @@ class RecipeFiller(Filler):
     def __init__(self, recipe: Recipe, data: Sequence[Any]) -> None:
         super().__init__(data)
         self._recipe = recipe
-        self._finish: Callable[[Batch], Batch] | None = getattr(recipe, "finish", None)  # optional in the protocol
+        # These two are optional in the protocol.
+        self._finish: Callable[[Batch], Batch] | None = getattr(recipe, "finish", None)
+        self._shape_buckets: Callable[[Any], ArrayLike | None] | None = getattr(recipe, "shape_buckets", None)
 
     def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]:
         return self._recipe.select(data)
 
     def sizes(self, data: Any) -> NDArray[np.integer] | None:
         return self._recipe.sizes(data)
+
+    def seconds(self, data: Any) -> NDArray[np.float64]:
+        return durations_of(data)
+
+    def shape_buckets(self, data: Any) -> ArrayLike | None:
+        return self._shape_buckets(data) if self._shape_buckets else None
 
     def begin(self, pending: PartialBatch) -> bool:
         return pending.allocate(dict(self._recipe.layout(self._items(pending))), self.samples_per_item)
@@ -186,6 +212,7 @@ class EngineFiller(RecipeFiller):
         self.by_row = self.bound.by_item or self._own_fill
         self.samples_per_item = self.bound.declaration.samples_per_item or 1
         self.needs_torch = any(output.needs_torch for output in self.bound.outputs)
+        self.size_rate = self.bound.declaration.size_rate
         self._media = context.sources
 
     @property
@@ -200,6 +227,19 @@ class EngineFiller(RecipeFiller):
         with self.bound.active():
             return super().sizes(data)
 
+    def seconds(self, data: Any) -> NDArray[np.float64]:
+        seconds = self.bound.declaration.seconds(self.bound.media_of(data))
+        if seconds is None:
+            raise ValueError(
+                f"max_seconds needs rows that have a duration, and those of this {type(self._recipe).__name__} have "
+                "none; use batch_size or max_tokens"
+            )
+        return seconds
+
+    def shape_buckets(self, data: Any) -> ArrayLike | None:
+        with self.bound.active():
+            return super().shape_buckets(data)
+
     def begin(self, pending: PartialBatch) -> bool:
         if self._own_fill:
             with self.bound.active():
@@ -212,21 +252,23 @@ class EngineFiller(RecipeFiller):
         return pending.allocate(layout, self.samples_per_item)
 
     def fill(self, pending: PartialBatch, position: int) -> None:
-        samples = self.samples_per_item
+        samples, empty = self.samples_per_item, pending.pool.empty
         if self._own_fill:
             rows = slice(position * samples, (position + 1) * samples)
             with self.bound.active():
                 self._fill_row(pending, position, rows if self.bound.declaration.samples_per_item else position)
             return
         if len(pending.groups) == 1 and not self.by_row:
-            part = Part(self._media[pending.groups[0][0]], pending.rows, pending.keys, pending.batch, ALL_ROWS)
+            media = self._media[pending.groups[0][0]]
+            part = Part(media, pending.rows, pending.keys, pending.batch, ALL_ROWS, None, empty)
             self.bound.fill(part)
             pending.errors.update(part.errors)
             return
         groups = ((pending.source_at(position), position, position + 1),) if self.by_row else pending.groups
         for source, start, stop in groups:
             at = slice(start * samples, stop * samples)
-            part = Part(self._media[source], pending.rows[start:stop], pending.keys[start:stop], pending.batch, at)
+            own_rows, keys = pending.rows[start:stop], pending.keys[start:stop]
+            part = Part(self._media[source], own_rows, keys, pending.batch, at, None, empty)
             self.bound.fill(part)
             for offset, error in part.errors.items():
                 pending.errors[start + offset] = error
@@ -262,6 +304,9 @@ class SampleFiller(Filler):
     def sizes(self, data: Any) -> NDArray[np.integer] | None:
         return self._samples.sizes(data)
 
+    def seconds(self, data: Any) -> NDArray[np.float64]:
+        return self._samples.seconds(data)
+
     def begin(self, pending: PartialBatch) -> bool:
         if pending.loose:
             return True
@@ -273,16 +318,24 @@ class SampleFiller(Filler):
         pending.loose[position] = self._samples.load(data, pending.rows.item(position), pending.keys.item(position))
 
     def end(self, pending: PartialBatch) -> Batch:
-        return self._samples.collate(pending.loose, pending.pool, pending.keys.item(0))
+        batch, pending.padding = self._samples.collate(pending.loose, pending.pool, pending.keys.item(0))
+        return batch
 
 
 def filler_for(
-    recipe: Any, data: Sequence[Any], *, pad_to: PadToByKey, budgeted: bool, stacked: bool, on_device: bool
+    recipe: Any, data: Sequence[Any], batching: Batching, *, pad_to: PadToByKey, bucketed: bool, on_device: bool
 ) -> Filler:
-    """The filler for what `as_recipe` gave. The options are those of `Context`."""
+    """The filler for what `as_recipe` gave. `pad_to` and `bucketed` are as in `Context`."""
     if isinstance(recipe, Samples):
         return SampleFiller(recipe, data)
-    if isinstance(recipe, DeclaredRecipe):
-        context = Context([Media(table) for table in data], pad_to, budgeted, stacked)
-        return EngineFiller(recipe, context, on_device=on_device)
-    return RecipeFiller(recipe, data)
+    if not isinstance(recipe, DeclaredRecipe):
+        return RecipeFiller(recipe, data)
+    context = Context(
+        [Media(table) for table in data],
+        pad_to,
+        budgeted=batching.budgeted,
+        stacked=batching.budgeted if batching.batch_size is None else any(n > 1 for n in batching.batch_sizes()),
+        bucketed=bucketed or overrides(recipe, "shape_buckets"),
+        ragged=batching.ragged,
+    )
+    return EngineFiller(recipe, context, on_device=on_device)

@@ -1,12 +1,14 @@
 """Checks a loader's arguments, and brings them into the form that it runs."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from avfeed._fill.binding import DeclaredRecipe, bind
 from avfeed._fill.protocol import Recipe
 from avfeed._loader.collate import Samples
+from avfeed._loader.item_values import is_array
 from avfeed._loader.sources import is_dataset
 from avfeed._plan.batching import Batching
 from avfeed._plan.widths import PadToByKey
@@ -39,10 +41,12 @@ def which_are_datasets(sources: Mapping[str, Any], recipe: Any, scan_options: Ma
     return datasets
 
 
-def as_recipe(recipe: Any, datasets: list[bool], sizes: Any, needs_sizes: bool, pad_to: PadToByKey) -> Any:
+def as_recipe(recipe: Any, datasets: list[bool], sizes: Any, batching: Batching, pad_to: PadToByKey) -> Any:
     """Whatever the user gave, as a `Recipe` or as `Samples`."""
     if isinstance(recipe, type) and hasattr(recipe, "fill"):
         raise TypeError(f"pass a recipe, not its class: {recipe.__name__}()")
+    if batching.ragged and pad_to is not None:
+        raise ValueError("ragged=True pads nothing, so it cannot go with pad_to")
     if any(datasets):
         if not all(datasets):
             raise ValueError("a mix holds either datasets or sources to scan, not both")
@@ -51,6 +55,11 @@ def as_recipe(recipe: Any, datasets: list[bool], sizes: Any, needs_sizes: bool, 
     elif isinstance(recipe, Recipe):
         if sizes is not None:
             raise ValueError(f"sizes= is for functions and datasets; {type(recipe).__name__} gives its own")
+        if batching.ragged and not isinstance(recipe, DeclaredRecipe):
+            raise ValueError(
+                f"{type(recipe).__name__} lays out arrays of one shape, so it cannot go with ragged=True; "
+                "use a Sample or a function"
+            )
         if pad_to is None or (isinstance(recipe, DeclaredRecipe) and bind(recipe, []).declaration.takes_pad_to):
             return recipe
         if not (dataclasses.is_dataclass(recipe) and hasattr(recipe, "pad_to")):
@@ -64,14 +73,38 @@ def as_recipe(recipe: Any, datasets: list[bool], sizes: Any, needs_sizes: bool, 
             f"recipe must be a Sample, one of avfeed.recipes, a function (item, rng) -> dict, or a Recipe; {recipe!r} "
             f"lacks {', '.join(missing)}"
         )
-    return Samples(recipe, any(datasets), sizes, needs_sizes, pad_to)
+    return Samples(recipe, any(datasets), sizes, batching.budgeted, pad_to, batching.ragged)
+
+
+def check_item_values(mixed: bool, **options: Any) -> None:
+    """Refuse values for each item in a form that cannot fit the source."""
+    for name, stated in options.items():
+        if isinstance(stated, Mapping):
+            hint = "; the sources of a mix are weighted in mix(weights=)" if mixed and name == "weights" else ""
+            raise ValueError(f"{name} must be a column's name or have one value for each item, got a dict{hint}")
+        if mixed and is_array(stated):
+            raise ValueError(
+                f"an array of {name} fits only one source; in a mix, name a column that each source has "
+                "(Catalog.with_columns adds one), or give a function of the source"
+            )
 
 
 def in_items(batching: Batching, samples: int) -> Batching:
     """Users count a batch's rows; the plan counts items, each of which fills `samples` rows."""
     if samples == 1:
         return batching
-    size = batching.batch_size or samples
-    if size % samples or size % batching.batch_multiple:
-        raise ValueError(f"batch_size {size} must divide by samples_per_item ({samples}) and by batch_multiple")
-    return dataclasses.replace(batching, batch_size=size // samples, batch_multiple=1)
+    multiple = batching.batch_multiple
+
+    def items(size: int) -> int:
+        if size % samples or size % multiple:
+            raise ValueError(f"batch_size {size} must divide by samples_per_item ({samples}) and by batch_multiple")
+        return size // samples
+
+    size = batching.batch_size
+    if isinstance(size, Mapping):
+        size = {label: items(rows) for label, rows in size.items()}
+    elif size is not None or batching.max_seconds is None:
+        size = items(size or samples)
+    # Only under `max_seconds` does the plan choose the number of items. A `batch_size` was checked above.
+    in_plan = 1 if batching.max_seconds is None else multiple // math.gcd(multiple, samples)
+    return dataclasses.replace(batching, batch_size=size, batch_multiple=in_plan)

@@ -16,6 +16,8 @@ from avfeed._loader.adapters import Filler, PartialBatch
 from avfeed._loader.buffers import Pool
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
+from avfeed._loader.stand_ins import rows_that_fit, stand_in
+from avfeed._plan.batching import Batching
 from avfeed._plan.keys import derive, generator
 
 Transform = Callable[[Batch, np.random.Generator], Batch]
@@ -56,13 +58,13 @@ class BatchBuilder:
         sources: Sequence[Source],
         *,
         mixed: bool,
-        max_tokens: int | None,
+        batching: Batching,
         replace: bool,
         columns: Sequence[str],
         transform: Transform | None,
     ) -> None:
         self.filler, self.sources, self.remote = filler, sources, filler.remote
-        self._mixed, self._max_tokens, self._replace, self._transform = mixed, max_tokens, replace, transform
+        self._mixed, self._batching, self._replace, self._transform = mixed, batching, replace, transform
         self._columns = {name: _column_type(name, sources) for name in columns}
 
     def make(self, plan: BatchPlan, pool: Pool, screen: Screen | None = None) -> BatchResult:
@@ -120,6 +122,8 @@ class BatchBuilder:
         if pending.errors:
             failed[self._stand_in(plan, pending, result, screen)] = True
             valid = valid & ~failed
+            if pending.places is not None:
+                index, valid, failed = index[pending.places], valid[pending.places], failed[pending.places]
         start = perf_counter()
         batch = self.filler.end(pending)
         if (samples := self.filler.samples_per_item) > 1:
@@ -140,8 +144,8 @@ class BatchBuilder:
     def _stand_in(
         self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None
     ) -> list[int]:
-        """Replace bad rows until none is left. Returns their positions."""
-        pending.rows = pending.rows.copy()
+        """Replace bad rows until none is left. Returns their positions in the plan."""
+        pending.rows, pending.keys = pending.rows.copy(), pending.keys.copy()
         replaced: set[int] = set()
         for attempt in range(_STAND_IN_ROUNDS + 1):
             # Not every error is raised, so drop the frames that it holds, and the batch memory with them.
@@ -151,28 +155,45 @@ class BatchBuilder:
             if not self._replace:
                 raise next(iter(errors.values()))
             result.failures += [(pending.source_at(at), pending.rows.item(at), error) for at, error in errors.items()]
+            places, fresh = pending.places or range(len(pending.rows)), list(errors)
             for at in errors:
-                number = pending.source_at(at)
-                bad = {row for source, row, _ in result.failures if source == number}
-                row = self.sources[number].stand_in(plan.rows.item(at), derive(plan.keys.item(at), -3, attempt), bad)
-                if row is None or attempt == _STAND_IN_ROUNDS:
+                planned, key = plan.rows.item(places[at]), derive(plan.keys.item(places[at]), -3, attempt)
+                if attempt == _STAND_IN_ROUNDS or not self._replace_row(pending, at, planned, key, result):
                     raise _hopeless(result, "no good item was found to stand in for it")
-                pending.rows[at] = row
-            replaced.update(errors)
-            pending.errors = {}
-            kept = self._lay_out(pending, list(errors), screen)
-            self.fill(pending, result, errors if kept else range(len(pending.rows)))
-        sizes = self.sources[pending.groups[0][0]].selection.sizes
-        if (
-            self._max_tokens
-            and sizes is not None
-            and int(sizes[pending.rows].max()) * len(pending.rows) > self._max_tokens
-        ):
-            raise _hopeless(result, "no good item is small enough to stand in for it within max_tokens")
+                replaced.add(places[at])
+                del pending.errors[at]
+            if self._batching.counts_batches:
+                stand_ins = [at for at, place in enumerate(places) if place in replaced]
+                fitting = rows_that_fit(self.sources[pending.source_at(0)], pending.rows, stand_ins, self._batching)
+                if len(fitting) < len(places):
+                    pending.keep(fitting)
+                    fresh = list(range(len(fitting)))
+            kept = self._lay_out(pending, fresh, screen)
+            self.fill(pending, result, fresh if kept else range(len(pending.rows)))
         return sorted(replaced)
+
+    def _replace_row(self, pending: PartialBatch, at: int, planned: int, key: int, result: BatchResult) -> bool:
+        """Put a stand-in from the same source and bucket at a position. Returns whether there is one."""
+        number = pending.source_at(at)
+        source, bad = self.sources[number], {row for own, row, _ in result.failures if own == number}
+        bucket = source.bucket_of(pending.rows.item(at))
+        row = stand_in(source, planned, key, bad, bucket)
+        if row is None and bucket is not None:
+            # The bucket has no good item. To stay one bucket, the batch repeats a row that is not known to fail; if
+            # there is none, it moves to another bucket.
+            model = next((other for other in range(len(pending.rows)) if other not in pending.errors), None)
+            if model is None:
+                row = stand_in(source, planned, key, bad, None)
+            else:
+                row, pending.keys[at] = pending.rows.item(model), pending.keys[model]
+        if row is not None:
+            pending.rows[at] = row
+        return row is not None
 
     def _planned_padding(self, pending: PartialBatch) -> tuple[int, int]:
         """The used and the total positions by the items' sizes, for a recipe that does not count them."""
+        if self._batching.ragged:
+            return 0, 0
         sizes = [self.sources[source].selection.sizes for source, _, _ in pending.groups]
         counts: list[int] = []
         for known, (_, start, stop) in zip(sizes, pending.groups, strict=True):

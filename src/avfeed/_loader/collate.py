@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from avfeed._catalog.catalog import ItemTable
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import copied_rows
 from avfeed._loader.buffers import Pool
+from avfeed._loader.item_values import durations_of, numbers_of
 from avfeed._loader.shape_warnings import BudgetWarning, PaddingWarning, Stacked
 from avfeed._loader.sources import Source
 from avfeed._plan.keys import derive, generator, sample_key
-from avfeed._plan.plan import check_sizes
-from avfeed._plan.widths import PadToByKey, round_up
+from avfeed._plan.population import check_sizes
+from avfeed._plan.widths import PadTo, PadToByKey, round_up
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Samples:
     stated_sizes: Any  # a column or attribute's name, a function of the source, an array, or None
     needs_sizes: bool
     pad_to: PadToByKey
+    ragged: bool
     _padding_warning: PaddingWarning = field(default_factory=PaddingWarning, init=False, repr=False, compare=False)
     kind = None
 
@@ -52,9 +55,30 @@ class Samples:
             sizes = getattr(data, sizes)
         elif callable(sizes):
             sizes = sizes(data)
-        # The sizes describe one array, and a dict's first key says which.
-        pad_to = next(iter(self.pad_to.values())) if isinstance(self.pad_to, Mapping) else self.pad_to
-        return round_up(check_sizes(sizes), pad_to)
+        return round_up(check_sizes(sizes), self._counted_pad_to)
+
+    def seconds(self, data: Any) -> NDArray[np.float64]:
+        """Each item's padded duration: as `sizes=` states it, or else as the catalog has it."""
+        is_catalog = isinstance(data, ItemTable)
+        if self.stated_sizes is None and not is_catalog:
+            raise ValueError("max_seconds needs each item's duration: pass sizes=, in seconds")
+        if self.pad_to is not None:
+            if self.stated_sizes is not None or data.kind != "audio":
+                raise ValueError(
+                    "max_seconds cannot tell how many seconds pad_to adds here; use max_tokens with sizes="
+                )
+            return np.asarray(round_up(data.spans()[1], self._counted_pad_to) / data.numbers("sample_rate", np.nan))
+        if self.stated_sizes is None:
+            return durations_of(data)
+        seconds = np.asarray(numbers_of("sizes", self.stated_sizes, data))
+        if seconds.ndim != 1 or seconds.dtype.kind not in "iuf" or (seconds < 0).any():
+            raise ValueError(f"with max_seconds, sizes must be each item's seconds, none negative; got {seconds!r:.80}")
+        return seconds.astype(np.float64, copy=False)
+
+    @property
+    def _counted_pad_to(self) -> PadTo:
+        """The sizes describe one array, and a dict's first key says which."""
+        return next(iter(self.pad_to.values())) if isinstance(self.pad_to, Mapping) else self.pad_to
 
     def load(self, data: Any, row: int, key: int) -> Any:
         if self.of_dataset:
@@ -69,7 +93,9 @@ class Samples:
             raise TypeError(f"a recipe function must return a dict, got {type(sample).__name__}")
         return sample
 
-    def collate(self, samples: list[Any], pool: Pool, key: int) -> Batch:
+    def collate(self, samples: list[Any], pool: Pool, key: int) -> tuple[Batch, tuple[int, int] | None]:
+        """The batch; and where no sizes tell its padding, the used and the total bytes of its largest array."""
+        padding = None
         if self.of_dataset and self.function is not None:
             token = sample_key.set(derive(key, -4))  # fairseq's collater draws its crops.
             try:
@@ -77,28 +103,31 @@ class Samples:
             finally:
                 sample_key.reset(token)
         else:
-            batch = self._stack_samples(samples, pool)
-        return dict(batch) if isinstance(batch, Mapping) else {"data": batch}
+            batch, stacked = self._stack_samples(samples, pool)
+            is_sized = self.needs_sizes or self.stated_sizes is not None  # The sizes then say which array counts.
+            if not is_sized and (largest := max(stacked, key=lambda array: array.nbytes, default=None)):
+                padding = largest.nbytes - largest.padding_bytes, largest.nbytes
+        return dict(batch) if isinstance(batch, Mapping) else {"data": batch}, padding
 
     @property
     def collates(self) -> bool:
         """Whether the user's own collate function makes the batch."""
         return self.of_dataset and self.function is not None
 
-    def _stack_samples(self, samples: Sequence[Any], pool: Pool) -> Any:
+    def _stack_samples(self, samples: Sequence[Any], pool: Pool) -> tuple[Any, list[Stacked]]:
         if isinstance(self.pad_to, Mapping):
             _check_padded_keys(self.pad_to, samples)
-        stacker = _Stacker(self.pad_to, pool)
+        stacker = _Stacker(self.pad_to, pool, ragged=self.ragged)
         batch = stacker.stack((), samples)
         self._padding_warning.check(stacker.stacked)
-        return batch
+        return batch, stacker.stacked
 
 
 def budget_warning(recipe: object, sources: Sequence[Source], max_tokens: int | None) -> BudgetWarning | None:
     """Return a check that batches fit `max_tokens`, if the user's code could exceed the planned sizes."""
     if max_tokens is None or not isinstance(recipe, Samples) or recipe.collates:
         return None
-    return BudgetWarning(sources, max_tokens, stated_sizes=recipe.stated_sizes is not None)
+    return BudgetWarning(sources, max_tokens, stated_sizes=recipe.stated_sizes is not None, ragged=recipe.ragged)
 
 
 def _is_array(value: object) -> bool:
@@ -119,14 +148,15 @@ def _check_padded_keys(keys: Iterable[str], samples: Sequence[Any]) -> None:
 class _Stacker:
     """Collates samples into one batch, and records each stacked array in `stacked`."""
 
-    def __init__(self, pad_to: PadToByKey, pool: Pool) -> None:
-        self._pad_to, self._pool = pad_to, pool
+    def __init__(self, pad_to: PadToByKey, pool: Pool, *, ragged: bool) -> None:
+        self._pad_to, self._pool, self._ragged = pad_to, pool, ragged
         self.stacked: list[Stacked] = []
 
     def stack(self, path: tuple[Any, ...], values: Sequence[Any]) -> Any:
         """Stack numbers and zero-padded arrays, recurse into dicts and tuples, and return anything else as a list.
 
-        `path` is the keys that lead from a sample to these values.
+        `path` is the keys that lead from a sample to these values. In a ragged batch, every array with an axis gives a
+        list, so that a key's type does not depend on whether one batch's shapes happen to agree.
         """
         first = values[0]
         if isinstance(first, Mapping):
@@ -139,7 +169,10 @@ class _Stacker:
             return np.array(values)
         if not all(map(_is_array, values)):
             return list(values)
-        return self._stack_arrays(path, [np.asarray(value) for value in values])
+        arrays = [np.asarray(value) for value in values]
+        if self._ragged and any(array.ndim for array in arrays):
+            return copied_rows(self._pool.empty, arrays, np.result_type(*{array.dtype for array in arrays}))
+        return self._stack_arrays(path, arrays)
 
     def _stack_arrays(self, path: tuple[Any, ...], arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
         name = ".".join(map(str, path)) or "data"

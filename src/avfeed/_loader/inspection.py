@@ -54,6 +54,7 @@ class TracedBatch:
     items: list[TracedItem]
     # The same items from the engine alone, if users' code (`layout`, `fill`, `finish`, a transform) ran on `batch`.
     unchanged: Batch | None
+    padding: tuple[int, int]  # the positions that are used, and all; (0, 0) where none are counted
 
 
 def parts_of(loader: Loader) -> LoaderParts:
@@ -75,14 +76,15 @@ def trace_batches(loader: Loader, count: int) -> Iterator[TracedBatch]:
             batch = builder.filler.on_tensors(Tensors()(batch))
         errors = {(source, row): error for source, row, error in result.failures}
         items = []
-        for at, (planned, loaded) in enumerate(zip(plan.rows.tolist(), pending.rows.tolist(), strict=True)):
-            source = pending.source_at(at)
-            error = errors[source, planned] if loaded != planned else None
-            items.append(TracedItem(source, planned, loaded, plan.keys.item(at), bool(plan.valid[at]), error))
+        for at, place in enumerate(pending.places or range(len(plan.rows))):
+            source, planned, loaded = pending.source_at(at), plan.rows.item(place), pending.rows.item(at)
+            key = pending.keys.item(at)
+            error = errors[source, planned] if (loaded, key) != (planned, plan.keys.item(place)) else None
+            items.append(TracedItem(source, planned, loaded, key, bool(plan.valid[place]), error))
         unchanged = None
         if bound is not None and (builder._transform or _has_own_methods(bound)):
             unchanged = _engine_batch(bound, pending, items)
-        yield TracedBatch(step, batch, items, unchanged)
+        yield TracedBatch(step, batch, items, unchanged, (result.used, result.width))
 
 
 def part_of(bound: BoundRecipe, item: TracedItem, batch: Batch, at: slice) -> Part:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,16 +18,17 @@ from avfeed._fill.binding import samples_per_item, scan_kind
 from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader import ranks, state, stats
 from avfeed._loader.adapters import filler_for
-from avfeed._loader.arguments import as_recipe, check_options, in_items, which_are_datasets
+from avfeed._loader.arguments import as_recipe, check_item_values, check_options, in_items, which_are_datasets
 from avfeed._loader.builder import BatchBuilder, Transform
 from avfeed._loader.collate import budget_warning
 from avfeed._loader.device import check_device
 from avfeed._loader.failures import Failure, Failures
+from avfeed._loader.item_values import TICKS_PER_SECOND
 from avfeed._loader.mix import Mix
 from avfeed._loader.pipeline import Pipeline, Resources
 from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source
-from avfeed._plan.batching import Batching
+from avfeed._plan.batching import Batching, BatchSize
 from avfeed._plan.plan import Remainder
 from avfeed._plan.widths import PadToByKey, check_pad_to_by_key
 from avfeed._scan.options import Labels
@@ -42,6 +44,13 @@ class Loader:
         recipe: a `Sample`, another `Recipe`, or a function `(item, rng) -> dict`. For a dataset, its collate
             function, if it has one.
         batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple: as for `Plan`.
+        max_seconds: `max_tokens` in seconds, padding included, for any recipe whose rows have a duration.
+        weights: a column's or attribute's name, an array with a number for each row, or a function that gives one
+            for the catalog or dataset. An epoch keeps its number of items, and holds each in proportion to its weight.
+        buckets: a label for each row, given in the same ways. A batch holds one bucket, and `batch_size` may be a
+            dict by label.
+        ragged: no padding. Outputs of varying shape are lists of arrays, and a budget bounds the sum of their sizes.
+        shape_group: each so many consecutive batches, counted over all ranks, share a size class or a bucket.
         rank, world_size: the data-parallel ones; by default torch.distributed's or the launcher's.
         workers: threads in all; by default this rank's share of the cores. 0 loads inside `next`.
         processes: run the threads in this many worker processes, away from the trainer's GIL.
@@ -55,8 +64,8 @@ class Loader:
         timeout: the seconds that a batch may keep the trainer waiting, or None. It needs workers.
         columns: catalog columns to add to each batch.
         transform: `(batch, rng) -> batch`, run on a worker on NumPy arrays.
-        sizes: for a function or dataset under `max_tokens`: a column's or attribute's name, an array, or a
-            function that gives an array for the catalog or dataset.
+        sizes: for a function or dataset under a budget: each row's size, given as `weights` are. Under `max_seconds`
+            it is in seconds.
         pad_to: round padded widths up to a multiple of this, or to the next of several widths. A dict gives that by
             key: for the time axis of a `Sample`'s output, or the last axis of a function's array.
         root, format, names, labels, spans, rename: as for `scan`; in a mix, for each source.
@@ -67,8 +76,13 @@ class Loader:
         source: Any,
         recipe: Recipe | Callable[..., Any] | None = None,
         *,
-        batch_size: int | None = None,
+        batch_size: BatchSize = None,
         max_tokens: int | None = None,
+        max_seconds: float | None = None,
+        weights: Any = None,
+        buckets: Any = None,
+        ragged: bool = False,
+        shape_group: int | None = None,
         batch_multiple: int = 1,
         shuffle: bool = True,
         seed: int = 0,
@@ -108,8 +122,14 @@ class Loader:
         reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels}
         reading |= {"spans": spans, "rename": rename}
         datasets = which_are_datasets(named, recipe, reading)
-        chosen = as_recipe(recipe, datasets, sizes, max_tokens is not None, pad_to)
-        batching = Batching(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple)
+        check_item_values(mix is not None, weights=weights, buckets=buckets)
+        batching = Batching(
+            *(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple),
+            ragged=ragged,
+            shape_group=1 if shape_group is None else shape_group,
+            max_seconds=max_seconds,
+        )
+        chosen = as_recipe(recipe, datasets, sizes, batching, pad_to)
         batching = in_items(batching, samples_per_item(chosen))
         defaulted = rank is None and world_size is None
         rank, world_size = ranks.find_rank(rank, world_size)
@@ -128,31 +148,33 @@ class Loader:
         filler = filler_for(
             chosen,
             scanned,
+            batching,
             pad_to=pad_to,
-            budgeted=max_tokens is not None,
-            stacked=batching.batch_size != 1 if batching.batch_size else max_tokens is not None,
+            bucketed=buckets is not None,
             on_device=device is not None and transform is None,  # A transform must see the finished batch.
         )
         if filler.needs_torch and output != "torch" and device is None:
             raise ValueError('NumPy has no bfloat16, so this recipe needs output="torch" or a device=')
-        sources = [Source(name, data, filler, batching.max_tokens) for name, data in zip(named, scanned, strict=True)]
+        batching = dataclasses.replace(batching, size_rate=filler.size_rate or TICKS_PER_SECOND)
+        sources = [Source(*source, filler, batching, weights, buckets) for source in zip(named, scanned, strict=True)]
+        batching = dataclasses.replace(batching, bucketed=any(source.selection.buckets for source in sources))
         self._sources = sources
         self._schedule = Schedule(sources, mix, batching, rank, world_size)
         self._builder = BatchBuilder(
             filler,
             sources,
             mixed=mix is not None,
-            max_tokens=batching.max_tokens,
+            batching=batching,
             replace=on_error == "replace",
             columns=[columns] if isinstance(columns, str) else columns,
             transform=transform,
         )
         self._facts = state.describe(sources, mix, self._schedule)
-        dealing = {"steps": len(self), "world_size": world_size, "batch_size": batching.batch_size}
+        dealing = {"steps": len(self), "world_size": world_size, "batch_size": batching.stride}
         self._agreement: ranks.Agreement | None = ranks.Agreement(
-            self._facts | dealing, rank, world_size, defaulted=defaulted
+            dealing | self._facts, rank, world_size, defaulted=defaulted
         )
-        self._failures, self._meter = Failures(sources, max_failure_share), stats.Meter(sources)
+        self._failures, self._meter = Failures(sources, max_failure_share), stats.Meter(sources, batching)
         self._budget_warning = budget_warning(chosen, sources, batching.max_tokens)
         self._position = self._loaded = Position(0, 0, 0, 0)
         self._resuming = self._told_of_starving = False
@@ -306,7 +328,6 @@ class Loader:
             workers=max(self._resources.workers, self._resources.processes),
             cores=ranks.default_workers(),
             starved=1.0 if self._told_of_starving else 0.0,
-            budgeted=self._schedule.batching.max_tokens is not None,
         )
 
     @property

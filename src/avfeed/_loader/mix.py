@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from avfeed._base.arguments import check_count
+from avfeed._base.arguments import check_count, check_positive
 
 
 @dataclass(frozen=True)
@@ -16,17 +16,26 @@ class Mix:
     sources: dict[str, Any]
     weights: dict[str, float]
     batches_per_epoch: int | None
+    temperature: float | None = None  # if set, the sources' sizes decide, and not `weights`
 
 
 def mix(
-    sources: Mapping[str, Any], weights: Mapping[str, float] | None = None, batches_per_epoch: int | None = None
+    sources: Mapping[str, Any],
+    weights: Mapping[str, float] | None = None,
+    batches_per_epoch: int | None = None,
+    *,
+    temperature: float | None = None,
 ) -> Mix:
     """Combine named sources into one for `Loader`. Each cycles through its own epochs independently.
 
     Args:
         sources: anything that `Loader` takes, by name. Batches gain a `source` key with each row's name.
-        weights: shares of the items or, under `max_tokens`, of the batches. Equal by default; 0 leaves a source out.
+        weights: shares of the items or, under a budget or with buckets, of the batches. Equal by default; 0 leaves a
+            source out.
         batches_per_epoch: the length of an epoch, over all ranks together. By default, that of all sources summed.
+        temperature: in place of `weights`, shares in proportion to each source's size to the power 1 / temperature.
+            The size is its number of usable items or, where the shares are of batches, of its batches. At 1 an epoch
+            holds each source once; higher values even them out.
     """
     if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
         raise ValueError(
@@ -34,6 +43,10 @@ def mix(
         )
     if any(isinstance(source, Mix) for source in sources.values()):
         raise ValueError("a mix cannot hold another mix; list its sources here and multiply the weights")
+    if temperature is not None:
+        check_positive("temperature", temperature)
+        if weights is not None:
+            raise ValueError("temperature sets the weights from the sources' sizes, so give only one of the two")
     if weights is None:
         weights = dict.fromkeys(sources, 1.0)
     if not isinstance(weights, Mapping) or set(weights) != set(sources):
@@ -43,4 +56,4 @@ def mix(
     if batches_per_epoch is not None:
         batches_per_epoch = check_count("batches_per_epoch", batches_per_epoch)
     names = sorted(name for name in sources if weights[name])
-    return Mix({n: sources[n] for n in names}, {n: float(weights[n]) for n in names}, batches_per_epoch)
+    return Mix({n: sources[n] for n in names}, {n: float(weights[n]) for n in names}, batches_per_epoch, temperature)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.errors import warn
+from avfeed._base.wording import counted
 from avfeed._loader.mix import Mix
 from avfeed._loader.sources import Source
+from avfeed._ops.mix_turns import block_turns
 from avfeed._plan.batching import Batching, RankBatches
-from avfeed._plan.keys import derive, derive_each
-from avfeed._plan.mixing import MixedOrder, whole_shares
-from avfeed._plan.orders import SAMPLES, SOURCES, Order
+from avfeed._plan.keys import SAMPLES, SOURCES, Ints, derive, derive_each, seed_keys
+from avfeed._plan.mixing import MixedOrder, tempered, whole_shares
+from avfeed._plan.orders import BatchOrders, Order, SingleOrder
 
 
 class Position(NamedTuple):
@@ -40,19 +43,24 @@ class Schedule:
     def __init__(self, sources: Sequence[Source], mix: Mix | None, batching: Batching, rank: int, world: int) -> None:
         self.batching, self.rank, self.world_size = batching, rank, world
         self._sources = sources
-        self._seeds = [derive(0, batching.seed, SOURCES, n) for n in range(len(sources))] if mix else [batching.seed]
-        orders = [
-            batching.order(len(source), source.planned_sizes() if batching.max_tokens else None, seed)
-            for source, seed in zip(sources, self._seeds, strict=True)
-        ]
-        self.order: Order = orders[0]
-        self.shares = whole_shares(list(mix.weights.values())) if mix else []
+        seeds = [derive(0, batching.seed, SOURCES, n) for n in range(len(sources))] if mix else [batching.seed]
+        self._sample_keys = seed_keys(seeds, SAMPLES)
+        orders = batching.orders([source.population() for source in sources], seeds)
+        if isinstance(orders, BatchOrders):
+            _report_dropped(sources, orders, batching)
+        self.order: Order = SingleOrder(orders)
+        self.shares: list[int] = []
         if mix:
-            length = (mix.batches_per_epoch or 0) * batching.stride or sum(order.length for order in orders)
-            self.order = MixedOrder(orders, self.shares, length, batching.seed)
+            lengths = orders.lengths.tolist()
+            weights = [*mix.weights.values()] if mix.temperature is None else tempered(lengths, mix.temperature)
+            self.shares = whole_shares(weights)
+            length = (mix.batches_per_epoch or 0) * batching.stride or sum(lengths)
+            if length % batching.shape_group:
+                raise ValueError(f"batches_per_epoch {length} does not divide by shape_group {batching.shape_group}")
+            self.order = MixedOrder(orders, self.shares, length, batching.seed, batching.shape_group, block_turns)
         self.per_step = batching.stride * world
         if not self.steps():
-            unit = "items" if batching.max_tokens is None else "batches"
+            unit = "batches" if batching.counts_batches else "items"
             raise ValueError(
                 f'remainder="drop" leaves nothing: there are {self.order.length} {unit}, and {world} rank(s) need '
                 f'{self.per_step * batching.step_multiple}; use remainder="pad" or smaller batches'
@@ -90,22 +98,52 @@ class Schedule:
                     yield BatchPlan(rows[start:stop], keys[start:stop], valid[start:stop], groups, after)
 
     def _rows_and_keys(self, dealt: RankBatches) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
-        """Each item's row in its source, and its key: a hash of seed, epoch, row id and repeat."""
-        rows, keys = np.empty_like(dealt.items), np.empty(len(dealt.items), np.uint64)
-        for number, (source, seed) in enumerate(zip(self._sources, self._seeds, strict=True)):
-            own = slice(None) if dealt.sources is None else dealt.sources == number
-            rows[own] = source.rows(dealt.items[own])
-            of_epoch = derive_each(derive(0, seed, SAMPLES), dealt.epochs[own])
-            keys[own] = derive_each(derive_each(of_epoch, source.row_ids(rows[own])), dealt.repeats[own])
+        """Each item's row in its source, and its key: a hash of seed, epoch, row id, repeat and copy."""
+        if dealt.sources is None:
+            rows = self._sources[0].rows(dealt.items)
+            row_ids, keys = self._sources[0].row_ids(rows), self._sample_keys
+        else:
+            rows, row_ids = self._mixed_rows(dealt.sources, dealt.items)
+            keys = self._sample_keys[dealt.sources]
+        keys = derive_each(derive_each(derive_each(keys, dealt.epochs), row_ids), dealt.repeats)
+        if dealt.copies is not None:
+            keys = np.where(dealt.copies > 0, derive_each(keys, dealt.copies), keys)
         return rows, keys
+
+    def _mixed_rows(self, sources: Ints, items: Ints) -> tuple[Ints, Ints]:
+        """The rows and row ids of items from any sources. Only the sources that occur are visited."""
+        order = sources.argsort(kind="stable")
+        rows, row_ids = np.empty_like(items), np.empty_like(items)
+        for number, start, stop in _source_ranges(sources[order]):
+            source, own = self._sources[number], order[start:stop]
+            rows[own] = found = source.rows(items[own])
+            row_ids[own] = source.row_ids(found)
+        return rows, row_ids
+
+
+def _report_dropped(sources: Sequence[Source], orders: BatchOrders, batching: Batching) -> None:
+    """`remainder="drop"` drops another tail in each epoch, but a bucket that is all tail would never be seen."""
+    whole = "one batch" if batching.shape_group == 1 else f"shape_group={batching.shape_group} batches"
+    for source, length, unused in zip(sources, orders.lengths.tolist(), orders.unused, strict=True):
+        where, way_out = f"{source.name}: " if source.name else "", 'use remainder="pad" or smaller batches'
+        if not length:
+            raise ValueError(
+                f'{where}remainder="drop" leaves nothing: no bucket or size class fills {whole}; {way_out}'
+            )
+        if unused:
+            warn(
+                f'{where}remainder="drop" leaves out {counted(unused, "item")} in every epoch, in buckets that do not '
+                f"fill {whole}; {way_out}"
+            )
 
 
 def _sorted_by_source(dealt: RankBatches) -> RankBatches:
     if dealt.sources is None:
         return dealt
     order = np.lexsort((dealt.sources, np.arange(len(dealt.bounds) - 1).repeat(np.diff(dealt.bounds))))
+    copies = None if dealt.copies is None else dealt.copies[order]
     return RankBatches(
-        dealt.bounds, dealt.items[order], dealt.epochs[order], dealt.repeats[order], dealt.sources[order]
+        dealt.bounds, dealt.items[order], dealt.epochs[order], dealt.repeats[order], dealt.sources[order], copies
     )
 
 

@@ -22,10 +22,10 @@ class BudgetWarning:
     An axis that never varies, such as that of mel bins, counts only if it matches exactly or is as long as a waveform.
     """
 
-    def __init__(self, sources: Sequence[Source], max_tokens: int, *, stated_sizes: bool) -> None:
-        self._sources, self._max_tokens = sources, max_tokens
+    def __init__(self, sources: Sequence[Source], max_tokens: int, *, stated_sizes: bool, ragged: bool) -> None:
+        self._sources, self._max_tokens, self._ragged = sources, max_tokens, ragged
         self._max_ratio = _MAX_RATIO if stated_sizes else math.inf
-        self._first_widths: dict[tuple[str, int], int] = {}  # by key and axis
+        self._first_widths: dict[tuple[str, int], float] = {}  # by key and axis
         self._warned = False
 
     def check(self, plan: BatchPlan, batch: Mapping[str, Any]) -> None:
@@ -33,8 +33,9 @@ class BudgetWarning:
             return
         sizes = self._sources[plan.groups[0][0]].selection.sizes
         assert sizes is not None
-        planned, rows = max(int(sizes[plan.rows].max()), 1), len(plan.rows)
-        shapes = {key: tuple(value.shape) for key, value in batch.items() if hasattr(value, "shape")}
+        own, rows = sizes[plan.rows], len(plan.rows)
+        shapes = {key: _shape_of(value) for key, value in batch.items() if self._ragged or not isinstance(value, list)}
+        planned = max(int(own.sum()) / rows if self._ragged else int(own.max()), 1)
         widths = {(key, axis): shape[axis] for key, shape in shapes.items() for axis in range(1, len(shape))}
         self._first_widths = widths | self._first_widths
         candidates = [
@@ -45,14 +46,29 @@ class BudgetWarning:
         if not candidates:
             return
         key, axis = min(candidates, key=lambda place: abs(math.log(max(widths[place], 1) / planned)))
-        width = widths[key, axis]
-        if rows * width > self._max_tokens and width <= self._max_ratio * planned:
-            self._warned = True
+        rows, width = len(batch[key]), widths[key, axis]
+        if round(rows * width) <= self._max_tokens or width > self._max_ratio * planned:
+            return
+        self._warned = True
+        way_out = "Pass sizes= with the lengths that your code returns (after resampling, say)"
+        if self._ragged:
+            warn(
+                f"the rows of {key!r} hold {round(rows * width):,} positions, over max_tokens={self._max_tokens:,}: "
+                f"the plan expected {int(own.sum()):,}. {way_out}"
+            )
+        else:
             warn(
                 f"{key!r} of shape {list(shapes[key])} holds {rows} x {width:,} = {rows * width:,} positions, over "
-                f"max_tokens={self._max_tokens:,}: the plan expected rows of at most {planned:,}. Pass sizes= with the "
-                "lengths that your code returns (after resampling, say); in a pad_to dict, put this key first"
+                f"max_tokens={self._max_tokens:,}: the plan expected rows of at most {planned:,}. {way_out}; in a "
+                "pad_to dict, put this key first"
             )
+
+
+def _shape_of(value: Any) -> tuple[float, ...]:
+    """An array's shape. A list of arrays has its length, and then their mean sides."""
+    if isinstance(value, list) and value and all(hasattr(row, "shape") for row in value):
+        return len(value), *(sum(sides) / len(value) for sides in zip(*(row.shape for row in value), strict=False))
+    return tuple(getattr(value, "shape", ()))
 
 
 class Stacked(NamedTuple):

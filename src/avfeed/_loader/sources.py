@@ -1,23 +1,21 @@
-"""One source as the loader sees it: its usable rows, their sizes, and stand-ins for bad items."""
+"""One source as the loader sees it: its usable rows, with their sizes, weights and buckets."""
 
-import hashlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from avfeed._base.errors import ManifestError, muted, warn
+from avfeed._base.errors import ManifestError, add_note, muted, warn
 from avfeed._catalog.catalog import ItemTable
-from avfeed._plan.keys import derive_each
-from avfeed._plan.plan import check_sizes
+from avfeed._loader.item_values import buckets_of, numbers_of, to_ticks
+from avfeed._plan.batching import Batching
+from avfeed._plan.population import Buckets, Population, Rows, check_sizes, check_weights
 from avfeed._scan import tables
 from avfeed._scan.missing import missing_files, source_name
 
-_CANDIDATES = np.arange(256)
-_CHUNK_ROWS = 1 << 16  # searched at a time, so that finding a stand-in takes bounded memory
 UNREADABLE = "could not be read"
 
 
@@ -33,25 +31,37 @@ def is_dataset(source: object, *, records_are_rows: bool) -> bool:
 
 
 class Selector(Protocol):
-    """The methods of `Recipe` that filter and size a whole source."""
+    """What filters, sizes and buckets a whole source. `Filler` describes it."""
+
+    size_rate: float | None
 
     def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]: ...
     def sizes(self, data: Any) -> NDArray[np.integer] | None: ...
+    def seconds(self, data: Any) -> NDArray[np.float64]: ...
+    def shape_buckets(self, data: Any) -> ArrayLike | None: ...
 
 
 class Selection(NamedTuple):
-    """The rows of a source that a recipe can use, and their sizes."""
+    """The rows of a source that a recipe can use. Those are the plan's items."""
 
     rows: NDArray[np.int64] | None  # the usable rows; None for all
     sizes: NDArray[np.integer] | None  # of every row, usable or not
     left_out: dict[str, int]  # counts by reason
+    weights: NDArray[Any] | None = None  # of the usable rows
+    buckets: Buckets | None = None  # likewise
 
 
 class Source:
-    """A catalog or a map-style dataset, with a recipe's selection of its rows."""
+    """A catalog or a map-style dataset, with a recipe's selection of its rows.
 
-    def __init__(self, name: str, data: Any, selector: Selector, max_tokens: int | None) -> None:
-        self.name, self.data, self.selector, self._max_tokens = name, data, selector, max_tokens
+    `weights` and `buckets` are as the user gave them to the loader.
+    """
+
+    def __init__(
+        self, name: str, data: Any, selector: Selector, batching: Batching, weights: Any, buckets: Any
+    ) -> None:
+        self.name, self.data, self.selector, self._batching = name, data, selector, batching
+        self._weights, self._buckets = weights, buckets
         self.catalog = data if isinstance(data, ItemTable) else None
         self.selection = self._select()
         self._report()
@@ -73,13 +83,7 @@ class Source:
         if count == 0 or (reasons and reasons[UNREADABLE].all()):
             return Selection(np.empty(0, np.int64), None, {UNREADABLE: count} if count else {})
         reasons.update(self.selector.select(self.data))
-        sizes = self.selector.sizes(self.data)
-        if sizes is not None:
-            sizes = check_sizes(sizes)
-            if len(sizes) != count:
-                raise ValueError(f"got {len(sizes)} sizes for {count} items")
-            if self._max_tokens is not None:
-                reasons[f"larger than max_tokens={self._max_tokens}"] = sizes > self._max_tokens
+        sizes = self._sizes(reasons)
         excluded = np.zeros(count, bool)
         left_out = {}
         for reason, mask in reasons.items():
@@ -90,7 +94,43 @@ class Source:
             if newly_excluded:
                 left_out[reason] = newly_excluded
                 excluded |= mask
-        return Selection(np.flatnonzero(~excluded) if left_out else None, sizes, left_out)
+        rows = np.flatnonzero(~excluded) if left_out else None
+        try:
+            return Selection(rows, sizes, left_out, self._usable_weights(rows), self._usable_buckets(rows))
+        except ValueError as error:
+            if self.name:
+                add_note(error, f"in the source {self.name!r} of the mix")
+            raise
+
+    def _sizes(self, reasons: dict[str, Any]) -> NDArray[np.integer] | None:
+        """Each row's size, in the unit of the budget. Adds the reasons for which rows do not fit it."""
+        batching = self._batching
+        sizes: NDArray[np.integer] | None = None
+        if batching.max_seconds is not None and self.selector.size_rate is None:
+            seconds = self.selector.seconds(self.data)
+            reasons["of unknown duration, which max_seconds needs"] = np.isnan(seconds)
+            sizes = to_ticks(seconds)
+        elif (stated := self.selector.sizes(self.data)) is not None:
+            sizes = check_sizes(stated)
+        if sizes is not None and len(sizes) != len(self.data):
+            raise ValueError(f"got {len(sizes)} sizes for {len(self.data)} items")
+        if sizes is not None and batching.budget is not None:
+            reasons[batching.too_large] = sizes > batching.budget
+        return sizes
+
+    def _usable_weights(self, rows: Rows) -> NDArray[Any] | None:
+        if self._weights is None:
+            return None
+        return check_weights(numbers_of("weights", self._weights, self.data), len(self.data), rows, self.path)
+
+    def _usable_buckets(self, rows: Rows) -> Buckets | None:
+        """The user's buckets or the recipe's. With both, the recipe's split the user's, whose labels stay."""
+        shapes = self.selector.shape_buckets(self.data)
+        own = None if shapes is None else Buckets.of(shapes, len(self.data)).of_rows(rows, self.path)
+        if self._buckets is None:
+            return own
+        given = buckets_of(self._buckets, self.data).of_rows(rows, self.path)
+        return given if own is None else given.split(own, lambda label, _: label)
 
     def _report(self) -> None:
         where = self.name or (source_name(self.catalog) if self.catalog is not None else "") or "the source"
@@ -116,8 +156,31 @@ class Source:
 
     def planned_sizes(self) -> NDArray[np.integer] | None:
         """The sizes of the usable rows."""
-        rows, sizes, _ = self.selection
+        rows, sizes = self.selection.rows, self.selection.sizes
         return sizes if sizes is None or rows is None else sizes[rows]
+
+    def population(self) -> Population:
+        """The usable rows, as the plan takes them."""
+        sizes = self.planned_sizes() if self._batching.budgeted else None
+        return Population(len(self), sizes, self.selection.weights, self.selection.buckets)
+
+    @property
+    def bucket_labels(self) -> Sequence[Any]:
+        return () if self.selection.buckets is None else self.selection.buckets.labels
+
+    def bucket_counts(self) -> list[int]:
+        """The number of usable rows in each bucket."""
+        return [] if self.selection.buckets is None else self.selection.buckets.counts().tolist()
+
+    def bucket_of(self, row: int) -> int | None:
+        """The number of a usable row's bucket."""
+        rows, buckets = self.selection.rows, self.selection.buckets
+        return buckets and int(buckets.numbers.item(row if rows is None else int(rows.searchsorted(row))))
+
+    def label_of(self, row: int) -> Any:
+        """The label of a usable row's bucket. None without buckets."""
+        number = self.bucket_of(row)
+        return None if number is None else self.bucket_labels[number]
 
     def rows(self, items: NDArray[np.int64]) -> NDArray[np.int64]:
         """Map indices among the usable rows to row numbers of the source."""
@@ -128,33 +191,3 @@ class Source:
 
     def path(self, row: int) -> str:
         return f"item {row} of {type(self.data).__name__}" if self.catalog is None else self.catalog[row].path
-
-    def digests(self) -> tuple[str, str]:
-        """Return SHA-256 digests of the usable rows' names and of their sizes, for the fingerprint."""
-        names = hashlib.sha256((str(len(self.data)) if self.catalog is None else self.catalog.names_digest()).encode())
-        sizes = hashlib.sha256()
-        for hashed, values in (names, self.selection.rows), (sizes, self.planned_sizes()):
-            if values is None:
-                continue
-            for start in range(0, len(values), 1 << 18):
-                hashed.update(np.ascontiguousarray(values[start : start + (1 << 18)], "<i8").data)
-        return names.hexdigest(), sizes.hexdigest()
-
-    def stand_in(self, row: int, key: int, avoid: Collection[int]) -> int | None:
-        """Choose, by `key` alone, a usable row of nearly `row`'s size and no larger; failing that, the smallest."""
-        sizes, count, avoided = self.selection.sizes, len(self), list(avoid)
-
-        def best(rows: NDArray[np.int64]) -> NDArray[np.int64]:
-            rows = rows[~np.isin(rows, avoided)]
-            if sizes is None or not len(rows):
-                return rows[:1].copy()
-            fitting = rows[sizes[rows] <= sizes[row]]
-            return fitting[[sizes[fitting].argmax()]] if len(fitting) else rows[[sizes[rows].argmin()]]
-
-        # Try a random sample of the rows first, and search them all only if none of it fits.
-        candidates = (derive_each(key, _CANDIDATES) % np.uint64(count)).astype(np.int64)
-        found = best(self.rows(candidates))
-        if not len(found) or (sizes is not None and sizes[found[0]] > sizes[row]):
-            chunks = (np.arange(start, min(start + _CHUNK_ROWS, count)) for start in range(0, count, _CHUNK_ROWS))
-            found = best(np.concatenate([best(self.rows(chunk)) for chunk in chunks]))
-        return int(found[0]) if len(found) else None

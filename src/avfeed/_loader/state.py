@@ -3,7 +3,7 @@
     version      1
     epoch        the epoch of the next batch
     cursor       how much of that epoch's sequence has been handed out, over all ranks: items, or batches under
-                 a token budget. Padding counts, so it may pass the end.
+                 a budget or with buckets. Padding counts, so it may pass the end.
     fingerprint  a digest of `extra["of"]`
     extra        JSON: `step` (steps taken in this epoch), `draw` (the epoch that keys the order), `length` (of an
                  epoch), and `of`, which holds everything that the order depends on
@@ -16,17 +16,25 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from avfeed._base.errors import StateError
 from avfeed._loader.mix import Mix
 from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source
+from avfeed._plan.batching import Batching
+from avfeed._plan.population import CHUNK
 
 VERSION = 1
 
 _DIGESTS = {
     "names": "the items' names or order, or which of them the recipe can use",
     "sizes": "the items' sizes (their files changed, or the recipe's options did)",
-    "mix": "the mix's names, weights or batches_per_epoch",
+    "mix": "the mix's names, weights, temperature or batches_per_epoch",
+    "weights": "the items' weights",
+    "buckets": "the items' buckets",
+    "remainder": 'remainder (with buckets or shape_group, "drop" cannot be turned on or off)',
 }
 
 
@@ -34,17 +42,59 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _array_digest(values: NDArray[Any] | None, start: str = "", largest: float | None = None) -> str:
+    """A digest of integers, or of numbers as shares of the `largest`."""
+    hashed = hashlib.sha256(start.encode())
+    if values is None:
+        return hashed.hexdigest()
+    for first in range(0, len(values), CHUNK):
+        chunk = np.ascontiguousarray(values[first : first + CHUNK], "<i8" if largest is None else "<f8")
+        hashed.update((chunk if largest is None else chunk / largest).data)
+    return hashed.hexdigest()
+
+
+def _names_digest(source: Source) -> str:
+    names = str(len(source.data)) if source.catalog is None else source.catalog.names_digest()
+    return _array_digest(source.selection.rows, names)
+
+
 def describe(sources: Sequence[Source], mix: Mix | None, schedule: Schedule) -> dict[str, Any]:
-    """What the order depends on. A fixed batch size is not part of it, and neither is the world size."""
-    names, sizes = zip(*(source.digests() for source in sources), strict=True)
+    """What the order depends on. The world size is not part of it, nor is `batch_size` where the order is of items.
+
+    An option that is not used adds no entry, so states that were saved before it existed still fit.
+    """
     batching = schedule.batching
-    facts = {"items": sum(map(len, sources)), "names": _digest(names), "sizes": _digest(sizes)}
+    facts: dict[str, Any] = {
+        "items": sum(map(len, sources)),
+        "names": _digest([_names_digest(source) for source in sources]),
+        "sizes": _digest([_array_digest(source.planned_sizes()) for source in sources]),
+    }
     facts |= {"seed": batching.seed, "shuffle": bool(batching.shuffle), "max_tokens": batching.max_tokens}
-    if batching.max_tokens is not None:
-        facts |= {"batch_size": batching.batch_size, "batch_multiple": batching.batch_multiple}
+    if batching.counts_batches:
+        facts["batch_size"] = _batch_size(sources, batching)
+    if batching.budgeted:
+        facts["batch_multiple"] = batching.batch_multiple
     if mix:
         facts["mix"] = _digest([list(mix.sources), schedule.shares, mix.batches_per_epoch])
-    return facts
+    weights = [source.selection.weights for source in sources if source.selection.weights is not None]
+    numbers = [source.selection.buckets and source.selection.buckets.numbers for source in sources]
+    drops_in_buckets = batching.shape_group > 1 or (batching.bucketed and not batching.budgeted)
+    options = {
+        "max_seconds": batching.max_seconds,
+        "weights": weights and _digest([_array_digest(own, largest=float(own.max())) for own in weights]),
+        "buckets": batching.bucketed and _digest(list(map(_array_digest, numbers))),
+        "ragged": bool(batching.ragged and batching.budgeted),
+        "shape_group": batching.shape_group > 1 and batching.shape_group,
+        "remainder": drops_in_buckets and batching.remainder == "drop" and "drop",
+    }
+    return facts | {name: value for name, value in options.items() if value}
+
+
+def _batch_size(sources: Sequence[Source], batching: Batching) -> int | str | None:
+    if not isinstance(batching.batch_size, Mapping):
+        return batching.max_rows(None)
+    labels = [label for source in sources for label in source.bucket_labels]
+    return f"by bucket, {_digest([batching.batch_size.get(label) for label in labels])}"
 
 
 def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:

@@ -1,15 +1,18 @@
 """Where a loader's time goes, and what to do about it."""
 
 import heapq
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from avfeed._base.errors import printable
+from avfeed._base.wording import counted
 from avfeed._loader.builder import BatchResult
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
+from avfeed._plan.batching import Batching
 
 _SLOWEST = 5
+_MAX_LINES = 64  # of sources, and of buckets
 WAITING = 0.05  # data is not the bottleneck if the trainer waits for less than this share of its time
 STARVED = 0.5
 STARVED_ADVICE = (
@@ -33,9 +36,10 @@ class Stats:
     read_seconds: float  # this and the next two are summed over the workers
     decode_seconds: float
     convert_seconds: float
-    padding: float  # the share of padded positions in audio and token batches
+    padding: float  # the share of padded positions, in the output that sizes count
     slowest: tuple[tuple[str, float], ...]  # files, with seconds
     advice: tuple[str, ...]
+    buckets: dict[str, int] = field(default_factory=dict)  # items from each bucket, by its label as text
 
     @property
     def wait_share(self) -> float:
@@ -60,17 +64,50 @@ def stats_lines(stats: Stats) -> list[str]:
         + ", ".join(f"{seconds / busy:.0%} {name}" for name, seconds in stages.items())
         + ")",
     ]
-    lines += [f"padding: {stats.padding:.1%}"] if stats.padding else []
-    lines += [f"from {name}: {count:,} items" for name, count in stats.sources.items()]
+    lines += [padding_line(stats.padding)]
+    lines += bucket_lines(stats.buckets)
+    lines += _count_lines("from {}", stats.sources, "source")
     lines += [f"left out: {count:,} {reason}" for reason, count in stats.left_out.items()]
     return lines + [f"slowest: {seconds * 1e3:,.1f} ms for {name}" for name, seconds in stats.slowest]
+
+
+def padding_line(share: float) -> str:
+    """What a user's collate function pads is not seen, unless there are sizes."""
+    return f"padding: {share:.1%}" if share else "padding: none seen"
+
+
+def bucket_lines(counts: Mapping[str, int]) -> list[str]:
+    return _count_lines("bucket {}", counts, "bucket")
+
+
+def _count_lines(title: str, counts: Mapping[str, int], noun: str) -> list[str]:
+    """A line for each count, or for the largest if there are many."""
+    shown = set(heapq.nlargest(_MAX_LINES, counts, key=counts.__getitem__))
+    lines = [f"{title.format(name)}: {count:,} items" for name, count in counts.items() if name in shown]
+    if others := [count for name, count in counts.items() if name not in shown]:
+        lines.append(f"and {sum(others):,} items from {counted(len(others), f'other {noun}')}")
+    return lines
+
+
+def by_label(sources: Sequence[Source], counts: Sequence[Sequence[int]]) -> dict[str, int]:
+    """Add up each source's counts by bucket under the buckets' labels, which several may share."""
+    totals: dict[str, int] = {}
+    for source, own in zip(sources, counts, strict=True):
+        for label, count in zip(source.bucket_labels, own, strict=True):
+            totals[str(label)] = totals.get(str(label), 0) + count
+    return totals
+
+
+def padding_share(used: int, width: int) -> float:
+    return max(1 - used / width, 0.0) if width else 0.0
 
 
 class Meter:
     """Accumulates each batch's timings. `add` runs at every step, so all analysis is left to `report`."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
+    def __init__(self, sources: Sequence[Source], batching: Batching) -> None:
+        self._sources, self._batching = sources, batching
+        self._bucket_counts = [[0] * len(source.bucket_labels) for source in sources]
         self.batches = self.items = self._used = self._width = 0
         self._first = self._began = self.elapsed = self.waited = self._busy = self._read = self._convert = 0.0
         self._counts = [0] * len(sources)
@@ -92,6 +129,8 @@ class Meter:
         self._width += result.width
         for source, start, stop in plan.groups:
             self._counts[source] += stop - start
+        if self._batching.bucketed and (bucket := self._sources[source].bucket_of(plan.rows.item(0))) is not None:
+            self._bucket_counts[source][bucket] += len(plan.rows)
         if result.slowest[0] > self._slow_threshold:
             self._record_slow(plan, *result.slowest)
 
@@ -106,14 +145,14 @@ class Meter:
         if len(self._slowest) == _SLOWEST:
             self._slow_threshold = min(self._slowest.values())
 
-    def report(self, *, failed: int, workers: int, cores: int, starved: float, budgeted: bool) -> Stats:
+    def report(self, *, failed: int, workers: int, cores: int, starved: float) -> Stats:
         left_out: dict[str, int] = {}
         for source in self._sources:
             for reason, count in source.selection.left_out.items():
                 left_out[reason] = left_out.get(reason, 0) + count
-        padding = max(1 - self._used / self._width, 0.0) if self._width else 0.0
+        padding = padding_share(self._used, self._width)
         advice = self._advice_on_waiting(workers, cores, starved) if self.batches > 1 else []
-        if padding > 0.15 and not budgeted:
+        if padding > 0.15 and not self._batching.budgeted:
             advice.append(f"{padding:.0%} of each batch is padding; max_tokens= batches items of like length")
         return Stats(
             batches=self.batches,
@@ -133,6 +172,7 @@ class Meter:
                 for (source, row, others), seconds in self._slowest.items()
             ),
             advice=tuple(advice),
+            buckets=by_label(self._sources, self._bucket_counts),
         )
 
     def _advice_on_waiting(self, workers: int, cores: int, starved: float) -> list[str]:

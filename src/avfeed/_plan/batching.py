@@ -1,14 +1,21 @@
-"""How a sequence is cut into batches and dealt to ranks."""
+"""The options that shape a plan: which of them go together, which order they ask for, and how it is dealt to ranks."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from avfeed._base.arguments import check_count
-from avfeed._plan.orders import BucketOrder, Ints, ItemOrder, Order
+from avfeed._base.arguments import check_count, check_flag, check_positive
+from avfeed._plan.draws import Draws, SourceDraws
+from avfeed._plan.keys import Ints
+from avfeed._plan.orders import BatchOrders, ItemOrders, Order
+from avfeed._plan.population import Population
+from avfeed._plan.ragged import cut_ragged
+from avfeed._plan.templates import Templates, cut_by_size, cut_fixed
+
+BatchSize = int | Mapping[Any, int] | None  # a mapping goes by the buckets' labels
 
 _CHUNK_ITEMS = 4096  # looked up at a time, which spreads NumPy's cost per call
 
@@ -27,48 +34,138 @@ class RankBatches(NamedTuple):
     bounds: list[int]  # batch i is bounds[i]:bounds[i + 1]
     items: Ints
     epochs: Ints  # the epoch of the item's own source
-    repeats: Ints  # 0 for the item's first use in the epoch, above 0 where it is repeated as padding
+    repeats: Ints  # 0 for an item that counts; for filler, a number that differs between its uses in the epoch
     sources: Ints | None
+    copies: Ints | None  # as in `Entries`
 
 
 @dataclass(frozen=True)
 class Batching:
-    """The options that shape a plan; `Plan` describes them."""
+    """The options that shape a plan; `Plan` and `Loader` describe them."""
 
-    batch_size: int | None
+    batch_size: BatchSize
     max_tokens: int | None
     batch_multiple: int
     shuffle: bool
     seed: int
     remainder: str
     step_multiple: int
+    ragged: bool = False
+    shape_group: int = 1
+    max_seconds: float | None = None
+    # These two are known only once a recipe has met its sources.
+    size_rate: float = 1.0  # the size of one second, for `max_seconds`
+    bucketed: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "max_tokens", "batch_multiple", "step_multiple", "seed"):
-            if getattr(self, name) is not None or name not in ("batch_size", "max_tokens"):
+        for name in ("max_tokens", "batch_multiple", "step_multiple", "seed", "shape_group"):
+            if getattr(self, name) is not None or name != "max_tokens":
                 value = check_count(name, getattr(self, name), None if name == "seed" else 1)
                 object.__setattr__(self, name, value)
+        object.__setattr__(self, "batch_size", _check_batch_size(self.batch_size))
+        if self.max_seconds is not None:
+            check_positive("max_seconds", self.max_seconds)
+            object.__setattr__(self, "max_seconds", float(self.max_seconds))
         if isinstance(self.shuffle, str):  # a configuration's "false" would shuffle
             raise TypeError(f"shuffle must be True or False, got {self.shuffle!r}")
+        check_flag("ragged", self.ragged)
         if self.remainder not in ("pad", "drop", "fill"):
             raise ValueError(f'remainder must be "pad", "drop" or "fill", got {self.remainder!r}')
-        if self.max_tokens is None and self.stride % self.batch_multiple:
-            raise ValueError(f"batch_size {self.stride} does not divide by batch_multiple {self.batch_multiple}")
-        if self.max_tokens is not None and self.remainder == "fill":
-            raise ValueError('remainder="fill" tops batches up to batch_size, so it cannot go with max_tokens')
+        self._check_combination()
+
+    def _check_combination(self) -> None:
+        if self.max_tokens is not None and self.max_seconds is not None:
+            raise ValueError("max_tokens and max_seconds are one budget in two units; give only one of them")
+        if self.ragged and self.shape_group > 1:
+            raise ValueError("shape_group gives batches like padded shapes, so it cannot go with ragged=True")
+        if not self.budgeted:
+            for size in self.batch_sizes():
+                if size % self.batch_multiple:
+                    raise ValueError(f"batch_size {size} does not divide by batch_multiple {self.batch_multiple}")
+        elif self.remainder == "fill":
+            raise ValueError(f'remainder="fill" tops batches up to batch_size, so it cannot go with {self.budget_name}')
+        elif self.ragged and self.batch_multiple > 1:
+            raise ValueError(
+                f"ragged=True takes as many rows as fill {self.budget_name}, so it cannot go with batch_multiple"
+            )
+
+    @property
+    def budgeted(self) -> bool:
+        return self.max_tokens is not None or self.max_seconds is not None
+
+    @property
+    def budget(self) -> int | None:
+        """The bound on a batch, in the unit of the sizes."""
+        return self.max_tokens if self.max_seconds is None else math.floor(self.max_seconds * self.size_rate + 1e-6)
+
+    @property
+    def budget_name(self) -> str:
+        return "max_tokens" if self.max_seconds is None else "max_seconds"
+
+    @property
+    def too_large(self) -> str:
+        """The reason for leaving out an item that does not fit the budget."""
+        if self.max_seconds is None:
+            return f"larger than max_tokens={self.max_tokens}"
+        return f"longer than max_seconds={self.max_seconds:g}"
+
+    @property
+    def counts_batches(self) -> bool:
+        """Whether a position of the sequence is a batch. Otherwise it is an item, and `batch_size` may change."""
+        return self.budgeted or self.bucketed
 
     @property
     def stride(self) -> int:
-        """How many positions of the sequence one batch covers: `batch_size`, or 1 under a token budget."""
-        return 1 if self.max_tokens is not None else self.batch_size or 1
+        """How many positions of the sequence one batch covers."""
+        return self.batch_size if isinstance(self.batch_size, int) and not self.counts_batches else 1
 
-    def order(self, count: int, sizes: NDArray[np.integer] | None, seed: int) -> ItemOrder | BucketOrder:
-        """The sequence for `count` items of these sizes."""
-        if self.max_tokens is None:
-            return ItemOrder(count, self.shuffle, seed)
-        if sizes is None:
+    def batch_sizes(self) -> list[int]:
+        """Every `batch_size` that was given, or the default of 1."""
+        return [*self.batch_size.values()] if isinstance(self.batch_size, Mapping) else [self.batch_size or 1]
+
+    def max_rows(self, label: Any) -> int | None:
+        """The most items in a batch of the bucket with this label; None if the budget alone decides."""
+        if not isinstance(self.batch_size, Mapping):
+            return self.batch_size or (None if self.budgeted else 1)
+        if label not in self.batch_size:
+            raise ValueError(f"batch_size has no entry for the bucket {label!r}; it has {list(self.batch_size)}")
+        return self.batch_size[label]
+
+    def orders(self, populations: Sequence[Population], seeds: Sequence[int]) -> ItemOrders | BatchOrders:
+        """The sequence of each source. No item may be larger than the budget."""
+        if isinstance(self.batch_size, Mapping) and not all(population.buckets for population in populations):
+            raise ValueError("a dict as batch_size gives each bucket's size, so it needs buckets=")
+        if self.shape_group > 1 and not self.counts_batches:
+            raise ValueError(
+                "shape_group makes batches share a size class or a bucket, so it needs max_tokens, max_seconds or "
+                "buckets; batch_size alone has neither"
+            )
+        if self.budgeted and any(population.sizes is None for population in populations):
             raise ValueError("max_tokens needs items that have sizes; these are all alike, so use batch_size")
-        return BucketOrder(sizes, self.max_tokens, self.batch_size, self.batch_multiple, self.shuffle, seed)
+        lengths = [population.length for population in populations]
+        if not self.counts_batches and all(population.weights is None for population in populations):
+            return ItemOrders(lengths, None, seeds, shuffle=self.shuffle)
+        draws = [
+            SourceDraws(population, seed, shuffle=self.shuffle, by_size=self.budgeted)
+            for population, seed in zip(populations, seeds, strict=True)
+        ]
+        if not self.counts_batches:
+            return ItemOrders(lengths, Draws(draws), seeds, shuffle=self.shuffle)
+        templates = list(map(self._cut, populations, draws))
+        fill = self.remainder == "fill"
+        return BatchOrders(templates, Draws(draws), seeds, self.shape_group, shuffle=self.shuffle, fill=fill)
+
+    def _cut(self, population: Population, draws: SourceDraws) -> Templates:
+        templates, budget, drop = Templates(), self.budget, self.remainder == "drop"
+        for bucket in draws.buckets:
+            rows = self.max_rows(population.buckets and population.buckets.labels[bucket.number])
+            if budget is None:
+                cut_fixed(templates, bucket, rows or 1, self.shape_group, drop=drop)
+            elif self.ragged:
+                cut_ragged(templates, bucket, budget, rows)
+            else:
+                cut_by_size(templates, bucket, budget, rows, self.batch_multiple, self.shape_group, drop=drop)
+        return templates
 
     def steps_left(self, length: int, world_size: int, cursor: int = 0, step: int = 0) -> int:
         """The steps that each rank still takes, once `step` steps have used up `cursor` positions."""
@@ -88,12 +185,21 @@ class Batching:
         while done < steps:
             starts = cursor + (np.arange(done, min(done + size, steps)) * world_size + rank) * stride
             positions = starts[:, None] + np.arange(stride)
-            # The last, partial batch stays short; batches wholly past the end wrap around as padding.
+            # The last, partial batch stays short; batches wholly past the end wrap around as filler.
             kept = (positions < order.length) | (starts[:, None] >= order.length) | (self.remainder == "fill")
             repeats, places = np.divmod(positions[kept], order.length)
-            items, counts, epochs, sources = order.at(np.full(len(places), epoch), places)
+            items, counts, epochs, sources, copies, laps = order.at(np.full(len(places), epoch), places)
             bounds = [0, *counts.cumsum()[kept.sum(axis=1).cumsum() - 1].tolist()]
             sources = None if sources is None else sources.repeat(counts)
-            yield RankBatches(bounds, items, epochs.repeat(counts), repeats.repeat(counts), sources)
+            repeats = repeats.repeat(counts) if laps is None else repeats.repeat(counts) | laps << 32
+            yield RankBatches(bounds, items, epochs.repeat(counts), repeats, sources, copies)
             done += len(starts)
             size = max(_CHUNK_ITEMS * len(starts) // len(items), 1)
+
+
+def _check_batch_size(batch_size: BatchSize) -> BatchSize:
+    if isinstance(batch_size, Mapping):
+        return {label: check_count(f"batch_size[{label!r}]", size) for label, size in batch_size.items()}
+    if isinstance(batch_size, list | tuple):
+        raise TypeError(f"batch_size must be an integer, or a dict from each bucket to one, got {batch_size!r}")
+    return None if batch_size is None else check_count("batch_size", batch_size)

@@ -3,10 +3,16 @@
 The hash is SplitMix64's finaliser. Every order and sample key derives from it, so it is part of the state format.
 """
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+# Each use of the seed hashes in its own tag, so that no two of them are correlated.
+ITEMS, BATCHES, CLASSES, SAMPLES, MIXING, SOURCES, TIES, OFFSETS = range(8)
 
 _MASK = (1 << 64) - 1
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -35,6 +41,11 @@ def derive_each(keys: NDArray[np.uint64] | int, parts: NDArray[np.integer] | int
     x *= np.uint64(_SECOND)
     x ^= x >> np.uint64(31)
     return x
+
+
+def seed_keys(seeds: Sequence[int], tag: int) -> NDArray[np.uint64]:
+    """Each source's key for one use of its seed."""
+    return np.array([derive(0, seed, tag) for seed in seeds], np.uint64)
 
 
 def generator(key: int) -> np.random.Generator:

@@ -1,14 +1,16 @@
 """Interleaving several sources' sequences into one, by weight."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from avfeed._plan.keys import derive, derive_each
-from avfeed._plan.orders import MIXING, Entries, Ints, Order, runs
+from avfeed._plan.keys import MIXING, Ints, derive, derive_each
+from avfeed._plan.orders import Entries, SourceOrders, runs
 
-_BLOCK = 256
+BLOCK = 256
 _SCALE = 1 << 22
+
+BlockTurns = Callable[[Ints, Ints], tuple[Ints, Ints]]  # `block_turns`, or a kernel that does the same
 
 
 def whole_shares(weights: Sequence[float]) -> list[int]:
@@ -17,49 +19,53 @@ def whole_shares(weights: Sequence[float]) -> list[int]:
     return [max(round(weight / total * _SCALE), 1) for weight in weights]
 
 
+def tempered(lengths: Sequence[int], temperature: float) -> list[float]:
+    """Weights in proportion to each length to the power 1 / `temperature`."""
+    longest = max(lengths)  # Dividing by it keeps a low temperature from overflowing.
+    return [(length / longest) ** (1 / temperature) for length in lengths]
+
+
+def block_turns(blocks: Ints, shares: Ints) -> tuple[Ints, Ints]:
+    """[len(blocks), BLOCK] twice: each block's sources, ascending, and their positions in their own sequences.
+
+    How many of the first n positions go to each source is a closed formula: the first source takes its share of them,
+    rounded, the next one its share of the rest, and so on.
+    """
+    taken, left, rest = [], np.stack([blocks, blocks + 1]) * BLOCK, int(shares.sum())
+    for share in shares.tolist():
+        whole, part = np.divmod(left, rest)
+        taken.append(whole * share + (part * share + rest // 2) // rest)
+        left, rest = left - taken[-1], rest - share
+    before, after = np.stack(taken, axis=2).reshape(2, -1)
+    sources = np.tile(np.arange(len(shares)), len(blocks)).repeat(after - before)
+    return sources.reshape(-1, BLOCK), runs(before, after - before).reshape(-1, BLOCK)
+
+
 class MixedOrder:
     """One endless sequence, cut into epochs of `length`, in which each source cycles through its own epochs.
 
-    How many of the first n positions go to each source is a closed formula, so any position can be looked up
-    directly. Within each block of 256 the sources take their turns in random order; without that, a regular
-    pattern could hand one rank the same source at every step.
+    A source's turn is `group` consecutive positions. Within each block of 256 turns the sources come in random order;
+    without that, a regular pattern could hand one rank the same source at every step.
     """
 
-    def __init__(self, orders: Sequence[Order], shares: Sequence[int], length: int, seed: int) -> None:
-        self.length, self._orders, self._shares, self._seed = length, orders, shares, seed
+    def __init__(
+        self, orders: SourceOrders, shares: Sequence[int], length: int, seed: int, group: int, turns: BlockTurns
+    ) -> None:
+        self.length, self._orders, self._group, self._block_turns = length, orders, group, turns
+        self._shares, self._key = np.array(shares, np.int64), derive(0, seed, MIXING)
 
     def at(self, epochs: Ints, positions: Ints) -> Entries:
-        sources, turns = self._locate(epochs * self.length + positions)
-        counts, cycles = np.empty_like(positions), np.empty_like(positions)
-        found = []
-        for source in np.unique(sources):
-            own, order = np.flatnonzero(sources == source), self._orders[source]
-            entries = order.at(*np.divmod(turns[own], order.length))
-            counts[own], cycles[own] = entries.counts, entries.epochs
-            found.append((own, entries))
-        starts, items = counts.cumsum() - counts, np.empty(counts.sum(), np.int64)
-        for own, entries in found:
-            items[runs(starts[own], entries.counts)] = entries.items
-        return Entries(items, counts, cycles, sources)
+        turns, places = np.divmod(epochs * self.length + positions, self._group)
+        sources, turns = self._locate(turns)
+        cycles, positions = np.divmod(turns * self._group + places, self._orders.lengths[sources])
+        return self._orders.at(sources, cycles, positions)._replace(sources=sources)
 
-    def _counts_before(self, positions: Ints) -> Ints:
-        """[len(positions), sources]: how many earlier positions belong to each source."""
-        taken, left, rest = [], positions, sum(self._shares)
-        for share in self._shares:
-            whole, part = np.divmod(left, rest)
-            taken.append(whole * share + (part * share + rest // 2) // rest)
-            left, rest = left - taken[-1], rest - share
-        return np.stack(taken, axis=1)
-
-    def _locate(self, positions: Ints) -> tuple[Ints, Ints]:
-        """Each position's source, and its index in that source's own sequence."""
-        blocks, block_of = np.unique(positions // _BLOCK, return_inverse=True)
-        before = self._counts_before(blocks * _BLOCK)
-        counts = (self._counts_before((blocks + 1) * _BLOCK) - before).ravel()
-        sources = np.tile(np.arange(len(self._shares)), len(blocks)).repeat(counts).reshape(-1, _BLOCK)
-        noise = derive_each(derive(0, self._seed, MIXING), blocks[:, None] * _BLOCK + np.arange(_BLOCK))
+    def _locate(self, turns: Ints) -> tuple[Ints, Ints]:
+        """Each turn's source, and its number among that source's own turns."""
+        blocks, block_of = np.unique(turns // BLOCK, return_inverse=True)
+        sources, in_order = self._block_turns(blocks, self._shares)
+        noise = derive_each(self._key, blocks[:, None] * BLOCK + np.arange(BLOCK))
         sources = np.take_along_axis(sources, noise.argsort(axis=1, kind="stable"), axis=1)
-        turns = np.empty_like(sources)
-        in_order = runs(before.ravel(), counts).reshape(-1, _BLOCK)
-        np.put_along_axis(turns, sources.argsort(axis=1, kind="stable"), in_order, axis=1)
-        return sources[block_of, positions % _BLOCK], turns[block_of, positions % _BLOCK]
+        own = np.empty_like(sources)
+        np.put_along_axis(own, sources.argsort(axis=1, kind="stable"), in_order, axis=1)
+        return sources[block_of, turns % BLOCK], own[block_of, turns % BLOCK]

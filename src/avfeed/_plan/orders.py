@@ -1,19 +1,15 @@
-"""The global sequence of an epoch: of items for fixed-size batches, of batches under a token budget."""
+"""Each source's sequence for an epoch: of items for batches of a fixed size, and otherwise of batches."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from avfeed._plan.keys import derive, derive_each
+from avfeed._plan.draws import Draws
+from avfeed._plan.keys import BATCHES, CLASSES, ITEMS, Ints, derive_each, seed_keys
 from avfeed._plan.shuffle import permute
-
-Ints = NDArray[np.int64]
-
-_BUCKET_WIDTH = 1.02
-_CHUNK = 1 << 18
-# Each use of the seed hashes in its own tag, so that no two of them are correlated.
-_ITEMS, _BATCHES, _BUCKETS, SAMPLES, MIXING, SOURCES = range(6)
+from avfeed._plan.templates import Templates
 
 
 class Entries(NamedTuple):
@@ -23,6 +19,8 @@ class Entries(NamedTuple):
     counts: Ints  # how many items each position has
     epochs: Ints  # for each position, the epoch of its own source
     sources: Ints | None = None  # for each position of a mix, the number of its source
+    copies: Ints | None = None  # for each weighted item, its number among that item's draws of the epoch
+    laps: Ints | None = None  # for each item; above 0 for filler, which goes round its class once more
 
 
 class Order(Protocol):
@@ -34,69 +32,86 @@ class Order(Protocol):
         """Look up positions, each in its own epoch."""
 
 
-class ItemOrder:
-    """A plain permutation of items."""
+class SourceOrders(Protocol):
+    """A sequence for each source. They share their arrays, so a lookup costs the same for any number of sources."""
 
-    def __init__(self, length: int, shuffle: bool, seed: int) -> None:
-        self.length, self._shuffle, self._seed = length, shuffle, seed
+    lengths: Ints
+
+    def at(self, sources: Ints, epochs: Ints, positions: Ints) -> Entries:
+        """Look up positions, each in its own source and epoch."""
+
+
+class SingleOrder:
+    """The sequence of the only source."""
+
+    def __init__(self, orders: SourceOrders) -> None:
+        self.length, self._orders = orders.lengths.item(0), orders
 
     def at(self, epochs: Ints, positions: Ints) -> Entries:
+        return self._orders.at(np.zeros_like(positions), epochs, positions)
+
+
+class ItemOrders:
+    """Permutations of the items, or with weights of their `draws`."""
+
+    def __init__(self, lengths: Sequence[int], draws: Draws | None, seeds: Sequence[int], *, shuffle: bool) -> None:
+        self.lengths, self._draws, self._shuffle = np.array(lengths, np.int64), draws, shuffle
+        self._keys = seed_keys(seeds, ITEMS)
+
+    def at(self, sources: Ints, epochs: Ints, positions: Ints) -> Entries:
         if self._shuffle:
-            positions = permute(positions, self.length, derive_each(derive(0, self._seed, _ITEMS), epochs))
-        return Entries(positions, np.ones(len(positions), np.int64), epochs)
+            positions = permute(positions, self.lengths[sources], derive_each(self._keys[sources], epochs))
+        items, copies = (positions, None) if self._draws is None else self._draws.at(sources, epochs, positions)
+        return Entries(items, np.ones(len(positions), np.int64), epochs, copies=copies)
 
 
-class BucketOrder:
-    """Batches of items of similar size, within a token budget.
+class BatchOrders:
+    """Batches made from templates. Each `group` consecutive ones have the same template.
 
-    The items are sorted once, largest first, and cut into buckets about 2% wide that hold whole batches, at least
-    two each. An epoch shuffles the items within each bucket and then the batches, so their number never changes.
+    With `fill`, a class's last batch is topped up with filler.
     """
 
     def __init__(
-        self, sizes: NDArray[np.integer], max_tokens: int, cap: int | None, multiple: int, shuffle: bool, seed: int
+        self, sources: Sequence[Templates], draws: Draws, seeds: Sequence[int], group: int, *, shuffle: bool, fill: bool
     ) -> None:
-        self._shuffle, self._seed = shuffle, seed
-        self._bits = bits = max(len(sizes) - 1, 1).bit_length()
-        top = min(max_tokens, max(int(sizes.max(initial=1)), 1))
-        if top.bit_length() + bits > 62:
-            raise ValueError(f"{len(sizes)} items of sizes up to {top} are too many to plan; use a coarser unit")
-        # One in-place sort of (top - size, index) keys is far quicker than an argsort, and needs 8 bytes an item.
-        keys = np.empty(len(sizes), np.int64)
-        for start in range(0, len(sizes), _CHUNK):
-            part = sizes[start : start + _CHUNK].astype(np.int64).clip(1, top + 1)
-            keys[start : start + _CHUNK] = (top - part) << bits | np.arange(start, start + len(part))
-        keys.sort()
-        self.too_large = int(np.searchsorted(keys, 0))
-        self._keys = keys = keys[self.too_large :]
+        self._draws, self._group, self._shuffle, self._fill = draws, group, shuffle, fill
+        self._batch_keys, self._class_keys = seed_keys(seeds, BATCHES), seed_keys(seeds, CLASSES)
+        self.lengths = np.array([sum(source.num_batches) for source in sources], np.int64)
+        self.unused = [source.unused for source in sources]
+        # Where each source starts among all batches and all classes, and each template among all batches and shares.
+        self._source_batches = _starts(self.lengths.tolist())
+        self._source_classes = _starts([len(source.classes) for source in sources])
+        self._template_batches = _starts([count for source in sources for count in source.num_batches])
+        self._template_shares = _starts([len(shares) for source in sources for shares in source.shares])
+        self._classes = _table([one for source in sources for one in source.classes], 2)
+        self._shares = _table([share for source in sources for shares in source.shares for share in shares], 3)
 
-        starts, capacities, batches = [0], [], [0]
-        while (start := starts[-1]) < len(keys):
-            largest = top - (int(keys[start]) >> bits)
-            capacity = min(max_tokens // largest, cap or len(keys) * multiple)
-            if capacity > multiple:
-                capacity -= capacity % multiple
-            num_similar = int(np.searchsorted(keys, (top - int(largest / _BUCKET_WIDTH)) << bits)) - start
-            count = min(max(num_similar // capacity, 2) * capacity, len(keys) - start)
-            starts.append(start + count)
-            capacities.append(capacity)
-            batches.append(batches[-1] + -(-count // capacity))
-        self._starts, self._capacities, self._batches = (np.array(x, np.int64) for x in (starts, capacities, batches))
-        self.length = batches[-1]
+    def at(self, sources: Ints, epochs: Ints, positions: Ints) -> Entries:
+        if self._shuffle:
+            groups, places = np.divmod(positions, self._group)
+            keys = derive_each(self._batch_keys[sources], epochs)
+            positions = permute(groups, self.lengths[sources] // self._group, keys) * self._group + places
+        batches = self._source_batches[sources] + positions
+        templates = self._template_batches.searchsorted(batches, "right") - 1
+        first_shares = self._template_shares[templates]
+        num_shares = self._template_shares[templates + 1] - first_shares
 
-    def at(self, epochs: Ints, positions: Ints) -> Entries:
+        # From here on, there is an entry for each share of each batch.
+        owners = np.arange(len(positions)).repeat(num_shares)
+        class_numbers, rows, firsts = self._shares[runs(first_shares, num_shares)].T
+        starts, lengths = self._classes[self._source_classes[sources][owners] + class_numbers].T
+        firsts = firsts + (batches - self._template_batches[templates])[owners] * rows
+        if not self._fill:
+            rows = np.where(firsts < lengths, np.minimum(rows, lengths - firsts), rows)
+
+        # And from here on, one for each item.
+        owners, lengths = owners.repeat(rows), lengths.repeat(rows)
+        laps, places = np.divmod(runs(firsts, rows), lengths)
         if self._shuffle:
-            positions = permute(positions, self.length, derive_each(derive(0, self._seed, _BATCHES), epochs))
-        bucket = np.searchsorted(self._batches, positions, side="right") - 1
-        start = self._starts[bucket]
-        bucket_size = self._starts[bucket + 1] - start
-        first = (positions - self._batches[bucket]) * self._capacities[bucket]
-        counts = np.minimum(self._capacities[bucket], bucket_size - first)
-        slots = runs(first, counts)
-        if self._shuffle:
-            keys = derive_each(derive_each(derive(0, self._seed, _BUCKETS), epochs), bucket)
-            slots = permute(slots, bucket_size.repeat(counts), keys.repeat(counts))
-        return Entries(self._keys[start.repeat(counts) + slots] & ((1 << self._bits) - 1), counts, epochs)
+            keys = derive_each(derive_each(self._class_keys[sources], epochs)[owners], class_numbers.repeat(rows))
+            places = permute(places, lengths, keys)
+        items, copies = self._draws.at(sources[owners], epochs[owners], starts.repeat(rows) + places)
+        return Entries(items, np.bincount(owners), epochs, copies=copies, laps=laps)
 
 
 def runs(starts: Ints, counts: Ints) -> Ints:
@@ -104,3 +119,12 @@ def runs(starts: Ints, counts: Ints) -> Ints:
     ends = counts.cumsum()
     joined: Ints = (starts - (ends - counts)).repeat(counts) + np.arange(counts.sum())
     return joined
+
+
+def _starts(counts: Sequence[int]) -> Ints:
+    """Where each of some consecutive runs starts, and where the last ends."""
+    return np.array([0, *counts], np.int64).cumsum()
+
+
+def _table(rows: Sequence[Sequence[int]], width: int) -> Ints:
+    return np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * width).reshape(-1, width)

@@ -2,28 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.arguments import check_count
-from avfeed._plan.batching import Batching, check_rank
-from avfeed._plan.orders import BucketOrder
+from avfeed._plan.batching import Batching, BatchSize, check_rank
+from avfeed._plan.orders import SingleOrder
+from avfeed._plan.population import Buckets, Population, check_sizes, check_weights
 
 Remainder = Literal["pad", "drop", "fill"]
-
-
-def check_sizes(sizes: ArrayLike) -> NDArray[np.integer]:
-    """Return sizes as a 1-D integer array, without a copy where they already are one."""
-    array: NDArray[Any] = np.asarray(sizes)
-    if array.ndim != 1 or (len(array) and array.dtype.kind not in "iu"):
-        raise ValueError(f"sizes must be one integer per item, got {array.dtype} of shape {array.shape}")
-    if not len(array):
-        return array.astype(np.int64)
-    if array.min() < 0:
-        raise ValueError(f"sizes must not be negative, got {array.min()} for item {array.argmin()}")
-    return array
 
 
 class Plan:
@@ -31,20 +20,25 @@ class Plan:
 
     Args:
         sizes: each item's size, in the unit of `max_tokens`.
-        batch_size: items per batch; under `max_tokens`, a cap on them. With neither, a batch is one item.
+        batch_size: items per batch; under `max_tokens`, a cap on them. With neither, a batch is one item. A dict gives
+            it for each bucket.
         max_tokens: a hard bound on a batch's item count times its largest size. Larger items are left out.
-        batch_multiple: item counts are multiples of this, except in one short batch or if the budget is too small.
-        shuffle: without it, items come in their own order, or largest first under `max_tokens`.
+        batch_multiple: item counts are multiples of this, except in a short last batch or if the budget is too small.
+        shuffle: without it, items come in their own order, or largest first under `max_tokens`; bucket by bucket.
         seed: selects the order.
         remainder: "pad" gives ranks that run out a batch of repeats, "fill" also tops a short batch up with
             repeats, and "drop" drops the tail.
         step_multiple: an epoch has a multiple of this many steps, by padding or dropping as `remainder` says.
+        weights: a number for each item. An epoch keeps its number of items, and holds each in proportion to its weight.
+        buckets: a label for each item: a number, a string or a tuple. A batch holds one bucket.
+        ragged: `max_tokens` bounds the sum of a batch's sizes, and any sizes share a batch.
+        shape_group: each so many consecutive batches, counted over all ranks, share a size class or a bucket.
     """
 
     def __init__(
         self,
         sizes: ArrayLike,
-        batch_size: int | None = None,
+        batch_size: BatchSize = None,
         max_tokens: int | None = None,
         batch_multiple: int = 1,
         shuffle: bool = True,
@@ -52,11 +46,29 @@ class Plan:
         remainder: Remainder = "pad",
         *,
         step_multiple: int = 1,
+        weights: ArrayLike | None = None,
+        buckets: ArrayLike | None = None,
+        ragged: bool = False,
+        shape_group: int | None = None,
     ) -> None:
         checked = check_sizes(sizes)
-        self._batching = Batching(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple)
-        self._count = len(checked)
-        self._order = self._batching.order(self._count, checked, self._batching.seed)
+        self._batching = batching = Batching(
+            *(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple),
+            ragged=ragged,
+            shape_group=1 if shape_group is None else shape_group,
+            bucketed=buckets is not None,
+        )
+        self._count = count = len(checked)
+        largest = int(checked.max(initial=0))
+        limit = batching.budget or largest
+        self._rows = rows = np.flatnonzero(checked <= limit) if largest > limit else None
+        population = Population(
+            count if rows is None else len(rows),
+            checked if rows is None else checked[rows],
+            None if weights is None else check_weights(weights, count, rows, "item {}".format),
+            None if buckets is None else Buckets.of(buckets, count).of_rows(rows, "item {}".format),
+        )
+        self._order = SingleOrder(batching.orders([population], [batching.seed]))
 
     @property
     def num_batches(self) -> int:
@@ -66,7 +78,7 @@ class Plan:
     @property
     def num_too_large(self) -> int:
         """Items left out because they exceed `max_tokens` on their own."""
-        return self._order.too_large if isinstance(self._order, BucketOrder) else 0
+        return 0 if self._rows is None else self._count - len(self._rows)
 
     def num_steps(self, world_size: int = 1) -> int:
         """Batches that each rank gets in each epoch."""
@@ -77,10 +89,11 @@ class Plan:
         rank, world_size = check_rank(rank, world_size)
         epoch = check_count("epoch", epoch, 0)
         chunks = self._batching.deal(self._order, epoch, 0, self.num_steps(world_size), rank, world_size)
-        return (chunk.items[start:stop] for chunk in chunks for start, stop in pairwise(chunk.bounds))
+        batches = (chunk.items[start:stop] for chunk in chunks for start, stop in pairwise(chunk.bounds))
+        return batches if self._rows is None else map(self._rows.__getitem__, batches)
 
     def __repr__(self) -> str:
         batching = self._batching
-        limit = f"{batching.stride:,} items" if batching.max_tokens is None else f"{batching.max_tokens:,} tokens"
+        limit = f"{max(batching.batch_sizes()):,} items" if batching.budget is None else f"{batching.budget:,} tokens"
         left_out = f", {self.num_too_large:,} too large" if self.num_too_large else ""
         return f"Plan({self._count:,} items{left_out}, {self.num_batches:,} batches of up to {limit})"

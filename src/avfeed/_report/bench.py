@@ -150,7 +150,10 @@ def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: flo
     rows = rows[np.nan_to_num(catalog.seconds()[rows]).cumsum() <= _SAMPLE_SECONDS.get(catalog.kind, np.inf)]
     if not len(rows):
         return []
-    sample, options = catalog.take(np.sort(rows)), options | {"remainder": "pad"}
+    sample, options = catalog.take(np.sort(rows)), options | {"remainder": "pad", "weights": None}
+    if options.get("buckets") is not None:  # An array would fit neither the sample nor its pack.
+        labels = {int(source.row_ids(row)): source.label_of(int(row)) for row in rows}
+        options["buckets"] = lambda data: [labels[row_id] for row_id in table_of(data).numbers("row_id").tolist()]
     with tempfile.TemporaryDirectory(prefix="avfeed-") as folder:
         try:
             packed = pack(sample, folder, recipe)

@@ -46,7 +46,8 @@ class AudioText(DeclaredRecipe):
         object.__setattr__(self, "pad_to", check_pad_to(self.pad_to))
 
     def __declare__(self, context: Context) -> Declaration:
-        return _AudioText(self)
+        context.refuse_if_ragged(pad_to=self.pad_to)
+        return _AudioText(self, ragged=context.ragged)
 
     def finish(self, batch: Batch) -> Batch:
         """Give back the room that was kept for `expand_wav` files and not needed."""
@@ -55,10 +56,12 @@ class AudioText(DeclaredRecipe):
 
 
 class _AudioText(Declaration):
-    def __init__(self, recipe: AudioText) -> None:
+    size_rate = SAMPLE_RATE
+
+    def __init__(self, recipe: AudioText, *, ragged: bool) -> None:
         self._pad_to = recipe.pad_to
         self.outputs = [
-            CropOutput("audio", _READER, pad_to=recipe.pad_to, num_mels=int(recipe.num_mels)),
+            CropOutput("audio", _READER, pad_to=recipe.pad_to, num_mels=int(recipe.num_mels), ragged=ragged),
             *(ColumnOutput(name, name, default=default) for name, default in _TEXTS.items()),
         ]
 

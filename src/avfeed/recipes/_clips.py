@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive, height_and_width
 from avfeed._base.errors import MediaError
@@ -107,6 +108,9 @@ class _Clips(Declaration):
             reasons["no sound (audio=False needs none)"] = lacks_audio(table)
             reasons |= channel_reasons(table)
         return reasons
+
+    def seconds(self, media: Media) -> NDArray[np.float64]:
+        return np.full(len(media.table), self._seconds * self.samples_per_item)
 
     def draw(self, part: Part) -> Reads:
         recipe, video = self._recipe, part.video()

@@ -47,14 +47,21 @@ class CodecTTS(DeclaredRecipe):
         return phone_symbols(table_of(catalog))
 
     def __declare__(self, context: Context) -> Declaration:
-        return _CodecTTS(self)
+        context.refuse_if_ragged(pad_to=self.pad_to, pad_phones_to=self.pad_phones_to)
+        return _CodecTTS(self, ragged=context.ragged)
 
 
 class _CodecTTS(Declaration):
-    def __init__(self, recipe: CodecTTS) -> None:
+    def __init__(self, recipe: CodecTTS, *, ragged: bool) -> None:
         self._recipe = recipe
         self.outputs = [
-            TokenOutput("tokens", add_blank=recipe.add_blank, pad_to=recipe.pad_to, pad_phones_to=recipe.pad_phones_to)
+            TokenOutput(
+                "tokens",
+                add_blank=recipe.add_blank,
+                pad_to=recipe.pad_to,
+                pad_phones_to=recipe.pad_phones_to,
+                ragged=ragged,
+            )
         ]
 
     def unusable(self, media: Media) -> Reasons:
@@ -70,3 +77,7 @@ class _CodecTTS(Declaration):
 
     def sizes(self, media: Media) -> NDArray[np.integer]:
         return round_up(token_corpus(media).frames, self._recipe.pad_to)
+
+    def seconds(self, media: Media) -> NDArray[np.float64]:
+        """A corpus does not state its codec's rate, so each item's own frames and duration give it."""
+        return np.asarray(media.table.seconds() * (self.sizes(media) / token_corpus(media).frames.clip(1)))

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from avfeed._base.arguments import PIXEL_TYPES, check_choice, check_count, check_flag, check_positive
 from avfeed._base.errors import MediaError, warn
@@ -141,6 +142,9 @@ class LipSyncDeclaration(Declaration):
             )
         warn_of_other_pack(table, self._framing, SAMPLE_RATE if audio else None)
         return reasons
+
+    def seconds(self, media: Media) -> NDArray[np.float64]:
+        return np.full(len(media.table), self._recipe.num_frames / float(self._recipe.fps) * self.samples_per_item)
 
     def draw(self, part: Part) -> Reads:
         mel = open_mel(part.video()) if self._recipe.audio else None

@@ -63,19 +63,22 @@ class Waveform(DeclaredRecipe):
             raise ValueError(f"max_samples={self.max_samples} is too short for one frame of the masks' encoder")
 
     def __declare__(self, context: Context) -> Declaration:
-        return _Waveform(self)
+        context.refuse_if_ragged(pad_to=self.pad_to)
+        if context.ragged and not self.pad:
+            raise ValueError("ragged=True keeps each clip's own length, so it cannot go with pad=False, which crops")
+        return _Waveform(self, ragged=context.ragged)
 
 
 class _Waveform(Declaration):
-    def __init__(self, recipe: Waveform) -> None:
-        self._recipe = recipe
+    def __init__(self, recipe: Waveform, *, ragged: bool) -> None:
+        self._recipe, self.size_rate = recipe, recipe.sample_rate
         self._reader = WaveReader(
             sample_rate=recipe.sample_rate,
             max_samples=recipe.max_samples or UNLIMITED,
             normalize=recipe.normalize,
             masking=_as_masking(recipe.masking),
         )
-        self._audio = CropOutput("audio", self._reader, pad=recipe.pad, pad_to=recipe.pad_to)
+        self._audio = CropOutput("audio", self._reader, pad=recipe.pad, pad_to=recipe.pad_to, ragged=ragged)
         self.outputs = [self._audio]
 
     def unusable(self, media: Media) -> Reasons:

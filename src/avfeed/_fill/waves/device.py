@@ -20,18 +20,25 @@ from avfeed._ops.waveform import write_scaled
 class WaveArrays(NamedTuple):
     """Some rows of the arrays of one output."""
 
-    audio: NDArray[np.float32]
+    audio: NDArray[np.float32] | list[NDArray[np.float32]]  # a list if the batch is ragged
     lengths: NDArray[np.int64]
     padding_mask: NDArray[np.bool_] | None = None
     time_mask: NDArray[np.bool_] | None = None
     pcm: NDArray[np.int16] | None = None
     scaling: NDArray[np.float32] | None = None
 
+    @property
+    def width(self) -> int:
+        """The room in the longest row."""
+        arrays = self.audio if isinstance(self.audio, list) else [self.audio]
+        return int(max(array.shape[-1] for array in arrays))
+
     def samples(self, row: int) -> NDArray[Any]:
         """A row's samples without its padding, from whichever array holds them."""
         if self.pcm is not None and self.scaling is not None and self.scaling[row, 1]:
             return self.pcm[row, : self.lengths[row]]
-        return self.audio[row, ..., : self.lengths[row]]
+        samples: NDArray[Any] = self.audio[row][..., : self.lengths[row]]
+        return samples
 
 
 class WaveKeys(NamedTuple):

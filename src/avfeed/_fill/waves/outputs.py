@@ -12,9 +12,10 @@ from avfeed._base.errors import MediaError
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.listing import LONG_SECONDS, is_probed
 from avfeed._fill.media import Media
-from avfeed._fill.output import Allocate, Groups, Output, Slots
+from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import Allocate, copied_rows, empty_rows
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
 from avfeed._fill.waves.decoding import JOIN_GAP
@@ -75,25 +76,28 @@ class CropOutput(WaveOutput):
     pad: bool = True  # False crops to the batch's shortest clip
     pad_to: PadTo = None
     num_mels: int | None = None
+    ragged: bool = False  # `audio` and `time_mask` are lists of unpadded rows, and there is no `padding_mask`
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         reader = self.reader
-        counts = [count for media, rows in groups for count in self.widths(media, rows)]
-        width = min(max(max(counts) if self.pad else min(counts), reader.min_samples), reader.max_samples)
-        if reader.joined and any(_any_expanded(media, rows) for media, rows in groups):
-            width = reader.max_samples  # Those files are not probed; `trim_joined` gives back what is not needed.
-        width = round_up(width, self.pad_to)
+        counts = [count for media, rows in groups for count in self._uncropped(media, rows)]
+        width = round_up(self._cropped(max(counts) if self.pad else min(counts)), self.pad_to)
         slots: Slots = {"mel": ((self.num_mels, NUM_FRAMES), np.float32)} if self.num_mels else {}
-        slots["audio"], slots["lengths"] = ((width,), np.float32), ((), np.int64)
-        if not compact:
+        slots["audio"], slots["lengths"] = None if self.ragged else ((width,), np.float32), ((), np.int64)
+        if not (compact or self.ragged):
             slots["padding_mask"] = (width,), np.bool_
         if reader.masking is not None:
             slots["time_mask"] = (reader.masking.clones, reader.masking.frames(width)), np.bool_
-        return slots | CROP_KEYS.compact_slots(width) if compact else slots
+        return slots | CROP_KEYS.compact_slots(width) if compact and not self.ragged else slots
 
     def fill(self, part: Part, read: None) -> None:
         out = CROP_KEYS.arrays(part.batch, part.at)
+        if self.ragged:
+            shapes = [(self._cropped(count),) for count in self._uncropped(part.media, part.rows)]
+            out = out._replace(audio=empty_rows(part.allocate, shapes, np.float32))
         self.reader.fill(part, out)
+        if self.ragged:
+            part.batch["audio"][part.at] = map(out.samples, range(len(part.rows)))
         if self.num_mels:
             started = perf_counter()
             waves = [_SILENCE if row in part.errors else out.samples(row) for row in range(len(part.rows))]
@@ -104,28 +108,40 @@ class CropOutput(WaveOutput):
         self.reader.prefetch(part)
 
     def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
-        if compact:
+        masking = self.reader.masking
+        if self.ragged and masking is not None:
+            frames = map(masking.frames, batch["lengths"].tolist())
+            masks = [mask[:, :count] for mask, count in zip(batch["time_mask"], frames, strict=True)]
+            batch["time_mask"] = copied_rows(allocate, masks, np.bool_)
+        if compact and not self.ragged:
             keep_one_form(batch, CROP_KEYS)
 
     def on_tensors(self, batch: Batch, compact: bool) -> None:
-        if compact:
+        if compact and not self.ragged:
             finish_on_device(batch, CROP_KEYS)
 
     def padding(self, batch: Batch) -> tuple[int, int]:
         lengths = batch["lengths"].tolist()
         return sum(lengths), len(lengths) * CROP_KEYS.width(batch)
 
+    def _uncropped(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
+        """Each item's samples. `expand_wav` files are not probed, so their rows get all the room that there is."""
+        counts = self.widths(media, rows)
+        if not (self.reader.joined and media.table.has("expand_wav")):
+            return counts
+        files = map(media.table.reader("expand_wav"), rows.tolist())
+        return [self.reader.max_samples if more else count for count, more in zip(counts, files, strict=True)]
+
+    def _cropped(self, count: int) -> int:
+        return min(max(count, self.reader.min_samples), self.reader.max_samples)
+
 
 def trim_joined(batch: Batch, pad_to: PadTo) -> None:
     """Give back the room that was kept for `expand_wav` files and not needed."""
     width = round_up(max(batch["lengths"].tolist()), pad_to)
     for name in CROP_KEYS.audio, CROP_KEYS.pcm, CROP_KEYS.padding_mask:
-        if name in batch and batch[name].shape[1] > width + JOIN_GAP:
+        if name in batch and not isinstance(batch[name], list) and batch[name].shape[1] > width + JOIN_GAP:
             batch[name] = batch[name][:, :width].copy()
-
-
-def _any_expanded(media: Media, rows: NDArray[np.int64]) -> bool:
-    return media.table.has("expand_wav") and any(map(media.table.reader("expand_wav"), rows.tolist()))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -140,7 +156,9 @@ class SpanOutput(WaveOutput):
     num_channels: int = 1  # that each file must have, if the reader takes them all
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
-        counts = () if self.windowed else (max(self.widths(media, rows)) for media, rows in groups)
+        counts = (
+            () if self.windowed or self.stacker.ragged else (max(self.widths(media, rows)) for media, rows in groups)
+        )
         slots = self.stacker.layout(max(counts, default=0))
         if (slot := slots[self.name]) is not None and self._is_sent_as_pcm(compact):
             slots.update(self._keys.compact_slots(slot[0][0]))
@@ -148,13 +166,15 @@ class SpanOutput(WaveOutput):
 
     def fill(self, part: Part, read: Spans | None) -> None:
         ranges = self._ranges(part, read)
-        if self.stacker.in_place:
+        if self.stacker.in_place and not self.stacker.ragged:
             self.reader.fill(part, self._keys.arrays(part.batch, part.at), ranges)
             return
-        channels = (self.num_channels,) if self.reader.channels == "all" else ()
-        width = int(np.minimum(ranges[1], self.widths(part.media, part.rows)).max())
-        out = WaveArrays(np.empty((len(part.rows), *channels, width), np.float32), np.empty(len(part.rows), np.int64))
+        out = self._separate_rows(part, ranges)
         self.reader.fill(part, out, ranges)
+        if self.stacker.in_place:
+            part.batch[self.name][part.at] = map(out.samples, range(len(part.rows)))
+            part.batch[self._keys.lengths][part.at] = out.lengths
+            return
         absent = self.reader.locations(part.media.tables[self.source]).absent[part.rows].tolist()
         for position in range(len(part.rows)):
             samples = None if absent[position] or position in part.errors else out.samples(position)
@@ -182,7 +202,16 @@ class SpanOutput(WaveOutput):
         return WaveKeys.of(self.name, f"{self.name}_lengths")
 
     def _is_sent_as_pcm(self, compact: bool) -> bool:
-        return compact and self.stacker.in_place and self.reader.channels != "all"
+        return compact and self.stacker.in_place and not self.stacker.ragged and self.reader.channels != "all"
+
+    def _separate_rows(self, part: Part, ranges: Ranges) -> WaveArrays:
+        """Room for rows that are not read into an array of the layout."""
+        channels = (self.num_channels,) if self.reader.channels == "all" else ()
+        widths, lengths = np.minimum(ranges[1], self.widths(part.media, part.rows)), np.empty(len(part.rows), np.int64)
+        if not self.stacker.ragged:
+            return WaveArrays(np.empty((len(widths), *channels, int(widths.max())), np.float32), lengths)
+        allocate = part.allocate if self.stacker.in_place else np.empty
+        return WaveArrays(empty_rows(allocate, [(*channels, width) for width in widths.tolist()], np.float32), lengths)
 
     def _ranges(self, part: Part, read: Spans | None) -> Ranges:
         if read is None:

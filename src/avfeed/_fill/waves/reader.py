@@ -100,7 +100,7 @@ class WaveReader:
         """Fill all rows. Those of bad items hold anything, and their errors go into the part's."""
         table, rows = part.media.tables[self.source], part.rows
         source = self.locations(table)
-        max_samples, crop_keys = min(self.max_samples, out.audio.shape[-1]), self._crop_keys(part, ranges)
+        max_samples, crop_keys = min(self.max_samples, out.width), self._crop_keys(part, ranges)
         fallback_rows: Sequence[int] = range(len(rows))
         lengths, masked_lengths = [0] * len(rows), None
         if native.lib is not None and source.is_mono:
@@ -123,7 +123,8 @@ class WaveReader:
             timing.add("convert", converting)
             fallback_rows = source.fallback_rows(rows, totals, counts)
         for position in fallback_rows:
-            item, crop = part.item(position, self.source), self._crop(position, max_samples, crop_keys, ranges)
+            room = min(max_samples, out.audio[position].shape[-1])
+            item, crop = part.item(position, self.source), self._crop(position, room, crop_keys, ranges)
             try:
                 lengths[position] = self._fill_row(item, crop, out, position, ranges is not None)
             except MediaError as error:
@@ -148,12 +149,13 @@ class WaveReader:
 
     def _fill_row(self, item: TableItem, crop: Crop, out: WaveArrays, row: int, may_be_empty: bool) -> int:
         absent = self.locations(item.catalog).absent[item.index]
-        samples, norm = (np.zeros((*out.audio.shape[1:-1], 0), np.int16), None) if absent else self.read(item, crop)
+        channels = out.audio[row].shape[:-1]
+        samples, norm = (np.zeros((*channels, 0), np.int16), None) if absent else self.read(item, crop)
         length = max(samples.shape[-1], self.min_samples)
         if not (length or absent or may_be_empty):
             raise MediaError(item.path, "it has no samples")
-        if samples.shape[:-1] != out.audio.shape[1:-1]:
-            raise MediaError(item.path, f"it has {len(samples)} channels, and most files have {out.audio.shape[1]}")
+        if samples.shape[:-1] != channels:
+            raise MediaError(item.path, f"it has {len(samples)} channels, and most files have {channels[0]}")
         with timing.stage("convert"):
             pcm = None if out.pcm is None else as_pcm(samples)
             if pcm is not None and out.pcm is not None and out.scaling is not None:

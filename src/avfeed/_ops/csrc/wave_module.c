@@ -110,6 +110,7 @@ typedef struct {
     PyObject *path; /* The file's name as bytes, or else */
     Py_buffer memory;
     Source source;
+    Py_buffer row;               /* Its own array, in a ragged batch. */
     long long first, count;      /* The item's span in the file. */
     unsigned long long crop_key; /* Random bits that choose the crop's start in the span. */
     double mean, variance;       /* Known for headerless samples. */
@@ -154,8 +155,10 @@ static void readahead_crop(const Clip *clip, const Batch *batch) {
 }
 
 static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) {
-    int64_t total = open_source(reader, clip->source, batch->sample_rate), width = batch->audio.shape[1];
+    int64_t total = open_source(reader, clip->source, batch->sample_rate);
     if (total < 0) return;
+    int ragged = !batch->audio.obj;
+    int64_t width = ragged ? clip->row.shape[0] : batch->audio.shape[1];
     int64_t first = smaller(clip->first, total), count = smaller(clip->count, total - first);
     int64_t length = smaller(count, smaller(batch->max_samples, width));
     int64_t skipped = crop_start(clip->crop_key, count, length);
@@ -173,8 +176,8 @@ static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) 
     }
     float shift = batch->normalize ? (float)(mean * 32768) : 0;
     float scale = (float)((batch->normalize ? 1 / sqrt(variance + 1e-5) : 1) / 32768);
-    Py_ssize_t bytes = batch->audio.itemsize;
-    uint8_t *out = (uint8_t *)batch->audio.buf + row * width * bytes;
+    Py_ssize_t bytes = ragged ? clip->row.itemsize : batch->audio.itemsize;
+    uint8_t *out = ragged ? clip->row.buf : (uint8_t *)batch->audio.buf + row * width * bytes;
     if (batch->scaling.buf) {
         memcpy(out, samples, length * bytes);
         memcpy((float *)batch->scaling.buf + 2 * row, (float[]){shift, scale}, 2 * sizeof(float));
@@ -224,6 +227,16 @@ static int borrow_batch(Batch *batch, Py_ssize_t count, PyObject *audio, PyObjec
     return fits;
 }
 
+static int borrow_rows(Clip *clips, Py_ssize_t count, const Batch *batch, PyObject *rows) {
+    int fits = PyList_Size(rows) == count && batch->max_samples >= 0;
+    for (Py_ssize_t i = 0; fits && i < count; i++) {
+        if (!borrow_array(PyList_GetItem(rows, i), &clips[i].row, 1, "f", 1)) return 0;
+        fits = batch->min_samples <= clips[i].row.shape[0];
+    }
+    if (!fits) PyErr_SetString(PyExc_ValueError, "the clips do not fit their rows");
+    return fits;
+}
+
 static PyObject *report(const Clip *clips, Py_ssize_t count, double reading, double converting) {
     PyObject *totals = PyList_New(count), *lengths = PyList_New(count), *result = NULL;
     for (Py_ssize_t i = 0; totals && lengths && i < count; i++) {
@@ -247,7 +260,9 @@ static PyObject *load_clips(PyObject *self, PyObject *args) {
     Py_ssize_t count = PyList_Size(list);
     Clip *clips = calloc(count + 1, sizeof *clips);
     if (!clips) return PyErr_NoMemory();
-    if (!borrow_batch(&batch, count, audio, padding, scaling) || (masks != Py_None && !parse_mask_job(masks, &job))) goto done;
+    int ragged = PyList_Check(audio) && padding == Py_None && scaling == Py_None;
+    if (!(ragged ? borrow_rows(clips, count, &batch, audio) : borrow_batch(&batch, count, audio, padding, scaling))) goto done;
+    if (masks != Py_None && !parse_mask_job(masks, &job)) goto done;
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *clip = PyList_GetItem(list, i);
         clips[i].total = -1;
@@ -263,7 +278,7 @@ static PyObject *load_clips(PyObject *self, PyObject *args) {
 done:
     for (Py_ssize_t i = 0; i < count; i++) {
         Py_XDECREF(clips[i].path);
-        PyBuffer_Release(&clips[i].memory);
+        PyBuffer_Release(&clips[i].memory), PyBuffer_Release(&clips[i].row);
     }
     free(clips);
     release_mask_job(&job);
@@ -278,6 +293,7 @@ PyMethodDef avfeed_wave_methods[] = {
      "load_clips(clips, sample_rate, normalize, max_samples, min_samples, audio, padding, scaling, masks)\n"
      "A clip is None or (path or buffer, byte start, byte size or -1, first sample, count, crop_key), followed by\n"
      "(mean, variance) if the bytes are headerless 16-bit samples. With `scaling`, `audio` is int16 and left unscaled.\n"
+     "Without `padding` and `scaling`, `audio` may be a list with an array for each row.\n"
      "Returns (samples in each file, or -1 if it is left to Python; each row's length; seconds reading; converting)."},
     {NULL},
 };

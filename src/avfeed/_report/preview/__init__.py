@@ -14,8 +14,9 @@ from avfeed._base.wording import as_written, counted
 from avfeed._fill.binding import samples_per_item, scan_kind
 from avfeed._loader.inspection import LoaderParts, parts_of, trace_batches
 from avfeed._loader.loader import Loader
+from avfeed._loader.stats import bucket_lines, by_label, padding_line, padding_share
 from avfeed._report.outputs import default_options
-from avfeed._report.preview.batches import Row, SplitBatch, split_batch
+from avfeed._report.preview.batches import Row, SplitBatch, is_ragged, split_batch
 from avfeed._report.preview.corpus import corpus_section, describe
 from avfeed._report.preview.declared import declared_views
 from avfeed._report.preview.guessing import add_guesses
@@ -35,6 +36,8 @@ class Preview:
     left_out: dict[str, int]  # the others, by reason
     # Each row on the page: its `step`, `row`, `source`, `index`, `path`, `position`, `valid`, and `error` if it failed.
     rows: list[dict[str, Any]] = field(repr=False)
+    buckets: dict[str, int] = field(default_factory=dict)  # the used items in each bucket, by its label as text
+    padding: float = 0.0  # the share of padded positions in the batches shown
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to a `.html` file. It replaces an earlier preview, but no other file."""
@@ -49,6 +52,7 @@ class Preview:
             f"{counted(len(self.rows), 'row')} of {counted(steps, 'batch', 'es')}, from {counted(self.items, 'item')}"
         ]
         lines += [f"  left out: {count:,} {reason}" for reason, count in self.left_out.items()]
+        lines += [f"  {line}" for line in [padding_line(self.padding), *bucket_lines(self.buckets)]]
         lines += dict.fromkeys(f"  failed: {row['path']}: {row['error']}" for row in self.rows if row["error"])
         return "\n".join(map(printable, lines))
 
@@ -69,7 +73,7 @@ def preview(source: Any, recipe: Any = None, *, batches: int = 2, max_rows: int 
                 f"a Loader has its own recipe and options, so leave out {', '.join(options) or 'the recipe'}"
             )
         return _render(source, batches, max_rows)
-    if options.get("batch_size") is None and options.get("max_tokens") is None:
+    if all(options.get(name) is None for name in ("batch_size", "max_tokens", "max_seconds")):
         unit = math.lcm(samples_per_item(recipe), options.get("batch_multiple", 1))
         options["batch_size"] = math.ceil((12 if scan_kind(recipe) == "image" else 4) / unit) * unit
     with Loader(source, recipe, **(default_options(recipe) | options)) as loader:
@@ -92,10 +96,11 @@ def check_destination(path: str | os.PathLike[str]) -> str:
 def _render(loader: Loader, batches: int, max_rows: int) -> Preview:
     parts = parts_of(loader)
     sources, shares = parts.sources, parts.schedule.shares
-    sections, listed = [], []
+    sections, listed, used, width = [], [], 0, 0
     for traced in trace_batches(loader, batches):
         batch = split_batch(parts, traced)
         rows = [(row, _views(parts, row)) for row in _choose(batch.rows, max_rows)]
+        used, width = used + batch.padding[0], width + batch.padding[1]
         sections.append(_batch_section(loader.epoch, batch, rows))
         listed += [_listing(batch.step, row, views.position) for row, views in rows]
     title = " + ".join(source.name or describe(source).rstrip("/").rpartition("/")[2] or "/" for source in sources)
@@ -112,7 +117,8 @@ def _render(loader: Loader, batches: int, max_rows: int) -> Preview:
         for reason, count in source.selection.left_out.items():
             left_out[reason] = left_out.get(reason, 0) + count
     html = page(f"{title} · avfeed preview", header, *corpus, *sections)
-    return Preview(html, sum(map(len, sources)), left_out, listed)
+    buckets = by_label(sources, [source.bucket_counts() for source in sources])
+    return Preview(html, sum(map(len, sources)), left_out, listed, buckets, padding_share(used, width))
 
 
 def _choose(rows: list[Row], max_rows: int) -> list[Row]:
@@ -148,26 +154,37 @@ def _listing(step: int, row: Row, position: str) -> dict[str, Any]:
 def _batch_section(epoch: int, batch: SplitBatch, rows: list[tuple[Row, RowViews]]) -> Html:
     ranges, keys = {}, []
     for name, value in batch.values.items():
-        form, span, not_finite = type(value).__name__, None, 0
-        if isinstance(value, np.ndarray):
-            form = f"{batch.dtypes.get(name, value.dtype)} {list(value.shape)}"
-            if value.size and value.dtype.kind in "biuf":
-                low, high, not_finite = value_range(value)
-                ranges[name] = low, high
-                if value.ndim > 1 and value.dtype != bool:
-                    span = f"{low:.3g} to {high:.3g}" if value.dtype.kind == "f" else f"{low:.0f} to {high:.0f}"
+        form, array, span, not_finite = type(value).__name__, None, None, 0
+        if is_ragged(value):
+            form = f"list of {len(value):,} {batch.dtypes[name]} {_ragged_shape(value)}"
+            array = np.concatenate([row.ravel() for row in value])[None]
+        elif isinstance(value, np.ndarray):
+            form, array = f"{batch.dtypes.get(name, value.dtype)} {list(value.shape)}", value
+        if array is not None and array.size and array.dtype.kind in "biuf":
+            low, high, not_finite = value_range(array)
+            ranges[name] = low, high
+            if array.ndim > 1 and array.dtype != bool:
+                span = f"{low:.3g} to {high:.3g}" if array.dtype.kind == "f" else f"{low:.0f} to {high:.0f}"
         if rows and name not in rows[0][0].values:
             span = span or shortened(as_text(value), 80)
         alarm = tag("span.badge.bad", f"{not_finite:,} not finite") if not_finite else None
         keys.append(tag("li", tag("code", name), f" {form} ", span and tag("small", span), alarm))
     shown = counted(len(batch.rows), "row")
     heading = f"epoch {epoch}, " + (shown if len(rows) == len(batch.rows) else f"{len(rows)} of {shown}")
+    heading += "" if batch.bucket is None else f", bucket {shortened(str(batch.bucket), 80)}"
+    heading += f", {share:.1%} padding" if (share := padding_share(*batch.padding)) else ""
     return tag(
         "section.batch",
         tag("h2", f"Step {batch.step:,}", tag("small", heading)),
         tag("ul.keys", *keys),
         tag("div.cards", *(Card(row, views, ranges).html() for row, views in rows)),
     )
+
+
+def _ragged_shape(rows: list[Any]) -> str:
+    """Such as "[400 to 1200, 80]"."""
+    spans = [(min(sides), max(sides)) for sides in zip(*(row.shape for row in rows), strict=False)]
+    return "[" + ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in spans) + "]"
 
 
 def _recipe_text(parts: LoaderParts) -> str:
@@ -182,9 +199,14 @@ def _recipe_text(parts: LoaderParts) -> str:
 def _plan_text(parts: LoaderParts, steps: int) -> str:
     schedule = parts.schedule
     batching = schedule.batching
+    rows = [size * parts.samples_per_item for size in batching.batch_sizes()]
     phrases = [
-        batching.batch_size and f"batches of {batching.batch_size * parts.samples_per_item:,}",
+        batching.batch_size and "batches of " + " to ".join(f"{size:,}" for size in sorted({min(rows), max(rows)})),
         batching.max_tokens and f"max_tokens {batching.max_tokens:,}",
+        batching.max_seconds and f"max_seconds {batching.max_seconds:g}",
+        parts.sources[0].selection.weights is not None and "weighted",
+        batching.ragged and "ragged",
+        batching.shape_group > 1 and f"shape_group {batching.shape_group}",
         f"seed {batching.seed}" if batching.shuffle else "in order",
         schedule.world_size > 1 and f"rank {schedule.rank} of {schedule.world_size}",
         f"{counted(steps, 'step')} an epoch",

@@ -71,12 +71,16 @@ class SplitBatch:
     values: Batch
     dtypes: dict[str, str]  # of the arrays, before they were converted
     rows: list[Row]
+    padding: tuple[int, int]  # as in `TracedBatch`
+    bucket: Any  # its label, or None
 
 
 def split_batch(parts: LoaderParts, traced: TracedBatch) -> SplitBatch:
-    flat = dict(_flattened("", traced.batch))
-    dtypes = {name: str(value.dtype).removeprefix("torch.") for name, value in flat.items() if hasattr(value, "dtype")}
-    values = {name: _as_array(value) for name, value in flat.items()}
+    flat = dict(_flattened("", traced.batch, ragged=parts.schedule.batching.ragged))
+    ragged = {name for name, value in flat.items() if is_ragged(value)}
+    arrays = {name: value[0] if name in ragged else value for name, value in flat.items()}
+    dtypes = {name: str(one.dtype).removeprefix("torch.") for name, one in arrays.items() if hasattr(one, "dtype")}
+    values = {name: [*map(_as_array, value)] if name in ragged else _as_array(value) for name, value in flat.items()}
     own_fill = parts.bound is not None and overrides(parts.bound.recipe, "fill")
     planned = [item.planned for item in traced.items for _ in range(parts.samples_per_item)]
     candidates = _candidate_rows(planned, values.get("index"))
@@ -93,7 +97,9 @@ def split_batch(parts: LoaderParts, traced: TracedBatch) -> SplitBatch:
         follows_draw = len(places) == 1 and not own_fill
         origins = Origin(source, item.planned), Origin(source, item.loaded)
         rows.append(Row(number, own, unchanged, item, sample, follows_draw, *origins))
-    return SplitBatch(traced.step, values, dtypes, rows)
+    first = traced.items[0]
+    bucket = parts.sources[first.source].label_of(first.loaded)
+    return SplitBatch(traced.step, values, dtypes, rows, traced.padding, bucket)
 
 
 def _candidate_rows(planned: list[int], index: Any) -> list[list[int]]:
@@ -111,18 +117,23 @@ def _closest_row(values: Mapping[str, Any], batch: Batch, places: list[int]) -> 
     return best, rows[best]
 
 
+def is_ragged(value: Any) -> bool:
+    """Whether a value of a batch is a list of arrays or tensors, one for each row."""
+    return isinstance(value, list) and bool(value) and all(getattr(row, "ndim", 0) for row in value)
+
+
 def is_same(first: Any, second: Any) -> bool:
     """Whether two values of a row are arrays or numbers, and equal."""
     arrays = np.ndarray | np.generic
     return isinstance(first, arrays) and isinstance(second, arrays) and np.array_equal(first, second)
 
 
-def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _flattened(name: str, value: Any, *, ragged: bool) -> Iterator[tuple[str, Any]]:
     # A collate function gives the fields of tuples as a list.
-    fields = isinstance(value, tuple) or (name == "data" and isinstance(value, list))
+    fields = isinstance(value, tuple) or (name == "data" and isinstance(value, list) and not ragged)
     if isinstance(value, Mapping) or (fields and any(hasattr(inner, "shape") for inner in value)):
         for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _flattened(f"{name}.{key}" if name else str(key), inner)
+            yield from _flattened(f"{name}.{key}" if name else str(key), inner, ragged=ragged)
     else:
         yield name, value
 

@@ -1,6 +1,7 @@
 """The summary of a source: how much of it the recipe uses, histograms of that, and what was left out and why."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from avfeed._base.wording import counted, duration
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.summary import TITLES, value_counts
 from avfeed._loader.sources import UNREADABLE, Source
+from avfeed._loader.stats import by_label
 from avfeed._report.preview.batches import Origin
 from avfeed._report.preview.markup import Html, shortened, tag
 
-_VALUES, _EXAMPLES = 5, 3
+_VALUES, _BUCKETS, _EXAMPLES = 5, 64, 3
 _CLASSES = "label", "speaker", "language"
 
 
@@ -36,6 +38,8 @@ def corpus_section(source: Source, share: float | None) -> Html:
         with muted() as notes:
             masks = source.selector.select(catalog)
         panels += _distributions(catalog, used)
+    if buckets := by_label([source], [source.bucket_counts()]):
+        panels.append(_shares("Buckets", dict(Counter(buckets).most_common()), _BUCKETS))
     panels.append(_left_out(source, used, masks))
     if share is not None:
         figures.append(_figure(f"{share:.0%}", "of the mix"))
@@ -113,13 +117,13 @@ def _histogram(title: str, unit: str, values: NDArray[np.float64], used: NDArray
     return tag("div.panel.wide", heading, tag("div.histogram", *bars), tag("div.axis", *axis))
 
 
-def _shares(title: str, counts: dict[str, int]) -> Html:
+def _shares(title: str, counts: dict[str, int], shown: int = _VALUES) -> Html:
     most = max(counts.values())
     bars = (
         tag("p", tag("span", shortened(value, 40)), tag("i", style=f"width:{n / most:.1%}"), tag("b", f"{n:,}"))
-        for (value, n), _ in zip(counts.items(), range(_VALUES), strict=False)
+        for (value, n), _ in zip(counts.items(), range(shown), strict=False)
     )
-    more = tag("small", f"{_VALUES} of {len(counts):,}") if len(counts) > _VALUES else None
+    more = tag("small", f"{shown} of {len(counts):,}") if len(counts) > shown else None
     return tag("div.panel", tag("h3", title, more), tag("div.shares", *bars))
 
 

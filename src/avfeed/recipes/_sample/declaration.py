@@ -43,6 +43,8 @@ class SampleDeclaration(Declaration):
         self._tracks = _tracks(outputs, self._window, context.sources)
         self._clock = self._choose_clock()
         self._counted = _first_of_path(self._tracks) or self._clock or self._tracks[0]
+        if isinstance(self._counted, RateTrack) and self._counted.is_timed:
+            self.size_rate = self._counted.rate
         self._array_grid = draws.common_rate(t.rate for t in self._tracks if isinstance(t, ArrayTrack) and t.is_timed)
         self._grid = self._array_grid or draws.common_rate(t.rate for t in self._tracks if isinstance(t, AudioTrack))
         self._reasons = {media: self._judge(media) for media in context.sources}
@@ -55,6 +57,8 @@ class SampleDeclaration(Declaration):
                     pad_to.get(track.name),
                     bounded=context.budgeted and track is self._counted,
                     stacked=context.stacked,
+                    bucketed=context.bucketed,
+                    ragged=context.ragged,
                     free_start=own_draw is not None,
                     free_length=own_draw is not None and isinstance(self._clock, PictureTrack),
                 )
@@ -80,6 +84,14 @@ class SampleDeclaration(Declaration):
 
     def sizes(self, media: Media) -> NDArray[np.integer] | None:
         return self._counted.sizes(media, self.counted)
+
+    def seconds(self, media: Media) -> NDArray[np.float64] | None:
+        track = self._counted if self._counted.is_timed else self._clock
+        return None if track is None else track.padded_seconds(media, self._built[track.name])
+
+    def shape_buckets(self, media: Media) -> NDArray[np.int64] | None:
+        shapes = [shapes for track in self._tracks if (shapes := track.shapes(media)) is not None]
+        return np.concatenate(shapes, axis=1) if shapes else None
 
     def draw(self, part: Part) -> Reads:
         cut = self._cut(part)

@@ -36,7 +36,9 @@ class PictureTrack(Track):
     """Frames, or with an `Image` one picture. `leads` says that its video is the clock."""
 
     leads = False
-    _is_stacked = False  # as in `Context`; pictures of several sizes then have steps that even them out
+    _is_evened = False  # the pictures have several sizes, and the steps give them one
+    _is_bucketed = False  # they keep several sizes, and a batch holds one of them
+    _is_cut_short = False  # a video that is shorter than the window is not padded
     _bounds_draws = False  # whether a user's draw must be held to the size that the plan counts on
 
     def __init__(self, name: str, output: Video | Image, source: str, window: Window, sources: Sequence[Media]) -> None:
@@ -83,7 +85,7 @@ class PictureTrack(Track):
         heights, widths = np.divmod(self._sizes(media).clip(0), 1 << 32)
         frames = round_up(self._max_frames(media), output.stacker.pad_to if self.is_timed else None)
         stacker = output.stacker
-        if self._chain.rest and (not stacker.any_shape or self._is_stacked):
+        if self._chain.rest and (not stacker.any_shape or self._is_evened):
             sides = sorted(side for axis, side in enumerate(stacker.shape) if axis != stacker.time_axis)
             pixels = math.prod(sides[-2:])  # the two longest sides are the picture's
             if stacker.time_axis is None and self.is_timed:
@@ -91,9 +93,25 @@ class PictureTrack(Track):
             return np.asarray(frames * pixels)
         return np.asarray(frames * heights * widths)
 
+    def padded_seconds(self, media: Media, output: Output) -> NDArray[np.float64] | None:
+        assert isinstance(output, SteppedFrameOutput)
+        window, pad_to, rates = self.window, output.stacker.pad_to, frame_rates(media.tables[self.source])
+        if not self.is_timed:
+            return None
+        if pad_to or window.frames or window.fps:
+            fps = window.fps or np.where(rates > 0, rates, np.nan) / window.stride
+            return np.asarray(round_up(self._max_frames(media), pad_to) / fps)
+        seconds = self.seconds(media)
+        if window.seconds is None:
+            return np.where(seconds > 0, seconds, np.nan)
+        return np.fmin(seconds, window.seconds) if self._is_cut_short else np.full(len(seconds), window.seconds)
+
+    def shapes(self, media: Media) -> NDArray[np.int64] | None:
+        return np.stack(np.divmod(self._sizes(media).clip(0), 1 << 32), axis=1) if self._is_bucketed else None
+
     def build(self, shaping: Shaping) -> Output:
         chain, count = self._chain, fixed_frames(self.window) if self.is_timed else None
-        size, self._is_stacked = self._common_size(shaping), shaping.stacked
+        size = self._common_size(shaping)
         scaled = np.float16 if self._dtype == "float16" and not chain.rest else np.float32
         scaler = Scaler(chain.normalize.mean, chain.normalize.std, 3, scaled) if chain.normalize else None
         picture, dtype = (3, *(size or self._any_size(shaping))), np.dtype(scaled if scaler else np.uint8)
@@ -113,7 +131,11 @@ class PictureTrack(Track):
                 f"layout={self._layout!r} needs four axes, but the steps of {self.name!r} give {form.shape}"
             )
         hold = self.window.short == "pad" and self.is_timed
-        fixed = size is not None and (count is not None or not self.is_timed)
+        lengths_vary = shaping.ragged and self.is_timed and (self.optional or not is_constant)
+        sizes_vary = shaping.ragged and size is None and not self._is_evened
+        ragged = sizes_vary or (lengths_vary and form.time_axis is not None)
+        self._is_cut_short = ragged and hold and self.leads and not shaping.free_start
+        fixed = size is not None and (count is not None or not self.is_timed) and not lengths_vary
         stacker = Stacker(
             self.name,
             shape,
@@ -126,6 +148,7 @@ class PictureTrack(Track):
             order=order,
             steps=Stepping(chain, form.dtype, 0, shaping.bounded),
             any_shape=size is None,
+            ragged=ragged,
         )
         times = Stacker(
             f"{self.name}_times",
@@ -136,6 +159,7 @@ class PictureTrack(Track):
             pad_to=shaping.pad_to,
             hold=hold,
             has_lengths=False,
+            ragged=lengths_vary,
         )
         return SteppedFrameOutput(
             self.name,
@@ -214,15 +238,21 @@ class PictureTrack(Track):
         return [divmod(size, 1 << 32) for size in sorted(found) if size > 0]
 
     def _common_size(self, shaping: Shaping) -> Size | None:
-        """The size of all rows after the geometry. None if they differ, which a batch of one item or a step allows."""
+        """The size of all rows after the geometry. None if they differ.
+
+        That takes batches of one item, steps that even the sizes out, buckets or a ragged batch.
+        """
         if self._chain.fixed_size is not None:
             return self._chain.fixed_size
         sizes = self._distinct_sizes(shaping)
-        if len(sizes) > 1 and shaping.stacked and not self._steps_even_out(sizes[0], sizes[-1]):
+        is_mixed = len(sizes) > 1 and shaping.stacked
+        self._is_evened = is_mixed and self._steps_even_out(sizes[0], sizes[-1])
+        self._is_bucketed = is_mixed and not (self._is_evened or shaping.ragged)
+        if self._is_bucketed and not shaping.bucketed:
             found = ", ".join(f"{width}x{height}" for height, width in sizes[:3])
             raise ValueError(
                 f"the pictures of {self.name!r} come in {len(sizes):,} sizes, such as {found}, and a batch needs one; "
-                "end its geometry in a crop or in Resize((height, width)), or use batch_size=1"
+                "end its geometry in a crop or in Resize((height, width)), or use buckets=, ragged=True or batch_size=1"
             )
         return sizes[0] if len(sizes) == 1 else None
 
@@ -237,10 +267,14 @@ class PictureTrack(Track):
 
     def _max_frames(self, media: Media) -> NDArray[np.int64]:
         """A bound on each row's number of frames."""
+        count = fixed_frames(self.window) if self.is_timed else 1
+        if count is not None and not self._is_cut_short:
+            return np.full(len(media.table), count)
+        return self._frames_available(media).clip(0, count)
+
+    def _frames_available(self, media: Media) -> NDArray[np.int64]:
+        """A bound on each row's number of frames, if the window does not count them."""
         table, window = media.tables[self.source], self.window
-        count = fixed_frames(window) if self.is_timed else 1
-        if count is not None:
-            return np.full(len(table), count)
         if window.fps is not None:
             seconds = np.nan_to_num(self.seconds(media) + _is_span(table) / frame_rates(table))
             return np.ceil(seconds * window.fps - FRAME_TOLERANCE).clip(1).astype(np.int64)
@@ -249,7 +283,8 @@ class PictureTrack(Track):
         counts = np.where(variable, total, np.minimum(_frame_counts(table) + _is_span(table), total))
         if window.seconds is not None:
             steady = np.ceil(np.nan_to_num(window.seconds * frame_rates(table))) + window.stride // 2
-            counts = np.maximum(steady, np.where(variable, counts, 1))
+            in_window = np.maximum(steady, np.where(variable, counts, 1))
+            counts = np.minimum(in_window, counts) if self._is_cut_short else in_window
         return np.asarray(-(-counts // window.stride), np.int64)
 
 

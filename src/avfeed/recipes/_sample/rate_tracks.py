@@ -60,9 +60,22 @@ class RateTrack(Track):
     def sizes(self, media: Media, output: Output) -> NDArray[np.integer]:
         assert isinstance(output, SpanOutput | ArrayOutput | SoundtrackOutput)
         counts, stacker = self.counts(media), output.stacker
-        sizes = round_up(counts if self.width is None else np.full(len(counts), self.width), stacker.pad_to)
+        if self.width is not None:
+            is_cut_short = stacker.ragged and self.window.short == "pad"
+            counts = np.minimum(counts, self.width) if is_cut_short else np.full(len(counts), self.width)
+        sizes = round_up(counts, stacker.pad_to)
         # Steps may bring all rows to one length, as Whisper's 30 s do.
         return sizes if stacker.time_axis is not None else np.maximum(sizes, max(stacker.shape, default=1))
+
+    def padded_seconds(self, media: Media, output: Output) -> NDArray[np.float64] | None:
+        return self.sizes(media, output) / self.rate if self.is_timed else None
+
+    def _is_constant(self, shaping: Shaping) -> bool:
+        """Whether each row that has the medium fills the window."""
+        return self.width is not None and self.window.short != "pad" and not shaping.free_start
+
+    def _is_ragged(self, shaping: Shaping) -> bool:
+        return shaping.ragged and (self.optional or not self._is_constant(shaping))
 
     def _has_known_width(self, shaping: Shaping) -> bool:
         """Whether a batch's width is known before it is read: the window's, or that of its longest item."""
@@ -112,7 +125,7 @@ class AudioTrack(RateTrack):
         length, shortest = trial_lengths(lengths, self.width, _PROBED_SECONDS * self.rate)
         shape = (self._num_channels, length) if self._channels == "all" else (length,)
         form = Form(shape, np.dtype(np.float32), len(shape) - 1)
-        is_constant = self.width is not None and self.window.short != "pad" and not shaping.free_start
+        is_constant = self._is_constant(shaping)
         if shaping.usable:
             form = learn_form(self._chain, form, shortest, is_constant=is_constant)
         return Stacker(
@@ -124,6 +137,7 @@ class AudioTrack(RateTrack):
             optional=self.optional,
             pad_to=shaping.pad_to,
             steps=Stepping(self._chain, form.dtype, -1, shaping.bounded, length if is_constant else 0),
+            ragged=self._is_ragged(shaping) and form.time_axis is not None,
         )
 
 
@@ -149,10 +163,11 @@ class SoundtrackTrack(AudioTrack):
         return np.rint(np.nan_to_num(media.tables[self.source].seconds()) * self.rate).astype(np.int64)
 
     def build(self, shaping: Shaping) -> Output:
+        in_place = self.width is not None and not (shaping.free_length or self._is_ragged(shaping))
         return SoundtrackOutput(
             self.name,
             sample_rate=self.rate,
-            stacker=self._stacker(shaping, in_place=self.width is not None and not shaping.free_length),
+            stacker=self._stacker(shaping, in_place=in_place),
             channels=self._channels,
             num_channels=self._num_channels,
             source=self.source,
@@ -247,9 +262,10 @@ class ArrayTrack(RateTrack):
             (self.width or 0, *self._shape),
             np.result_type(*dtypes) if dtypes else np.float32,
             0,
-            in_place=self._has_known_width(shaping),
+            in_place=self._has_known_width(shaping) and not self._is_ragged(shaping),
             optional=self.optional,
             pad_to=shaping.pad_to,
+            ragged=self._is_ragged(shaping),
         )
         windowed = self.width is not None
         return ArrayOutput(self.name, source=self.source, rate=self._stated_rate, stacker=stacker, windowed=windowed)

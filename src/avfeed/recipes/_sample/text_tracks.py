@@ -49,7 +49,7 @@ class TextTrack(Track):
             by_source=self._columns,
             optional=self.optional,
             tokenize=self._tokenize,
-            stacker=Stacker(self.name, (0,), np.int64, 0, in_place=False, pad_to=shaping.pad_to),
+            stacker=Stacker(self.name, (0,), np.int64, 0, in_place=False, pad_to=shaping.pad_to, ragged=shaping.ragged),
         )
 
     def _check_column(self, table: Table, name: str) -> None:

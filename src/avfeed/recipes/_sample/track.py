@@ -32,7 +32,9 @@ class Shaping:
     usable: Usable
     pad_to: PadTo
     bounded: bool  # the plan counts this track's size
-    stacked: bool  # as in `Context`
+    stacked: bool  # this and the next two are as in `Context`
+    bucketed: bool
+    ragged: bool
     free_start: bool  # a user's `draw` may leave less than a window
     free_length: bool  # or may list frames, beside which audio and arrays are the whole item's
 
@@ -85,6 +87,14 @@ class Track(ABC):
 
     def sizes(self, media: Media, output: Output) -> NDArray[np.integer] | None:
         """What `max_tokens` counts of each row. `output` is what `build` gave."""
+        return None
+
+    def padded_seconds(self, media: Media, output: Output) -> NDArray[np.float64] | None:
+        """What `max_seconds` counts of each row. None for a track with no time axis."""
+        return None
+
+    def shapes(self, media: Media) -> NDArray[np.int64] | None:
+        """[rows, n]: the sides that differ between rows, if a batch needs them equal."""
         return None
 
     @abstractmethod

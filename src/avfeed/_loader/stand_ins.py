@@ -1,0 +1,63 @@
+"""Choosing the items that stand in for bad ones. The choice depends on the sample's key alone, not on timing."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._loader.sources import Source
+from avfeed._plan.batching import Batching
+from avfeed._plan.keys import derive_each
+
+_CANDIDATES = np.arange(256)
+_CHUNK_ITEMS = 1 << 16  # searched at a time, so that finding a stand-in takes bounded memory
+
+
+def stand_in(source: Source, row: int, key: int, avoid: Collection[int], bucket: int | None) -> int | None:
+    """Choose a usable row of nearly `row`'s size and no larger; failing that, the smallest.
+
+    Its weight is not 0, and it is from `bucket` if that is given.
+    """
+    selection, count, avoided = source.selection, len(source), list(avoid)
+    sizes = selection.sizes
+
+    def allowed(items: NDArray[np.int64]) -> NDArray[np.int64]:
+        if selection.weights is not None:
+            items = items[selection.weights[items] > 0]
+        if selection.buckets is not None and bucket is not None:
+            items = items[selection.buckets.numbers[items] == bucket]
+        rows = source.rows(items)
+        return rows[~np.isin(rows, avoided)]
+
+    def best(rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        if sizes is None or not len(rows):
+            return rows[:1].copy()
+        fitting = rows[sizes[rows] <= sizes[row]]
+        return fitting[[sizes[fitting].argmax()]] if len(fitting) else rows[[sizes[rows].argmin()]]
+
+    # Try a random sample of the rows first, and search them all only if none of it fits.
+    found = best(allowed((derive_each(key, _CANDIDATES) % np.uint64(count)).astype(np.int64)))
+    if not len(found) or (sizes is not None and sizes[found[0]] > sizes[row]):
+        chunks = (np.arange(start, min(start + _CHUNK_ITEMS, count)) for start in range(0, count, _CHUNK_ITEMS))
+        found = best(np.concatenate([best(allowed(chunk)) for chunk in chunks]))
+    return int(found[0]) if len(found) else None
+
+
+def rows_that_fit(source: Source, rows: NDArray[np.int64], stand_ins: Collection[int], batching: Batching) -> list[int]:
+    """The positions to keep of a batch from one source, whose `stand_ins` may be larger than what was planned.
+
+    Those are left out, the last first, until the batch is within its budget and its bucket's `batch_size`.
+    """
+    sizes, budget = source.selection.sizes, batching.budget
+    max_rows = batching.max_rows(source.label_of(rows.item(0))) or len(rows)
+
+    def fits(kept: list[int]) -> bool:
+        if budget is None or sizes is None:
+            return len(kept) <= max_rows
+        own = sizes[rows[kept]].tolist()
+        return len(kept) <= max_rows and (sum(own) if batching.ragged else max(own) * len(own)) <= budget
+
+    kept, spare = list(range(len(rows))), sorted(stand_ins)
+    while not fits(kept):
+        kept.remove(spare.pop())
+    return kept

@@ -1,0 +1,16 @@
+"""Dealing the turns of a mix. The formula visits the sources one by one, which is slow in NumPy for thousands."""
+
+import numpy as np
+
+from avfeed._ops import native
+from avfeed._plan import mixing
+from avfeed._plan.keys import Ints
+
+
+def block_turns(blocks: Ints, shares: Ints) -> tuple[Ints, Ints]:
+    """As `mixing.block_turns`, which is the NumPy twin."""
+    if native.lib is None:
+        return mixing.block_turns(blocks, shares)
+    sources, turns = np.empty((2, len(blocks), mixing.BLOCK), np.int64)
+    native.lib.block_turns(blocks, shares, sources, turns)
+    return sources, turns

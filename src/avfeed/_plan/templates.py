@@ -1,0 +1,76 @@
+"""How a source's draws are cut into batches. This is settled once, so every epoch has the same number of them.
+
+A *class* is a run of draws from one bucket, and under a budget of like size. A *template* says how many draws of which
+classes make a batch. An epoch shuffles the draws within each class, and then the batches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from avfeed._plan.draws import BucketDraws
+
+_CLASS_WIDTH = 1.02
+
+
+class Share(NamedTuple):
+    """What the batches of one template take from one class: batch n takes `rows` draws from `first + n * rows` on."""
+
+    class_number: int
+    rows: int
+    first: int = 0
+
+
+@dataclass
+class Templates:
+    """The classes and the templates of one source."""
+
+    classes: list[tuple[int, int]] = field(default_factory=list)  # each one's first draw, and its number of draws
+    num_batches: list[int] = field(default_factory=list)  # of each template
+    shares: list[Sequence[Share]] = field(default_factory=list)  # likewise
+    unused: int = 0  # draws that no epoch takes, since their bucket is too small for `remainder="drop"`
+
+    def add_class(self, start: int, stop: int) -> int:
+        self.classes.append((start, stop - start))
+        return len(self.classes) - 1
+
+    def add_template(self, shares: Sequence[Share], num_batches: int) -> None:
+        self.shares.append(shares)
+        self.num_batches.append(num_batches)
+
+    def add_uniform(self, start: int, stop: int, rows: int, num_batches: int) -> None:
+        """Add a class, and batches that take from it alone. Those past its end are filler."""
+        if num_batches:
+            self.add_template([Share(self.add_class(start, stop), rows)], num_batches)
+        else:
+            self.unused += stop - start
+
+
+def cut_fixed(templates: Templates, bucket: BucketDraws, rows: int, group: int, *, drop: bool) -> None:
+    """Cut a bucket into whole groups of batches of `rows` rows."""
+    count = bucket.stop - bucket.start
+    groups = count // (rows * group) if drop else -(-count // (rows * group))
+    templates.add_uniform(bucket.start, bucket.stop, rows, groups * group)
+
+
+def cut_by_size(
+    templates: Templates, bucket: BucketDraws, budget: int, cap: int | None, multiple: int, group: int, *, drop: bool
+) -> None:
+    """Cut a bucket into classes about 2% wide, each of whole groups of padded batches, and of at least two batches."""
+    classes: list[tuple[int, int, int]] = []
+    start = bucket.start
+    while start < bucket.stop:
+        largest = bucket.size_of(start)
+        rows = min(budget // largest, cap or (bucket.stop - bucket.start) * multiple)
+        if rows > multiple:
+            rows -= rows % multiple
+        similar = bucket.first_within(int(largest / _CLASS_WIDTH)) - start
+        stop = min(start + max(similar // rows // group * group, group, 2) * rows, bucket.stop)
+        if drop and classes and -(-(stop - start) // rows) < group:
+            # Alone, these would be dropped in every epoch. In the class before, they take their chance with the rest.
+            start, _, rows = classes.pop()
+        classes.append((start, stop, rows))
+        start = stop
+    for start, stop, rows in classes:
+        batches = -(-(stop - start) // rows)
+        templates.add_uniform(start, stop, rows, batches - batches % group if drop else batches + -batches % group)
