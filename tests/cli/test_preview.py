@@ -47,3 +47,14 @@ def test_the_demo_puts_its_page_elsewhere_if_the_name_is_taken(speech_folder, tm
     page = avfeed.preview(speech_folder, Waveform(), batch_size=1, batches=1)
     assert Path(tour._save(page)).read_text("utf-8") == page.html
     assert (tmp_path / "avfeed-demo.html").read_text() == "mine"
+
+
+def test_preview_and_bench_take_the_loaders_batching(avfeed_command, speech_folder, tmp_path):
+    catalog = avfeed.scan(speech_folder).with_columns(kind=list("ab" * 11 + "c"), weight=[1] * 22 + [0])
+    catalog.save(source := tmp_path / "speech.arrow")
+    arguments = source, "--recipe", "waveform", "--max-seconds", "9", "--buckets", "kind", "--weights", "weight"
+    report = json.loads(avfeed_command("preview", *arguments, "--ragged", "-o", tmp_path / "a.html", "--json").stdout)
+    assert (report["buckets"], report["padding"]) == ({"a": 11, "b": 11, "c": 1}, 0)
+    more = "--shape-group", "2", "--seconds", "0.05", "--step-ms", "20", "--json"
+    stats = json.loads(avfeed_command("bench", *arguments, *more).stdout)["stats"]
+    assert stats["buckets"]["c"] == 0 and sum(stats["buckets"].values()) == stats["items"] and stats["padding"] > 0

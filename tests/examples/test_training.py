@@ -64,8 +64,9 @@ def test_rows_that_are_not_valid_never_reach_the_model(command, folder, capsys, 
             rows = slice(None) if step == 0 else slice(1)
             batch["valid"][rows] = False
             for key in batch.keys() & {"video", "audio", "mel"}:
-                batch[key] = batch[key].float()
-                batch[key][rows] = np.nan
+                batch[key] = batch[key] if isinstance(batch[key], list) else batch[key].float()
+                for row in batch[key][rows]:
+                    row[...] = np.nan
             if "tokens" in batch:
                 batch["tokens"][rows] = 10**6
             yield batch

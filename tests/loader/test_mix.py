@@ -93,3 +93,41 @@ def test_a_saved_epoch_too_short_for_one_step_is_refused(sources):
         resumed.load_state_dict(saved.state_dict())
     resumed.load_state_dict(saved.state_dict(), strict=False)
     assert (resumed.epoch, len(list(resumed))) == (1, 4)
+
+
+@pytest.mark.parametrize("temperature", [1e-3, 0.5, 1, 2, 1e9])
+def test_a_temperature_sets_shares_by_a_power_of_the_sizes(temperature):
+    sizes = {"a": 1600, "b": 400, "c": 48}
+    loader = Loader(mix({name: range(size) for name, size in sizes.items()}, temperature=temperature), batch_size=64)
+    seen, weights = (
+        Counter(source for source, _ in turns(loader)),
+        (np.array([*sizes.values()]) / 1600) ** (1 / temperature),
+    )
+    np.testing.assert_allclose([seen[name] for name in sizes], 2048 * weights / weights.sum(), atol=1)
+
+
+def test_under_a_budget_a_temperature_of_1_holds_each_item_once():
+    both = mix({"long": [9] * 192, "short": [1] * 576}, temperature=1)
+    loader = Loader(both, sizes=lambda data: data, max_tokens=9)
+    assert (len(loader), len(set(turns(loader)))) == (256, 768)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperature": 0}, "positive"),
+        ({"temperature": float("nan")}, "positive"),
+        ({"temperature": 2, "weights": {"a": 1}}, "only one"),
+        ({"batches_per_epoch": 5}, "5 does not divide by shape_group 2"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        Loader(mix({"a": range(9)}, **options), buckets=lambda data: [0] * 9, shape_group=2)
+
+
+def test_a_mix_of_many_sources_draws_what_the_first_release_drew(kernels):
+    many = mix({f"{n:03}": range(1 + n % 7) for n in range(700)}, {f"{n:03}": 1 + n % 5 for n in range(700)})
+    loader = Loader(many, batch_size=4, seed=3, rank=5, world_size=8, workers=0)
+    released = [("083", 5), ("104", 3), ("119", 0), ("499", 1), ("157", 0), ("232", 0), ("457", 0), ("632", 0)]
+    assert turns([loader.batch_at(0, 0), loader.batch_at(10**9, 60)]) == released

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from avfeed._ops import native
 from avfeed._ops.waveform import as_pcm, crop_start, layer_norm, sums
 
 
@@ -33,3 +34,12 @@ def test_a_shorter_crop_lies_inside_a_longer_one(place, sizes):
     inner, outer = crop_start(place, count, short), crop_start(place, count, long)
     assert 0 <= outer <= inner
     assert inner + short <= outer + long <= count
+
+
+@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@pytest.mark.parametrize(
+    "rows", [[], [np.empty(3, np.float32)], [np.empty(4, np.int16)], [np.empty(8, np.float32)[::2]]]
+)
+def test_the_kernel_refuses_ragged_rows_that_do_not_fit(rows):
+    with pytest.raises(ValueError, match=r"do not fit|expected 1 axes|contiguous"):
+        native.lib.load_clips([None], 16000, False, 9, 4, rows, None, None, None)
