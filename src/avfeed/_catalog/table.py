@@ -152,7 +152,8 @@ class Table(Memoising):
             return self.memo(name, self._item_seconds)
         if name == _ITEM_FRAMES:
             return self.memo(name, self._count_frames)
-        return self.stored[name].chunk(0) if name in self.stored.column_names else None
+        stored_names = self.memo("stored names", lambda: set(self.stored.column_names))
+        return self.stored[name].chunk(0) if name in stored_names else None
 
     def column(self, name: str) -> pa.Array:
         """A whole column as users see it."""

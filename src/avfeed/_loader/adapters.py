@@ -1,8 +1,10 @@
 """The ways in which rows become a batch: by the engine, by a `Recipe`'s own `fill`, or as collated samples."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,8 @@ from avfeed._plan.keys import generator
 from avfeed._plan.widths import PadToByKey
 from avfeed._storage import prefetch_if_small
 
+_START = itemgetter(1)  # of a group
+
 
 @dataclass(slots=True)
 class PartialBatch:
@@ -44,7 +48,7 @@ class PartialBatch:
     def source_at(self, position: int) -> int:
         if len(self.groups) == 1:
             return self.groups[0][0]
-        return next(source for source, _, stop in self.groups if position < stop)
+        return self.groups[bisect_right(self.groups, position, key=_START) - 1][0]
 
     def keep(self, positions: list[int]) -> None:
         """Leave out all other positions of a batch from one source. Everything must then be filled again."""

@@ -202,9 +202,13 @@ class BatchBuilder:
 
     def _add_columns(self, batch: Batch, pending: PartialBatch) -> None:
         samples = self.filler.samples_per_item
-        parts = [(self.sources[n], pending.rows[start:stop].repeat(samples)) for n, start, stop in pending.groups]
         if self._mixed:
-            batch["source"] = [source.name for source, rows in parts for _ in rows]
+            batch["source"] = names = []
+            for number, start, stop in pending.groups:
+                names += [self.sources[number].name] * ((stop - start) * samples)
+        if not self._columns:
+            return
+        parts = [(self.sources[n], pending.rows[start:stop].repeat(samples)) for n, start, stop in pending.groups]
         for name, dtype in self._columns.items():
             # A recipe's own key stays, unless it is the empty array that stands for no labels.
             if name not in batch or (isinstance(batch[name], np.ndarray) and not batch[name].size):

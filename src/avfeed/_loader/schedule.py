@@ -113,12 +113,11 @@ class Schedule:
     def _mixed_rows(self, sources: Ints, items: Ints) -> tuple[Ints, Ints]:
         """The rows and row ids of items from any sources. Only the sources that occur are visited."""
         order = sources.argsort(kind="stable")
-        rows, row_ids = np.empty_like(items), np.empty_like(items)
-        for number, start, stop in _source_ranges(sources[order]):
-            source, own = self._sources[number], order[start:stop]
-            rows[own] = found = source.rows(items[own])
-            row_ids[own] = source.row_ids(found)
-        return rows, row_ids
+        items, ranges = items[order], _source_ranges(sources[order])
+        rows = [self._sources[number].rows(items[start:stop]) for number, start, stop in ranges]
+        row_ids = [self._sources[number].row_ids(own) for (number, _, _), own in zip(ranges, rows, strict=True)]
+        back = order.argsort()
+        return np.concatenate(rows)[back], np.concatenate(row_ids, dtype=np.int64, casting="unsafe")[back]
 
 
 def _report_dropped(sources: Sequence[Source], orders: BatchOrders, batching: Batching) -> None:

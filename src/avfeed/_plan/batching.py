@@ -162,7 +162,7 @@ class Batching:
             if budget is None:
                 cut_fixed(templates, bucket, rows or 1, self.shape_group, drop=drop)
             elif self.ragged:
-                cut_ragged(templates, bucket, budget, rows)
+                cut_ragged(templates, bucket, budget, rows, len(draws.buckets))
             else:
                 cut_by_size(templates, bucket, budget, rows, self.batch_multiple, self.shape_group, drop=drop)
         return templates
@@ -181,7 +181,7 @@ class Batching:
     ) -> Iterator[RankBatches]:
         """One rank's next `steps` batches from `cursor` on, many at a time."""
         stride, done = self.stride, 0
-        size = max(_CHUNK_ITEMS // 64 // stride, 1)  # steps per chunk
+        size = 4 if self.counts_batches else max(64 // stride, 1)  # steps per chunk; few at first, for a quick start
         while done < steps:
             starts = cursor + (np.arange(done, min(done + size, steps)) * world_size + rank) * stride
             positions = starts[:, None] + np.arange(stride)

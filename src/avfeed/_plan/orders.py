@@ -1,10 +1,10 @@
 """Each source's sequence for an epoch: of items for batches of a fixed size, and otherwise of batches."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from typing_extensions import Buffer
 
 from avfeed._plan.draws import Draws
 from avfeed._plan.keys import BATCHES, CLASSES, ITEMS, Ints, derive_each, seed_keys
@@ -76,15 +76,14 @@ class BatchOrders:
     ) -> None:
         self._draws, self._group, self._shuffle, self._fill = draws, group, shuffle, fill
         self._batch_keys, self._class_keys = seed_keys(seeds, BATCHES), seed_keys(seeds, CLASSES)
-        self.lengths = np.array([sum(source.num_batches) for source in sources], np.int64)
+        self.lengths = np.array([source.num_batches for source in sources], np.int64)
         self.unused = [source.unused for source in sources]
+        self._classes = _table((source.classes for source in sources), 2)
+        self._shares = _table((source.shares for source in sources), 3)
         # Where each source starts among all batches and all classes, and each template among all batches and shares.
-        self._source_batches = _starts(self.lengths.tolist())
-        self._source_classes = _starts([len(source.classes) for source in sources])
-        self._template_batches = _starts([count for source in sources for count in source.num_batches])
-        self._template_shares = _starts([len(shares) for source in sources for shares in source.shares])
-        self._classes = _table([one for source in sources for one in source.classes], 2)
-        self._shares = _table([share for source in sources for shares in source.shares for share in shares], 3)
+        self._source_batches = _starts(self.lengths)
+        self._source_classes = _starts(np.array([source.num_classes for source in sources], np.int64))
+        self._template_batches, self._template_shares = map(_starts, _table((one.templates for one in sources), 2).T)
 
     def at(self, sources: Ints, epochs: Ints, positions: Ints) -> Entries:
         if self._shuffle:
@@ -121,10 +120,10 @@ def runs(starts: Ints, counts: Ints) -> Ints:
     return joined
 
 
-def _starts(counts: Sequence[int]) -> Ints:
+def _starts(counts: Ints) -> Ints:
     """Where each of some consecutive runs starts, and where the last ends."""
-    return np.array([0, *counts], np.int64).cumsum()
+    return np.concatenate([np.zeros(1, np.int64), counts.cumsum()])
 
 
-def _table(rows: Sequence[Sequence[int]], width: int) -> Ints:
-    return np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * width).reshape(-1, width)
+def _table(parts: Iterable[Buffer], width: int) -> Ints:
+    return np.frombuffer(b"".join(parts), np.int64).reshape(-1, width)

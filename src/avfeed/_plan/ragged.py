@@ -14,29 +14,31 @@ import numpy as np
 
 from avfeed._plan.draws import BucketDraws
 from avfeed._plan.keys import derive_each
-from avfeed._plan.templates import Share, Templates
+from avfeed._plan.templates import Templates
 
 _CLASS_WIDTH = 1.01  # each draw counts as its class's largest, which wastes half of this width
 _WIDEST_CLASS = 1.25
 _MIN_CLASS_DRAWS = 16
-_PACKED_DRAWS = 4096  # in the scaled-down copy
+_PACKED_DRAWS = 4096  # in the scaled-down copies of all buckets together
+_MIN_PACKED_DRAWS = 1024
 _MIN_TEMPLATES = 8
 
 
-def cut_ragged(templates: Templates, bucket: BucketDraws, budget: int, cap: int | None) -> None:
-    """Cut a bucket into batches whose sizes add up to at most `budget`, with at most `cap` rows."""
+def cut_ragged(templates: Templates, bucket: BucketDraws, budget: int, cap: int | None, num_buckets: int) -> None:
+    """Cut one of `num_buckets` buckets into batches whose sizes add up to at most `budget`, with at most `cap` rows."""
     bounds = _class_bounds(bucket)
     numbers = [templates.add_class(start, stop) for start, stop in pairwise(bounds)]
     sizes, counts = [bucket.size_of(start) for start in bounds[:-1]], np.diff(bounds).tolist()
     left, cap = list(counts), cap or bucket.stop
+    packed = max(_PACKED_DRAWS // num_buckets, _MIN_PACKED_DRAWS, 2 * len(counts))
     while total := sum(left):
         least_batches = max(sum(size * count for size, count in zip(sizes, left, strict=True)) // budget, total // cap)
-        copies = max(min(total // max(_PACKED_DRAWS, 2 * len(left)), least_batches // _MIN_TEMPLATES), 1)
+        copies = max(min(total // packed, least_batches // _MIN_TEMPLATES), 1)
         batches = _pack(sizes, [count // copies for count in left], budget, cap)
         if copies > 1 and len(batches) > 1:
             batches.pop()  # It is only partly full.
         for batch in batches:
-            shares = [Share(numbers[at], rows, counts[at] - left[at]) for at, rows in sorted(batch.items())]
+            shares = [(numbers[at], rows, counts[at] - left[at]) for at, rows in sorted(batch.items())]
             templates.add_template(shares, copies)
             for at, rows in batch.items():
                 left[at] -= rows * copies

@@ -4,44 +4,44 @@ A *class* is a run of draws from one bucket, and under a budget of like size. A 
 classes make a batch. An epoch shuffles the draws within each class, and then the batches.
 """
 
+from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import chain
 
 from avfeed._plan.draws import BucketDraws
 
 _CLASS_WIDTH = 1.02
 
-
-class Share(NamedTuple):
-    """What the batches of one template take from one class: batch n takes `rows` draws from `first + n * rows` on."""
-
-    class_number: int
-    rows: int
-    first: int = 0
+# What the batches of one template take from one class, as (class, rows, first): batch n takes `rows` of the class's
+# draws, from `first + n * rows` on.
+Share = tuple[int, int, int]
 
 
-@dataclass
 class Templates:
-    """The classes and the templates of one source."""
+    """The classes and the templates of one source, as flat tables of int64."""
 
-    classes: list[tuple[int, int]] = field(default_factory=list)  # each one's first draw, and its number of draws
-    num_batches: list[int] = field(default_factory=list)  # of each template
-    shares: list[Sequence[Share]] = field(default_factory=list)  # likewise
-    unused: int = 0  # draws that no epoch takes, since their bucket is too small for `remainder="drop"`
+    def __init__(self) -> None:
+        self.classes = array("q")  # each one's first draw, and its number of draws
+        self.templates = array("q")  # each one's number of batches, and of shares
+        self.shares = array("q")  # those of all templates
+        self.num_classes = self.num_batches = 0
+        self.unused = 0  # draws that no epoch takes, since their bucket is too small for `remainder="drop"`
 
     def add_class(self, start: int, stop: int) -> int:
-        self.classes.append((start, stop - start))
-        return len(self.classes) - 1
+        """Returns the class's number."""
+        self.classes.extend((start, stop - start))
+        self.num_classes += 1
+        return self.num_classes - 1
 
     def add_template(self, shares: Sequence[Share], num_batches: int) -> None:
-        self.shares.append(shares)
-        self.num_batches.append(num_batches)
+        self.templates.extend((num_batches, len(shares)))
+        self.shares.extend(chain.from_iterable(shares))
+        self.num_batches += num_batches
 
     def add_uniform(self, start: int, stop: int, rows: int, num_batches: int) -> None:
         """Add a class, and batches that take from it alone. Those past its end are filler."""
         if num_batches:
-            self.add_template([Share(self.add_class(start, stop), rows)], num_batches)
+            self.add_template([(self.add_class(start, stop), rows, 0)], num_batches)
         else:
             self.unused += stop - start
 
