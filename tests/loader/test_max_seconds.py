@@ -71,6 +71,7 @@ def test_sizes_are_then_in_seconds(catalog):
     [
         (Sample(Window(frames=4, fps=8), video=Video(SMALL)), {}, 4),
         (Sample(Window(frames=5, stride=5), video=Video(SMALL)), {}, 2),
+        (Sample(Window(0.7, fps=2), video=Video(SMALL), audio=Audio(8000)), {}, 2),
         (Sample(Window(0.5), video=Video(SMALL)), {}, 4),
         (Sample(Window(frames=4, fps=8), video=Video(SMALL)), {"pad_to": 8}, 2),
         (Clips(0.5, size=8), {}, 4),
@@ -96,6 +97,11 @@ def test_longer_items_are_left_out_and_counted(catalog):
     with pytest.warns(AvfeedWarning, match="longer than max_seconds=2"):
         loader = Loader(catalog, Waveform(), max_seconds=2)
     assert sorted(counted(loader)) == [item.index for item in catalog if item["duration"] <= 2]
+
+
+def test_sizes_in_samples_are_explained(catalog):
+    with pytest.raises(avfeed.ManifestError, match="23 longer than max_seconds=9, with sizes= in seconds"):
+        Loader(catalog, draw, max_seconds=9, sizes="num_samples")
 
 
 def test_what_has_no_duration_is_refused(tmp_path):

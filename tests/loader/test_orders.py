@@ -219,7 +219,7 @@ def test_what_leaves_the_order_alone_is_no_change():
     plain = Loader(corpus, batch_size=4).state_dict()
     assert Loader(corpus, batch_size=4, ragged=True, shape_group=1).state_dict() == plain
     weighted = Loader(corpus, batch_size=4, weights="weights").state_dict()
-    assert Loader(corpus, batch_size=5, weights=(corpus.weights * 8).tolist()).state_dict() == weighted
+    assert Loader(corpus, batch_size=5, weights=(corpus.weights / 7).tolist()).state_dict() == weighted
     bucketed = Loader(corpus, batch_size=4, buckets="buckets")
     assert Loader(corpus, batch_size=4, buckets="buckets", remainder="fill").state_dict() == bucketed.state_dict()
     with pytest.raises(StateError, match=r"batch_size \(4 there, 5 here\)"):

@@ -1,5 +1,6 @@
 """How `weights` and `buckets` meet catalogs, recipes, bad files and reports. `test_orders` has the plan's promises."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,8 +11,9 @@ import pytest
 import avfeed
 from avfeed import AvfeedWarning, Loader, Sample, Window, mix
 from avfeed import transforms as T
-from avfeed.outputs import Video
+from avfeed.outputs import Audio, Image, Video
 from avfeed.recipes import Clips, Waveform
+from tests.loader.test_orders import Corpus
 from tests.recipes.sample.corpus import write_manifest
 from tests.support import AWKWARD
 from tests.support.loading import Noise, counted, digests, draw
@@ -80,6 +82,47 @@ def test_an_item_that_fails_on_some_draws_stands_in_for_itself_in_a_bucket_of_on
     assert not batch["loaded"].any() and 0 < batch["failed"].sum() < 12
 
 
+@pytest.mark.parametrize("options", [{"batch_size": 1}, {"batch_size": 32}, {"max_tokens": 400}], ids=str)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_bucket_of_bad_files_does_not_end_the_run(options, seed):
+    corpus = Corpus(6000, 1, range(101))
+    corpus.buckets[1:101] = "x"
+    batches = list(Loader(corpus, buckets="buckets", sizes="sizes", seed=seed, workers=0, **options))
+    assert sorted(counted(batches)) == [0, *range(101, 6000)]
+    assert all(len(set(corpus.buckets[batch["loaded"]])) == 1 for batch in batches)
+
+
+def test_many_failures_still_end_a_run_with_buckets():
+    with pytest.raises(avfeed.MediaError, match="over max_failure_share"):
+        list(Loader(Corpus(600, 1, range(0, 600, 5)), buckets="buckets", batch_size=8))
+
+
+def test_stand_ins_that_are_left_out_leave_a_multiple_of_rows():
+    corpus = Corpus(8, 0, range(4, 8))
+    corpus.sizes = np.array([40] * 4 + [5] * 4)
+    assert [len(batch["index"]) for batch in Loader(corpus, sizes="sizes", max_tokens=130, batch_multiple=2)] == [2] * 3
+
+
+@pytest.mark.slow
+def test_worker_processes_get_the_values_and_not_the_function():
+    corpus, lock, drawn = Corpus(200, 0, range(0, 200, 9)), threading.Lock(), []
+
+    def labels(data):
+        with lock:
+            drawn.append(np.random.default_rng(len(drawn)).integers(4, size=len(data)))
+        return drawn[-1]
+
+    with Loader(corpus, batch_size=8, buckets=labels, processes=1, max_failure_share=1) as loader:
+        assert all(len(set(drawn[0][batch["loaded"]])) == 1 for batch in loader)
+
+
+def test_buckets_that_are_never_drawn_and_much_filler_are_warned_of():
+    with pytest.warns(AvfeedWarning, match="no epoch draws 4 items"):
+        Loader(range(15), batch_size=2, weights=[1] * 10 + [1e-3] * 5, buckets=[0] * 10 + [1, 2, 3, 4, 5])
+    with pytest.warns(AvfeedWarning, match="10 of 16 batches are filler"):
+        Loader(range(10), batch_size=2, buckets=np.arange(10) % 2, shape_group=8)
+
+
 def test_drop_warns_of_buckets_that_never_fill_a_batch(labelled):
     with pytest.warns(AvfeedWarning, match="leaves out 3 items in every epoch"):
         Loader(labelled, draw, batch_size=4, buckets="kind", remainder="drop")
@@ -106,12 +149,20 @@ def test_a_sample_with_buckets_keeps_pictures_of_one_size_together(tmp_path):
         write_manifest(tmp_path / "videos.jsonl", rows),
         Sample(Window(frames=2), video=Video(T.Resize(16))),
     )
-    with pytest.raises(ValueError, match="use buckets="):
+    with pytest.raises(ValueError, match="use buckets=True"):
         Loader(source, recipe, batch_size=4)
-    for options in {"buckets": "all", "batch_size": 4}, {"buckets": "shape", "batch_size": {(1, 2): 4}}:
-        wide, tall = Loader(source, recipe, shuffle=False, **options)
+    for buckets, batch_size in (True, 4), ("all", 4), ("shape", {(1, 2): 4}):
+        wide, tall = Loader(source, recipe, shuffle=False, buckets=buckets, batch_size=batch_size)
         assert (wide["index"].tolist(), tall["index"].tolist()) == ([0, 2], [1, 3])
         assert wide["video"].shape == (2, 2, 3, 16, tall["video"].shape[3]) != tall["video"].shape
+
+
+def test_a_picture_size_is_a_bucket_even_if_it_is_the_only_one_and_rows_without_a_picture_join_it(tmp_path):
+    rows = [{"path": str(AWKWARD / "s24.wav"), "cover": cover} for cover in (str(AWKWARD / "grey.jpg"), None)]
+    recipe = Sample(audio=Audio(8000), cover=Image(source="cover", optional=True))
+    loader = Loader(write_manifest(tmp_path / "songs.jsonl", rows), recipe, batch_size=2, buckets=True)
+    [batch] = loader
+    assert loader.stats.buckets == {str(batch["cover"].shape[2:]): 2}
 
 
 def test_a_buckets_batch_size_counts_rows_and_not_items(face_folder):
@@ -162,6 +213,7 @@ def test_bench_tries_a_pack_with_arrays(catalog):
         ({"weights": -WEIGHTS}, r"003\.wav: its weight is -4"),
         ({"weights": WEIGHTS[:22]}, "22 weights for 23 items"),
         ({"buckets": LABELS * 2}, "46 buckets for 23 items"),
+        ({"buckets": True}, "this one has none"),
         ({"weights": {"usual": 1}}, "got a dict"),
         ({"batch_size": {"usual": 2}, "buckets": "kind"}, "no entry for the bucket '<b>rare</b>'"),
     ],

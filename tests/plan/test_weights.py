@@ -58,14 +58,24 @@ def test_without_shuffle_items_keep_their_order():
 
 
 @given(weight_lists, st.integers(1, 9))
-def test_each_bucket_has_a_fixed_number_of_draws_and_none_with_weight_is_forgotten(weights, num_buckets):
+def test_each_bucket_has_its_expected_number_of_draws_rounded_the_same_way_each_epoch(weights, num_buckets):
     buckets = np.arange(len(weights)) % num_buckets
     plan = Plan([1] * len(weights), 3, weights=weights, buckets=buckets)
     first, second = (np.bincount(buckets, counts(plan, len(weights), epoch)) for epoch in range(2))
     expected = np.bincount(buckets, weights) / sum(weights) * len(weights)
     assert first.tolist() == second.tolist() and first.sum() == len(weights)
-    assert ((first > 0) == (expected > 0)).all()
-    assert np.abs(first - expected).max() <= 1 + np.count_nonzero((expected > 0) & (expected < 1))
+    assert np.abs(first - expected).max() <= 1 + 1e-5 and not first[expected == 0].any()
+
+
+def test_a_bucket_of_little_weight_is_the_first_to_be_rounded_up():
+    plan = Plan([1] * 10, 3, weights=[0.1, *[1.1] * 9], buckets=[0, *[1] * 5, *[2] * 4])
+    assert counts(plan, 10)[0] == 1
+
+
+def test_weights_that_differ_by_scale_or_rounding_noise_give_the_same_plan():
+    weights = np.random.default_rng(0).random(300)
+    plans = [Plan([1] * 300, 300, weights=own) for own in (weights, weights / weights.sum())]
+    assert np.array_equal(*(next(plan.batches()) for plan in plans))
 
 
 def test_the_weights_of_items_that_are_too_large_do_not_count():
@@ -78,6 +88,7 @@ def test_the_weights_of_items_that_are_too_large_do_not_count():
     [
         ([1, -2, 1], "item 1: its weight is -2; .* not negative"),
         ([1, 1, np.nan], "item 2: its weight is NaN"),
+        ([1, None, 1], "item 1: its weight is NaN or missing"),
         ([np.inf, 1, 1], "item 0: its weight is inf"),
         ([0, 0, 0], "all weights are 0"),
         ([1, 1], "2 weights for 3 items"),

@@ -25,7 +25,7 @@ class Context:
     pad_to: PadToByKey = None  # the loader's, for a recipe that has no such option itself
     budgeted: bool = False  # the plan relies on `sizes` as a bound
     stacked: bool = False  # a batch may hold several items
-    bucketed: bool = False  # the user gives buckets, so a recipe may split them further by its rows' shapes
+    may_bucket: bool = False  # the user asks for buckets, so rows of different shapes can be kept apart
     ragged: bool = False  # outputs of varying shape are lists of unpadded arrays
 
     def refuse_if_ragged(self, **paddings: object) -> None:

@@ -81,6 +81,7 @@ class Filler(ABC):
     samples_per_item = 1
     needs_torch = False
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
+    note_on_sizes = ""  # added to the reason for leaving out items that pass the budget
 
     def __init__(self, data: Sequence[Any]) -> None:
         self._data = data
@@ -298,9 +299,11 @@ class EngineFiller(RecipeFiller):
 class SampleFiller(Filler):
     """Runs a function or a map-style dataset, whose shapes are known only once every sample is there."""
 
-    def __init__(self, samples: Samples, data: Sequence[Any]) -> None:
+    def __init__(self, samples: Samples, data: Sequence[Any], *, in_seconds: bool) -> None:
         super().__init__(data)
         self._samples = samples
+        if in_seconds and samples.stated_sizes is not None:
+            self.note_on_sizes = ", with sizes= in seconds"
 
     def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]:
         return {}
@@ -327,11 +330,11 @@ class SampleFiller(Filler):
 
 
 def filler_for(
-    recipe: Any, data: Sequence[Any], batching: Batching, *, pad_to: PadToByKey, bucketed: bool, on_device: bool
+    recipe: Any, data: Sequence[Any], batching: Batching, *, pad_to: PadToByKey, may_bucket: bool, on_device: bool
 ) -> Filler:
-    """The filler for what `as_recipe` gave. `pad_to` and `bucketed` are as in `Context`."""
+    """The filler for what `as_recipe` gave. `pad_to` and `may_bucket` are as in `Context`."""
     if isinstance(recipe, Samples):
-        return SampleFiller(recipe, data)
+        return SampleFiller(recipe, data, in_seconds=batching.max_seconds is not None)
     if not isinstance(recipe, DeclaredRecipe):
         return RecipeFiller(recipe, data)
     context = Context(
@@ -339,7 +342,7 @@ def filler_for(
         pad_to,
         budgeted=batching.budgeted,
         stacked=batching.budgeted if batching.batch_size is None else any(n > 1 for n in batching.batch_sizes()),
-        bucketed=bucketed or overrides(recipe, "shape_buckets"),
+        may_bucket=may_bucket or overrides(recipe, "shape_buckets"),
         ragged=batching.ragged,
     )
     return EngineFiller(recipe, context, on_device=on_device)

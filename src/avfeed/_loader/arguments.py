@@ -82,7 +82,7 @@ def check_item_values(mixed: bool, **options: Any) -> None:
         if isinstance(stated, Mapping):
             hint = "; the sources of a mix are weighted in mix(weights=)" if mixed and name == "weights" else ""
             raise ValueError(f"{name} must be a column's name or have one value for each item, got a dict{hint}")
-        if mixed and is_array(stated):
+        if mixed and is_array(stated) and stated is not True:
             raise ValueError(
                 f"an array of {name} fits only one source; in a mix, name a column that each source has "
                 "(Catalog.with_columns adds one), or give a function of the source"

@@ -25,6 +25,7 @@ Transform = Callable[[Batch, np.random.Generator], Batch]
 Screen = Callable[[int, int, int], MediaError | None]
 
 _STAND_IN_ROUNDS = 32
+_BUCKET_TRIES = 16  # bad stand-ins, after which a batch stops looking in its own bucket
 
 
 @dataclass(slots=True)
@@ -33,6 +34,7 @@ class BatchResult:
 
     batch: Batch
     failures: list[tuple[int, int, MediaError]]  # (source, row, error), stand-ins that failed included
+    bad_stand_ins: int = 0  # how many of those are stand-ins
     busy: float = 0.0
     read: float = 0.0
     convert: float = 0.0
@@ -155,6 +157,7 @@ class BatchBuilder:
             if not self._replace:
                 raise next(iter(errors.values()))
             result.failures += [(pending.source_at(at), pending.rows.item(at), error) for at, error in errors.items()]
+            result.bad_stand_ins += len(errors) if attempt else 0
             places, fresh = pending.places or range(len(pending.rows)), list(errors)
             for at in errors:
                 planned, key = plan.rows.item(places[at]), derive(plan.keys.item(places[at]), -3, attempt)
@@ -176,16 +179,17 @@ class BatchBuilder:
         """Put a stand-in from the same source and bucket at a position. Returns whether there is one."""
         number = pending.source_at(at)
         source, bad = self.sources[number], {row for own, row, _ in result.failures if own == number}
-        bucket = source.bucket_of(pending.rows.item(at))
-        row = stand_in(source, planned, key, bad, bucket)
-        if row is None and bucket is not None:
-            # The bucket has no good item. To stay one bucket, the batch repeats a row that is not known to fail; if
-            # there is none, it moves to another bucket.
+        # A whole bucket can be bad, such as one of a lost shard, and it would take too long to try all its items.
+        gives_up = source.buckets is not None and len(bad) >= _BUCKET_TRIES + len(pending.rows)
+        has_moved = source.bucket_of(pending.rows.item(at)) != source.bucket_of(planned)
+        row = None if gives_up or has_moved else stand_in(source, planned, key, bad)
+        if row is None and source.buckets is not None:
+            # To stay one bucket, the batch repeats a row that is not known to fail. If it has none, it moves.
             model = next((other for other in range(len(pending.rows)) if other not in pending.errors), None)
-            if model is None:
-                row = stand_in(source, planned, key, bad, None)
-            else:
+            if model is not None:
                 row, pending.keys[at] = pending.rows.item(model), pending.keys[model]
+            elif (row := stand_in(source, planned, key, bad, same_bucket=False)) is None:
+                row = stand_in(source, planned, key, bad)
         if row is not None:
             pending.rows[at] = row
         return row is not None

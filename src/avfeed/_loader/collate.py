@@ -14,7 +14,7 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._fill.protocol import Batch
 from avfeed._fill.ragged import copied_rows
 from avfeed._loader.buffers import Pool
-from avfeed._loader.item_values import durations_of, numbers_of
+from avfeed._loader.item_values import column_for, durations_of, numbers_of, values_of
 from avfeed._loader.shape_warnings import BudgetWarning, PaddingWarning, Stacked
 from avfeed._loader.sources import Source
 from avfeed._plan.keys import derive, generator, sample_key
@@ -48,13 +48,9 @@ class Samples:
         elif sizes is None:
             raise ValueError("max_tokens needs each item's size: pass sizes=, as a column's name or an array")
         elif isinstance(sizes, str) and isinstance(data, ItemTable):
-            if not data.has(sizes):
-                raise ValueError(f"no column {sizes!r} to take sizes from; there are {data.column_names()}")
-            sizes = data.numbers(sizes, 0)
-        elif isinstance(sizes, str):
-            sizes = getattr(data, sizes)
-        elif callable(sizes):
-            sizes = sizes(data)
+            sizes = data.numbers(column_for("sizes", sizes, data), 0)
+        else:
+            sizes = values_of("sizes", sizes, data)
         return round_up(check_sizes(sizes), self._counted_pad_to)
 
     def seconds(self, data: Any) -> NDArray[np.float64]:

@@ -22,17 +22,22 @@ class Failure:
 
 
 class Failures:
-    """Lists each bad item once, and raises when the failure rate passes `max_failure_share`."""
+    """Lists each bad item once, and raises when the failure rate passes `max_failure_share`.
 
-    def __init__(self, sources: Sequence[Source], most: float) -> None:
+    With buckets, a batch's items and stand-ins tend to fail together, so they are no random sample of the corpus. The
+    rate then counts only the planned items, and only once several batches have had a failure.
+    """
+
+    def __init__(self, sources: Sequence[Source], most: float, *, bucketed: bool) -> None:
         self.listed: dict[tuple[int, int], Failure] = {}
-        self.count = 0
+        self.count = self._counted = self._batches = 0
+        self._bucketed = bucketed
         self._sources, self._max_share = sources, most
         self._warned: set[str] = set()
         self._recent: deque[int] = deque()  # for each failure in the window, the items tried up to it
 
-    def add(self, failures: Sequence[tuple[int, int, MediaError]], items: int) -> None:
-        """Record a batch's failures. `items` counts the items yielded so far, including this batch."""
+    def add(self, failures: Sequence[tuple[int, int, MediaError]], stand_ins: int, items: int) -> None:
+        """Record a batch's failures, of which some are `stand_ins`. `items` counts those yielded, this batch's too."""
         self.count += len(failures)
         for number, row, error in failures:
             source = self._sources[number]
@@ -41,12 +46,16 @@ class Failures:
             if path not in self._warned:
                 self._warned.add(path)
                 warn(f"{path}: {cause}; another item stands in for it, marked `failed`")
-        tried = items + self.count
-        self._recent.extend(range(tried - len(failures), tried))
+        counted = len(failures) - (stand_ins if self._bucketed else 0)
+        self._counted += counted
+        self._batches += 1
+        tried = items + self._counted
+        self._recent.extend(range(tried - counted, tried))
         while self._recent and self._recent[0] < tried - _WINDOW:
             self._recent.popleft()
         failed, tried = len(self._recent), min(tried, _WINDOW)
-        if len(self.listed) > _ALWAYS_TOLERATED and failed > self._max_share * tried:
+        is_early = len(self.listed) <= _ALWAYS_TOLERATED or (self._bucketed and self._batches <= _ALWAYS_TOLERATED)
+        if not is_early and failed > self._max_share * tried:
             raise MediaError(
                 path,
                 f"{cause}. That makes {failed:,} failures in the last {tried:,} items tried, over max_failure_share="

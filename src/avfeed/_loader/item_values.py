@@ -31,10 +31,14 @@ def values_of(option: str, stated: Any, data: Any) -> Any:
         if not hasattr(data, stated):
             raise ValueError(f"{type(data).__name__} has no attribute {stated!r} to take {option} from; pass an array")
         return getattr(data, stated)
-    name = written_column(data, stated)
-    if not data.has(name):
-        raise ValueError(f"no column {stated!r} to take {option} from; there are {data.column_names()}")
-    return data.listed_column(name)
+    return data.listed_column(column_for(option, written_column(data, stated), data))
+
+
+def column_for(option: str, name: str, catalog: ItemTable) -> str:
+    """Validate the name of the column that an option is taken from."""
+    if not catalog.has(name):
+        raise ValueError(f"no column {name!r} to take {option} from; there are {catalog.column_names()}")
+    return name
 
 
 def numbers_of(option: str, stated: Any, data: Any) -> Any:

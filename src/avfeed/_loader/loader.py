@@ -48,7 +48,7 @@ class Loader:
         weights: a column's or attribute's name, an array with a number for each row, or a function that gives one
             for the catalog or dataset. An epoch keeps its number of items, and holds each in proportion to its weight.
         buckets: a label for each row, given in the same ways. A batch holds one bucket, and `batch_size` may be a
-            dict by label.
+            dict by label. True lets a `Sample` bucket its pictures by size.
         ragged: no padding. Outputs of varying shape are lists of arrays, and a budget bounds the sum of their sizes.
         shape_group: each so many consecutive batches, counted over all ranks, share a size class or a bucket.
         rank, world_size: the data-parallel ones; by default torch.distributed's or the launcher's.
@@ -150,14 +150,14 @@ class Loader:
             scanned,
             batching,
             pad_to=pad_to,
-            bucketed=buckets is not None,
+            may_bucket=buckets is not None,
             on_device=device is not None and transform is None,  # A transform must see the finished batch.
         )
         if filler.needs_torch and output != "torch" and device is None:
             raise ValueError('NumPy has no bfloat16, so this recipe needs output="torch" or a device=')
         batching = dataclasses.replace(batching, size_rate=filler.size_rate or TICKS_PER_SECOND)
         sources = [Source(*source, filler, batching, weights, buckets) for source in zip(named, scanned, strict=True)]
-        batching = dataclasses.replace(batching, bucketed=any(source.selection.buckets for source in sources))
+        batching = dataclasses.replace(batching, bucketed=any(source.buckets for source in sources))
         self._sources = sources
         self._schedule = Schedule(sources, mix, batching, rank, world_size)
         self._builder = BatchBuilder(
@@ -174,7 +174,10 @@ class Loader:
         self._agreement: ranks.Agreement | None = ranks.Agreement(
             dealing | self._facts, rank, world_size, defaulted=defaulted
         )
-        self._failures, self._meter = Failures(sources, max_failure_share), stats.Meter(sources, batching)
+        self._failures, self._meter = (
+            Failures(sources, max_failure_share, bucketed=batching.bucketed),
+            stats.Meter(sources, batching),
+        )
         self._budget_warning = budget_warning(chosen, sources, batching.max_tokens)
         self._position = self._loaded = Position(0, 0, 0, 0)
         self._resuming = self._told_of_starving = False
@@ -225,7 +228,7 @@ class Loader:
         try:
             plan, result = pipeline.take(self._position)
             if result.failures:
-                self._failures.add(result.failures, meter.items + len(plan.rows))
+                self._failures.add(result.failures, result.bad_stand_ins, meter.items + len(plan.rows))
         except MediaError as error:
             # A manifest that states its lengths is not probed, so this is the first sign that its files are elsewhere.
             if missing := next(filter(None, (source.missing_files() for source in self._sources)), None):

@@ -34,8 +34,8 @@ def mix(
             source out.
         batches_per_epoch: the length of an epoch, over all ranks together. By default, that of all sources summed.
         temperature: in place of `weights`, shares in proportion to each source's size to the power 1 / temperature.
-            The size is its number of usable items or, where the shares are of batches, of its batches. At 1 an epoch
-            holds each source once; higher values even them out.
+            The size is its number of usable items or, where the shares are of batches, of its batches. At 1 the
+            sources keep their proportions; higher values even them out.
     """
     if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
         raise ValueError(

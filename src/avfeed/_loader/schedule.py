@@ -17,6 +17,8 @@ from avfeed._plan.keys import SAMPLES, SOURCES, Ints, derive, derive_each, seed_
 from avfeed._plan.mixing import MixedOrder, tempered, whole_shares
 from avfeed._plan.orders import BatchOrders, Order, SingleOrder
 
+_MAX_FILLER_SHARE = 0.25  # of the batches, before a warning
+
 
 class Position(NamedTuple):
     """A position in training. It is the same on every rank."""
@@ -47,7 +49,7 @@ class Schedule:
         self._sample_keys = seed_keys(seeds, SAMPLES)
         orders = batching.orders([source.population() for source in sources], seeds)
         if isinstance(orders, BatchOrders):
-            _report_dropped(sources, orders, batching)
+            _report_waste(sources, orders, batching)
         self.order: Order = SingleOrder(orders)
         self.shares: list[int] = []
         if mix:
@@ -120,20 +122,31 @@ class Schedule:
         return np.concatenate(rows)[back], np.concatenate(row_ids, dtype=np.int64, casting="unsafe")[back]
 
 
-def _report_dropped(sources: Sequence[Source], orders: BatchOrders, batching: Batching) -> None:
-    """`remainder="drop"` drops another tail in each epoch, but a bucket that is all tail would never be seen."""
+def _report_waste(sources: Sequence[Source], orders: BatchOrders, batching: Batching) -> None:
+    """Tell of items that no epoch would ever hold, and of epochs that are largely filler."""
     whole = "one batch" if batching.shape_group == 1 else f"shape_group={batching.shape_group} batches"
-    for source, length, unused in zip(sources, orders.lengths.tolist(), orders.unused, strict=True):
+    for source, length, waste in zip(sources, orders.lengths.tolist(), orders.waste, strict=True):
         where, way_out = f"{source.name}: " if source.name else "", 'use remainder="pad" or smaller batches'
         if not length:
             raise ValueError(
                 f'{where}remainder="drop" leaves nothing: no bucket or size class fills {whole}; {way_out}'
             )
-        if unused:
+        if waste.dropped:
             warn(
-                f'{where}remainder="drop" leaves out {counted(unused, "item")} in every epoch, in buckets that do not '
-                f"fill {whole}; {way_out}"
+                f'{where}remainder="drop" leaves out {counted(waste.dropped, "item")} in every epoch, in buckets that '
+                f"do not fill {whole}; {way_out}"
             )
+        if waste.undrawn:
+            warn(
+                f"{where}no epoch draws {counted(waste.undrawn, 'item')}, whose buckets have too little weight for one "
+                "draw each; raise those weights, or use fewer buckets"
+            )
+    filler, length = sum(waste.filler_batches for waste in orders.waste), int(orders.lengths.sum())
+    if filler > _MAX_FILLER_SHARE * length:
+        warn(
+            f"{filler:,} of {length:,} batches are filler that completes a group of {whole}; use a smaller "
+            "shape_group, smaller batches or fewer buckets"
+        )
 
 
 def _sorted_by_source(dealt: RankBatches) -> RankBatches:

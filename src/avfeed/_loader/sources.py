@@ -12,7 +12,7 @@ from avfeed._base.errors import ManifestError, add_note, muted, warn
 from avfeed._catalog.catalog import ItemTable
 from avfeed._loader.item_values import buckets_of, numbers_of, to_ticks
 from avfeed._plan.batching import Batching
-from avfeed._plan.population import Buckets, Population, Rows, check_sizes, check_weights
+from avfeed._plan.population import Buckets, Population, check_sizes, check_weights
 from avfeed._scan import tables
 from avfeed._scan.missing import missing_files, source_name
 
@@ -34,6 +34,7 @@ class Selector(Protocol):
     """What filters, sizes and buckets a whole source. `Filler` describes it."""
 
     size_rate: float | None
+    note_on_sizes: str
 
     def select(self, data: Any) -> Mapping[str, NDArray[np.bool_]]: ...
     def sizes(self, data: Any) -> NDArray[np.integer] | None: ...
@@ -47,27 +48,32 @@ class Selection(NamedTuple):
     rows: NDArray[np.int64] | None  # the usable rows; None for all
     sizes: NDArray[np.integer] | None  # of every row, usable or not
     left_out: dict[str, int]  # counts by reason
-    weights: NDArray[Any] | None = None  # of the usable rows
-    buckets: Buckets | None = None  # likewise
 
 
 class Source:
     """A catalog or a map-style dataset, with a recipe's selection of its rows.
 
-    `weights` and `buckets` are as the user gave them to the loader.
+    It takes `weights` and `buckets` as the user gave them to the loader, and keeps those of the usable rows.
     """
 
     def __init__(
         self, name: str, data: Any, selector: Selector, batching: Batching, weights: Any, buckets: Any
     ) -> None:
         self.name, self.data, self.selector, self._batching = name, data, selector, batching
-        self._weights, self._buckets = weights, buckets
         self.catalog = data if isinstance(data, ItemTable) else None
         self.selection = self._select()
         self._report()
+        try:
+            self.weights, self.buckets = self._usable_weights(weights), self._usable_buckets(buckets)
+        except ValueError as error:
+            if name:
+                add_note(error, f"in the source {name!r} of the mix")
+            raise
+        self.drawable = None if self.weights is None else self.weights > 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "selection"}
+        """The weights themselves are needed only to build the plan."""
+        return {name: value for name, value in self.__dict__.items() if name != "selection"} | {"weights": None}
 
     @cached_property
     def selection(self) -> Selection:
@@ -94,13 +100,7 @@ class Source:
             if newly_excluded:
                 left_out[reason] = newly_excluded
                 excluded |= mask
-        rows = np.flatnonzero(~excluded) if left_out else None
-        try:
-            return Selection(rows, sizes, left_out, self._usable_weights(rows), self._usable_buckets(rows))
-        except ValueError as error:
-            if self.name:
-                add_note(error, f"in the source {self.name!r} of the mix")
-            raise
+        return Selection(np.flatnonzero(~excluded) if left_out else None, sizes, left_out)
 
     def _sizes(self, reasons: dict[str, Any]) -> NDArray[np.integer] | None:
         """Each row's size, in the unit of the budget. Adds the reasons for which rows do not fit it."""
@@ -115,21 +115,26 @@ class Source:
         if sizes is not None and len(sizes) != len(self.data):
             raise ValueError(f"got {len(sizes)} sizes for {len(self.data)} items")
         if sizes is not None and batching.budget is not None:
-            reasons[batching.too_large] = sizes > batching.budget
+            reasons[batching.too_large + self.selector.note_on_sizes] = sizes > batching.budget
         return sizes
 
-    def _usable_weights(self, rows: Rows) -> NDArray[Any] | None:
-        if self._weights is None:
+    def _usable_weights(self, stated: Any) -> NDArray[Any] | None:
+        if stated is None:
             return None
-        return check_weights(numbers_of("weights", self._weights, self.data), len(self.data), rows, self.path)
+        return check_weights(numbers_of("weights", stated, self.data), len(self.data), self.selection.rows, self.path)
 
-    def _usable_buckets(self, rows: Rows) -> Buckets | None:
+    def _usable_buckets(self, stated: Any) -> Buckets | None:
         """The user's buckets or the recipe's. With both, the recipe's split the user's, whose labels stay."""
-        shapes = self.selector.shape_buckets(self.data)
+        rows, shapes = self.selection.rows, self.selector.shape_buckets(self.data)
         own = None if shapes is None else Buckets.of(shapes, len(self.data)).of_rows(rows, self.path)
-        if self._buckets is None:
+        if stated is True and own is None:
+            raise ValueError(
+                "buckets=True takes the recipe's own buckets, such as the sizes of a Sample's uncropped pictures, and "
+                "this one has none; give a column's name or an array"
+            )
+        if stated is None or stated is True:
             return own
-        given = buckets_of(self._buckets, self.data).of_rows(rows, self.path)
+        given = buckets_of(stated, self.data).of_rows(rows, self.path)
         return given if own is None else given.split(own, lambda label, _: label)
 
     def _report(self) -> None:
@@ -162,19 +167,19 @@ class Source:
     def population(self) -> Population:
         """The usable rows, as the plan takes them."""
         sizes = self.planned_sizes() if self._batching.budgeted else None
-        return Population(len(self), sizes, self.selection.weights, self.selection.buckets)
+        return Population(len(self), sizes, self.weights, self.buckets)
 
     @property
     def bucket_labels(self) -> Sequence[Any]:
-        return () if self.selection.buckets is None else self.selection.buckets.labels
+        return () if self.buckets is None else self.buckets.labels
 
     def bucket_counts(self) -> list[int]:
         """The number of usable rows in each bucket."""
-        return [] if self.selection.buckets is None else self.selection.buckets.counts().tolist()
+        return [] if self.buckets is None else self.buckets.counts().tolist()
 
     def bucket_of(self, row: int) -> int | None:
         """The number of a usable row's bucket."""
-        rows, buckets = self.selection.rows, self.selection.buckets
+        rows, buckets = self.selection.rows, self.buckets
         return buckets and int(buckets.numbers.item(row if rows is None else int(rows.searchsorted(row))))
 
     def label_of(self, row: int) -> Any:

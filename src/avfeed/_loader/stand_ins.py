@@ -13,19 +13,18 @@ _CANDIDATES = np.arange(256)
 _CHUNK_ITEMS = 1 << 16  # searched at a time, so that finding a stand-in takes bounded memory
 
 
-def stand_in(source: Source, row: int, key: int, avoid: Collection[int], bucket: int | None) -> int | None:
+def stand_in(source: Source, row: int, key: int, avoid: Collection[int], *, same_bucket: bool = True) -> int | None:
     """Choose a usable row of nearly `row`'s size and no larger; failing that, the smallest.
 
-    Its weight is not 0, and it is from `bucket` if that is given.
+    Its weight is not 0, and it is from `row`'s bucket or else from any other.
     """
-    selection, count, avoided = source.selection, len(source), list(avoid)
-    sizes = selection.sizes
+    sizes, count, avoided = source.selection.sizes, len(source), list(avoid)
 
     def allowed(items: NDArray[np.int64]) -> NDArray[np.int64]:
-        if selection.weights is not None:
-            items = items[selection.weights[items] > 0]
-        if selection.buckets is not None and bucket is not None:
-            items = items[selection.buckets.numbers[items] == bucket]
+        if source.drawable is not None:
+            items = items[source.drawable[items]]
+        if source.buckets is not None:
+            items = items[(source.buckets.numbers[items] == source.bucket_of(row)) == same_bucket]
         rows = source.rows(items)
         return rows[~np.isin(rows, avoided)]
 
@@ -60,4 +59,7 @@ def rows_that_fit(source: Source, rows: NDArray[np.int64], stand_ins: Collection
     kept, spare = list(range(len(rows))), sorted(stand_ins)
     while not fits(kept):
         kept.remove(spare.pop())
+    surplus = len(kept) % batching.batch_multiple
+    if len(kept) < len(rows) and 0 < surplus < len(kept) and surplus <= len(spare):
+        kept = [at for at in kept if at not in spare[-surplus:]]
     return kept

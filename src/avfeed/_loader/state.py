@@ -24,7 +24,7 @@ from avfeed._loader.mix import Mix
 from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source
 from avfeed._plan.batching import Batching
-from avfeed._plan.population import CHUNK
+from avfeed._plan.population import CHUNK, relative_weights
 
 VERSION = 1
 
@@ -42,14 +42,19 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _array_digest(values: NDArray[Any] | None, start: str = "", largest: float | None = None) -> str:
-    """A digest of integers, or of numbers as shares of the `largest`."""
+def _array_digest(values: NDArray[Any] | None, start: str = "") -> str:
     hashed = hashlib.sha256(start.encode())
     if values is None:
         return hashed.hexdigest()
     for first in range(0, len(values), CHUNK):
-        chunk = np.ascontiguousarray(values[first : first + CHUNK], "<i8" if largest is None else "<f8")
-        hashed.update((chunk if largest is None else chunk / largest).data)
+        hashed.update(np.ascontiguousarray(values[first : first + CHUNK], "<i8").data)
+    return hashed.hexdigest()
+
+
+def _weights_digest(weights: NDArray[Any]) -> str:
+    hashed, largest = hashlib.sha256(), float(weights.max())
+    for first in range(0, len(weights), CHUNK):
+        hashed.update(relative_weights(weights[first : first + CHUNK], largest).astype("<f4").data)
     return hashed.hexdigest()
 
 
@@ -76,12 +81,12 @@ def describe(sources: Sequence[Source], mix: Mix | None, schedule: Schedule) -> 
         facts["batch_multiple"] = batching.batch_multiple
     if mix:
         facts["mix"] = _digest([list(mix.sources), schedule.shares, mix.batches_per_epoch])
-    weights = [source.selection.weights for source in sources if source.selection.weights is not None]
-    numbers = [source.selection.buckets and source.selection.buckets.numbers for source in sources]
+    weights = [source.weights for source in sources if source.weights is not None]
+    numbers = [source.buckets and source.buckets.numbers for source in sources]
     drops_in_buckets = batching.shape_group > 1 or (batching.bucketed and not batching.budgeted)
     options = {
         "max_seconds": batching.max_seconds,
-        "weights": weights and _digest([_array_digest(own, largest=float(own.max())) for own in weights]),
+        "weights": weights and _digest(list(map(_weights_digest, weights))),
         "buckets": batching.bucketed and _digest(list(map(_array_digest, numbers))),
         "ragged": bool(batching.ragged and batching.budgeted),
         "shape_group": batching.shape_group > 1 and batching.shape_group,

@@ -129,8 +129,8 @@ class Meter:
         self._width += result.width
         for source, start, stop in plan.groups:
             self._counts[source] += stop - start
-        if self._batching.bucketed and (bucket := self._sources[source].bucket_of(plan.rows.item(0))) is not None:
-            self._bucket_counts[source][bucket] += len(plan.rows)
+            if self._bucket_counts[source]:
+                self._bucket_counts[source][self._sources[source].bucket_of(plan.rows.item(start)) or 0] += stop - start
         if result.slowest[0] > self._slow_threshold:
             self._record_slow(plan, *result.slowest)
 

@@ -156,7 +156,7 @@ class Batching:
         return BatchOrders(templates, Draws(draws), seeds, self.shape_group, shuffle=self.shuffle, fill=fill)
 
     def _cut(self, population: Population, draws: SourceDraws) -> Templates:
-        templates, budget, drop = Templates(), self.budget, self.remainder == "drop"
+        templates, budget, drop = Templates(draws.undrawn), self.budget, self.remainder == "drop"
         for bucket in draws.buckets:
             rows = self.max_rows(population.buckets and population.buckets.labels[bucket.number])
             if budget is None:

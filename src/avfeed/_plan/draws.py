@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._plan.keys import OFFSETS, TIES, Ints, derive, seed_keys
-from avfeed._plan.population import CHUNK, Population
+from avfeed._plan.population import CHUNK, Population, relative_weights
 
 _OFFSET_BITS = 20  # few enough that j + u is exact in a float64
-_LEAST_WEIGHT = 1e-200  # beside the largest, so that dividing by a bucket's total cannot overflow
+_LEAST_WEIGHT = 1e-45  # beside the largest, so that no bucket's total is 0
 
 
 class BucketDraws(NamedTuple):
@@ -78,10 +78,13 @@ class SourceDraws:
         self._keys, self.ends, firsts = keys, None, bounds
         if weights is not None and count:
             self.ends, firsts = self._lay_out(weights, bounds)
-        self.buckets = [
+        parts = [
             BucketDraws(number, *draws, keys[items], None if self.ends is None else self.ends[items], top, bits)
             for number, draws, items in zip(numbers, pairwise(firsts), map(slice, bounds, bounds[1:]), strict=True)
         ]
+        self.buckets = [bucket for bucket in parts if bucket.stop > bucket.start]
+        # The items of the other buckets have a weight, but all together too little for one draw.
+        self.undrawn = sum(len(bucket.keys) for bucket in parts if bucket.stop == bucket.start)
 
     def _lay_out(self, weights: NDArray[Any], bounds: list[int]) -> tuple[NDArray[np.float64], list[int]]:
         """Where each item ends on the line, and each bucket's first draw.
@@ -90,8 +93,8 @@ class SourceDraws:
         """
         ends, largest = np.empty(len(self._keys)), float(weights.max())
         for start in range(0, len(ends), CHUNK):
-            ends[start : start + CHUNK] = weights[self._names.restore(self._keys[start : start + CHUNK])]
-        ends /= largest
+            items = self._names.restore(self._keys[start : start + CHUNK])
+            ends[start : start + CHUNK] = relative_weights(weights[items], largest)
         ends.clip(_LEAST_WEIGHT, out=ends)
         lines = [ends[start:stop] for start, stop in pairwise(bounds)]
         totals = [line.cumsum(out=line).item(-1) for line in lines]
@@ -149,16 +152,14 @@ def _offsets(epochs: Ints, shifts: NDArray[np.uint64]) -> NDArray[np.float64]:
 
 
 def _apportion(weights: NDArray[np.float64], total: int) -> Ints:
-    """Share `total` out in proportion to positive weights, with at least 1 for each."""
-    counts, shared = np.ones(len(weights), np.int64), np.arange(len(weights))
-    while True:
-        left = total - (len(weights) - len(shared))
-        bounds = weights[shared].cumsum()
-        rounded = np.diff(np.floor(bounds / bounds[-1] * left + 0.5), prepend=0).astype(np.int64)
-        if rounded.all():
-            counts[shared] = rounded
-            return counts
-        shared = shared[rounded > 0]
+    """Share `total` out in proportion to the weights, each share rounded up or down.
+
+    The first to be rounded up are those that would otherwise be 0, and then those with the largest fractions.
+    """
+    fractions, wholes = np.modf((weights / weights.cumsum()[-1] * total).round(6))
+    counts: Ints = wholes.astype(np.int64)
+    counts[np.lexsort((-fractions, counts > 0))[: total - counts.sum()]] += 1
+    return counts
 
 
 class _Scrambler:

@@ -23,6 +23,14 @@ class Entries(NamedTuple):
     laps: Ints | None = None  # for each item; above 0 for filler, which goes round its class once more
 
 
+class Waste(NamedTuple):
+    """What cutting a source into batches costs in every epoch, as `Templates` counts it."""
+
+    undrawn: int
+    dropped: int
+    filler_batches: int
+
+
 class Order(Protocol):
     """A sequence of `length` positions, shuffled anew each epoch."""
 
@@ -77,7 +85,7 @@ class BatchOrders:
         self._draws, self._group, self._shuffle, self._fill = draws, group, shuffle, fill
         self._batch_keys, self._class_keys = seed_keys(seeds, BATCHES), seed_keys(seeds, CLASSES)
         self.lengths = np.array([source.num_batches for source in sources], np.int64)
-        self.unused = [source.unused for source in sources]
+        self.waste = [Waste(source.undrawn, source.dropped, source.filler_batches) for source in sources]
         self._classes = _table((source.classes for source in sources), 2)
         self._shares = _table((source.shares for source in sources), 3)
         # Where each source starts among all batches and all classes, and each template among all batches and shares.

@@ -48,7 +48,9 @@ class Buckets(NamedTuple):
             labels = sorted({self.labels[number] for number in used})
         except TypeError:
             found = {type(self.labels[number]).__name__: self.labels[number] for number in used}
-            raise ValueError(f"buckets must be labels of one type, got {list(found.values())}") from None
+            raise ValueError(
+                f"buckets must be labels of one type that can be sorted, got {list(found.values())}"
+            ) from None
         places = {label: place for place, label in enumerate(labels)}
         renumbered = np.zeros(len(self.labels), _smallest_type(len(labels)))
         renumbered[used] = [places[self.labels[number]] for number in used]
@@ -92,6 +94,8 @@ def check_sizes(sizes: ArrayLike) -> NDArray[np.integer]:
 def check_weights(weights: ArrayLike, count: int, rows: Rows, name: RowName) -> NDArray[Any]:
     """Validate the weights of `count` rows, and return those of the rows that are used. The others may hold any."""
     array: NDArray[Any] = np.asarray(weights)
+    if array.dtype.hasobject and array.ndim == 1:
+        array = np.array([np.nan if value is None else value for value in array.tolist()])
     if array.ndim != 1 or (len(array) and array.dtype.kind not in "biuf"):
         got = f"{array.dtype} of shape {array.shape}" if array.ndim else f"{weights!r:.80}"
         raise ValueError(f"weights must be a column's name or one number for each item, got {got}")
@@ -108,12 +112,18 @@ def check_weights(weights: ArrayLike, count: int, rows: Rows, name: RowName) -> 
     return used
 
 
+def relative_weights(weights: NDArray[Any], largest: float) -> NDArray[np.float32]:
+    """Weights as a plan counts them. Those that differ only in scale or in rounding noise give the same plan."""
+    return (weights.astype(np.float64) / largest).astype(np.float32)
+
+
 def _row(rows: Rows, item: int) -> int:
     return item if rows is None else rows.item(item)
 
 
 def _is_missing(label: object) -> bool:
-    return any(map(_is_missing, label)) if isinstance(label, tuple) else label is None or label != label
+    """None, or what does not equal itself: NaN and pandas's NA."""
+    return any(map(_is_missing, label)) if isinstance(label, tuple) else label is None or (label == label) is not True
 
 
 def _smallest_type(count: int) -> np.dtype[Any]:

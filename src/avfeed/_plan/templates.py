@@ -20,12 +20,14 @@ Share = tuple[int, int, int]
 class Templates:
     """The classes and the templates of one source, as flat tables of int64."""
 
-    def __init__(self) -> None:
+    def __init__(self, undrawn: int) -> None:
         self.classes = array("q")  # each one's first draw, and its number of draws
         self.templates = array("q")  # each one's number of batches, and of shares
         self.shares = array("q")  # those of all templates
         self.num_classes = self.num_batches = 0
-        self.unused = 0  # draws that no epoch takes, since their bucket is too small for `remainder="drop"`
+        self.undrawn = undrawn  # as in `SourceDraws`
+        self.dropped = 0  # draws that no epoch takes, since their bucket is too small for `remainder="drop"`
+        self.filler_batches = 0  # that complete a group
 
     def add_class(self, start: int, stop: int) -> int:
         """Returns the class's number."""
@@ -42,8 +44,9 @@ class Templates:
         """Add a class, and batches that take from it alone. Those past its end are filler."""
         if num_batches:
             self.add_template([(self.add_class(start, stop), rows, 0)], num_batches)
+            self.filler_batches += max(num_batches + (start - stop) // rows, 0)
         else:
-            self.unused += stop - start
+            self.dropped += stop - start
 
 
 def cut_fixed(templates: Templates, bucket: BucketDraws, rows: int, group: int, *, drop: bool) -> None:

@@ -15,7 +15,7 @@ from avfeed._loader.loader import Loader
 from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats, stats_lines
 from avfeed._prepare.pack import pack
-from avfeed._report.outputs import default_options
+from avfeed._report.outputs import default_options, is_ragged, ragged_text
 from avfeed._scan.options import READING
 
 _MIN_GAIN = 1.15  # smaller gains are within the noise of a short trial
@@ -62,10 +62,13 @@ class BenchReport:
 
 def shapes_of(batch: dict[str, Any]) -> dict[str, str]:
     """Each key's type and shape, as text."""
-    return {
-        name: f"{value.dtype} {list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
-        for name, value in batch.items()
-    }
+    return {name: _shape_text(value) for name, value in batch.items()}
+
+
+def _shape_text(value: Any) -> str:
+    if is_ragged(value):
+        return ragged_text(value, value[0].dtype)
+    return f"{value.dtype} {list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
 
 
 def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.0, **options: Any) -> BenchReport:
@@ -151,7 +154,9 @@ def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: flo
     if not len(rows):
         return []
     sample, options = catalog.take(np.sort(rows)), options | {"remainder": "pad", "weights": None}
-    if options.get("buckets") is not None:  # An array would fit neither the sample nor its pack.
+    if (
+        source.buckets is not None and options.get("buckets") is not None
+    ):  # An array would fit neither the sample nor its pack.
         labels = {int(source.row_ids(row)): source.label_of(int(row)) for row in rows}
         options["buckets"] = lambda data: [labels[row_id] for row_id in table_of(data).numbers("row_id").tolist()]
     with tempfile.TemporaryDirectory(prefix="avfeed-") as folder:

@@ -52,3 +52,15 @@ def stated_rate(recipe: object, attribute: str) -> float | None:
     """A plain `Recipe` has no outputs, so the docs let it state a `sample_rate` or an `fps` as an attribute."""
     value = None if isinstance(recipe, DeclaredRecipe) else getattr(recipe, attribute, None)
     return float(value) if isinstance(value, Real) and 0 < float(value) < 1e6 else None
+
+
+def is_ragged(value: Any) -> bool:
+    """Whether a value of a batch is a list of arrays or tensors, one for each row."""
+    return isinstance(value, list) and bool(value) and all(getattr(row, "ndim", 0) for row in value)
+
+
+def ragged_text(rows: Sequence[Any], dtype: object) -> str:
+    """Such as "list of 12 float32 [400 to 1200, 80]"."""
+    spans = [(min(sides), max(sides)) for sides in zip(*(row.shape for row in rows), strict=False)]
+    shape = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in spans)
+    return f"list of {len(rows):,} {dtype} [{shape}]"

@@ -15,8 +15,8 @@ from avfeed._fill.binding import samples_per_item, scan_kind
 from avfeed._loader.inspection import LoaderParts, parts_of, trace_batches
 from avfeed._loader.loader import Loader
 from avfeed._loader.stats import bucket_lines, by_label, padding_line, padding_share
-from avfeed._report.outputs import default_options
-from avfeed._report.preview.batches import Row, SplitBatch, is_ragged, split_batch
+from avfeed._report.outputs import default_options, is_ragged, ragged_text
+from avfeed._report.preview.batches import Row, SplitBatch, split_batch
 from avfeed._report.preview.corpus import corpus_section, describe
 from avfeed._report.preview.declared import declared_views
 from avfeed._report.preview.guessing import add_guesses
@@ -156,7 +156,7 @@ def _batch_section(epoch: int, batch: SplitBatch, rows: list[tuple[Row, RowViews
     for name, value in batch.values.items():
         form, array, span, not_finite = type(value).__name__, None, None, 0
         if is_ragged(value):
-            form = f"list of {len(value):,} {batch.dtypes[name]} {_ragged_shape(value)}"
+            form = ragged_text(value, batch.dtypes[name])
             array = np.concatenate([row.ravel() for row in value])[None]
         elif isinstance(value, np.ndarray):
             form, array = f"{batch.dtypes.get(name, value.dtype)} {list(value.shape)}", value
@@ -181,12 +181,6 @@ def _batch_section(epoch: int, batch: SplitBatch, rows: list[tuple[Row, RowViews
     )
 
 
-def _ragged_shape(rows: list[Any]) -> str:
-    """Such as "[400 to 1200, 80]"."""
-    spans = [(min(sides), max(sides)) for sides in zip(*(row.shape for row in rows), strict=False)]
-    return "[" + ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in spans) + "]"
-
-
 def _recipe_text(parts: LoaderParts) -> str:
     recipe = parts.recipe
     if recipe is None:
@@ -204,7 +198,7 @@ def _plan_text(parts: LoaderParts, steps: int) -> str:
         batching.batch_size and "batches of " + " to ".join(f"{size:,}" for size in sorted({min(rows), max(rows)})),
         batching.max_tokens and f"max_tokens {batching.max_tokens:,}",
         batching.max_seconds and f"max_seconds {batching.max_seconds:g}",
-        parts.sources[0].selection.weights is not None and "weighted",
+        parts.sources[0].weights is not None and "weighted",
         batching.ragged and "ragged",
         batching.shape_group > 1 and f"shape_group {batching.shape_group}",
         f"seed {batching.seed}" if batching.shuffle else "in order",

@@ -12,6 +12,7 @@ from avfeed._fill.binding import overrides
 from avfeed._fill.protocol import Batch
 from avfeed._loader.inspection import LoaderParts, TracedBatch, TracedItem
 from avfeed._loader.sources import Source
+from avfeed._report.outputs import is_ragged
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,6 @@ def _closest_row(values: Mapping[str, Any], batch: Batch, places: list[int]) -> 
     rows = {place: {name: column[place] for name, column in batch.items()} for place in places}
     best = max(places, key=lambda place: sum(is_same(values.get(name), value) for name, value in rows[place].items()))
     return best, rows[best]
-
-
-def is_ragged(value: Any) -> bool:
-    """Whether a value of a batch is a list of arrays or tensors, one for each row."""
-    return isinstance(value, list) and bool(value) and all(getattr(row, "ndim", 0) for row in value)
 
 
 def is_same(first: Any, second: Any) -> bool:

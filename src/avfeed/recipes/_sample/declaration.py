@@ -57,7 +57,7 @@ class SampleDeclaration(Declaration):
                     pad_to.get(track.name),
                     bounded=context.budgeted and track is self._counted,
                     stacked=context.stacked,
-                    bucketed=context.bucketed,
+                    may_bucket=context.may_bucket,
                     ragged=context.ragged,
                     free_start=own_draw is not None,
                     free_length=own_draw is not None and isinstance(self._clock, PictureTrack),

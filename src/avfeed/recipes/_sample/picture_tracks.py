@@ -37,7 +37,7 @@ class PictureTrack(Track):
 
     leads = False
     _is_evened = False  # the pictures have several sizes, and the steps give them one
-    _is_bucketed = False  # they keep several sizes, and a batch holds one of them
+    _absent_bucket: Size | None = None  # if rows are bucketed by size, the bucket of those that have no picture
     _is_cut_short = False  # a video that is shorter than the window is not padded
     _bounds_draws = False  # whether a user's draw must be held to the size that the plan counts on
 
@@ -98,16 +98,21 @@ class PictureTrack(Track):
         window, pad_to, rates = self.window, output.stacker.pad_to, frame_rates(media.tables[self.source])
         if not self.is_timed:
             return None
-        if pad_to or window.frames or window.fps:
-            fps = window.fps or np.where(rates > 0, rates, np.nan) / window.stride
-            return np.asarray(round_up(self._max_frames(media), pad_to) / fps)
         seconds = self.seconds(media)
-        if window.seconds is None:
+        if window.seconds is not None:
+            seconds = np.fmin(seconds, window.seconds) if self._is_cut_short else np.full(len(seconds), window.seconds)
+        if not (pad_to or window.frames or window.fps):
             return np.where(seconds > 0, seconds, np.nan)
-        return np.fmin(seconds, window.seconds) if self._is_cut_short else np.full(len(seconds), window.seconds)
+        fps = window.fps or np.where(rates > 0, rates, np.nan) / window.stride
+        of_frames = round_up(self._max_frames(media), pad_to) / fps
+        # A window's frames are rounded to a whole number, and its audio is not.
+        return np.asarray(of_frames if window.seconds is None else np.maximum(of_frames, seconds))
 
     def shapes(self, media: Media) -> NDArray[np.int64] | None:
-        return np.stack(np.divmod(self._sizes(media).clip(0), 1 << 32), axis=1) if self._is_bucketed else None
+        if self._absent_bucket is None:
+            return None
+        sizes = self._sizes(media)[:, None]
+        return np.where(sizes > 0, np.concatenate(np.divmod(sizes, 1 << 32), axis=1), self._absent_bucket)
 
     def build(self, shaping: Shaping) -> Output:
         chain, count = self._chain, fixed_frames(self.window) if self.is_timed else None
@@ -247,12 +252,15 @@ class PictureTrack(Track):
         sizes = self._distinct_sizes(shaping)
         is_mixed = len(sizes) > 1 and shaping.stacked
         self._is_evened = is_mixed and self._steps_even_out(sizes[0], sizes[-1])
-        self._is_bucketed = is_mixed and not (self._is_evened or shaping.ragged)
-        if self._is_bucketed and not shaping.bucketed:
+        needs_one_size = not (self._is_evened or shaping.ragged)
+        if needs_one_size and shaping.may_bucket:
+            self._absent_bucket = self._any_size(shaping)
+        elif needs_one_size and is_mixed:
             found = ", ".join(f"{width}x{height}" for height, width in sizes[:3])
             raise ValueError(
                 f"the pictures of {self.name!r} come in {len(sizes):,} sizes, such as {found}, and a batch needs one; "
-                "end its geometry in a crop or in Resize((height, width)), or use buckets=, ragged=True or batch_size=1"
+                "end its geometry in a crop or in Resize((height, width)), "
+                "or use buckets=True, ragged=True or batch_size=1"
             )
         return sizes[0] if len(sizes) == 1 else None
 

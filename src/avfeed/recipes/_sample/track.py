@@ -33,7 +33,7 @@ class Shaping:
     pad_to: PadTo
     bounded: bool  # the plan counts this track's size
     stacked: bool  # this and the next two are as in `Context`
-    bucketed: bool
+    may_bucket: bool
     ragged: bool
     free_start: bool  # a user's `draw` may leave less than a window
     free_length: bool  # or may list frames, beside which audio and arrays are the whole item's
