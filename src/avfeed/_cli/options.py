@@ -5,7 +5,7 @@ import difflib
 import inspect
 import json
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Reversible, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -46,6 +46,12 @@ def _recipe_name(ctx: click.Context, option: click.Parameter, name: str | None) 
     return name
 
 
+def _with_options(command: F, options: Reversible[Callable[[Any], Any]]) -> F:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 kind = click.option(
     "--kind", type=click.Choice(["video", "audio", "image", "frames", "array"]), help="What an item is; else guessed."
@@ -74,9 +80,7 @@ _BATCHING = [
 
 def batching(command: F) -> F:
     """Adds the options that shape batches, under the names of `Loader`'s arguments."""
-    for option in reversed(_BATCHING):
-        command = option(command)
-    return command
+    return _with_options(command, _BATCHING)
 
 
 _READING = {
@@ -98,9 +102,7 @@ _READING = {
 
 def reading(command: F) -> F:
     """Adds the options that say how SOURCE is read, under the names of `scan`'s arguments."""
-    for option in reversed(_READING.values()):
-        command = option(command)
-    return command
+    return _with_options(command, _READING.values())
 
 
 def recipe(*, required: bool = True) -> Callable[[F], F]:

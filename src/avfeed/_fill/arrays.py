@@ -17,8 +17,7 @@ from avfeed._catalog.table import WINDOW_START, Table
 from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch
-from avfeed._fill.ragged import Allocate
+from avfeed._fill.protocol import Allocate, Batch
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
 from avfeed._media.arrays import parse_array_type, prefetch_rows, read_rows

@@ -22,8 +22,7 @@ from avfeed._fill.declaration import Context, Declaration, Reads
 from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch, Layout, Reasons, Row
-from avfeed._fill.ragged import Allocate
+from avfeed._fill.protocol import Allocate, Batch, Layout, Reasons, Row
 from avfeed._plan.keys import key_of
 
 _KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outside a loader

@@ -13,8 +13,7 @@ from avfeed._fill.clips import Clip, FrameRead
 from avfeed._fill.framing import Framing, Size
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch
-from avfeed._fill.ragged import Allocate
+from avfeed._fill.protocol import Allocate, Batch
 from avfeed._fill.stacker import Stacker
 from avfeed._media.limits import check_decoded_size
 from avfeed._ops.normalize import Scaler

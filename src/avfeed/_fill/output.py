@@ -10,8 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._fill.media import Media
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch
-from avfeed._fill.ragged import Allocate
+from avfeed._fill.protocol import Allocate, Batch
 
 # Each key's shape of one row and its type, or None for a list.
 Slots = dict[str, tuple[tuple[int, ...], DTypeLike] | None]

@@ -12,8 +12,7 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
 from avfeed._fill.clips import Clip
 from avfeed._fill.media import Media
-from avfeed._fill.protocol import Batch
-from avfeed._fill.ragged import Allocate
+from avfeed._fill.protocol import Allocate, Batch
 from avfeed._media.video.reader import FrameSource
 from avfeed._plan.keys import generator, key_of
 

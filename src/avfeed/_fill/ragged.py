@@ -1,13 +1,18 @@
 """The rows of a ragged output: a list of unpadded arrays that lie end to end in one block of memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
 
-Allocate = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
+from avfeed._fill.protocol import Allocate
+
+
+def is_ragged(value: Any) -> bool:
+    """Whether a value of a batch is a list of arrays or tensors, one for each row."""
+    return isinstance(value, list) and bool(value) and all(getattr(row, "ndim", 0) for row in value)
 
 
 def empty_rows(allocate: Allocate, shapes: Sequence[tuple[int, ...]], dtype: DTypeLike) -> list[NDArray[Any]]:

@@ -12,8 +12,7 @@ from avfeed._catalog.listing import lacks_channel
 from avfeed._catalog.table import Table
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch, Reasons
-from avfeed._fill.ragged import Allocate
+from avfeed._fill.protocol import Allocate, Batch, Reasons
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
 from avfeed._media.audio.reader import Channels

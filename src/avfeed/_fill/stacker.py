@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._fill.output import Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch
-from avfeed._fill.ragged import Allocate, copied_rows
+from avfeed._fill.protocol import Allocate, Batch
+from avfeed._fill.ragged import copied_rows
 from avfeed._plan.widths import PadTo, round_up
 
 if TYPE_CHECKING:
@@ -53,10 +53,14 @@ class Stacker:
         """The key of each row's unpadded length. Without a time axis that is 1, or 0 for an absent medium."""
         return f"{self.name}_lengths" if self.has_lengths and (self.time_axis is not None or self.optional) else None
 
+    @property
+    def is_laid_out(self) -> bool:
+        """Whether the layout has an array for the rows, and not a list."""
+        return self.in_place and not self.ragged
+
     def layout(self, width: int = 0) -> Slots:
         """`width` is the length of the longest row, for rows that are written in place."""
-        is_array = self.in_place and not self.ragged
-        slots: Slots = {self.name: (self._stored(self.shape, width), self.dtype) if is_array else None}
+        slots: Slots = {self.name: (self._stored(self.shape, width), self.dtype) if self.is_laid_out else None}
         if self.lengths:
             slots[self.lengths] = (), np.int64
         return slots

@@ -11,8 +11,7 @@ from avfeed._catalog.table import Table
 from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import ALL_ROWS, Part
-from avfeed._fill.protocol import Batch
-from avfeed._fill.ragged import Allocate
+from avfeed._fill.protocol import Allocate, Batch
 from avfeed._media.npy import read_codes
 from avfeed._ops.tokens import CodeSource, PackedCodes, fill_codes, fill_phones
 from avfeed._pack.store import pack_of

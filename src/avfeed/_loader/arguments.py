@@ -8,7 +8,6 @@ from typing import Any
 from avfeed._fill.binding import DeclaredRecipe, bind
 from avfeed._fill.protocol import Recipe
 from avfeed._loader.collate import Samples
-from avfeed._loader.item_values import is_array
 from avfeed._loader.sources import is_dataset
 from avfeed._plan.batching import Batching
 from avfeed._plan.widths import PadToByKey
@@ -82,7 +81,8 @@ def check_item_values(mixed: bool, **options: Any) -> None:
         if isinstance(stated, Mapping):
             hint = "; the sources of a mix are weighted in mix(weights=)" if mixed and name == "weights" else ""
             raise ValueError(f"{name} must be a column's name or have one value for each item, got a dict{hint}")
-        if mixed and is_array(stated) and stated is not True:
+        fits_any_source = stated is None or stated is True or isinstance(stated, str) or callable(stated)
+        if mixed and not fits_any_source:
             raise ValueError(
                 f"an array of {name} fits only one source; in a mix, name a column that each source has "
                 "(Catalog.with_columns adds one), or give a function of the source"

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from avfeed._base.arrow import is_valid, to_numbers
+from avfeed._base.arrow import is_valid, to_floats, to_numbers
 from avfeed._catalog.arrays import is_number, is_text
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.second_media import written_column
@@ -16,11 +16,6 @@ from avfeed._plan.population import Buckets
 # A whole number of ticks makes a sample at 8, 16, 22.05, 24, 44.1 and 48 kHz, and a frame at 24, 25, 30, 50 and 60 fps.
 TICKS_PER_SECOND = 7_056_000
 _MAX_SECONDS = 1e9
-
-
-def is_array(stated: object) -> bool:
-    """Whether an option holds the values themselves, and so fits only one source."""
-    return not (stated is None or isinstance(stated, str) or callable(stated))
 
 
 def values_of(option: str, stated: Any, data: Any) -> Any:
@@ -48,7 +43,7 @@ def numbers_of(option: str, stated: Any, data: Any) -> Any:
         return values
     if not (is_number(values) or pa.types.is_boolean(values.type)):
         raise ValueError(f"{option} must be numbers, but the column {stated!r} holds {values.type}")
-    return np.where(is_valid(values), to_numbers(values), np.nan) if values.null_count else to_numbers(values)
+    return to_floats(values) if values.null_count else to_numbers(values)
 
 
 def buckets_of(stated: Any, data: Any) -> Buckets:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from avfeed._base.errors import warn
+from avfeed._fill.ragged import is_ragged
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 
@@ -66,7 +67,7 @@ class BudgetWarning:
 
 def _shape_of(value: Any) -> tuple[float, ...]:
     """An array's shape. A list of arrays has its length, and then their mean sides."""
-    if isinstance(value, list) and value and all(hasattr(row, "shape") for row in value):
+    if is_ragged(value):
         return len(value), *(sum(sides) / len(value) for sides in zip(*(row.shape for row in value), strict=False))
     return tuple(getattr(value, "shape", ()))
 

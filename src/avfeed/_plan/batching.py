@@ -146,7 +146,7 @@ class Batching:
         if not self.counts_batches and all(population.weights is None for population in populations):
             return ItemOrders(lengths, None, seeds, shuffle=self.shuffle)
         draws = [
-            SourceDraws(population, seed, shuffle=self.shuffle, by_size=self.budgeted)
+            SourceDraws(population, seed, shuffle=self.shuffle)
             for population, seed in zip(populations, seeds, strict=True)
         ]
         if not self.counts_batches:

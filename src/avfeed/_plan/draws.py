@@ -44,12 +44,11 @@ class BucketDraws(NamedTuple):
 
 
 class SourceDraws:
-    """The draws of one source. `by_size` says whether they are sorted by size within each bucket."""
+    """The draws of one source."""
 
-    def __init__(self, population: Population, seed: int, *, shuffle: bool, by_size: bool) -> None:
+    def __init__(self, population: Population, seed: int, *, shuffle: bool) -> None:
         count, sizes, weights, buckets = population
         self.length, self.seed = count, seed
-        sizes = sizes if by_size else None
         bits = max(count - 1, 1).bit_length()
         top = 1 if sizes is None else max(int(sizes.max(initial=1)), 1)
         if top.bit_length() + bits > 62:

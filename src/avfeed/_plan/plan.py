@@ -59,12 +59,14 @@ class Plan:
             bucketed=buckets is not None,
         )
         self._count = count = len(checked)
-        largest = int(checked.max(initial=0))
-        limit = batching.budget or largest
-        self._rows = rows = np.flatnonzero(checked <= limit) if largest > limit else None
+        rows, budget = None, batching.budget
+        if budget is not None and int(checked.max(initial=0)) > budget:
+            rows = np.flatnonzero(checked <= budget)
+            checked = checked[rows]
+        self._rows = rows
         population = Population(
-            count if rows is None else len(rows),
-            checked if rows is None else checked[rows],
+            len(checked),
+            None if budget is None else checked,
             None if weights is None else check_weights(weights, count, rows, "item {}".format),
             None if buckets is None else Buckets.of(buckets, count).of_rows(rows, "item {}".format),
         )

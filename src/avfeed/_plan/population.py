@@ -74,7 +74,7 @@ class Population(NamedTuple):
     """The items of one source that a plan draws from. An array has one entry for each."""
 
     length: int
-    sizes: NDArray[np.integer] | None = None
+    sizes: NDArray[np.integer] | None = None  # only under a budget, since the draws are sorted by them
     weights: NDArray[Any] | None = None
     buckets: Buckets | None = None
 

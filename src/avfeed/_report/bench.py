@@ -10,12 +10,13 @@ import numpy as np
 
 from avfeed._base.errors import AvfeedError, muted, printable
 from avfeed._catalog.catalog import ItemTable, table_of
+from avfeed._fill.ragged import is_ragged
 from avfeed._loader.inspection import parts_of
 from avfeed._loader.loader import Loader
 from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats, stats_lines
 from avfeed._prepare.pack import pack
-from avfeed._report.outputs import default_options, is_ragged, ragged_text
+from avfeed._report.outputs import default_options, ragged_text
 from avfeed._scan.options import READING
 
 _MIN_GAIN = 1.15  # smaller gains are within the noise of a short trial

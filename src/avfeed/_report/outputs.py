@@ -54,11 +54,6 @@ def stated_rate(recipe: object, attribute: str) -> float | None:
     return float(value) if isinstance(value, Real) and 0 < float(value) < 1e6 else None
 
 
-def is_ragged(value: Any) -> bool:
-    """Whether a value of a batch is a list of arrays or tensors, one for each row."""
-    return isinstance(value, list) and bool(value) and all(getattr(row, "ndim", 0) for row in value)
-
-
 def ragged_text(rows: Sequence[Any], dtype: object) -> str:
     """Such as "list of 12 float32 [400 to 1200, 80]"."""
     spans = [(min(sides), max(sides)) for sides in zip(*(row.shape for row in rows), strict=False)]

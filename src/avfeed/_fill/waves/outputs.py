@@ -14,8 +14,8 @@ from avfeed._catalog.listing import LONG_SECONDS, is_probed
 from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
-from avfeed._fill.protocol import Batch
-from avfeed._fill.ragged import Allocate, copied_rows, empty_rows
+from avfeed._fill.protocol import Allocate, Batch
+from avfeed._fill.ragged import copied_rows, empty_rows
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
 from avfeed._fill.waves.decoding import JOIN_GAP
@@ -88,7 +88,7 @@ class CropOutput(WaveOutput):
             slots["padding_mask"] = (width,), np.bool_
         if reader.masking is not None:
             slots["time_mask"] = (reader.masking.clones, reader.masking.frames(width)), np.bool_
-        return slots | CROP_KEYS.compact_slots(width) if compact and not self.ragged else slots
+        return slots | CROP_KEYS.compact_slots(width) if self._is_sent_as_pcm(compact) else slots
 
     def fill(self, part: Part, read: None) -> None:
         out = CROP_KEYS.arrays(part.batch, part.at)
@@ -113,16 +113,19 @@ class CropOutput(WaveOutput):
             frames = map(masking.frames, batch["lengths"].tolist())
             masks = [mask[:, :count] for mask, count in zip(batch["time_mask"], frames, strict=True)]
             batch["time_mask"] = copied_rows(allocate, masks, np.bool_)
-        if compact and not self.ragged:
+        if self._is_sent_as_pcm(compact):
             keep_one_form(batch, CROP_KEYS)
 
     def on_tensors(self, batch: Batch, compact: bool) -> None:
-        if compact and not self.ragged:
+        if self._is_sent_as_pcm(compact):
             finish_on_device(batch, CROP_KEYS)
 
     def padding(self, batch: Batch) -> tuple[int, int]:
         lengths = batch["lengths"].tolist()
         return sum(lengths), len(lengths) * CROP_KEYS.width(batch)
+
+    def _is_sent_as_pcm(self, compact: bool) -> bool:
+        return compact and not self.ragged
 
     def _uncropped(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
         """Each item's samples. `expand_wav` files are not probed, so their rows get all the room that there is."""
@@ -166,7 +169,7 @@ class SpanOutput(WaveOutput):
 
     def fill(self, part: Part, read: Spans | None) -> None:
         ranges = self._ranges(part, read)
-        if self.stacker.in_place and not self.stacker.ragged:
+        if self.stacker.is_laid_out:
             self.reader.fill(part, self._keys.arrays(part.batch, part.at), ranges)
             return
         out = self._separate_rows(part, ranges)
@@ -202,7 +205,7 @@ class SpanOutput(WaveOutput):
         return WaveKeys.of(self.name, f"{self.name}_lengths")
 
     def _is_sent_as_pcm(self, compact: bool) -> bool:
-        return compact and self.stacker.in_place and not self.stacker.ragged and self.reader.channels != "all"
+        return compact and self.stacker.is_laid_out and self.reader.channels != "all"
 
     def _separate_rows(self, part: Part, ranges: Ranges) -> WaveArrays:
         """Room for rows that are not read into an array of the layout."""

@@ -12,10 +12,11 @@ from avfeed._base.arguments import check_count
 from avfeed._base.errors import printable
 from avfeed._base.wording import as_written, counted
 from avfeed._fill.binding import samples_per_item, scan_kind
+from avfeed._fill.ragged import is_ragged
 from avfeed._loader.inspection import LoaderParts, parts_of, trace_batches
 from avfeed._loader.loader import Loader
 from avfeed._loader.stats import bucket_lines, by_label, padding_line, padding_share
-from avfeed._report.outputs import default_options, is_ragged, ragged_text
+from avfeed._report.outputs import default_options, ragged_text
 from avfeed._report.preview.batches import Row, SplitBatch, split_batch
 from avfeed._report.preview.corpus import corpus_section, describe
 from avfeed._report.preview.declared import declared_views

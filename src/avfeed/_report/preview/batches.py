@@ -10,9 +10,9 @@ import numpy as np
 from avfeed._catalog.item import TableItem
 from avfeed._fill.binding import overrides
 from avfeed._fill.protocol import Batch
+from avfeed._fill.ragged import is_ragged
 from avfeed._loader.inspection import LoaderParts, TracedBatch, TracedItem
 from avfeed._loader.sources import Source
-from avfeed._report.outputs import is_ragged
 
 
 @dataclass(frozen=True)
