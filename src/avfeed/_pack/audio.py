@@ -11,7 +11,7 @@ null, clips keep their own rates, and a span has a margin for resampling and an 
 from __future__ import annotations
 
 import struct
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,18 @@ PART = "audio"
 _HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 HEADER_BYTES = _HEADER.size
 MAX_BYTES = (1 << 31) - (1 << 17)  # Readers take larger sizes for placeholders.
+
+AudioForm = Literal["pcm", "flac", "original"]
+
+
+def form_of(table: Table) -> str:
+    """How a pack stores its clips. Only those of the form "pcm" are bare samples; the others open as files do."""
+    return str(table.store.settings.get("audio", "pcm"))
+
+
+def keeps_all_channels(table: Table) -> bool:
+    """Whether rows have the channels of their source, and not a choice that packing made."""
+    return not table.store.packed or table.store.settings.get("channel") == "all"
 
 
 def channel_setting(channels: Channels) -> str | int:

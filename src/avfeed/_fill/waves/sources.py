@@ -12,7 +12,7 @@ from avfeed._catalog.listing import AudioFacts, disagreement, listings
 from avfeed._catalog.table import SPEED, Table
 from avfeed._fill.waves.decoding import is_long
 from avfeed._media.audio.reader import Channels
-from avfeed._pack.audio import packed_clips
+from avfeed._pack.audio import form_of, packed_clips
 from avfeed._storage import local_range, read_bytes
 
 Clip = tuple[Any, ...] | None  # as `load_clips` takes it; None for a row that is left to the Python reader
@@ -34,7 +34,7 @@ class WaveSource:
         # Whether this is a pack whose clips need no conversion.
         unjoined = table.store.packed and self._expands and len(table.column("expand_wav").flatten()) > 0
         convertible = stored_channel == "all" or not self.is_mono or unjoined
-        self.packed = stored_rate == rate and not convertible
+        self.packed = stored_rate == rate and not convertible and form_of(table) == "pcm"
         has_spans = table.array("offset") is not None or table.array("duration") is not None
         # Whether a file is valid if it is at `rate` and has the planned number of samples.
         self._whole = self.packed or (not has_spans and bool((table.numbers("sample_rate", rate) == rate).all()))
@@ -98,7 +98,12 @@ class WaveSource:
             return local
         # A remote or compressed file is read here only if the kernel is likely to take it.
         likely = item.get("sample_rate", self._rate) == self._rate and item.get("channels", 1) == 1
-        if likely and path.lower().endswith((".wav", ".flac")) and self.is_read_whole(item, max_samples):
+        is_flac_member = self._table.store.packed and item.get("audio_codec") == "flac"  # Its address has no suffix.
+        if (
+            likely
+            and (is_flac_member or path.lower().endswith((".wav", ".flac")))
+            and self.is_read_whole(item, max_samples)
+        ):
             with suppress(MediaError):
                 data = read_bytes(path)
                 return data, 0, len(data)

@@ -21,6 +21,7 @@ from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker, Stepping
 from avfeed._fill.waves.outputs import MAX_WIDTH, SpanOutput
 from avfeed._fill.waves.reader import WaveReader
+from avfeed._pack.audio import keeps_all_channels
 from avfeed._plan.widths import round_up
 from avfeed._scan.probing import probe
 from avfeed._windows import Window
@@ -102,7 +103,7 @@ class AudioTrack(RateTrack):
             reasons[f"{self.name!r} not of {self._num_channels} channels"] = (channels > 0) & (
                 channels != self._num_channels
             )
-        elif self._channels != "mean" and not media.table.store.packed:
+        elif self._channels != "mean" and keeps_all_channels(media.tables[self.source]):
             reasons[f"{self.name!r} has no channel {self._channels}"] = (channels > 0) & (channels <= self._channels)
         return reasons
 
