@@ -1,4 +1,4 @@
-"""FLAC files. Mono of up to 16 bits goes through the SIMD decoder in `_ops/csrc`, and the rest through libsndfile.
+"""FLAC files. Those of up to 24 bits go through the SIMD decoder in `_ops/csrc`, and the rest through libsndfile.
 
 Both rely on the header. A stream whose header states no length or too little, or is repeated, is indexed instead.
 """
@@ -20,10 +20,14 @@ class FlacReader(AudioReader):
     """`fallback` reads what the SIMD decoder declines. If it is given, that decoder is not tried."""
 
     def __init__(
-        self, blob: Blob, head: bytes, start: int, fields: tuple[int, int | None, int], fallback: AudioReader | None
+        self,
+        blob: Blob,
+        head: bytes,
+        start: int,
+        fields: tuple[int, int, int | None, int],
+        fallback: AudioReader | None,
     ) -> None:
-        sample_rate, bits, num_samples = fields
-        channels = 1 if fallback is None else fallback.channels
+        sample_rate, channels, bits, num_samples = fields
         super().__init__(
             blob, sample_rate=sample_rate, channels=channels, num_samples=num_samples, codec="flac", bits=bits
         )
@@ -42,14 +46,11 @@ class FlacReader(AudioReader):
         super().close()
 
     def _decode(self, start: int, stop: int) -> Samples:
-        if self._is_native:
-            out = np.empty((1, stop - start), np.int16)
-            if native.lib.flac_decode(native_file(self._blob, self._head), start, out):
-                return out
+        if self._is_native and (samples := self._decode_natively(start, stop)) is not None:
+            return samples
         if self._fallback is None:
-            self._fallback = open_sndfile(
-                self._blob, self._blob.read(self._start, flac_stream.STREAMINFO_END), self._start
-            )
+            streaminfo = self._blob.read(self._start, flac_stream.STREAMINFO_END)
+            self._fallback = open_sndfile(self._blob, streaminfo, self._start) or open_packets(self._blob)
         try:
             return self._decode_with(self._fallback, start, stop)
         except MediaError:
@@ -58,6 +59,13 @@ class FlacReader(AudioReader):
         samples = self._decode_with(open_packets(self._blob), start, stop)
         self.flaw = REPEATED
         return samples
+
+    def _decode_natively(self, start: int, stop: int) -> Samples | None:
+        is_pcm16 = self.channels == 1 and self.bits is not None and self.bits <= 16
+        # Floats hold 24 bits exactly, so they convert to any other type as the integers would.
+        out = np.empty((self.channels, stop - start), np.int16 if is_pcm16 else np.float32)
+        decode = native.lib.flac_decode if is_pcm16 else native.lib.decode_floats
+        return out if decode(native_file(self._blob, self._head), start, out) else None
 
     def _decode_with(self, reader: AudioReader | None, start: int, stop: int) -> Samples:
         if reader is None or (reader.channels, reader.num_samples) != (self.channels, self.num_samples):
@@ -83,7 +91,7 @@ def open_flac(blob: Blob, head: bytes, body: bytes, start: int) -> AudioReader |
     if fields := native.lib and native.lib.flac_parse(native_file(blob, head)):
         reader = FlacReader(blob, head, start, fields, None)
     elif (plain := open_sndfile(blob, body, start)) is not None:
-        reader = FlacReader(blob, head, start, (plain.sample_rate, plain.bits, plain.num_samples), plain)
+        reader = FlacReader(blob, head, start, (plain.sample_rate, plain.channels, plain.bits, plain.num_samples), plain)
     else:
         return _indexed(blob, stated)
     reader.flaw = flaw

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "flac_frame.h"
+#include "sink_writing.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -23,6 +24,7 @@
 
 enum {
     BATCH = 16, /* frames decoded together */
+    LINE = 64,  /* bytes of a cache line */
     MAX_HEADER = 16,
     MAX_METADATA_BLOCKS = 1024,
 };
@@ -30,6 +32,9 @@ enum {
 /* Each decodes and checks frames whose headers have been read. `slack` is the bit position of the buffer's slack. */
 int avfeed_flac_frames_avx2(frame *frames, int count, uint32_t slack);
 int avfeed_flac_frames_baseline(frame *frames, int count, uint32_t slack);
+/* Each is `write_floats` of flac_floats.h. */
+int avfeed_flac_floats_avx2(const frame *f, size_t from, size_t count, avfeed_sink sink);
+int avfeed_flac_floats_baseline(const frame *f, size_t from, size_t count, avfeed_sink sink);
 
 static uint64_t big(const uint8_t *bytes, int count) {
     uint64_t value = 0;
@@ -49,10 +54,11 @@ int avfeed_flac_parse(const avfeed_source *source, avfeed_flac *flac) {
     uint64_t packed = big(b + 18, 8);
     flac->block = (uint32_t)big(b + 10, 2);
     flac->sample_rate = (uint32_t)(packed >> 44);
+    flac->channels = (packed >> 41 & 7) + 1;
     flac->bits = (packed >> 36 & 31) + 1;
     flac->num_samples = packed & 0xFFFFFFFFF;
-    int mono = (packed >> 41 & 7) == 0, one_size = big(b + 8, 2) == flac->block && flac->block >= 16;
-    if (!mono || !one_size || flac->bits < 4 || flac->bits > 16 || !flac->sample_rate || !flac->num_samples) return 0;
+    int one_size = big(b + 8, 2) == flac->block && flac->block >= 16;
+    if (!one_size || flac->bits < 4 || flac->bits > 24 || !flac->sample_rate || !flac->num_samples) return 0;
     offset += 4;
     for (int i = 0; i < MAX_METADATA_BLOCKS && avfeed_source_read(source, offset, b, 4); i++) {
         flac->frames_offset = offset += 4 + big(b + 1, 3);
@@ -64,12 +70,14 @@ int avfeed_flac_parse(const avfeed_source *source, avfeed_flac *flac) {
 static uint64_t num_frames(const avfeed_flac *flac) { return (flac->num_samples + flac->block - 1) / flac->block; }
 
 /* Room for two frames of uncompressed samples. A frame that is larger than that is left to libsndfile. */
-static size_t frame_room(const avfeed_flac *flac) { return 4 * (size_t)flac->block + 128; }
+static size_t frame_room(const avfeed_flac *flac) {
+    return flac->channels * ((flac->bits > 16 ? 6 : 4) * (size_t)flac->block + 128);
+}
 
 typedef struct {
     size_t at, size; /* in the buffer */
     uint64_t number;
-    uint32_t count;
+    uint32_t count, assignment;
 } header;
 
 /* Whether the bytes at `p`, after a sync code, are a frame header of this stream. It may read MAX_HEADER bytes. */
@@ -77,7 +85,10 @@ static int parse_header(const uint8_t *p, const avfeed_flac *flac, header *h) {
     static const uint32_t rates[12] = {0, 88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000};
     static const uint8_t depths[8] = {0, 8, 12, 255, 16, 20, 24, 32};
     uint32_t block_code = p[2] >> 4, rate_code = p[2] & 15, depth = depths[p[3] >> 1 & 7];
-    if (p[3] & 0xF1 || !block_code || rate_code == 15 || (depth && depth != flac->bits)) return 0;
+    h->assignment = p[3] >> 4;
+    uint32_t channels = h->assignment < LEFT_SIDE ? h->assignment + 1 : h->assignment <= MID_SIDE ? 2 : 0;
+    if (channels != flac->channels) return 0;
+    if (p[3] & 1 || !block_code || rate_code == 15 || (depth && depth != flac->bits)) return 0;
 
     int ones = __builtin_clz(~((uint32_t)p[4] << 24)), size = 5;
     if (ones == 1 || ones > 6) return 0;
@@ -200,8 +211,23 @@ static int decode_frames(frame *frames, int count, uint32_t slack) {
     return avfeed_flac_frames_baseline(frames, count, slack);
 }
 
-/* `edges` has room for two frames: the first and the last, which may reach outside the range. */
-static int decode_range(window *w, uint64_t start, uint64_t stop, int16_t *out, int16_t *edges) {
+static int write_floats(const frame *f, size_t from, size_t count, avfeed_sink sink) {
+#ifdef AVFEED_X86
+    if (avfeed_avx2) return avfeed_flac_floats_avx2(f, from, count, sink);
+#endif
+    return avfeed_flac_floats_baseline(f, from, count, sink);
+}
+
+/* Where the samples go: to `pcm`, or if that is NULL, to `sink`. */
+typedef struct {
+    int16_t *pcm;
+    int16_t *edges; /* room for two frames: the first and the last, which may reach outside the range */
+    avfeed_sink sink;
+    int32_t *subframes; /* room for those of a batch, `stride` samples apart */
+    size_t stride;
+} output;
+
+static int decode_range(window *w, uint64_t start, uint64_t stop, const output *out) {
     const avfeed_flac *flac = w->flac;
     uint64_t first = start / flac->block, last = (stop - 1) / flac->block, total = num_frames(flac);
     uint64_t typical = (w->source->size - flac->frames_offset) / total;
@@ -219,21 +245,25 @@ static int decode_range(window *w, uint64_t start, uint64_t stop, int16_t *out, 
         next.at = 0;
         for (; count < BATCH && number <= last; count++, number++) {
             uint64_t position = number * flac->block, ahead = last - number + 1;
-            int inside = position >= start && position + next.count <= stop;
-            frames[count] = (frame){
+            frame *f = &frames[count];
+            *f = (frame){
                 .data = w->data,
                 .begin = (uint32_t)(8 * next.at),
                 .position = (uint32_t)(8 * (next.at + next.size)),
                 .count = next.count,
-                .bits = flac->bits,
-                .scale = 16 - flac->bits,
-                .out = inside ? out + (position - start) : edges + (number == first ? 0 : flac->block),
+                .channels = flac->channels,
+                .assignment = next.assignment,
+                .depth = flac->bits,
+                .stride = out->stride,
             };
+            if (!out->pcm) f->subframes = out->subframes + (size_t)count * flac->channels * out->stride;
+            else if (position >= start && position + next.count <= stop) f->pcm = out->pcm + (position - start);
+            else f->pcm = out->edges + (number == first ? 0 : flac->block);
             if (ahead > (uint64_t)(BATCH - count)) ahead = (uint64_t)(BATCH - count);
             uint64_t step = (ahead + 1) * typical + 64;
             if (number + 1 == total) extend(w, frame_room(flac));
             else if (!find_header(w, next.at + next.size, number + 1, number + 1, step, &next)) return 0;
-            frames[count].limit = (uint32_t)(8 * (number + 1 == total ? w->size : next.at));
+            f->limit = (uint32_t)(8 * (number + 1 == total ? w->size : next.at));
         }
         if (!decode_frames(frames, count, (uint32_t)(8 * w->size))) return 0;
         for (int i = 0; i < count; i++) {
@@ -241,24 +271,40 @@ static int decode_range(window *w, uint64_t start, uint64_t stop, int16_t *out, 
             uint64_t position = (number - (uint64_t)(count - i)) * flac->block, end = position + f->count;
             /* Only the last frame of the stream may be followed by something else, such as a tag. */
             if (f->position != f->limit && end != flac->num_samples) return 0;
-            if (position >= start && end <= stop) continue;
             uint64_t from = position > start ? position : start, to = end < stop ? end : stop;
-            memcpy(out + (from - start), f->out + (from - position), (size_t)(to - from) * sizeof *out);
+            size_t skipped = (size_t)(from - position), wanted = (size_t)(to - from), at = (size_t)(from - start);
+            if (!out->pcm && !write_floats(f, skipped, wanted, sink_after(out->sink, at))) return 0;
+            if (out->pcm && wanted < f->count) memcpy(out->pcm + at, f->pcm + skipped, wanted * sizeof *out->pcm);
         }
     }
     return 1;
 }
 
-int avfeed_flac_decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count,
-                       int16_t *out) {
+/* `out` has either its `pcm` or its `sink`. This adds the room to work in. */
+static int decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count, output out) {
     if (start > flac->num_samples || count > flac->num_samples - start) return 0;
     if (count == 0) return 1;
     window w = {.source = source, .flac = flac, .capacity = (BATCH + 2) * frame_room(flac)};
-    size_t edges = 2 * (size_t)flac->block * sizeof *out;
-    uint8_t *memory = malloc(edges + w.capacity + SLACK);
+    /* Subframes a power of two apart would all compete for the same few places in the cache. */
+    out.stride = (flac->block + LINE - 1) / LINE * LINE + LINE;
+    size_t room = out.stride * (out.pcm ? 2 * sizeof *out.edges : BATCH * flac->channels * sizeof *out.subframes);
+    uint8_t *memory = malloc(LINE + room + w.capacity + SLACK);
     if (!memory) return 0;
-    w.data = memory + edges;
-    int ok = decode_range(&w, start, start + count, out, (int16_t *)memory);
+    uint8_t *aligned = memory + -(uintptr_t)memory % LINE;
+    out.edges = (int16_t *)aligned;
+    out.subframes = (int32_t *)aligned;
+    w.data = aligned + room;
+    int ok = decode_range(&w, start, start + count, &out);
     free(memory);
     return ok;
+}
+
+int avfeed_flac_decode_floats(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count,
+                              avfeed_sink sink) {
+    return sink_fits(sink, flac->channels) && decode(source, flac, start, count, (output){.sink = sink});
+}
+
+int avfeed_flac_decode(const avfeed_source *source, const avfeed_flac *flac, uint64_t start, size_t count,
+                       int16_t *out) {
+    return flac->channels == 1 && flac->bits <= 16 && decode(source, flac, start, count, (output){.pcm = out});
 }

@@ -7,6 +7,7 @@
 #define WIDTH 8
 #define TARGET AVFEED_AVX2
 #define DECODE_FRAMES avfeed_flac_frames_avx2
+#define WRITE_FLOATS avfeed_flac_floats_avx2
 #define PRIMITIVE TARGET AVFEED_INLINE
 
 typedef uint32_t words __attribute__((vector_size(32)));
@@ -24,7 +25,7 @@ PRIMITIVE words join_halves(words high, words low) {
 }
 
 /* Plain loads and a transpose: the gather instruction is slower on most processors. */
-PRIMITIVE void load_words(const uint8_t *data, const uint32_t *positions, words *a, words *b, words *c) {
+PRIMITIVE void load_words(const uint8_t *data, const uint32_t *positions, words loaded[4]) {
     const __m256i swap =
         _mm256_broadcastsi128_si256(_mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12));
     const volatile uint32_t *stored = positions; /* loading each is cheaper than extracting it from a vector */
@@ -36,13 +37,14 @@ PRIMITIVE void load_words(const uint8_t *data, const uint32_t *positions, words 
     }
     __m256i low01 = _mm256_unpacklo_epi32(r[0], r[1]), low23 = _mm256_unpacklo_epi32(r[2], r[3]);
     __m256i high01 = _mm256_unpackhi_epi32(r[0], r[1]), high23 = _mm256_unpackhi_epi32(r[2], r[3]);
-    *a = (words)_mm256_shuffle_epi8(_mm256_unpacklo_epi64(low01, low23), swap);
-    *b = (words)_mm256_shuffle_epi8(_mm256_unpackhi_epi64(low01, low23), swap);
-    *c = (words)_mm256_shuffle_epi8(_mm256_unpacklo_epi64(high01, high23), swap);
+    loaded[0] = (words)_mm256_shuffle_epi8(_mm256_unpacklo_epi64(low01, low23), swap);
+    loaded[1] = (words)_mm256_shuffle_epi8(_mm256_unpackhi_epi64(low01, low23), swap);
+    loaded[2] = (words)_mm256_shuffle_epi8(_mm256_unpacklo_epi64(high01, high23), swap);
+    loaded[3] = (words)_mm256_shuffle_epi8(_mm256_unpackhi_epi64(high01, high23), swap);
 }
 
-PRIMITIVE void store_pairs(const words pairs[4], int16_t *const *out, uint32_t at) {
-    const __m256i *p = (const __m256i *)pairs;
+PRIMITIVE void store_words(const words rows[4], uint8_t *const *out, size_t at) {
+    const __m256i *p = (const __m256i *)rows;
     __m256i low01 = _mm256_unpacklo_epi32(p[0], p[1]), low23 = _mm256_unpacklo_epi32(p[2], p[3]);
     __m256i high01 = _mm256_unpackhi_epi32(p[0], p[1]), high23 = _mm256_unpackhi_epi32(p[2], p[3]);
     __m256i r[4] = {_mm256_unpacklo_epi64(low01, low23), _mm256_unpackhi_epi64(low01, low23),

@@ -6,6 +6,7 @@
 #define WIDTH 4
 #define TARGET
 #define DECODE_FRAMES avfeed_flac_frames_baseline
+#define WRITE_FLOATS avfeed_flac_floats_baseline
 
 typedef uint32_t words __attribute__((vector_size(16)));
 typedef int32_t ints __attribute__((vector_size(16)));
@@ -32,27 +33,23 @@ AVFEED_INLINE words multiply_pairs(words x, words y) {
 
 AVFEED_INLINE words join_halves(words high, words low) { return (high & 0xFFFF0000) | (low & 0xFFFF); }
 
-/* The three big-endian words from the byte that holds each lane's bit position. */
-AVFEED_INLINE void load_words(const uint8_t *data, const uint32_t *positions, words *a, words *b, words *c) {
-    words *into[3] = {a, b, c};
-    for (int j = 0; j < 3; j++) {
+/* The four big-endian words from the byte that holds each lane's bit position. */
+AVFEED_INLINE void load_words(const uint8_t *data, const uint32_t *positions, words loaded[4]) {
+    for (int j = 0; j < 4; j++) {
         uint32_t word[WIDTH];
         for (int i = 0; i < WIDTH; i++) {
             const uint8_t *p = data + (positions[i] >> 3) + 4 * j;
             word[i] = (uint32_t)p[0] << 24 | (uint32_t)p[1] << 16 | (uint32_t)p[2] << 8 | p[3];
         }
-        *into[j] = (words){word[0], word[1], word[2], word[3]};
+        loaded[j] = (words){word[0], word[1], word[2], word[3]};
     }
 }
 
-/* Stores 8 samples for each lane. A lane of `pairs[j]` has sample 2j in its low half. */
-AVFEED_INLINE void store_pairs(const words pairs[4], int16_t *const *out, uint32_t at) {
+/* Stores each lane's four words together, at byte `at` of its output. */
+AVFEED_INLINE void store_words(const words rows[4], uint8_t *const *out, size_t at) {
     for (int i = 0; i < WIDTH; i++) {
-        words samples = {pairs[0][i], pairs[1][i], pairs[2][i], pairs[3][i]};
-#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-        samples = samples << 16 | samples >> 16;
-#endif
-        memcpy(out[i] + at, &samples, sizeof samples);
+        words together = {rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
+        memcpy(out[i] + at, &together, sizeof together);
     }
 }
 

@@ -8,17 +8,28 @@
 #include "common.h"
 
 enum {
+    MAX_CHANNELS = 8,
     MAX_ORDER = 32,
     SLACK = 64, /* readable bytes, all ones, that follow the last frame in memory */
 };
 
+/* The assignments that code a stereo frame's side, left minus right. Lower ones code each channel on its own. */
+enum { LEFT_SIDE = 8, SIDE_RIGHT, MID_SIDE };
+
 typedef struct {
     const uint8_t *data; /* the buffer that holds the frame; positions count its bits */
     uint32_t begin, position, limit;
-    uint32_t count;    /* samples in the frame */
-    uint32_t bits;     /* of a coded sample */
-    uint32_t scale;    /* the left shift from there to 16 bits */
-    int16_t *out;      /* room for `count` samples */
+    uint32_t count; /* samples in each subframe */
+    uint32_t channels, assignment;
+    uint32_t depth;     /* bits of the stream's samples */
+    int16_t *pcm;       /* Either room for a mono frame, scaled to 16 bits, */
+    int32_t *subframes; /* or room for each subframe, `stride` samples apart. */
+    size_t stride;
+
+    /* The subframe that is being read. */
+    int32_t *out;   /* its part of `subframes` */
+    uint32_t bits;  /* of a coded sample */
+    uint32_t scale; /* the left shift from there to a stored one */
     uint32_t order, shift;
     int16_t weights[MAX_ORDER];
     uint32_t parameter_bits, partition_size, partition_end;
@@ -79,36 +90,55 @@ AVFEED_INLINE int32_t take_residual(frame *f, uint32_t t) {
     return (int32_t)((uint32_t)folded >> 1 ^ -((uint32_t)folded & 1));
 }
 
-AVFEED_INLINE void put(frame *f, uint32_t t, int32_t sample) { f->out[t] = (int16_t)((uint32_t)sample << f->scale); }
+AVFEED_INLINE void put(frame *f, uint32_t t, int32_t sample) {
+    if (f->pcm) f->pcm[t] = (int16_t)((uint32_t)sample << f->scale);
+    else f->out[t] = (int32_t)((uint32_t)sample << f->scale);
+}
+
+AVFEED_INLINE int32_t get(const frame *f, uint32_t t) { return (f->pcm ? f->pcm[t] : f->out[t]) >> f->scale; }
+
+AVFEED_INLINE void predict_sample(frame *f, uint32_t t, int32_t residual) {
+    int64_t sum = 0;
+    for (uint32_t i = 0; i < f->order; i++) sum += (int64_t)f->weights[i] * get(f, t - 1 - i);
+    int64_t sample = (sum >> f->shift) + residual;
+    if ((uint64_t)(sample + (1 << (f->bits - 1))) >> f->bits) f->failed = 1;
+    put(f, t, (int32_t)sample);
+}
 
 /* Decodes samples [from, to) of a predicted subframe. */
 AVFEED_INLINE void predict_plainly(frame *f, uint32_t from, uint32_t to) {
-    for (uint32_t t = from; t < to; t++) {
-        int64_t sum = 0;
-        for (uint32_t i = 0; i < f->order; i++) sum += f->weights[i] * (f->out[t - 1 - i] >> f->scale);
-        int64_t sample = (sum >> f->shift) + take_residual(f, t);
-        if ((uint64_t)(sample + (1 << (f->bits - 1))) >> f->bits) f->failed = 1;
-        put(f, t, (int32_t)sample);
-    }
+    for (uint32_t t = from; t < to; t++) predict_sample(f, t, take_residual(f, t));
 }
 
-/* Reads the subframe up to its first residual. Returns 0 if there is none: the frame is then decoded, or has failed. */
-AVFEED_INLINE int open_subframe(frame *f) {
+/* Decodes a subframe that is one constant, or all its samples as they are. */
+AVFEED_INLINE void read_unpredicted(frame *f, int is_constant) {
+    frame copy = *f; /* No sample can alias a copy, so its fields stay in registers. */
+    if (is_constant) {
+        int32_t constant = take_signed(&copy, copy.bits);
+        for (uint32_t t = 0; t < copy.count; t++) put(&copy, t, constant);
+    } else {
+        for (uint32_t t = 0; t < copy.count; t++) put(&copy, t, take_signed(&copy, copy.bits));
+    }
+    *f = copy;
+}
+
+/* Reads the next subframe up to its first residual. Returns 0 if there is none: it is then decoded, or has failed. */
+AVFEED_INLINE int open_subframe(frame *f, uint32_t channel) {
     static const int16_t fixed[5][4] = {{0}, {1}, {2, -1}, {3, -3, 1}, {4, -6, 4, -1}};
+    int is_side = f->assignment >= LEFT_SIDE && channel == (f->assignment == SIDE_RIGHT ? 0 : 1);
     uint32_t type = take(f, 7), wasted = take(f, 1) ? take_unary(f) + 1 : 0;
     int is_fixed = type >= 8 && type <= 12, is_linear = type >= 32 && type <= 63;
+    f->bits = f->depth + (uint32_t)is_side;
     f->order = is_fixed ? type - 8 : is_linear ? type - 31 : 0;
     if (wasted >= f->bits || f->order >= f->count || !(type <= 1 || is_fixed || is_linear)) return f->failed = 1, 0;
     f->bits -= wasted;
-    f->scale += wasted;
-    if (type == 0) {
-        int32_t constant = take_signed(f, f->bits);
-        for (uint32_t t = 0; t < f->count; t++) put(f, t, constant);
-        return 0;
-    }
-    for (uint32_t t = 0; t < (type == 1 ? f->count : f->order); t++) put(f, t, take_signed(f, f->bits));
-    if (type == 1) return 0;
+    f->scale = f->pcm ? 16 - f->bits : wasted;
+    f->out = f->pcm ? NULL : f->subframes + channel * f->stride;
+    if (type <= 1) return read_unpredicted(f, type == 0), 0;
+    for (uint32_t t = 0; t < f->order; t++) put(f, t, take_signed(f, f->bits));
 
+    memset(f->weights, 0, sizeof f->weights);
+    f->shift = f->partition_end = 0;
     if (is_fixed) {
         memcpy(f->weights, fixed[f->order], sizeof fixed[0]);
     } else {

@@ -1,19 +1,25 @@
 /* Decodes many FLAC frames at once, one in each lane of two vectors: Rice codes and predictor alike.
  *
- * Within a frame every code and every sample waits for the one before it, but frames are independent. The file that
- * includes this gives the instruction set: WIDTH (lanes per vector), TARGET, the types `words` (unsigned) and `ints`,
- * the primitives, and DECODE_FRAMES, the name to define.
+ * Within a frame every code and every sample waits for the one before it, and a subframe starts where the one before it
+ * ends. But frames are independent, so the lanes go through their frames' channels together.
+ *
+ * The predictor multiplies 16-bit numbers. It is "narrow" where samples fit those. Otherwise it is "wide": each sample
+ * is split in two parts, which are summed apart.
+ *
+ * The file that includes this gives the instruction set: WIDTH (lanes per vector), TARGET, the types `words` (unsigned)
+ * and `ints`, the primitives, and DECODE_FRAMES and WRITE_FLOATS, the names to define.
  */
+#include "flac_floats.h"
 #include "flac_frame.h"
 
 enum {
     GROUPS = 2,
     LANES = GROUPS * WIDTH,
-    STEP = 4,           /* samples decoded from one load of 96 bits */
-    STEP_BITS = 96 - 7, /* what is left of those after aligning to a bit */
-    STORE = 8,          /* samples in one store to the output */
-    TILE = 128,         /* samples between copies to the output */
-    MAX_PARAMETER = 20,
+    STEP = 4,      /* samples decoded from one load: of 96 bits, or of 128 if wide */
+    STORE = 8,     /* 16-bit samples in one store to the output */
+    TILE = 128,    /* samples between copies to the output */
+    LOW_BITS = 12, /* of a wide sample's lower part: the most for which MAX_ORDER products fit 32 bits */
+    MAX_PARAMETER = 24,
     NEVER = INT32_MAX,
 };
 
@@ -30,10 +36,14 @@ typedef struct {
     row parameter; /* k: a code is some zeros, a one, and k more bits */
     row guard, bias, excess; /* constants that follow from k; see read_codes */
     row shift, scale;
+    row upper_shift, last_shift; /* wide: with `shift`, they join the two sums; see predict */
     row half, range;             /* every sample plus half its range, ORed together: a higher bit shows an overflow */
+    row outgrown_bits;           /* the bits of `range` which show that a 17-bit lane has outgrown the narrow predictor */
     row weights[MAX_ORDER / 2];  /* in pairs */
-    row pairs[MAX_ORDER + TILE]; /* a sample in the low half, the one before it in the high half */
-    row residuals[TILE];
+    row pairs[MAX_ORDER + TILE]; /* a sample in the low half, the one before it in the high half; wide: their lower parts */
+    row residuals[TILE];         /* wide: the samples take their place */
+    row upper_pairs[MAX_ORDER + TILE];
+    int wide;
     frame *frames[LANES];
     const uint8_t *data;
     uint32_t slack;
@@ -55,7 +65,7 @@ TARGET AVFEED_INLINE void resume(lanes *s, int i, uint32_t t) {
 
 TARGET AVFEED_INLINE void idle(lanes *s, int i) {
     s->position.lane[i] = s->limit.lane[i] = s->slack;
-    s->moving.lane[i] = s->parameter.lane[i] = 0;
+    s->moving.lane[i] = s->parameter.lane[i] = s->outgrown_bits.lane[i] = 0;
     s->event.lane[i] = NEVER;
     s->guard.lane[i] = 8;
     s->bias.lane[i] = 159 - 8;
@@ -94,36 +104,102 @@ TARGET AVFEED_INLINE uint32_t due(const lanes *s, int groups, uint32_t t) {
     return which;
 }
 
-/* Turns a residual into the sample at `pairs`.
- * A sum that passes 32 bits changes the sample by 2^17 or more, so `range` notices and libsndfile takes over. */
-TARGET AVFEED_INLINE void predict(lanes *s, int g, int taps, const row *residual, row *pairs) {
+/* The predictor's sum for the sample at `pairs`. */
+TARGET AVFEED_INLINE words weigh(const lanes *s, int g, int taps, const row *pairs) {
     words sum = {0};
     for (int tap = taps - 1; tap >= 0; tap--)
         sum += multiply_pairs(pairs[-1 - 2 * tap].group[g], s->weights[tap].group[g]);
-    words sample = right_signed(sum, s->shift.group[g]) + residual->group[g];
+    return sum;
+}
+
+/* Turns the residual at place `at` of the tile into a sample.
+ * A sum that passes 32 bits changes the sample by 2^17 or more, or by 2^29 if wide, so `range` notices. */
+TARGET AVFEED_INLINE void predict(lanes *s, int g, int taps, int wide, ptrdiff_t at) {
+    row *pairs = s->pairs + MAX_ORDER + at, *upper_pairs = s->upper_pairs + MAX_ORDER + at;
+    words prediction = right_signed(weigh(s, g, taps, pairs), s->shift.group[g]);
+    if (wide) {
+        /* The whole sum, upper * 2^LOW_BITS + lower, takes 44 bits. So up to LOW_BITS of the shift come first. */
+        prediction += left(weigh(s, g, taps, upper_pairs), s->upper_shift.group[g]);
+        prediction = right_signed(prediction, s->last_shift.group[g]);
+    }
+    words sample = prediction + s->residuals[at].group[g];
     s->range.group[g] |= sample + s->half.group[g];
-    pairs->group[g] = join_halves(pairs[-1].group[g] << 16, sample);
+    pairs->group[g] = join_halves(pairs[-1].group[g] << 16, wide ? sample & ((1 << LOW_BITS) - 1) : sample);
+    if (wide) {
+        upper_pairs->group[g] = join_halves(upper_pairs[-1].group[g] << 16, sample >> LOW_BITS);
+        s->residuals[at].group[g] = sample;
+    }
+}
+
+/* Whether the samples before `t` that the predictor needs fit 16 bits. */
+TARGET static int history_is_narrow(const frame *f, uint32_t taps, uint32_t t) {
+    uint32_t range = 0;
+    for (uint32_t back = 1; back <= 2 * taps; back++) range |= (uint32_t)get(f, t - back) + (1 << 15);
+    return !(range >> 16);
+}
+
+/* Sets a lane's predictor up to go on from sample `t`, narrow or wide as `s->wide` says. */
+TARGET static void load_predictor(lanes *s, int i, uint32_t taps, uint32_t t) {
+    const frame *f = s->frames[i];
+    uint32_t mask = s->wide ? (1 << LOW_BITS) - 1 : 0xFFFF;
+    for (uint32_t back = 1; back < 2 * taps; back++) {
+        uint32_t sample = (uint32_t)get(f, t - back), before = (uint32_t)get(f, t - back - 1);
+        s->pairs[MAX_ORDER - back].lane[i] = (sample & mask) | (before & mask) << 16;
+        if (s->wide) s->upper_pairs[MAX_ORDER - back].lane[i] = (uint16_t)(sample >> LOW_BITS) | before >> LOW_BITS << 16;
+    }
+    for (uint32_t j = 0; j < taps; j++)
+        s->weights[j].lane[i] = (uint16_t)f->weights[2 * j] | (uint32_t)f->weights[2 * j + 1] << 16;
+    uint32_t shift = s->wide && f->shift > LOW_BITS ? LOW_BITS : f->shift;
+    s->shift.lane[i] = shift;
+    s->upper_shift.lane[i] = LOW_BITS - shift;
+    s->last_shift.lane[i] = f->shift - shift;
+    int may_outgrow = !s->wide && f->bits > 16;
+    s->half.lane[i] = may_outgrow ? 1u << 15 : 1u << (f->bits - 1);
+    s->outgrown_bits.lane[i] = may_outgrow ? 0xFFFF0000 : 0;
+}
+
+/* After a tile in which the lanes in `which` outgrew 16 bits: predicts theirs again, and makes all lanes wide. */
+TARGET static __attribute__((noinline)) void widen(lanes *s, uint32_t which, uint32_t taps, uint32_t t, uint32_t count) {
+    for (; which; which &= which - 1) {
+        int i = __builtin_ctz(which);
+        for (uint32_t at = 0; at < count; at++) predict_sample(s->frames[i], t + at, (int32_t)s->residuals[at].lane[i]);
+        s->range.lane[i] = 0;
+    }
+    s->wide = 1;
+    for (int i = 0; i < LANES; i++)
+        if (s->moving.lane[i]) load_predictor(s, i, taps, t + count);
+}
+
+TARGET AVFEED_INLINE uint32_t outgrown(const lanes *s, int groups) {
+    uint32_t which = 0;
+    for (int g = 0; g < groups; g++)
+        which |= signs((words)((s->range.group[g] & s->outgrown_bits.group[g]) != 0)) << g * WIDTH;
+    return which;
 }
 
 /* Decodes STEP Rice codes in each lane, to place `at` of the tile. Returns the lanes for which that did not work, and
  * leaves those unmoved. Each code waits long for the one before it, so with `taps` the step before is predicted in
  * between. */
-TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, int taps, uint32_t irregular, uint32_t t, uint32_t at) {
-    row *residuals = s->residuals + at, *pairs = s->pairs + MAX_ORDER + at;
-    words a[GROUPS], b[GROUPS], c[GROUPS], used[GROUPS];
+TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, int taps, int wide, uint32_t irregular, uint32_t t,
+                                         uint32_t at) {
+    const uint32_t step_bits = (wide ? 128 : 96) - 7; /* what is left of a load after aligning to a bit */
+    row *residuals = s->residuals + at;
+    words a[GROUPS], b[GROUPS], c[GROUPS], d[GROUPS], used[GROUPS];
     for (int g = 0; g < groups; g++) {
-        load_words(s->data, s->position.lane + g * WIDTH, &a[g], &b[g], &c[g]);
-        words skip = s->position.group[g] & 7, rest = 32 - skip;
-        a[g] = left(a[g], skip) | right_up_to_32(b[g], rest);
-        b[g] = left(b[g], skip) | right_up_to_32(c[g], rest);
-        c[g] = left(c[g], skip);
+        words loaded[4], skip = s->position.group[g] & 7, rest = 32 - skip;
+        load_words(s->data, s->position.lane + g * WIDTH, loaded);
+        a[g] = left(loaded[0], skip) | right_up_to_32(loaded[1], rest);
+        b[g] = left(loaded[1], skip) | right_up_to_32(loaded[2], rest);
+        c[g] = left(loaded[2], skip);
+        d[g] = left(loaded[3], skip);
+        if (wide) c[g] |= right_up_to_32(loaded[3], rest);
         used[g] = (words){0};
     }
 #pragma GCC unroll 4
     for (int j = 0; j < STEP; j++)
         for (int g = 0; g < groups; g++) {
             /* A float's exponent counts the leading zeros. The guard keeps the conversion exact and a code within 31
-             * bits: a longer one converts to 0.0, whose length is far more than STEP_BITS. */
+             * bits: a longer one converts to 0.0, whose length is more than `step_bits`. */
             words exponent = (words)__builtin_convertvector((ints)right(a[g], s->guard.group[g]), floats) >> 23;
             words length = s->bias.group[g] - exponent, rest = 32 - length;
             words folded = right(a[g], rest) + left(length - s->excess.group[g], s->parameter.group[g]);
@@ -131,13 +207,14 @@ TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, int taps, uint32_
             a[g] = left(a[g], length) | right(b[g], rest);
             b[g] = left(b[g], length) | right(c[g], rest);
             c[g] = left(c[g], length);
+            if (wide && j == 0) c[g] |= right(d[g], rest); /* The three codes to come lie within three words. */
             used[g] += length;
-            if (taps) predict(s, g, taps, residuals + j - STEP, pairs + j - STEP);
+            if (taps) predict(s, g, taps, wide, (ptrdiff_t)at + j - STEP);
         }
     words moved[GROUPS], wrong[GROUPS], any = {0};
     for (int g = 0; g < groups; g++) {
         moved[g] = s->position.group[g] + (used[g] & s->moving.group[g]);
-        any |= wrong[g] = (STEP_BITS - used[g]) | (s->limit.group[g] - moved[g]);
+        any |= wrong[g] = (step_bits - used[g]) | (s->limit.group[g] - moved[g]);
     }
     if (__builtin_expect(!(signs(any) | irregular), 1)) {
         for (int g = 0; g < groups; g++) s->position.group[g] = moved[g];
@@ -152,46 +229,77 @@ TARGET AVFEED_INLINE uint32_t read_codes(lanes *s, int groups, int taps, uint32_
     return which;
 }
 
-/* Copies samples [t, t + count) of every lane from the tile to its frame. */
-TARGET AVFEED_INLINE void flush(lanes *s, int groups, uint32_t t, uint32_t count) {
-    const row *tile = s->pairs + MAX_ORDER;
-    for (int g = 0; g < groups; g++) {
-        int16_t spare[TILE], *out[WIDTH];
-        for (int j = 0, i = g * WIDTH; j < WIDTH; j++, i++)
-            out[j] = s->moving.lane[i] ? s->frames[i]->out + t : spare;
-        for (uint32_t at = 0; at < count; at += STORE) {
-            words samples[4];
-            for (int j = 0; j < 4; j++) {
-                words pair = tile[at + 2 * j + 1].group[g];
-                samples[j] = join_halves(left(pair << 16, s->scale.group[g]), left(pair >> 16, s->scale.group[g]));
-            }
-            store_pairs(samples, out, at);
-        }
+/* Places [at, at + STORE) of a narrow tile, as 16-bit samples in the order of memory. */
+TARGET AVFEED_INLINE void pcm_rows(const lanes *s, int g, uint32_t at, words rows[4]) {
+    for (int j = 0; j < 4; j++) {
+        words pair = s->pairs[MAX_ORDER + at + 2 * j + 1].group[g];
+        rows[j] = join_halves(left(pair << 16, s->scale.group[g]), left(pair >> 16, s->scale.group[g]));
+        if (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__) rows[j] = rows[j] << 16 | rows[j] >> 16;
     }
 }
 
-TARGET AVFEED_INLINE void step(lanes *s, int groups, int taps, uint32_t t, uint32_t at) {
+/* Places [at, at + 4) of the tile, as 32-bit samples. */
+TARGET AVFEED_INLINE void subframe_rows(const lanes *s, int g, int wide, uint32_t at, words rows[4]) {
+    for (int j = 0; j < 4; j++) {
+        words pair = s->pairs[MAX_ORDER + at + (j | 1)].group[g];
+        words narrow = (words)((ints)(j & 1 ? pair << 16 : pair) >> 16);
+        rows[j] = left(wide ? s->residuals[at + j].group[g] : narrow, s->scale.group[g]);
+    }
+}
+
+/* Copies samples [t, t + count) of every lane from the tile to its frame. */
+TARGET static __attribute__((noinline)) void flush(const lanes *restrict s, int groups, uint32_t t, uint32_t count) {
+    int is_pcm = s->frames[0]->pcm != NULL;
+    for (int g = 0; g < groups; g++) {
+        uint8_t spare[TILE * sizeof(int32_t)], *out[WIDTH];
+        words rows[4];
+        for (int j = 0, i = g * WIDTH; j < WIDTH; j++, i++) {
+            const frame *f = s->frames[i];
+            out[j] = !s->moving.lane[i] ? spare : is_pcm ? (uint8_t *)(f->pcm + t) : (uint8_t *)(f->out + t);
+        }
+        if (is_pcm)
+            for (uint32_t at = 0; at < count; at += STORE) pcm_rows(s, g, at, rows), store_words(rows, out, 2 * at);
+        else if (s->wide)
+            for (uint32_t at = 0; at < count; at += 4) subframe_rows(s, g, 1, at, rows), store_words(rows, out, 4 * at);
+        else
+            for (uint32_t at = 0; at < count; at += 4) subframe_rows(s, g, 0, at, rows), store_words(rows, out, 4 * at);
+    }
+}
+
+TARGET AVFEED_INLINE void step(lanes *s, int groups, int taps, int wide, uint32_t t, uint32_t at) {
     uint32_t irregular = due(s, groups, t);
     if (__builtin_expect(irregular, 0)) irregular = next_partitions(s, irregular, t);
-    uint32_t failed = read_codes(s, groups, taps, irregular, t, at);
+    uint32_t failed = read_codes(s, groups, taps, wide, irregular, t, at);
     if (__builtin_expect(failed, 0)) redo(s, failed, t, s->residuals + at);
 }
 
-/* Decodes samples [from, to), a multiple of STORE, of every lane that is moving. */
-TARGET AVFEED_INLINE void run(lanes *s, int groups, int taps, uint32_t from, uint32_t to) {
-    row *tile = s->pairs + MAX_ORDER;
+/* Decodes samples [from, to), a multiple of STORE, of every lane that is moving. Returns where it stopped, which is
+ * sooner if the lanes became wide. */
+TARGET AVFEED_INLINE uint32_t run(lanes *s, int groups, int taps, int wide, uint32_t from, uint32_t to) {
+    row *tile = s->pairs + MAX_ORDER, *upper_tile = s->upper_pairs + MAX_ORDER;
     for (uint32_t t = from, count; t < to; t += count) {
         count = to - t < TILE ? to - t : TILE;
-        step(s, groups, 0, t, 0);
-        for (uint32_t at = STEP; at < count; at += STEP) step(s, groups, taps, t + at, at);
+        step(s, groups, 0, wide, t, 0);
+        for (uint32_t at = STEP; at < count; at += STEP) step(s, groups, taps, wide, t + at, at);
         for (uint32_t at = count - STEP; at < count; at++)
-            for (int g = 0; g < groups; g++) predict(s, g, taps, s->residuals + at, tile + at);
+            for (int g = 0; g < groups; g++) predict(s, g, taps, wide, at);
         flush(s, groups, t, count);
+        uint32_t too_wide = wide ? 0 : outgrown(s, groups);
+        if (too_wide) return widen(s, too_wide, (uint32_t)taps, t, count), t + count;
         memmove(tile - 2 * taps, tile + count - 2 * taps, 2 * taps * sizeof(row));
+        if (wide) memmove(upper_tile - 2 * taps, upper_tile + count - 2 * taps, 2 * taps * sizeof(row));
     }
+    return to;
 }
 
-/* Decodes up to LANES frames whose subframes are open and hold more than MAX_ORDER samples. */
+/* Constant bounds let the compiler unroll each variant. */
+TARGET AVFEED_INLINE uint32_t run_variant(lanes *s, int used, uint32_t taps, int wide, uint32_t from, uint32_t to) {
+    if (taps > 6) return run(s, GROUPS, MAX_ORDER / 2, wide, from, to);
+    if (used <= WIDTH) return taps == 4 ? run(s, 1, 4, wide, from, to) : run(s, 1, 6, wide, from, to);
+    return taps == 4 ? run(s, GROUPS, 4, wide, from, to) : run(s, GROUPS, 6, wide, from, to);
+}
+
+/* Decodes the open subframes of up to LANES frames that hold more than MAX_ORDER samples. */
 TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
     lanes s = {.data = frames[0]->data, .slack = slack};
     uint32_t order = 0;
@@ -202,27 +310,21 @@ TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
     for (int i = 0; i < used; i++) {
         frame *f = s.frames[i] = frames[i];
         predict_plainly(f, f->order, from);
-        for (uint32_t t = 1; t < from; t++)
-            s.pairs[MAX_ORDER - from + t].lane[i] =
-                (uint16_t)(f->out[t] >> f->scale) | (uint32_t)(f->out[t - 1] >> f->scale) << 16;
-        for (uint32_t j = 0; j < taps; j++)
-            s.weights[j].lane[i] = (uint16_t)f->weights[2 * j] | (uint32_t)f->weights[2 * j + 1] << 16;
+        /* The side of 16-bit stereo may take 17 bits but seldom does, so it starts narrow. */
+        s.wide |= f->bits > 17 || (f->bits == 17 && !history_is_narrow(f, taps, from));
         s.limit.lane[i] = f->limit;
         s.moving.lane[i] = ~0u;
-        s.shift.lane[i] = f->shift;
         s.scale.lane[i] = f->scale;
-        s.half.lane[i] = 1u << (f->bits - 1);
         resume(&s, i, from);
     }
+    for (int i = 0; i < used; i++) load_predictor(&s, i, taps, from);
 
     /* Only the stream's last frame is shorter than the others. */
     while (used) {
         uint32_t to = frames[used - 1]->count / STORE * STORE;
-        /* Constant bounds let the compiler unroll each variant. */
-        if (taps > 6) run(&s, GROUPS, MAX_ORDER / 2, from, to);
-        else if (used <= WIDTH) taps == 4 ? run(&s, 1, 4, from, to) : run(&s, 1, 6, from, to);
-        else taps == 4 ? run(&s, GROUPS, 4, from, to) : run(&s, GROUPS, 6, from, to);
-        for (from = to; used && frames[used - 1]->count < to + STORE; idle(&s, used)) {
+        if (!s.wide) from = run_variant(&s, used, taps, 0, from, to);
+        if (s.wide) from = run_variant(&s, used, taps, 1, from, to);
+        for (; used && frames[used - 1]->count < to + STORE; idle(&s, used)) {
             frame *f = frames[--used];
             f->position = s.position.lane[used];
             if (s.range.lane[used] >> f->bits) f->failed = 1;
@@ -232,16 +334,22 @@ TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
 }
 
 TARGET int DECODE_FRAMES(frame *frames, int count, uint32_t slack) {
-    frame *waiting[LANES];
-    for (int i = 0, used = 0; i < count; i++) {
-        frame *f = &frames[i];
-        if (open_subframe(f)) {
-            if (f->count > MAX_ORDER) waiting[used++] = f;
-            else predict_plainly(f, f->order, f->count);
+    for (uint32_t channel = 0; channel < frames->channels; channel++) {
+        frame *waiting[LANES];
+        for (int i = 0, used = 0; i < count; i++) {
+            frame *f = &frames[i];
+            if (open_subframe(f, channel)) {
+                if (f->count > MAX_ORDER) waiting[used++] = f;
+                else predict_plainly(f, f->order, f->count);
+            }
+            if (used == LANES || (used && i == count - 1)) decode_lanes(waiting, used, slack), used = 0;
         }
-        if (used == LANES || (used && i == count - 1)) decode_lanes(waiting, used, slack), used = 0;
     }
     for (int i = 0; i < count; i++)
         if (!close_frame(&frames[i])) return 0;
     return 1;
+}
+
+TARGET int WRITE_FLOATS(const frame *f, size_t from, size_t count, avfeed_sink sink) {
+    return write_floats(f, from, count, sink);
 }

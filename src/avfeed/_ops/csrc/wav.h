@@ -3,6 +3,7 @@
 #define AVFEED_WAV_H
 
 #include "source.h"
+#include "wave_sink.h"
 
 enum { AVFEED_WAV_INTEGER = 1, AVFEED_WAV_FLOAT = 3 };
 
@@ -18,5 +19,10 @@ typedef struct {
 /* Returns 1 for a whole file of plain samples, and 0 for all else: another format, compressed, damaged or cut
    off, or with a rare flaw. */
 int avfeed_wav_parse(const avfeed_source *source, avfeed_wav *wav);
+
+/* Converts samples [start, start + count). Returns 0 if a read fails, or if a sample of any channel, or their mean
+   where that is wanted, is NaN or infinite as a float. The output is then undefined. */
+int avfeed_wav_decode_floats(const avfeed_source *source, const avfeed_wav *wav, uint64_t start, size_t count,
+                             avfeed_sink sink);
 
 #endif

@@ -102,7 +102,7 @@ static int64_t open_source(Reader *reader, Source source, uint32_t sample_rate) 
     }
     if (avfeed_wav_parse(&reader->bytes, wav))
         return wav->sample_rate == sample_rate && wav->channels == 1 && wav->bits == 16 ? (int64_t)wav->num_samples : -1;
-    reader->is_flac = avfeed_flac_parse(&reader->bytes, &reader->flac);
+    reader->is_flac = avfeed_flac_parse(&reader->bytes, &reader->flac) && reader->flac.channels == 1 && reader->flac.bits <= 16;
     return reader->is_flac && reader->flac.sample_rate == sample_rate ? (int64_t)reader->flac.num_samples : -1;
 }
 
