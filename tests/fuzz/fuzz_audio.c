@@ -1,4 +1,4 @@
-/* Feeds damaged copies of sample files to the WAV parser and the FLAC decoder. Build it with the sanitizers.
+/* Feeds damaged copies of sample files to the WAV and FLAC decoders. Build it with the sanitizers.
  *
  * usage: fuzz_audio SEED ROUNDS FILE...      It prints how many copies each of the two accepted.
  *
@@ -10,7 +10,7 @@
 #include "flac.h"
 #include "wav.h"
 
-enum { MAX_FILE = 1 << 20, MAX_SAMPLES = 1 << 17 };
+enum { MAX_FILE = 1 << 20, MAX_SAMPLES = 1 << 17 /* of all channels */ };
 
 int avfeed_avx2;
 static uint64_t state;
@@ -55,32 +55,55 @@ static size_t mutate(uint8_t *data, size_t size) {
     return size;
 }
 
+static void use_avx2(int wanted) {
+#ifdef AVFEED_X86
+    avfeed_avx2 = wanted && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+#endif
+}
+
+/* Decodes a random range in a random way, with each instruction set. One of `wav` and `flac` is NULL. */
+static int try_decoding(const avfeed_source *source, const avfeed_wav *wav, const avfeed_flac *flac) {
+    uint64_t total = wav ? wav->num_samples : flac->num_samples, channels = wav ? wav->channels : flac->channels;
+    uint64_t start = below(2) ? 0 : below(total), count = total - start;
+    if (count > MAX_SAMPLES / channels) count = MAX_SAMPLES / channels;
+    if (count && below(2)) count = 1 + below(count);
+    int as_pcm = flac && channels == 1 && flac->bits <= 16 && below(2);
+    int channel = below(3) ? (below(2) ? AVFEED_ALL : AVFEED_MEAN) : (int)below(channels);
+    size_t stride = count + below(3), floats = channel == AVFEED_ALL ? (channels - 1) * stride + count : count;
+    size_t size = as_pcm ? count * sizeof(int16_t) : floats * sizeof(float);
+    void *out[2];
+    int ok[2];
+    for (int i = 0; i < 2; i++) {
+        use_avx2(i);
+        out[i] = memset(malloc(size), i, size);
+        avfeed_sink sink = {out[i], stride, channel};
+        ok[i] = as_pcm ? avfeed_flac_decode(source, flac, start, count, out[i])
+                : flac ? avfeed_flac_decode_floats(source, flac, start, count, sink)
+                       : avfeed_wav_decode_floats(source, wav, start, count, sink);
+    }
+    require(ok[0] == ok[1], "both decoders accept the same");
+    size_t width = as_pcm ? sizeof(int16_t) : sizeof(float);
+    for (size_t at = 0; ok[0] && at < size; at += stride * width) {
+        const uint8_t *first = (uint8_t *)out[0] + at, *second = (uint8_t *)out[1] + at;
+        require(!memcmp(first, second, count * width), "both decoders give the same");
+        for (size_t gap = count * width; gap < stride * width && at + gap < size; gap++)
+            require(first[gap] == 0 && second[gap] == 1, "the gaps between channels are left alone");
+    }
+    free(out[0]);
+    free(out[1]);
+    return ok[0];
+}
+
 static int try_wav(const avfeed_source *source) {
     avfeed_wav wav;
     if (!avfeed_wav_parse(source, &wav)) return 0;
     require(wav.data_offset + wav.num_samples * wav.channels * wav.bits / 8 <= source->size, "samples in the file");
-    return 1;
+    return try_decoding(source, &wav, NULL);
 }
 
 static int try_flac(const avfeed_source *source) {
     avfeed_flac flac;
-    if (!avfeed_flac_parse(source, &flac)) return 0;
-    uint64_t start = below(2) ? 0 : below(flac.num_samples), count = flac.num_samples - start;
-    if (count > MAX_SAMPLES) count = MAX_SAMPLES;
-    if (below(2)) count = 1 + below(count);
-    int16_t *out[2];
-    int ok[2];
-    for (int i = 0; i < 2; i++) {
-#ifdef AVFEED_X86
-        avfeed_avx2 = i && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-#endif
-        out[i] = memset(malloc(2 * count), i, 2 * count);
-        ok[i] = avfeed_flac_decode(source, &flac, start, count, out[i]);
-    }
-    require(ok[0] == ok[1] && !(ok[0] && memcmp(out[0], out[1], 2 * count)), "both decoders give the same");
-    free(out[0]);
-    free(out[1]);
-    return ok[0];
+    return avfeed_flac_parse(source, &flac) && try_decoding(source, NULL, &flac);
 }
 
 int main(int argc, char **argv) {

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from tests.support import AWKWARD
-from tests.support.flac_writer import varied_samples, write_flac
+from tests.support.flac_writer import varied_channels, varied_samples, write_flac
 
 HERE = Path(__file__).parent
 SOURCES = HERE.parent.parent / "src" / "avfeed" / "_ops" / "csrc"
@@ -24,7 +24,7 @@ def build(folder):
     (folder / "empty.c").write_text("int main(void) { return 0; }")
     if not compiler or subprocess.run([*command, "empty.c"], cwd=folder, capture_output=True).returncode:
         pytest.skip("needs a C compiler with AddressSanitizer and UBSan")
-    sources = [SOURCES / name for name in ("wav.c", "flac.c", "flac_avx2.c", "flac_baseline.c")]
+    sources = [SOURCES / name for name in ("wav.c", "wav_floats.c", "flac.c", "flac_avx2.c", "flac_baseline.c")]
     subprocess.run([*command, f"-I{SOURCES}", HERE / "fuzz_audio.c", *sources, "-o", folder / "fuzz"], check=True)
     return folder / "fuzz"
 
@@ -37,12 +37,20 @@ def test_damaged_wav_and_flac_files_never_make_the_c_code_misbehave(tmp_path):
         data = write_flac(samples, rng, bits=bits, block=block, max_order=max_order)
         (tmp_path / f"{block}.flac").write_bytes(data)
     soundfile.write(tmp_path / "libflac.flac", varied_samples(rng, 30000).astype(np.int16), 16000)
-    files = [*sorted(tmp_path.glob("*.flac")), AWKWARD / "id3.flac"]
-    files += [AWKWARD / f"{name}.wav" for name in ("u8", "rf64", "extensible", "streamed", "odd_chunks")]
+    for channels, block, bits, max_order in ((2, 168, 16, 8), (2, 50, 16, 32), (2, 64, 24, 12), (8, 40, 20, 8)):
+        samples = varied_channels(rng, channels, 36 // channels * block + 37, bits)
+        data = write_flac(samples, rng, bits=bits, block=block, max_order=max_order)
+        (tmp_path / f"{channels}x{block}.flac").write_bytes(data)
+    for channels, subtype in ((1, "PCM_24"), (2, "PCM_24"), (2, "PCM_16"), (3, "PCM_32"), (2, "FLOAT"), (5, "DOUBLE")):
+        soundfile.write(tmp_path / f"{channels}x{subtype}.wav", rng.uniform(-1, 1, (1100, channels)), 8000, subtype)
+    flacs = [*sorted(tmp_path.glob("*.flac")), AWKWARD / "id3.flac"]
+    wavs = [AWKWARD / f"{name}.wav" for name in ("u8", "rf64", "extensible", "streamed", "odd_chunks")]
+    wavs += sorted(tmp_path.glob("*.wav"))
 
     # The leak checker needs ptrace, which containers often forbid.
     environment = {"ASAN_OPTIONS": "detect_leaks=0", **os.environ}
-    run = subprocess.run([build(tmp_path), str(SEED), str(ROUNDS), *files], capture_output=True, env=environment)
+    command = [build(tmp_path), str(SEED), str(ROUNDS), *wavs, *flacs]
+    run = subprocess.run(command, capture_output=True, env=environment)
     assert run.returncode == 0, run.stderr.decode()
-    wavs, flacs = map(int, run.stdout.split())
-    assert ROUNDS < wavs < 5 * ROUNDS and ROUNDS < flacs < 7 * ROUNDS, "some copies must pass and some must not"
+    for accepted, files in zip(map(int, run.stdout.split()), (wavs, flacs), strict=True):
+        assert len(files) * ROUNDS / 5 < accepted < len(files) * ROUNDS, "some copies must pass and some must not"

@@ -1,3 +1,4 @@
+import io
 import struct
 
 import numpy as np
@@ -13,14 +14,23 @@ from avfeed._media.audio.wav import WavReader
 from avfeed._ops import native
 from avfeed._storage import open_blob
 from tests.support import AWKWARD
+from tests.support.float_sinks import ALL, MEAN, assert_every_sink_equals, decode_floats, memory_file
 
 SAMPLES = np.arange(-500, 500, dtype="<i2")
+
+in_c = pytest.mark.parametrize("kernels", ["avx2", "baseline"], indirect=True)
 
 
 def wav(data_size=2000, riff_size=2036, rate=8000, channels=1):
     description = struct.pack("<IHHIIHH", 16, 1, channels, rate, 0, 2 * channels, 16)
     head = b"RIFF" + struct.pack("<I", riff_size) + b"WAVEfmt " + description
     return head + b"data" + struct.pack("<I", data_size) + SAMPLES.tobytes()
+
+
+def encode(samples, subtype):
+    file = io.BytesIO()
+    soundfile.write(file, samples.T, 8000, subtype, format="WAV")
+    return file.getvalue()
 
 
 @pytest.mark.parametrize("container", ["WAV", "WAVEX", "RF64"])
@@ -33,6 +43,48 @@ def test_samples_equal_libsndfiles(kernels, container, subtype, tmp_path):
         for dtype in ("float32", "float64"):
             expected = soundfile.read(tmp_path / "a", dtype=dtype)[0].T
             np.testing.assert_array_equal(reader.read(7, 999, dtype=dtype), expected[:, 7:], strict=True)
+
+
+@pytest.mark.parametrize(("channels", "count"), [(1, 140001), (2, 70001), (3, 9001), (8, 999), (1024, 37)])
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
+@in_c
+def test_floats_from_c_have_the_bits_of_the_readers(kernels, subtype, channels, count, tmp_path):
+    rng = np.random.default_rng(0)
+    samples = rng.uniform(-1.2, 1.2, (channels, count))
+    samples[:, 3:8] = [-0.0, 1e-41, -1, 1, 1e30]
+    data = encode(samples, subtype)
+    (tmp_path / "a.wav").write_bytes(data)
+    expected = read_audio(tmp_path / "a.wav").samples
+    for head_size in (100, len(data)):
+        assert_every_sink_equals(memory_file(data, head_size=head_size), expected, rng, spans=1)
+
+
+@pytest.mark.parametrize(("subtype", "value"), [("FLOAT", np.nan), ("FLOAT", -np.inf), ("DOUBLE", 1e300)])
+@pytest.mark.parametrize("channels", [1, 2, 3])
+@in_c
+def test_c_declines_a_sample_that_is_not_finite(kernels, subtype, value, channels):
+    for at in (0, 2500, 5002):
+        samples = np.zeros((channels, 5004))
+        samples[-1, at] = value
+        file = memory_file(encode(samples, subtype))
+        for shape, channel in (((channels, 5003), ALL), (5003, MEAN), (5003, channels - 1)):
+            assert decode_floats(file, 0, shape, channel) is None
+        assert decode_floats(file, at + 1, 5003 - at, MEAN) is not None
+
+
+@in_c
+def test_c_declines_a_mean_that_overflows(kernels):
+    file = memory_file(encode(np.full((2, 50), 3e38), "FLOAT"))
+    assert decode_floats(file, 0, (2, 50)) is not None
+    assert decode_floats(file, 0, 50, MEAN) is None
+
+
+@in_c
+def test_c_declines_a_channel_or_a_range_that_the_file_lacks(kernels):
+    file = memory_file(wav())
+    assert decode_floats(file, 990, 10, 0) is not None
+    for start, channel in ((991, 0), (0, 1), (0, ALL - 1)):
+        assert decode_floats(file, start, 10, channel) is None
 
 
 @pytest.mark.parametrize(

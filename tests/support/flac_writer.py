@@ -2,6 +2,9 @@
 
 import numpy as np
 
+INDEPENDENT, LEFT_SIDE, SIDE_RIGHT, MID_SIDE = 1, 8, 9, 10  # the ways to code two channels
+ASSIGNMENTS = (INDEPENDENT, LEFT_SIDE, SIDE_RIGHT, MID_SIDE)
+
 _FIXED = ((), (1,), (2, -1), (3, -3, 1), (4, -6, 4, -1))
 
 
@@ -31,40 +34,58 @@ def with_crc(data, width):
     return data + crc.to_bytes(width // 8, "big")
 
 
-def write_flac(samples, rng, *, bits=16, block=192, rate=16000, max_order=32):
-    """The bytes of a mono stream of integer `samples`, which should fit `bits`."""
+def write_flac(
+    samples, rng, *, bits=16, block=192, rate=16000, max_order=32, assignments=ASSIGNMENTS, predictor=None, steady=False
+):
+    """The bytes of a stream of integer `samples`, `[N]` or `[C, N]`, which should fit `bits`.
+
+    `predictor` is `(weights, shift)` for every subframe, in place of random ones. `steady` has each frame state the
+    rate and the depth in the same way, without which FFmpeg's parser takes real frames for false ones.
+    """
+    samples = np.atleast_2d(samples).astype(np.int64)
+    channels, count = samples.shape
     sizes = field(block, 16) * 2 + field(0, 48)
-    info = sizes + field(rate, 20) + "000" + field(bits - 1, 5) + field(len(samples), 36) + field(0, 128)
+    info = sizes + field(rate, 20) + field(channels - 1, 3) + field(bits - 1, 5) + field(count, 36) + field(0, 128)
     parts = [b"fLaC\x80\0\0\x22", to_bytes(info)]
-    for number, at in enumerate(range(0, len(samples), block)):
-        x = np.asarray(samples[at : at + block], np.int64)
-        depth = {8: 1, 12: 2, 16: 4}.get(bits, 0) * rng.integers(2)
-        rate_code, rate_bytes = ((0, b""), (13, rate.to_bytes(2, "big")), (14, (rate // 10).to_bytes(2, "big")))[
-            rng.integers(3)
-        ]
-        header = (
-            bytes([0xFF, 0xF8, 0x70 | rate_code, depth << 1]) + chr(number).encode() + (len(x) - 1).to_bytes(2, "big")
-        )
-        parts.append(with_crc(with_crc(header + rate_bytes, 8) + to_bytes(_subframe(x, bits, rng, max_order)), 16))
+    for number, at in enumerate(range(0, count, block)):
+        x = samples[:, at : at + block]
+        assignment = rng.choice(assignments) if channels == 2 else channels - 1
+        depth = {8: 1, 12: 2, 16: 4, 20: 5, 24: 6}.get(bits, 0) * (steady or rng.integers(2))
+        rate_fields = ((0, b""), (13, rate.to_bytes(2, "big")), (14, (rate // 10).to_bytes(2, "big")))
+        rate_code, rate_bytes = rate_fields[1 if steady else rng.integers(3)]
+        header = bytes([0xFF, 0xF8, 0x70 | rate_code, assignment << 4 | depth << 1]) + chr(number).encode()
+        header += (x.shape[1] - 1).to_bytes(2, "big") + rate_bytes
+        body = "".join(_subframe(*coded, rng, max_order, predictor) for coded in _decorrelate(x, bits, assignment))
+        parts.append(with_crc(with_crc(header, 8) + to_bytes(body), 16))
     return b"".join(parts)
 
 
-def _subframe(x, bits, rng, max_order):
+def _decorrelate(x, bits, assignment):
+    """Each subframe's samples and their width."""
+    if assignment < LEFT_SIDE:
+        return [(channel, bits) for channel in x]
+    left, right, mid, side = (x[0], bits), (x[1], bits), (x[0] + x[1] >> 1, bits), (x[0] - x[1], bits + 1)
+    return {LEFT_SIDE: [left, side], SIDE_RIGHT: [side, right], MID_SIDE: [mid, side]}[assignment]
+
+
+def _subframe(x, bits, rng, max_order, predictor):
     wasted = next((n for n in range(bits) if (x >> n & 1).any()), 0)
     x, bits = x >> wasted, bits - wasted
     waste = "1" + "0" * (wasted - 1) + "1" if wasted else "0"
     if (x == x[0]).all():
         return field(0, 7) + waste + field(x[0], bits)
-    if rng.random() < 0.05:
+    if predictor is None and rng.random() < 0.05:
         return field(1, 7) + waste + "".join(field(value, bits) for value in x)
-    if rng.random() < 0.3:
+    if predictor is None and rng.random() < 0.3:
         weights, shift = _FIXED[rng.integers(min(5, len(x)))], 0
         kind, description = 8 + len(weights), ""
     else:
         order, precision = rng.integers(1, min(max_order, len(x) - 1) + 1), rng.integers(2, 16)
         shift = rng.integers(precision - 1, min(precision + 2, 16))
         weights = rng.integers(-(1 << precision - 1), 1 << precision - 1, order) // order
-        kind = 31 + order
+        if predictor is not None:
+            (weights, shift), precision = predictor, 15
+        kind = 31 + len(weights)
         description = field(precision - 1, 4) + field(shift, 5) + "".join(field(w, precision) for w in weights)
     order = len(weights)
     prediction = sum((w * x[order - 1 - i : len(x) - 1 - i] for i, w in enumerate(weights)), np.int64(0)) >> shift
@@ -75,7 +96,7 @@ def _subframe(x, bits, rng, max_order):
 def _residuals(residuals, count, rng):
     order = count - len(residuals)
     halvings = rng.choice([n for n in range(9) if count % (1 << n) == 0 and count >> n > order])
-    width = rng.integers(4, 6)
+    width = 5 if np.abs(residuals).max() >> 18 else rng.integers(4, 6)  # 4 bits would make the codes huge.
     out = [field(width - 4, 2), field(halvings, 4)]
     for part in np.split(residuals, np.arange(count >> halvings, count, count >> halvings) - order):
         folded = (part << 1 ^ part >> 63).tolist()
@@ -97,3 +118,12 @@ def varied_samples(rng, count, bits=16):
         unused = rng.choice([0, 0, 0, 2])
         pieces.append(np.clip(x, -top, top - 1).astype(np.int64) >> unused << unused)
     return np.concatenate(pieces)[:count]
+
+
+def varied_channels(rng, channels, count, bits=16):
+    """`[C, N]` of `varied_samples`. In places the channels are equal, or opposite, which takes the side's extra bit."""
+    samples = np.stack([varied_samples(rng, count, bits) for _ in range(channels)])
+    for at in range(0, count, 700):
+        first = samples[0, at : at + 700]
+        samples[1:, at : at + 700] = (first, ~first, samples[1:, at : at + 700])[min(rng.integers(4), 2)]
+    return samples

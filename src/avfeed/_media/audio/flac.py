@@ -4,6 +4,7 @@ Both rely on the header. A stream whose header states no length or too little, o
 """
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from avfeed._base.errors import MediaError
 from avfeed._media.audio import flac_stream
@@ -33,6 +34,23 @@ class FlacReader(AudioReader):
         )
         self._head, self._start = head, start
         self._fallback, self._is_native = fallback, fallback is None
+
+    def read(
+        self,
+        start: int,
+        stop: int,
+        *,
+        sample_rate: int | None = None,
+        dtype: DTypeLike = np.float32,
+        mono: bool = False,
+    ) -> Samples:
+        is_unchanged = self.bits == 16 and np.dtype(dtype) == np.int16 and sample_rate in (None, self.sample_rate)
+        if not (self._is_native and is_unchanged and self.channels > 1 and not mono):
+            return super().read(start, stop, sample_rate=sample_rate, dtype=dtype, mono=mono)
+        # These floats are whole numbers once scaled. Rounding and clipping them would take ten times the decoding.
+        floats = super().read(start, stop)
+        floats *= 32768
+        return floats.astype(np.int16)
 
     def check_end(self) -> None:
         super().check_end()
@@ -91,7 +109,8 @@ def open_flac(blob: Blob, head: bytes, body: bytes, start: int) -> AudioReader |
     if fields := native.lib and native.lib.flac_parse(native_file(blob, head)):
         reader = FlacReader(blob, head, start, fields, None)
     elif (plain := open_sndfile(blob, body, start)) is not None:
-        reader = FlacReader(blob, head, start, (plain.sample_rate, plain.channels, plain.bits, plain.num_samples), plain)
+        fields = (plain.sample_rate, plain.channels, plain.bits, plain.num_samples)
+        reader = FlacReader(blob, head, start, fields, plain)
     else:
         return _indexed(blob, stated)
     reader.flaw = flaw
