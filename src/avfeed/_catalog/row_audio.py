@@ -1,6 +1,7 @@
 """A file's audio as a row has it: one of its channels, at another speed, or cut to its listed length."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.listing import (
@@ -31,7 +32,16 @@ class RowAudio(AudioReader):
         )
         self.file = file
         self._rows = slice(None) if channel is None else slice(channel, channel + 1)
+        self._channel, self._speed = channel, speed
         self._played_rate = played_rate(file.sample_rate, speed)
+
+    def at_rate(self, sample_rate: int) -> AudioReader:
+        file = self.file.at_rate(sample_rate)
+        rate = file.sample_rate
+        keeps_speed = played_rate(rate, self._speed) * self.sample_rate == self._played_rate * rate
+        if file is self.file or not keeps_speed:
+            return self
+        return RowAudio(file, resampled_length(self.num_samples, self.sample_rate, rate), self._channel, self._speed)
 
     def close(self) -> None:
         self.file.close()
@@ -39,7 +49,16 @@ class RowAudio(AudioReader):
     def _decode(self, start: int, stop: int) -> Samples:
         if self._played_rate == self.sample_rate:
             return self._read_file(start, stop)
-        return resample_window(self._read_file, self.file.num_samples, start, stop, self._played_rate, self.sample_rate)
+        length = self.file.num_samples
+        samples = resample_window(self._read_file, length, start, stop, self._played_rate, self.sample_rate)
+        # After `at_rate` the length has been rounded twice, and may be a sample beyond the file's.
+        missing = stop - start - samples.shape[1]
+        return np.pad(samples, [(0, 0), (0, missing)]) if missing else samples
+
+    def _decode_mean(self, start: int, stop: int, dtype: DTypeLike) -> Samples:
+        if self._played_rate == self.sample_rate and dtype == np.float32:
+            return self.file.read(start, stop, mono=True)
+        return super()._decode_mean(start, stop, dtype)
 
     def _read_file(self, start: int, stop: int) -> Samples:
         return self.file.read(start, stop, dtype=np.int16 if self.bits == 16 else np.float32)[self._rows]

@@ -95,8 +95,8 @@ def _choose_reader(blob: Blob) -> AudioReader:
         untagged = EditedBlob(blob, [range(start, blob.size)]) if start else blob
         reader = open_flawless_wav(untagged, body) or open_chunked(untagged, body)
     elif (frame := first_frame(body)) is not None:
-        reader = open_packets(blob, mp3_start=start + frame)
-    reader = reader or open_packets(blob)
+        reader = open_packets(blob, head=head, mp3_start=start + frame)
+    reader = reader or open_packets(blob, head=head)
     if reader is None:
         raise MediaError(blob.address, "it has no sound")
     return reader

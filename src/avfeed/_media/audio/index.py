@@ -13,7 +13,7 @@ from avfeed._media.audio.edited import Piece
 
 # The table's columns. OFFSET is of the packet's bytes in the file; if negative, ~OFFSET is their place in the spill.
 # A packet decodes to COUNT samples from POSITION on. REACH is the running maximum of POSITION + COUNT.
-OFFSET, SIZE, POSITION, COUNT, REACH = _COLUMNS = range(5)
+OFFSET, SIZE, POSITION, COUNT, REACH = COLUMNS = range(5)
 
 
 class SoundFormat(NamedTuple):
@@ -45,6 +45,7 @@ class SoundIndex:
     table: NDArray[np.int64]  # [column, packet]
     spill: NDArray[np.uint8]  # copies of the packets that are not contiguous in the file, as in MPEG-TS and Ogg
     notes: Notes
+    has_video: bool = False  # It decides whether the index is cached, and so is not stored there.
 
     @classmethod
     def build(
@@ -60,12 +61,13 @@ class SoundIndex:
         preroll: int = 0,
         spill: bytes | bytearray = b"",
         notes: Notes,
+        has_video: bool = False,
     ) -> Self:
         """`positions` are negative for the encoder's priming; `padding` samples are dropped from the end."""
         reach = np.maximum.accumulate(positions + counts)
         table = np.array([offsets, sizes, positions, counts, reach], np.int64)
         num_samples = max(int(reach[-1]) - padding, 0)
-        return cls(format, start, num_samples, preroll, table, np.frombuffer(spill, np.uint8), notes)
+        return cls(format, start, num_samples, preroll, table, np.frombuffer(spill, np.uint8), notes, has_video)
 
     def packets_for(self, start: int, stop: int) -> tuple[int, int]:
         """The range of packets that hold these samples."""
@@ -86,8 +88,8 @@ class SoundIndex:
     def from_array(cls, data: NDArray[np.uint8]) -> Self:
         begin = 8 + int.from_bytes(data[:8].tobytes(), "little")
         fields, start, num_samples, preroll, packets, notes = json.loads(data[8:begin].tobytes())
-        end = begin + 8 * len(_COLUMNS) * packets
-        table = data[begin:end].view(np.int64).reshape(len(_COLUMNS), packets)
+        end = begin + 8 * len(COLUMNS) * packets
+        table = data[begin:end].view(np.int64).reshape(len(COLUMNS), packets)
         flaw, broken, is_out_of_sync, stored = notes
         pieces = [bytes.fromhex(each) if isinstance(each, str) else range(*each) for each in stored]
         notes = Notes(flaw, broken, is_out_of_sync, pieces)

@@ -121,6 +121,7 @@ def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: 
         preroll=preroll,
         spill=packets.spill,
         notes=Notes(flaw, damaged, timing.is_out_of_sync, edits.pieces),
+        has_video=source.has_video,
     )
 
 

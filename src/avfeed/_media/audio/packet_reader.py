@@ -1,32 +1,36 @@
-"""Reads windows of indexed audio: packets are read by byte range and decoded without a demuxer."""
+"""Reads windows of indexed audio: packets are read by byte range and decoded without a demuxer.
+
+MP3, Opus and AAC are decoded in C. The loops here decode all other codecs, and any window that C declines.
+"""
 
 import bisect
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import av
 import numpy as np
 from av.audio.codeccontext import AudioCodecContext
+from numpy.typing import DTypeLike
 
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._media.audio.decoders import FROM_START, open_decoder, to_samples
 from avfeed._media.audio.edited import edit
 from avfeed._media.audio.index import COUNT, OFFSET, POSITION, REACH, SIZE, SoundIndex
-from avfeed._media.audio.indexing import index_container
-from avfeed._media.audio.mp3 import index_mp3
+from avfeed._media.audio.index_cache import load_index
+from avfeed._media.audio.native_codecs import native_support
+from avfeed._media.audio.native_packets import CODEC_BITS, OPUS_RATES, decode_natively, max_gap
 from avfeed._media.audio.pcm import PCM_TYPES, Samples, convert, from_bytes
 from avfeed._media.audio.reader import AudioReader
 from avfeed._media.pyav_faults import new_resampler
-from avfeed._storage import Blob, absolute, cached_array
+from avfeed._ops.resample import resampled_length
+from avfeed._storage import Blob, absolute
 
-_INDEX_KIND = "sound-index-6"
-_SMALL_MP3 = 1 << 18  # Walking the frames of a smaller one is as quick as the cache, and corpora hold millions.
 _BATCH = 512  # packets in memory at a time
 _BLOCK = 1 << 17  # samples; audio that must be decoded from its start is kept in blocks of about this length
 _DECODED_BYTES = 1 << 28
 _FEW_PACKETS = 8
-_LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20  # bytes of other streams that are cheaper to read than to step over
+_OPUS_HEAD_SIZE = 19  # bytes, of mono or stereo in one stream
 
 
 def _weight(index: SoundIndex | None) -> int:
@@ -50,6 +54,12 @@ class PacketReader(AudioReader):
         self.flaw, self.is_out_of_sync = index.notes.flaw, index.notes.is_out_of_sync
         self._index, self._key = index, key
 
+    def at_rate(self, sample_rate: int) -> AudioReader:
+        is_plain_opus = self.codec == "opus" and len(self._index.format.extradata) == 2 * _OPUS_HEAD_SIZE
+        if is_plain_opus and sample_rate in OPUS_RATES and native_support().has("opus"):
+            return _ReducedRateReader(self, sample_rate)
+        return self
+
     def check_end(self) -> None:
         """The container is known to be whole, so a last packet that fails is only a flaw if those before it decode."""
         if self._index.preroll == FROM_START or self._index.notes.broken:
@@ -65,10 +75,33 @@ class PacketReader(AudioReader):
             self.flaw = "its audio is damaged at its very end"
 
     def _decode(self, start: int, stop: int) -> Samples:
+        samples = self._decode_natively(start, stop, mono=False)
+        return self._decode_with_pyav(start, stop) if samples is None else samples
+
+    def _decode_mean(self, start: int, stop: int, dtype: DTypeLike) -> Samples:
+        mean = self._decode_natively(start, stop, mono=True) if dtype == np.float32 else None
+        return super()._decode_mean(start, stop, dtype) if mean is None else mean
+
+    def _decode_natively(self, start: int, stop: int, *, mono: bool) -> Samples | None:
+        index = self._index
+        if self.codec not in CODEC_BITS or index.preroll == FROM_START or not native_support().has(self.codec):
+            return None
+        if index.notes.broken:
+            ratio = index.format.sample_rate // self.sample_rate
+            margin = ratio // 2  # by which a lower rate rounds the packets' positions
+            if self._broken_packets(*index.packets_for(start * ratio - margin, stop * ratio + margin)):
+                return None
+        return decode_natively(self._blob, index, self.sample_rate, start, stop, mono=mono)
+
+    def _broken_packets(self, first: int, last: int) -> Sequence[int]:
+        """Those that are known to be damaged, among these packets and their pre-roll."""
+        broken = self._index.notes.broken
+        return broken[bisect.bisect_left(broken, first - self._index.preroll) : bisect.bisect_left(broken, last)]
+
+    def _decode_with_pyav(self, start: int, stop: int) -> Samples:
         first, last = self._index.packets_for(start, stop)
         lead = max(first - self._index.preroll, 0)
-        broken = self._index.notes.broken
-        if needed := broken[bisect.bisect_left(broken, lead) : bisect.bisect_left(broken, last)]:
+        if needed := self._broken_packets(first, last):
             raise self._damaged(needed[0], needed[0] + 1)
         if self._index.preroll == FROM_START and first:
             return self._decode_from_start(first, last, start, stop)
@@ -169,7 +202,7 @@ class PacketReader(AudioReader):
     def _fetch(self, first: int, last: int) -> list[bytes]:
         """The bytes of these packets, with one read for those that lie close together."""
         offsets, sizes = self._index.table[[OFFSET, SIZE], first:last].tolist()
-        gap = _REMOTE_GAP if self._blob.remote else _LOCAL_GAP
+        gap = max_gap(self._blob)
         packets: list[bytes] = []
         data, begin, end = b"", 0, 0
         for i, (offset, size) in enumerate(zip(offsets, sizes, strict=True)):
@@ -198,22 +231,38 @@ def _frame_format(frame: av.AudioFrame) -> tuple[int, int, str]:
     return frame.sample_rate, frame.layout.nb_channels, frame.format.name
 
 
-def open_packets(blob: Blob, *, mp3_start: int | None = None) -> PacketReader | None:
-    """A reader of the first audio stream, or None if there is none. `mp3_start` is where bare MP3 frames begin."""
+class _ReducedRateReader(PacketReader):
+    """A view of Opus that is decoded at a fraction of its rate."""
+
+    def __init__(self, file: PacketReader, sample_rate: int) -> None:
+        vars(self).update(vars(file))
+        self.sample_rate = sample_rate
+        self.num_samples = resampled_length(file.num_samples, file.sample_rate, sample_rate)
+        self._file = file
+
+    def at_rate(self, sample_rate: int) -> AudioReader:
+        return self if sample_rate == self.sample_rate else self._file.at_rate(sample_rate)
+
+    def check_end(self) -> None:
+        self._file.check_end()
+        self.flaw = self._file.flaw
+
+    def _decode(self, start: int, stop: int) -> Samples:
+        return self._decode_or_resample(start, stop, mono=False)
+
+    def _decode_mean(self, start: int, stop: int, dtype: DTypeLike) -> Samples:
+        return convert(self._decode_or_resample(start, stop, mono=True), dtype)
+
+    def _decode_or_resample(self, start: int, stop: int, *, mono: bool) -> Samples:
+        samples = self._decode_natively(start, stop, mono=mono)
+        return self._file.read(start, stop, sample_rate=self.sample_rate, mono=mono) if samples is None else samples
+
+
+def open_packets(blob: Blob, *, head: bytes | None = None, mp3_start: int | None = None) -> PacketReader | None:
+    """A reader of the first audio stream, or None if there is none.
+
+    `head` is the file's first bytes, if it may be audio alone. `mp3_start` is where bare MP3 frames begin.
+    """
     key = f"{absolute(blob.address)}\n{blob.stamp}\n{blob.size}\n{mp3_start}"
-
-    def build() -> SoundIndex | None:
-        return index_container(blob) if mp3_start is None else index_mp3(blob, mp3_start)
-
-    def serialise() -> Samples:
-        index = build()
-        return np.zeros(0, np.uint8) if index is None else index.to_array()
-
-    def load() -> SoundIndex | None:
-        if mp3_start is not None and blob.size < _SMALL_MP3:
-            return build()
-        data = cached_array(_INDEX_KIND, key, serialise)
-        return SoundIndex.from_array(data) if len(data) else None
-
-    index = _indexes.get(key, load)
+    index = _indexes.get(key, lambda: load_index(blob, key, head, mp3_start))
     return None if index is None else PacketReader(blob, index, key)

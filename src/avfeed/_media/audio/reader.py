@@ -62,8 +62,10 @@ class AudioReader:
         check_decoded_size(self.address, largest * self.channels * max(dtype.itemsize, 4))
 
         def floats(first: int, last: int) -> Samples:
-            samples = convert(self._decode(first, last), np.float64 if dtype == np.float64 else np.float32)
-            return samples.mean(axis=0, keepdims=True) if mono and self.channels > 1 else samples
+            precision = np.float64 if dtype == np.float64 else np.float32
+            if mono and self.channels > 1:
+                return self._decode_mean(first, last, precision)
+            return convert(self._decode(first, last), precision)
 
         if rate != self.sample_rate:
             return convert(resample_window(floats, self.num_samples, start, stop, self.sample_rate, rate), dtype)
@@ -80,6 +82,13 @@ class AudioReader:
             return samples
         chosen: Samples = samples[0 if channels == "mean" else channels]
         return chosen if len(samples) == 1 else chosen.copy()  # The copy frees the other channels' memory.
+
+    def at_rate(self, sample_rate: int) -> "AudioReader":
+        """A view of this open file that decodes straight at `sample_rate` if its codec can, as Opus does; else `self`.
+
+        That is faster than resampling, and gives slightly other samples. Closing either closes both.
+        """
+        return self
 
     def check_end(self) -> None:
         """Raise `MediaError` if the file is truncated. In some formats only decoding the last sample shows that."""
@@ -102,6 +111,11 @@ class AudioReader:
     def _decode(self, start: int, stop: int) -> Samples:
         """Decode exactly `[start, stop)`, a non-empty range within the file, as `[C, N]` of any dtype and strides."""
         raise NotImplementedError
+
+    def _decode_mean(self, start: int, stop: int, dtype: DTypeLike) -> Samples:
+        """The mean of what `_decode` gives, as `[1, N]`, computed in this type of float."""
+        mean: Samples = convert(self._decode(start, stop), dtype).mean(axis=0, keepdims=True)
+        return mean
 
 
 def check_format(address: str, sample_rate: int, channels: int) -> None:

@@ -1,0 +1,57 @@
+"""Takes the index of a file's audio from the cache folder, or builds it.
+
+A short clip leaves no file in the cache folder, since corpora hold millions of them.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._media.audio.index import SoundIndex
+from avfeed._media.audio.indexing import index_container
+from avfeed._media.audio.mp3 import index_mp3
+from avfeed._media.audio.native_codecs import native_support
+from avfeed._media.audio.native_packets import index_natively
+from avfeed._storage import Blob, cached_array
+
+_KIND = "sound-index-6"
+_SMALL = 1 << 18  # bytes; walking the packets of a smaller file is as quick as the cache
+_SHORT_SECONDS = 40
+# The largest files that C indexes. It holds them in memory, and Python reads them again if it declines.
+_NATIVE_LOCAL, _NATIVE_REMOTE = 1 << 26, 1 << 20
+
+
+class _ShortClip(Exception):
+    """Carries an index past the cache, which stores nothing if computing raises."""
+
+    def __init__(self, index: SoundIndex) -> None:
+        self.index = index
+
+
+def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) -> SoundIndex | None:
+    """The index of the first audio stream, if any. `key` names the file's bytes. The rest is as in `open_packets`."""
+    is_small = blob.size < _SMALL
+    if is_small and (index := _build_natively(blob, head)) is not None:
+        return index
+    if is_small and mp3_start is not None:
+        return index_mp3(blob, mp3_start)
+
+    def serialise() -> NDArray[np.uint8]:
+        index = None if is_small else _build_natively(blob, head)
+        index = index or (index_container(blob) if mp3_start is None else index_mp3(blob, mp3_start))
+        if index is None:
+            return np.zeros(0, np.uint8)
+        if not index.has_video and index.num_samples <= _SHORT_SECONDS * index.format.sample_rate:
+            raise _ShortClip(index)
+        return index.to_array()
+
+    try:
+        data = cached_array(_KIND, key, serialise)
+    except _ShortClip as clip:
+        return clip.index
+    return SoundIndex.from_array(data) if len(data) else None
+
+
+def _build_natively(blob: Blob, head: bytes | None) -> SoundIndex | None:
+    if head is None or blob.size > (_NATIVE_REMOTE if blob.remote else _NATIVE_LOCAL):
+        return None
+    return index_natively(blob, head, native_support())
