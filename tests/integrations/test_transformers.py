@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from tests.integrations.ranks import launch
@@ -53,3 +55,19 @@ def test_evaluation_and_prediction_count_each_good_item_once(language_model):
 
 def test_metrics_by_batch_are_refused(language_model):
     assert "preprocess_logits_for_metrics" in language_model[0]["batch_eval_metrics"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_rates_count_the_samples_and_steps_that_were_run(ranks):
+    evaluation = 25, math.ceil(25 / ranks)
+    expected = {
+        "one row": (5 * ranks, 5),
+        "accumulated": (12 * ranks, 2),
+        "resumed": (6 * ranks, 1),
+        "past an epoch": (2 * 25, 2),
+        "epochs": (2 * 24, 2),
+        "budget": (2 * 19, 2),  # one sentence cannot be loaded
+        "replicated": (10, 5),
+        **dict.fromkeys(["evaluated", "logged", "predicted"], evaluation),
+    }
+    assert launch(ranks, "trainer_runs:rates")[0] == [expected] * ranks

@@ -3,6 +3,7 @@
 import shutil
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -148,4 +149,45 @@ def language_model_on_ranks():
         trainer.evaluate()
     except ValueError as error:
         found["batch_eval_metrics"] = str(error)
+    return found
+
+
+class NotingAnyBatch(Noting):
+    def forward(self, index, return_loss=True):
+        return super().forward(index)
+
+
+def in_two_seconds(split, start_time, **counts):
+    with mock.patch.object(transformers.trainer_utils, "time", mock.Mock(time=lambda: 2.0)):
+        return transformers.trainer_utils.speed_metrics(split, 0.0, **counts)
+
+
+def rates():
+    """For each case, the samples and steps that the Trainer's rates stand for, on a clock that always shows 2 s."""
+
+    def loader(**options):
+        return avfeed.Loader(range(25), workers=0, **options)
+
+    def counts(metrics, prefix):
+        return 2 * metrics[f"{prefix}_samples_per_second"], 2 * metrics[f"{prefix}_steps_per_second"]
+
+    def trained(data, checkpoint=None, **options):
+        trainer = Trainer(Noting(), settings("run", **options), train_dataset=data)
+        return counts(trainer.train(checkpoint).metrics, "train")
+
+    budget = avfeed.Loader(Sentences(20), max_tokens=40, sizes="sizes", workers=0)
+    with mock.patch.object(transformers.trainer, "speed_metrics", in_two_seconds):
+        found = {
+            "one row": trained(loader(batch_size=1), max_steps=5, gradient_accumulation_steps=1),
+            "accumulated": trained(loader(batch_size=3), max_steps=2, save_strategy="steps", save_steps=1),
+            "resumed": trained(loader(batch_size=3), "run/checkpoint-1", max_steps=2),
+            "past an epoch": trained(loader(batch_size=5, remainder="pad"), max_steps=2, gradient_accumulation_steps=9),
+            "epochs": trained(loader(batch_size=4, remainder="drop"), gradient_accumulation_steps=9),
+            "budget": trained(budget, gradient_accumulation_steps=9),
+            "replicated": trained(loader(batch_size=1, rank=0, world_size=1), max_steps=5),
+        }
+        trainer, held_out = Trainer(NotingAnyBatch(), settings("run")), loader(batch_size=1, shuffle=False)
+        found["evaluated"] = counts(trainer.evaluate(held_out), "eval")
+        found["logged"] = counts(trainer.state.log_history[-1], "eval")
+        found["predicted"] = counts(trainer.predict(held_out).metrics, "test")
     return found

@@ -1,7 +1,8 @@
 """The Hugging Face Trainer on avfeed loaders.
 
-The stock Trainer shards its data again, saves no loader's state, works out its position from its step count, and
-gathers batches of one size. Each of these is replaced here, for loaders only: other datasets go the usual way.
+The stock Trainer shards its data again, saves no loader's state, works out its position from its step count and its
+speed from its own batch size, and gathers batches of one size. Each of these is replaced here, for loaders only: other
+datasets go the usual way.
 """
 
 import json
@@ -22,7 +23,8 @@ _PACKAGES = "transformers", "accelerate", "torch"
 _torch = framework("torch", *_PACKAGES)
 _accelerate = framework("accelerate.utils", *_PACKAGES)
 _stock = framework("transformers.trainer", *_PACKAGES)
-if not all(hasattr(_stock.Trainer, name) for name in ("get_resumed_dataloader", "_init_training_state", "_run_epoch")):
+_OVERRIDDEN = "get_resumed_dataloader", "_init_training_state", "_run_epoch", "_finalize_training"
+if not all(hasattr(_stock.Trainer, name) for name in _OVERRIDDEN):
     raise MissingExtraError(
         f"this integration is built on the Trainer of transformers 5.27, and that of {_stock.__version__} differs: "
         "run `pip install 'transformers==5.27.*'`"
@@ -42,6 +44,7 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
     _resumed_at: int | None = None  # the global step of the checkpoint that the loader's position came from
     _before_step: tuple[int, dict[str, Any]] | None = None  # a global step, and the position before its batches
     _tally: "_Tally | None" = None
+    _rows_trained = 0  # the valid rows of all ranks, in this call of `train`
 
     def _feed(self, data: Any) -> Feed | None:
         if not isinstance(data, Loader):
@@ -74,6 +77,7 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
 
     def _inner_training_loop(self, *args: Any, resume_from_checkpoint: str | None = None, **kwargs: Any) -> Any:
         self._resumed_at = self._before_step = None
+        self._rows_trained = 0
         if isinstance(self.train_dataset, Loader) and resume_from_checkpoint and not self.args.ignore_data_skip:
             folder = Path(resume_from_checkpoint)
             try:
@@ -124,7 +128,10 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         self._before_step = self.state.global_step, self.train_dataset.state_dict()
         batches, labels = super().get_batch_samples(epoch_iterator, num_batches, device)
-        rows = self.accelerator.gather(_torch.tensor([sum(batch.rows for batch in batches)], device=device)).tolist()
+        mine = [self.train_dataset._schedule.rank, sum(batch.rows for batch in batches)]
+        shards, rows = self.accelerator.gather(_torch.tensor([mine], device=device)).T.tolist()
+        # Model-parallel peers hold the same rows.
+        self._rows_trained += sum(dict(zip(shards, rows, strict=True)).values())
         for batch in batches:
             batch.divisor = sum(rows) / len(rows) / batch.rows if batch.rows else 1.0
         return batches, labels
@@ -147,6 +154,15 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
             loss = self.compute_loss
             with _override(self, "compute_loss", lambda *args, **kwargs: loss(*args, **kwargs) * 0):
                 return super().training_step(model, inputs, num_items_in_batch)
+
+    # Reporting speed
+
+    def _finalize_training(self, trial: Any, num_train_samples: float, start_time: float) -> Any:
+        if isinstance(self.train_dataset, Loader):
+            # The Trainer takes this for the whole schedule's, and scales it to the steps of this call.
+            steps = self.state.global_step - self._initial_global_step
+            num_train_samples = self._rows_trained * max(self.state.max_steps, 1) / max(steps, 1)
+        return super()._finalize_training(trial, num_train_samples, start_time)
 
     # Evaluation
 
@@ -175,7 +191,9 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
             output = super().evaluation_loop(*arguments)
         if tally.weight:
             output.metrics[f"{metric_key_prefix}_loss"] = tally.loss / tally.weight
-        return output._replace(num_samples=tally.items)
+        return output._replace(
+            num_samples=tally.items, metrics=_Metrics(output.metrics, metric_key_prefix, tally.steps)
+        )
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if self._tally is None:
@@ -194,13 +212,14 @@ class _Tally:
         shards = _accelerate.gather_object([shard])
         self._contributes = shards.index(shard) == accelerator.process_index  # model-parallel peers hold the same rows
         self._rows: list[int] = []  # of each rank's latest batch
-        self.items, self.loss, self.weight = 0, 0.0, 0.0
+        self.steps, self.items, self.loss, self.weight = 0, 0, 0.0, 0.0
 
     def add(self, rows: int, loss: Any, weight: float) -> None:
         rows *= self._contributes
         mine = (rows, loss.item() * weight, weight) if rows and weight and loss is not None else (rows, 0.0, 0.0)
         rows_of_each, losses, weights = zip(*_accelerate.gather_object([mine]), strict=True)
         self._rows = list(rows_of_each)
+        self.steps += 1
         self.items += sum(self._rows)
         self.loss += sum(losses)
         self.weight += sum(weights)
@@ -213,6 +232,22 @@ class _Tally:
             return self._accelerator.gather(tensor)
         parts = self._accelerator.gather(self._accelerator.pad_across_processes(tensor)).chunk(len(self._rows))
         return _torch.cat([part[:rows] for part, rows in zip(parts, self._rows, strict=True)])
+
+
+class _Metrics(dict[str, float]):
+    """An evaluation's metrics. The Trainer adds its rates with `update` and logs them at once, so that mends them."""
+
+    def __init__(self, metrics: dict[str, float], prefix: str, steps: int) -> None:
+        super().__init__(metrics)
+        self._runtime_key, self._rate_key, self._steps = f"{prefix}_runtime", f"{prefix}_steps_per_second", steps
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        super().update(*args, **kwargs)
+        if self._rate_key in self and self.get(self._runtime_key):
+            self[self._rate_key] = round(self._steps / self[self._runtime_key], 3)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # Saved metrics must load without avfeed.
 
 
 def _without_labels(batch: Inputs) -> dict[str, Any]:
