@@ -39,7 +39,7 @@ _HOMES = {
     "Problem": "_report.check.report",
     "Summary": "_catalog.summary",
     "Preview": "_report.preview",
-    "PackReport": "_prepare.pack",
+    "PackReport": "_prepare.pack_report",
     "TokenizeReport": "_prepare.tokenize",
     "Stats": "_loader.stats",
     "Failure": "_loader.failures",
@@ -106,7 +106,8 @@ if TYPE_CHECKING:
     from avfeed._media.video.files import open_video
     from avfeed._media.video.reader import VideoReader
     from avfeed._plan.plan import Plan
-    from avfeed._prepare.pack import PackReport, pack
+    from avfeed._prepare.pack import pack
+    from avfeed._prepare.pack_report import PackReport
     from avfeed._prepare.tokenize import TokenizeReport, tokenize
     from avfeed._report.bench import BenchReport, Trial, bench
     from avfeed._report.check import check

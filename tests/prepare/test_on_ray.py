@@ -27,6 +27,13 @@ def test_ray_gives_the_bytes_that_threads_give(name, sources, tmp_path, ray_addr
     assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
 
 
+@pytest.mark.parametrize("form", ["flac", "original"])
+def test_ray_packs_compact_audio_too(form, sources, tmp_path, ray_address):
+    for to, ray in (("threads", False), ("ray", ray_address)):
+        avfeed.pack(sources / "audio", tmp_path / to, PACKS["audio"][0], audio=form, ray=ray)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
+
+
 def test_ray_packs_second_media_too(tmp_path, ray_address):
     recipe, manifest = SAMPLES["video-and-others"][0], write_corpus(tmp_path / "corpus") / "movie_spans.jsonl"
     for to, ray in (("threads", False), ("ray", ray_address)):

@@ -19,6 +19,15 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.1f} s"
 
 
+def byte_size(size: float) -> str:
+    """Such as "310 kB" or "2.50 GB"."""
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:,.{0 if unit == 'B' or size >= 99.95 else 1 if size >= 9.995 else 2}f} {unit}"
+
+
 def as_written(value: object) -> str:
     """A value as a user would write it: a dataclass without its default arguments, and a function by its name."""
     if inspect.isroutine(value):

@@ -13,6 +13,13 @@ from avfeed._cli import options, own_recipe
 @click.argument("dest")
 @options.recipe()
 @click.option("--lossless", is_flag=True, help="Keep a video's exact pixels, at many times the size.")
+@click.option(
+    "--audio",
+    type=click.Choice(["pcm", "flac", "original"]),
+    default="pcm",
+    help="The form of audio files. pcm (the default) is exact and fastest. flac is compact, and rounds lossy, "
+    "resampled or mixed audio to 16 bits. original keeps each file's own bytes.",
+)
 @click.option("--shard-size", type=click.IntRange(1), default=1 << 30, metavar="BYTES", help="Of each shard (1 GiB).")
 @options.reading
 @options.ray
@@ -25,6 +32,7 @@ def pack(source: str, dest: str, recipe: str, settings: dict[str, str], as_json:
     \b
     Examples:
       avfeed pack clips/ clips-256/ --recipe lipsync --set size=256
+      avfeed pack common_voice/en/train.tsv en.pack --recipe audio-text --audio flac
       avfeed pack train.tsv s3://bucket/speech --recipe waveform --ray
     """
     built = options.build_recipe(recipe, settings)

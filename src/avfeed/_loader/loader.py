@@ -175,7 +175,7 @@ class Loader:
             dealing | self._facts, rank, world_size, defaulted=defaulted
         )
         self._failures = Failures(sources, max_failure_share, bucketed=batching.bucketed)
-        self._meter = stats.Meter(sources, batching)
+        self._meter = stats.Meter(sources, batching, chosen)
         self._budget_warning = budget_warning(chosen, sources, batching.max_tokens)
         self._position = self._loaded = Position(0, 0, 0, 0)
         self._resuming = self._told_of_starving = False

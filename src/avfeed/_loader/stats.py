@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from avfeed._base.errors import printable
 from avfeed._base.wording import counted
 from avfeed._loader.builder import BatchResult
+from avfeed._loader.pack_advice import PackAdvice
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 from avfeed._plan.batching import Batching
@@ -105,8 +106,9 @@ def padding_share(used: int, width: int) -> float:
 class Meter:
     """Accumulates each batch's timings. `add` runs at every step, so all analysis is left to `report`."""
 
-    def __init__(self, sources: Sequence[Source], batching: Batching) -> None:
+    def __init__(self, sources: Sequence[Source], batching: Batching, recipe: object) -> None:
         self._sources, self._batching = sources, batching
+        self._pack_advice = PackAdvice(sources, recipe)
         self._bucket_counts = [[0] * len(source.bucket_labels) for source in sources]
         self.batches = self.items = self._used = self._width = 0
         self._first = self._began = self.elapsed = self.waited = self._busy = self._read = self._convert = 0.0
@@ -181,11 +183,10 @@ class Meter:
         if starved > STARVED:
             return [STARVED_ADVICE]
         advice = []
-        packable = any(source.catalog is not None and not source.catalog.store.packed for source in self._sources)
         if workers < cores:
             advice.append(f"this rank has {cores} cores and workers={workers}; raise it")
         elif self._read > 0.5 * self._busy:
             advice.append("most of the work is reading; if storage is slow, more workers than cores will hide that")
-        if packable and self._convert < 0.7 * self._busy:
-            advice.append("most of the work is reading and decoding, which `avfeed pack` cuts")
+        if self._convert < 0.7 * self._busy:
+            advice += self._pack_advice.lines(self._read / self.items)
         return advice or [f"all {cores} cores are at work; loading faster takes more cores or less work per item"]

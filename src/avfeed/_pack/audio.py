@@ -6,6 +6,14 @@ and `_variance` hold its moments.
 
 Version 1 has the channels "mean" and "first". Version 2 adds a channel's number, and "all". With a `sample_rate` of
 null, clips keep their own rates, and a span has a margin for resampling and an `offset` into its clip.
+
+Version 3 adds the setting `audio`. Its clips are ordinary files, which are opened as such, and have no moments:
+
+- "flac": the same samples as a FLAC file of 16 or 24 bits. `_rounded` is 1 where they were rounded to 16 bits, and
+  `_clipped` counts those that lay beyond full scale. A clip that FLAC cannot hold is a WAV file as above.
+- "original": the source's file, and the row keeps what it said of that file, with `_speed` and `_assumed_rate`.
+  `_decoded` is 1 where the row holds samples instead: as FLAC where that is exact, else as WAV. Its speed and channel
+  are then applied, and a span has a margin. With the setting `joined`, the `expand_wav` files are a part of the clip.
 """
 
 from __future__ import annotations
@@ -24,6 +32,7 @@ from avfeed._pack.store import pack_of
 from avfeed._storage import open_blob, prefetch
 
 PART = "audio"
+ROUNDED, CLIPPED, DECODED = "_rounded", "_clipped", "_decoded"
 _HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 HEADER_BYTES = _HEADER.size
 MAX_BYTES = (1 << 31) - (1 << 17)  # Readers take larger sizes for placeholders.

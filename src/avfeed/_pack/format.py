@@ -16,6 +16,8 @@ A pack has the lowest version that holds its content. Version 2 adds:
 - The kinds "array" and, for a second medium, "text"; and video files among the rows of the kind "frames".
 - Audio other than one mono clip (see `audio.py`), and a video's audio in further forms (see `video_reader.py`).
 - The setting `"held": false`, if no output read the file in `path`. The row's first part is then empty.
+
+Version 3 adds the setting `audio` of a medium: its clips are FLAC or the source's own files (see `audio.py`).
 """
 
 from __future__ import annotations
@@ -47,7 +49,7 @@ from avfeed._storage import (
     read_bytes,
 )
 
-FORMAT, VERSIONS = "avfeed-pack", (1, 2)
+FORMAT, VERSIONS = "avfeed-pack", (1, 2, 3)
 MANIFEST, CATALOG, JOURNAL = "pack.json", "catalog.arrow", "unfinished"
 
 Parts = dict[str, tuple[str, bytes]]

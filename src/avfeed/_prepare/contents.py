@@ -15,10 +15,14 @@ from avfeed._fill.declaration import Context
 from avfeed._fill.frames import SteppedFrameOutput
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
+from avfeed._fill.waves.outputs import WaveOutput
+from avfeed._pack.audio import AudioForm
 from avfeed._pack.format import Parts, medium_column, medium_part
 from avfeed._prepare.packers.arrays import ArrayPacker
-from avfeed._prepare.packers.audio import audio_packer
+from avfeed._prepare.packers.audio import AudioPacker, SourceAudioPacker
+from avfeed._prepare.packers.clip_encoders import FlacEncoder, PcmEncoder
 from avfeed._prepare.packers.images import PicturePacker
+from avfeed._prepare.packers.original_audio import OriginalAudioPacker
 from avfeed._prepare.packers.packer import EmptyPacker, Packed, Packer
 from avfeed._prepare.packers.text import TextPacker
 from avfeed._prepare.packers.tokens import TokenPacker
@@ -50,7 +54,11 @@ class Contents:
 
     @property
     def version(self) -> int:
-        return 2 if self.media else self.own.packer.version
+        return max([self.own.packer.version, *(max(medium.packer.version, 2) for medium in self.media)])
+
+    @property
+    def holds_audio_files(self) -> bool:
+        return any(m.kind == "audio" and not isinstance(m.packer, EmptyPacker) for m in (self.own, *self.media))
 
     @property
     def is_slow(self) -> bool:
@@ -84,7 +92,7 @@ class Contents:
 
 
 def contents_of(
-    recipe: Any, catalog: ItemTable, *, lossless: bool, ray: bool | str
+    recipe: Any, catalog: ItemTable, *, lossless: bool = False, audio: AudioForm = "pcm", ray: bool | str = False
 ) -> tuple[Contents, dict[str, ItemTable]]:
     """Choose the packers from a recipe's outputs. Also give the tables of its second media, in the packers' order."""
     if not isinstance(recipe, DeclaredRecipe):
@@ -98,7 +106,7 @@ def contents_of(
             media.tables[source],
             [output for output in outputs if output.decodes and output.source == source],
         )
-        packer = _packer(table, readers, lossless) if readers or source != "path" else EmptyPacker()
+        packer = _packer(table, readers, lossless, audio) if readers or source != "path" else EmptyPacker()
         is_sized = any(isinstance(output, SteppedFrameOutput) and not output.still for output in readers)
         return Medium(source, table.kind, packer, is_sized and _has_spans(table))
 
@@ -115,6 +123,11 @@ def contents_of(
     return Contents(own, list(map(medium, tables)), meta, bool(tables) and has_frames and _has_spans(catalog)), tables
 
 
+def plain_contents(catalog: ItemTable, audio: AudioForm) -> Contents:
+    """The rows' own files at their own size and rate, which is what any recipe could load."""
+    return Contents(Medium("path", catalog.kind, _packer(catalog, [], False, audio)), [], {}, False)
+
+
 def file_name(second: TableItem, root: str) -> str:
     """A second medium's address, less the folders that it shares with the catalog's `root`."""
     if second.catalog.store.packed:
@@ -124,13 +137,13 @@ def file_name(second: TableItem, root: str) -> str:
     return second.path.removeprefix(next(filter(second.path.startswith, shared), ""))
 
 
-def _packer(table: ItemTable, outputs: Sequence[Output], lossless: bool) -> Packer:
+def _packer(table: ItemTable, outputs: Sequence[Output], lossless: bool, audio: AudioForm) -> Packer:
     if holds_video_files(table):
         videos = VideoPacker(outputs, lossless=lossless)
         return videos if table.kind == "video" else MixedPacker(videos)
     match table.kind:
         case "audio":
-            return audio_packer(table, outputs)
+            return _audio_packer(table, outputs, audio)
         case "array":
             return ArrayPacker(table, outputs)
         case "text":
@@ -140,10 +153,25 @@ def _packer(table: ItemTable, outputs: Sequence[Output], lossless: bool) -> Pack
     return PicturePacker()
 
 
+def _audio_packer(table: ItemTable, outputs: Sequence[Output], form: AudioForm) -> Packer:
+    readers = [output.reader.whole_clips() for output in outputs if isinstance(output, WaveOutput)]
+    encoder = PcmEncoder() if form == "pcm" else FlacEncoder(rounds=True)
+    packer: Packer
+    if form == "original":
+        packer = OriginalAudioPacker(table, readers)
+    elif len({(reader.sample_rate, reader.channels) for reader in readers}) == 1:
+        packer = AudioPacker(table, readers[0], encoder)
+    else:
+        packer = SourceAudioPacker([reader.sample_rate for reader in readers], encoder)
+    if form != "pcm":
+        packer.version, packer.settings = 3, {**packer.settings, "audio": form}
+    return packer
+
+
 def _packer_without_outputs(recipe: object, catalog: ItemTable) -> Packer:
     """Pictures and tokens are stored in one way for all recipes. Other kinds depend on what is read."""
     if catalog.kind in ("image", "frames", "tokens") and not holds_video_files(catalog):
-        return _packer(catalog, [], False)
+        return _packer(catalog, [], False, "pcm")
     what = "video" if holds_video_files(catalog) else catalog.kind
     raise TypeError(
         f"{what} is packed for a Sample or a built-in recipe, whose outputs say what to store; got {recipe!r}. "

@@ -5,22 +5,21 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from avfeed._base.arrow_files import table_buffer
 from avfeed._base.errors import ManifestError, warn
 from avfeed._base.parallel import map_chunks
-from avfeed._base.wording import counted
+from avfeed._base.wording import byte_size
 from avfeed._catalog.catalog import ItemTable
 from avfeed._fill.binding import scan_kind
+from avfeed._pack.audio import AudioForm
 from avfeed._pack.format import (
     CATALOG,
     FORMAT,
@@ -33,8 +32,8 @@ from avfeed._pack.format import (
     manifest_bytes,
     part_names,
 )
-from avfeed._pack.store import open_pack, pack_of
-from avfeed._prepare.chunks import Chunk, Chunks, commonest, cut, left_out_lines, unusable
+from avfeed._pack.store import open_pack
+from avfeed._prepare.chunks import Chunk, commonest, cut, unusable
 from avfeed._prepare.contents import Contents, contents_of
 from avfeed._prepare.destination import (
     Journal,
@@ -45,7 +44,9 @@ from avfeed._prepare.destination import (
     source_digest,
     writing_to,
 )
-from avfeed._prepare.pack_table import LEFT_OUT, pack_table, with_media_causes
+from avfeed._prepare.estimate import Tables, expected_size, source_size
+from avfeed._prepare.pack_report import PackReport, clipping_remark, growth_remark, make_report
+from avfeed._prepare.pack_table import pack_table, with_media_causes
 from avfeed._prepare.shards import ShardWriter
 from avfeed._scan.manifests.parquet import embedded_shards
 from avfeed._scan.missing import missing_files
@@ -54,29 +55,7 @@ from avfeed._scan.scan import scan_table
 from avfeed._storage import Address, absolute, exists, is_remote, join, write_bytes
 
 _CHUNK_BYTES = 4 << 20
-_TAR_OVERHEAD = 768  # a header, and on average half a block of padding
-
-Tables = Mapping[str, ItemTable]  # of the second media, by source
-
-
-@dataclass(frozen=True)
-class PackReport:
-    """What `avfeed.pack` made."""
-
-    path: str
-    items: int  # those that are in the pack
-    shards: int
-    size: int  # bytes, of the shards and the catalog
-    expected_size: int  # as estimated before packing
-    seconds: float
-    resumed: int  # items that an earlier run had already dealt with
-    left_out: tuple[tuple[str, str], ...] = field(repr=False)  # each item's name in the source, and the reason
-
-    def __str__(self) -> str:
-        shards = counted(self.shards, "shard")
-        earlier = f" ({self.resumed:,} done by an earlier run)" if self.resumed else ""
-        first = f"{self.path}: {self.items:,} items in {shards}, {_bytes(self.size)}, {self.seconds:.1f} s{earlier}"
-        return "\n".join([first, *left_out_lines(self.left_out)])
+_NOTABLE_BYTES = 1 << 30  # A smaller pack is done before a warning about its size could be acted on.
 
 
 def pack(
@@ -85,6 +64,7 @@ def pack(
     recipe: Any,
     *,
     lossless: bool = False,
+    audio: AudioForm = "pcm",
     shard_size: int = 1 << 30,
     root: Address | None = None,
     format: str | None = None,
@@ -96,20 +76,30 @@ def pack(
 ) -> PackReport:
     """Rewrite a corpus into the folder or URL `dest`, in the form that `recipe` reads fastest.
 
-    `lossless` keeps a video's exact pixels, and `shard_size` is in bytes; the other arguments are as for `scan`. After
-    an interruption, the same call goes on where it stopped.
+    `lossless` keeps a video's exact pixels. `audio` is the form of audio files: "pcm" is exact and the fastest to load;
+    "flac" is compact, and rounds to 16 bits what was lossy, resampled or mixed; "original" keeps each file's own bytes.
+    `shard_size` is in bytes, and the other arguments are as for `scan`. After an interruption, the same call goes on
+    where it stopped.
     """
     started, dest = time.monotonic(), destination_folder(dest)
     if isinstance(recipe, type) or not hasattr(recipe, "select"):
         raise TypeError(f"recipe must be a recipe with its options, such as Waveform(); got {recipe!r}")
     if not isinstance(shard_size, int) or shard_size < 1:
         raise ValueError(f"shard_size must be a positive number of bytes, got {shard_size!r}")
+    if audio not in get_args(AudioForm):
+        raise ValueError(f'audio must be "pcm", "flac" or "original", got {audio!r}')
     refuse_inside(dest, source)
     if recipe.kind == "audio" and format is None and isinstance(source, str | os.PathLike) and os.fspath(source):
         source = embedded_shards(absolute(source)) or source  # They come before any loose files beside them.
     reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels, "spans": spans}
     catalog = scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray, **reading)
-    contents, media = contents_of(recipe, catalog, lossless=lossless, ray=ray)
+    contents, media = contents_of(recipe, catalog, lossless=lossless, audio=audio, ray=ray)
+    form = audio if contents.holds_audio_files else None
+    if form is None and audio != "pcm":
+        raise ValueError(
+            f"audio={audio!r} is for audio files, and this recipe reads none; leave it out. "
+            "A video's own audio is always stored as PCM"
+        )
     refuse_inside(dest, None, catalog)
     for medium in media.values():
         refuse_inside(dest, None, medium.filter(~medium.absent()))
@@ -117,18 +107,19 @@ def pack(
     rows = np.setdiff1d(np.arange(len(catalog)), np.fromiter(reasons, np.int64), assume_unique=True)
     if not len(rows):
         raise _nothing(catalog, reasons)
-    expected, chunks = _divide(catalog, media, rows, contents)
+    expected, replaced = expected_size(contents, catalog, media, rows), source_size(contents, catalog, media, rows)
     job = {**contents.description(), "source_digest": _digest(catalog, media, rows)}
     journal, resumed = Journal(join(dest, JOURNAL)), len(rows)
     with writing_to(dest, "pack"):
         if exists(join(dest, MANIFEST)) and is_pack(dest):
             refuse_other_job(dest, vars(Pack(dest)), job)
         else:
-            _claim(dest, journal, expected)
+            _claim(dest, journal, expected, growth_remark(expected, replaced, form))
             whole_job = {"format": FORMAT, "version": contents.version, **job, "shard_size": shard_size}
             with contextlib.closing(ShardWriter(dest, journal, whole_job)) as writer:
                 resumed = sum(table.num_rows for table in writer.tables)
-                todo, description = chunks(rows[resumed:]), f"Packing about {_bytes(expected)}"
+                todo = cut(catalog, rows[resumed:], _chunk_rows(contents, len(rows), expected), media)
+                description = f"Packing about {byte_size(expected)}"
                 work = partial(_pack_chunk, contents)
                 for packed in map_chunks(work, todo, ray=ray, description=description, total=len(rows) - resumed):
                     for row_id, parts, columns in packed:
@@ -136,7 +127,13 @@ def pack(
                 writer.seal()
             _finish(dest, journal, catalog, media, rows, reasons, contents, writer, job)
         journal.remove()
-    return _report(open_pack(dest), expected, resumed, time.monotonic() - started)
+    made, seconds = open_pack(dest), time.monotonic() - started
+    report = make_report(
+        made, expected_size=expected, source_size=replaced, audio=form, resumed=resumed, seconds=seconds
+    )
+    if report.clipped:
+        warn(f'{dest}: packing as FLAC {clipping_remark(report)}; audio="pcm" or "original" keeps such samples')
+    return report
 
 
 def _digest(catalog: ItemTable, media: Tables, rows: NDArray[np.int64]) -> str:
@@ -145,28 +142,21 @@ def _digest(catalog: ItemTable, media: Tables, rows: NDArray[np.int64]) -> str:
     return hashlib.sha256("".join(map(source_digest, tables)).encode() + rows.tobytes()).hexdigest()[:32]
 
 
-def _divide(
-    catalog: ItemTable, media: Tables, rows: NDArray[np.int64], contents: Contents
-) -> tuple[int, Callable[[NDArray[np.int64]], Chunks]]:
-    """The expected size of the pack, and the way to cut its rows into chunks."""
-    expected = 0
-    for medium, table in zip((contents.own, *contents.media), (catalog, *media.values()), strict=True):
-        present = rows[~table.absent()[rows]]
-        if len(present):
-            expected += medium.packer.estimate(table if len(present) == len(table) else table.take(present))
-            expected += _TAR_OVERHEAD * len(present)
-    step = max(1, min(_CHUNK_BYTES * len(rows) // max(expected, 1), len(rows) // 64, 512))
-    return expected, partial(cut, catalog, step=1 if contents.is_slow else step, media=media)
+def _chunk_rows(contents: Contents, count: int, expected: int) -> int:
+    """How many rows a worker packs at a time."""
+    return 1 if contents.is_slow else max(1, min(_CHUNK_BYTES * count // max(expected, 1), count // 64, 512))
 
 
-def _claim(dest: str, journal: Journal, expected: int) -> None:
+def _claim(dest: str, journal: Journal, expected: int, growth: str | None) -> None:
     present = files_in(dest)
     if present and not journal.started():
         raise ValueError(
             f"{dest} holds files that are not a pack's, such as {next(iter(present))!r}; choose a new folder"
         )
     if not is_remote(dest) and (free := shutil.disk_usage(dest).free) < expected - sum(present.values()):
-        warn(f"the pack will take about {_bytes(expected)}, and {dest} has {_bytes(free)} free")
+        warn(f"the pack will take about {byte_size(expected)}, and {dest} has {byte_size(free)} free")
+    if growth and expected > _NOTABLE_BYTES:
+        warn(f"the pack will take {byte_size(expected)}, {growth}")
 
 
 def _pack_chunk(contents: Contents, chunk: Chunk) -> list[tuple[int, Parts, dict[str, Any]]]:
@@ -203,16 +193,6 @@ def _finish(
     write_bytes(join(dest, MANIFEST), manifest_bytes(contents.version, catalog, writer.shards, **fields))
 
 
-def _report(catalog: ItemTable, expected: int, resumed: int, seconds: float) -> PackReport:
-    made, name, error = pack_of(catalog), catalog.reader("source_path"), catalog.reader("error")
-    left_out = tuple(
-        (name(row), error(row).removeprefix(LEFT_OUT)) for row in np.flatnonzero(catalog.errors()).tolist()
-    )
-    size = sum(file.size for file in (made.catalog_file, *made.shard_files))
-    items = len(catalog) - len(left_out)
-    return PackReport(made.folder, items, len(made.shards), size, expected, seconds, resumed, left_out)
-
-
 def _nothing(catalog: ItemTable, reasons: dict[int, str]) -> ManifestError:
     if missing := missing_files(catalog):
         return ManifestError(missing)
@@ -220,7 +200,3 @@ def _nothing(catalog: ItemTable, reasons: dict[int, str]) -> ManifestError:
         return ManifestError(f"nothing to pack: none of the {len(catalog)} rows names a media file")
     first = f", the first of which is {catalog[0].path}" if len(catalog) else ""
     return ManifestError(f"nothing to pack among {len(catalog)} items{first}: {commonest(reasons.values())}")
-
-
-def _bytes(size: int) -> str:
-    return str(tqdm.format_sizeof(size, "B"))

@@ -7,7 +7,9 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from avfeed._base.cores import usable_cores
 from avfeed._base.errors import AvfeedError, muted, printable
 from avfeed._catalog.catalog import ItemTable, table_of
 from avfeed._fill.ragged import is_ragged
@@ -15,11 +17,14 @@ from avfeed._loader.inspection import parts_of
 from avfeed._loader.loader import Loader
 from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats, stats_lines
+from avfeed._pack.audio import AudioForm
+from avfeed._prepare.estimate import Estimate, estimate
 from avfeed._prepare.pack import pack
 from avfeed._report.outputs import default_options, ragged_text
 from avfeed._scan.options import READING
 
 _MIN_GAIN = 1.15  # smaller gains are within the noise of a short trial
+_PACKS: dict[str, AudioForm] = {"a pack": "pcm", "a FLAC pack": "flac"}  # The second is tried on compressed audio.
 _SAMPLE_ITEMS = {"video": 8, "frames": 16}  # for the trial of a pack; 256 of other kinds
 _SAMPLE_SECONDS = {"video": 60.0, "audio": 3600.0}
 
@@ -31,6 +36,7 @@ class Trial:
     change: str
     gain: float
     note: str = ""
+    cost: str = ""  # of a pack of the whole source, in room and time
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class BenchReport:
             f"with workers={self.workers} and {step}, over {self.epochs:.2f} epochs",
             *(f"  {name}: {shape}" for name, shape in self.shapes.items()),
             *stats_lines(self.stats),
-            *(f"tried {trial.change}: {trial.gain:.2f}x{trial.note}" for trial in self.trials),
+            *(f"tried {trial.change}: {trial.gain:.2f}x{trial.note}{_cost_text(trial)}" for trial in self.trials),
             *(f"advice: {text}" for text in self.advice),
         ]
         return "\n".join(map(printable, lines))
@@ -160,22 +166,51 @@ def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: flo
     ):  # An array would fit neither the sample nor its pack.
         labels = {int(source.row_ids(row)): source.label_of(int(row)) for row in rows}
         options["buckets"] = lambda data: [labels[row_id] for row_id in table_of(data).numbers("row_id").tolist()]
-    with tempfile.TemporaryDirectory(prefix="avfeed-") as folder:
-        try:
-            packed = pack(sample, folder, recipe)
-        except (AvfeedError, ValueError, TypeError):  # not every corpus and recipe can be packed
-            return []
-        before, after = (_measure(data, recipe, options, seconds, 0, warm=True) for data in (sample, folder))
-    whole = packed.size / packed.items * len(source) / 1e6
-    note = f" in loading alone, on {packed.items} items on local disk; the whole pack would take about {whole:,.0f} MB"
-    return [Trial("a pack", after / before, note)]
+    estimated = estimate(recipe, catalog)
+    if estimated is None:
+        return []
+    trials, before = [], 0.0
+    scale = _extent(catalog, source.rows(np.arange(len(source)))) / _extent(catalog, rows)
+    for change, form in _PACKS.items():
+        if form == "flac" and not estimated.flac_size:
+            continue
+        with tempfile.TemporaryDirectory(prefix="avfeed-") as folder:
+            try:
+                packed = pack(sample, folder, recipe, audio=form)
+            except (AvfeedError, ValueError, TypeError):  # not every corpus and recipe can be packed
+                return []
+            before = before or _measure(sample, recipe, options, seconds, 0, warm=True)
+            after = _measure(folder, recipe, options, seconds, 0, warm=True)
+        work = packed.seconds * min(usable_cores(), packed.items) * scale
+        cost = str(Estimate(round(packed.size * scale), estimated.source_size, work))
+        if packed.rounded:
+            cost += ", and rounds samples to 16 bits"
+        trials.append(Trial(change, after / before, f" in loading alone, on {packed.items} items on local disk", cost))
+    return trials
+
+
+def _extent(catalog: ItemTable, rows: NDArray[np.int64]) -> float:
+    """What a pack of these rows grows with: their length if all have one, and otherwise their number."""
+    seconds = catalog.seconds()
+    return float(seconds[rows].sum()) if (seconds[~catalog.errors()] > 0).all() else len(rows)
+
+
+def _cost_text(trial: Trial) -> str:
+    return f"; the whole pack takes {trial.cost}" if trial.cost else ""
+
+
+def _action(trial: Trial) -> str:
+    form = _PACKS.get(trial.change)
+    if form is None:
+        return f"pass {trial.change}"
+    return "run `avfeed pack`" if form == "pcm" else f"run `avfeed pack --audio {form}`"
 
 
 def _advice(stats: Stats, trials: list[Trial]) -> tuple[str, ...]:
     if not trials:
         return stats.advice
     advice = [
-        f"{'run `avfeed pack`' if trial.change == 'a pack' else f'pass {trial.change}'}, for {trial.gain:.1f}x"
+        f"{_action(trial)}, for {trial.gain:.1f}x{_cost_text(trial)}"
         for trial in sorted(trials, key=lambda trial: -trial.gain)
         if trial.gain > _MIN_GAIN
     ] or ["nothing that was tried helps; loading faster takes more cores or less work per item"]

@@ -10,7 +10,7 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.listing import channel_column
 from avfeed._catalog.path_cells import MANIFEST_NUMBER, bases_of
 from avfeed._catalog.paths import factor
-from avfeed._catalog.table import ASSUMED_RATE
+from avfeed._catalog.table import ASSUMED_RATE, SPEED
 from avfeed._scan.manifests.rows import concatenated
 from avfeed._scan.missing import LISTED_BY
 
@@ -55,7 +55,7 @@ def _standalone(part: ItemTable) -> pa.Table:
     """A catalog's stored columns, with whole addresses and with its constants."""
     names = [name for name in part.stored.column_names if name not in ("row_id", MANIFEST_NUMBER)]
     if part.store.packed:  # Its members open as files, and what places them in a shard means nothing here.
-        names = [name for name in names if not name.startswith("_")]
+        names = [name for name in names if not name.startswith("_") or name in (SPEED, ASSUMED_RATE)]
     table = with_column(part.stored.select(names), "path", part.column("path"))
     for name, value in part.constants.items():
         table = with_column(table, name, pa.repeat(value, len(part)))

@@ -47,7 +47,8 @@ def store(entry: str, cells: Iterable[bytes], size: int) -> bool:
                 _warned.add(folder)
                 warn(
                     f"the cache folder {folder} has no room for the media of compressed Parquet files, so reading "
-                    "them at random is very slow: set AVFEED_CACHE to a larger disk, or run `avfeed pack`"
+                    "them at random is very slow: set AVFEED_CACHE to a larger disk, or run `avfeed pack` (for audio, "
+                    "with `--audio original`), which takes about the Parquet files' room, and one pass over them"
                 )
             return False
     return store_entry(entry, lambda file: file.writelines(_with_checksums(cells)))

@@ -16,6 +16,7 @@ from avfeed._prepare.packers.packer import Packed, Packer
 from avfeed._storage import open_blob, read_bytes
 
 _SAMPLED = 32  # rows whose size the estimate looks at
+_DECODED_BYTES_PER_SECOND = 25e6
 
 
 class PicturePacker(Packer):
@@ -39,6 +40,9 @@ class PicturePacker(Packer):
                 continue  # packing will list it
         count = len(good) if catalog.kind == "image" else frame_spans(catalog)[1][good].sum()
         return int(count * np.mean(sizes)) if sizes else 0
+
+    def work(self, catalog: ItemTable) -> float:
+        return self.estimate(catalog) / _DECODED_BYTES_PER_SECOND
 
     def pack(self, item: TableItem) -> Packed:
         if item.catalog.kind == "image":

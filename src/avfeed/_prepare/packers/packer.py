@@ -9,6 +9,8 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
 from avfeed._pack.format import Parts
 
+WRITTEN_BYTES_PER_SECOND = 300e6  # with their checksums
+
 Packed = tuple[Parts, dict[str, Any]]  # an item's parts, and the columns that describe them
 
 
@@ -24,6 +26,10 @@ class Packer(ABC):
     @abstractmethod
     def estimate(self, catalog: ItemTable) -> int:
         """The bytes that all these rows will take."""
+
+    def work(self, catalog: ItemTable) -> float:
+        """Roughly the seconds of one core that these rows will take, if storage keeps up."""
+        return self.estimate(catalog) / WRITTEN_BYTES_PER_SECOND
 
     @abstractmethod
     def pack(self, item: TableItem) -> Packed:

@@ -29,6 +29,7 @@ from avfeed.transforms._chain import Chain
 
 _MAX_BYTES = 2 << 30  # of one row, which is built in memory
 _LOSSY_BYTES_PER_PIXEL = 0.035  # typical of faces
+_DECODED_PIXELS_PER_SECOND, _ENCODED_PIXELS_PER_SECOND = 250e6, 35e6
 _AUDIO_COLUMNS = "sample_rate", "channels", "audio_codec", "audio_start", "audio_duration"
 
 
@@ -65,6 +66,13 @@ class VideoPacker(Packer):
         for rate, channels in self._more_audio:
             values += rate * (catalog.numbers("channels", 1) if channels == "all" else 1)
         return int((seconds * (catalog.numbers("fps", 25.0) * frame_bytes + 4 * values)).sum())
+
+    def work(self, catalog: ItemTable) -> float:
+        frames = np.nan_to_num(catalog.seconds(), nan=5.0) * catalog.numbers("fps", 25.0)
+        heights, widths = catalog.numbers("height", 1), catalog.numbers("width", 1)
+        stored_pixels = math.prod(self._framing.stored_size(int(np.median(heights)), int(np.median(widths))))
+        frame_seconds = heights * widths / _DECODED_PIXELS_PER_SECOND + stored_pixels / _ENCODED_PIXELS_PER_SECOND
+        return float((frames * frame_seconds).sum())
 
     def pack(self, item: TableItem) -> Packed:
         with item.open_video() as video:
@@ -159,9 +167,15 @@ class MixedPacker(Packer):
         self._videos, self._pictures, self.settings = videos, PicturePacker(), videos.settings
 
     def estimate(self, catalog: ItemTable) -> int:
+        return sum(packer.estimate(rows) for packer, rows in self._shares(catalog))
+
+    def work(self, catalog: ItemTable) -> float:
+        return sum(packer.work(rows) for packer, rows in self._shares(catalog))
+
+    def _shares(self, catalog: ItemTable) -> list[tuple[Packer, ItemTable]]:
         is_video = np.array([is_video_file(catalog, row) for row in range(len(catalog))])
         shares = (self._videos, is_video), (self._pictures, ~is_video)
-        return sum(packer.estimate(catalog.filter(rows)) for packer, rows in shares if rows.any())
+        return [(packer, catalog.filter(rows)) for packer, rows in shares if rows.any()]
 
     def pack(self, item: TableItem) -> Packed:
         if is_video_file(item.catalog, item.index):

@@ -104,7 +104,7 @@ def check(
             reasons = recipe.select(catalog)
         for reason, mask in reasons.items():
             found.add(LEFT_OUT, np.asarray(mask), reason)
-    return make_report(catalog, found, dropped, deep)
+    return make_report(catalog, found, dropped, deep, recipe)
 
 
 class _Medium(NamedTuple):

@@ -45,7 +45,7 @@ ODD = {
     "sound-length": Wording("sound and picture end apart", "missing sound loads as silence; see that sync is right"),
     "variable-rate": Wording("variable frame rate", "harmless but for Frames, which takes frames by number"),
     "frame-rate": Wording("unusual frame rate", "recipes with an fps repeat or skip frames to reach it"),
-    "sample-rate": Wording("unusual sample rate", "recipes resample on loading; `avfeed pack` does it once"),
+    "sample-rate": Wording("unusual sample rate", "recipes resample on loading"),
     "listing": Wording("not as listed, but loads", "see that these are the files that the listing means"),
     "flaw": Wording("flawed, but loads", "what is whole in them loads; --drop flaw leaves them out"),
     "no-caption": Wording("missing or empty caption", "add the captions; --drop no-caption leaves these out"),

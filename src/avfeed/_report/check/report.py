@@ -15,6 +15,8 @@ from avfeed._base.wording import counted
 from avfeed._catalog.arrays import flat, prefixed
 from avfeed._catalog.catalog import Catalog, ItemTable
 from avfeed._catalog.summary import Summary
+from avfeed._fill.binding import DeclaredRecipe
+from avfeed._prepare.estimate import estimate
 from avfeed._report.check.findings import BAD, LEFT_OUT, ODD, OMITTED, Findings
 
 _SHOWN = 10
@@ -97,7 +99,9 @@ def json_pieces(report: CheckReport) -> Iterator[str]:
     yield "\n  ]\n}"
 
 
-def make_report(catalog: ItemTable, found: Findings, dropped: Collection[str], deep: bool) -> CheckReport:
+def make_report(
+    catalog: ItemTable, found: Findings, dropped: Collection[str], deep: bool, recipe: object
+) -> CheckReport:
     bad, odd, out = np.zeros((3, len(catalog)), bool)
     problems = []
     for name, table in found.tables():
@@ -106,6 +110,9 @@ def make_report(catalog: ItemTable, found: Findings, dropped: Collection[str], d
         odd[rows] |= name in ODD
         out[rows] |= name not in ODD or name in dropped
         title, advice = (BAD | ODD | OMITTED)[name]
+        can_pack = name == "sample-rate" and isinstance(recipe, DeclaredRecipe) and not catalog.store.packed
+        if can_pack and (cost := estimate(recipe, catalog)):
+            advice += f"; `avfeed pack` does it once, and takes {cost}"
         if name == LEFT_OUT:
             for reason in pc.unique(table["detail"]):
                 items = _items(catalog, table.filter(pc.equal(table["detail"], reason)), [])
