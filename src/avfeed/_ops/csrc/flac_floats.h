@@ -32,11 +32,12 @@ AVFEED_INLINE int scale_channels(const frame *f, size_t from, size_t count, floa
         for (uint32_t c = 0; c < f->channels; c++) scale_channel(out + c * stride, first + c * f->stride, count, scale);
         return 1;
     }
-    /* A constant assignment gives each its own loop. */
     const int32_t *second = first + f->stride;
-    if (f->assignment == LEFT_SIDE) return scale_stereo(out, out + stride, first, second, count, scale, f->depth, LEFT_SIDE);
-    if (f->assignment == MID_SIDE) return scale_stereo(out, out + stride, first, second, count, scale, f->depth, MID_SIDE);
-    return scale_stereo(out, out + stride, first, second, count, scale, f->depth, SIDE_RIGHT);
+    switch (f->assignment) { /* A constant assignment gives each its own loop. */
+        case LEFT_SIDE: return scale_stereo(out, out + stride, first, second, count, scale, f->depth, LEFT_SIDE);
+        case SIDE_RIGHT: return scale_stereo(out, out + stride, first, second, count, scale, f->depth, SIDE_RIGHT);
+        default: return scale_stereo(out, out + stride, first, second, count, scale, f->depth, MID_SIDE);
+    }
 }
 
 /* Writes samples [from, from + count) of a frame to the start of the sink. Returns 0 if one is out of range. */

@@ -40,9 +40,9 @@ typedef struct {
     row half, range;             /* every sample plus half its range, ORed together: a higher bit shows an overflow */
     row outgrown_bits;           /* the bits of `range` which show that a 17-bit lane has outgrown the narrow predictor */
     row weights[MAX_ORDER / 2];  /* in pairs */
-    row pairs[MAX_ORDER + TILE]; /* a sample in the low half, the one before it in the high half; wide: their lower parts */
+    row pairs[MAX_ORDER + TILE]; /* a sample in the low half, the one before it in the high half */
     row residuals[TILE];         /* wide: the samples take their place */
-    row upper_pairs[MAX_ORDER + TILE];
+    row upper_pairs[MAX_ORDER + TILE]; /* wide: the samples' upper parts, while `pairs` has the lower */
     int wide;
     frame *frames[LANES];
     const uint8_t *data;
@@ -299,6 +299,17 @@ TARGET AVFEED_INLINE uint32_t run_variant(lanes *s, int used, uint32_t taps, int
     return taps == 4 ? run(s, GROUPS, 4, wide, from, to) : run(s, GROUPS, 6, wide, from, to);
 }
 
+/* Out of line, so that each has the registers to itself. */
+TARGET static __attribute__((noinline)) uint32_t run_narrow(lanes *restrict s, int used, uint32_t taps, uint32_t from,
+                                                            uint32_t to) {
+    return run_variant(s, used, taps, 0, from, to);
+}
+
+TARGET static __attribute__((noinline)) uint32_t run_wide(lanes *restrict s, int used, uint32_t taps, uint32_t from,
+                                                          uint32_t to) {
+    return run_variant(s, used, taps, 1, from, to);
+}
+
 /* Decodes the open subframes of up to LANES frames that hold more than MAX_ORDER samples. */
 TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
     lanes s = {.data = frames[0]->data, .slack = slack};
@@ -322,8 +333,8 @@ TARGET static void decode_lanes(frame **frames, int used, uint32_t slack) {
     /* Only the stream's last frame is shorter than the others. */
     while (used) {
         uint32_t to = frames[used - 1]->count / STORE * STORE;
-        if (!s.wide) from = run_variant(&s, used, taps, 0, from, to);
-        if (s.wide) from = run_variant(&s, used, taps, 1, from, to);
+        if (!s.wide) from = run_narrow(&s, used, taps, from, to);
+        if (s.wide) from = run_wide(&s, used, taps, from, to);
         for (; used && frames[used - 1]->count < to + STORE; idle(&s, used)) {
             frame *f = frames[--used];
             f->position = s.position.lane[used];

@@ -103,7 +103,7 @@ PyMethodDef avfeed_flac_methods[] = {
     {"flac_parse", flac_parse, METH_VARARGS, "(file) -> (rate, channels, bits, samples), or None if not for this decoder."},
     {"flac_decode", flac_decode, METH_VARARGS, "(file, start, out: int16[N]) -> whether `out` was filled."},
     {"decode_floats", decode_floats, METH_VARARGS,
-     "(file, start, out: float32[C, N]) -> whether `out` was filled from a FLAC or WAV file. With a fourth argument, the "
-     "number of a channel or -1 for their mean, `out` is float32[N]."},
+     "(file, start, out: float32[C, N]) -> whether `out` was filled from a FLAC or WAV file. With a fourth "
+     "argument, the number of a channel or -1 for their mean, `out` is float32[N]."},
     {NULL},
 };

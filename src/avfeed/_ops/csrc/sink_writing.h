@@ -34,10 +34,14 @@ AVFEED_INLINE void average_channels(float *restrict out, const float *restrict f
 /* Sample i of channel c is `from[c * stride + i * step]`. There are two channels or more. */
 AVFEED_INLINE void sink_write(avfeed_sink sink, const float *from, uint32_t channels, size_t stride, size_t step,
                               size_t count) {
-    if (sink.channel == AVFEED_MEAN) average_channels(sink.samples, from, channels, stride, step, count);
-    else if (sink.channel != AVFEED_ALL) copy_channel(sink.samples, from + (size_t)sink.channel * stride, step, count);
-    else
-        for (uint32_t c = 0; c < channels; c++) copy_channel(sink.samples + c * sink.stride, from + c * stride, step, count);
+    if (sink.channel == AVFEED_MEAN) {
+        average_channels(sink.samples, from, channels, stride, step, count);
+    } else if (sink.channel == AVFEED_ALL) {
+        for (uint32_t c = 0; c < channels; c++)
+            copy_channel(sink.samples + c * sink.stride, from + c * stride, step, count);
+    } else {
+        copy_channel(sink.samples, from + (size_t)sink.channel * stride, step, count);
+    }
 }
 
 #endif

@@ -70,7 +70,8 @@ static size_t convert_triples_baseline(float *out, const uint8_t *bytes, size_t 
     typedef float floats __attribute__((vector_size(16)));
     size_t i = 0;
     for (; i + 5 <= count; i += 4, bytes += 12) {
-        words x = {LOAD(uint32_t, bytes), LOAD(uint32_t, bytes + 3), LOAD(uint32_t, bytes + 6), LOAD(uint32_t, bytes + 9)};
+        words x = {LOAD(uint32_t, bytes), LOAD(uint32_t, bytes + 3),
+                   LOAD(uint32_t, bytes + 6), LOAD(uint32_t, bytes + 9)};
         floats samples = __builtin_convertvector((ints)(x << 8), floats) * 0x1p-31f;
         memcpy(out + i, &samples, sizeof samples);
     }
