@@ -13,7 +13,9 @@ import numpy as np
 
 from avfeed._base.arguments import check_count, check_flag, check_positive
 from avfeed._media.audio.reader import checked_rate
+from avfeed.transforms._audio_chain import AudioChain
 from avfeed.transforms._chain import Chain
+from avfeed.transforms._waveform import level_step
 
 __all__ = ["Array", "Audio", "Column", "Image", "Text", "Video"]
 
@@ -77,7 +79,11 @@ class Image:
 class Audio:
     """float32 [N] at `sample_rate`, or [C, N] with `channels="all"`; a number picks one channel. Brings `NAME_lengths`.
 
-    With the `source` of a `Video`, it is that video's audio, on the clock of its frames.
+    After a feature step it is [frames, bins]. With the `source` of a `Video`, it is that video's audio, on the clock of
+    its frames.
+
+    `normalize` scales each row before its steps: "peak" to `level` dBFS, by default 0, and "loudness" to `level` LUFS,
+    by default -23.
     """
 
     sample_rate: int
@@ -86,6 +92,8 @@ class Audio:
     channels: Literal["mean", "all"] | int
     optional: bool
     stream: int | str | None
+    normalize: Literal["peak", "loudness"] | None
+    level: float | None
 
     def __init__(
         self,
@@ -95,14 +103,20 @@ class Audio:
         channels: Literal["mean", "all"] | int = "mean",
         optional: bool = False,
         stream: int | str | None = None,
+        normalize: Literal["peak", "loudness"] | None = None,
+        level: float | None = None,
     ) -> None:
         check_positive("sample_rate, the first argument,", sample_rate)
         if isinstance(channels, str) and channels not in ("mean", "all"):
             raise ValueError(f"channels must be 'mean', 'all' or a channel's number, got {channels!r}")
         channels = channels if isinstance(channels, str) else check_count("channels", channels, 0)
-        Chain(steps, stream, pixels=False)
-        rate = checked_rate(sample_rate)
-        _set(self, sample_rate=rate, steps=steps, source=source, channels=channels, optional=optional, stream=stream)
+        options = {"channels": channels, "stream": stream, "normalize": normalize, "level": level}
+        _set(self, sample_rate=checked_rate(sample_rate), steps=steps, source=source, optional=optional, **options)
+        self._chain()
+
+    def _chain(self) -> AudioChain:
+        level = level_step(self.normalize, self.level, self.sample_rate)
+        return AudioChain(self.steps, self.stream, self.sample_rate, level)
 
 
 @dataclass(frozen=True)

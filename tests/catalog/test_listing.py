@@ -8,10 +8,10 @@ import soxr
 
 import avfeed
 from avfeed import MediaError, Sample, Window
-from avfeed._fill.waves import decoding
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops import native
 from avfeed._scan.metadata import with_metadata
+from avfeed._waves import decoding
+from avfeed._waves.reader import WaveReader
 from avfeed.outputs import Audio, Video
 from avfeed.recipes import AudioText, Clips, Frames, LipSync, Waveform
 from tests.recipes.speech_files import RATE, epoch, noise, normalised, write_jsonl
@@ -177,9 +177,9 @@ def test_a_wild_length_that_no_scan_saw_sizes_no_batch(kernels, tmp_path, recipe
     write(tmp_path / "a.wav", noise(8000))
     widths, fill = [], WaveReader.fill
 
-    def record(self, part, out, ranges=None):
-        widths.append(out.audio.shape[-1])
-        fill(self, part, out, ranges)
+    def record(self, table, reads, out, **options):
+        widths.append(out.width)
+        return fill(self, table, reads, out, **options)
 
     monkeypatch.setattr(WaveReader, "fill", record)
     claims = {"path": ["a.wav"] * 4, "sample_rate": [RATE] * 4}

@@ -7,9 +7,9 @@ import soundfile
 
 import avfeed
 from avfeed._base.errors import AvfeedWarning
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops import native
 from avfeed._storage import remote, traffic
+from avfeed._waves.reader import WaveReader
 from avfeed.recipes import AudioText, Masking, Waveform
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, REFERENCE

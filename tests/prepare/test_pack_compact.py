@@ -16,7 +16,6 @@ from click.testing import CliRunner
 import avfeed
 from avfeed import Sample, Window
 from avfeed._cli.main import cli
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._loader.inspection import parts_of
 from avfeed._loader.pack_advice import PackAdvice
 from avfeed._ops import native
@@ -25,6 +24,7 @@ from avfeed._pack.verify import verify_pack
 from avfeed._prepare import pack as packing
 from avfeed._prepare import synthetic
 from avfeed._scan.metadata import with_metadata
+from avfeed._waves.reader import WaveReader
 from avfeed.outputs import Audio
 from avfeed.recipes import AudioText, Images, Waveform
 from tests.catalog.test_listing import unverified

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import avfeed
 from avfeed import Sample, Window
@@ -115,7 +116,7 @@ def test_a_window_of_resampled_audio_is_its_sources_to_within_rounding(corpus, t
 
 
 def test_a_sample_of_mono_audio_makes_the_pack_that_waveform_makes(corpus, tmp_path):
-    for name, recipe in ("sample", Sample(audio=Audio(16000))), ("waveform", Waveform()):
+    for name, recipe in ("sample", Sample(audio=Audio(22050))), ("waveform", Waveform(sample_rate=22050)):
         avfeed.pack(corpus / "stereo_spans.jsonl", tmp_path / name, recipe)
     assert contents(tmp_path / "sample") == contents(tmp_path / "waveform")
 
@@ -261,7 +262,8 @@ def test_a_pack_of_whole_arrays_serves_any_rate(corpus, tmp_path):
 
 
 def test_a_pack_of_first_channels_still_joins_further_files(copy, tmp_path):
-    source = write_rows(copy / "a.jsonl", [{"path": "noisy/0.wav", "text": "a", "expand_wav": ["noisy/1.wav"]}])
+    soundfile.write(copy / "first.wav", soundfile.read(copy / "noisy/0.wav")[0], 16000)
+    source = write_rows(copy / "a.jsonl", [{"path": "first.wav", "text": "a", "expand_wav": ["noisy/1.wav"]}])
     avfeed.pack(source, tmp_path / "pack", Sample(audio=Audio(16000, channels=0)))
     assert_same(epochs(tmp_path / "pack", AudioText()), epochs(source, AudioText()))
 

@@ -8,8 +8,8 @@ import soundfile
 
 import avfeed
 from avfeed._base.errors import AvfeedWarning
-from avfeed._fill.waves.decoding import read_joined_files
 from avfeed._ops.log_mel import log_mel
+from avfeed._waves.decoding import read_joined_files
 from avfeed.recipes import AudioText
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, REFERENCE

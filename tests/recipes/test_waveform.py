@@ -12,8 +12,8 @@ import soundfile
 
 import avfeed
 from avfeed._base.errors import AvfeedWarning
-from avfeed._fill.waves import decoding, reader
 from avfeed._ops import native
+from avfeed._waves import decoding, reader
 from avfeed.recipes import Masking, Waveform
 from tests.recipes.speech_files import (
     RATE,

@@ -145,9 +145,9 @@ class BoundRecipe:
         for source, clips in part.clips.items():
             write_clips(part.video(source), clips)
 
-    def prefetch(self, media: Media, row: int, key: int) -> None:
+    def prefetch(self, media: Media, row: int, key: int, batch_key: int | None = None) -> None:
         """Draw an item's reads as `fill` will, and prefetch their bytes."""
-        part = Part(media, np.array([row]), np.array([key], np.uint64), {}, slice(0, 0))
+        part = Part(media, np.array([row]), np.array([key], np.uint64), {}, slice(0, 0), batch_key=batch_key)
         try:
             with self.active():
                 reads = self.declaration.draw(part)

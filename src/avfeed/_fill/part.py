@@ -15,6 +15,7 @@ from avfeed._fill.media import Media
 from avfeed._fill.protocol import Allocate, Batch
 from avfeed._media.video.reader import FrameSource
 from avfeed._plan.keys import generator, key_of
+from avfeed._waves.rows import WaveArrays
 
 ALL_ROWS = slice(0, None)  # as a part's place in its batch; a reader then need not slice
 
@@ -28,6 +29,7 @@ class Part:
         "allocate",
         "at",
         "batch",
+        "batch_key",
         "clips",
         "compact",
         "errors",
@@ -35,6 +37,7 @@ class Part:
         "rows",
         "videos",
         "wanted_frames",
+        "waves",
     )
 
     def __init__(
@@ -46,15 +49,18 @@ class Part:
         at: slice,
         rng: np.random.Generator | None = None,
         allocate: Allocate = np.empty,
+        batch_key: int | None = None,
     ) -> None:
         self.media, self.rows = media, rows
         self.batch, self.at = batch, at  # the whole batch, and the rows of it that these items fill
         self.allocate = allocate  # memory for rows that the layout has no array for
+        self.batch_key = batch_key  # for what is drawn once for a whole batch; there is one only under a budget
         self.compact = False  # as `Output` has it
         self.errors: dict[int, MediaError] = {}  # of bad items, by position in `rows`
         self.videos: dict[str, FrameSource] = {}  # those that are open, by source
         self.clips: dict[str, list[Clip]] = {}  # waiting for the one decoding pass over each video
         self.wanted_frames: dict[str, list[int]] = {}  # to prefetch together, so that neighbours share a request
+        self.waves: dict[object, WaveArrays] = {}  # decoded once for all outputs that read the same samples
         self._keys, self._rng = keys, rng
 
     @classmethod

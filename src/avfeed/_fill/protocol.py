@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from avfeed._ops.rows import Allocate as Allocate
+
 if TYPE_CHECKING:
     from avfeed._catalog.catalog import Catalog
     from avfeed._catalog.item import Item
 
-Allocate = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
 Batch = dict[str, Any]
 Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
 Row = MutableMapping[str, Any]

@@ -1,6 +1,9 @@
 """How rows that differ in length become one padded array or a ragged list, with `NAME_lengths` beside it."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ from avfeed._fill.output import Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Allocate, Batch
 from avfeed._fill.ragged import copied_rows
+from avfeed._ops.rows import copy_rows
 from avfeed._plan.widths import PadTo, round_up
 
 if TYPE_CHECKING:
@@ -24,6 +28,8 @@ class Stepping(NamedTuple):
     time_axis: int  # of their input
     bounded: bool  # they may not lengthen a row, since the plan counts on its size
     length: int = 0  # the one length that they were tried on, which audio is filled up to
+    window: int | None = None  # as in `Chain.apply`
+    stretch: float = 1.0  # by which the plan expects them to lengthen a row
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,12 @@ class Stacker:
     @property
     def lengths(self) -> str | None:
         """The key of each row's unpadded length. Without a time axis that is 1, or 0 for an absent medium."""
-        return f"{self.name}_lengths" if self.has_lengths and (self.time_axis is not None or self.optional) else None
+        varies = self.time_axis is not None or self.optional or (self.steps and self.steps.chain.has_own_lengths)
+        return f"{self.name}_lengths" if self.has_lengths and varies else None
+
+    @property
+    def padding_value(self) -> float:
+        return 0.0 if self.steps is None else self.steps.chain.padding_value
 
     @property
     def is_laid_out(self) -> bool:
@@ -72,21 +83,30 @@ class Stacker:
 
     def put(self, part: Part, position: int, array: NDArray[Any] | None) -> None:
         """Run the steps on a row, and store it. None stands for an absent medium."""
-        if array is None or self.steps is None or not self.steps.chain.rest:
-            length = self._length(array)
-        else:
-            given = array.shape[self.steps.time_axis] if self.steps.length else 0
-            array = self._apply_steps(self.steps, array, part, position)
-            length = self._length(array)
-            if given < self.steps.length:  # What the steps made of the added silence is padding.
-                length = -(-length * given // self.steps.length)
-        row = part.at.start + position
-        if self.in_place:
-            self._write(self.view(part.batch, row), array)
-        else:
-            part.batch[self.name][row] = array
-        if lengths := self.lengths:
-            part.batch[lengths][row] = length
+        self.put_rows(part, {position: array})
+
+    def put_rows(
+        self,
+        part: Part,
+        rows: Mapping[int, NDArray[Any] | None],
+        speeds: Sequence[Fraction] | None = None,
+        *,
+        is_shared: bool = False,
+    ) -> None:
+        """`put`, for rows by their positions. `speeds` has one for each of the part's; both are as in `Chain.apply`."""
+        finished: dict[int, tuple[NDArray[Any], int]] = {}
+        if self.steps is not None and self.steps.chain.rest:
+            present = {position: array for position, array in rows.items() if array is not None}
+            finished = self._apply_steps(self.steps, present, part, speeds, is_shared) if present else {}
+        for position, given in rows.items():
+            array, length = finished.get(position) or (given, self._length(given))
+            row = part.at.start + position
+            if self.in_place:
+                self._write(self.view(part.batch, row), array)
+            else:
+                part.batch[self.name][row] = array
+            if lengths := self.lengths:
+                part.batch[lengths][row] = length
 
     def mark_written(self, batch: Batch, row: int, length: int) -> None:
         """Pad a row whose first `length` positions were written straight into its `view`."""
@@ -110,6 +130,10 @@ class Stacker:
             )
         stored = self._stored(shape, max(map(self._length, rows)))
         batch[self.name] = allocate((len(rows), *stored), dtype or self.dtype)
+        if stored and self.time_axis in (0, None) and self.order is None and not self.hold:
+            nothing = np.empty((0, *stored[1:]), batch[self.name].dtype)
+            copy_rows([nothing if row is None else row for row in rows], list(batch[self.name]), self.padding_value)
+            return
         for number, row in enumerate(rows):
             self._write(self.view(batch, number), row)
 
@@ -151,17 +175,35 @@ class Stacker:
     def _pad(self, out: NDArray[Any], length: int) -> None:
         by_time = out[None] if self.time_axis is None else out.swapaxes(0, self.time_axis)
         if length < len(by_time):
-            by_time[length:] = by_time[length - 1] if self.hold and length else 0
+            by_time[length:] = by_time[length - 1] if self.hold and length else self.padding_value
 
-    def _apply_steps(self, steps: Stepping, array: NDArray[Any], part: Part, position: int) -> NDArray[Any]:
-        missing = steps.length - array.shape[steps.time_axis]
-        if missing > 0:  # A manifest overstated the length.
-            array = np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, missing)])
-        result = steps.chain.apply_rest(array, part.keys.item(position))
-        if fault := self._fault(steps, array, result):
-            made = f"the steps of {self.name!r} made {result.dtype} {result.shape} of {array.dtype} {array.shape}"
-            raise ValueError(f"{part.item(position).path}: {made}; {fault}")
-        return result.astype(self.dtype)  # a copy, since a step may use its result's memory again
+    def _apply_steps(
+        self,
+        steps: Stepping,
+        rows: dict[int, NDArray[Any]],
+        part: Part,
+        speeds: Sequence[Fraction] | None,
+        is_shared: bool,
+    ) -> dict[int, tuple[NDArray[Any], int]]:
+        """Each row's result, and its length."""
+        arrays, positions = [], list(rows)
+        for array in rows.values():
+            missing = steps.length - array.shape[steps.time_axis]  # A manifest may have overstated the length.
+            arrays.append(np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, missing)]) if missing > 0 else array)
+        speeds = speeds and [speeds[position] for position in positions]
+        keys = part.keys[positions].tolist()
+        stepped = steps.chain.apply(arrays, keys, is_shared=is_shared, speeds=speeds, window=steps.window)
+        finished = {}
+        for number, (position, array, result) in enumerate(zip(positions, arrays, stepped.arrays, strict=True)):
+            if steps.chain.has_own_steps and (fault := self._fault(steps, array, result)):
+                made = f"the steps of {self.name!r} made {result.dtype} {result.shape} of {array.dtype} {array.shape}"
+                raise ValueError(f"{part.item(position).path}: {made}; {fault}")
+            length = self._length(result) if stepped.lengths is None else stepped.lengths[number]
+            given = rows[position].shape[steps.time_axis]
+            if given < steps.length:  # What the steps made of the added silence is padding.
+                length = -(-length * given // steps.length)
+            finished[position] = result.astype(self.dtype, copy=not stepped.is_copy), length
+        return finished
 
     def _fault(self, steps: Stepping, array: NDArray[Any], result: NDArray[Any]) -> str | None:
         both_floats = result.dtype.kind == steps.dtype.kind == "f"
@@ -170,6 +212,7 @@ class Stacker:
         others = [axis for axis in range(len(self.shape)) if axis != self.time_axis and not self.any_shape]
         if result.ndim != len(self.shape) or any(result.shape[axis] != self.shape[axis] for axis in others):
             return f"other rows have {self.shape}, and only the time axis may vary"
-        if steps.bounded and self.time_axis is not None and self._length(result) > array.shape[steps.time_axis]:
+        longest = math.ceil(array.shape[steps.time_axis] * steps.stretch)
+        if steps.bounded and self.time_axis is not None and self._length(result) > longest:
             return "under max_tokens a step may not lengthen a row, nor under max_seconds"
         return None

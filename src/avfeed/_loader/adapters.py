@@ -38,6 +38,7 @@ class PartialBatch:
     keys: NDArray[np.uint64]
     groups: tuple[tuple[int, int, int], ...]  # each source's number, and its first and last position
     pool: Pool
+    key: int | None = None  # as `BatchPlan` has it
     layout: Slots | None = None
     batch: Batch = field(default_factory=dict)
     loose: list[Any] = field(default_factory=list)  # for each item, what has no place in an array yet
@@ -123,7 +124,7 @@ class Filler(ABC):
         """Take the last steps, once the batch is tensors on their device."""
         return batch
 
-    def prefetch(self, source: int, row: int, key: int) -> None:
+    def prefetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
         """Prefetch an item. Nothing says which bytes users' own code will read, so a small file is taken whole."""
         data = self._data[source]
         if isinstance(data, ItemTable) and data[row].get("offset") is None:
@@ -265,7 +266,7 @@ class EngineFiller(RecipeFiller):
             return
         if len(pending.groups) == 1 and not self.by_row:
             media = self._media[pending.groups[0][0]]
-            part = Part(media, pending.rows, pending.keys, pending.batch, ALL_ROWS, None, empty)
+            part = Part(media, pending.rows, pending.keys, pending.batch, ALL_ROWS, None, empty, pending.key)
             self.bound.fill(part)
             pending.errors.update(part.errors)
             return
@@ -273,7 +274,7 @@ class EngineFiller(RecipeFiller):
         for source, start, stop in groups:
             at = slice(start * samples, stop * samples)
             own_rows, keys = pending.rows[start:stop], pending.keys[start:stop]
-            part = Part(self._media[source], own_rows, keys, pending.batch, at, None, empty)
+            part = Part(self._media[source], own_rows, keys, pending.batch, at, None, empty, pending.key)
             self.bound.fill(part)
             for offset, error in part.errors.items():
                 pending.errors[start + offset] = error
@@ -287,8 +288,8 @@ class EngineFiller(RecipeFiller):
     def on_tensors(self, batch: Batch) -> Batch:
         return self.bound.on_tensors(batch) if self.bound.compact or self.needs_torch else batch
 
-    def prefetch(self, source: int, row: int, key: int) -> None:
-        self.bound.prefetch(self._media[source], row, key)
+    def prefetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
+        self.bound.prefetch(self._media[source], row, key, batch_key)
 
     def _groups(self, pending: PartialBatch) -> Groups:
         if len(pending.groups) == 1:

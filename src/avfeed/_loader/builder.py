@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
@@ -42,13 +42,20 @@ class BatchResult:
     used: int = 0  # of `width` padded positions
     width: int = 0
     fetch_ahead: int = 0  # the items that this process's prefetcher would have on their way; 0 if it does not say
+    steps: dict[str, float] = field(default_factory=dict)  # this and the next are as in `timing.Spent`
+    slow: timing.SlowItems = field(default_factory=dict)
 
     def add(self, part: "BatchResult") -> None:
         """Take on the times of another thread's rows."""
         self.busy += part.busy
-        self.read += part.read
-        self.convert += part.convert
+        self.add_spent(timing.Spent(part.read, part.convert, part.steps, part.slow))
         self.slowest = max(self.slowest, part.slowest)
+
+    def add_spent(self, spent: timing.Spent) -> None:
+        self.read += spent.read
+        self.convert += spent.convert
+        timing.merge_steps(self.steps, spent.steps)
+        timing.merge_slow(self.slow, spent.slow)
 
 
 class BatchBuilder:
@@ -76,7 +83,7 @@ class BatchBuilder:
         return self.finish(plan, pending, result, screen)
 
     def begin(self, plan: BatchPlan, pool: Pool, screen: Screen | None) -> tuple[PartialBatch, BatchResult]:
-        pending = PartialBatch(plan.rows, plan.keys, plan.groups, pool)
+        pending = PartialBatch(plan.rows, plan.keys, plan.groups, pool, plan.key)
         self._lay_out(pending, range(len(plan.rows)), screen)
         return pending, BatchResult({}, [])
 
@@ -115,9 +122,7 @@ class BatchBuilder:
             result.busy += seconds
             if seconds > result.slowest[0]:
                 result.slowest = seconds, at
-        read, convert = timing.take()
-        result.read += read
-        result.convert += convert
+        result.add_spent(timing.take())
 
     def finish(self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None) -> BatchResult:
         failed, valid, index = np.zeros(len(plan.rows), bool), plan.valid, plan.rows
@@ -219,10 +224,10 @@ class BatchBuilder:
                 values = [value for source, rows in parts for value in source.data.batch(rows).values(name)]
                 batch[name] = values if dtype is None else np.array(values, dtype)
 
-    def fetch(self, source: int, row: int, key: int) -> None:
+    def fetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
         """Prefetch a remote item. Any error, a user's `draw` included, comes again when the row is filled."""
         with suppress(Exception):
-            self.filler.prefetch(source, row, key)
+            self.filler.prefetch(source, row, key, batch_key)
 
     def _path(self, pending: PartialBatch, position: int) -> str:
         return self.sources[pending.source_at(position)].path(pending.rows.item(position))

@@ -43,6 +43,7 @@ class TracedItem:
     key: int
     valid: bool  # False for a filler
     error: MediaError | None  # why the planned item was bad
+    batch_key: int | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def trace_batches(loader: Loader, count: int) -> Iterator[TracedBatch]:
             source, planned, loaded = pending.source_at(at), plan.rows.item(place), pending.rows.item(at)
             key = pending.keys.item(at)
             error = errors[source, planned] if (loaded, key) != (planned, plan.keys.item(place)) else None
-            items.append(TracedItem(source, planned, loaded, key, bool(plan.valid[place]), error))
+            items.append(TracedItem(source, planned, loaded, key, bool(plan.valid[place]), error, plan.key))
         unchanged = None
         if bound is not None and (builder._transform or _has_own_methods(bound)):
             unchanged = _engine_batch(bound, pending, items)
@@ -92,7 +93,7 @@ def part_of(bound: BoundRecipe, item: TracedItem, batch: Batch, at: slice) -> Pa
     media, rows = bound.context.sources[item.source], np.array([item.loaded])
     if overrides(bound.recipe, "fill"):
         return Part(media, rows, None, batch, at, generator(item.key))
-    return Part(media, rows, np.array([item.key], np.uint64), batch, at)
+    return Part(media, rows, np.array([item.key], np.uint64), batch, at, batch_key=item.batch_key)
 
 
 def _has_own_methods(bound: BoundRecipe) -> bool:

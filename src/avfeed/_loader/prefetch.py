@@ -37,7 +37,7 @@ class Prefetcher:
         self._asked += len(plan.rows)
         for source, start, stop in plan.groups:
             for row, key in zip(plan.rows[start:stop].tolist(), plan.keys[start:stop].tolist(), strict=True):
-                self._threads.put(partial(self._fetch, source, row, key))
+                self._threads.put(partial(self._fetch, source, row, key, plan.key))
 
     def _adapt(self) -> None:
         """Double the look-ahead if items are queueing for a thread, up to what the range cache holds."""
@@ -53,8 +53,8 @@ class Prefetcher:
         self.ahead = min(max(fit, _MIN_AHEAD), self._wanted)
         self._threads.grow(min(self.ahead // 2, self._max_threads))
 
-    def _fetch(self, source: int, row: int, key: int) -> None:
-        self._builder.fetch(source, row, key)
+    def _fetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
+        self._builder.fetch(source, row, key, batch_key)
         with self._count_lock:
             self._fetched += 1
 

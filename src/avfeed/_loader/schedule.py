@@ -13,7 +13,7 @@ from avfeed._loader.mix import Mix
 from avfeed._loader.sources import Source
 from avfeed._ops.mix_turns import block_turns
 from avfeed._plan.batching import Batching, RankBatches
-from avfeed._plan.keys import SAMPLES, SOURCES, Ints, derive, derive_each, seed_keys
+from avfeed._plan.keys import BATCH_KEYS, SAMPLES, SOURCES, Ints, derive, derive_each, seed_keys
 from avfeed._plan.mixing import MixedOrder, tempered, whole_shares
 from avfeed._plan.orders import BatchOrders, Order, SingleOrder
 
@@ -37,6 +37,7 @@ class BatchPlan(NamedTuple):
     valid: NDArray[np.bool_]
     groups: tuple[tuple[int, int, int], ...]  # (source, start, stop): the rows of one source are contiguous
     after: Position  # the position once this batch has been handed out
+    key: int | None = None  # under a budget, a hash of seed, epoch and the batch's place in the global sequence
 
 
 class Schedule:
@@ -47,6 +48,7 @@ class Schedule:
         self._sources = sources
         seeds = [derive(0, batching.seed, SOURCES, n) for n in range(len(sources))] if mix else [batching.seed]
         self._sample_keys = seed_keys(seeds, SAMPLES)
+        self._batch_seed = derive(0, batching.seed, BATCH_KEYS)
         orders = batching.orders([source.population() for source in sources], seeds)
         if isinstance(orders, BatchOrders):
             _report_waste(sources, orders, batching)
@@ -92,12 +94,17 @@ class Schedule:
                 rows, keys = self._rows_and_keys(dealt)
                 valid, sources = dealt.repeats == 0, dealt.sources
                 for start, stop in pairwise(dealt.bounds):
+                    key = self._batch_key(draw, cursor) if self.batching.budgeted else None
                     cursor += self.per_step
                     step += 1
                     left -= 1
                     groups = ((0, 0, stop - start),) if sources is None else _source_ranges(sources[start:stop])
                     after = Position(epoch, cursor, step, draw) if left else position
-                    yield BatchPlan(rows[start:stop], keys[start:stop], valid[start:stop], groups, after)
+                    yield BatchPlan(rows[start:stop], keys[start:stop], valid[start:stop], groups, after, key)
+
+    def _batch_key(self, epoch: int, cursor: int) -> int:
+        """The batches of a shape group share a key, so that what is drawn from it keeps their shapes alike."""
+        return derive(self._batch_seed, epoch, (cursor + self.rank) // self.batching.shape_group)
 
     def _rows_and_keys(self, dealt: RankBatches) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
         """Each item's row in its source, and its key: a hash of seed, epoch, row id, repeat and copy."""

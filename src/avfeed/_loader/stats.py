@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from avfeed._base import timing
 from avfeed._base.errors import printable
 from avfeed._base.wording import counted
 from avfeed._loader.builder import BatchResult
@@ -41,6 +42,9 @@ class Stats:
     slowest: tuple[tuple[str, float], ...]  # files, with seconds
     advice: tuple[str, ...]
     buckets: dict[str, int] = field(default_factory=dict)  # items from each bucket, by its label as text
+    step_seconds: dict[str, float] = field(default_factory=dict)  # each step's part of `convert_seconds`, by its name
+    # Audio files that were read one by one in Python, by the reason: how many, and the first of them.
+    slow_path: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     @property
     def wait_share(self) -> float:
@@ -65,6 +69,11 @@ def stats_lines(stats: Stats) -> list[str]:
         + ", ".join(f"{seconds / busy:.0%} {name}" for name, seconds in stages.items())
         + ")",
     ]
+    if stats.step_seconds:
+        times = (f"{name} {seconds / stats.items * 1e3:.3g} ms" for name, seconds in stats.step_seconds.items())
+        lines.append(f"steps per item: {', '.join(times)}")
+    for reason, (count, path) in stats.slow_path.items():
+        lines.append(f"left the fast path: {counted(count, 'read')}, such as {path}: {reason}")
     lines += [padding_line(stats.padding)]
     lines += bucket_lines(stats.buckets)
     lines += _count_lines("from {}", stats.sources, "source")
@@ -115,6 +124,8 @@ class Meter:
         self._counts = [0] * len(sources)
         self._slowest: dict[tuple[int, int, int], float] = {}  # by source, row and the number of rows timed with it
         self._slow_threshold = 0.0
+        self._steps: dict[str, float] = {}
+        self._slow_path: timing.SlowItems = {}
 
     def add(self, plan: BatchPlan, result: BatchResult, asked: float, given: float) -> None:
         if self.batches:
@@ -127,6 +138,8 @@ class Meter:
         self._busy += result.busy
         self._read += result.read
         self._convert += result.convert
+        timing.merge_steps(self._steps, result.steps)
+        timing.merge_slow(self._slow_path, result.slow)
         self._used += result.used
         self._width += result.width
         for source, start, stop in plan.groups:
@@ -175,6 +188,8 @@ class Meter:
             ),
             advice=tuple(advice),
             buckets=by_label(self._sources, self._bucket_counts),
+            step_seconds=dict(self._steps),
+            slow_path=dict(self._slow_path),
         )
 
     def _advice_on_waiting(self, workers: int, cores: int, starved: float) -> list[str]:

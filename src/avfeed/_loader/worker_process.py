@@ -79,7 +79,12 @@ class _Worker:
             if (source, row) not in self._banned:
                 marker[()] = request, source, row, marker["progress"] + 1
                 alone = BatchPlan(
-                    np.array([row]), np.array([key], np.uint64), np.ones(1, bool), ((source, 0, 1),), plan.after
+                    np.array([row]),
+                    np.array([key], np.uint64),
+                    np.ones(1, bool),
+                    ((source, 0, 1),),
+                    plan.after,
+                    plan.key,
                 )
                 self._builder.fill(*self._builder.begin(alone, self._pool, None), [0])
                 marker[()] = request, 0, -1, marker["progress"] + 1

@@ -77,13 +77,18 @@ def wav_bytes(samples: NDArray[Any], rate: int) -> bytes:
 def packed_clips(
     table: Table, rows: NDArray[np.int64], firsts: list[int], counts: list[int], crop_keys: list[int]
 ) -> list[tuple[Any, ...] | None]:
-    """Describe the 16-bit clips of a local pack to the `load_clips` kernel, as bare samples in mapped memory."""
-    names = ("_shard", f"_{PART}_start", "num_samples", "bits", "_mean", "_variance")
-    columns = table.memo("packed clips", lambda: [table.numbers(name, 0) for name in names])
+    """Describe the mono clips of a local pack to the `load_clips` kernel, as bare samples in mapped memory."""
+    names = ("_shard", f"_{PART}_start", "num_samples", "_mean", "_variance")
+
+    def read_columns() -> list[NDArray[Any]]:
+        widths = np.where(table.numbers("bits", 0) == 16, np.uint8(2), np.uint8(4))
+        return [*(table.numbers(name, 0) for name in names), widths]
+
+    columns = table.memo("packed clips", read_columns)
     views = pack_of(table).views
     return [
-        (views[shard], start + HEADER_BYTES, 2 * total, first, count, key, mean, variance) if bits == 16 else None
-        for first, count, key, shard, start, total, bits, mean, variance in zip(
+        (views[shard], start + HEADER_BYTES, width * total, first, count, key, mean, variance, width)
+        for first, count, key, shard, start, total, mean, variance, width in zip(
             firsts, counts, crop_keys, *[column[rows].tolist() for column in columns], strict=True
         )
     ]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 # Each use of the seed hashes in its own tag, so that no two of them are correlated.
-ITEMS, BATCHES, CLASSES, SAMPLES, MIXING, SOURCES, TIES, OFFSETS = range(8)
+ITEMS, BATCHES, CLASSES, SAMPLES, MIXING, SOURCES, TIES, OFFSETS, BATCH_KEYS = range(9)
 
 _MASK = (1 << 64) - 1
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -41,6 +41,11 @@ def derive_each(keys: NDArray[np.uint64] | int, parts: NDArray[np.integer] | int
     x *= np.uint64(_SECOND)
     x ^= x >> np.uint64(31)
     return x
+
+
+def uniforms(keys: Sequence[int], count: int) -> NDArray[np.float64]:
+    """`[len(keys), count]` independent draws from [0, 1)."""
+    return (derive_each(np.array(keys, np.uint64)[:, None], np.arange(count)) >> np.uint64(11)) * 2.0**-53
 
 
 def seed_keys(seeds: Sequence[int], tag: int) -> NDArray[np.uint64]:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._fill.waves.decoding import finite
 from avfeed._media.audio.files import open_audio
 from avfeed._media.audio.reader import HEAD_SIZE, AudioReader
 from avfeed._media.audio.sndfile import open_sndfile
@@ -14,11 +13,12 @@ from avfeed._media.audio.wav import is_wav
 from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops import native
 from avfeed._storage import local_range, open_blob
+from avfeed._waves.decoding import finite
 from avfeed.compat._memory import empty_array
 
 
 def read_as_listed(path: str, count: int, sample_rate: int, normalize: bool) -> NDArray[np.float32] | None:
-    """Read a mono 16-bit file with the C kernel. None unless it has exactly `count` samples at `sample_rate`."""
+    """Read a lossless mono file with the C kernel. None unless it has exactly `count` samples at `sample_rate`."""
     if native.lib is None or not 0 < count <= MAX_DECODED_BYTES // 4:
         return None
     byte_range = local_range(path)
@@ -26,8 +26,9 @@ def read_as_listed(path: str, count: int, sample_rate: int, normalize: bool) -> 
         return None
     out = empty_array((count,), np.float32)
     clip = (*byte_range, 0, count, 0)
-    totals = native.lib.load_clips([clip], int(sample_rate), normalize, count, 0, out[None], None, None, None)[0]
-    return out if totals == [count] else None
+    outcome = native.lib.load_clips([clip], int(sample_rate), normalize, count, 0, out[None], None, None, None)
+    totals, _, other_formats = outcome[:3]
+    return out if totals == [count] and not other_formats else None
 
 
 def read_any(path: str) -> tuple[NDArray[Any], int]:

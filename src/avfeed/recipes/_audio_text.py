@@ -16,9 +16,9 @@ from avfeed._fill.declaration import Context, Declaration
 from avfeed._fill.media import Media
 from avfeed._fill.protocol import Batch, Reasons
 from avfeed._fill.waves.outputs import CropOutput, trim_joined
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops.log_mel import MOST_MELS, NUM_SAMPLES, SAMPLE_RATE
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
+from avfeed._waves.reader import WaveReader
 
 _TEXTS = {"text": "", "task": "asr", "Q": ""}  # with what an empty cell gives
 _READER = WaveReader(sample_rate=SAMPLE_RATE, channels=0, max_samples=NUM_SAMPLES, min_samples=SAMPLE_RATE, joined=True)

@@ -14,11 +14,11 @@ from avfeed._fill.declaration import Context, Declaration, Reads
 from avfeed._fill.media import Media
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
-from avfeed._fill.waves.decoding import UNLIMITED
 from avfeed._fill.waves.outputs import MAX_WIDTH, CropOutput
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops.block_masks import Masking, field_and_hop
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
+from avfeed._waves.reader import WaveReader
+from avfeed._waves.rows import UNLIMITED
 
 __all__ = ["Masking", "Waveform"]
 

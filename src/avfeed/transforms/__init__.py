@@ -1,7 +1,28 @@
 """Steps that an output applies to each sample. Any callable `(array, rng) -> array` is a step too."""
 
+from avfeed.transforms._environment import Noise, Reverb
 from avfeed.transforms._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
+from avfeed.transforms._kaldi import Fbank, Mfcc
+from avfeed.transforms._mel import Mel
 from avfeed.transforms._pixels import Normalize
 from avfeed.transforms._seeded import Seeded
+from avfeed.transforms._spec_augment import SpecAugment
+from avfeed.transforms._waveform import Gain, Speed
 
-__all__ = ["CenterCrop", "Normalize", "RandomCrop", "RandomHorizontalFlip", "RandomResizedCrop", "Resize", "Seeded"]
+__all__ = [
+    "CenterCrop",
+    "Fbank",
+    "Gain",
+    "Mel",
+    "Mfcc",
+    "Noise",
+    "Normalize",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "Resize",
+    "Reverb",
+    "Seeded",
+    "SpecAugment",
+    "Speed",
+]

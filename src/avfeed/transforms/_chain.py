@@ -8,6 +8,7 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from numbers import Integral
 from typing import Any, NamedTuple, TypeGuard
 
@@ -15,14 +16,16 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from avfeed._base import timing
 from avfeed._ops.resize import Box
 from avfeed._plan.keys import derive, generator
+from avfeed.transforms._audio import AudioStep
 from avfeed.transforms._callables import name_of, takes_arguments, takes_tensors
 from avfeed.transforms._geometry import Crop, Geometry, RandomHorizontalFlip, RandomResizedCrop, Resize, Size, TooSmall
 from avfeed.transforms._pixels import Normalize
 from avfeed.transforms._seeded import Seeded
 
-__all__ = ["Chain", "Form", "Step", "TooSmall", "View"]
+__all__ = ["Chain", "Form", "Step", "Stepped", "TooSmall", "View", "step_name"]
 
 Step = Callable[[NDArray[Any], Generator], Any]
 
@@ -45,8 +48,20 @@ class Form(NamedTuple):
     time_axis: int | None
 
 
+class Stepped(NamedTuple):
+    """What steps made of some rows."""
+
+    arrays: list[NDArray[Any]]
+    lengths: list[int] | None  # without padding, if a step padded the rows itself
+    is_copy: bool  # whether no step will use the arrays' memory again
+
+
 class Chain:
     """Validated steps, split into leading geometry, a `Normalize` and the rest. `pixels` says if they get pictures."""
+
+    padding_value = 0.0  # for the shorter rows of a batch
+    has_own_lengths = False  # whether `apply` gives them
+    has_own_steps = True  # whether a user's code may be among the rest
 
     def __init__(self, steps: Sequence[object], stream: int | str | None = None, *, pixels: bool) -> None:
         checked = [_check_step(step, pixels) for step in steps]
@@ -104,9 +119,30 @@ class Chain:
 
     def apply_rest(self, array: NDArray[Any], key: int) -> NDArray[Any]:
         """Run the steps that were not folded, for the sample with this key."""
-        for step, parts in zip(self.rest, self._rest_key_parts, strict=True):
-            array = _as_array(step, step(array, generator(derive(key, *parts))))
+        for number in range(len(self.rest)):
+            array = self._run_step(number, array, key)
         return array
+
+    def apply(
+        self,
+        arrays: list[NDArray[Any]],
+        keys: list[int],
+        *,
+        is_shared: bool = False,
+        speeds: Sequence[Fraction] | None = None,
+        window: int | None = None,
+    ) -> Stepped:
+        """`apply_rest` for the rows of a part, of which pictures have one.
+
+        The rest is for audio. `is_shared` rows may not be written to. A `Speed` that was not folded plays them at
+        `speeds`, and cuts them to the `window`'s number of samples.
+        """
+        return Stepped(list(map(self.apply_rest, arrays, keys)), None, is_copy=False)
+
+    def _run_step(self, number: int, array: NDArray[Any], key: int) -> NDArray[Any]:
+        step, rng = self.rest[number], generator(derive(key, *self._rest_key_parts[number]))
+        with timing.step(step_name(step)):
+            return _as_array(step, step(array, rng))
 
     def probe(self, form: Form) -> Form:
         """Learn what `rest` makes of a row, by running it on noise. The result's time axis follows the row's length."""
@@ -123,7 +159,7 @@ class Chain:
         moved = [axis for axis, (a, b) in enumerate(zip(result.shape, longer.shape, strict=False)) if a != b]
         if longer.ndim != result.ndim or longer.dtype != result.dtype or len(moved) > 1:
             raise ValueError(
-                f"only one axis of a step's result may vary with time, but {', '.join(map(_name, self.rest))} made "
+                f"only one axis of a step's result may vary with time, but {', '.join(map(step_name, self.rest))} made "
                 f"{result.dtype} {result.shape} of {form.shape}, and {longer.dtype} {longer.shape} of {tuple(shape)}"
             )
         return Form(result.shape, result.dtype, moved[0] if moved else None)
@@ -134,7 +170,7 @@ def _check_step(step: object, pixels: bool) -> Step:
         raise ValueError(f"a step must be an instance, got the class itself; write {step.__name__}(...)")
     if not callable(step):
         raise ValueError(f"a step must be a callable (array, rng) -> array, got {step!r}")
-    name = _name(step)
+    name = step_name(step)
     if takes_tensors(step):
         raise ValueError(f"{name} takes a tensor and may draw from torch's global generator; wrap it in Seeded(...)")
     if not takes_arguments(step, 2):
@@ -144,11 +180,13 @@ def _check_step(step: object, pixels: bool) -> Step:
         )
     if not pixels and isinstance(step, Geometry | Normalize):
         raise ValueError(f"{name} is a step for pictures, and this output has none")
+    if pixels and isinstance(step, AudioStep):
+        raise ValueError(f"{name} is a step for audio, and this output has pictures")
     return step
 
 
-def _name(step: object) -> str:
-    return _name(step.fn) if isinstance(step, Seeded) else name_of(step)
+def step_name(step: object) -> str:
+    return step_name(step.fn) if isinstance(step, Seeded) else name_of(step)
 
 
 def _key_parts(steps: Sequence[Step], stream: int | str | None) -> list[tuple[int, ...]]:
@@ -159,7 +197,7 @@ def _key_parts(steps: Sequence[Step], stream: int | str | None) -> list[tuple[in
     seen: Counter[int] = Counter()
     parts: list[tuple[int, ...]] = []
     for step in steps:
-        kind = zlib.crc32(_name(step).encode())
+        kind = zlib.crc32(step_name(step).encode())
         parts.append((_STEP_DRAWS, stream_number, kind, seen[kind]))
         seen[kind] += 1
     return parts
@@ -207,10 +245,10 @@ def _as_array(step: Step, result: Any) -> NDArray[Any]:
     try:
         array = np.asarray(result)
     except (TypeError, ValueError, RuntimeError) as error:  # a ragged list, or a tensor that NumPy cannot view
-        raise TypeError(f"the step {_name(step)} must return a numeric array: {error}") from error
+        raise TypeError(f"the step {step_name(step)} must return a numeric array: {error}") from error
     if array.dtype.kind not in "biufc":
         found = f"an array of {result.dtype}" if isinstance(result, np.ndarray) else type(result).__name__
-        raise TypeError(f"the step {_name(step)} must return a numeric array, got {found}")
+        raise TypeError(f"the step {step_name(step)} must return a numeric array, got {found}")
     return array
 
 

@@ -4,8 +4,8 @@ import soundfile
 
 import avfeed
 from avfeed import Sample, Window
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops import native
+from avfeed._waves.reader import WaveReader
 from avfeed.outputs import Array, Audio, Text
 from avfeed.recipes import Waveform
 from tests.recipes.sample.corpus import (

@@ -3,8 +3,8 @@ import pytest
 
 import avfeed
 from avfeed import MediaError, Sample, Window
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops import native
+from avfeed._waves.reader import WaveReader
 from avfeed.outputs import Array, Audio, Video
 from tests.recipes.sample.corpus import RATE, epochs, load, ramp, steps_of, write_pairs
 from tests.support import AWKWARD

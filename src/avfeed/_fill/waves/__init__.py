@@ -1,1 +1,1 @@
-"""Waveforms from audio files: a whole batch in one native call, and other rows one by one."""
+"""The outputs of audio files, and how they reach a device."""

@@ -5,40 +5,16 @@ unscaled in `pcm`, with its (shift, scale) in `scaling`; any other lies finished
 of the two arrays is sent.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from avfeed._base.errors import require
 from avfeed._fill.output import Slots
 from avfeed._fill.part import ALL_ROWS
 from avfeed._fill.protocol import Batch
 from avfeed._ops.waveform import write_scaled
-
-
-class WaveArrays(NamedTuple):
-    """Some rows of the arrays of one output."""
-
-    audio: NDArray[np.float32] | list[NDArray[np.float32]]  # a list if the batch is ragged
-    lengths: NDArray[np.int64]
-    padding_mask: NDArray[np.bool_] | None = None
-    time_mask: NDArray[np.bool_] | None = None
-    pcm: NDArray[np.int16] | None = None
-    scaling: NDArray[np.float32] | None = None
-
-    @property
-    def width(self) -> int:
-        """The room in the longest row."""
-        arrays = self.audio if isinstance(self.audio, list) else [self.audio]
-        return int(max(array.shape[-1] for array in arrays))
-
-    def samples(self, row: int) -> NDArray[Any]:
-        """A row's samples without its padding, from whichever array holds them."""
-        if self.pcm is not None and self.scaling is not None and self.scaling[row, 1]:
-            return self.pcm[row, : self.lengths[row]]
-        samples: NDArray[Any] = self.audio[row][..., : self.lengths[row]]
-        return samples
+from avfeed._waves.rows import WaveArrays
 
 
 class WaveKeys(NamedTuple):

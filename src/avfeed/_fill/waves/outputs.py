@@ -1,7 +1,10 @@
 """The outputs of audio files."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
@@ -15,20 +18,24 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Allocate, Batch
-from avfeed._fill.ragged import copied_rows, empty_rows
+from avfeed._fill.ragged import copied_rows
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
-from avfeed._fill.waves.decoding import JOIN_GAP
-from avfeed._fill.waves.device import WaveArrays, WaveKeys, finish_on_device, keep_one_form
-from avfeed._fill.waves.reader import WaveReader
-from avfeed._fill.waves.sources import Ranges
+from avfeed._fill.waves.device import WaveKeys, finish_on_device, keep_one_form
 from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops.log_mel import NUM_FRAMES, write_log_mels
+from avfeed._ops.rows import empty_rows
 from avfeed._plan.widths import PadTo, round_up
+from avfeed._waves.decoding import JOIN_GAP, played_count
+from avfeed._waves.reader import WaveReader
+from avfeed._waves.rows import Reads, WaveArrays
 
 MAX_WIDTH = MAX_DECODED_BYTES // 4  # samples of one row
 CROP_KEYS = WaveKeys.of("audio", "lengths", "padding_mask", "time_mask")
 
+# Steps run on about so many samples at a time. Fewer would stay in a nearer cache, but each native call must win the
+# GIL back, which a busy trainer makes slow.
+_RUN_SAMPLES = 1 << 21
 _SILENCE = np.zeros(0, np.float32)
 
 
@@ -95,17 +102,17 @@ class CropOutput(WaveOutput):
         if self.ragged:
             shapes = [(self._cropped(count),) for count in self._uncropped(part.media, part.rows)]
             out = out._replace(audio=empty_rows(part.allocate, shapes, np.float32))
-        self.reader.fill(part, out)
+        part.errors.update(self.reader.fill(part.media.tables[self.source], self._reads(part), out))
         if self.ragged:
             part.batch["audio"][part.at] = map(out.samples, range(len(part.rows)))
         if self.num_mels:
             started = perf_counter()
             waves = [_SILENCE if row in part.errors else out.samples(row) for row in range(len(part.rows))]
             write_log_mels(waves, part.batch["mel"][part.at])
-            timing.add("convert", perf_counter() - started)
+            timing.add_step("mel", perf_counter() - started)
 
     def prefetch(self, part: Part, read: None) -> None:
-        self.reader.prefetch(part)
+        self.reader.prefetch(part.media.tables[self.source], self._reads(part))
 
     def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
         masking = self.reader.masking
@@ -126,6 +133,9 @@ class CropOutput(WaveOutput):
 
     def _is_sent_as_pcm(self, compact: bool) -> bool:
         return compact and not self.ragged
+
+    def _reads(self, part: Part) -> Reads:
+        return Reads(part.rows, [0] * len(part.rows) if self.reader.joined else part.keys.tolist())
 
     def _uncropped(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
         """Each item's samples. `expand_wav` files are not probed, so their rows get all the room that there is."""
@@ -157,6 +167,8 @@ class SpanOutput(WaveOutput):
     stacker: Stacker
     windowed: bool  # the stacker's least width is then that of every row
     num_channels: int = 1  # that each file must have, if the reader takes them all
+    plays: bool = False  # whether the reader applies the read's speeds
+    shared_as: object = None  # if other outputs read the same samples, what they all keep them under
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         counts = (
@@ -168,25 +180,29 @@ class SpanOutput(WaveOutput):
         return slots
 
     def fill(self, part: Part, read: Spans | None) -> None:
-        ranges = self._ranges(part, read)
+        table, reads = part.media.tables[self.source], self._reads(part, read)
         if self.stacker.is_laid_out:
-            self.reader.fill(part, self._keys.arrays(part.batch, part.at), ranges)
+            part.errors.update(self.reader.fill(table, reads, self._keys.arrays(part.batch, part.at)))
             return
-        out = self._separate_rows(part, ranges)
-        self.reader.fill(part, out, ranges)
+        shapes = self._shapes(part, reads)
         if self.stacker.in_place:
+            out = WaveArrays.separate(shapes, part.allocate)
+            part.errors.update(self.reader.fill(table, reads, out))
             part.batch[self.name][part.at] = map(out.samples, range(len(part.rows)))
             part.batch[self._keys.lengths][part.at] = out.lengths
             return
-        absent = self.reader.locations(part.media.tables[self.source]).absent[part.rows].tolist()
-        for position in range(len(part.rows)):
-            samples = None if absent[position] or position in part.errors else out.samples(position)
-            if read is not None and samples is not None:
-                samples = read.looped(position, self.reader.sample_rate, samples, -1)
-            self.stacker.put(part, position, samples)
+        absent = self.reader.locations(table).absent[part.rows].tolist()
+        for first, out in self._decode(part, reads, shapes):
+            rows: dict[int, NDArray[np.float32] | None] = {}
+            for position in range(first, first + len(out.lengths)):
+                samples = None if absent[position] or position in part.errors else out.samples(position - first)
+                if read is not None and samples is not None:
+                    samples = read.looped(position, self.reader.sample_rate, samples, -1)
+                rows[position] = samples
+            self.stacker.put_rows(part, rows, read and read.speeds, is_shared=self.shared_as is not None)
 
     def prefetch(self, part: Part, read: Spans | None) -> None:
-        self.reader.prefetch(part, self._ranges(part, read))
+        self.reader.prefetch(part.media.tables[self.source], self._reads(part, read))
 
     def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
         self.stacker.finish(batch, allocate)
@@ -207,16 +223,33 @@ class SpanOutput(WaveOutput):
     def _is_sent_as_pcm(self, compact: bool) -> bool:
         return compact and self.stacker.is_laid_out and self.reader.channels != "all"
 
-    def _separate_rows(self, part: Part, ranges: Ranges) -> WaveArrays:
-        """Room for rows that are not read into an array of the layout."""
+    def _shapes(self, part: Part, reads: Reads) -> list[tuple[int, ...]]:
+        """Those of rows that are not read into an array of the layout."""
+        assert reads.ranges is not None
         channels = (self.num_channels,) if self.reader.channels == "all" else ()
-        widths, lengths = np.minimum(ranges[1], self.widths(part.media, part.rows)), np.empty(len(part.rows), np.int64)
-        if not self.stacker.ragged:
-            return WaveArrays(np.empty((len(widths), *channels, int(widths.max())), np.float32), lengths)
-        allocate = part.allocate if self.stacker.in_place else np.empty
-        return WaveArrays(empty_rows(allocate, [(*channels, width) for width in widths.tolist()], np.float32), lengths)
+        widths = self.widths(part.media, part.rows)
+        if reads.speeds is not None:
+            widths = list(map(played_count, widths, reads.speeds))
+        return [(*channels, width) for width in np.minimum(reads.ranges[1], widths).tolist()]
 
-    def _ranges(self, part: Part, read: Spans | None) -> Ranges:
+    def _decode(self, part: Part, reads: Reads, shapes: list[tuple[int, ...]]) -> Iterator[tuple[int, WaveArrays]]:
+        """Read the rows a few at a time, and give each run's first position. Shared ones are read all together."""
+        if self.shared_as in part.waves:
+            yield 0, part.waves[self.shared_as]
+            return
+        table, sizes = part.media.tables[self.source], np.cumsum([math.prod(shape) for shape in shapes])
+        runs = 1 if self.shared_as is not None else -(-sizes.item(-1) // _RUN_SAMPLES)
+        firsts = np.searchsorted(sizes, np.arange(1, runs) * sizes[-1] / runs, "right").tolist()
+        for first, stop in pairwise(sorted({0, *firsts, len(shapes)})):
+            out = WaveArrays.separate(shapes[first:stop])
+            for position, error in self.reader.fill(table, reads.part(first, stop), out, is_read_soon=True).items():
+                part.errors[first + position] = error
+            if self.shared_as is not None:
+                part.waves[self.shared_as] = out
+            yield first, out
+
+    def _reads(self, part: Part, read: Spans | None) -> Reads:
         if read is None:
-            return np.zeros(len(part.rows), np.int64), np.full(len(part.rows), self.reader.max_samples)
-        return read.ranges(self.reader.sample_rate)
+            whole = np.zeros(len(part.rows), np.int64), np.full(len(part.rows), self.reader.max_samples)
+            return Reads.of_ranges(part.rows, whole)
+        return Reads.of_ranges(part.rows, read.ranges(self.reader.sample_rate), read.speeds if self.plays else None)

@@ -8,7 +8,7 @@
 
 int avfeed_avx2;
 
-extern PyMethodDef avfeed_flac_methods[], avfeed_wave_methods[], avfeed_mel_methods[], avfeed_pixel_methods[];
+extern PyMethodDef avfeed_flac_methods[], avfeed_wave_methods[], avfeed_step_methods[], avfeed_pixel_methods[];
 extern PyMethodDef avfeed_token_methods[], avfeed_tsv_methods[], avfeed_mix_methods[], avfeed_lossy_methods[];
 
 static PyObject *use_avx2(PyObject *self, PyObject *wanted) {
@@ -32,7 +32,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", "avfee
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyMethodDef *areas[] = {
-        avfeed_flac_methods, avfeed_wave_methods, avfeed_mel_methods, avfeed_pixel_methods, avfeed_token_methods,
+        avfeed_flac_methods, avfeed_wave_methods, avfeed_step_methods, avfeed_pixel_methods, avfeed_token_methods,
         avfeed_tsv_methods, avfeed_mix_methods, avfeed_lossy_methods};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < sizeof areas / sizeof *areas; i++)

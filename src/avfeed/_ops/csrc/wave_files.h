@@ -1,9 +1,10 @@
-/* Reads mono 16-bit samples from WAV and FLAC files, on disk or in memory. For any other format, and on any error,
+/* Reads samples from audio files, on disk or in memory. For a format that has no C decoder, and on any error,
    it falls back to Python, which reads the file or reports what is wrong with it. */
 #ifndef AVFEED_WAVE_FILES_H
 #define AVFEED_WAVE_FILES_H
 
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -12,6 +13,9 @@
 #include <unistd.h>
 
 #include "flac.h"
+#include "lossy.h"
+#include "scratch.h"
+#include "span.h"
 #include "wav.h"
 
 typedef int16_t Pcm __attribute__((aligned(1), may_alias));
@@ -20,22 +24,35 @@ typedef struct {
     const char *path;      /* Either a file, */
     const uint8_t *memory; /* or bytes, or neither. */
     long long start, size; /* The byte range; a size of -1 means up to the end. */
-    int headerless;        /* Raw 16-bit samples. */
+    int headerless;        /* The bytes of a raw mono sample: 2 for int16, 4 for float. 0 for a file. */
 } Source;
 
+/* Why a clip is left to Python. `_waves/fast_path.py` has the same numbers. */
+enum { NOT_GIVEN = -1, FAILED = -2, OTHER_FORMAT = -3, OTHER_RATE = -4, LONG_COMPRESSED = -5 };
+
+/* Opening a lossy file walks all of it. Where that would rival the decoding, Python's cached index is quicker. */
+static const double MIN_WHOLE_BYTES = 1 << 20, WHOLE_BYTES_PER_SECOND = 320000, MAX_WHOLE_BYTES = 1 << 28;
+
 typedef struct {
-    int file, is_flac;
+    enum { WAV, FLAC, LOSSY } format;
+    uint32_t sample_rate, channels;
+    int64_t num_samples;
+    int is_pcm;        /* mono, of up to 16 bits */
+    const char *codec; /* of a lossy format */
+} Facts;
+
+typedef struct {
+    int file;
+    Facts facts;
     uint64_t start;
     avfeed_source bytes;
     avfeed_wav wav;
     avfeed_flac flac;
+    avfeed_lossy lossy;
     uint8_t head[4096];
-    int16_t *samples; /* Kept from clip to clip, so that it stays in the cache. */
-    int64_t capacity;
+    avfeed_scratch decoded, resampling;
     double reading; /* Seconds. */
 } Reader;
-
-AVFEED_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static double seconds_now(void) {
     struct timespec now;
@@ -85,48 +102,63 @@ static long disk_reads(void) {
     return usage.ru_inblock + usage.ru_majflt;
 }
 
-/* Returns the number of samples, or -1. close_source() must follow in both cases. */
-static int64_t open_source(Reader *reader, Source source, uint32_t sample_rate) {
+/* Fills in `reader->facts` and returns 0, or says why not. close_source() must follow in both cases.
+   `wanted` is about how many samples will be read, at `sample_rate`. */
+static int open_source(Reader *reader, Source source, uint32_t sample_rate, int64_t wanted) {
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-    return -1;
+    return OTHER_FORMAT;
 #endif
     if (source.memory)
         reader->bytes = (avfeed_source){source.size, source.memory + source.start, source.size, NULL, NULL};
-    else if (!source.path || !open_file(reader, source))
-        return -1;
+    else if (!source.path)
+        return NOT_GIVEN;
+    else if (!open_file(reader, source))
+        return FAILED;
     avfeed_wav *wav = &reader->wav;
-    reader->is_flac = 0;
+    avfeed_flac *flac = &reader->flac;
+    avfeed_lossy *lossy = &reader->lossy;
     if (source.headerless) {
-        wav->data_offset = 0;
-        return reader->bytes.size / 2;
+        uint32_t encoding = source.headerless == 2 ? AVFEED_WAV_INTEGER : AVFEED_WAV_FLOAT;
+        *wav = (avfeed_wav){sample_rate, 1, encoding, 8 * source.headerless, 0, reader->bytes.size / source.headerless, 0};
     }
-    if (avfeed_wav_parse(&reader->bytes, wav))
-        return wav->sample_rate == sample_rate && wav->channels == 1 && wav->bits == 16 ? (int64_t)wav->num_samples : -1;
-    reader->is_flac = avfeed_flac_parse(&reader->bytes, &reader->flac) && reader->flac.channels == 1 && reader->flac.bits <= 16;
-    return reader->is_flac && reader->flac.sample_rate == sample_rate ? (int64_t)reader->flac.num_samples : -1;
+    if (source.headerless || avfeed_wav_parse(&reader->bytes, wav))
+        reader->facts = (Facts){WAV, wav->sample_rate, wav->channels, wav->num_samples, wav->channels == 1 && wav->bits == 16, NULL};
+    else if (avfeed_flac_parse(&reader->bytes, flac))
+        reader->facts = (Facts){FLAC, flac->sample_rate, flac->channels, flac->num_samples, flac->channels == 1 && flac->bits <= 16, NULL};
+    else if (reader->bytes.size > fmin(fmax(MIN_WHOLE_BYTES, WHOLE_BYTES_PER_SECOND * wanted / sample_rate), MAX_WHOLE_BYTES))
+        return LONG_COMPRESSED;
+    else if (avfeed_lossy_open(&reader->bytes, lossy))
+        reader->facts = (Facts){LOSSY, lossy->sample_rate, lossy->channels, lossy->num_samples, 0, lossy->codec};
+    else
+        return OTHER_FORMAT;
+    return 0;
 }
 
-/* Returns samples that stay valid until the next call, or NULL. They must lie within the source. */
-static const Pcm *read_samples(Reader *reader, int64_t first, int64_t count) {
-    if (count <= 0) return NULL;
+/* For a source that `is_pcm`. Returns samples that stay valid until the next call, or NULL. They must lie within it. */
+static const Pcm *read_pcm(Reader *reader, int64_t first, int64_t count) {
+    int is_flac = reader->facts.format == FLAC;
     uint64_t offset = reader->wav.data_offset + 2 * first;
-    if (!reader->is_flac && offset + 2 * count <= reader->bytes.head_size) return (const Pcm *)(reader->bytes.head + offset);
-    if (count > reader->capacity) {
-        free(reader->samples);
-        reader->samples = malloc(2 * count);
-        reader->capacity = reader->samples ? count : 0;
-        if (!reader->samples) return NULL;
-    }
-    int read = reader->is_flac ? avfeed_flac_decode(&reader->bytes, &reader->flac, first, count, reader->samples)
-                               : avfeed_source_read(&reader->bytes, offset, reader->samples, 2 * count);
-    return read ? reader->samples : NULL;
+    if (!is_flac && offset + 2 * count <= reader->bytes.head_size) return (const Pcm *)(reader->bytes.head + offset);
+    int16_t *samples = avfeed_reserve(&reader->decoded, 2 * count);
+    if (!samples) return NULL;
+    int read = is_flac ? avfeed_flac_decode(&reader->bytes, &reader->flac, first, count, samples)
+                       : avfeed_source_read(&reader->bytes, offset, samples, 2 * count);
+    return read ? samples : NULL;
+}
+
+/* Decodes samples that lie within the source, counted at `rate`. Returns 0 on failure. */
+static int read_floats(Reader *reader, uint32_t rate, int64_t first, int64_t count, avfeed_sink sink) {
+    if (reader->facts.format == LOSSY) return avfeed_lossy_decode(&reader->lossy, rate, first, count, sink);
+    if (reader->facts.format == FLAC) return avfeed_flac_decode_floats(&reader->bytes, &reader->flac, first, count, sink);
+    return avfeed_wav_decode_floats(&reader->bytes, &reader->wav, first, count, sink);
 }
 
 static void close_source(Reader *reader) {
+    avfeed_lossy_close(&reader->lossy);
     if (reader->file >= 0) close(reader->file);
     reader->file = -1;
 }
 
-static void free_reader(Reader *reader) { free(reader->samples); }
+static void free_reader(Reader *reader) { free(reader->decoded.memory), free(reader->resampling.memory); }
 
 #endif

@@ -20,10 +20,29 @@
 #define JOIN_WIDTH(name, lanes) name##_x##lanes
 #define Floats WIDE(Floats)
 #define Ints WIDE(Ints)
+#define Complex WIDE(Complex)
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Ints){__VA_ARGS__})
+#endif
+/* The widest version of a function that this processor runs. */
+#ifdef AVFEED_X86
+#define WIDEST(name) (avfeed_avx2 ? name##_x8 : name##_x4)
+#else
+#define WIDEST(name) name##_x4
+#endif
 #endif
 
 typedef float Floats __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), may_alias));
+typedef struct {
+    Floats re, im;
+} Complex;
+
+TARGET AVFEED_INLINE Complex WIDE(turn)(Complex x, const float by[2]) {
+    return (Complex){x.re * by[0] - x.im * by[1], x.re * by[1] + x.im * by[0]};
+}
 
 TARGET AVFEED_INLINE Floats WIDE(splat)(float value) { return value - (Floats){0}; }
 
@@ -31,6 +50,58 @@ TARGET AVFEED_INLINE Floats WIDE(load)(const float *from) {
     Floats x;
     memcpy(&x, from, sizeof x);
     return x;
+}
+
+TARGET AVFEED_INLINE void WIDE(store)(float *to, Floats x) { memcpy(to, &x, sizeof x); }
+
+/* Transposes each 4 x 4 block of four vectors. */
+TARGET AVFEED_INLINE void WIDE(transpose)(const Floats in[4], Floats out[4]) {
+#if LANES == 8
+    __m256 a = _mm256_unpacklo_ps(in[0], in[1]), b = _mm256_unpacklo_ps(in[2], in[3]);
+    __m256 c = _mm256_unpackhi_ps(in[0], in[1]), d = _mm256_unpackhi_ps(in[2], in[3]);
+    out[0] = _mm256_shuffle_ps(a, b, 0x44), out[1] = _mm256_shuffle_ps(a, b, 0xEE);
+    out[2] = _mm256_shuffle_ps(c, d, 0x44), out[3] = _mm256_shuffle_ps(c, d, 0xEE);
+#else
+    Floats a = SHUFFLE(in[0], in[1], 0, 4, 1, 5), b = SHUFFLE(in[2], in[3], 0, 4, 1, 5);
+    Floats c = SHUFFLE(in[0], in[1], 2, 6, 3, 7), d = SHUFFLE(in[2], in[3], 2, 6, 3, 7);
+    out[0] = SHUFFLE(a, b, 0, 1, 4, 5), out[1] = SHUFFLE(a, b, 2, 3, 6, 7);
+    out[2] = SHUFFLE(c, d, 0, 1, 4, 5), out[3] = SHUFFLE(c, d, 2, 3, 6, 7);
+#endif
+}
+
+/* Lane l of out[i] becomes from[l * stride + i]. */
+TARGET AVFEED_INLINE void WIDE(gather)(const float *from, ptrdiff_t stride, Floats out[4]) {
+    Floats rows[4];
+    for (int i = 0; i < 4; i++)
+#if LANES == 8
+        rows[i] = _mm256_loadu2_m128(from + (i + 4) * stride, from + i * stride);
+#else
+        rows[i] = WIDE(load)(from + i * stride);
+#endif
+    WIDE(transpose)(rows, out);
+}
+
+/* The inverse of `gather`. */
+TARGET AVFEED_INLINE void WIDE(scatter)(const Floats in[4], float *to, ptrdiff_t stride) {
+    Floats rows[4];
+    WIDE(transpose)(in, rows);
+    for (int i = 0; i < 4; i++)
+#if LANES == 8
+        _mm256_storeu2_m128(to + (i + 4) * stride, to + i * stride, rows[i]);
+#else
+        WIDE(store)(to + i * stride, rows[i]);
+#endif
+}
+
+TARGET AVFEED_INLINE Floats WIDE(root)(Floats x) {
+#if LANES == 8
+    return _mm256_sqrt_ps(x);
+#elif defined(AVFEED_X86)
+    return _mm_sqrt_ps(x);
+#else
+    for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
+    return x;
+#endif
 }
 
 /* Loads LANES 16-bit samples from any address. */

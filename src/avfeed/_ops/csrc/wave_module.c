@@ -1,4 +1,4 @@
-/* A batch of waveforms in one call without the GIL: open, read, decode, crop, normalise, pad and mask.
+/* A batch of waveforms in one call without the GIL: open, read, decode, crop, resample, normalise, pad and mask.
    waveform.py and block_masks.py have the NumPy twins. */
 #include <Python.h>
 #include <math.h>
@@ -6,41 +6,8 @@
 
 #include "common.h"
 #include "wave_arrays.h"
-#include "wave_files.h"
+#include "wave_clip.h"
 #include "wave_masks.h"
-
-typedef struct {
-    double total, squares;
-} Sums;
-
-/* How many of `count` bytes lie before the next cache line. */
-AVFEED_INLINE ptrdiff_t up_to_line(const void *at, ptrdiff_t count) {
-    ptrdiff_t head = -(uintptr_t)at & 63;
-    return head < count ? head : count;
-}
-
-#define LANES 4
-#include "wave_rows.h"
-#undef LANES
-#ifdef AVFEED_X86
-#define LANES 8
-#include "wave_rows.h"
-#undef LANES
-#define WIDEST(name) (avfeed_avx2 ? name##_x8 : name##_x4)
-#else
-#define WIDEST(name) name##_x4
-#endif
-
-static Sums sum_floats(const float *samples, ptrdiff_t count) {
-    double totals[8] = {0}, squares[8] = {0};
-    ptrdiff_t i = 0;
-    for (; i + 8 <= count; i += 8)
-        for (int j = 0; j < 8; j++) totals[j] += samples[i + j], squares[j] += (double)samples[i + j] * samples[i + j];
-    Sums sums = {0, 0};
-    for (; i < count; i++) sums.total += samples[i], sums.squares += (double)samples[i] * samples[i];
-    for (int j = 0; j < 8; j++) sums.total += totals[j], sums.squares += squares[j];
-    return sums;
-}
 
 static PyObject *wave_sums(PyObject *self, PyObject *array) {
     Py_buffer view;
@@ -106,93 +73,35 @@ static PyObject *block_masks(PyObject *self, PyObject *args) {
 
 /* ---- Clips ---- */
 
+/* What a clip holds on to while it is loaded. */
 typedef struct {
     PyObject *path; /* The file's name as bytes, or else */
     Py_buffer memory;
-    Source source;
-    Py_buffer row;               /* Its own array, in a ragged batch. */
-    long long first, count;      /* The item's span in the file. */
-    unsigned long long crop_key; /* Random bits that choose the crop's start in the span. */
-    double mean, variance;       /* Known for headerless samples. */
-    long long total, length;     /* Results: samples in the file (-1: left to Python), and in the row. */
-} Clip;
+} Held;
 
-typedef struct {
-    int sample_rate, normalize;
-    long long max_samples, min_samples;
-    Py_buffer audio, padding, scaling;
-    double converting;
-} Batch;
-
-static int parse_clip(PyObject *tuple, Clip *clip) {
+static int parse_clip(PyObject *tuple, Clip *clip, Held *held) {
     PyObject *where;
     Source *source = &clip->source;
-    if (!PyArg_ParseTuple(tuple, "OLLLLK|dd", &where, &source->start, &source->size, &clip->first, &clip->count,
-                          &clip->crop_key, &clip->mean, &clip->variance))
+    if (!PyArg_ParseTuple(tuple, "OLLLLK|ddi", &where, &source->start, &source->size, &clip->first, &clip->count,
+                          &clip->crop_key, &clip->mean, &clip->variance, &source->headerless))
         return 0;
-    source->headerless = PyTuple_Size(tuple) > 6;
+    if (!require(source->headerless == 0 || source->headerless == 2 || source->headerless == 4, "a sample has 2 or 4 bytes")) return 0;
     if (source->start < 0 || clip->first < 0 || clip->count < 0) return 1;
     if (PyUnicode_Check(where)) {
-        if (PyUnicode_FSConverter(where, &clip->path)) source->path = PyBytes_AsString(clip->path);
+        if (PyUnicode_FSConverter(where, &held->path)) source->path = PyBytes_AsString(held->path);
         PyErr_Clear(); /* Python says what is wrong with the name. */
         return 1;
     }
-    if (PyObject_GetBuffer(where, &clip->memory, PyBUF_SIMPLE) < 0) return 0;
-    if (source->size >= 0 && source->size <= clip->memory.len - source->start) source->memory = clip->memory.buf;
+    if (PyObject_GetBuffer(where, &held->memory, PyBUF_SIMPLE) < 0) return 0;
+    if (source->size >= 0 && source->size <= held->memory.len - source->start) source->memory = held->memory.buf;
     return 1;
 }
 
-static int64_t crop_start(uint64_t crop_key, int64_t count, int64_t length) {
-    return (int64_t)((unsigned __int128)crop_key * (uint64_t)(count - length + 1) >> 64);
-}
-
-static void readahead_crop(const Clip *clip, const Batch *batch) {
-    Source source = clip->source;
-    if (!source.headerless || !source.memory) return;
-    int64_t total = source.size / 2, first = smaller(clip->first, total), count = smaller(clip->count, total - first);
-    int64_t length = smaller(count, batch->max_samples);
-    readahead_range(source.memory + source.start + 2 * (first + crop_start(clip->crop_key, count, length)), 2 * length);
-}
-
-static void load_clip(Clip *clip, Batch *batch, Py_ssize_t row, Reader *reader) {
-    int64_t total = open_source(reader, clip->source, batch->sample_rate);
-    if (total < 0) return;
-    int ragged = !batch->audio.obj;
-    int64_t width = ragged ? clip->row.shape[0] : batch->audio.shape[1];
-    int64_t first = smaller(clip->first, total), count = smaller(clip->count, total - first);
-    int64_t length = smaller(count, smaller(batch->max_samples, width));
-    int64_t skipped = crop_start(clip->crop_key, count, length);
-    int measure = batch->normalize && !clip->source.headerless;
-    const Pcm *samples = measure ? read_samples(reader, first, count) : read_samples(reader, first + skipped, length);
-    if (!samples) return;
-
-    double started = seconds_now(), mean = clip->mean, variance = clip->variance;
-    if (measure) {
-        Sums sums = WIDEST(sum_pcm)(samples, count);
-        mean = sums.total / 32768 / count;
-        volatile double square = mean * mean; /* Rounded on its own, as in Python. */
-        variance = fmax(sums.squares / 32768 / 32768 / count - square, 0);
-        samples += skipped;
-    }
-    float shift = batch->normalize ? (float)(mean * 32768) : 0;
-    float scale = (float)((batch->normalize ? 1 / sqrt(variance + 1e-5) : 1) / 32768);
-    Py_ssize_t bytes = ragged ? clip->row.itemsize : batch->audio.itemsize;
-    uint8_t *out = ragged ? clip->row.buf : (uint8_t *)batch->audio.buf + row * width * bytes;
-    if (batch->scaling.buf) {
-        memcpy(out, samples, length * bytes);
-        memcpy((float *)batch->scaling.buf + 2 * row, (float[]){shift, scale}, 2 * sizeof(float));
-    } else {
-        WIDEST(scale_pcm)(samples, length, shift, scale, (float *)out);
-    }
-    WIDEST(fill_bytes)(out + length * bytes, (width - length) * bytes, 0);
-    clip->total = total;
-    clip->length = length = length < batch->min_samples ? batch->min_samples : length;
-    if (batch->padding.buf) {
-        uint8_t *padding = (uint8_t *)batch->padding.buf + row * width;
-        WIDEST(fill_bytes)(padding, length, 0);
-        WIDEST(fill_bytes)(padding + length, width - length, 1);
-    }
-    batch->converting += seconds_now() - started;
+static int parse_cut(const double *numbers, Cut *cut) {
+    for (int i = 0; i < 5; i++)
+        if (!require(numbers[i] >= (i == 2 ? -1 : 0) && numbers[i] <= (i < 2 ? 0x1p62 : 0x1p20), "a cut is out of range")) return 0;
+    *cut = (Cut){(int64_t)numbers[0], (int64_t)numbers[1], (int)numbers[2], (int64_t)numbers[3], (int64_t)numbers[4]};
+    return require(cut->speed > 0 && cut->per > 0, "a speed must be positive");
 }
 
 static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader) {
@@ -201,7 +110,7 @@ static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader
     long reads = disk_reads();
     for (Py_ssize_t i = 0; idle_batches < 32 && i < count; i++) readahead_crop(clips + i, batch);
     for (Py_ssize_t i = 0; i < count; i++) {
-        load_clip(clips + i, batch, i, reader);
+        clips[i].outcome = load_clip(clips + i, batch, reader);
         close_source(reader);
     }
     free_reader(reader);
@@ -211,62 +120,84 @@ static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader
         idle_batches++;
 }
 
-static int borrow_batch(Batch *batch, Py_ssize_t count, PyObject *audio, PyObject *padding, PyObject *scaling) {
-    if (!borrow_array(audio, &batch->audio, 2, scaling == Py_None ? "f" : "h", 1)) return 0;
-    Py_ssize_t width = batch->audio.shape[1];
-    int fits = batch->audio.shape[0] == count && batch->max_samples >= 0 && batch->min_samples <= width;
-    if (padding != Py_None) {
-        if (!borrow_array(padding, &batch->padding, 2, "?", 1)) return 0;
-        fits &= batch->padding.shape[0] == count && batch->padding.shape[1] == width;
-    }
-    if (scaling != Py_None) {
-        if (!borrow_array(scaling, &batch->scaling, 2, "f", 1)) return 0;
-        fits &= batch->scaling.shape[0] == count && batch->scaling.shape[1] == 2;
-    }
-    if (!fits) PyErr_SetString(PyExc_ValueError, "the clips do not fit the batch's arrays");
-    return fits;
+/* The arrays of a batch. Each starts zeroed, and stays so if it is not given. */
+typedef struct {
+    Py_buffer audio, pcm, padding, scaling, cuts;
+    Rows rows;
+} Arrays;
+
+/* Borrows None, or an array of `count` rows that are `width` wide, unless that is negative. */
+static int borrow_optional(PyObject *array, Py_buffer *view, const char *code, Py_ssize_t count, Py_ssize_t width) {
+    if (array == Py_None) return 1;
+    return borrow_array(array, view, 2, code, 1) &&
+           require(view->shape[0] == count && (width < 0 || view->shape[1] == width), "the clips do not fit the batch's arrays");
 }
 
-static int borrow_rows(Clip *clips, Py_ssize_t count, const Batch *batch, PyObject *rows) {
-    int fits = PyList_Size(rows) == count && batch->max_samples >= 0;
+static void *row_of(const Py_buffer *view, Py_ssize_t row) { return view->buf ? (char *)view->buf + row * view->shape[1] * view->itemsize : NULL; }
+
+static int place_clips(Clip *clips, Py_ssize_t count, const Batch *batch, const Arrays *arrays) {
+    int fits = batch->max_samples >= 0 && batch->sample_rate > 0 && batch->channel >= AVFEED_ALL && !arrays->pcm.obj == !arrays->scaling.obj;
+    fits &= arrays->audio.obj ? batch->channel != AVFEED_ALL : arrays->rows.count == count && !arrays->pcm.obj && !arrays->padding.obj;
+    fits &= !batch->normalize || (batch->channel != AVFEED_ALL && !batch->resample);
     for (Py_ssize_t i = 0; fits && i < count; i++) {
-        if (!borrow_array(PyList_GetItem(rows, i), &clips[i].row, 1, "f", 1)) return 0;
-        fits = batch->min_samples <= clips[i].row.shape[0];
+        Row *row = &clips[i].row;
+        if (arrays->audio.obj) {
+            *row = (Row){row_of(&arrays->audio, i), 1, arrays->audio.shape[1], row_of(&arrays->pcm, i), row_of(&arrays->scaling, i),
+                         row_of(&arrays->padding, i)};
+        } else {
+            const Py_buffer *view = arrays->rows.views + i;
+            *row = (Row){view->buf, view->ndim == 2 ? view->shape[0] : 1, view->shape[view->ndim - 1]};
+        }
+        fits = batch->min_samples <= row->width;
+        clips[i].cut = (Cut){0, INT64_MAX, -1, 1, 1};
+        if (arrays->cuts.obj && !parse_cut(row_of(&arrays->cuts, i), &clips[i].cut)) return 0;
     }
-    if (!fits) PyErr_SetString(PyExc_ValueError, "the clips do not fit their rows");
-    return fits;
+    return require(fits, "the clips do not fit their rows");
 }
 
-static PyObject *report(const Clip *clips, Py_ssize_t count, double reading, double converting) {
-    PyObject *totals = PyList_New(count), *lengths = PyList_New(count), *result = NULL;
-    for (Py_ssize_t i = 0; totals && lengths && i < count; i++) {
-        PyList_SetItem(totals, i, PyLong_FromLongLong(clips[i].total));
+static PyObject *report(const Clip *clips, Py_ssize_t count, const Batch *batch, double reading) {
+    PyObject *totals = PyList_New(count), *lengths = PyList_New(count), *formats = PyDict_New(), *result = NULL;
+    for (Py_ssize_t i = 0; totals && lengths && formats && i < count; i++) {
+        const Facts *facts = &clips[i].facts;
+        PyList_SetItem(totals, i, PyLong_FromLongLong(clips[i].outcome ? clips[i].outcome : facts->num_samples));
         PyList_SetItem(lengths, i, PyLong_FromLongLong(clips[i].length));
+        if (clips[i].outcome || (facts->sample_rate == (uint32_t)batch->sample_rate && facts->channels == 1 && !facts->codec)) continue;
+        PyObject *key = PyLong_FromSsize_t(i), *format = Py_BuildValue("IIz", facts->sample_rate, facts->channels, facts->codec);
+        if (key && format) PyDict_SetItem(formats, key, format);
+        Py_XDECREF(key);
+        Py_XDECREF(format);
     }
-    if (!PyErr_Occurred()) result = Py_BuildValue("OOdd", totals, lengths, reading, converting);
+    if (!PyErr_Occurred()) result = Py_BuildValue("OOOddd", totals, lengths, formats, reading, batch->converting, batch->resampling);
     Py_XDECREF(totals);
     Py_XDECREF(lengths);
+    Py_XDECREF(formats);
     return result;
 }
 
 static PyObject *load_clips(PyObject *self, PyObject *args) {
-    PyObject *list, *audio, *padding, *scaling, *masks, *result = NULL;
-    Batch batch = {0};
+    PyObject *list, *audio, *padding, *scaling, *masks, *pcm = Py_None, *cuts = Py_None, *result = NULL;
+    Batch batch = {.channel = AVFEED_MEAN};
+    Arrays arrays = {0};
     MaskJob job = {0};
     Reader reader = {.file = -1};
-    if (!PyArg_ParseTuple(args, "O!ipLLOOOO", &PyList_Type, &list, &batch.sample_rate, &batch.normalize, &batch.max_samples,
-                          &batch.min_samples, &audio, &padding, &scaling, &masks))
+    if (!PyArg_ParseTuple(args, "O!ipLLOOOO|OOipp", &PyList_Type, &list, &batch.sample_rate, &batch.normalize, &batch.max_samples,
+                          &batch.min_samples, &audio, &padding, &scaling, &masks, &pcm, &cuts, &batch.channel, &batch.resample,
+                          &batch.is_read_soon))
         return NULL;
     Py_ssize_t count = PyList_Size(list);
-    Clip *clips = calloc(count + 1, sizeof *clips);
+    Clip *clips = calloc(count + 1, sizeof *clips + sizeof(Held));
     if (!clips) return PyErr_NoMemory();
-    int ragged = PyList_Check(audio) && padding == Py_None && scaling == Py_None;
-    if (!(ragged ? borrow_rows(clips, count, &batch, audio) : borrow_batch(&batch, count, audio, padding, scaling))) goto done;
-    if (masks != Py_None && !parse_mask_job(masks, &job)) goto done;
+    Held *held = (Held *)(clips + count + 1);
+    int has_audio = PyList_Check(audio) ? borrow_rows(audio, &arrays.rows, batch.channel == AVFEED_ALL ? 2 : 1, "f", 1)
+                                        : borrow_optional(audio, &arrays.audio, "f", count, -1);
+    Py_ssize_t width = arrays.audio.obj ? arrays.audio.shape[1] : -1;
+    if (!has_audio || !borrow_optional(pcm, &arrays.pcm, "h", count, width) || !borrow_optional(padding, &arrays.padding, "?", count, width) ||
+        !borrow_optional(scaling, &arrays.scaling, "f", count, 2) || !borrow_optional(cuts, &arrays.cuts, "d", count, 5) ||
+        !place_clips(clips, count, &batch, &arrays) || (masks != Py_None && !parse_mask_job(masks, &job)))
+        goto done;
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *clip = PyList_GetItem(list, i);
-        clips[i].total = -1;
-        if (clip != Py_None && !parse_clip(clip, clips + i)) goto done;
+        if (clip != Py_None && !parse_clip(clip, clips + i, held + i)) goto done;
     }
     Py_BEGIN_ALLOW_THREADS
     load_all(clips, count, &batch, &reader);
@@ -274,15 +205,17 @@ static PyObject *load_clips(PyObject *self, PyObject *args) {
     if (job.rows) run_mask_job(&job);
     batch.converting += seconds_now() - started;
     Py_END_ALLOW_THREADS
-    result = report(clips, count, reader.reading, batch.converting);
+    result = report(clips, count, &batch, reader.reading);
 done:
     for (Py_ssize_t i = 0; i < count; i++) {
-        Py_XDECREF(clips[i].path);
-        PyBuffer_Release(&clips[i].memory), PyBuffer_Release(&clips[i].row);
+        Py_XDECREF(held[i].path);
+        PyBuffer_Release(&held[i].memory);
     }
     free(clips);
     release_mask_job(&job);
-    PyBuffer_Release(&batch.audio), PyBuffer_Release(&batch.padding), PyBuffer_Release(&batch.scaling);
+    release_rows(&arrays.rows);
+    PyBuffer_Release(&arrays.audio), PyBuffer_Release(&arrays.pcm), PyBuffer_Release(&arrays.padding);
+    PyBuffer_Release(&arrays.scaling), PyBuffer_Release(&arrays.cuts);
     return result;
 }
 
@@ -290,10 +223,12 @@ PyMethodDef avfeed_wave_methods[] = {
     {"wave_sums", wave_sums, METH_O, "The sum of a 1-D array of int16 or float32, and that of its squares."},
     {"block_masks", block_masks, METH_VARARGS, "block_masks(rows, length, on_grid, inverse, out): draw masks."},
     {"load_clips", load_clips, METH_VARARGS,
-     "load_clips(clips, sample_rate, normalize, max_samples, min_samples, audio, padding, scaling, masks)\n"
+     "load_clips(clips, sample_rate, normalize, max_samples, min_samples, audio, padding, scaling, masks,\n"
+     "           pcm=None, cuts=None, channel=-1, resample=False, is_read_soon=False)\n"
      "A clip is None or (path or buffer, byte start, byte size or -1, first sample, count, crop_key), followed by\n"
-     "(mean, variance) if the bytes are headerless 16-bit samples. With `scaling`, `audio` is int16 and left unscaled.\n"
-     "Without `padding` and `scaling`, `audio` may be a list with an array for each row.\n"
-     "Returns (samples in each file, or -1 if it is left to Python; each row's length; seconds reading; converting)."},
+     "(mean, variance, bytes per sample) if the bytes are headerless. `audio` is [clips, width], or a list of rows.\n"
+     "`cuts` is float64 [clips, 5]. wave_clip.h describes those and the other arguments.\n"
+     "Returns (samples in each file, or why it is left to Python; each row's length; (rate, channels, codec) by position,\n"
+     "of the files that are lossy or not mono at `sample_rate`; seconds reading; converting; resampling)."},
     {NULL},
 };

@@ -11,12 +11,13 @@ from avfeed._catalog.item import TableItem
 from avfeed._catalog.kinds import ending_in
 from avfeed._catalog.listing import channel_counts, channel_reader
 from avfeed._catalog.table import SPEED
-from avfeed._fill.waves.decoding import Crop, finite
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._ops.waveform import moments, sums
 from avfeed._pack.audio import MAX_BYTES, narrowed
 from avfeed._prepare.packers.clip_encoders import Bits, FlacEncoder, PcmEncoder
 from avfeed._prepare.packers.packer import Packed, Packer, too_long
+from avfeed._waves.decoding import finite
+from avfeed._waves.reader import WaveReader
+from avfeed._waves.rows import Crop
 
 _MAX_SAMPLES = MAX_BYTES // 4  # of all channels together
 _LOSSY_SUFFIXES = (".mp3", ".opus", ".ogg", ".m4a", ".aac", ".mp4", ".webm", ".mkv")

@@ -14,14 +14,14 @@ from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._catalog.listing import TOLERANCE
 from avfeed._catalog.row_audio import file_of
 from avfeed._catalog.table import ASSUMED_RATE, SPEED
-from avfeed._fill.waves.decoding import finite
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._media.audio.reader import AudioReader
 from avfeed._pack.audio import DECODED, MAX_BYTES, PART
 from avfeed._prepare.packers.audio import AudioPacker, SourceAudioPacker, decoding_work
 from avfeed._prepare.packers.clip_encoders import FlacEncoder
 from avfeed._prepare.packers.packer import Packed, Packer, too_long
 from avfeed._storage import open_blob
+from avfeed._waves.decoding import finite
+from avfeed._waves.reader import WaveReader
 
 # What a row says of its file. It stays as it is, so that the same samples are read and the same faults are tolerated.
 _LISTING = (

@@ -1,5 +1,6 @@
 """A `Sample` bound to its sources: a track for each output, one of which is the clock."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
 from avfeed._plan.keys import generator
 from avfeed._plan.widths import PadTo
+from avfeed._waves.rows import NORMAL_SPEED
 from avfeed._windows import Window
 from avfeed.outputs import Array, Audio, Column, Image, Text, Video
 from avfeed.recipes._sample import draws
@@ -42,6 +44,8 @@ class SampleDeclaration(Declaration):
         self.scan_kind = VIDEO_OR_FRAMES if path_kind(outputs) == "video" else None
         self._tracks = _tracks(outputs, self._window, context.sources)
         self._clock = self._choose_clock()
+        self._waves = [track for track in self._tracks if isinstance(track, WaveTrack)]
+        self._relate_waves()
         self._counted = _first_of_path(self._tracks) or self._clock or self._tracks[0]
         if isinstance(self._counted, RateTrack) and self._counted.is_timed:
             self.size_rate = self._counted.rate
@@ -105,7 +109,7 @@ class SampleDeclaration(Declaration):
         if clock is None or (clock.optional and clock.absent(part.media)[part.rows.item(0)]):
             return {"start": 0.0}
         if isinstance(clock, RateTrack):
-            return {"start": self._starts(clock, part).item(0)}
+            return {"start": self._starts(clock, part, clock.fastest).item(0)}
         return draws.draw_in_video(self._window, part.video(clock.source), self._array_grid, part.keys.item(0))
 
     def _cut(self, part: Part) -> Cut | None:
@@ -125,20 +129,40 @@ class SampleDeclaration(Declaration):
             drawn = draws.check_draw(self._own_draw(part.item(), generator(part.keys.item(0))), of_video=True)
         return draws.cut_video(self._window, part.video(clock.source), drawn)._replace(lead=lead)
 
-    def _starts(self, clock: RateTrack, part: Part) -> NDArray[np.float64]:
+    def _starts(self, clock: RateTrack, part: Part, speeds: Any) -> NDArray[np.float64]:
         assert self._grid is not None
-        return draws.draw_starts(self._window, clock.counts(part.media)[part.rows], clock.rate, self._grid, part.keys)
+        counts = clock.counts(part.media)[part.rows]
+        if self._has_speed:  # A window counts seconds of output, so it takes more or less of the item.
+            counts = counts - clock.spanned(speeds) + (clock.width or 0)
+        return draws.draw_starts(self._window, counts, clock.rate, self._grid, part.keys)
+
+    def _speeds(self, part: Part) -> Any:
+        """For each row, the highest speed that a track plays it at."""
+        if not self._has_speed:
+            return 1.0
+        normal = [NORMAL_SPEED] * len(part.rows)
+        return np.array([track.speeds(part) or normal for track in self._waves], np.float64).max(axis=0)
+
+    def _relate_waves(self) -> None:
+        """Tell the tracks of audio files what depends on the others."""
+        reads = Counter(track.samples_read for track in self._waves)
+        for track in self._waves:
+            track.is_shared = reads[track.samples_read] > 1
+        self._has_speed = any(track.chain.speed is not None for track in self._waves)
+        if self._has_speed and isinstance(self._clock, RateTrack):
+            self._clock.fastest = float(max(factor for track in self._waves for factor in track.chain.factors))
 
     def _cut_by_rate(self, clock: RateTrack, part: Part) -> Cut:
-        seconds = draws.fixed_seconds(self._window)
+        seconds, speeds = draws.fixed_seconds(self._window), self._speeds(part)
         if self._own_draw is None and self._window.short == "skip":
-            return Cut(self._starts(clock, part), seconds)
+            return Cut(self._starts(clock, part, speeds), seconds)
         counts = clock.counts(part.media)[part.rows]
         lengths = counts / clock.rate
-        starts = (
-            self._starts(clock, part) if self._own_draw is None else self._own_starts(self._own_draw, part, lengths)
-        )
-        is_short = np.rint(starts * clock.rate) + (clock.width or 0) > counts
+        if self._own_draw is None:
+            starts = self._starts(clock, part, speeds)
+        else:
+            starts = self._own_starts(self._own_draw, part, lengths)
+        is_short = np.rint(starts * clock.rate) + clock.spanned(speeds) > counts
         if self._window.short == "loop" and isinstance(clock, WaveTrack):
             # A listed length may be too long, and the difference would be silence in each turn.
             found = clock.found_seconds(part, is_short)

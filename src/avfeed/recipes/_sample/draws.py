@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._fill.spans import Spans
-from avfeed._fill.waves.decoding import UNLIMITED
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
+from avfeed._waves.rows import UNLIMITED
 from avfeed._windows import Window
 
 _MIN_GRID = Fraction(5)  # starts a second
@@ -37,9 +37,10 @@ class Cut(NamedTuple):
     times: NDArray[np.float64] | None = None  # at which other videos are read; None leaves that to the window
     lead: float = 0.0  # the seconds by which a span's first frame follows its offset
 
-    def spans(self, rate: float, loop: bool, lead: float = 0.0) -> Spans:
-        """The read of an output with `rate` positions a second."""
-        counts = np.full(len(self.starts), UNLIMITED if self.seconds is None else round(self.seconds * rate))
+    def spans(self, rate: float, loop: bool, lead: float = 0.0, counts: NDArray[np.int64] | None = None) -> Spans:
+        """The read of an output with `rate` positions a second. `counts` stand in for the window's length."""
+        if counts is None:
+            counts = np.full(len(self.starts), UNLIMITED if self.seconds is None else round(self.seconds * rate))
         if self.ends is None:
             return Spans(self.starts, counts, None, lead)
         if loop:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,16 @@ from avfeed._fill.soundtrack import SoundtrackOutput, channel_reasons, lacks_aud
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker, Stepping
 from avfeed._fill.waves.outputs import MAX_WIDTH, SpanOutput
-from avfeed._fill.waves.reader import WaveReader
 from avfeed._pack.audio import keeps_all_channels
 from avfeed._plan.widths import round_up
 from avfeed._scan.probing import probe
+from avfeed._waves.decoding import played_count
+from avfeed._waves.reader import WaveReader
 from avfeed._windows import Window
 from avfeed.outputs import Array, Audio
 from avfeed.recipes._sample.draws import Cut, duration_of, fixed_seconds
 from avfeed.recipes._sample.track import Shaping, Track, commonest, learn_form, trial_lengths
-from avfeed.transforms._chain import Chain, Form
+from avfeed.transforms._chain import Form
 
 _PROBED_SECONDS = 30  # at most, when steps are tried on audio of no fixed length
 _PROBED_FILES = 8
@@ -38,6 +40,7 @@ class RateTrack(Track):
     """A track with `rate` positions a second. Any of them can be the clock."""
 
     rate: float
+    fastest = 1.0  # for a clock, the highest speed that any track may be played at
 
     @abstractmethod
     def counts(self, media: Media) -> NDArray[np.int64]:
@@ -48,9 +51,13 @@ class RateTrack(Track):
 
     def too_short(self, media: Media) -> tuple[str, NDArray[np.bool_]] | None:
         """The reason and the rows, for a clock."""
-        if self.width is None:
+        if (seconds := fixed_seconds(self.window)) is None or self.width is None:
             return None
-        return f"shorter than {fixed_seconds(self.window):g} s", self.counts(media) < self.width
+        return f"shorter than {seconds * self.fastest:g} s", self.counts(media) < self.spanned(self.fastest)
+
+    def spanned(self, speeds: Any) -> Any:
+        """How many of the item's positions the window takes at each speed."""
+        return np.ceil((self.width or 0) * speeds - 1e-6).astype(np.int64)
 
     @property
     def width(self) -> int | None:
@@ -60,16 +67,23 @@ class RateTrack(Track):
 
     def sizes(self, media: Media, output: Output) -> NDArray[np.integer]:
         assert isinstance(output, SpanOutput | ArrayOutput | SoundtrackOutput)
-        counts, stacker = self.counts(media), output.stacker
+        counts, stacker = self._longest(self.counts(media)), output.stacker
         if self.width is not None:
             is_cut_short = stacker.ragged and self.window.short == "pad"
             counts = np.minimum(counts, self.width) if is_cut_short else np.full(len(counts), self.width)
-        sizes = round_up(counts, stacker.pad_to)
-        # Steps may bring all rows to one length, as Whisper's 30 s do.
-        return sizes if stacker.time_axis is not None else np.maximum(sizes, max(stacker.shape, default=1))
+        return self._padded(counts, stacker)
 
     def padded_seconds(self, media: Media, output: Output) -> NDArray[np.float64] | None:
         return self.sizes(media, output) / self.rate if self.is_timed else None
+
+    def _longest(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The most positions that rows of these lengths can give."""
+        return counts
+
+    def _padded(self, counts: NDArray[np.int64], stacker: Stacker) -> NDArray[np.integer]:
+        sizes = round_up(counts, stacker.pad_to)
+        # Steps may bring all rows to one length, as Whisper's 30 s do.
+        return sizes if stacker.time_axis is not None else np.maximum(sizes, max(stacker.shape, default=1))
 
     def _is_constant(self, shaping: Shaping) -> bool:
         """Whether each row that has the medium fills the window."""
@@ -93,7 +107,7 @@ class AudioTrack(RateTrack):
     def __init__(self, name: str, output: Audio, source: str, window: Window, sources: Sequence[Media]) -> None:
         super().__init__(name, source, output.optional, window)
         self.rate, self._channels = output.sample_rate, output.channels
-        self._chain = Chain(output.steps, output.stream, pixels=False)
+        self.chain = output._chain()
         self.scan(sources, "audio")  # For a video's own audio, its `Video` has done so.
         self._num_channels = self._usual_channels(sources) if self._channels == "all" else 1
 
@@ -106,6 +120,21 @@ class AudioTrack(RateTrack):
         elif self._channels != "mean" and keeps_all_channels(media.tables[self.source]):
             reasons[f"{self.name!r} has no channel {self._channels}"] = (channels > 0) & (channels <= self._channels)
         return reasons
+
+    def _longest(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        return counts if self.chain.speed is None else played_count(counts, min(self.chain.factors))
+
+    def _padded(self, counts: NDArray[np.int64], stacker: Stacker) -> NDArray[np.integer]:
+        """Sizes are in samples, but features are padded in frames."""
+        if (features := self.chain.features) is None:
+            return super()._padded(counts, stacker)
+        hop = features._analysis.hop
+        if features._fixed_frames:
+            return np.full(len(counts), features._fixed_frames * hop)
+        if stacker.pad_to is None:
+            return counts
+        frames = round_up(features._num_frames(counts), stacker.pad_to)
+        return np.asarray(np.maximum(counts, frames * hop))
 
     def _usual_channels(self, sources: Sequence[Media]) -> int:
         """The commonest number of channels. A manifest that states lengths is not probed, so a few files are."""
@@ -128,16 +157,20 @@ class AudioTrack(RateTrack):
         form = Form(shape, np.dtype(np.float32), len(shape) - 1)
         is_constant = self._is_constant(shaping)
         if shaping.usable:
-            form = learn_form(self._chain, form, shortest, is_constant=is_constant)
+            self.chain.prepare()
+            form = learn_form(self.chain, form, shortest, is_constant=is_constant)
+        steps = Stepping(self.chain, form.dtype, -1, shaping.bounded, length if is_constant else 0)
+        if self.chain.speed is not None and not self.chain.is_speed_folded:
+            steps = steps._replace(length=0, window=self.width, stretch=max(1 / float(min(self.chain.factors)), 1.0))
         return Stacker(
             self.name,
             tuple(0 if axis == form.time_axis and self.width is None else side for axis, side in enumerate(form.shape)),
             form.dtype,
             form.time_axis,
-            in_place=in_place and not self._chain.rest,
+            in_place=in_place and not self.chain.rest,
             optional=self.optional,
             pad_to=shaping.pad_to,
-            steps=Stepping(self._chain, form.dtype, -1, shaping.bounded, length if is_constant else 0),
+            steps=steps,
             ragged=self._is_ragged(shaping) and form.time_axis is not None,
         )
 
@@ -189,11 +222,28 @@ class WaveTrack(AudioTrack):
 
     def __init__(self, name: str, output: Audio, source: str, window: Window, sources: Sequence[Media]) -> None:
         super().__init__(name, output, source, window, sources)
-        self._reader = WaveReader(sample_rate=self.rate, source=source, channels=self._channels)
+        self._reader = WaveReader(sample_rate=self.rate, source=source, channels=self._channels, by_fft=True)
+        self.is_shared = False  # whether another track reads the same samples
+
+    @property
+    def samples_read(self) -> tuple[Any, ...]:
+        """Equal for tracks that read the same samples."""
+        return self._reader, self.chain.speed_identity
+
+    def speeds(self, part: Part) -> list[Fraction] | None:
+        """The factor of each row's `Speed`. Under a budget the batch has one, or it would have to be padded more."""
+        if self.chain.speed is None:
+            return None
+        if part.batch_key is None:
+            return self.chain.speeds(part.keys.tolist())
+        return self.chain.speeds([part.batch_key]) * len(part.rows)
 
     def unusable(self, media: Media) -> Reasons:
         reasons, counts = super().unusable(media), self.counts(media)
         reasons[f"no samples in {self.name!r}"] = self.readable(media) & (counts < 1)
+        if self.chain.features is not None and not (self.width and self.window.short != "pad"):
+            frames = self.chain.features._num_frames(played_count(counts, max(self.chain.factors)))
+            reasons[f"{self.name!r} too short for one frame"] = self.readable(media) & (counts > 0) & (frames < 1)
         if self.window.seconds is None and self.window.frames is None:
             reasons[f"{self.name!r} longer than {MAX_WIDTH:,} samples; a Window crops them"] = counts > MAX_WIDTH
         return reasons
@@ -215,12 +265,27 @@ class WaveTrack(AudioTrack):
         return seconds
 
     def build(self, shaping: Shaping) -> Output:
-        stacker = self._stacker(shaping, in_place=self._has_known_width(shaping) and self.window.short != "loop")
-        windowed = self.width is not None
-        return SpanOutput(self.name, self._reader, stacker=stacker, windowed=windowed, num_channels=self._num_channels)
+        is_plain = self.window.short != "loop" and self.chain.speed is None and not self.is_shared
+        return SpanOutput(
+            self.name,
+            self._reader,
+            stacker=self._stacker(shaping, in_place=is_plain and self._has_known_width(shaping)),
+            windowed=self.width is not None,
+            num_channels=self._num_channels,
+            plays=self.chain.is_speed_folded,
+            shared_as=self.samples_read if self.is_shared else None,
+        )
 
     def read(self, part: Part, cut: Cut | None) -> Spans | None:
-        return cut and cut.spans(self.rate, self.window.short == "loop", cut.lead)
+        loop, speeds = self.window.short == "loop", self.speeds(part)
+        if speeds is None:
+            return cut and cut.spans(self.rate, loop, cut.lead)
+        cut, factors = cut or Cut(np.zeros(len(speeds))), np.array(speeds, np.float64)
+        if self.chain.is_speed_folded:
+            cut = cut._replace(starts=cut.starts / factors, ends=None if cut.ends is None else cut.ends / factors)
+            return cut.spans(self.rate, loop)._replace(speeds=speeds)
+        counts = None if self.width is None else self.spanned(factors)
+        return cut.spans(self.rate, loop, counts=counts)._replace(speeds=speeds)
 
 
 class ArrayTrack(RateTrack):

@@ -19,6 +19,7 @@ def check_sample(window: object, outputs: Mapping[str, object]) -> None:
         raise ValueError("a Sample needs an output, as in Sample(audio=Audio(16000))")
     checked = {name: _check_output(name, output, outputs) for name, output in outputs.items()}
     _check_sources(checked)
+    _check_speed(checked)
     if window is not None:
         _check_window(window, checked)
 
@@ -58,6 +59,13 @@ def _check_sources(outputs: Mapping[str, AnyOutput]) -> None:
             raise ValueError(f"one file cannot be read as {' and '.join(sorted(kinds))}; give each output its source=")
         if len({output.rate for output in readers if isinstance(output, Array)}) > 1:
             raise ValueError(f"the arrays of {source!r} cannot have two rates")
+
+
+def _check_speed(outputs: Mapping[str, AnyOutput]) -> None:
+    sped = [name for name, output in outputs.items() if isinstance(output, Audio) and output._chain().speed]
+    others = [name for name, output in outputs.items() if is_timed(output) and not isinstance(output, Audio)]
+    if sped and others:
+        raise ValueError(f"the Speed of {sped[0]!r} would put it out of step with {others[0]!r}; leave Speed out")
 
 
 def _check_window(window: Window, outputs: Mapping[str, AnyOutput]) -> None:

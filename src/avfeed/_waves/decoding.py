@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,22 +14,15 @@ from avfeed._catalog.item import TableItem
 from avfeed._catalog.table import SPEED
 from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._media.audio.reader import Channels
-from avfeed._ops.resample import resampled_length
+from avfeed._media.limits import check_decoded_size
+from avfeed._ops.resample import Count, resample_window, resampled_length
 from avfeed._ops.waveform import Moments, crop_range, moments, sums
 from avfeed._storage import cached_array, open_blob
+from avfeed._waves.rows import Crop
 
-UNLIMITED = 1 << 62
 JOIN_GAP = 1600  # zeros between the files of one item
 KEPT_SECONDS = 30
 _CHUNK = 1 << 21  # samples
-
-
-class Crop(NamedTuple):
-    """At most `max_samples` of a clip, placed by `key` among the samples after the first `skip`."""
-
-    max_samples: int = UNLIMITED
-    key: int = 0
-    skip: int = 0
 
 
 def is_long(count: int, length: int) -> bool:
@@ -62,6 +56,29 @@ def read_crop(
             key = f"{blob.address} {blob.stamp} {rate} {first} {count} {item.get('channel')} {item.get(SPEED)}"
         mean, variance = cached_array("moments", key, measure).tolist()
         return read(start, start + length), (mean, variance)
+
+
+def read_played(item: TableItem, rate: int, channels: Channels, crop: Crop, speed: Fraction) -> NDArray[np.float32]:
+    """Read a crop as `Audio` has it: Opus is decoded at the rate, and one FFT changes both the rate and the speed."""
+    with item.open_audio() as file:
+        first, count = (played_count(value, speed) for value in item.span_in(file, rate))
+        start, length = crop_range(count, *crop)
+        start += first
+        reader = file.at_rate(rate)
+
+        def read(begin: int, end: int) -> NDArray[np.float32]:
+            return finite(reader.read_channels(begin, end, reader.sample_rate, channels), reader)
+
+        from_rate, to_rate = reader.sample_rate * speed.numerator, rate * speed.denominator
+        if from_rate == to_rate or not length:
+            return read(min(start, reader.num_samples), min(start + length, reader.num_samples))
+        check_decoded_size(reader.address, 4 * length * reader.channels)
+        return resample_window(read, reader.num_samples, start, start + length, from_rate, to_rate, by_fft=True)
+
+
+def played_count(count: Count, speed: Fraction) -> Count:
+    """How many samples `count` become at a speed."""
+    return resampled_length(count, speed.numerator, speed.denominator)
 
 
 def read_joined_item(item: TableItem, rate: int, max_samples: int) -> NDArray[np.float32]:

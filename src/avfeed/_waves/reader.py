@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,21 +15,21 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.listing import channel_column
 from avfeed._catalog.table import Table
-from avfeed._fill.part import Part
-from avfeed._fill.waves.decoding import UNLIMITED, Crop, read_crop, read_joined_item
-from avfeed._fill.waves.device import WaveArrays
-from avfeed._fill.waves.sources import Ranges, WaveSource
 from avfeed._media.audio.reader import Channels
 from avfeed._ops import native
 from avfeed._ops.block_masks import Masking, mask_job, write_block_masks
 from avfeed._ops.waveform import Moments, as_pcm, scaling, write_scaled
 from avfeed._pack.audio import channel_setting, prefetch_packed, read_packed
 from avfeed._storage import prefetch
+from avfeed._waves.decoding import read_crop, read_joined_item, read_played
+from avfeed._waves.fast_path import NO_KERNELS
+from avfeed._waves.rows import NORMAL_SPEED, UNLIMITED, Crop, Reads, WaveArrays
+from avfeed._waves.sources import WaveSource
 
 
 @dataclass(frozen=True, kw_only=True)
 class WaveReader:
-    """How the audio files of one `source` become rows. Without ranges, each row's key places a random crop."""
+    """How the audio files of one `source` become rows."""
 
     sample_rate: int
     source: str = "path"
@@ -39,6 +39,7 @@ class WaveReader:
     joined: bool = False  # the start of the clip and its `expand_wav` files, in place of a random crop
     normalize: bool = False
     masking: Masking | None = None
+    by_fft: bool = False  # as `read_played`; the seven recipes keep soxr's samples
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -69,90 +70,94 @@ class WaveReader:
 
     def locations(self, table: Table) -> WaveSource:
         """What is settled once for a whole table."""
-        options = self.sample_rate, self.channels, self.joined, self.normalize
+        options = self.sample_rate, self.channels, self.joined, self.normalize, self.by_fft
         return table.memo(("waves", options), lambda: WaveSource(table, *options))
 
-    def read(self, item: TableItem, crop: Crop) -> tuple[NDArray[Any], Moments | None]:
+    def read(self, item: TableItem, crop: Crop, speed: Fraction = NORMAL_SPEED) -> tuple[NDArray[Any], Moments | None]:
         """Read a crop of one item, and the moments to normalise it with, if any."""
         source = self.locations(item.catalog)
-        if source.packed:
+        if source.packed and speed == 1:
             samples, norm = read_packed(item, *crop)
             return samples, norm if self.normalize else None
         if self.joined:
             return read_joined_item(item, self.sample_rate, crop.max_samples), None
+        if self.by_fft:
+            return read_played(item, self.sample_rate, source.channels, crop, speed), None
         return read_crop(item, self.sample_rate, source.channels, crop, self.normalize)
 
-    def prefetch(self, part: Part, ranges: Ranges | None = None) -> None:
-        """Prefetch the remote bytes that `fill` will read for a part of one item."""
-        item = part.item(0, self.source)
-        source = self.locations(item.catalog)
-        crop = self._crop(0, self.max_samples, self._crop_keys(part, ranges), ranges)
+    def prefetch(self, table: Table, reads: Reads) -> None:
+        """Prefetch the remote bytes that `fill` will read for one item."""
+        item, source = TableItem(table, reads.rows.item(0)), self.locations(table)
+        crop, speed = reads.crop(0, self.max_samples), reads.speed(0)
         if source.absent[item.index]:
             return
-        if source.packed:
+        if source.packed and speed == 1:
             prefetch_packed(item, *crop)
         elif source.is_read_whole(item, crop.max_samples):
             prefetch(item.path)
         else:
-            self.read(item, crop)  # Only the decoder knows which bytes a window needs.
+            self.read(item, crop, speed)  # Only the decoder knows which bytes a window needs.
 
-    def fill(self, part: Part, out: WaveArrays, ranges: Ranges | None = None) -> None:
-        """Fill all rows. Those of bad items hold anything, and their errors go into the part's."""
-        table, rows = part.media.tables[self.source], part.rows
-        source = self.locations(table)
-        max_samples, crop_keys = min(self.max_samples, out.width), self._crop_keys(part, ranges)
-        fallback_rows: Sequence[int] = range(len(rows))
-        lengths, masked_lengths = [0] * len(rows), None
-        if native.lib is not None and source.is_mono:
-            counts, masks = source.counts[rows].tolist(), None
+    def fill(self, table: Table, reads: Reads, out: WaveArrays, *, is_read_soon: bool = False) -> dict[int, MediaError]:
+        """Fill all rows, and give the errors of bad items by position. Their rows hold anything.
+
+        `is_read_soon` keeps the samples in the processor's cache, for steps that follow.
+        """
+        source, count = self.locations(table), len(reads.rows)
+        max_samples, errors = min(self.max_samples, out.width), {}
+        lengths, masked_lengths = [0] * count, None
+        if native.lib is None:
+            fallbacks = dict.fromkeys(range(count), NO_KERNELS)
+        else:
+            counts, masks = source.counts[reads.rows].tolist(), None
             if self.masking is not None and out.time_mask is not None:
                 masked_lengths = [count if count < max_samples else max_samples for count in counts]
-                masks = mask_job(self.masking, masked_lengths, crop_keys, out.time_mask)
-            totals, lengths, reading, converting = native.lib.load_clips(
-                source.clips(rows, counts, max_samples, crop_keys, ranges),
+                masks = mask_job(self.masking, masked_lengths, reads.keys, out.time_mask)
+            clips, fallbacks = source.clips(reads, counts, max_samples)
+            arguments = (
+                clips,
                 self.sample_rate,
                 self.normalize,
                 max_samples,
                 self.min_samples,
-                out.audio if out.pcm is None else out.pcm,
+                list(out.audio) if self.channels == "all" else out.audio,
                 out.padding_mask,
                 out.scaling,
                 masks,
+                out.pcm,
+                source.cuts(reads),
+                source.sink_channel,
+                self.by_fft,
+                is_read_soon,
             )
-            timing.add("read", reading)
-            timing.add("convert", converting)
-            fallback_rows = source.fallback_rows(rows, totals, counts)
-        for position in fallback_rows:
-            room = min(max_samples, out.audio[position].shape[-1])
-            item, crop = part.item(position, self.source), self._crop(position, room, crop_keys, ranges)
+            totals, lengths, formats = source.load(arguments)
+            fallbacks = source.fallbacks(reads.rows, totals, formats, counts) | fallbacks
+        for position, reason in fallbacks.items():
+            item = TableItem(table, reads.rows.item(position))
+            crop = reads.crop(position, min(max_samples, out.audio[position].shape[-1]))
             try:
-                lengths[position] = self._fill_row(item, crop, out, position, ranges is not None)
+                lengths[position] = self._fill_row(item, crop, reads, out, position)
             except MediaError as error:
-                part.errors[position], lengths[position] = error, 0
+                errors[position], lengths[position] = error, 0
+            if lengths[position]:
+                timing.add_slow(reason, item.path)
         out.lengths[:] = lengths
         # The kernel drew the masks for the planned lengths, if it ran at all.
         if self.masking is not None and out.time_mask is not None and lengths != masked_lengths:
-            write_block_masks(self.masking, lengths, crop_keys, out.time_mask)
+            write_block_masks(self.masking, lengths, reads.keys, out.time_mask)
             for position, length in enumerate(lengths):
                 if not self.masking.frames(length):
-                    cause = "it is too short for one frame of the encoder"
-                    part.errors.setdefault(position, MediaError(part.item(position).path, cause))
+                    path = TableItem(table, reads.rows.item(position)).path
+                    errors.setdefault(position, MediaError(path, "it is too short for one frame of the encoder"))
+        return errors
 
-    def _crop_keys(self, part: Part, ranges: Ranges | None) -> list[int]:
-        keys: list[int] = part.keys.tolist() if ranges is None and not self.joined else [0] * len(part.rows)
-        return keys
-
-    def _crop(self, position: int, max_samples: int, crop_keys: list[int], ranges: Ranges | None) -> Crop:
-        if ranges is None:
-            return Crop(max_samples, crop_keys[position])
-        return Crop(min(max_samples, ranges[1].item(position)), 0, ranges[0].item(position))
-
-    def _fill_row(self, item: TableItem, crop: Crop, out: WaveArrays, row: int, may_be_empty: bool) -> int:
+    def _fill_row(self, item: TableItem, crop: Crop, reads: Reads, out: WaveArrays, row: int) -> int:
         absent = self.locations(item.catalog).absent[item.index]
         channels = out.audio[row].shape[:-1]
-        samples, norm = (np.zeros((*channels, 0), np.int16), None) if absent else self.read(item, crop)
+        nothing = np.zeros((*channels, 0), np.int16), None
+        samples, norm = nothing if absent else self.read(item, crop, reads.speed(row))
         length = max(samples.shape[-1], self.min_samples)
-        if not (length or absent or may_be_empty):
+        if not (length or absent or reads.ranges is not None):
             raise MediaError(item.path, "it has no samples")
         if samples.shape[:-1] != channels:
             raise MediaError(item.path, f"it has {len(samples)} channels, and most files have {channels[0]}")

@@ -1,0 +1,123 @@
+"""Mel spectrograms of any definition: Kaldi's, librosa's and Whisper's are all an `Analysis`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from avfeed._ops import native
+
+PadMode = Literal["constant", "reflect", "symmetric", "edge"]  # as np.pad's, in the order of the kernel's numbers
+
+_BLOCK = 64  # frames that the twin transforms at a time, so that they stay in the cache
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Analysis:
+    """How a frame becomes features, in the order of the fields."""
+
+    hop: int
+    lead: int  # frame t starts at sample t * hop - lead
+    pad_mode: PadMode  # what stands outside the wave
+    remove_dc: bool = False
+    preemphasis: float = 0.0  # within the frame, whose first sample is its own predecessor
+    window: NDArray[np.float64]
+    fft_size: int
+    epsilon: float = 0.0  # is added to the squared magnitudes,
+    power: float = 2.0  # whose roots are raised to this
+    filters: NDArray[np.float64]  # [mels, fft_size // 2 + 1], each above zero in one stretch at most
+    floor: float = 0.0  # before the logarithm
+    log_scale: float = 0.0  # times the natural logarithm; 0 takes none
+    log_shift: float = 0.0
+    dct: NDArray[np.float64] | None = None  # [bins, mels]
+    range: float = 0.0  # values further than this below a wave's highest are raised; 0 raises none
+
+    @property
+    def num_bins(self) -> int:
+        return len(self.filters if self.dct is None else self.dct)
+
+    @property
+    def silence(self) -> float:
+        """The value of a mel with no energy."""
+        return float(np.log(self.floor) * self.log_scale + self.log_shift) if self.log_scale else 0.0
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the C kernel computes it. Its FFT takes no size with a large prime factor."""
+        return native.lib is not None and native.lib.fft_takes(self.fft_size)
+
+    @cached_property
+    def bands(self) -> NDArray[np.int32]:
+        """Each filter's first FFT bin, and its number of them."""
+        used = self.filters > 0
+        return np.stack([used.argmax(axis=1), used.sum(axis=1)], axis=1).astype(np.int32)
+
+    @cached_property
+    def fields(self) -> tuple[Any, ...]:
+        """As the kernel takes them."""
+        framing = self.fft_size, self.hop, self.lead, get_args(PadMode).index(self.pad_mode), self.remove_dc
+        numbers = self.preemphasis, self.power, self.epsilon, self.floor, self.log_scale, self.log_shift, self.range
+        window, weights = self.window.astype(np.float32), self.filters[self.filters > 0].astype(np.float32)
+        dct = None if self.dct is None else np.ascontiguousarray(self.dct, np.float32)
+        return *framing, *numbers, window, self.bands, weights, dct
+
+
+def write_spectrograms(
+    analysis: Analysis,
+    waves: Sequence[NDArray[Any]],
+    outs: Sequence[NDArray[np.float32]],
+    sizes: NDArray[np.int64],
+    *,
+    bins_first: bool = False,
+) -> None:
+    """Fill each `[frames, bins]` from a contiguous float32 or int16 wave.
+
+    `sizes` [waves, 2] has each wave's length once zeros are appended, and the number of frames to compute; any
+    further frames of the output are silence. With `bins_first` the outputs are `[bins, frames]`, for a multiple of 8.
+    """
+    if analysis.is_native:
+        native.lib.spectrograms(analysis.fields, list(waves), list(outs), sizes.astype(np.float64), bins_first)
+        return
+    for wave, out, (extent, active) in zip(waves, outs, sizes.tolist(), strict=True):
+        features, by_bin = _features(analysis, wave, extent, active), out if bins_first else out.T
+        lowest = analysis.silence
+        if analysis.range:
+            lowest = max(lowest, features.max(initial=-np.inf) - analysis.range)
+            features = np.maximum(features, lowest)
+        by_bin[:, :active] = features[:, : by_bin.shape[1]]
+        by_bin[:, active:] = lowest
+
+
+def _features(analysis: Analysis, wave: NDArray[Any], extent: int, count: int) -> NDArray[np.float64]:
+    """`[bins, count]`."""
+    spectra = np.empty((analysis.fft_size // 2 + 1, count))
+    frames = _frames(analysis, wave, extent, count)
+    for start in range(0, count, _BLOCK):
+        block = frames[start : start + _BLOCK].astype(np.float64)
+        if analysis.remove_dc:
+            block -= block.mean(axis=1, keepdims=True)
+        if analysis.preemphasis:
+            block -= analysis.preemphasis * np.concatenate([block[:, :1], block[:, :-1]], axis=1)
+        bins = np.fft.rfft(block * analysis.window, analysis.fft_size)
+        spectra[:, start : start + _BLOCK] = (
+            (bins.real**2 + bins.imag**2 + analysis.epsilon) ** (analysis.power / 2)
+        ).T
+    mels = np.empty((len(analysis.filters), count))
+    for row, weights, (first, width) in zip(mels, analysis.filters, analysis.bands.tolist(), strict=True):
+        np.einsum("k,kt->t", weights[first : first + width], spectra[first : first + width], out=row)
+    if analysis.log_scale:
+        mels = np.log(np.maximum(mels, analysis.floor)) * analysis.log_scale + analysis.log_shift
+    return mels if analysis.dct is None else np.einsum("cm,mt->ct", analysis.dct, mels)
+
+
+def _frames(analysis: Analysis, wave: NDArray[Any], extent: int, count: int) -> NDArray[np.float32]:
+    size, lead = len(analysis.window), analysis.lead
+    stop = max(count - 1, 0) * analysis.hop + size - lead
+    extended = np.zeros(max(min(extent, max(stop, lead + 1, len(wave))), 1), np.float32)
+    extended[: len(wave)] = wave * np.float32(1 / 32768) if wave.dtype == np.int16 else wave
+    padded = np.pad(extended, (max(lead, 0), max(stop - len(extended), 0)), analysis.pad_mode)
+    return sliding_window_view(padded[max(-lead, 0) :], size)[:: analysis.hop][:count]

@@ -1,0 +1,32 @@
+"""Why an item is read on its own in Python, and not by its batch's one native call, as `loader.stats` words it."""
+
+NO_KERNELS = "the C extension is not in use"
+READ_IN_PIECES = "a part of a remote or zipped file is read"
+LONG_NORMALIZED = "a long recording is normalised"
+JOINED = "files are joined by `expand_wav`"
+STATED_SPEED = "the manifest changes its speed; the step Speed does that faster"
+NOT_AS_LISTED = "the file is not as listed"
+SOXR = "this recipe resamples with soxr; a pack, or a Sample's Audio, is faster"
+
+# The kernel's outcomes, from wave_files.h.
+OTHER_FORMAT, _OTHER_RATE = -3, -4
+_DECLINED = {
+    OTHER_FORMAT: "the file is flawed, or not an ordinary WAV, FLAC, MP3, Opus or AAC file; a pack is faster",
+    _OTHER_RATE: "the ratio of the rates, with any speed, is too odd for the FFT",
+    -5: "a short part of a long file is read through the index of its packets",
+}
+
+
+def codec_fault() -> str | None:
+    """Let the kernel decode MP3, Opus and AAC, or say why it cannot."""
+    from avfeed._media.audio.native_codecs import load_codecs  # It loads FFmpeg, which is slow.
+
+    return load_codecs()
+
+
+def declined(outcome: int, *, by_fft: bool) -> str:
+    if outcome == OTHER_FORMAT and (reason := codec_fault()):
+        return f"{_DECLINED[outcome]} ({reason})"
+    if outcome == _OTHER_RATE and not by_fft:
+        return SOXR
+    return _DECLINED.get(outcome, "the C decoder declined the file")

@@ -1,0 +1,154 @@
+"""Builds the arguments of the `load_clips` kernel, and validates the lengths that it found against the catalog."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base import timing
+from avfeed._base.arrow import is_valid
+from avfeed._base.errors import MediaError
+from avfeed._catalog.item import TableItem
+from avfeed._catalog.listing import AudioFacts, channel_column, disagreement, listings
+from avfeed._catalog.table import SPEED, Table
+from avfeed._media.audio.reader import Channels
+from avfeed._ops import native
+from avfeed._pack.audio import form_of, packed_clips
+from avfeed._storage import local_range, read_bytes
+from avfeed._waves import fast_path
+from avfeed._waves.decoding import is_long
+from avfeed._waves.rows import UNLIMITED, Reads
+
+Clip = tuple[Any, ...] | None  # as `load_clips` takes it; None for a row that is left to the Python reader
+_SINK_CHANNELS = {"mean": -1, "all": -2}
+_NO_SUCH = 1 << 16  # a channel that the kernel declines, so that Python reports it
+
+
+class WaveSource:
+    """What can be settled once for a whole table, so that a batch costs little Python."""
+
+    def __init__(
+        self, table: Table, rate: int, channels: Channels, joined: bool, normalize: bool, by_fft: bool
+    ) -> None:
+        self.firsts, self.counts = table.spans(rate)
+        self.absent = table.absent()
+        self._table, self._rate, self._normalize, self._by_fft = table, rate, normalize, by_fft
+        self._expands = joined and table.has("expand_wav")
+        stored_rate, stored_channel = table.store.settings.get("sample_rate"), table.store.settings.get("channel")
+        # A pack for one channel holds it as its only one.
+        self.channels: Channels = 0 if isinstance(channels, int) and stored_channel == channels else channels
+        self.sink_channel = (
+            _SINK_CHANNELS[self.channels] if isinstance(self.channels, str) else min(self.channels, _NO_SUCH)
+        )
+        # Whether this is a pack whose clips need no conversion.
+        unjoined = table.store.packed and self._expands and len(table.column("expand_wav").flatten()) > 0
+        convertible = stored_channel == "all" or self.channels not in ("mean", 0) or unjoined
+        self.packed = stored_rate == rate and not convertible and form_of(table) == "pcm"
+        has_spans = table.array("offset") is not None or table.array("duration") is not None
+        # Whether a file is valid if it is at `rate` and has the planned number of samples.
+        self._whole = self.packed or (not has_spans and bool((table.numbers("sample_rate", rate) == rate).all()))
+        # If the first address is a file's name, all are tried as such: one that is not fails to open, and falls back.
+        path = table.reader("path")
+        self._path = (lambda row: path(row) or "") if table.array("path").null_count else path
+        first = self._path(int(self.absent.argmin()))
+        self._plain = not (self._expands or table.has(SPEED)) and local_range(first) == (first, 0, -1)
+        self._has_codecs = False
+        self._picked = None
+        if not self.packed and (column := channel_column(table)) is not None:
+            numbers = table.numbers("channel", 0)
+            self._picked = np.where(is_valid(column), np.where(numbers < 0, _NO_SUCH, numbers.clip(max=_NO_SUCH)), -1)
+
+    def clips(self, reads: Reads, counts: list[int], max_samples: int) -> tuple[list[Clip], dict[int, str]]:
+        """Describe each row to the kernel, and say by position why some are not. `counts` are the planned lengths."""
+        rows, firsts = reads.rows, self.firsts[reads.rows].tolist()
+        if self.packed:
+            if not self._table.remote:
+                with suppress(MediaError):  # A shard cannot be mapped: each row then reports that for itself.
+                    return packed_clips(self._table, rows, firsts, counts, reads.keys), {}
+            return [None] * len(counts), dict.fromkeys(range(len(counts)), fast_path.READ_IN_PIECES)
+        spans = zip(rows.tolist(), firsts, counts, reads.keys, strict=True)
+        if self._plain and not (self._normalize and is_long(max(counts), max_samples)):
+            return [(self._path(row), 0, -1, first, count, key) for row, first, count, key in spans], {}
+        clips: list[Clip] = []
+        reasons = {}
+        for position, (row, first, count, key) in enumerate(spans):
+            where = self._locate(TableItem(self._table, row), count, max_samples)
+            if isinstance(where, str):
+                reasons[position] = where
+            clips.append(None if isinstance(where, str) else (*where, first, count, key))
+        return clips, reasons
+
+    def cuts(self, reads: Reads) -> NDArray[np.float64] | None:
+        """The kernel's `Cut` for each row. None if all have the default."""
+        if reads.ranges is None and self._picked is None:
+            return None
+        cuts = np.empty((len(reads.rows), 5))
+        cuts[:] = 0, UNLIMITED, -1, 1, 1
+        if reads.ranges is not None:
+            cuts[:, 0], cuts[:, 1] = reads.ranges
+        if self._picked is not None:
+            cuts[:, 2] = self._picked[reads.rows]
+        if reads.speeds is not None:
+            cuts[:, 3:] = [speed.as_integer_ratio() for speed in reads.speeds]
+        return cuts
+
+    def load(self, arguments: tuple[Any, ...]) -> tuple[list[int], list[int], dict[int, tuple[Any, ...]]]:
+        """Call the kernel and record its time. The lossy codecs are loaded only once a file turns out to need them."""
+        had_codecs = self._has_codecs
+        totals, lengths, formats, reading, converting, resampling = native.lib.load_clips(*arguments)
+        timing.add("read", reading)
+        timing.add("convert", converting)
+        if resampling:
+            timing.add_step("resampling", resampling)
+        if had_codecs or fast_path.OTHER_FORMAT not in totals:
+            return totals, lengths, formats
+        fast_path.codec_fault()
+        self._has_codecs = True
+        return self.load(arguments)
+
+    def fallbacks(
+        self, rows: NDArray[np.int64], totals: list[int], formats: dict[int, tuple[Any, ...]], counts: list[int]
+    ) -> dict[int, str]:
+        """Why the kernel left rows alone, by position. A file that is not what the catalog says is among them."""
+        if self._whole and totals == counts and not formats:
+            return {}
+        listing, reasons = listings(self._table), {}
+        for at, (row, total) in enumerate(zip(rows.tolist(), totals, strict=True)):
+            if total < 0:
+                reasons[at] = fast_path.declined(total, by_fft=self._by_fft)
+            elif self._whole and total == counts[at] and at not in formats:
+                continue
+            # The kernel reads no further than the file or the plan goes, so a tolerated length is already right.
+            elif disagreement(listing(row), AudioFacts(total, *formats.get(at, (self._rate,)))):
+                reasons[at] = fast_path.NOT_AS_LISTED
+        return reasons
+
+    def is_read_whole(self, item: TableItem, max_samples: int) -> bool:
+        """Whether so much of one file is needed that it may as well be read in one request."""
+        count = int(self.counts[item.index])
+        is_span = item.stated("offset") is not None
+        return not (is_span or self._is_expanded(item) or is_long(count, min(count, max_samples)))
+
+    def _is_expanded(self, item: TableItem) -> bool:
+        return self._expands and bool(item.get("expand_wav"))
+
+    def _locate(self, item: TableItem, count: int, max_samples: int) -> tuple[str | bytes, int, int] | str:
+        """Where the kernel finds an item's bytes, or why it is not given them."""
+        if self._normalize and is_long(count, max_samples):
+            return fast_path.LONG_NORMALIZED
+        if self._is_expanded(item):
+            return fast_path.JOINED
+        if item.stated(SPEED, 1) != 1:
+            return fast_path.STATED_SPEED
+        if not self.absent[item.index]:
+            if local := local_range(item.path):
+                return local
+            # A remote or compressed file is read here only if the kernel is likely to take it.
+            if not self._by_fft and item.get("sample_rate", self._rate) != self._rate:
+                return fast_path.SOXR
+            if self.is_read_whole(item, max_samples):
+                with suppress(MediaError):
+                    data = read_bytes(item.path)
+                    return data, 0, len(data)
+        return fast_path.READ_IN_PIECES

@@ -1,0 +1,109 @@
+"""What the built-in steps for audio share. Each works on many rows at once, so that a batch needs few native calls.
+
+A step draws `uniforms(key)`, which is integer hashing alone. Seeds' draws are promised, so their order may not change.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+from avfeed._media.audio.reader import checked_rate
+from avfeed._ops.waveform import FULL_SCALE
+from avfeed._plan.keys import key_of
+
+Floats = NDArray[np.float32]
+
+DEFAULT_RATE = 16000
+
+
+class AudioStep(ABC):
+    """A step that is given contiguous float32: waves `[N]` or `[C, N]`, or features `[frames, bins]`."""
+
+    _in_place: ClassVar[bool] = True  # whether `_apply` writes into the arrays that it is given
+    _takes_features: ClassVar[bool] = False
+
+    def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> Floats:
+        """Apply the step to one sample, which is left as it is. `rng` is needed if the step draws."""
+        if rng is None and self._draws:
+            raise TypeError(f"{type(self).__name__} draws at random, so it is called with (array, rng)")
+        floats = self._checked(array)
+        if self._in_place and np.may_share_memory(floats, array):
+            floats = floats.copy()
+        return self._apply([floats], [0 if rng is None else key_of(rng)])[0]
+
+    @property
+    def _draws(self) -> bool:
+        return True
+
+    @abstractmethod
+    def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
+        """Apply the step to the rows of several samples. Each has a key for its draws."""
+
+    def _at_rate(self, sample_rate: int) -> Self:
+        """The step as an output of this rate runs it."""
+        return self
+
+    def _prepare(self) -> None:  # noqa: B027 (most steps need no files)
+        """Do beforehand what is slow or may fail, such as scanning a source."""
+
+    def _checked(self, array: NDArray[Any]) -> Floats:
+        array = np.asarray(array)
+        is_pcm = array.dtype == np.int16 and not self._takes_features
+        if array.ndim - self._takes_features not in (1, 2) or not (is_pcm or array.dtype.kind == "f"):
+            takes = "float [frames, bins]" if self._takes_features else "float or int16 [N] or [C, N]"
+            raise ValueError(f"{type(self).__name__} takes {takes}, got {array.dtype} {array.shape}")
+        floats = np.require(array, np.float32, ["C", "A"])
+        return floats / np.float32(FULL_SCALE) if is_pcm else floats
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RatedStep(AudioStep):
+    """A step that depends on the sample rate: its output's, or 16 kHz if it is called on its own."""
+
+    sample_rate: int | None = None
+
+    @property
+    def _rate(self) -> int:
+        return DEFAULT_RATE if self.sample_rate is None else checked_rate(self.sample_rate)
+
+    def _at_rate(self, sample_rate: int) -> Self:
+        if self.sample_rate not in (None, sample_rate):
+            name = type(self).__name__
+            raise ValueError(f"this {name} is for {self.sample_rate} Hz, but its Audio is at {sample_rate} Hz")
+        return replace(self, sample_rate=sample_rate)
+
+
+def with_channels(waves: list[Floats]) -> list[Floats]:
+    """Views of waves as `[C, N]`."""
+    return [wave if wave.ndim == 2 else wave[None] for wave in waves]
+
+
+def planes(arrays: list[Floats], ndim: int) -> list[Floats]:
+    """Views of each channel of some rows, which have `ndim` axes unless they have channels."""
+    return [plane for array in arrays for plane in ([array] if array.ndim == ndim else array)]
+
+
+def check_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
+    """Validate a finite number within bounds."""
+    if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    if not least <= float(value) <= most:
+        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise ValueError(f"{name} must be {bounds}, got {value!r}")
+    return float(value)
+
+
+def decibel_range(name: str, value: object) -> tuple[float, float]:
+    """Validate `(low, high)`, or one number for both."""
+    ends = list(value) if isinstance(value, tuple | list | np.ndarray) else [value, value]
+    numbers = [check_number(name, end, -200, 200) for end in ends]
+    if len(numbers) != 2 or numbers[0] > numbers[1]:
+        raise ValueError(f"{name} must be a number or (low, high), in dB; got {value!r}")
+    return numbers[0], numbers[1]

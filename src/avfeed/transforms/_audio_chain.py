@@ -1,0 +1,123 @@
+"""The steps of one `Audio`. A leading `Speed` folds into the read, and each other step runs on many rows at once."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from numpy.typing import NDArray
+
+from avfeed._base import timing
+from avfeed._plan.keys import derive
+from avfeed.transforms._audio import AudioStep
+from avfeed.transforms._chain import Chain, Step, Stepped, step_name
+from avfeed.transforms._features import FeatureStep
+from avfeed.transforms._waveform import Level, Speed, played
+
+
+class AudioChain(Chain):
+    """`level` is the output's normalising, which comes before the other steps."""
+
+    def __init__(self, steps: Sequence[object], stream: int | str | None, rate: int, level: Level | None) -> None:
+        super().__init__(steps, stream, pixels=False)
+        _check_order(self.rest)
+        rest = [step._at_rate(rate) if isinstance(step, AudioStep) else step for step in self.rest]
+        keyed = list(zip(rest, self._rest_key_parts, strict=True))
+        speeds = [(step, parts) for step, parts in keyed if isinstance(step, Speed) and _is_built_in(step)]
+        self.speed = speeds[0][0] if speeds else None
+        self._speed_key_parts = speeds[0][1] if speeds else ()
+        self.is_speed_folded = self.speed is not None and self.speed is rest[0]
+        keyed = keyed[self.is_speed_folded :]
+        if level is not None:
+            keyed.insert(0, (level, ()))
+        self.rest, self._rest_key_parts = tuple(step for step, _ in keyed), [parts for _, parts in keyed]
+        self._built_in = [step if isinstance(step, AudioStep) and _is_built_in(step) else None for step in self.rest]
+        self.has_own_steps = None in self._built_in
+        # The feature step, if it gets the samples that were read; and what pads its result, if that is the row.
+        self.features: FeatureStep | None = None
+        for number, step in enumerate(self._built_in):
+            if isinstance(step, FeatureStep):
+                self.features = None if None in self._built_in[:number] else step
+                self.padding_value = 0.0 if None in self._built_in[number:] else step._padding
+                self.has_own_lengths = step._fixed_frames is not None
+
+    @property
+    def factors(self) -> list[Fraction]:
+        """The speeds that a row may be played at."""
+        return [Fraction(1)] if self.speed is None else self.speed._fractions
+
+    @property
+    def speed_identity(self) -> tuple[Any, ...]:
+        """Equal for chains that read the same samples."""
+        return self.speed, self._speed_key_parts, self.is_speed_folded
+
+    def prepare(self) -> None:
+        """Scan the steps' sources, so that a fault in one shows when the loader is made."""
+        for step in self.rest:
+            if isinstance(step, AudioStep):
+                step._prepare()
+
+    def speeds(self, keys: list[int]) -> list[Fraction]:
+        """Draw the `Speed` for the samples, or the batches, with these keys."""
+        assert self.speed is not None
+        return self.speed._choose([derive(key, *self._speed_key_parts) for key in keys])
+
+    def apply_rest(self, array: NDArray[Any], key: int) -> NDArray[Any]:
+        """Only for learning a row's form, so the built-in steps that keep it are left out."""
+        for number, step in enumerate(self._built_in):
+            if step is None or isinstance(step, FeatureStep):
+                array = self._run_step(number, array, key)
+        return array
+
+    def apply(
+        self,
+        arrays: list[NDArray[Any]],
+        keys: list[int],
+        *,
+        is_shared: bool = False,
+        speeds: Sequence[Fraction] | None = None,
+        window: int | None = None,
+    ) -> Stepped:
+        lengths = None
+        for number, (step, parts) in enumerate(zip(self._built_in, self._rest_key_parts, strict=True)):
+            if step is None:
+                # A user's step may write into its input, and may use its result's memory again.
+                given = (array.copy() if is_shared else array for array in arrays)
+                arrays = [self._run_step(number, *pair).copy() for pair in zip(given, keys, strict=True)]
+                is_shared = False
+                continue
+            with timing.step("normalize" if isinstance(step, Level) else step_name(step)):
+                arrays = [step._checked(array) for array in arrays]
+                if is_shared and step._in_place:
+                    arrays = [array.copy() for array in arrays]
+                is_shared, step_keys = False, [derive(key, *parts) for key in keys] if step._draws else keys
+                if isinstance(step, FeatureStep) and step._fixed_frames:
+                    lengths = [step._num_frames(array.shape[-1]) for array in arrays]
+                if isinstance(step, Speed) and speeds is not None:
+                    arrays = [played(array, speed)[..., :window] for array, speed in zip(arrays, speeds, strict=True)]
+                elif step._takes_features and lengths is not None:
+                    step._apply([array[..., :n, :] for array, n in zip(arrays, lengths, strict=True)], step_keys)
+                else:
+                    arrays = step._apply(arrays, step_keys)
+        return Stepped(arrays, lengths, is_copy=True)
+
+
+def _is_built_in(step: AudioStep) -> bool:
+    """A subclass with a `__call__` of its own is a user's step."""
+    return type(step).__call__ is AudioStep.__call__
+
+
+def _check_order(steps: Sequence[Step]) -> None:
+    features: Step | None = None
+    may_be_features = False  # after a user's step
+    for number, step in enumerate(steps):
+        if not (isinstance(step, AudioStep) and _is_built_in(step)):
+            may_be_features = True
+        elif step._takes_features:
+            if features is None and not may_be_features:
+                raise ValueError(f"{step_name(step)} takes features, so it must come after Fbank, Mfcc or Mel")
+        elif features is not None:
+            raise ValueError(f"{step_name(step)} takes a waveform, so it must come before {step_name(features)}")
+        elif isinstance(step, FeatureStep):
+            features = step
+        elif isinstance(step, Speed) and any(isinstance(earlier, Speed) for earlier in steps[:number]):
+            raise ValueError("an Audio takes one Speed; list all the factors in it")

@@ -1,0 +1,68 @@
+"""What the steps share that turn a waveform into `[frames, bins]`."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+from avfeed._ops.resample import Count
+from avfeed._ops.rows import empty_rows
+from avfeed._ops.spectrogram import Analysis, write_spectrograms
+from avfeed.transforms._audio import Floats, RatedStep, planes
+
+MAX_FFT_SIZE = 1 << 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureStep(RatedStep):
+    """Several channels give `[C, frames, bins]`."""
+
+    _in_place: ClassVar[bool] = False
+
+    @abstractmethod
+    def _analyse(self) -> Analysis:
+        """The definition at `_rate`. Raises if an option does not fit that rate."""
+
+    @abstractmethod
+    def _num_frames(self, num_samples: Count) -> Count:
+        """How many frames of the result are not padding."""
+
+    @property
+    @abstractmethod
+    def _padding(self) -> float:
+        """What fills a batch's shorter rows."""
+
+    @property
+    def _fixed_frames(self) -> int | None:
+        """The number of frames of every result, if the step pads them itself."""
+        return None
+
+    @cached_property
+    def _analysis(self) -> Analysis:
+        return self._analyse()
+
+    @property
+    def _draws(self) -> bool:
+        return False
+
+    def _at_rate(self, sample_rate: int) -> Self:
+        bound = super()._at_rate(sample_rate)
+        bound._analysis  # noqa: B018 (it validates the options)
+        return bound
+
+    def _sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+        """As `write_spectrograms` takes them."""
+        return np.stack([lengths, self._num_frames(lengths)], axis=1)
+
+    def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
+        counts = self._num_frames(np.array([array.shape[-1] for array in arrays], np.int64)).tolist()
+        bins = self._analysis.num_bins
+        shapes = [(*array.shape[:-1], self._fixed_frames or n, bins) for array, n in zip(arrays, counts, strict=True)]
+        results = empty_rows(np.empty, shapes, np.float32)
+        waves, outs = planes(arrays, 1), planes(results, 2)
+        write_spectrograms(self._analysis, waves, outs, self._sizes(np.array(list(map(len, waves)), np.int64)))
+        return results

@@ -1,0 +1,182 @@
+"""Mel spectrograms with librosa's options, and those of some well-known models."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avfeed._base.arguments import check_choice, check_count, check_flag, check_positive
+from avfeed._ops import log_mel
+from avfeed._ops.mel_filters import librosa_filters
+from avfeed._ops.resample import Count
+from avfeed._ops.spectrogram import Analysis, PadMode
+from avfeed.transforms._audio import Floats, check_number
+from avfeed.transforms._features import MAX_FFT_SIZE, FeatureStep
+
+_WINDOWS: dict[str, Callable[[int], NDArray[Any]]] = {
+    "hann": np.hanning,
+    "hamming": np.hamming,
+    "blackman": np.blackman,
+    "bartlett": np.bartlett,
+    "boxcar": np.ones,
+}
+_LOG_SCALES = {"ln": 1.0, "log10": 1 / math.log(10), None: 0.0}  # times the natural logarithm
+
+
+@dataclass(frozen=True)
+class Mel(FeatureStep):
+    """The logarithm of librosa's `melspectrogram`, as `[frames, n_mels]`. Options have its names and its defaults.
+
+    Args:
+        window: a periodic "hann", "hamming", "blackman", "bartlett" or "boxcar"; or `win_length` numbers.
+        center: pad each end by `n_fft // 2` samples, by `pad_mode`.
+        pad: pad each end by so many samples instead.
+        epsilon: is added to the squared magnitudes.
+        log: "ln", "log10", "db" or None. "db" is 10 log10 of a power, or 20 log10 of a magnitude.
+        amin: the least value that the logarithm is taken of. That logarithm also fills the shorter rows of a batch.
+        top_db: values further than this below a row's highest are raised.
+    """
+
+    n_mels: int = 128
+    _: KW_ONLY
+    n_fft: int = 2048
+    hop_length: int = 512
+    win_length: int | None = None
+    window: str | Sequence[float] = "hann"
+    center: bool = True
+    pad: int | None = None
+    pad_mode: PadMode = "constant"
+    power: float = 2.0
+    epsilon: float = 0.0
+    fmin: float = 0.0
+    fmax: float | None = None
+    htk: bool = False
+    norm: Literal["slaney"] | None = "slaney"
+    log: Literal["ln", "log10", "db"] | None = "ln"
+    amin: float = 1e-10
+    top_db: float | None = None
+
+    def __post_init__(self) -> None:
+        check_count("n_mels", self.n_mels)
+        check_number("n_fft", check_count("n_fft", self.n_fft), 2, MAX_FFT_SIZE)
+        check_number("hop_length", check_count("hop_length", self.hop_length), 1, MAX_FFT_SIZE)
+        if self.win_length is not None:
+            check_number("win_length", check_count("win_length", self.win_length), 1, self.n_fft)
+        if self.pad is not None:
+            check_number("pad", check_count("pad", self.pad, 0), 0, MAX_FFT_SIZE)
+        if not isinstance(self.window, str):
+            object.__setattr__(self, "window", tuple(np.asarray(self.window, np.float64).ravel().tolist()))
+        self._taper()
+        check_flag("center", self.center)
+        check_flag("htk", self.htk)
+        check_choice("pad_mode", self.pad_mode, get_args(PadMode))
+        check_choice("norm", self.norm, ("slaney", None))
+        check_choice("log", self.log, ["db", *_LOG_SCALES])
+        check_positive("power", self.power)
+        check_number("amin", self.amin, 1e-37)
+        check_number("epsilon", self.epsilon, 0)
+        check_number("fmin", self.fmin, 0)
+        for name in "fmax", "top_db":
+            if getattr(self, name) is not None:
+                check_positive(name, getattr(self, name))
+        if self.top_db is not None and self.log is None:
+            raise ValueError("top_db needs a logarithm, and log is None")
+
+    @staticmethod
+    def whisper(n_mels: int = 80, *, pad: bool = False) -> "Mel":
+        """Whisper's features at 16 kHz, 100 frames a second; large-v3 has 128 mels.
+
+        With `pad=True` every row is cut or padded to 30 s, and `NAME_lengths` counts the frames that hold audio.
+        """
+        check_flag("pad", pad)
+        options: dict[str, Any] = {"n_fft": log_mel.N_FFT, "hop_length": log_mel.HOP, "pad_mode": "reflect"}
+        options.update(log="log10", top_db=80, sample_rate=log_mel.SAMPLE_RATE)
+        return WhisperMel(n_mels, fixed_length=pad, **options)
+
+    @staticmethod
+    def hifigan(n_mels: int = 80, *, fmax: float | None = 8000, **options: Any) -> "Mel":
+        """HiFi-GAN's: one frame for each 256 samples. BigVGAN's has `fmax=None`. `options` are `Mel`'s."""
+        own: dict[str, Any] = {"n_fft": 1024, "hop_length": 256, "pad_mode": "reflect", "power": 1.0} | options
+        own = {"pad": (own["n_fft"] - own["hop_length"]) // 2, "epsilon": 1e-9, "amin": 1e-5} | own
+        return Mel(n_mels, fmax=fmax, **own)
+
+    @staticmethod
+    def vocos(n_mels: int = 100, **options: Any) -> "Mel":
+        """That of Vocos and F5-TTS, at 24 kHz. `options` are `Mel`'s."""
+        own: dict[str, Any] = {"n_fft": 1024, "hop_length": 256, "pad_mode": "reflect", "power": 1.0, "htk": True}
+        own.update(norm=None, amin=1e-5, sample_rate=24000)
+        return Mel(n_mels, **own | options)
+
+    @property
+    def _padding(self) -> float:
+        return self._analysis.silence
+
+    @property
+    def _margin(self) -> int:
+        return self.n_fft // 2 * self.center if self.pad is None else self.pad
+
+    def _num_frames(self, num_samples: Count) -> Count:
+        room = num_samples + 2 * self._margin - self.n_fft
+        return ((room >= 0) & (num_samples > 0)) * (room // self.hop_length + 1)
+
+    def _taper(self) -> NDArray[np.float64]:
+        size = self.win_length or self.n_fft
+        if isinstance(self.window, str):
+            check_choice("window", self.window, list(_WINDOWS))
+            return np.asarray(_WINDOWS[self.window](size + 1)[:-1], np.float64)
+        if len(self.window) != size or not np.isfinite(self.window).all():
+            raise ValueError(f"window must be a name, or {size} finite numbers; got {len(self.window)} numbers")
+        return np.array(self.window)
+
+    def _analyse(self) -> Analysis:
+        rate, window = self._rate, self._taper()
+        high = rate / 2 if self.fmax is None else self.fmax
+        if not self.fmin < high <= rate / 2:
+            raise ValueError(f"fmin and fmax must lie within 0 to {rate / 2:g} Hz, got {self.fmin:g} to {high:g} Hz")
+        per_decibel = self.power / 20 * math.log(10)  # of the natural logarithm
+        log_scale = 1 / per_decibel if self.log == "db" else _LOG_SCALES[self.log]
+        equal_area = self.norm is not None
+        return Analysis(
+            hop=self.hop_length,
+            lead=self._margin - (self.n_fft - len(window)) // 2,
+            pad_mode=self.pad_mode,
+            window=window,
+            fft_size=self.n_fft,
+            epsilon=self.epsilon,
+            power=self.power,
+            filters=librosa_filters(
+                self.n_mels, self.n_fft, rate, self.fmin, high, htk=self.htk, equal_area=equal_area
+            ),
+            floor=self.amin,
+            log_scale=log_scale,
+            range=(self.top_db or 0.0) * per_decibel * log_scale,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhisperMel(Mel):
+    """Whisper rescales the logarithm, and its last frames see zeros, since it fills each clip up to 30 s."""
+
+    fixed_length: bool = False
+
+    @property
+    def _fixed_frames(self) -> int | None:
+        return log_mel.NUM_FRAMES if self.fixed_length else None
+
+    def _num_frames(self, num_samples: Count) -> Count:
+        frames = -(-num_samples // log_mel.HOP)
+        return frames - (frames - log_mel.NUM_FRAMES) * ((frames > log_mel.NUM_FRAMES) & self.fixed_length)
+
+    def _analyse(self) -> Analysis:
+        return log_mel.whisper_analysis(self.n_mels)
+
+    def _sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+        return log_mel.whisper_sizes(lengths)
+
+    def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
+        if self.fixed_length:
+            arrays = [wave[..., : log_mel.NUM_SAMPLES] for wave in arrays]
+        return super()._apply(arrays, keys)

@@ -1,0 +1,99 @@
+"""Steps that change a waveform and need no other files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from avfeed._base.arguments import check_choice
+from avfeed._ops.augment import scale_waves
+from avfeed._ops.levels import MIN_LOUDNESS_RATE, loudness_levels, peak_levels
+from avfeed._ops.resample import resample_window
+from avfeed._plan.keys import uniforms
+from avfeed._waves.decoding import played_count
+from avfeed.transforms._audio import AudioStep, Floats, check_number, decibel_range, with_channels
+
+_MAX_DENOMINATOR = 1000
+_USUAL_LEVELS = {"peak": 0.0, "loudness": -23.0}  # full scale, and EBU R 128's
+
+
+@dataclass(frozen=True, init=False)
+class Speed(AudioStep):
+    """Plays the audio faster by one of `factors`, each as likely as the others. The pitch changes with the tempo."""
+
+    factors: tuple[float, ...]
+
+    _in_place: ClassVar[bool] = False
+
+    def __init__(self, factors: float | Sequence[float] = (0.9, 1.0, 1.1)) -> None:
+        numbers = tuple(check_number("a factor", factor, 0.1, 10) for factor in np.atleast_1d(factors).tolist())
+        if not numbers:
+            raise ValueError("Speed needs at least one factor")
+        object.__setattr__(self, "factors", numbers)
+
+    @cached_property
+    def _fractions(self) -> list[Fraction]:
+        return [Fraction(factor).limit_denominator(_MAX_DENOMINATOR) for factor in self.factors]
+
+    def _choose(self, keys: list[int]) -> list[Fraction]:
+        return [self._fractions[number] for number in (uniforms(keys, 1)[:, 0] * len(self.factors)).astype(int)]
+
+    def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
+        return list(map(played, arrays, self._choose(keys)))
+
+
+def played(wave: Floats, speed: Fraction) -> Floats:
+    """A new array with the wave at another speed."""
+    size = wave.shape[-1]
+    if speed == 1 or not size:
+        return wave.copy()
+    count, rates = played_count(size, speed), speed.as_integer_ratio()
+    result = resample_window(lambda start, stop: wave[..., start:stop], size, 0, count, *rates, by_fft=True)
+    return np.ascontiguousarray(result, np.float32)
+
+
+@dataclass(frozen=True, init=False)
+class Gain(AudioStep):
+    """Scales the audio by a gain that is uniform between `db`'s two ends, in dB. Nothing is clipped."""
+
+    db: tuple[float, float]
+
+    def __init__(self, db: float | Sequence[float] = (-6, 6)) -> None:
+        object.__setattr__(self, "db", decibel_range("db", db))
+
+    def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
+        low, high = self.db
+        scale_waves(with_channels(arrays), 10 ** ((low + (high - low) * uniforms(keys, 1)[:, 0]) / 20))
+        return arrays
+
+
+@dataclass(frozen=True)
+class Level(AudioStep):
+    """`Audio`'s `normalize`: scales each row to a peak in dBFS, or to a loudness in LUFS. Silence stays as it is."""
+
+    measure: Literal["peak", "loudness"]
+    level: float
+    sample_rate: int
+
+    def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
+        waves = with_channels(arrays)
+        levels = peak_levels(waves) if self.measure == "peak" else loudness_levels(waves, self.sample_rate)
+        # Below -600 dB, which only a float file can be, the gain would overflow.
+        scale_waves(waves, 10 ** (np.where(levels > -600, self.level - levels, 0) / 20))
+        return arrays
+
+
+def level_step(normalize: Literal["peak", "loudness"] | None, level: float | None, sample_rate: int) -> Level | None:
+    """Validate `Audio`'s two options."""
+    check_choice("normalize", normalize, ("peak", "loudness", None))
+    if normalize is None:
+        if level is not None:
+            raise ValueError(f'level={level!r} needs normalize="peak" or "loudness"')
+        return None
+    if normalize == "loudness" and sample_rate < MIN_LOUDNESS_RATE:
+        raise ValueError(f"loudness needs a sample rate of at least {MIN_LOUDNESS_RATE} Hz, got {sample_rate}")
+    level = _USUAL_LEVELS[normalize] if level is None else check_number("level, in dB,", level, -100, 0)
+    return Level(normalize, level, sample_rate)
