@@ -3,7 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from avfeed._ops.resample import resample, resample_window, resampled_length
+from avfeed._ops.resample import fft_resample_window, resample, resample_window, resampled_length
 from tests.support.arrays import assert_close
 
 RATES = st.sampled_from([8000, 11025, 16000, 22050, 24000, 44100, 44101, 48000, 96000])
@@ -30,3 +30,24 @@ def test_a_tone_keeps_its_phase_or_is_removed_if_too_high(hertz, gain):
 def test_lengths_are_rounded_to_the_nearest_for_arrays_too():
     lengths = resampled_length(np.array([0, 1, 3, 44100, 10**10]), np.array([8000, 48000, 32000, 44100, 48000]), 16000)
     assert lengths.tolist() == [0, 0, 2, 16000, 3333333333]
+
+
+RATIOS = [(48000, 16000), (44100, 16000), (22050, 16000), (8000, 16000), (39690, 16000), (16000, 44100), (19, 20)]
+
+
+@pytest.mark.parametrize(("from_rate", "to_rate"), RATIOS)
+def test_the_fft_gives_soxrs_samples_in_any_window(kernels, from_rate, to_rate):
+    count = 40_001
+    signal = np.random.default_rng(0).normal(0, 0.1, (2, count * from_rate // to_rate)).astype(np.float32)
+    # At some ratios soxr cuts its filter's ringing short at the ends, unless zeros stand there.
+    zeros = 100 * from_rate // np.gcd(from_rate, to_rate)
+    expected = resample(np.pad(signal, [(0, 0), (zeros, zeros)]), from_rate, to_rate)[:, zeros * to_rate // from_rate :]
+    for start, stop in (0, count), (0, 1), (12_345, 12_350), (777, 30_000), (count - 3, count + 1):
+        got = fft_resample_window(lambda a, b: signal[:, a:b], signal.shape[1], start, stop, from_rate, to_rate)
+        np.testing.assert_allclose(got, expected[:, start:stop], rtol=0, atol=1e-6)
+
+
+def test_soxr_stands_in_for_the_fft_at_an_odd_ratio(kernels):
+    signal = np.sin(np.arange(40_000) * 0.1).astype(np.float32)
+    got = fft_resample_window(lambda a, b: signal[a:b], len(signal), 20_000, 21_000, 16001, 16000)
+    np.testing.assert_allclose(got, np.sin(np.arange(20_000, 21_000) * 0.1 * 16001 / 16000), rtol=0, atol=1e-4)

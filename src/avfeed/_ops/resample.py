@@ -17,6 +17,7 @@ Count = TypeVar("Count", int, NDArray[np.int64])
 Floats = NDArray[np.floating[Any]]
 
 _FILTER_RADIUS = 192  # in samples at the lower rate; the taps beyond it weigh under 1e-7
+_FFT_RADIUS = 112  # as in resample.c
 
 
 def resampled_length(n: Count, from_rate: Any, to_rate: Any) -> Count:
@@ -49,31 +50,37 @@ def block_gains(size_in: int, size_out: int) -> bytes:
 
 
 def resample_window(
-    read: Callable[[int, int], Floats],
-    length: int,
-    start: int,
-    stop: int,
-    from_rate: int,
-    to_rate: int,
-    *,
-    by_fft: bool = False,
+    read: Callable[[int, int], Floats], length: int, start: int, stop: int, from_rate: int, to_rate: int
 ) -> Floats:
-    """Samples `[start, stop)` of a resampled signal of `length` samples, given `read(a, b)` for any part of it.
-
-    `by_fft` is for float32, and `stop` may then lie a little past the end. soxr stands in where the FFT cannot.
-    """
+    """Samples `[start, stop)` of a resampled signal of `length` samples, given `read(a, b)` for any part of it."""
     divisor = math.gcd(from_rate, to_rate)
     step_in, step_out = from_rate // divisor, to_rate // divisor
     margin = math.ceil(_FILTER_RADIUS * max(1.0, to_rate / from_rate))
     # The piece must begin where the two sample grids meet, or its samples would fall between those of the whole.
     steps = max(start - margin, 0) // step_out
     end = min(-(-(stop + margin) * step_in // step_out), length)
-    piece, skip = read(min(steps * step_in, end), end), start - steps * step_out
-    if by_fft:
-        out = np.empty((*piece.shape[:-1], stop - start), np.float32)
-        channels = list(np.atleast_2d(np.ascontiguousarray(piece)))
-        if native.lib is not None and native.lib.resample(channels, step_in, step_out, skip, list(np.atleast_2d(out))):
-            return out
-        missing = -(-(stop - steps * step_out + 1) * step_in // step_out) - piece.shape[-1]
-        piece = np.pad(piece, [*[(0, 0)] * (piece.ndim - 1), (0, max(missing, 0))])
-    return resample(piece, from_rate, to_rate)[..., skip : skip + stop - start]
+    piece = resample(read(steps * step_in, end), from_rate, to_rate)
+    return piece[..., start - steps * step_out : stop - steps * step_out]
+
+
+def fft_resample_window(
+    read: Callable[[int, int], Floats], length: int, start: int, stop: int, from_rate: int, to_rate: int
+) -> NDArray[np.float32]:
+    """`resample_window` as the batch kernel does it: for float32, with zeros around the signal.
+
+    It reads the same samples as the kernel, since those of a lossy codec can depend on where decoding began.
+    """
+    divisor = math.gcd(from_rate, to_rate)
+    step_in, step_out = from_rate // divisor, to_rate // divisor
+    radius = -(-_FFT_RADIUS * step_in // min(step_in, step_out))
+    first, end = start * step_in // step_out - radius, stop * step_in // step_out + radius + 1
+    begin = min(max(first, 0), length)
+    piece = np.ascontiguousarray(read(begin, min(end, length)), np.float32)
+    out = np.empty((*piece.shape[:-1], stop - start), np.float32)
+    channels, outs = list(np.atleast_2d(piece)), list(np.atleast_2d(out))
+    if native.lib is None or not native.lib.resample(channels, begin, step_in, step_out, start, outs):
+        steps = min(first, begin) // step_in
+        zeros = begin - steps * step_in, end - begin - piece.shape[-1]
+        whole = resample(np.pad(piece, [*[(0, 0)] * (piece.ndim - 1), zeros]), from_rate, to_rate)
+        out[...] = whole[..., start - steps * step_out : stop - steps * step_out]
+    return out

@@ -15,7 +15,7 @@ from avfeed._catalog.table import SPEED
 from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._media.audio.reader import Channels
 from avfeed._media.limits import check_decoded_size
-from avfeed._ops.resample import Count, resample_window, resampled_length
+from avfeed._ops.resample import Count, fft_resample_window, resampled_length
 from avfeed._ops.waveform import Moments, crop_range, moments, sums
 from avfeed._storage import cached_array, open_blob
 from avfeed._waves.rows import Crop
@@ -73,7 +73,7 @@ def read_played(item: TableItem, rate: int, channels: Channels, crop: Crop, spee
         if from_rate == to_rate or not length:
             return read(min(start, reader.num_samples), min(start + length, reader.num_samples))
         check_decoded_size(reader.address, 4 * length * reader.channels)
-        return resample_window(read, reader.num_samples, start, start + length, from_rate, to_rate, by_fft=True)
+        return fft_resample_window(read, reader.num_samples, start, start + length, from_rate, to_rate)
 
 
 def played_count(count: Count, speed: Fraction) -> Count:

@@ -11,7 +11,7 @@ import numpy as np
 from avfeed._base.arguments import check_choice
 from avfeed._ops.augment import scale_waves
 from avfeed._ops.levels import MIN_LOUDNESS_RATE, loudness_levels, peak_levels
-from avfeed._ops.resample import resample_window
+from avfeed._ops.resample import fft_resample_window
 from avfeed._plan.keys import uniforms
 from avfeed._waves.decoding import played_count
 from avfeed.transforms._audio import AudioStep, Floats, check_number, decibel_range, with_channels
@@ -51,8 +51,7 @@ def played(wave: Floats, speed: Fraction) -> Floats:
     if speed == 1 or not size:
         return wave.copy()
     count, rates = played_count(size, speed), speed.as_integer_ratio()
-    result = resample_window(lambda start, stop: wave[..., start:stop], size, 0, count, *rates, by_fft=True)
-    return np.ascontiguousarray(result, np.float32)
+    return fft_resample_window(lambda start, stop: wave[..., start:stop], size, 0, count, *rates)
 
 
 @dataclass(frozen=True, init=False)

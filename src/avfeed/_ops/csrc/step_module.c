@@ -112,14 +112,14 @@ int avfeed_measure_gains(int64_t size_in, int64_t size_out, float *gains, int co
 
 static PyObject *resample(PyObject *self, PyObject *args) {
     PyObject *waves, *outs;
-    long long from_rate, to_rate, start;
+    long long first, from_rate, to_rate, start;
     Call call = {0};
-    if (!PyArg_ParseTuple(args, "OLLLO", &waves, &from_rate, &to_rate, &start, &outs)) return NULL;
-    if (!require(from_rate > 0 && to_rate > 0 && start >= 0, "the rates must be positive, and the start not negative")) return NULL;
+    if (!PyArg_ParseTuple(args, "OLLLLO", &waves, &first, &from_rate, &to_rate, &start, &outs)) return NULL;
+    if (!require(from_rate > 0 && to_rate > 0 && first >= 0 && start >= 0, "a rate or a position is out of range")) return NULL;
     const avfeed_resampler *resampler = avfeed_resampler_for(from_rate, to_rate);
     if (!resampler) return Py_NewRef(Py_False);
     if (begin(&call, waves, 1, "f", 0, outs, 1, "f", NULL, 0))
-        EACH_ROW(call, call.failed = !avfeed_resample(resampler, row->buf, 0, row->shape[0], call.others.views[i].buf, start,
+        EACH_ROW(call, call.failed = !avfeed_resample(resampler, row->buf, first, row->shape[0], call.others.views[i].buf, start,
                                                       call.others.views[i].shape[0], &call.scratch));
     PyObject *none = end(&call);
     Py_XDECREF(none);
@@ -220,7 +220,7 @@ static PyObject *copy_padded(PyObject *self, PyObject *args) {
 PyMethodDef avfeed_step_methods[] = {
     {"spectrograms", spectrograms, METH_VARARGS, "(analysis, waves, outs, [rows, (extent, active frames)], bins_first)"},
     {"fft_takes", fft_takes, METH_O, "Whether the FFT has a plan for this size."},
-    {"resample", resample, METH_VARARGS, "(waves, from_rate, to_rate, first output sample, outs) -> whether it takes the ratio"},
+    {"resample", resample, METH_VARARGS, "(waves, their first sample, from_rate, to_rate, first output sample, outs) -> whether it takes the ratio"},
     {"scale_waves", scale_waves, METH_VARARGS, "(waves, [rows, (gain)])"},
     {"wave_peaks", wave_peaks, METH_VARARGS, "(waves, [rows, (out: the largest magnitude)])"},
     {"filtered_energies", filtered_energies, METH_VARARGS, "(waves, biquads, the end of each hop, outs)"},
