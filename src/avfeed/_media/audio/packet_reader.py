@@ -241,7 +241,7 @@ class _ReducedRateReader(PacketReader):
         self._file = file
 
     def at_rate(self, sample_rate: int) -> AudioReader:
-        return self if sample_rate == self.sample_rate else self._file.at_rate(sample_rate)
+        return self
 
     def check_end(self) -> None:
         self._file.check_end()

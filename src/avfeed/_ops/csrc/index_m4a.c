@@ -22,7 +22,16 @@ typedef struct {
     uint64_t start, end;
 } Range;
 
-static Box after(Box box, size_t count) { return box.bytes && count <= box.size ? (Box){box.bytes + count, box.size - count} : (Box){0}; }
+/* What the tag "iTunSMPB" states, in samples. */
+typedef struct {
+    int is_present;
+    int64_t priming, padding;
+    uint64_t samples;
+} Gapless;
+
+static Box after(Box box, size_t count) {
+    return box.bytes && count <= box.size ? (Box){box.bytes + count, box.size - count} : (Box){0};
+}
 
 /* 0 if it lies outside the box. */
 static uint64_t field(Box box, size_t at, int size) { return at + size <= box.size ? big_endian(box.bytes + at, size) : 0; }
@@ -175,51 +184,58 @@ static int64_t read_media(Box mdia, Range mdat, avfeed_sound_index *index) {
     if (!read_clock(media[MDHD], &rate, &stated) || !has_text(media[HDLR], 8, "soun") || media[HDLR].size < 24) return 0;
     if (info[DINF].size != sizeof in_this_file - 1 || memcmp(info[DINF].bytes, in_this_file, info[DINF].size)) return 0;
     int64_t duration = read_sample_table(info[STBL], mdat, index);
-    if (rate != index->format.sample_rate || stated <= 0) return 0;
-    return stated < duration ? stated : duration;
+    return rate == index->format.sample_rate && duration == stated ? duration : 0;
 }
 
-/* The tag's text is a space and 8 hexadecimal digits for each of: nothing, the priming and the padding. */
-static int64_t tagged_priming(Box text) {
-    int64_t priming = 0;
-    if (text.size < 44) return -1;
-    for (size_t i = 0; i < 44; i++) {
-        int letter = text.bytes[i], is_gap = i % 9 == 0 && i < 36;
-        int digit = letter >= '0' && letter <= '9' ? letter - '0' : letter >= 'A' && letter <= 'F' ? letter - 'A' + 10 : -1;
-        if (is_gap ? letter != ' ' : digit < 0) return -1;
-        if (i > 9 && i < 18) priming = priming * 16 + digit;
+/* Takes a space and so many hexadecimal digits off `text`. Leaves it without bytes if it begins otherwise. */
+static uint64_t next_number(Box *text, size_t digits) {
+    static const char letters[16] = "0123456789ABCDEF";
+    uint64_t number = 0;
+    int is_valid = has_text(*text, 0, " ");
+    for (size_t i = 1; is_valid && i <= digits; i++) {
+        const char *letter = memchr(letters, (int)field(*text, i, 1), sizeof letters);
+        is_valid = letter != NULL;
+        if (is_valid) number = number << 4 | (letter - letters);
     }
-    return priming <= MAX_TAGGED_PRIMING ? priming : -1;
+    *text = is_valid ? after(*text, 1 + digits) : (Box){0};
+    return number;
 }
 
-/* Returns the priming that the tags state, 0 if they state none, or -1. A tag's value is in `data`, after 8 bytes. */
-static int64_t read_tags(Box udta) {
+static int read_gapless(Box text, Gapless *gapless) {
+    uint64_t reserved = next_number(&text, 8);
+    gapless->priming = next_number(&text, 8);
+    gapless->padding = next_number(&text, 8);
+    gapless->samples = next_number(&text, 16);
+    gapless->is_present = 1;
+    return !reserved && has_text(text, 0, " ") && gapless->priming <= MAX_TAGGED_PRIMING;
+}
+
+/* A tag's value is in `data`, after 8 bytes. A tag of type "----" has a name, after 4. */
+static int read_tags(Box udta, Gapless *gapless) {
     enum { HDLR, ILST };
     enum { MEAN, NAME, DATA };
     Box meta, parts[2], item, fields[3];
-    if (!udta.size) return 0;
-    if (!split(udta, "meta", &meta) || field(meta, 0, 4) || !split(after(meta, 4), "hdlrilst", parts)) return -1;
-    if (parts[HDLR].bytes != meta.bytes + 12 || !has_text(parts[HDLR], 8, "mdir") || parts[HDLR].size < 24) return -1;
-    int64_t priming = 0;
+    if (!udta.size) return 1;
+    if (!split(udta, "meta", &meta) || field(meta, 0, 4) || !split(after(meta, 4), "hdlrilst", parts)) return 0;
+    if (!has_text(meta, 8, "hdlr") || !has_text(parts[HDLR], 8, "mdir") || parts[HDLR].size < 24) return 0;
     int has_cover = 0;
     for (Box rest = parts[ILST]; rest.size;) {
         const uint8_t *type = next_box(&rest, &item);
-        if (!type) return -1;
+        if (!type) return 0;
         if (memcmp(type, "----", 4)) {
             int is_known = type[0] == 0xA9 || find_type("covraARTtrkndiskgnrecpilpgaptmpodescldescprt", type) >= 0;
-            if (!is_known || !split(item, "data", fields) || fields[0].size <= 8) return -1;
+            if (!is_known || !split(item, "data", fields) || fields[0].size <= 8) return 0;
             has_cover |= !memcmp(type, "covr", 4);
             continue;
         }
-        if (!split(item, "meannamedata", fields) || fields[MEAN].size <= 4 || fields[NAME].size <= 4) return -1;
-        if (fields[DATA].size <= 8 || item.size != 24 + fields[MEAN].size + fields[NAME].size + fields[DATA].size) return -1;
+        if (!split(item, "meannamedata", fields) || fields[MEAN].size <= 4 || fields[NAME].size <= 4) return 0;
+        if (fields[DATA].size <= 8 || item.size != 24 + fields[MEAN].size + fields[NAME].size + fields[DATA].size) return 0;
         if (!has_text(fields[NAME], 4, "iTunSMPB")) continue;
         /* FFmpeg applies the tag to its latest stream, and a cover is one. */
-        if (priming || has_cover || fields[NAME].size != 12) return -1;
-        priming = tagged_priming(after(fields[DATA], 8));
-        if (priming < 0) return -1;
+        if (gapless->is_present || has_cover || fields[NAME].size != 12) return 0;
+        if (!read_gapless(after(fields[DATA], 8), gapless)) return 0;
     }
-    return priming;
+    return 1;
 }
 
 /* Of a list with one edit at normal speed: its duration in the movie's ticks, and its start in the track's. */
@@ -233,32 +249,45 @@ static int read_edit(Box edts, uint64_t *duration, uint64_t *start) {
            field(elst, 8 + 2 * size, 4) == 0x10000 && *duration <= INT32_MAX;
 }
 
+/* Leaves out the packets after the edit, and moves `end` up to its end. Returns the priming, or -1. */
+static int64_t apply_edit(Box edts, int64_t movie_rate, int64_t *end, avfeed_sound_index *index) {
+    uint64_t ticks, start, rate = index->format.sample_rate;
+    if (!read_edit(edts, &ticks, &start) || start > rate) return -1; /* FFmpeg keeps only a second before the start. */
+    int64_t stop = start + (ticks * rate + movie_rate / 2) / movie_rate;
+    size_t packets = (stop + AVFEED_AAC_SAMPLES - 1) / AVFEED_AAC_SAMPLES;
+    if (stop < *end) *end = stop;
+    if (packets < index->packets) index->packets = packets;
+    index->num_samples = index->packets * AVFEED_AAC_SAMPLES;
+    return start;
+}
+
+/* The padding that libavformat 63 drops, given what follows the track's end. -1 where its releases disagree. */
+static int64_t dropped_padding(int64_t beyond_end, int has_edit, Gapless tag, const avfeed_sound_index *index) {
+    if (has_edit) return tag.is_present ? -1 : beyond_end;
+    int is_tag_valid = tag.samples < (uint64_t)index->num_samples && tag.padding < AVFEED_AAC_SAMPLES;
+    return !beyond_end && is_tag_valid ? tag.padding : -1;
+}
+
 static int read_movie(Box moov, Range mdat, int drops_padding, avfeed_sound_index *index) {
     enum { MVHD, TRAK, UDTA, IODS };
     enum { TKHD, EDTS, MDIA };
     Box movie[4], track[3];
+    Gapless tag = {0};
     int64_t movie_rate, movie_duration;
     if (!split(moov, "mvhdtrakudtaiods", movie) || !split(movie[TRAK], "tkhdedtsmdia", track)) return 0;
     if (!precedes(movie[MVHD], movie[TRAK]) || precedes(movie[UDTA], movie[TRAK])) return 0;
     if (!read_clock(movie[MVHD], &movie_rate, &movie_duration) || !precedes(track[TKHD], track[MDIA])) return 0;
-    int64_t end = read_media(track[MDIA], mdat, index), priming = read_tags(movie[UDTA]);
-    if (!end || priming < 0) return 0;
-    index->start = priming;
-    if (track[EDTS].bytes) {
-        uint64_t ticks, start, rate = index->format.sample_rate;
-        if (!read_edit(track[EDTS], &ticks, &start) || start > rate || (priming && start != (uint64_t)priming)) return 0;
-        int64_t shown = (ticks * rate + movie_rate / 2) / movie_rate;
-        index->start = 0;
-        priming = start;
-        if (priming + shown < end) end = priming + shown;
-        size_t packets = (priming + shown + AVFEED_AAC_SAMPLES - 1) / AVFEED_AAC_SAMPLES;
-        if (packets < index->packets) index->packets = packets;
-        index->num_samples = index->packets * AVFEED_AAC_SAMPLES;
-    }
-    int64_t padding = index->num_samples - end;
-    if (padding >= AVFEED_AAC_SAMPLES || end - priming < 2 * AVFEED_AAC_SAMPLES) return 0;
+    int64_t end = read_media(track[MDIA], mdat, index);
+    if (!end || !read_tags(movie[UDTA], &tag)) return 0;
+    int has_edit = track[EDTS].bytes != NULL;
+    int64_t priming = has_edit ? apply_edit(track[EDTS], movie_rate, &end, index) : tag.priming;
+    if (priming < 0 || (tag.priming && tag.priming != priming)) return 0;
+    int64_t beyond_end = index->num_samples - end;
+    if (beyond_end >= AVFEED_AAC_SAMPLES || end - priming < 2 * AVFEED_AAC_SAMPLES) return 0;
+    int64_t padding = drops_padding ? dropped_padding(beyond_end, has_edit, tag, index) : 0;
+    index->start = has_edit ? 0 : priming;
     index->preroll = 2;
-    return avfeed_index_trim(index, priming, drops_padding ? padding : 0);
+    return padding >= 0 && avfeed_index_trim(index, priming, padding);
 }
 
 /* Finds the bodies of `moov` and `mdat`. */

@@ -5,16 +5,15 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 
-enum { MAX_PLANES = 8, MAX_FLOATS = 16384, INPUT_PADDING = 64, PLANAR_FLOAT = 8, SKIP_SAMPLES = 9 };
+enum { MAX_PLANES = 8, MAX_FLOATS = 16384, MAX_PACKET = 1 << 20, INPUT_PADDING = 64, PLANAR_FLOAT = 8, SKIP_SAMPLES = 9 };
 enum { OPUS_SET_GAIN = 4034, OPUS_SET_PHASE_INVERSION_DISABLED = 4046 };
 
 typedef struct {
     void *buffer;
     int64_t pts, dts;
-    const uint8_t *data;
+    uint8_t *data;
     int size;
 } AVPacket;
 
@@ -41,31 +40,33 @@ typedef struct {
     int order, nb_channels;
 } AVChannelLayout;
 
-#define FFMPEG_FUNCTIONS(X)                                                       \
-    X(const void *, avcodec_find_decoder_by_name, (const char *))                 \
-    X(const void *, avcodec_get_class, (void))                                    \
-    X(void *, avcodec_alloc_context3, (const void *))                             \
-    X(int, avcodec_open2, (void *, const void *, void *))                         \
-    X(void, avcodec_free_context, (void **))                                      \
-    X(int, avcodec_send_packet, (void *, const AVPacket *))                       \
-    X(int, avcodec_receive_frame, (void *, AVFrame *))                            \
-    X(AVCodecParameters *, avcodec_parameters_alloc, (void))                      \
-    X(int, avcodec_parameters_from_context, (AVCodecParameters *, const void *))  \
-    X(int, avcodec_parameters_to_context, (void *, const AVCodecParameters *))    \
-    X(void, avcodec_parameters_free, (AVCodecParameters **))                      \
-    X(void *, av_packet_alloc, (void))                                            \
-    X(void, av_packet_free, (void **))                                            \
-    X(void *, av_frame_alloc, (void))                                             \
-    X(void, av_frame_free, (void **))                                             \
-    X(void *, av_frame_get_side_data, (const AVFrame *, int))                     \
-    X(void *, av_mallocz, (size_t))                                               \
+#define FFMPEG_FUNCTIONS(X)                                                          \
+    X(const void *, avcodec_find_decoder_by_name, (const char *))                    \
+    X(const void *, avcodec_get_class, (void))                                       \
+    X(void *, avcodec_alloc_context3, (const void *))                                \
+    X(int, avcodec_open2, (void *, const void *, void *))                            \
+    X(void, avcodec_free_context, (void **))                                         \
+    X(int, avcodec_send_packet, (void *, const AVPacket *))                          \
+    X(int, avcodec_receive_frame, (void *, AVFrame *))                               \
+    X(AVCodecParameters *, avcodec_parameters_alloc, (void))                         \
+    X(int, avcodec_parameters_from_context, (AVCodecParameters *, const void *))     \
+    X(int, avcodec_parameters_to_context, (void *, const AVCodecParameters *))       \
+    X(void, avcodec_parameters_free, (AVCodecParameters **))                         \
+    X(void *, av_packet_alloc, (void))                                               \
+    X(int, av_new_packet, (AVPacket *, int))                                         \
+    X(void, av_packet_unref, (AVPacket *))                                           \
+    X(void, av_packet_free, (void **))                                               \
+    X(void *, av_frame_alloc, (void))                                                \
+    X(void, av_frame_free, (void **))                                                \
+    X(void *, av_frame_get_side_data, (const AVFrame *, int))                        \
+    X(void *, av_mallocz, (size_t))                                                  \
     X(const AVOption *, av_opt_find, (void *, const char *, const char *, int, int)) \
-    X(int, av_opt_set, (void *, const char *, const char *, int))                 \
+    X(int, av_opt_set, (void *, const char *, const char *, int))                    \
     X(int, av_opt_set_int, (void *, const char *, int64_t, int))
 
-#define OPUS_FUNCTIONS(X)                                                     \
-    X(void *, opus_decoder_create, (int32_t, int, int *))                     \
-    X(int, opus_decoder_ctl, (void *, int, ...))                              \
+#define OPUS_FUNCTIONS(X)                                                            \
+    X(void *, opus_decoder_create, (int32_t, int, int *))                            \
+    X(int, opus_decoder_ctl, (void *, int, ...))                                     \
     X(int, opus_decode_float, (void *, const uint8_t *, int32_t, float *, int, int)) \
     X(void, opus_decoder_destroy, (void *))
 
@@ -153,30 +154,35 @@ static int has_format(const avfeed_decoder *decoder, size_t count) {
            ((const AVChannelLayout *)(context + layout_offset))->nb_channels == (int)decoder->channels;
 }
 
-static int decode_ffmpeg(avfeed_decoder *decoder, const uint8_t *bytes, size_t size, size_t count) {
+/* One buffer serves all packets, as FFmpeg would otherwise allocate one for each. */
+static int fill_packet(avfeed_decoder *decoder, const uint8_t *bytes, size_t size) {
     AVPacket *packet = decoder->packet;
-    AVFrame *frame = decoder->frame;
-    packet->data = bytes; /* FFmpeg copies a packet that has no buffer, and pads the copy. */
+    if (size > decoder->packet_capacity) {
+        av_packet_unref(packet);
+        decoder->packet_capacity = 0;
+        if (av_new_packet(packet, (int)(2 * size)) < 0) return 0;
+        decoder->packet_capacity = 2 * size;
+    }
+    memcpy(packet->data, bytes, size);
+    memset(packet->data + size, 0, INPUT_PADDING);
     packet->size = (int)size;
-    if (avcodec_send_packet(decoder->context, packet) < 0 || avcodec_receive_frame(decoder->context, frame) < 0) return 0;
-    if (!has_format(decoder, count)) return 0;
+    return 1;
+}
+
+static int decode_ffmpeg(avfeed_decoder *decoder, const uint8_t *bytes, size_t size, size_t count) {
+    AVFrame *frame = decoder->frame;
+    if (!fill_packet(decoder, bytes, size) || avcodec_send_packet(decoder->context, decoder->packet) < 0) return 0;
+    if (avcodec_receive_frame(decoder->context, frame) < 0 || !has_format(decoder, count)) return 0;
     decoder->stride = count;
     decoder->reports_delay = av_frame_get_side_data(frame, SKIP_SAMPLES) != NULL;
     for (uint32_t c = 0; c < decoder->channels; c++) memcpy(decoder->samples + c * count, frame->data[c], count * sizeof(float));
     return avcodec_receive_frame(decoder->context, frame) == -EAGAIN;
 }
 
-static int are_finite(const float *samples, size_t count) {
-    int has_other = 0;
-    for (size_t i = 0; i < count; i++) has_other |= samples[i] - samples[i] != 0;
-    return !has_other;
-}
-
 int avfeed_decoder_decode(avfeed_decoder *decoder, const uint8_t *packet, size_t size, size_t count) {
-    if (!size || size > INT_MAX - INPUT_PADDING || !count || count > MAX_FLOATS / decoder->channels) return 0;
-    int ok = decoder->opus ? opus_decode_float(decoder->opus, packet, (int32_t)size, decoder->samples, (int)count, 0) == (int)count
-                           : decode_ffmpeg(decoder, packet, size, count);
-    return ok && are_finite(decoder->samples, count * decoder->channels);
+    if (!size || size > MAX_PACKET || !count || count > MAX_FLOATS / decoder->channels) return 0;
+    if (!decoder->opus) return decode_ffmpeg(decoder, packet, size, count);
+    return opus_decode_float(decoder->opus, packet, (int32_t)size, decoder->samples, (int)count, 0) == (int)count;
 }
 
 void avfeed_decoder_close(avfeed_decoder *decoder) {

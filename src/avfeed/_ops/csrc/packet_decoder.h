@@ -12,6 +12,7 @@ typedef struct {
     size_t stride, step;
     int reports_delay; /* whether that packet asks to drop samples from the start, as FAAC's first does */
     void *opus, *context, *packet, *frame;
+    size_t packet_capacity;
 } avfeed_decoder;
 
 /* Looks the functions up among the dependencies of a library that is loaded. Returns bit `1 << codec` for each codec
@@ -21,7 +22,7 @@ unsigned avfeed_bind_decoders(const char *library);
 /* Sets a zeroed decoder up as `open_decoder` of _media/audio/decoders.py does. Only Opus can give another rate, or
    fewer channels, than its format's. Closing must follow, whatever it returns. */
 int avfeed_decoder_open(avfeed_decoder *decoder, const avfeed_sound_format *format, uint32_t rate, uint32_t channels);
-/* Returns 0 unless the packet gives exactly `count` finite samples, at the decoder's rate and in its channels. */
+/* Returns 0 unless the packet gives exactly `count` samples, at the decoder's rate and in its channels. */
 int avfeed_decoder_decode(avfeed_decoder *decoder, const uint8_t *packet, size_t size, size_t count);
 void avfeed_decoder_close(avfeed_decoder *decoder);
 

@@ -74,27 +74,52 @@ static int decode_packet(avfeed_packets *file, Run *run, size_t i, size_t stop, 
     return packet && count % ratio == 0 && avfeed_decoder_decode(&file->decoder, packet, size, count / ratio);
 }
 
-static void write_silence(Window *window, uint32_t channels, size_t count) {
-    uint32_t rows = window->sink.channel == AVFEED_ALL ? channels : 1;
-    for (uint32_t row = 0; row < rows; row++) memset(window->sink.samples + row * window->sink.stride, 0, count * sizeof(float));
+AVFEED_INLINE uint32_t count_rows(avfeed_sink sink, const avfeed_decoder *decoder) {
+    return sink.channel == AVFEED_ALL ? decoder->channels : 1;
+}
+
+static void write_silence(Window *window, const avfeed_decoder *decoder, size_t count) {
+    for (uint32_t row = 0; row < count_rows(window->sink, decoder); row++)
+        memset(window->sink.samples + row * window->sink.stride, 0, count * sizeof(float));
     window->sink = sink_after(window->sink, count);
     window->next += count;
 }
 
+/* Returns whether all that it has written is finite. */
+AVFEED_INLINE int write_samples(avfeed_sink sink, const avfeed_decoder *decoder, const float *from, size_t count) {
+    /* Only a constant step is vectorised well. */
+    if (decoder->channels == 1) memcpy(sink.samples, from, count * sizeof(float));
+    else if (decoder->step == 1) sink_write(sink, from, decoder->channels, decoder->stride, 1, count);
+    else sink_write(sink, from, 2, 1, 2, count);
+    int has_other = 0;
+    for (uint32_t row = 0; row < count_rows(sink, decoder); row++) {
+        const float *written = sink.samples + row * sink.stride;
+        for (size_t i = 0; i < count; i++) has_other |= -(written[i] - written[i] != 0);
+    }
+    return !has_other;
+}
+
+#ifdef AVFEED_X86
+AVFEED_AVX2 static int write_samples_avx2(avfeed_sink sink, const avfeed_decoder *decoder, const float *from, size_t count) {
+    return write_samples(sink, decoder, from, count);
+}
+#endif
+
 /* Puts the latest packet's samples in their place. A gap is silent, and where packets overlap the earlier wins. */
-static void place(Window *window, const avfeed_decoder *decoder, int64_t position, int64_t count) {
+static int place(Window *window, const avfeed_decoder *decoder, int64_t position, int64_t count) {
     int64_t begin = position < window->stop ? position : window->stop;
     int64_t end = position + count < window->stop ? position + count : window->stop;
-    if (begin > window->next) write_silence(window, decoder->channels, begin - window->next);
-    if (end <= window->next) return;
+    if (begin > window->next) write_silence(window, decoder, begin - window->next);
+    if (end <= window->next) return 1;
     const float *from = decoder->samples + (window->next - position) * decoder->step;
     size_t size = end - window->next;
-    /* Only a constant step is vectorised well. */
-    if (decoder->channels == 1) memcpy(window->sink.samples, from, size * sizeof(float));
-    else if (decoder->step == 1) sink_write(window->sink, from, decoder->channels, decoder->stride, 1, size);
-    else sink_write(window->sink, from, 2, 1, 2, size);
-    window->sink = sink_after(window->sink, size);
+    avfeed_sink sink = window->sink;
+    window->sink = sink_after(sink, size);
     window->next = end;
+#ifdef AVFEED_X86
+    if (avfeed_avx2) return write_samples_avx2(sink, decoder, from, size);
+#endif
+    return write_samples(sink, decoder, from, size);
 }
 
 int avfeed_packets_begin(avfeed_packets *file) {
@@ -125,7 +150,7 @@ static int decode_window(avfeed_packets *file, Run *run, uint32_t rate, Window w
         if (!(i == 0 && has_begun) && !decode_packet(file, run, i, batch_stop < last ? batch_stop : last, ratio)) return 0;
         int64_t position = index_column(index, AVFEED_POSITION)[i], count = index_column(index, AVFEED_COUNT)[i];
         if (position < -MAX_POSITION || position > MAX_POSITION) return 0;
-        if (i >= first) place(&window, &file->decoder, reduced(position, ratio), count / ratio);
+        if (i >= first && !place(&window, &file->decoder, reduced(position, ratio), count / ratio)) return 0;
     }
     return window.next == window.stop;
 }
