@@ -35,6 +35,13 @@ def new_resampler(layout: str, rate: int) -> av.AudioResampler:
     return av.AudioResampler("fltp", layout, rate, **options)
 
 
+def padded_packet(data: bytes) -> "av.Packet[Any]":
+    """A packet of these bytes. Unlike one that is made straight from them, it has the padding that FFmpeg needs."""
+    packet: av.Packet[Any] = av.Packet(len(data))
+    packet.update(data)
+    return packet
+
+
 def take_layout(context: AudioCodecContext) -> tuple[int, str]:
     """Give a stream's channel count and layout name, in place of `context.channels` and `context.layout`.
 

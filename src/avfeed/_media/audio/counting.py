@@ -14,6 +14,7 @@ from avfeed._media.audio.packets import Packets
 from avfeed._media.audio.pcm import PCM_TYPES, pcm_width
 from avfeed._media.audio.reader import check_format
 from avfeed._media.containers.demuxing import UNKNOWN
+from avfeed._media.pyav_faults import padded_packet
 from avfeed._storage import Blob
 
 Integers = NDArray[np.int64]
@@ -53,7 +54,7 @@ def _by_decoding(
     counts: Counts | None = None
 
     def decode(i: int) -> list[av.AudioFrame]:
-        frames = decoder.decode(av.Packet(packets.read(blob, i)))
+        frames = decoder.decode(padded_packet(packets.read(blob, i)))
         samples[i] = sum(frame.samples for frame in frames)
         return frames
 
@@ -61,6 +62,8 @@ def _by_decoding(
         try:
             frames = [] if i in packets.broken else decode(i)
         except av.FFmpegError:
+            if not decoder.is_open:  # The header is at fault, and PyAV 19.0 cannot try to open a decoder twice.
+                raise
             if counts is None and may_start_midway and i < _FIRST_PACKETS and format.codec not in LOSSLESS:
                 packets.sizes[i] = 0
                 continue

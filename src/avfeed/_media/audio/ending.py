@@ -10,6 +10,7 @@ from avfeed._media.audio.mp3 import COMPARED_FRAMES, MPEG_AUDIO, is_zero_filled
 from avfeed._media.audio.packets import Packets
 from avfeed._media.audio.pcm import PCM_TYPES, pcm_width
 from avfeed._media.containers.framing import CUT, spare_bytes
+from avfeed._media.pyav_faults import padded_packet
 from avfeed._storage import Blob
 
 _MPEG_CODECS = ("mp2", "mp3")
@@ -69,11 +70,11 @@ def _decodes(blob: Blob, format: SoundFormat, packets: Packets, last: bytes) -> 
         lead = 0 if format.codec == "flac" else _LEAD if can_enter(format, decoder) else total
         for i in range(max(total - 1 - lead, 0), total - 1):
             try:
-                decoder.decode(av.Packet(packets.read(blob, i)))
+                decoder.decode(padded_packet(packets.read(blob, i)))
             except av.FFmpegError:
                 continue
         try:
-            decoder.decode(av.Packet(last))
+            decoder.decode(padded_packet(last))
         except av.FFmpegError:
             return False
     return True

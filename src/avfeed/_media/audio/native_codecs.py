@@ -20,6 +20,7 @@ from avfeed._media.audio.indexing import index_container
 from avfeed._media.audio.mp3 import index_mp3
 from avfeed._media.audio.native_packets import CODEC_BITS, Support, decode_natively, index_natively
 from avfeed._media.audio.pcm import Samples
+from avfeed._media.pyav_faults import padded_packet
 from avfeed._ops import native
 from avfeed._storage import Blob
 
@@ -131,7 +132,7 @@ def _facts(index: SoundIndex) -> tuple[object, ...]:
 
 
 def _decode_with_pyav(clip: Blob, index: SoundIndex) -> Samples:
-    packets = [av.Packet(clip.read(offset, size)) for offset, size in index.table[[OFFSET, SIZE]].T.tolist()]
+    packets = [padded_packet(clip.read(offset, size)) for offset, size in index.table[[OFFSET, SIZE]].T.tolist()]
     with open_decoder(clip, index.format) as decoder:
         samples = to_samples([frame for packet in packets for frame in decoder.decode(packet)])
     priming = -index.table[POSITION, 0]

@@ -22,7 +22,7 @@ from avfeed._media.audio.native_codecs import native_support
 from avfeed._media.audio.native_packets import CODEC_BITS, OPUS_RATES, decode_natively, max_gap
 from avfeed._media.audio.pcm import PCM_TYPES, Samples, convert, from_bytes
 from avfeed._media.audio.reader import AudioReader
-from avfeed._media.pyav_faults import new_resampler
+from avfeed._media.pyav_faults import new_resampler, padded_packet
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import Blob, absolute
 
@@ -114,7 +114,7 @@ class PacketReader(AudioReader):
                 for data in self._fetch(lead, first):
                     try:
                         if data:
-                            decoder.decode(av.Packet(data))
+                            decoder.decode(padded_packet(data))
                     except av.InvalidDataError:
                         if self._index.preroll <= 2:  # Only a longer pre-roll may start with undecodable packets.
                             raise
@@ -155,7 +155,7 @@ class PacketReader(AudioReader):
         counts = self._index.table[COUNT, first:last].tolist()
         for i, (data, count) in enumerate(zip(self._fetch(first, last), counts, strict=True), first):
             if data or count:  # An empty packet with samples stands for the decoder's final flush.
-                decoded = decoder.decode(av.Packet(data) if data else None)
+                decoded = decoder.decode(padded_packet(data) if data else None)
                 for frame in decoded:
                     count -= frame.samples
                 if count:

@@ -35,13 +35,6 @@ def configure(decoder: VideoCodecContext, *, strict: bool = True) -> VideoCodecC
     return decoder
 
 
-def padded_packet(data: bytes) -> "av.Packet[Any]":
-    """A packet of these bytes. Unlike one that is made straight from them, it has the padding that FFmpeg needs."""
-    packet: av.Packet[Any] = av.Packet(len(data))
-    packet.update(data)
-    return packet
-
-
 def decode_leading(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list[av.VideoFrame]:
     """Decode a leading packet, ignoring errors: a cut or a seek may have removed its reference frames."""
     try:

@@ -22,7 +22,8 @@ from numpy.typing import NDArray
 from avfeed._base.errors import MediaError
 from avfeed._media.containers.demuxing import open_container
 from avfeed._media.containers.framing import ZEROS
-from avfeed._media.video.decoders import configure, decode_leading, give_back, padded_packet, take_decoder
+from avfeed._media.pyav_faults import padded_packet
+from avfeed._media.video.decoders import configure, decode_leading, give_back, take_decoder
 from avfeed._media.video.index import VideoIndex
 from avfeed._media.video.listing import video_stream
 from avfeed._media.video.nal import NAL_CODECS, NalReader

@@ -9,8 +9,8 @@ from avfeed._media.containers.demuxing import UNKNOWN, container_name, open_cont
 from avfeed._media.containers.framing import Framing
 from avfeed._media.containers.mpegts import ends_whole
 from avfeed._media.containers.timeline import Ticks
-from avfeed._media.pyav_faults import forget_transfer
-from avfeed._media.video.decoders import configure, decode_leading, padded_packet
+from avfeed._media.pyav_faults import forget_transfer, padded_packet
+from avfeed._media.video.decoders import configure, decode_leading
 from avfeed._media.video.listing import PacketList, video_stream
 from avfeed._storage import Blob
 
