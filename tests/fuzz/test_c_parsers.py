@@ -17,16 +17,21 @@ SOURCES = HERE.parent.parent / "src" / "avfeed" / "_ops" / "csrc"
 ROUNDS, SEED = int(os.environ.get("FUZZ_ROUNDS", 300)), int(os.environ.get("FUZZ_SEED", 0))
 
 
-def build(folder):
+def fuzz(folder, fuzzer, sources, files):
+    """Build a fuzzer with these of the kernels' sources, run it, and give the counts that it prints."""
     compiler = shutil.which(os.environ.get("CC", "cc"))
     command = [compiler, "-std=gnu11", "-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     command.append("-Dalways_inline=unused")  # Instrumenting every inlined copy takes ten times as long.
     (folder / "empty.c").write_text("int main(void) { return 0; }")
     if not compiler or subprocess.run([*command, "empty.c"], cwd=folder, capture_output=True).returncode:
         pytest.skip("needs a C compiler with AddressSanitizer and UBSan")
-    sources = [SOURCES / name for name in ("wav.c", "wav_floats.c", "flac.c", "flac_avx2.c", "flac_baseline.c")]
-    subprocess.run([*command, f"-I{SOURCES}", HERE / "fuzz_audio.c", *sources, "-o", folder / "fuzz"], check=True)
-    return folder / "fuzz"
+    sources = [HERE / fuzzer, *(SOURCES / name for name in sources)]
+    subprocess.run([*command, f"-I{SOURCES}", *sources, "-o", folder / "fuzz"], check=True)
+    # The leak checker needs ptrace, which containers often forbid.
+    environment = {"ASAN_OPTIONS": "detect_leaks=0", **os.environ}
+    run = subprocess.run([folder / "fuzz", str(SEED), str(ROUNDS), *files], capture_output=True, env=environment)
+    assert run.returncode == 0, run.stderr.decode()
+    return [int(count) for count in run.stdout.split()]
 
 
 @pytest.mark.slow
@@ -47,10 +52,7 @@ def test_damaged_wav_and_flac_files_never_make_the_c_code_misbehave(tmp_path):
     wavs = [AWKWARD / f"{name}.wav" for name in ("u8", "rf64", "extensible", "streamed", "odd_chunks")]
     wavs += sorted(tmp_path.glob("*.wav"))
 
-    # The leak checker needs ptrace, which containers often forbid.
-    environment = {"ASAN_OPTIONS": "detect_leaks=0", **os.environ}
-    command = [build(tmp_path), str(SEED), str(ROUNDS), *wavs, *flacs]
-    run = subprocess.run(command, capture_output=True, env=environment)
-    assert run.returncode == 0, run.stderr.decode()
-    for accepted, files in zip(map(int, run.stdout.split()), (wavs, flacs), strict=True):
+    sources = "wav.c", "wav_floats.c", "flac.c", "flac_avx2.c", "flac_baseline.c"
+    counts = fuzz(tmp_path, "fuzz_audio.c", sources, [*wavs, *flacs])
+    for accepted, files in zip(counts, (wavs, flacs), strict=True):
         assert len(files) * ROUNDS / 5 < accepted < len(files) * ROUNDS, "some copies must pass and some must not"
