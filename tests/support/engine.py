@@ -3,8 +3,8 @@
 from itertools import islice
 
 import avfeed
+from avfeed._base.buffers import Pool, PrivateMemory
 from avfeed._fill.binding import bind
-from avfeed._loader.buffers import Pool, PrivateMemory
 
 
 def sent_to_device(source, recipe, **options):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from avfeed._base.buffers import Pool
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import Items, TableItem
@@ -19,7 +20,6 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Slots
 from avfeed._fill.part import ALL_ROWS, Part
 from avfeed._fill.protocol import Batch, Recipe
-from avfeed._loader.buffers import Pool
 from avfeed._loader.collate import Samples
 from avfeed._loader.item_values import durations_of
 from avfeed._plan.batching import Batching

@@ -22,8 +22,8 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.buffers import SMALL, Block, Pool
 from avfeed._base.errors import AvfeedError
-from avfeed._loader.buffers import SMALL, Block, Pool
 
 _HEADER = 1 << 16
 # While a worker process retries items one at a time: its current request and item (-1 for none), and a step counter.

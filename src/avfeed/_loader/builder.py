@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from avfeed._base import timing
+from avfeed._base.buffers import Pool
 from avfeed._base.errors import MediaError, add_note
 from avfeed._fill.columns import column_type
 from avfeed._fill.protocol import Batch
 from avfeed._loader.adapters import Filler, PartialBatch
-from avfeed._loader.buffers import Pool
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 from avfeed._loader.stand_ins import rows_that_fit, stand_in

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.buffers import Pool
 from avfeed._catalog.catalog import ItemTable
 from avfeed._fill.protocol import Batch
 from avfeed._fill.ragged import copied_rows
-from avfeed._loader.buffers import Pool
 from avfeed._loader.item_values import column_for, durations_of, numbers_of, values_of
 from avfeed._loader.shape_warnings import BudgetWarning, PaddingWarning, Stacked
 from avfeed._loader.sources import Source

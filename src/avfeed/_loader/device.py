@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from avfeed._base.buffers import Block
 from avfeed._base.errors import require
 from avfeed._fill.protocol import Batch
-from avfeed._loader.buffers import Block
 
 
 def walk(value: Any, change: Callable[[Any], Any]) -> Any:

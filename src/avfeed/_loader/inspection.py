@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from avfeed._base.buffers import Pool, PrivateMemory
 from avfeed._base.errors import MediaError
 from avfeed._fill.binding import BoundRecipe, overrides
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
 from avfeed._loader.adapters import EngineFiller, PartialBatch
-from avfeed._loader.buffers import Pool, PrivateMemory
 from avfeed._loader.device import Tensors
 from avfeed._loader.loader import Loader
 from avfeed._loader.schedule import Schedule

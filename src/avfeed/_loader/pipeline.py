@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from avfeed._base.buffers import Pool, PrivateMemory
 from avfeed._base.errors import AvfeedError
 from avfeed._fill.protocol import Batch
 from avfeed._loader import arena
-from avfeed._loader.buffers import Pool, PrivateMemory
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.device import Mover, PinnedMemory, Tensors, walk
 from avfeed._loader.prefetch import FIRST_AHEAD, Prefetcher, prefetched

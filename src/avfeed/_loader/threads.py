@@ -6,9 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from avfeed._base.buffers import Pool
 from avfeed._base.errors import AvfeedError
 from avfeed._loader.adapters import PartialBatch
-from avfeed._loader.buffers import Pool
 from avfeed._loader.builder import BatchBuilder, BatchResult, Screen
 from avfeed._loader.prefetch import Prefetcher
 from avfeed._loader.schedule import BatchPlan

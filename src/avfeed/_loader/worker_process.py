@@ -18,9 +18,9 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.buffers import Pool
 from avfeed._base.errors import AvfeedError, MediaError, add_note
 from avfeed._loader.arena import Arena
-from avfeed._loader.buffers import Pool
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.processes import STARTED
 from avfeed._loader.schedule import BatchPlan

@@ -34,7 +34,7 @@ class Analysis:
     log_scale: float = 0.0  # times the natural logarithm; 0 takes none
     log_shift: float = 0.0
     dct: NDArray[np.float64] | None = None  # [bins, mels]
-    range: float = 0.0  # values further than this below a wave's highest are raised; 0 raises none
+    range: float = 0.0  # values further than this below a wave's highest are raised; 0 raises none. Not with a `dct`.
 
     @property
     def num_bins(self) -> int:

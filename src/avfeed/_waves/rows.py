@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.buffers import empty_array
 from avfeed._ops.rows import Allocate, empty_rows
 
 UNLIMITED = 1 << 62
@@ -60,7 +61,7 @@ class WaveArrays(NamedTuple):
     scaling: NDArray[np.float32] | None = None
 
     @classmethod
-    def separate(cls, shapes: Sequence[tuple[int, ...]], allocate: Allocate = np.empty) -> "WaveArrays":
+    def separate(cls, shapes: Sequence[tuple[int, ...]], allocate: Allocate = empty_array) -> "WaveArrays":
         """Rows of these shapes that are in no batch's layout."""
         return cls(empty_rows(allocate, shapes, np.float32), np.empty(len(shapes), np.int64))
 

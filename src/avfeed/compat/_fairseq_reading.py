@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.buffers import empty_array
 from avfeed._base.errors import MediaError
 from avfeed._media.audio.files import open_audio
 from avfeed._media.audio.reader import HEAD_SIZE, AudioReader
@@ -14,7 +15,6 @@ from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops import native
 from avfeed._storage import local_range, open_blob
 from avfeed._waves.decoding import finite
-from avfeed.compat._memory import empty_array
 
 
 def read_as_listed(path: str, count: int, sample_rate: int, normalize: bool) -> NDArray[np.float32] | None:

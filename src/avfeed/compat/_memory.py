@@ -1,36 +1,18 @@
-"""Memory for the drop-ins' items and batches. Fresh pages cost more to fill than most decoding does."""
+"""Memory for the drop-ins' batches. Fresh pages cost more to fill than most decoding does."""
 
 import math
-import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from avfeed._base.buffers import SMALL, empty_array
 from avfeed._base.errors import require
-from avfeed._loader.buffers import SMALL, Pool, PrivateMemory
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch", "torch")
-
-_pool = Pool(PrivateMemory())
-
-
-def _reset_pool() -> None:
-    """A forked child would have to copy each of its parent's blocks, and may have inherited a held lock."""
-    global _pool
-    _pool = Pool(PrivateMemory())
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_pool)
-
-
-def empty_array(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An array with undefined contents, whose memory is reused once nothing refers to it."""
-    return _pool.empty(shape, dtype)
 
 
 def empty_batch(shape: tuple[int, ...], dtype: DTypeLike) -> torch.Tensor:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from avfeed._base.buffers import empty_array
 from avfeed._base.errors import require
 from avfeed._ops.log_mel import HOP, MOST_MELS, N_FFT, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
 from avfeed._scan.manifests.json_entries import read_document
-from avfeed.compat._memory import empty_array
 
 if TYPE_CHECKING:
     import torch

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from avfeed._base.buffers import empty_array
 from avfeed._base.errors import ManifestError, add_note, require
 from avfeed._ops.log_mel import SAMPLE_RATE
 from avfeed._ops.waveform import FULL_SCALE
 from avfeed._scan.manifests.json_entries import read_document
 from avfeed._waves.decoding import read_joined_files
-from avfeed.compat._memory import empty_array, empty_batch, padded_rows, padding_mask
+from avfeed.compat._memory import empty_batch, padded_rows, padding_mask
 from avfeed.compat._salmonn_features import WhisperFeatures, load_features
 from avfeed.compat._salmonn_loading import IterLoader, get_dataloader, rank_and_world_size
 

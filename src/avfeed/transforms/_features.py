@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from avfeed._base.buffers import empty_array
 from avfeed._ops.resample import Count
 from avfeed._ops.rows import empty_rows
 from avfeed._ops.spectrogram import Analysis, write_spectrograms
@@ -62,7 +63,7 @@ class FeatureStep(RatedStep):
         counts = self._num_frames(np.array([array.shape[-1] for array in arrays], np.int64)).tolist()
         bins = self._analysis.num_bins
         shapes = [(*array.shape[:-1], self._fixed_frames or n, bins) for array, n in zip(arrays, counts, strict=True)]
-        results = empty_rows(np.empty, shapes, np.float32)
+        results = empty_rows(empty_array, shapes, np.float32)
         waves, outs = planes(arrays, 1), planes(results, 2)
         write_spectrograms(self._analysis, waves, outs, self._sizes(np.array(list(map(len, waves)), np.int64)))
         return results

@@ -92,9 +92,7 @@ class Mel(FeatureStep):
         With `pad=True` every row is cut or padded to 30 s, and `NAME_lengths` counts the frames that hold audio.
         """
         check_flag("pad", pad)
-        options: dict[str, Any] = {"n_fft": log_mel.N_FFT, "hop_length": log_mel.HOP, "pad_mode": "reflect"}
-        options.update(log="log10", top_db=80, sample_rate=log_mel.SAMPLE_RATE)
-        return WhisperMel(n_mels, fixed_length=pad, **options)
+        return WhisperMel(n_mels, fixed_length=pad)
 
     @staticmethod
     def hifigan(n_mels: int = 80, *, fmax: float | None = 8000, **options: Any) -> "Mel":
@@ -160,6 +158,12 @@ class Mel(FeatureStep):
 class WhisperMel(Mel):
     """Whisper rescales the logarithm, and its last frames see zeros, since it fills each clip up to 30 s."""
 
+    sample_rate: int | None = log_mel.SAMPLE_RATE
+    n_fft: int = log_mel.N_FFT
+    hop_length: int = log_mel.HOP
+    pad_mode: PadMode = "reflect"
+    log: Literal["ln", "log10", "db"] | None = "log10"
+    top_db: float | None = 80
     fixed_length: bool = False
 
     @property

@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -263,7 +264,7 @@ def test_such_a_recipe_is_packed_checked_and_previewed(clips, augmenting, tmp_pa
     assert digests(epochs(pack, recipe, 2, batch_size=3)) == digests(epochs(clips, recipe, 2, batch_size=3))
     assert avfeed.check(clips, recipe).ok
     avfeed.preview(clips, recipe, max_seconds=2).save(tmp_path / "page.html")
-    assert "50 by 80" in (tmp_path / "page.html").read_text()
+    assert re.search(r"50\sby\s80", (tmp_path / "page.html").read_text())
 
 
 @pytest.mark.parametrize(

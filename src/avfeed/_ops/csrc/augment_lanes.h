@@ -77,7 +77,7 @@ static const avfeed_fft *WIDE(cheapest_fft)(int64_t count, int64_t lead) {
 
 TARGET AVFEED_INLINE void WIDE(multiply_spectra)(const avfeed_fft *fft, const Complex *signal, const Complex *response, Complex *inverse) {
     enum { TILE = 16 }; /* A load that straddles two recent stores stalls, so a tile is stored before any of it is loaded. */
-    for (int first = 0; first < fft->size; first += TILE) {
+    for (ptrdiff_t first = 0; first < fft->size; first += TILE) {
         Floats re[TILE][2], im[TILE][2];
         for (int i = 0; i < TILE; i++) {
             Complex plain = response[first + i], delayed = WIDE(turn)(plain, fft->roots[2 * (first + i)]);
@@ -109,11 +109,11 @@ TARGET static const float *WIDE(convolve)(const float *samples, int64_t count, c
     Complex *signal = response + size, *inverse = signal + size;
     float *out = (float *)(inverse + size), *spare = (float *)inverse;
     taps = zero_extended(taps, num_taps, 0, block, spare);
-    for (int n = 0; n < size; n++) response[places[n]] = (Complex){WIDE(load)(taps + n * LANES) * (1.0f / size), {0}};
+    for (ptrdiff_t n = 0; n < size; n++) response[places[n]] = (Complex){WIDE(load)(taps + n * LANES) * (1.0f / size), {0}};
     WIDE(avfeed_fft)(fft, response);
     for (int64_t done = 0; done < count; done += 2 * hop) {
         const float *from = zero_extended(samples, count, done + shift - lead * LANES, hop + block, spare);
-        for (int n = 0; n < size; n++) signal[places[n]] = (Complex){WIDE(load)(from + n * LANES), WIDE(load)(from + hop + n * LANES)};
+        for (ptrdiff_t n = 0; n < size; n++) signal[places[n]] = (Complex){WIDE(load)(from + n * LANES), WIDE(load)(from + hop + n * LANES)};
         WIDE(avfeed_fft)(fft, signal);
         WIDE(multiply_spectra)(fft, signal, response, inverse);
         WIDE(avfeed_fft)(fft, inverse);

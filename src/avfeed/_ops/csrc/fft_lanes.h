@@ -83,7 +83,7 @@ TARGET AVFEED_INLINE void WIDE(join)(const avfeed_fft *fft, int pass, int radix,
     if (!twiddles) __builtin_unreachable();
     for (Complex *end = data + count; data < end; data += radix * stride) {
         WIDE(butterfly)(radix, is_large, roots, data, stride, NULL);
-        for (int j = 1; j < stride; j++) WIDE(butterfly)(radix, is_large, roots, data + j, stride, twiddles + j * (radix - 1));
+        for (ptrdiff_t j = 1; j < stride; j++) WIDE(butterfly)(radix, is_large, roots, data + j, stride, twiddles + j * (radix - 1));
     }
 }
 

@@ -4,7 +4,7 @@
 
 /* Sample n of a block goes to `places[n]`. It reads up to three samples past the last block. */
 TARGET AVFEED_INLINE void WIDE(load_blocks)(const float *samples, ptrdiff_t hop, const int32_t *places, int size, Complex *data) {
-    for (int n = 0; n < size; n += 4) {
+    for (ptrdiff_t n = 0; n < size; n += 4) {
         Floats re[4], im[4];
         WIDE(gather)(samples + n, hop, re);
         WIDE(gather)(samples + LANES * hop + n, hop, im);
@@ -17,7 +17,7 @@ TARGET AVFEED_INLINE void WIDE(load_blocks)(const float *samples, ptrdiff_t hop,
 
 /* Writes `count` points of each block, from an inverse transform, whose parts are swapped. */
 TARGET AVFEED_INLINE void WIDE(store_blocks)(const Complex *data, int count, float *out, ptrdiff_t hop) {
-    int n = 0;
+    ptrdiff_t n = 0;
     for (; n + 4 <= count; n += 4) {
         WIDE(scatter)((Floats[]){data[n].im, data[n + 1].im, data[n + 2].im, data[n + 3].im}, out + n, hop);
         WIDE(scatter)((Floats[]){data[n].re, data[n + 1].re, data[n + 2].re, data[n + 3].re}, out + LANES * hop + n, hop);
@@ -29,13 +29,13 @@ TARGET AVFEED_INLINE void WIDE(store_blocks)(const Complex *data, int count, flo
 TARGET AVFEED_INLINE void WIDE(filter_spectrum)(const avfeed_resampler *r, const Complex *spectrum, Complex *inverse) {
     const int32_t *places = r->out->places;
     const int size_in = r->in->size, size_out = r->out->size, count = r->num_gains;
-    for (int k = 0; k < count; k++) {
+    for (ptrdiff_t k = 0; k < count; k++) {
         Complex positive = spectrum[k], negative = spectrum[k ? size_in - k : 0];
         float gain = r->gains[k];
         inverse[places[k]] = (Complex){positive.im * gain, positive.re * gain};
         inverse[places[size_out - k]] = (Complex){negative.im * gain, negative.re * gain};
     }
-    for (int k = count; k <= size_out - count; k++) inverse[places[k]] = (Complex){{0}, {0}};
+    for (ptrdiff_t k = count; k <= size_out - count; k++) inverse[places[k]] = (Complex){{0}, {0}};
 }
 
 TARGET static int WIDE(resample)(const avfeed_resampler *r, const float *samples, int64_t first, int64_t size, float *out,

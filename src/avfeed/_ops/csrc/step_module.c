@@ -77,7 +77,7 @@ static PyObject *spectrograms(PyObject *self, PyObject *args) {
         return end(&call);
     for (Py_ssize_t i = 0; i < call.rows.count; i++) {
         const Py_ssize_t *shape = call.others.views[i].shape;
-        int fits = shape[!bins_first] == analysis.num_bins && (!bins_first || shape[1] % 8 == 0);
+        int fits = shape[!bins_first] == analysis.num_bins && (!bins_first || (shape[1] % 8 == 0 && !analysis.dct));
         fits &= numbers_of(&call, i)[0] >= call.rows.views[i].shape[0] && numbers_of(&call, i)[1] >= 0;
         if (!require(fits, "a spectrogram does not fit its array")) return end(&call);
     }

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from avfeed import Loader
-from avfeed._loader.buffers import Pool, PrivateMemory
+from avfeed._base.buffers import Pool, PrivateMemory
 from tests.support.loading import Noise
 
 KEEP = {

@@ -1,4 +1,4 @@
-"""The pool of batch memory. Writing to memory that is already mapped is several times quicker than to fresh pages.
+"""Pools of memory for arrays. Writing to memory that is already mapped is several times quicker than to fresh pages.
 
 Each array is built directly on a buffer that is not itself an array. NumPy then makes that array the `base` of every
 view of it, and tensors and DLPack exports hold it too, so it dies exactly when the user can no longer reach the
@@ -7,6 +7,7 @@ memory. A weak reference then returns the block to the pool.
 
 import math
 import mmap
+import os
 import threading
 import weakref
 from collections import deque
@@ -91,3 +92,22 @@ class Pool:
         while idle and (len(idle) > _MAX_IDLE_BLOCKS or self._takes - idle[0][1] > _IDLE_TAKES):
             self._memory.free(idle.pop(0)[0])
         return block
+
+
+# For memory that is no loader's batch: the rows between steps, and the drop-ins' items.
+_pool = Pool(PrivateMemory())
+
+
+def _reset_pool() -> None:
+    """A forked child would have to copy each of its parent's blocks, and may have inherited a held lock."""
+    global _pool
+    _pool = Pool(PrivateMemory())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_pool)
+
+
+def empty_array(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array with undefined contents, whose memory is reused once nothing refers to it."""
+    return _pool.empty(shape, dtype)
