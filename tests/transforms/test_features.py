@@ -140,6 +140,20 @@ def test_the_kernel_equals_its_twin_for_any_sizes(n_fft, hop, count, data):
             np.testing.assert_allclose(fast, step(hiss(count)), atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize("count", [700, 2600, 40_001, 480_000])
+def test_avx512_gives_the_bits_of_avx2(count):
+    if native.lib is None or not native.lib.use_avx512(True):
+        pytest.skip("needs the C extension and AVX-512")
+    wave = voice(count)
+    steps = T.Fbank(), T.Mfcc(), T.Mel.vocos(), T.Mel(20, n_fft=441, top_db=30), T.Mel.whisper(), log_mel
+    wide = [step(wave) for step in steps]
+    native.lib.use_avx512(False)
+    try:
+        assert all(np.array_equal(step(wave), expected) for step, expected in zip(steps, wide, strict=True))
+    finally:
+        native.lib.use_avx512(True)
+
+
 def test_channels_and_int16_are_taken(kernels):
     pcm = (np.stack([voice(4000), voice(4000, 1)]) * 32767).astype(np.int16)
     assert np.array_equal(T.Fbank()(pcm), [T.Fbank()(channel / 32768) for channel in pcm])

@@ -8,11 +8,12 @@
 #if defined(__x86_64__)
 #define AVFEED_X86 1
 #define AVFEED_AVX2 __attribute__((target("avx2,fma,bmi,bmi2,lzcnt,pclmul")))
+#define AVFEED_AVX512 __attribute__((target("avx512f,avx512dq,avx512vl,avx2,fma,bmi,bmi2,lzcnt,pclmul")))
 #endif
 
 #define AVFEED_INLINE static inline __attribute__((always_inline))
 
-/* Non-zero when functions marked AVFEED_AVX2 may run. */
-extern int avfeed_avx2;
+/* Non-zero when functions marked AVFEED_AVX2, or AVFEED_AVX512, may run. */
+extern int avfeed_avx2, avfeed_avx512;
 
 #endif

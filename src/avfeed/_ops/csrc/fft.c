@@ -12,6 +12,9 @@
 #define LANES 8
 #include "fft_lanes.h"
 #undef LANES
+#define LANES 16
+#include "fft_lanes.h"
+#undef LANES
 #endif
 
 /* Returns the number of passes, or -1. The first pass needs no twiddles, so the largest radix goes there. */

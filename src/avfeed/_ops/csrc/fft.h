@@ -26,4 +26,5 @@ const avfeed_fft *avfeed_fft_plan(int64_t size);
 void avfeed_fft_x4(const avfeed_fft *fft, void *data);
 void avfeed_fft_x8(const avfeed_fft *fft, void *data);
 
+void avfeed_fft_x16(const avfeed_fft *fft, void *data);
 #endif

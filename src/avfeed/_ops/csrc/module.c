@@ -6,10 +6,20 @@
 
 #include "common.h"
 
-int avfeed_avx2;
+int avfeed_avx2, avfeed_avx512;
 
 extern PyMethodDef avfeed_flac_methods[], avfeed_wave_methods[], avfeed_step_methods[], avfeed_pixel_methods[];
 extern PyMethodDef avfeed_token_methods[], avfeed_tsv_methods[], avfeed_mix_methods[], avfeed_lossy_methods[];
+
+static PyObject *use_avx512(PyObject *self, PyObject *wanted) {
+    avfeed_avx512 = 0;
+#ifdef AVFEED_X86
+    /* VBMI2 is not used. It marks the processors, from Ice Lake and Zen 4 on, whose clock AVX-512 hardly lowers. */
+    avfeed_avx512 = avfeed_avx2 && PyObject_IsTrue(wanted) == 1 && __builtin_cpu_supports("avx512dq") &&
+                    __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi2");
+#endif
+    return PyBool_FromLong(avfeed_avx512);
+}
 
 static PyObject *use_avx2(PyObject *self, PyObject *wanted) {
     avfeed_avx2 = 0;
@@ -17,6 +27,7 @@ static PyObject *use_avx2(PyObject *self, PyObject *wanted) {
     avfeed_avx2 = PyObject_IsTrue(wanted) == 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                   __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("pclmul");
 #endif
+    Py_DecRef(use_avx512(self, Py_True));
     return PyBool_FromLong(avfeed_avx2);
 }
 
@@ -24,6 +35,7 @@ static PyObject *uses_avx2(PyObject *self, PyObject *unused) { return PyBool_Fro
 
 static PyMethodDef methods[] = {
     {"use_avx2", use_avx2, METH_O, "Turn AVX2 on, where the processor has it, or off. Returns whether it is on."},
+    {"use_avx512", use_avx512, METH_O, "The same for AVX-512, which use_avx2 turns on and off with AVX2."},
     {"uses_avx2", uses_avx2, METH_NOARGS, "Whether the AVX2 kernels are in use."},
     {NULL},
 };

@@ -33,10 +33,16 @@ static void copy_padded(const avfeed_spectrogram_job *job, int mode, int64_t fir
 #define LANES 8
 #include "spectrogram_lanes.h"
 #undef LANES
+#define LANES 16
+#include "spectrogram_lanes.h"
+#undef LANES
 #endif
 
 int avfeed_spectrogram(const avfeed_analysis *analysis, avfeed_spectrogram_job job, avfeed_scratch *scratch) {
     /* A real transform of an even size is a complex one of half that. */
     const avfeed_fft *fft = avfeed_fft_plan(analysis->fft_size % 2 ? analysis->fft_size : analysis->fft_size / 2);
+#ifdef AVFEED_X86
+    if (avfeed_avx512) return fft && spectrogram_x16(*analysis, fft, job, scratch);
+#endif
     return fft && WIDEST(spectrogram)(*analysis, fft, job, scratch);
 }

@@ -145,7 +145,7 @@ TARGET AVFEED_INLINE void WIDE(write_bins_first)(const float *rows, int64_t pitc
 
 TARGET static int WIDE(spectrogram)(avfeed_analysis a, const avfeed_fft *fft, avfeed_spectrogram_job job, avfeed_scratch *scratch) {
     int span = ((LANES - 1) * a.hop + a.frame_size + 3 + LANES - 1) / LANES * LANES; /* `gather` reads in fours. */
-    int64_t pitch = job.bins_first ? (job.active / 8 | 1) * 8 + 16 : 0; /* Odd, so that rows do not share cache sets. */
+    int64_t pitch = job.bins_first ? (job.active / 16 | 1) * 16 + 32 : 0; /* Odd, so that rows do not share cache sets. */
     size_t num_data = greater(2 * fft->size, a.num_mels), num_frames = greater(a.fft_size + 4, a.num_bins);
     Floats *data = avfeed_reserve(scratch, (num_data + num_frames) * sizeof *data + (span + a.num_bins * pitch) * sizeof(float));
     if (!data) return 0;
@@ -170,7 +170,11 @@ TARGET static int WIDE(spectrogram)(avfeed_analysis a, const avfeed_fft *fft, av
         if (a.dct) WIDE(apply_dct)(&a, mels, frames);
         WIDE(write_frames)(a.dct ? frames : mels, a.num_bins, job.frames - t, job.out + t * a.num_bins);
     }
+#if LANES == 16 /* The output's rows need not be a multiple of 16. */
+    if (job.bins_first) return write_bins_first_x8(rows, pitch, a.num_bins, lowest, &job), 1;
+#else
     if (job.bins_first) return WIDE(write_bins_first)(rows, pitch, a.num_bins, lowest, &job), 1;
+#endif
     int64_t computed = smaller(job.active, job.frames) * a.num_bins;
     for (int64_t i = 0; a.range && i < computed; i++) job.out[i] = job.out[i] < lowest ? lowest : job.out[i];
     for (int64_t i = computed; i < job.frames * a.num_bins; i++) job.out[i] = lowest;

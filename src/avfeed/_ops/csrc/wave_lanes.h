@@ -1,4 +1,5 @@
-/* Vectors of LANES floats, for code that is compiled once with 4 lanes and, on x86, once more with 8.
+/* Vectors of LANES floats, for code that is compiled once with 4 lanes and, on x86, once more with 8. The
+   spectrogram and its FFT also have 16, which gives the same bits as 8.
    No include guard: define LANES, then include this. Names go through WIDE(), which appends the width. */
 #include <string.h>
 
@@ -8,7 +9,9 @@
 #endif
 
 #undef TARGET
-#if LANES == 8
+#if LANES == 16
+#define TARGET AVFEED_AVX512
+#elif LANES == 8
 #define TARGET AVFEED_AVX2
 #else
 #define TARGET
@@ -56,7 +59,12 @@ TARGET AVFEED_INLINE void WIDE(store)(float *to, Floats x) { memcpy(to, &x, size
 
 /* Transposes each 4 x 4 block of four vectors. */
 TARGET AVFEED_INLINE void WIDE(transpose)(const Floats in[4], Floats out[4]) {
-#if LANES == 8
+#if LANES == 16
+    __m512 a = _mm512_unpacklo_ps(in[0], in[1]), b = _mm512_unpacklo_ps(in[2], in[3]);
+    __m512 c = _mm512_unpackhi_ps(in[0], in[1]), d = _mm512_unpackhi_ps(in[2], in[3]);
+    out[0] = _mm512_shuffle_ps(a, b, 0x44), out[1] = _mm512_shuffle_ps(a, b, 0xEE);
+    out[2] = _mm512_shuffle_ps(c, d, 0x44), out[3] = _mm512_shuffle_ps(c, d, 0xEE);
+#elif LANES == 8
     __m256 a = _mm256_unpacklo_ps(in[0], in[1]), b = _mm256_unpacklo_ps(in[2], in[3]);
     __m256 c = _mm256_unpackhi_ps(in[0], in[1]), d = _mm256_unpackhi_ps(in[2], in[3]);
     out[0] = _mm256_shuffle_ps(a, b, 0x44), out[1] = _mm256_shuffle_ps(a, b, 0xEE);
@@ -73,7 +81,13 @@ TARGET AVFEED_INLINE void WIDE(transpose)(const Floats in[4], Floats out[4]) {
 TARGET AVFEED_INLINE void WIDE(gather)(const float *from, ptrdiff_t stride, Floats out[4]) {
     Floats rows[4];
     for (int i = 0; i < 4; i++)
-#if LANES == 8
+#if LANES == 16
+    {
+        __m512 row = _mm512_broadcast_f32x4(_mm_loadu_ps(from + i * stride));
+        for (int j = 1; j < 4; j++) row = _mm512_mask_broadcast_f32x4(row, 15 << 4 * j, _mm_loadu_ps(from + (i + 4 * j) * stride));
+        rows[i] = row;
+    }
+#elif LANES == 8
         rows[i] = _mm256_loadu2_m128(from + (i + 4) * stride, from + i * stride);
 #else
         rows[i] = WIDE(load)(from + i * stride);
@@ -86,7 +100,9 @@ TARGET AVFEED_INLINE void WIDE(scatter)(const Floats in[4], float *to, ptrdiff_t
     Floats rows[4];
     WIDE(transpose)(in, rows);
     for (int i = 0; i < 4; i++)
-#if LANES == 8
+#if LANES == 16
+        for (int j = 0; j < 4; j++) memcpy(to + (i + 4 * j) * stride, (const float *)(rows + i) + 4 * j, 4 * sizeof *to);
+#elif LANES == 8
         _mm256_storeu2_m128(to + (i + 4) * stride, to + i * stride, rows[i]);
 #else
         WIDE(store)(to + i * stride, rows[i]);
@@ -94,7 +110,9 @@ TARGET AVFEED_INLINE void WIDE(scatter)(const Floats in[4], float *to, ptrdiff_t
 }
 
 TARGET AVFEED_INLINE Floats WIDE(root)(Floats x) {
-#if LANES == 8
+#if LANES == 16
+    return _mm512_sqrt_ps(x);
+#elif LANES == 8
     return _mm256_sqrt_ps(x);
 #elif defined(AVFEED_X86)
     return _mm_sqrt_ps(x);
@@ -106,7 +124,9 @@ TARGET AVFEED_INLINE Floats WIDE(root)(Floats x) {
 
 /* Loads LANES 16-bit samples from any address. */
 TARGET AVFEED_INLINE Floats WIDE(load_pcm)(const void *from) {
-#if LANES == 8
+#if LANES == 16
+    return _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm256_loadu_si256(from)));
+#elif LANES == 8
     return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(_mm_loadu_si128(from)));
 #elif defined(AVFEED_X86)
     __m128i x = _mm_loadl_epi64(from);
@@ -119,7 +139,9 @@ TARGET AVFEED_INLINE Floats WIDE(load_pcm)(const void *from) {
 }
 
 TARGET AVFEED_INLINE Floats WIDE(larger)(Floats a, Floats b) {
-#if LANES == 8
+#if LANES == 16
+    return _mm512_max_ps(a, b);
+#elif LANES == 8
     return _mm256_max_ps(a, b);
 #elif defined(AVFEED_X86)
     return _mm_max_ps(a, b);
@@ -131,7 +153,9 @@ TARGET AVFEED_INLINE Floats WIDE(larger)(Floats a, Floats b) {
 
 /* A non-temporal store, which saves reading the old contents. `to` is aligned, and finish_streams() must follow. */
 TARGET AVFEED_INLINE void WIDE(stream)(void *to, Floats x) {
-#if LANES == 8
+#if LANES == 16
+    _mm512_stream_ps(to, x);
+#elif LANES == 8
     _mm256_stream_ps(to, x);
 #elif defined(AVFEED_X86)
     _mm_stream_ps(to, x);
