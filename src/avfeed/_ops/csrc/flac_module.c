@@ -1,45 +1,8 @@
-/* Python bindings of the WAV and FLAC decoders.
- *
- * A file is given as (size, head, fd, start, read). Bytes beyond `head` come from `fd`, in which the file begins at
- * `start`, without the GIL; or, if `fd` is negative, from calling `read(offset, length)`.
- */
-#include <Python.h>
-#include <unistd.h>
+/* Python bindings of the WAV and FLAC decoders. */
+#include "source_binding.h" /* Python.h must come first. */
 
 #include "flac.h"
 #include "wav.h"
-
-typedef struct {
-    avfeed_source source;
-    int fd;
-    unsigned long long start;
-    PyObject *read;
-} file;
-
-static int read_file(void *context, uint64_t offset, void *into, size_t count) {
-    file *f = context;
-    if (f->fd >= 0) return pread(f->fd, into, count, (off_t)(f->start + offset)) == (ssize_t)count;
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *bytes = NULL;
-    if (!PyErr_Occurred()) bytes = PyObject_CallFunction(f->read, "Kn", (unsigned long long)offset, (Py_ssize_t)count);
-    int ok = bytes && PyBytes_Size(bytes) == (Py_ssize_t)count;
-    if (ok) memcpy(into, PyBytes_AsString(bytes), count);
-    Py_XDECREF(bytes);
-    PyGILState_Release(state);
-    return ok;
-}
-
-static int convert_file(PyObject *tuple, void *address) {
-    file *f = address;
-    unsigned long long size;
-    PyObject *head;
-    if (!PyArg_ParseTuple(tuple, "KSiKO", &size, &head, &f->fd, &f->start, &f->read)) return 0;
-    const uint8_t *bytes = (const uint8_t *)PyBytes_AsString(head);
-    f->source = (avfeed_source){size, bytes, (size_t)PyBytes_Size(head), read_file, f};
-    return 1;
-}
-
-static PyObject *declined(void) { return PyErr_Occurred() ? NULL : Py_NewRef(Py_None); }
 
 static PyObject *wav_parse(PyObject *self, PyObject *args) {
     file f;
