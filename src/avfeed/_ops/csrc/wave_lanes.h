@@ -88,7 +88,7 @@ TARGET AVFEED_INLINE void WIDE(gather)(const float *from, ptrdiff_t stride, Floa
         rows[i] = row;
     }
 #elif LANES == 8
-        rows[i] = _mm256_loadu2_m128(from + (i + 4) * stride, from + i * stride);
+        rows[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from + i * stride)), _mm_loadu_ps(from + (i + 4) * stride), 1);
 #else
         rows[i] = WIDE(load)(from + i * stride);
 #endif
@@ -100,13 +100,7 @@ TARGET AVFEED_INLINE void WIDE(scatter)(const Floats in[4], float *to, ptrdiff_t
     Floats rows[4];
     WIDE(transpose)(in, rows);
     for (int i = 0; i < 4; i++)
-#if LANES == 16
-        for (int j = 0; j < 4; j++) memcpy(to + (i + 4 * j) * stride, (const float *)(rows + i) + 4 * j, 4 * sizeof *to);
-#elif LANES == 8
-        _mm256_storeu2_m128(to + (i + 4) * stride, to + i * stride, rows[i]);
-#else
-        WIDE(store)(to + i * stride, rows[i]);
-#endif
+        for (int j = 0; j < LANES; j += 4) memcpy(to + (i + j) * stride, (const float *)(rows + i) + j, 4 * sizeof *to);
 }
 
 TARGET AVFEED_INLINE Floats WIDE(root)(Floats x) {
