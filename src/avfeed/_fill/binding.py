@@ -29,6 +29,7 @@ _KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outs
 
 # `Recipe`'s methods have no argument for the binding, so a subclass's call of `super()` finds the loader's here.
 _active: ContextVar[BoundRecipe | None] = ContextVar("binding", default=None)
+_batch_key: ContextVar[int | None] = ContextVar("batch_key", default=None)
 
 
 class DeclaredRecipe(ABC):
@@ -76,7 +77,7 @@ class DeclaredRecipe(ABC):
                 batch[name] = view if view.ndim > len(slot[0]) else view[None]
         # Audio and tokens take one key from `rng` whether they need it or not, so a caller's later draws are fixed.
         keys = None if bound.by_item else np.array([key_of(rng)], np.uint64)
-        part = Part(media, rows, keys, batch, slice(0, count), rng)
+        part = Part(media, rows, keys, batch, slice(0, count), rng, batch_key=_batch_key.get())
         bound.fill(part)
         for error in part.errors.values():
             raise error
@@ -105,13 +106,14 @@ class BoundRecipe:
         return id(table) in self._media
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        """Within this, the recipe's own methods use this binding."""
-        token = _active.set(self)
+    def active(self, batch_key: int | None = None) -> Iterator[None]:
+        """Within this, the recipe's own methods use this binding, and its `fill` this key."""
+        token, key_token = _active.set(self), _batch_key.set(batch_key)
         try:
             yield
         finally:
             _active.reset(token)
+            _batch_key.reset(key_token)
 
     def unusable(self, media: Media) -> Reasons:
         """The recipe's reasons for leaving rows out, after those that hold for any recipe that reads `path`."""

@@ -62,7 +62,7 @@ class Stacker:
 
     @property
     def padding_value(self) -> float:
-        return 0.0 if self.steps is None else self.steps.chain.padding_value
+        return self.steps.chain.padding_value if self.steps is not None and self.steps.dtype.kind == "f" else 0
 
     @property
     def is_laid_out(self) -> bool:

@@ -261,7 +261,7 @@ class EngineFiller(RecipeFiller):
         samples, empty = self.samples_per_item, pending.pool.empty
         if self._own_fill:
             rows = slice(position * samples, (position + 1) * samples)
-            with self.bound.active():
+            with self.bound.active(pending.key):
                 self._fill_row(pending, position, rows if self.bound.declaration.samples_per_item else position)
             return
         if len(pending.groups) == 1 and not self.by_row:

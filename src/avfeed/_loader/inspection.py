@@ -92,7 +92,7 @@ def part_of(bound: BoundRecipe, item: TracedItem, batch: Batch, at: slice) -> Pa
     """A part that draws for an item what the loader drew. A subclass's `fill` passes on a generator, not the key."""
     media, rows = bound.context.sources[item.source], np.array([item.loaded])
     if overrides(bound.recipe, "fill"):
-        return Part(media, rows, None, batch, at, generator(item.key))
+        return Part(media, rows, None, batch, at, generator(item.key), batch_key=item.batch_key)
     return Part(media, rows, np.array([item.key], np.uint64), batch, at, batch_key=item.batch_key)
 
 

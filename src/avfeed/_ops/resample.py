@@ -1,6 +1,7 @@
 """Sample-rate conversion, of whole signals and of windows that agree with the whole.
 
-It is soxr's at high quality. `Audio` uses a faster FFT with the same filter, whose samples differ in their last bits.
+It is soxr's at high quality. `Audio` uses a faster FFT with the same filter, whose samples differ in their last bits,
+and by more at a signal's very ends, where soxr cuts its filter short at some ratios.
 """
 
 import math

@@ -3,9 +3,10 @@
 A step draws `uniforms(key)`, which is integer hashing alone. Seeds' draws are promised, so their order may not change.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -77,7 +78,9 @@ class RatedStep(AudioStep):
         if self.sample_rate not in (None, sample_rate):
             name = type(self).__name__
             raise ValueError(f"this {name} is for {self.sample_rate} Hz, but its Audio is at {sample_rate} Hz")
-        return replace(self, sample_rate=sample_rate)
+        bound = copy.copy(self)  # A user's subclass may have a constructor of its own.
+        object.__setattr__(bound, "sample_rate", sample_rate)
+        return bound
 
 
 def with_channels(waves: list[Floats]) -> list[Floats]:

@@ -32,13 +32,16 @@ class AudioChain(Chain):
         self.rest, self._rest_key_parts = tuple(step for step, _ in keyed), [parts for _, parts in keyed]
         self._built_in = [step if isinstance(step, AudioStep) and _is_built_in(step) else None for step in self.rest]
         self.has_own_steps = None in self._built_in
-        # The feature step, if it gets the samples that were read; and what pads its result, if that is the row.
-        self.features: FeatureStep | None = None
-        for number, step in enumerate(self._built_in):
-            if isinstance(step, FeatureStep):
-                self.features = None if None in self._built_in[:number] else step
-                self.padding_value = 0.0 if None in self._built_in[number:] else step._padding
-                self.has_own_lengths = step._fixed_frames is not None
+        self.features = next((step for step in self._built_in if isinstance(step, FeatureStep)), None)
+        if self.features is not None:
+            self.padding_value = self.features._padding
+            self.has_own_lengths = self.features._fixed_frames is not None
+
+    def gives_no_frame(self, counts: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which rows of so many samples are too short for the feature step. A user's step before it may pad them."""
+        if self.features is None or None in self._built_in[: self._built_in.index(self.features)]:
+            return np.zeros(len(counts), bool)
+        return self.features._num_frames(counts) < 1
 
     @property
     def factors(self) -> list[Fraction]:
@@ -61,11 +64,17 @@ class AudioChain(Chain):
         assert self.speed is not None
         return self.speed._choose([derive(key, *self._speed_key_parts) for key in keys])
 
-    def apply_rest(self, array: NDArray[Any], key: int) -> NDArray[Any]:
-        """Only for learning a row's form, so the built-in steps that keep it are left out."""
+    def _try_out(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Built-in steps that keep a row's shape are left out, so no file is read and no speed is drawn."""
         for number, step in enumerate(self._built_in):
-            if step is None or isinstance(step, FeatureStep):
-                array = self._run_step(number, array, key)
+            keeps_shape = step is not None and step is not self.features
+            array = step._checked(array) if step and keeps_shape else self._run_step(number, array, 0)
+        frames = self.features and self.features._fixed_frames
+        if frames and frames not in array.shape:
+            raise ValueError(
+                f"the lengths count the {frames} frames of Mel.whisper(pad=True), but a later step makes {array.shape} "
+                "of them; use pad=False, and the loader's pad_to"
+            )
         return array
 
     def apply(
@@ -94,7 +103,7 @@ class AudioChain(Chain):
                     lengths = [step._num_frames(array.shape[-1]) for array in arrays]
                 if isinstance(step, Speed) and speeds is not None:
                     arrays = [played(array, speed)[..., :window] for array, speed in zip(arrays, speeds, strict=True)]
-                elif step._takes_features and lengths is not None:
+                elif step._takes_features and lengths is not None:  # It is given each row without its padding.
                     step._apply([array[..., :n, :] for array, n in zip(arrays, lengths, strict=True)], step_keys)
                 else:
                     arrays = step._apply(arrays, step_keys)

@@ -144,18 +144,21 @@ class Chain:
         with timing.step(step_name(step)):
             return _as_array(step, step(array, rng))
 
+    def _try_out(self, array: NDArray[Any]) -> NDArray[Any]:
+        return self.apply_rest(array, 0)
+
     def probe(self, form: Form) -> Form:
         """Learn what `rest` makes of a row, by running it on noise. The result's time axis follows the row's length."""
         if not self.rest:
             return form
-        result = self.apply_rest(_noise(form.shape, form.dtype), 0)
+        result = self._try_out(_noise(form.shape, form.dtype))
         if form.time_axis is None:
             return Form(result.shape, result.dtype, None)
         # A multiple suits steps that need the length to divide, and 16 or more shows through those that subsample.
         shape = list(form.shape)
         length = max(shape[form.time_axis], 1)
         shape[form.time_axis] = length * max(2, math.ceil(16 / length))
-        longer = self.apply_rest(_noise(tuple(shape), form.dtype), 0)
+        longer = self._try_out(_noise(tuple(shape), form.dtype))
         moved = [axis for axis, (a, b) in enumerate(zip(result.shape, longer.shape, strict=False)) if a != b]
         if longer.ndim != result.ndim or longer.dtype != result.dtype or len(moved) > 1:
             raise ValueError(

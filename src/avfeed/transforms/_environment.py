@@ -4,8 +4,6 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from typing_extensions import Self
-
 from avfeed._ops.augment import add_noises, reverberate
 from avfeed._plan.keys import derive, uniforms
 from avfeed._waves.reader import WaveReader
@@ -25,11 +23,6 @@ class _FileStep(RatedStep):
         if self.source is None or isinstance(self.source, float | int):
             raise ValueError(f"source must be a folder, a manifest or whatever else scan takes, got {self.source!r}")
         object.__setattr__(self, "_bank", Bank(self.source, type(self).__name__))
-
-    def _at_rate(self, sample_rate: int) -> Self:
-        bound = super()._at_rate(sample_rate)
-        object.__setattr__(bound, "_bank", self._bank)
-        return bound
 
     def _prepare(self) -> None:
         self._bank.files()

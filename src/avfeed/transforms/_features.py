@@ -52,7 +52,7 @@ class FeatureStep(RatedStep):
 
     def _at_rate(self, sample_rate: int) -> Self:
         bound = super()._at_rate(sample_rate)
-        bound._analysis  # noqa: B018 (it validates the options)
+        vars(bound)["_analysis"] = bound._analyse()
         return bound
 
     def _sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:

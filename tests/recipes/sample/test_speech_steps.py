@@ -68,7 +68,10 @@ def test_whisper_padded_to_30_seconds_has_lengths_and_counts_in_full(clips):
     batch = load(clips, Sample(x=Audio(RATE, step, lambda mel, rng: mel.T)))
     assert np.array_equal(batch["x"], [step(wave).T for wave in WAVES])
     assert batch["x_lengths"].tolist() == [math.ceil(count / 160) for count in COUNTS]
-    assert [len(batch["x"]) for batch in epochs(clips, Sample(x=Audio(RATE, step)), 1, max_seconds=89)] == [2, 2, 2]
+    for output in Audio(RATE, step), Audio(RATE, copy, step):
+        assert [len(batch["x"]) for batch in epochs(clips, Sample(x=output), 1, max_seconds=89)] == [2, 2, 2]
+    with pytest.raises(ValueError, match=r"makes \(1500, 80\) of them"):
+        load(clips, Sample(x=Audio(RATE, step, lambda mel, rng: mel[::2])))
 
 
 @pytest.mark.parametrize("features", [T.Fbank(), T.Mel.whisper(pad=True)], ids=["fbank", "whisper"])
@@ -92,7 +95,7 @@ def test_each_step_keeps_its_draws_whatever_follows_or_stands_between(clips, aug
     )
     for wave, fbank in zip(rows_of(batch, "wave"), rows_of(batch, "fbank"), strict=True):
         assert np.array_equal(T.Fbank()(wave), fbank)
-    assert max(map(gap, rows_of(batch), rows_of(batch, "unfused"))) < 2e-3 < gap(batch["x"], batch["fbank"])
+    assert gap(batch["x"], batch["unfused"]) < 2e-3 < gap(batch["x"], batch["fbank"])
     assert batch["other_lengths"].tolist() != batch["wave_lengths"].tolist()
 
 
@@ -154,6 +157,32 @@ def test_under_a_budget_a_batch_has_one_speed_and_the_slowest_fits(clips, steps,
         [speed] = set((np.take(COUNTS, batch["index"]) / batch["x_lengths"]).round(2))
         speeds.append(speed)
     assert set(speeds) == {0.9, 1.0, 1.1}
+
+
+def test_a_subclass_that_fills_its_rows_gets_the_batchs_speed(clips):
+    class Own(Sample):
+        def fill(self, item, rng, row):
+            super().fill(item, rng, row)
+
+    own, plain = (epochs(clips, kind(x=Audio(RATE, T.Speed())), 4, max_seconds=6) for kind in (Own, Sample))
+    assert digests(own) == digests(plain)
+
+
+def test_outputs_with_different_speeds_get_a_warning():
+    with pytest.warns(avfeed.AvfeedWarning, match="'noisy' and 'clean' have different Speeds"):
+        Sample(noisy=Audio(RATE, T.Speed()), clean=Audio(RATE, source="clean"))
+
+
+def test_steps_may_be_subclassed_and_may_follow_a_step_that_gives_int16(clips):
+    class Narrow(T.Fbank):
+        def __init__(self):
+            super().__init__(40)
+
+    def to_pcm(wave, rng):
+        return (wave * 32767).astype(np.int16)
+
+    batch = load(clips, Sample(wave=Audio(8000, to_pcm, T.Gain(0)), x=Audio(8000, to_pcm, Narrow())))
+    assert np.array_equal(rows_of(batch)[0], T.Fbank(40, sample_rate=8000)(rows_of(batch, "wave")[0]))
 
 
 def test_without_a_budget_each_item_has_its_own_speed(clips):
@@ -273,6 +302,7 @@ def test_such_a_recipe_is_packed_checked_and_previewed(clips, augmenting, tmp_pa
         (lambda: Sample(a=Audio(RATE, T.Speed()), v=Video()), "Speed of 'a' would put it out of step with 'v'"),
         (lambda: Sample(a=Audio(RATE, T.Speed()), u=Array(source="km", rate=50)), "out of step with 'u'"),
         (lambda: Audio(RATE, T.Speed(), T.Speed()), "one Speed"),
+        (lambda: Sample(Window(0.01), a=Audio(RATE, T.Fbank(snip_edges=True))), "160 samples is too short for one"),
         (lambda: Audio(RATE, normalize=True), "normalize must be 'peak', 'loudness' or None"),
         (lambda: Audio(RATE, level=-3), "needs normalize="),
         (lambda: Audio(RATE, normalize="peak", level=0.95), "level, in dB, must be from -100 to 0"),

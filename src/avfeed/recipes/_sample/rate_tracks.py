@@ -242,8 +242,8 @@ class WaveTrack(AudioTrack):
         reasons, counts = super().unusable(media), self.counts(media)
         reasons[f"no samples in {self.name!r}"] = self.readable(media) & (counts < 1)
         if self.chain.features is not None and not (self.width and self.window.short != "pad"):
-            frames = self.chain.features._num_frames(played_count(counts, max(self.chain.factors)))
-            reasons[f"{self.name!r} too short for one frame"] = self.readable(media) & (counts > 0) & (frames < 1)
+            is_tiny = self.chain.gives_no_frame(played_count(counts, max(self.chain.factors)))
+            reasons[f"{self.name!r} too short for one frame"] = self.readable(media) & (counts > 0) & is_tiny
         if self.window.seconds is None and self.window.frames is None:
             reasons[f"{self.name!r} longer than {MAX_WIDTH:,} samples; a Window crops them"] = counts > MAX_WIDTH
         return reasons

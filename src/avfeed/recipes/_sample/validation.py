@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from avfeed._base.errors import warn
 from avfeed._windows import Window
 from avfeed.outputs import Array, Audio, Column, Image, Text, Video
 
@@ -66,6 +69,15 @@ def _check_speed(outputs: Mapping[str, AnyOutput]) -> None:
     others = [name for name, output in outputs.items() if is_timed(output) and not isinstance(output, Audio)]
     if sped and others:
         raise ValueError(f"the Speed of {sped[0]!r} would put it out of step with {others[0]!r}; leave Speed out")
+    unstreamed = {
+        name: output for name, output in outputs.items() if isinstance(output, Audio) and output.stream is None
+    }
+    by_factors = {tuple(output._chain().factors): name for name, output in unstreamed.items()}
+    if len(by_factors) > 1:
+        warn(
+            "{!r} and {!r} have different Speeds, so they will be out of step; give both the same one, or if that is "
+            "meant, give one of them a stream=".format(*by_factors.values())
+        )
 
 
 def _check_window(window: Window, outputs: Mapping[str, AnyOutput]) -> None:
@@ -81,3 +93,8 @@ def _check_window(window: Window, outputs: Mapping[str, AnyOutput]) -> None:
     for rate in [*rates, *(output.rate for output in outputs.values() if isinstance(output, Array))]:
         if rate and window.seconds and not round(window.seconds * rate):
             raise ValueError(f"{window.seconds:g} s at {rate:g} a second holds nothing")
+    for name, output in outputs.items():
+        if isinstance(output, Audio) and window.seconds:
+            count = round(window.seconds * output.sample_rate)
+            if output._chain().gives_no_frame(np.array([count])).any():
+                raise ValueError(f"a window of {count} samples is too short for one frame of {name!r}")
