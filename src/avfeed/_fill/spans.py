@@ -15,7 +15,7 @@ class Spans(NamedTuple):
     counts: NDArray[np.int64]  # at the output's rate; 0 for an absent medium
     periods: NDArray[np.float64] | None = None  # where above 0, the row goes back to time 0 after so many seconds
     lead: float = 0.0  # the seconds of the medium that lie before the item's time 0
-    speeds: list[Fraction] | None = None  # of a `Speed`. If it is folded, times are those of the item as it is played.
+    speeds: list[Fraction] | None = None  # of a `Speed`. If it is folded, loops count in the time of the output.
 
     def ranges(self, rate: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The first position and the number of positions to read. A row that loops needs its whole period."""

@@ -65,18 +65,25 @@ def resample_window(
 
 
 def fft_resample_window(
-    read: Callable[[int, int], Floats], length: int, start: int, stop: int, from_rate: int, to_rate: int
+    read: Callable[[int, int], Floats],
+    length: int,
+    start: int,
+    stop: int,
+    from_rate: int,
+    to_rate: int,
+    origin: int = 0,
 ) -> NDArray[np.float32]:
     """`resample_window` as the batch kernel does it: for float32, with zeros around the signal.
 
-    It reads the same samples as the kernel, since those of a lossy codec can depend on where decoding began.
+    Sample 0 of the result lies at the signal's sample `origin`. It reads the same samples as the kernel, since those
+    of a lossy codec can depend on where decoding began.
     """
     divisor = math.gcd(from_rate, to_rate)
     step_in, step_out = from_rate // divisor, to_rate // divisor
     radius = -(-_FFT_RADIUS * step_in // min(step_in, step_out))
     first, end = start * step_in // step_out - radius, stop * step_in // step_out + radius + 1
-    begin = min(max(first, 0), length)
-    piece = np.ascontiguousarray(read(begin, min(end, length)), np.float32)
+    begin = min(max(first, -origin), length - origin)
+    piece = np.ascontiguousarray(read(origin + begin, min(origin + end, length)), np.float32)
     out = np.empty((*piece.shape[:-1], stop - start), np.float32)
     channels, outs = list(np.atleast_2d(piece)), list(np.atleast_2d(out))
     if native.lib is None or not native.lib.resample(channels, begin, step_in, step_out, start, outs):

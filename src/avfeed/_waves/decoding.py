@@ -18,7 +18,7 @@ from avfeed._media.limits import check_decoded_size
 from avfeed._ops.resample import Count, fft_resample_window, resampled_length
 from avfeed._ops.waveform import Moments, crop_range, moments, sums
 from avfeed._storage import cached_array, open_blob
-from avfeed._waves.rows import Crop
+from avfeed._waves.rows import UNLIMITED, Crop
 
 JOIN_GAP = 1600  # zeros between the files of one item
 KEPT_SECONDS = 30
@@ -61,19 +61,22 @@ def read_crop(
 def read_played(item: TableItem, rate: int, channels: Channels, crop: Crop, speed: Fraction) -> NDArray[np.float32]:
     """Read a crop as `Audio` has it: Opus is decoded at the rate, and one FFT changes both the rate and the speed."""
     with item.open_audio() as file:
-        first, count = (played_count(value, speed) for value in item.span_in(file, rate))
-        start, length = crop_range(count, *crop)
-        start += first
+        first, count = item.span_in(file, rate)
+        start, length = crop_range(count, *crop) if speed == 1 else crop_range(count, UNLIMITED, 0, crop.skip)
+        start, length = first + start, min(played_count(length, speed), crop.max_samples)
         reader = file.at_rate(rate)
 
         def read(begin: int, end: int) -> NDArray[np.float32]:
             return finite(reader.read_channels(begin, end, reader.sample_rate, channels), reader)
 
         from_rate, to_rate = reader.sample_rate * speed.numerator, rate * speed.denominator
-        if from_rate == to_rate or not length:
+        if (from_rate == to_rate and speed == 1) or not length:
             return read(min(start, reader.num_samples), min(start + length, reader.num_samples))
         check_decoded_size(reader.address, 4 * length * reader.channels)
-        return fft_resample_window(read, reader.num_samples, start, start + length, from_rate, to_rate)
+        origin = 0
+        if speed != 1:  # The samples then count from the crop's own start, wherever that lies in the file.
+            origin, start = resampled_length(start, rate, reader.sample_rate), 0
+        return fft_resample_window(read, reader.num_samples, start, start + length, from_rate, to_rate, origin)
 
 
 def played_count(count: Count, speed: Fraction) -> Count:

@@ -5,15 +5,16 @@ READ_IN_PIECES = "a part of a remote or zipped file is read"
 LONG_NORMALIZED = "a long recording is normalised"
 JOINED = "files are joined by `expand_wav`"
 STATED_SPEED = "the manifest changes its speed; the step Speed does that faster"
+FIRST_MEMBERS = "loose files are mixed with others, which only the first such batch is slow for"
 NOT_AS_LISTED = "the file is not as listed"
 SOXR = "this recipe resamples with soxr; a pack, or a Sample's Audio, is faster"
 
 # The kernel's outcomes, from wave_files.h.
-OTHER_FORMAT, _OTHER_RATE = -3, -4
+FAILED, OTHER_FORMAT, _OTHER_RATE = -2, -3, -4
 _DECLINED = {
     OTHER_FORMAT: "the file is flawed, or not an ordinary WAV, FLAC, MP3, Opus or AAC file; a pack is faster",
     _OTHER_RATE: "the ratio of the rates, with any speed, is too odd for the FFT",
-    -5: "a short part of a long file is read through the index of its packets",
+    -5: "a short part is read of a long file that is not plain WAV or FLAC; a pack is faster",
 }
 
 

@@ -30,7 +30,7 @@ class Reads(NamedTuple):
     rows: NDArray[np.int64]
     keys: list[int]
     ranges: Ranges | None = None
-    speeds: Sequence[Fraction] | None = None  # Each is played so much faster, and its range counts at that speed.
+    speeds: Sequence[Fraction] | None = None  # Each is played so much faster, and its range's length counts the result.
 
     @classmethod
     def of_ranges(cls, rows: NDArray[np.int64], ranges: Ranges, speeds: Sequence[Fraction] | None = None) -> "Reads":

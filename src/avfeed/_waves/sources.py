@@ -12,7 +12,7 @@ from avfeed._base.errors import MediaError
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.listing import AudioFacts, channel_column, disagreement, listings
 from avfeed._catalog.table import SPEED, Table
-from avfeed._media.audio.reader import Channels
+from avfeed._media.audio.reader import MAX_CHANNELS, Channels, sink_channel
 from avfeed._ops import native
 from avfeed._pack.audio import form_of, packed_clips
 from avfeed._storage import local_range, read_bytes
@@ -21,8 +21,6 @@ from avfeed._waves.decoding import is_long
 from avfeed._waves.rows import UNLIMITED, Reads
 
 Clip = tuple[Any, ...] | None  # as `load_clips` takes it; None for a row that is left to the Python reader
-_SINK_CHANNELS = {"mean": -1, "all": -2}
-_NO_SUCH = 1 << 16  # a channel that the kernel declines, so that Python reports it
 
 
 class WaveSource:
@@ -38,9 +36,7 @@ class WaveSource:
         stored_rate, stored_channel = table.store.settings.get("sample_rate"), table.store.settings.get("channel")
         # A pack for one channel holds it as its only one.
         self.channels: Channels = 0 if isinstance(channels, int) and stored_channel == channels else channels
-        self.sink_channel = (
-            _SINK_CHANNELS[self.channels] if isinstance(self.channels, str) else min(self.channels, _NO_SUCH)
-        )
+        self.sink_channel = sink_channel(self.channels)
         # Whether this is a pack whose clips need no conversion.
         unjoined = table.store.packed and self._expands and len(table.column("expand_wav").flatten()) > 0
         convertible = stored_channel == "all" or self.channels not in ("mean", 0) or unjoined
@@ -48,16 +44,17 @@ class WaveSource:
         has_spans = table.array("offset") is not None or table.array("duration") is not None
         # Whether a file is valid if it is at `rate` and has the planned number of samples.
         self._whole = self.packed or (not has_spans and bool((table.numbers("sample_rate", rate) == rate).all()))
-        # If the first address is a file's name, all are tried as such: one that is not fails to open, and falls back.
+        # If the first address is a file's name, all are tried as such, until one that is not fails to open.
         path = table.reader("path")
         self._path = (lambda row: path(row) or "") if table.array("path").null_count else path
         first = self._path(int(self.absent.argmin()))
-        self._plain = not (self._expands or table.has(SPEED)) and local_range(first) == (first, 0, -1)
+        self._plain = not (self._expands or table.has(SPEED)) and _is_plain(first)
         self._has_codecs = False
         self._picked = None
         if not self.packed and (column := channel_column(table)) is not None:
-            numbers = table.numbers("channel", 0)
-            self._picked = np.where(is_valid(column), np.where(numbers < 0, _NO_SUCH, numbers.clip(max=_NO_SUCH)), -1)
+            numbers = table.numbers("channel", 0)  # The kernel declines one that no file has, and Python reports it.
+            numbers = np.where((numbers < 0) | (numbers > MAX_CHANNELS), MAX_CHANNELS, numbers)
+            self._picked = np.where(is_valid(column), numbers, -1)
 
     def clips(self, reads: Reads, counts: list[int], max_samples: int) -> tuple[list[Clip], dict[int, str]]:
         """Describe each row to the kernel, and say by position why some are not. `counts` are the planned lengths."""
@@ -115,7 +112,10 @@ class WaveSource:
             return {}
         listing, reasons = listings(self._table), {}
         for at, (row, total) in enumerate(zip(rows.tolist(), totals, strict=True)):
-            if total < 0:
+            if total == fast_path.FAILED and not _is_plain(self._path(row)):
+                self._plain = False
+                reasons[at] = fast_path.FIRST_MEMBERS
+            elif total < 0:
                 reasons[at] = fast_path.declined(total, by_fft=self._by_fft)
             elif self._whole and total == counts[at] and at not in formats:
                 continue
@@ -152,3 +152,8 @@ class WaveSource:
                     data = read_bytes(item.path)
                     return data, 0, len(data)
         return fast_path.READ_IN_PIECES
+
+
+def _is_plain(address: str) -> bool:
+    """Whether an address is the name of a local file."""
+    return local_range(address) == (address, 0, -1)

@@ -1,5 +1,7 @@
 """The batch's one native call gives what Python gives for each row, and says why it leaves a row to Python."""
 
+import tarfile
+
 import numpy as np
 import pytest
 import soundfile
@@ -110,6 +112,14 @@ def test_stats_and_bench_say_which_items_left_the_fast_path_and_why(files, tmp_p
     assert ["not an ordinary WAV" in reason for reason in slow_path] == [True, False]
     report = str(avfeed.bench(source, Sample(x=Audio(16000, T.Fbank())), seconds=0.01, step_ms=100, batch_size=3))
     assert f"such as {source[1]}: the ratio of the rates" in report and "steps per item: " in report
+
+
+def test_archive_members_after_a_loose_file_return_to_the_fast_path(files, tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(files[KINDS[0]], "x.wav")
+    source = [files[KINDS[0]], *[tmp_path / "a.tar/x.wav"] * 5]
+    batches, slow_path = run(source, Sample(x=Audio(16000)), batch_size=2, shuffle=False)
+    assert [count for count, _ in slow_path.values()] == [1] and np.array_equal(batches[0]["x"], batches[2]["x"])
 
 
 def test_a_damaged_or_changed_file_is_still_caught(files, tmp_path):

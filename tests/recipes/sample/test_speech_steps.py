@@ -218,8 +218,10 @@ def test_a_window_counts_seconds_of_output(clips, kernels, options):
             batch["x"], batch["plain"], batch["start_seconds"], batch["index"], strict=True
         ):
             assert np.array_equal(plain, WAVES[index][round(start * RATE) :][:RATE])
-            windows = {f: played(WAVES[index], f)[round(start / f * RATE) :][:RATE] for f in (0.8, 1.25)}
-            [factor] = [f for f, window in windows.items() if len(window) == RATE and gap(row[16:], window[16:]) < 1e-6]
+            windows = {f: played(WAVES[index][round(start * RATE) :], f)[:RATE] for f in (0.8, 1.25)}
+            [factor] = [
+                f for f, window in windows.items() if len(window) == RATE and gap(row[200:], window[200:]) < 1e-6
+            ]
             seen.add(factor)
     assert seen == {0.8, 1.25}
 
@@ -234,6 +236,14 @@ def test_a_short_item_is_padded_or_looped_as_it_is_played(clips, factor, before)
         expected = played(wave, factor)[: 2 * RATE]
         assert len(row) == len(expected) and gap(row[:-200], expected[:-200]) < 1e-6
         assert gap(loop[200 : len(row) - 200], expected[200:-200]) < 1e-6 and loop[-500:].std() > 5e-4
+
+
+def test_a_span_is_played_from_its_own_first_sample(clips, tmp_path, kernels):
+    source = write_manifest(
+        tmp_path / "spans.jsonl", [{"path": str(clips / "4.wav"), "offset": 0.7131, "duration": 0.6}]
+    )
+    [row] = load(source, Sample(x=Audio(RATE, T.Speed([1.1]))))["x"]
+    assert gap(row[200:-200], played(WAVES[4][11_410:][:9600], 1.1)[200:-200]) < 1e-6
 
 
 def test_pad_to_rounds_frames_and_the_budget_counts_them(clips):

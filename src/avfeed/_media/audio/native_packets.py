@@ -9,7 +9,7 @@ import numpy as np
 
 from avfeed._media.audio.index import COLUMNS, Notes, SoundFormat, SoundIndex
 from avfeed._media.audio.pcm import Samples
-from avfeed._media.audio.reader import native_file
+from avfeed._media.audio.reader import native_file, sink_channel
 from avfeed._ops import native
 from avfeed._storage import Blob
 
@@ -17,7 +17,6 @@ CODEC_BITS = {"mp3": 1, "opus": 2, "aac": 4}
 OPUS_RATES = (8000, 12000, 16000, 24000)  # at which it can be decoded, besides its own
 
 _LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20
-_MEAN, _ALL = -1, -2
 
 
 class Support(NamedTuple):
@@ -55,5 +54,5 @@ def decode_natively(
     file = native_file(blob, b""), max_gap(blob)
     format = codec, own_rate, channels, layout, bytes.fromhex(extradata)
     packets = index.num_samples, index.preroll, index.table, index.spill
-    window = sample_rate, start, _MEAN if mono else _ALL, out
+    window = sample_rate, start, sink_channel("mean" if mono else "all"), out
     return out if native.lib.lossy_decode_packets(*file, *format, *packets, *window) else None

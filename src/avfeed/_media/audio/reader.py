@@ -131,6 +131,11 @@ def checked_rate(sample_rate: Any) -> int:
     return int(sample_rate)
 
 
+def sink_channel(channels: Channels) -> int:
+    """A choice of channels as the C decoders take it."""
+    return {"mean": -1, "all": -2}[channels] if isinstance(channels, str) else min(channels, MAX_CHANNELS)
+
+
 def native_file(blob: Blob, head: bytes) -> tuple[Any, ...]:
     """Describe a blob as the C parsers take it: (size, head, fd, start, read)."""
     return (blob.size, head, *(blob.local or (-1, 0)), blob.read)

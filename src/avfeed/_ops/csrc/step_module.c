@@ -115,7 +115,7 @@ static PyObject *resample(PyObject *self, PyObject *args) {
     long long first, from_rate, to_rate, start;
     Call call = {0};
     if (!PyArg_ParseTuple(args, "OLLLLO", &waves, &first, &from_rate, &to_rate, &start, &outs)) return NULL;
-    if (!require(from_rate > 0 && to_rate > 0 && first >= 0 && start >= 0, "a rate or a position is out of range")) return NULL;
+    if (!require(from_rate > 0 && to_rate > 0 && start >= 0, "a rate or a position is out of range")) return NULL;
     const avfeed_resampler *resampler = avfeed_resampler_for(from_rate, to_rate);
     if (!resampler) return Py_NewRef(Py_False);
     if (begin(&call, waves, 1, "f", 0, outs, 1, "f", NULL, 0))

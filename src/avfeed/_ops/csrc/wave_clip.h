@@ -58,7 +58,7 @@ typedef struct {
 
 /* What to take of an item. */
 typedef struct {
-    int64_t skip, limit; /* The crop lies within `limit` samples after `skip`, counted at the speed below. */
+    int64_t skip, limit; /* The crop lies within `limit` samples of output, after `skip` of the item. */
     int channel;         /* The one that the item's row picks, or -1. */
     int64_t speed, per;  /* A fraction: the item is played so much faster. */
 } Cut;
@@ -75,7 +75,7 @@ typedef struct {
     int64_t length; /* and the samples in the row. */
 } Clip;
 
-/* Samples of the output, in the file as it is played. */
+/* Places in the file at the batch's rate, and counts of the output's samples. */
 typedef struct {
     int64_t first, count; /* those that the crop may lie in, and that normalising measures */
     int64_t start, length; /* the crop */
@@ -84,10 +84,9 @@ typedef struct {
 static Stretch stretch_of(const Clip *clip, int64_t total, int64_t room) {
     Cut cut = clip->cut;
     int64_t first = smaller(clip->first, total), count = smaller(clip->count, total - first);
-    if (cut.speed != cut.per)
-        first = avfeed_resampled_length(first, cut.speed, cut.per), count = avfeed_resampled_length(count, cut.speed, cut.per);
     int64_t skip = smaller(cut.skip, count);
-    first += skip, count = smaller(count - skip, cut.limit);
+    first += skip, count -= skip;
+    count = smaller(cut.speed == cut.per ? count : avfeed_resampled_length(count, cut.speed, cut.per), cut.limit);
     int64_t length = smaller(count, room);
     return (Stretch){first, count, first + (int64_t)((unsigned __int128)clip->crop_key * (uint64_t)(count - length + 1) >> 64), length};
 }
@@ -96,8 +95,9 @@ static void readahead_crop(const Clip *clip, const Batch *batch) {
     Source source = clip->source;
     if (!source.headerless || !source.memory) return;
     Stretch stretch = stretch_of(clip, source.size / source.headerless, batch->max_samples);
-    int64_t bytes = source.headerless * clip->cut.speed, start = smaller(stretch.start * bytes / clip->cut.per, source.size);
-    readahead_range(source.memory + source.start + start, smaller(stretch.length * bytes / clip->cut.per, source.size - start));
+    int64_t start = smaller(stretch.start * source.headerless, source.size);
+    int64_t size = stretch.length * source.headerless * clip->cut.speed / clip->cut.per;
+    readahead_range(source.memory + source.start + start, smaller(size, source.size - start));
 }
 
 /* The (shift, scale) that bring samples from `full_scale` to 1, or that normalise them. `sums` are those of the stretch. */
@@ -152,14 +152,16 @@ static int load_resampled(const Clip *clip, Batch *batch, Reader *reader, Stretc
     if (!resampler) return OTHER_RATE;
     Row row = clip->row;
     int64_t first, stop, total = avfeed_resampled_length(reader->facts.num_samples, reader->facts.sample_rate, rate);
+    int64_t origin = 0; /* At another speed, the output's samples count from the crop's own start. */
+    if (clip->cut.speed != clip->cut.per) origin = avfeed_resampled_length(stretch.start, batch->sample_rate, rate), stretch.start = 0;
     avfeed_resampler_reach(resampler, stretch.start, stretch.length, &first, &stop);
-    first = greater(first, 0);
-    int64_t count = smaller(stop, total) - first;
+    first = greater(origin + first, 0);
+    int64_t count = smaller(origin + stop, total) - first;
     float *samples = count > 0 && count <= MAX_DECODED / row.channels ? avfeed_reserve(&reader->decoded, row.channels * count * sizeof *samples) : NULL;
     if (!samples || !read_floats(reader, rate, first, count, (avfeed_sink){samples, count, channel})) return FAILED;
     double started = seconds_now();
     for (int64_t c = 0; c < row.channels; c++)
-        if (!avfeed_resample(resampler, samples + c * count, first, count, row.samples + c * row.width, stretch.start, stretch.length,
+        if (!avfeed_resample(resampler, samples + c * count, first - origin, count, row.samples + c * row.width, stretch.start, stretch.length,
                              &reader->resampling))
             return FAILED;
     batch->resampling += seconds_now() - started;

@@ -48,7 +48,7 @@ class FlacEncoder(PcmEncoder):
         samples = narrowed(samples)
         if samples.dtype == np.int16:
             return _flac(samples, rate)
-        # The mean of two 16-bit channels would fit too, but at twice the size, and the fast decoder reads only 16 bits.
+        # The mean of two 16-bit channels would fit too, but at twice the size.
         if not is_mixed and (wide := _as_24_bits(samples)) is not None:
             return _flac(wide, rate)
         if not self._rounds or np.abs(samples).max() > _MAX_CLIPPED_PEAK:

@@ -284,14 +284,12 @@ class _Viewer:
         if read is None:
             return Stretch(0.0, (available or 0) / rate), available or 0
         start, count = read.starts.item(sample), read.counts.item(sample)
-        # A folded `Speed` makes the read count in the time that the item takes to play.
         speed = float(read.speeds[sample]) if read.speeds and isinstance(output, SpanOutput) and output.plays else 1.0
-        available = available and round(available / speed)
         if read.periods is not None and (period := read.periods.item(sample)):
             return Stretch(0.0, period * speed, looped=True), count
         if available is not None:
-            count = min(count, max(available - round((start + read.lead) * rate), 0))
-        return Stretch(start * speed, (start + count / rate) * speed), count
+            count = min(count, round(max(available - round((start + read.lead) * rate), 0) / speed))
+        return Stretch(start, start + count / rate * speed), count
 
     def _choose_players(self) -> None:
         """A video plays with its own audio, or the first one with the first audio file. Other audio plays alone."""

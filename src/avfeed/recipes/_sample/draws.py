@@ -37,6 +37,16 @@ class Cut(NamedTuple):
     times: NDArray[np.float64] | None = None  # at which other videos are read; None leaves that to the window
     lead: float = 0.0  # the seconds by which a span's first frame follows its offset
 
+    def played(self, speeds: NDArray[np.float64], loop: bool) -> "Cut":
+        """The cut for an output that is played faster, and so reaches the item's end sooner."""
+        if self.ends is None:
+            return self
+        if loop:  # A row that loops is read whole, and cut once it has been played.
+            return self._replace(
+                starts=np.where(self.ends > 0, self.starts / speeds, self.starts), ends=self.ends / speeds
+            )
+        return self._replace(ends=np.where(self.ends > 0, self.starts + (self.ends - self.starts) / speeds, 0.0))
+
     def spans(self, rate: float, loop: bool, lead: float = 0.0, counts: NDArray[np.int64] | None = None) -> Spans:
         """The read of an output with `rate` positions a second. `counts` stand in for the window's length."""
         if counts is None:

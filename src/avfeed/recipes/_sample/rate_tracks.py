@@ -282,8 +282,7 @@ class WaveTrack(AudioTrack):
             return cut and cut.spans(self.rate, loop, cut.lead)
         cut, factors = cut or Cut(np.zeros(len(speeds))), np.array(speeds, np.float64)
         if self.chain.is_speed_folded:
-            cut = cut._replace(starts=cut.starts / factors, ends=None if cut.ends is None else cut.ends / factors)
-            return cut.spans(self.rate, loop)._replace(speeds=speeds)
+            return cut.played(factors, loop).spans(self.rate, loop)._replace(speeds=speeds)
         counts = None if self.width is None else self.spanned(factors)
         return cut.spans(self.rate, loop, counts=counts)._replace(speeds=speeds)
 
