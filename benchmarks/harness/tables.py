@@ -11,6 +11,7 @@ _MEASURES = {
     "start": ("one core", "start", "time to the first batch"),
     "wall": ("all cores", "cost", "wall time"),
     "memory": ("all cores", "memory", "peak memory"),
+    "one-core memory": ("one core", "memory", "peak memory on one thread"),
 }
 _RIVALS = {"plain": "the plain loader", "peer": "the best peer", "limit": "the limit"}
 
@@ -52,6 +53,8 @@ def markdown(results: Sequence[Figures]) -> str:
 
 
 def _target_row(result: Figures, target: Figures) -> list[str]:
+    if target["measure"] == "size":
+        return _size_row(result, target)
     label, key, measure = _MEASURES[target["measure"]]
     name, against = target["contender"], target["against"]
     if against == "one thread":
@@ -67,6 +70,14 @@ def _target_row(result: Figures, target: Figures) -> list[str]:
     absent = [name for name, each in result["contenders"].items() if each["role"] == against and "absent" in each]
     verdict = "met" if measured >= target["ratio"] else "missed"
     return [*row, ratio(measured), verdict + (f", without {' and '.join(absent)}" if absent else "")]
+
+
+def _size_row(result: Figures, target: Figures) -> list[str]:
+    row = [result["title"], target["contender"], "its source", "size", f"at most {ratio(target['ratio'])}"]
+    size, source = (figure(result["contenders"][target["contender"]], "prepared", key) for key in ("size", "source"))
+    if not (size and source):
+        return [*row, "", "not measured"]
+    return [*row, ratio(size / source), "met" if size / source <= target["ratio"] else "missed"]
 
 
 def _workload_tables(result: Figures) -> Iterator[str]:

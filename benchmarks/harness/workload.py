@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.harness.corpora import Corpora
 
 Role = Literal["plain", "peer", "avfeed", "drop-in", "pack", "limit"]
-Measure = Literal["cpu", "wall", "memory", "start"]
+Measure = Literal["cpu", "wall", "memory", "one-core memory", "start", "size"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,10 @@ class Contender:
 
 @dataclass(frozen=True)
 class Target:
-    """`contender` should be `ratio` times as good as `against`. A drop-in must equal the plain loader in any case."""
+    """`contender` should be `ratio` times as good as `against`. A drop-in must equal the plain loader in any case.
+
+    The measure "size" is the exception: a pack may take at most `ratio` times the bytes of its "source".
+    """
 
     contender: str
     against: str  # a contender's name; a role, for the best that has it; or "one thread", for itself in wall time
@@ -78,8 +81,9 @@ class Workload:
         names = [contender.name for contender in self.contenders]
         if len(set(names)) < len(names):
             raise ValueError(f"{self.name}: two contenders share a name")
+        rivals = (*names, *get_args(Role), "one thread", "source")
         for target in self.targets:
-            if target.contender not in names or target.against not in (*names, *get_args(Role), "one thread"):
+            if target.contender not in names or target.against not in rivals:
                 raise ValueError(f"{self.name}: {target} names no contender")
 
     def first(self, role: Role) -> Contender | None:

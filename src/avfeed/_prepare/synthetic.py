@@ -110,6 +110,29 @@ def write_speech(folder: Path, count: int, *, shortest: float = 1.0, longest: fl
     return folder
 
 
+def write_rooms(folder: Path, count: int) -> Path:
+    """Fill a folder with 16 kHz impulse responses of 0.5 to 1 s: a delay, a peak, and a tail that falls by 60 dB."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(1)
+    for number, size in enumerate(np.linspace(8000, 16000, count).astype(int)):
+        response = rng.normal(0, 0.05, size) * np.logspace(0, -3, size)
+        delay = rng.integers(20, 200)
+        response[:delay], response[delay] = 0, 0.9
+        soundfile.write(folder / f"{number:03d}.wav", response, 16000, "PCM_16")
+    return folder
+
+
+def write_noises(folder: Path, count: int, *, seconds: float = 4.0) -> Path:
+    """Fill a folder with 16 kHz noises, from white to nearly brown."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng, size = np.random.default_rng(2), round(seconds * 16000)
+    hertz = np.fft.rfftfreq(size, 1 / 16000)
+    for number, tilt in enumerate(np.linspace(0, 0.9, count)):
+        noise = np.fft.irfft(np.fft.rfft(rng.normal(size=size)) / (200 + hertz) ** tilt, size)
+        soundfile.write(folder / f"{number:03d}.wav", 0.1 * noise / noise.std(), 16000, "PCM_16")
+    return folder
+
+
 def write_frame_folders(folder: Path, count: int, *, frames: int = 24, size: int = 64) -> Path:
     """Fill a folder with one folder of JPEG frames per video."""
     for number in range(count):
