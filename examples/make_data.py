@@ -1,10 +1,11 @@
-"""Write a small synthetic corpus for each example into a new folder: clips/, frames/, speech/ and tokens/."""
+"""Write a small synthetic corpus for each example into a new folder."""
 
 import argparse
 import json
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 from avfeed._prepare import synthetic  # private: the demo's media, not for use in your own code
 
@@ -26,6 +27,26 @@ def write_tokens(folder, texts):
     (folder / "train.json").write_text(json.dumps(entries))
 
 
+def write_librispeech(folder, waves, texts):
+    """LibriSpeech's layout, with one chapter."""
+    (chapter := folder / "19" / "198").mkdir(parents=True)
+    lines = []
+    for number, (wave, text) in enumerate(zip(waves, texts, strict=True)):
+        soundfile.write(chapter / f"19-198-{number:04d}.flac", wave, 16000)
+        lines.append(f"19-198-{number:04d} {text.upper()}\n")
+    (chapter / "19-198.trans.txt").write_text("".join(lines))
+
+
+def write_units(path, waves):
+    """What fairseq's k-means writes, with no model: a line for each clip, with the loudness of 25 ms every 20 ms."""
+    lines = []
+    for wave in waves:
+        frames = np.lib.stride_tricks.sliding_window_view(wave, 400)[::320]
+        units = np.digitize(frames.std(axis=1), np.geomspace(0.004, 0.15, 7))
+        lines.append(" ".join(map(str, units)) + "\n")
+    path.write_text("".join(lines))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -35,6 +56,11 @@ if __name__ == "__main__":
     synthetic.write_faces(folder / "clips", 8, seconds=2.0, size=64)
     synthetic.write_frame_folders(folder / "frames", 8)
     speech = synthetic.write_speech(folder / "speech", 24, shortest=1.5, longest=3.0)
-    lines = (speech / "train.jsonl").read_text().splitlines()
-    write_tokens(folder / "tokens", [json.loads(line)["text"] for line in lines])
-    print(f"wrote clips/, frames/, speech/ and tokens/ in {folder}")
+    rows = [json.loads(line) for line in (speech / "train.jsonl").read_text().splitlines()]
+    waves, texts = [soundfile.read(speech / row["path"])[0] for row in rows], [row["text"] for row in rows]
+    write_units(speech / "train.km", waves)
+    write_librispeech(folder / "librispeech", waves, texts)
+    write_tokens(folder / "tokens", texts)
+    synthetic.write_rooms(folder / "rirs", 4)
+    synthetic.write_noises(folder / "noises", 4)
+    print(f"wrote {', '.join(sorted(f'{each.name}/' for each in folder.iterdir()))} in {folder}")

@@ -63,7 +63,7 @@ def test_rows_that_are_not_valid_never_reach_the_model(command, folder, capsys, 
         for step, batch in enumerate(forever(loader)):
             rows = slice(None) if step == 0 else slice(1)
             batch["valid"][rows] = False
-            for key in batch.keys() & {"video", "audio", "mel"}:
+            for key in batch.keys() & {"video", "audio", "mel", "fbank"}:
                 batch[key] = batch[key] if isinstance(batch[key], list) else batch[key].float()
                 for row in batch[key][rows]:
                     row[...] = np.nan
