@@ -10,14 +10,14 @@ from benchmarks.peers.speech_effects import Noise, Reverb, spec_augment
 from benchmarks.peers.speech_features import FEATURES, collate
 from benchmarks.peers.speech_readers import READERS, to_float
 from benchmarks.plain import speech_batches
-from benchmarks.plain.speech_steps import CHANCE, MAX_SECONDS, SPEEDS, Job
+from benchmarks.plain.speech_steps import CHANCE, SPEEDS, Job
 
 
 class Batches:
     def __init__(self, run: Run, job: Job, reader: str) -> None:
         self.run, self.job, self.read = run, job, READERS[reader](job)
         self.paths, seconds = listed(run.data)
-        budget = MAX_SECONDS * 1000
+        budget = job.max_seconds * 1000
         milliseconds = [round(each * 1000) for each in seconds]
         self.batches = speech_batches.SortedBatches(milliseconds, speech_batches.Job(budget, budget))
         self.extract = job.features and FEATURES[job.features]()

@@ -20,7 +20,7 @@ from lhotse.dataset import (
 from benchmarks.harness import Run, torch_loader
 from benchmarks.harness.speech_corpora import beside, listed
 from benchmarks.peers.speech_features import Mel, collate
-from benchmarks.plain.speech_steps import CHANCE, MAX_SECONDS, SNR, Job
+from benchmarks.plain.speech_steps import CHANCE, SNR, Job
 
 
 class Clips(torch.utils.data.Dataset):
@@ -59,7 +59,7 @@ def batches(run: Run, job: Job) -> Iterable[dict]:
     # lhotse takes its own resampler, which needs only torch, when it finds torchaudio, and else SciPy's slower one.
     lhotse.augmentation.torchaudio.is_torchaudio_available = lambda: True
     dataset = _utterances(run, job) if job.features == "fbank" else Clips(job)
-    sampler = BucketingSampler(_cuts(run, job), max_duration=MAX_SECONDS, num_buckets=4, shuffle=True)
+    sampler = BucketingSampler(_cuts(run, job), max_duration=job.max_seconds, num_buckets=4, shuffle=True)
     return torch_loader(dataset, run, sampler=sampler, batch_size=None, collate_fn=lambda batch: batch)
 
 

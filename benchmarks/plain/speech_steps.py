@@ -7,7 +7,6 @@ import numpy as np
 
 from benchmarks.harness.speech_corpora import Encoding
 
-MAX_SECONDS = 120  # of a batch, with its padding
 SPEEDS = (0.9, 1.0, 1.1)
 SNR = (10, 20)
 CHANCE = 0.5  # of reverb, and of noise
@@ -24,6 +23,7 @@ class Job:
     features: Literal["fbank", "mel"] | None = None
     augment: bool = False  # speed, reverb and noise before the features, and SpecAugment after them
     stereo: bool = False  # keep both channels, where the others take their mean
+    max_seconds: int = 120  # of a batch, with its padding
 
 
 def decode(path: str, job: Job, speed: float = 1.0) -> np.ndarray:

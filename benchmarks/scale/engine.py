@@ -4,8 +4,9 @@
 
 The revision is exported from git and compiled. Each side is a process with one loader that has no workers, and both are
 pinned to one core. They take turns at the same batches, and their first batches are compared: against a revision they
-must be equal, and otherwise within 1e-6. On a memory-bound job, two processes with the same code can differ by 30% for
-as long as they live. So the figure is the median ratio of CPU times over several fresh pairs of processes.
+must be equal, but for Whisper's mel, and otherwise within 1e-6. On a memory-bound job, two processes with the same code
+can differ by 30% for as long as they live. So the figure is the median ratio of CPU times over several fresh pairs of
+processes.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import numpy as np
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "e86bbb7"
 ROUNDS, ROUND_SECONDS, COMPARED_BATCHES = 6, 0.2, 3
+MEL_TOLERANCE = 1e-4  # The first release had another FFT.
 
 
 def recipes():
@@ -200,7 +202,7 @@ def main():
                 if packing is not None:
                     source = avfeed.pack(source, folder / f"{number}.pack", recipes()[recipe](), **packing).path
                 jobs = [(tree, recipe, source, batching) for tree in (baseline, ROOT)]
-                compare(title, *jobs, arguments.pairs, 0)
+                compare(title, *jobs, arguments.pairs, MEL_TOLERANCE if recipe == "AudioText" else 0)
         for title, recipe, sample, make_source, batching in against_recipe:
             if arguments.only in title:
                 jobs = [(ROOT, name, make_source(), batching) for name in (recipe, sample)]

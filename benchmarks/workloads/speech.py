@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks.harness import Contender, Run, Target, Workload
 from benchmarks.harness.speech_corpora import AAC, FLAC, HYBRID, MP3, SILK, STEREO_FLAC, WAV, clips
-from benchmarks.plain.speech_steps import CHANCE, MAX_SECONDS, SNR, SPEEDS, Job
+from benchmarks.plain.speech_steps import CHANCE, SNR, SPEEDS, Job
 from benchmarks.workloads.speech_checks import Likeness, check
 
 PACKED = "avfeed, FLAC pack"
@@ -42,7 +42,7 @@ class Ours:
 
         source = run.folder if packed else run.data / "train.jsonl"
         self.open = lambda **options: avfeed.Loader(
-            source, recipe(job, run, **options), max_seconds=MAX_SECONDS, workers=run.workers
+            source, recipe(job, run, **options), max_seconds=job.max_seconds, workers=run.workers
         )
         self.loader = self.open()
 
@@ -99,7 +99,7 @@ def workload(name: str, title: str, job: Job, targets: list[Target], *, all_core
         contenders.append(
             contender(PACKED, "pack", from_pack, ("torch",), ROUNDED, prepare=partial(pack, job), warm=True)
         )
-    note = f"An item is a clip of 5 to 7 s, in padded batches of {MAX_SECONDS} s. Everyone's memory includes torch."
+    note = f"An item is a clip of 5 to 7 s, in padded batches of {job.max_seconds} s. All memory includes torch."
     if job.augment:
         note += " Speed 0.9, 1 or 1.1; reverb and noise, each on half the clips; SpecAugment with its warp."
     return Workload(
@@ -127,6 +127,12 @@ WORKLOADS = [
         Job(FLAC, features="fbank", augment=True),
         [*cpu(lhotse=6, peer=2.5), Target("avfeed", "lhotse", 1, "memory")],
         all_cores=True,
+    ),
+    workload(
+        "augmented-large",
+        "Augmented fbank from FLAC, in large batches",
+        Job(FLAC, features="fbank", augment=True, max_seconds=600),
+        cpu(lhotse=6, peer=2.5),
     ),
     workload(
         "augmented-mp3",

@@ -61,7 +61,8 @@ def _check_effects(wave: np.ndarray, path: str, job: Job, likeness: Likeness, ru
     same("length", len(wave), len(dry), 2)
     size = len(dry) - job.rate // 10  # lhotse leaves the last 50 ms without noise
     wet = [plain.reverberate(dry, soundfile.read(room)[0]) for room in beside(run.data, "rooms")]
-    wave, choices = wave[:size], np.array([dry, *wet])[:, :size]
+    wholes = np.array([dry, *wet])
+    wave, choices = wave[:size], wholes[:, :size]
     room = int(np.linalg.norm(choices - wave, axis=1).argmin())
     clean, rest = choices[room], wave - choices[room]
     if _decibels(wave, clean, likeness) >= likeness.decibels:
@@ -71,11 +72,13 @@ def _check_effects(wave: np.ndarray, path: str, job: Job, likeness: Likeness, ru
         looped = np.tile(soundfile.read(file)[0], 2)
         # Differences whiten the noise, so that the peak is sharp.
         start = correlate(np.diff(looped), np.diff(rest), "valid").argmax()
-        stretches.append(looped[start : start + size] / np.linalg.norm(looped[start : start + size]))
-    noise = max(stretches, key=rest.dot)
-    gain = rest.dot(noise)
-    _require_alike("augmented samples", wave, clean + gain * noise, likeness)
-    same("SNR", 20 * np.log10(np.linalg.norm(clean) / gain), np.mean(plain.SNR), np.ptp(plain.SNR) / 2 + 0.5)
+        stretch = np.resize(np.roll(looped, -start), len(dry))
+        stretches.append(stretch / np.linalg.norm(stretch[:size]))
+    noise = max(stretches, key=lambda stretch: rest.dot(stretch[:size]))
+    noise *= rest.dot(noise[:size])
+    _require_alike("augmented samples", wave, clean + noise[:size], likeness)
+    snr = 20 * np.log10(np.linalg.norm(wholes[room]) / np.linalg.norm(noise))  # It is defined on the whole clip.
+    same("SNR", snr, np.mean(plain.SNR), np.ptp(plain.SNR) / 2 + 0.5)
     return room > 0, True
 
 

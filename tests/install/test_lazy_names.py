@@ -25,3 +25,13 @@ def test_importing_and_asking_for_help_load_nothing_heavy():
     loaded = set(run(sys.executable, "-c", script, cwd=ROOT).stderr.split())
     assert "click" in loaded
     assert not loaded & {"numpy", "av", "pyarrow", "PIL", "soundfile", "torch", "ray", "transformers"}
+
+
+def test_batches_of_a_scanned_wav_corpus_do_not_load_ffmpeg(speech_folder):
+    script = (
+        "import sys, avfeed; from avfeed import outputs, transforms\n"
+        "recipe = avfeed.Sample(fbank=outputs.Audio(16000, transforms.Fbank()))\n"
+        f"print(len(list(avfeed.Loader({str(speech_folder)!r}, recipe))), 'av' in sys.modules)"
+    )
+    avfeed.scan(speech_folder, kind="audio")
+    assert run(sys.executable, "-c", script, cwd=ROOT).stdout.split() == ["23", "False"]

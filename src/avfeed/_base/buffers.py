@@ -87,6 +87,10 @@ class Pool:
                 block = idle.pop(at)[0]
                 break
         else:
+            # The new block will also serve the requests that a slightly smaller one did.
+            outgrown = [at for at, (block, _) in enumerate(idle) if size <= 2 * block.size < 2 * size]
+            if outgrown:
+                self._memory.free(idle.pop(outgrown[0])[0])
             grain = max(1 << size.bit_length() - 4, 1 << 16)
             block = self._memory.allocate(-(-size // grain) * grain)
         while idle and (len(idle) > _MAX_IDLE_BLOCKS or self._takes - idle[0][1] > _IDLE_TAKES):

@@ -12,8 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from avfeed._base.errors import MediaError
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.table import SPEED
-from avfeed._media.audio.files import AudioReader, open_audio
-from avfeed._media.audio.reader import Channels
+from avfeed._media.audio.reader import AudioReader, Channels
 from avfeed._media.limits import check_decoded_size
 from avfeed._ops.resample import Count, fft_resample_window, resampled_length
 from avfeed._ops.waveform import Moments, crop_range, moments, sums
@@ -100,7 +99,7 @@ def read_joined_files(
     Nothing is resampled: all must be at `sample_rate`, or without it at the first file's rate. The samples are
     float64, or with `keep_pcm` int16 if they come from one file of 16 bits.
     """
-    with open_audio(path) as reader:
+    with _open(path) as reader:
         rate = sample_rate or reader.sample_rate
         _check_rate(reader, rate)
         dtype = np.int16 if keep_pcm and reader.bits == 16 and not more else np.float64
@@ -112,7 +111,7 @@ def read_joined_files(
 def _join(head: NDArray[Any], more: Sequence[str], rate: int, max_samples: int, *, resample: bool) -> NDArray[Any]:
     parts, room = [head], max_samples - len(head)
     for path in more:
-        with open_audio(path) as reader:  # Also when there is no room left, so that a bad file never goes unseen.
+        with _open(path) as reader:  # Also when there is no room left, so that a bad file never goes unseen.
             if not resample:
                 _check_rate(reader, rate)
             gap = min(JOIN_GAP, room)
@@ -120,6 +119,12 @@ def _join(head: NDArray[Any], more: Sequence[str], rate: int, max_samples: int, 
             parts += [np.zeros(gap, head.dtype), _first_channel(reader, 0, count, rate, head.dtype)]
             room -= gap + count
     return np.concatenate(parts) if more else head
+
+
+def _open(path: str) -> AudioReader:
+    from avfeed._media.audio.files import open_audio  # It loads FFmpeg, which batches of WAV and FLAC never need.
+
+    return open_audio(path)
 
 
 def _first_channel(reader: AudioReader, first: int, count: int, rate: int, dtype: DTypeLike) -> NDArray[Any]:

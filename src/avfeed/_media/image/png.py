@@ -5,7 +5,6 @@ import threading
 import zlib
 from typing import Any
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,10 +21,7 @@ _CHANGES_PIXELS = {b"eXIf", b"tRNS", b"acTL"}
 
 
 class _Decoder(threading.local):
-    def __init__(self) -> None:
-        self.context = av.CodecContext.create("png", "r")
-        self.context.thread_count = 1
-        self.context.options = {"err_detect": "explode"}
+    context: Any = None
 
 
 _decoder = _Decoder()
@@ -85,6 +81,12 @@ def decode_plain_png(data: bytes, address: str) -> NDArray[np.uint8] | None:
     if check_chunks(data, address) & _CHANGES_PIXELS or data[12:16] != b"IHDR" or data[24:29] != _TRUE_COLOUR:
         return None
     check_picture_size(address, *struct.unpack_from(">II", data, 16))
+    import av  # It is slow to load, and every catalog imports this module.
+
+    if _decoder.context is None:
+        _decoder.context = av.CodecContext.create("png", "r")
+        _decoder.context.thread_count = 1
+        _decoder.context.options = {"err_detect": "explode"}
     packet = av.Packet(len(data))
     packet.update(data)
     packet.is_keyframe = True  # otherwise a reused decoder treats it as a delta from the previous image
