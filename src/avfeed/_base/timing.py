@@ -59,9 +59,13 @@ def merge_steps(totals: dict[str, float], more: dict[str, float]) -> None:
 def take() -> Spent:
     """Return what this thread has recorded since the last call."""
     spent = Spent(_totals.read, _totals.convert, _totals.steps, _totals.slow)
+    reset()
+    return spent
+
+
+def reset() -> None:
     _totals.read = _totals.convert = 0.0
     _totals.steps, _totals.slow = {}, {}
-    return spent
 
 
 class stage:

@@ -54,8 +54,9 @@ class BatchResult:
     def add_spent(self, spent: timing.Spent) -> None:
         self.read += spent.read
         self.convert += spent.convert
-        timing.merge_steps(self.steps, spent.steps)
-        timing.merge_slow(self.slow, spent.slow)
+        if spent.steps or spent.slow:
+            timing.merge_steps(self.steps, spent.steps)
+            timing.merge_slow(self.slow, spent.slow)
 
 
 class BatchBuilder:
@@ -106,7 +107,7 @@ class BatchBuilder:
         """Fill some rows. Threads may do so at once, each for its own positions and with its own `result`."""
         if not pending.loose:
             return
-        timing.take()
+        timing.reset()
         start = perf_counter()
         for at in positions if self.filler.by_row else (-1,):
             try:

@@ -48,7 +48,6 @@ class Schedule:
         self._sources = sources
         seeds = [derive(0, batching.seed, SOURCES, n) for n in range(len(sources))] if mix else [batching.seed]
         self._sample_keys = seed_keys(seeds, SAMPLES)
-        self._batch_seed = derive(0, batching.seed, BATCH_KEYS)
         orders = batching.orders([source.population() for source in sources], seeds)
         if isinstance(orders, BatchOrders):
             _report_waste(sources, orders, batching)
@@ -85,26 +84,25 @@ class Schedule:
 
     def stream(self, position: Position) -> Iterator[BatchPlan]:
         """Every batch from `position` on, epoch after epoch."""
+        shape_group = self.batching.shape_group
         while True:
             epoch, cursor, step, draw = position
             left = self.steps(cursor, step)
             position = self.next_epoch(position)
+            epoch_key = derive(0, self.batching.seed, BATCH_KEYS, draw) if self.batching.budgeted else None
             for dealt in self.batching.deal(self.order, draw, cursor, left, self.rank, self.world_size):
                 dealt = _sorted_by_source(dealt)
                 rows, keys = self._rows_and_keys(dealt)
                 valid, sources = dealt.repeats == 0, dealt.sources
                 for start, stop in pairwise(dealt.bounds):
-                    key = self._batch_key(draw, cursor) if self.batching.budgeted else None
+                    # The batches of a shape group share a key, so that what is drawn from it keeps their shapes alike.
+                    key = None if epoch_key is None else derive(epoch_key, (cursor + self.rank) // shape_group)
                     cursor += self.per_step
                     step += 1
                     left -= 1
                     groups = ((0, 0, stop - start),) if sources is None else _source_ranges(sources[start:stop])
                     after = Position(epoch, cursor, step, draw) if left else position
                     yield BatchPlan(rows[start:stop], keys[start:stop], valid[start:stop], groups, after, key)
-
-    def _batch_key(self, epoch: int, cursor: int) -> int:
-        """The batches of a shape group share a key, so that what is drawn from it keeps their shapes alike."""
-        return derive(self._batch_seed, epoch, (cursor + self.rank) // self.batching.shape_group)
 
     def _rows_and_keys(self, dealt: RankBatches) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
         """Each item's row in its source, and its key: a hash of seed, epoch, row id, repeat and copy."""

@@ -138,8 +138,9 @@ class Meter:
         self._busy += result.busy
         self._read += result.read
         self._convert += result.convert
-        timing.merge_steps(self._steps, result.steps)
-        timing.merge_slow(self._slow_path, result.slow)
+        if result.steps or result.slow:
+            timing.merge_steps(self._steps, result.steps)
+            timing.merge_slow(self._slow_path, result.slow)
         self._used += result.used
         self._width += result.width
         for source, start, stop in plan.groups:
