@@ -1,26 +1,32 @@
 """Per-thread records of where a task's time went. The loader resets them after each task."""
 
 import threading
+from collections import Counter
+from dataclasses import dataclass, field
 from time import perf_counter
-from typing import NamedTuple
-
-SlowItems = dict[str, tuple[int, str]]  # by the reason for leaving the fast path: how many items, and one's address
 
 
-class Spent(NamedTuple):
-    read: float
-    convert: float
-    steps: dict[str, float]  # seconds by name, which are a part of `convert`
-    slow: SlowItems
+@dataclass
+class Details:
+    """What only some tasks have to report."""
+
+    steps: dict[str, float] = field(default_factory=dict)  # seconds by name, which are a part of converting
+    slow: Counter[str] = field(default_factory=Counter)  # the items that left the fast path, by the reason
+    examples: dict[str, str] = field(default_factory=dict)  # the address of the first, by the reason
+
+    def add(self, other: "Details") -> "Details":
+        for name, seconds in other.steps.items():
+            self.steps[name] = self.steps.get(name, 0.0) + seconds
+        if other.slow:
+            self.slow.update(other.slow)
+            self.examples = other.examples | self.examples
+        return self
 
 
 class _Totals(threading.local):
     read = 0.0
     convert = 0.0
-
-    def __init__(self) -> None:
-        self.steps: dict[str, float] = {}
-        self.slow: SlowItems = {}
+    details: Details | None = None
 
 
 _totals = _Totals()
@@ -34,38 +40,31 @@ def add(name: str, seconds: float) -> None:
         _totals.convert += seconds
 
 
-def add_slow(reason: str, address: str) -> None:
-    """Record that an item left the fast path."""
-    merge_slow(_totals.slow, {reason: (1, address)})
-
-
-def merge_slow(totals: SlowItems, more: SlowItems) -> None:
-    for reason, (count, address) in more.items():
-        known, first = totals.get(reason, (0, address))
-        totals[reason] = known + count, first
-
-
 def add_step(name: str, seconds: float) -> None:
     """Record the time of a step, which counts as converting."""
     _totals.convert += seconds
-    merge_steps(_totals.steps, {name: seconds})
+    steps = _details().steps
+    steps[name] = steps.get(name, 0.0) + seconds
 
 
-def merge_steps(totals: dict[str, float], more: dict[str, float]) -> None:
-    for name, seconds in more.items():
-        totals[name] = totals.get(name, 0.0) + seconds
+def add_slow(reason: str, address: str) -> None:
+    """Record that an item left the fast path."""
+    details = _details()
+    details.slow[reason] += 1
+    details.examples.setdefault(reason, address)
 
 
-def take() -> Spent:
-    """Return what this thread has recorded since the last call."""
-    spent = Spent(_totals.read, _totals.convert, _totals.steps, _totals.slow)
-    reset()
+def _details() -> Details:
+    if _totals.details is None:
+        _totals.details = Details()
+    return _totals.details
+
+
+def take() -> tuple[float, float, Details | None]:
+    """Return this thread's seconds of reading and converting since the last call, and any details."""
+    spent = _totals.read, _totals.convert, _totals.details
+    _totals.read, _totals.convert, _totals.details = 0.0, 0.0, None
     return spent
-
-
-def reset() -> None:
-    _totals.read = _totals.convert = 0.0
-    _totals.steps, _totals.slow = {}, {}
 
 
 class stage:
@@ -92,10 +91,9 @@ class step:
         self._name = name
 
     def __enter__(self) -> None:
-        self._before = _totals.read, _totals.convert, _totals.steps
-        _totals.steps = {}
+        self._before = _totals.read, _totals.convert, dict(_details().steps)
         self._start = perf_counter()
 
     def __exit__(self, *error: object) -> None:
-        _totals.read, _totals.convert, _totals.steps = self._before
+        _totals.read, _totals.convert, _details().steps = self._before
         add_step(self._name, perf_counter() - self._start)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
@@ -42,21 +42,19 @@ class BatchResult:
     used: int = 0  # of `width` padded positions
     width: int = 0
     fetch_ahead: int = 0  # the items that this process's prefetcher would have on their way; 0 if it does not say
-    steps: dict[str, float] = field(default_factory=dict)  # this and the next are as in `timing.Spent`
-    slow: timing.SlowItems = field(default_factory=dict)
+    details: timing.Details | None = None
 
     def add(self, part: "BatchResult") -> None:
         """Take on the times of another thread's rows."""
         self.busy += part.busy
-        self.add_spent(timing.Spent(part.read, part.convert, part.steps, part.slow))
+        self.add_spent(part.read, part.convert, part.details)
         self.slowest = max(self.slowest, part.slowest)
 
-    def add_spent(self, spent: timing.Spent) -> None:
-        self.read += spent.read
-        self.convert += spent.convert
-        if spent.steps or spent.slow:
-            timing.merge_steps(self.steps, spent.steps)
-            timing.merge_slow(self.slow, spent.slow)
+    def add_spent(self, read: float, convert: float, details: timing.Details | None) -> None:
+        self.read += read
+        self.convert += convert
+        if details is not None:
+            self.details = details if self.details is None else self.details.add(details)
 
 
 class BatchBuilder:
@@ -107,7 +105,7 @@ class BatchBuilder:
         """Fill some rows. Threads may do so at once, each for its own positions and with its own `result`."""
         if not pending.loose:
             return
-        timing.reset()
+        timing.take()
         start = perf_counter()
         for at in positions if self.filler.by_row else (-1,):
             try:
@@ -123,7 +121,7 @@ class BatchBuilder:
             result.busy += seconds
             if seconds > result.slowest[0]:
                 result.slowest = seconds, at
-        result.add_spent(timing.take())
+        result.add_spent(*timing.take())
 
     def finish(self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None) -> BatchResult:
         failed, valid, index = np.zeros(len(plan.rows), bool), plan.valid, plan.rows

@@ -37,7 +37,7 @@ class BatchPlan(NamedTuple):
     valid: NDArray[np.bool_]
     groups: tuple[tuple[int, int, int], ...]  # (source, start, stop): the rows of one source are contiguous
     after: Position  # the position once this batch has been handed out
-    key: int | None = None  # under a budget, a hash of seed, epoch and the batch's place in the global sequence
+    key: int | None = None  # under a budget, it is made of seed, epoch and the batch's place in the global sequence
 
 
 class Schedule:
@@ -96,7 +96,7 @@ class Schedule:
                 valid, sources = dealt.repeats == 0, dealt.sources
                 for start, stop in pairwise(dealt.bounds):
                     # The batches of a shape group share a key, so that what is drawn from it keeps their shapes alike.
-                    key = None if epoch_key is None else derive(epoch_key, (cursor + self.rank) // shape_group)
+                    key = None if epoch_key is None else epoch_key ^ (cursor + self.rank) // shape_group
                     cursor += self.per_step
                     step += 1
                     left -= 1

@@ -124,8 +124,7 @@ class Meter:
         self._counts = [0] * len(sources)
         self._slowest: dict[tuple[int, int, int], float] = {}  # by source, row and the number of rows timed with it
         self._slow_threshold = 0.0
-        self._steps: dict[str, float] = {}
-        self._slow_path: timing.SlowItems = {}
+        self._details = timing.Details()
 
     def add(self, plan: BatchPlan, result: BatchResult, asked: float, given: float) -> None:
         if self.batches:
@@ -138,9 +137,8 @@ class Meter:
         self._busy += result.busy
         self._read += result.read
         self._convert += result.convert
-        if result.steps or result.slow:
-            timing.merge_steps(self._steps, result.steps)
-            timing.merge_slow(self._slow_path, result.slow)
+        if result.details is not None:
+            self._details.add(result.details)
         self._used += result.used
         self._width += result.width
         for source, start, stop in plan.groups:
@@ -189,8 +187,8 @@ class Meter:
             ),
             advice=tuple(advice),
             buckets=by_label(self._sources, self._bucket_counts),
-            step_seconds=dict(self._steps),
-            slow_path=dict(self._slow_path),
+            step_seconds=dict(self._details.steps),
+            slow_path={reason: (count, self._details.examples[reason]) for reason, count in self._details.slow.items()},
         )
 
     def _advice_on_waiting(self, workers: int, cores: int, starved: float) -> list[str]:

@@ -191,15 +191,8 @@ class SpanOutput(WaveOutput):
             part.batch[self.name][part.at] = map(out.samples, range(len(part.rows)))
             part.batch[self._keys.lengths][part.at] = out.lengths
             return
-        absent = self.reader.locations(table).absent[part.rows].tolist()
-        for first, out in self._decode(part, reads, shapes):
-            rows: dict[int, NDArray[np.float32] | None] = {}
-            for position in range(first, first + len(out.lengths)):
-                samples = None if absent[position] or position in part.errors else out.samples(position - first)
-                if read is not None and samples is not None:
-                    samples = read.looped(position, self.reader.sample_rate, samples, -1)
-                rows[position] = samples
-            self.stacker.put_rows(part, rows, read and read.speeds, is_shared=self.shared_as is not None)
+        for first, stop in self._runs(shapes):
+            self._put(part, read, first, self._decode(part, first, reads.part(first, stop), shapes[first:stop]))
 
     def prefetch(self, part: Part, read: Spans | None) -> None:
         self.reader.prefetch(part.media.tables[self.source], self._reads(part, read))
@@ -232,21 +225,32 @@ class SpanOutput(WaveOutput):
             widths = list(map(played_count, widths, reads.speeds))
         return [(*channels, width) for width in np.minimum(reads.ranges[1], widths).tolist()]
 
-    def _decode(self, part: Part, reads: Reads, shapes: list[tuple[int, ...]]) -> Iterator[tuple[int, WaveArrays]]:
-        """Read the rows a few at a time, and give each run's first position. Shared ones are read all together."""
-        if self.shared_as in part.waves:
-            yield 0, part.waves[self.shared_as]
-            return
-        table, sizes = part.media.tables[self.source], np.cumsum([math.prod(shape) for shape in shapes])
+    def _runs(self, shapes: list[tuple[int, ...]]) -> Iterator[tuple[int, int]]:
+        """The ranges of rows that are read and stepped together. Shared ones are kept, and so are one run."""
+        sizes = np.cumsum([math.prod(shape) for shape in shapes])
         runs = 1 if self.shared_as is not None else -(-sizes.item(-1) // _RUN_SAMPLES)
         firsts = np.searchsorted(sizes, np.arange(1, runs) * sizes[-1] / runs, "right").tolist()
-        for first, stop in pairwise(sorted({0, *firsts, len(shapes)})):
-            out = WaveArrays.separate(shapes[first:stop])
-            for position, error in self.reader.fill(table, reads.part(first, stop), out, is_read_soon=True).items():
-                part.errors[first + position] = error
-            if self.shared_as is not None:
-                part.waves[self.shared_as] = out
-            yield first, out
+        return pairwise(sorted({0, *firsts, len(shapes)}))
+
+    def _decode(self, part: Part, first: int, reads: Reads, shapes: list[tuple[int, ...]]) -> WaveArrays:
+        if self.shared_as in part.waves:
+            return part.waves[self.shared_as]
+        out = WaveArrays.separate(shapes)
+        for position, error in self.reader.fill(part.media.tables[self.source], reads, out, is_read_soon=True).items():
+            part.errors[first + position] = error
+        if self.shared_as is not None:
+            part.waves[self.shared_as] = out
+        return out
+
+    def _put(self, part: Part, read: Spans | None, first: int, out: WaveArrays) -> None:
+        absent = self.reader.locations(part.media.tables[self.source]).absent[part.rows].tolist()
+        rows: dict[int, NDArray[np.float32] | None] = {}
+        for position in range(first, first + len(out.lengths)):
+            samples = None if absent[position] or position in part.errors else out.samples(position - first)
+            if read is not None and samples is not None:
+                samples = read.looped(position, self.reader.sample_rate, samples, -1)
+            rows[position] = samples
+        self.stacker.put_rows(part, rows, read and read.speeds, is_shared=self.shared_as is not None)
 
     def _reads(self, part: Part, read: Spans | None) -> Reads:
         if read is None:
