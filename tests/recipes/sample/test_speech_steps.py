@@ -106,7 +106,7 @@ def test_a_seed_keeps_its_draws(clips, augmenting):
         [-3.257, -3.965, -5.083, -3.186, -3.081, -4.954], abs=2e-3
     )
     budgeted = epochs(clips, Sample(x=Audio(RATE, T.Speed())), 2, max_seconds=4, seed=3)
-    assert [batch["x"].shape[1] for batch in budgeted] == []
+    assert [batch["x"].shape[1] for batch in budgeted] == [18182, 44444, 27273, 13717, 18182, 44444, 11223, 27273]
 
 
 def test_batches_do_not_depend_on_workers_processes_or_how_many_rows_run_together(clips, augmenting, monkeypatch):
