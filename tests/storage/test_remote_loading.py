@@ -12,12 +12,16 @@ import pytest
 import soundfile
 
 import avfeed
+from avfeed import transforms as T
 from avfeed._loader.prefetch import Prefetcher
 from avfeed._prepare.synthetic import write_faces, write_frame_folders, write_speech
 from avfeed._storage import forget_remote, opening, traffic
 from avfeed._storage.range_cache import memory
+from avfeed.outputs import Audio
 from avfeed.recipes import Frames, LipSync, Waveform
+from tests.support.loading import digests
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
+from tests.support.sound_files import Kind, write_kind
 
 pytestmark = pytest.mark.slow
 WAVES = Waveform(max_samples=8000)
@@ -77,6 +81,30 @@ def test_one_worker_keeps_many_requests_in_flight(s3, corpus):
     assert s3.proxy.most_in_flight >= 8
 
 
+@pytest.mark.parametrize("form", [None, "pcm", "flac", "original"])
+def test_augmented_speech_is_the_same_from_a_store(s3, tmp_path, form):
+    folder = tmp_path / "clips"
+    folder.mkdir()
+    for kind in Kind(".mp3", "libmp3lame", 48000), Kind(".opus", "libopus", 48000), Kind(".flac", "PCM_24", 16000):
+        write_kind(folder, kind)
+    remote = s3.put_folder(folder)
+
+    def recipe(noises):
+        return avfeed.Sample(avfeed.Window(1), x=Audio(16000, T.Speed(), T.Noise(noises), T.Fbank()))
+
+    sources = folder, remote
+    if form is not None:
+        avfeed.pack(folder, tmp_path / "pack", recipe(folder), audio=form)
+        sources = tmp_path / "pack", s3.put_folder(tmp_path / "pack", "pack")
+    here, there = (
+        avfeed.Loader(source, recipe(noises), max_seconds=1)
+        for source, noises in zip(sources, (folder, remote), strict=True)
+    )
+    with here, there:
+        assert digests([*here, *here]) == digests([*there, *there])
+    assert bool(there.stats.slow_path) == (form == "pcm")
+
+
 def noise_files(s3, folder, count, samples):
     """A catalog of WAV files on the store, of which nothing is in memory."""
     folder.mkdir()
@@ -101,7 +129,8 @@ def test_the_look_ahead_doubles_only_while_items_queue():
     prefetcher = Prefetcher(SimpleNamespace(remote=True, fetch=lambda *_: gate.wait()))
 
     def ask(count):
-        prefetcher.fetch(SimpleNamespace(groups=[(0, 0, count)], rows=np.arange(count), keys=np.arange(count)))
+        rows = np.arange(count)
+        prefetcher.fetch(SimpleNamespace(groups=[(0, 0, count)], rows=rows, keys=rows, key=None))
 
     def drain():
         gate.set()
