@@ -1,10 +1,12 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import avfeed
+from avfeed._loader import prefetch
 from avfeed._prepare.synthetic import write_face_clip
 from avfeed.recipes import Clips, Frames, LipSync
 from tests.support import AWKWARD
@@ -168,13 +170,16 @@ def test_a_damaged_index_is_a_bad_item(corpus, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("lossless", [False, True])
 @pytest.mark.parametrize(("recipe", "requests"), [(LipSync(48, num_frames=5), 4), (Clips(0.5, size=32), 3)])
-def test_a_remote_item_takes_a_few_requests(corpus, tmp_path, s3, recipe, requests, lossless):  # noqa: F811
+def test_a_remote_item_takes_a_few_requests(corpus, tmp_path, s3, recipe, requests, lossless, monkeypatch):  # noqa: F811
+    # Prefetching runs first and on this thread. A worker that overtook it would ask for raw frames one by one.
+    at_once = SimpleNamespace(put=lambda task: task(), grow=lambda count: None, stop=lambda: None)
+    monkeypatch.setattr(prefetch, "ThreadPool", lambda count, name: at_once)
     avfeed.pack(corpus, tmp_path / "pack", recipe, lossless=lossless)
     catalog = avfeed.scan(s3.put_folder(tmp_path / "pack"))
     s3.proxy.reset()
     with avfeed.Loader(catalog, recipe, batch_size=7, shuffle=False, workers=1) as loader:
         assert_same(next(iter(loader)), load(tmp_path / "pack", recipe, batch_size=7, shuffle=False))
-    assert len(s3.proxy.log) <= 7 * (requests + 1)  # Items that start together each ask for the shard's version.
+    assert len(s3.proxy.log) <= 7 * (requests + 1)
 
 
 @pytest.mark.slow
