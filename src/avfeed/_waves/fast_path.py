@@ -10,11 +10,11 @@ NOT_AS_LISTED = "the file is not as listed"
 SOXR = "this recipe resamples with soxr; a pack, or a Sample's Audio, is faster"
 
 # The kernel's outcomes, from wave_files.h.
-FAILED, OTHER_FORMAT, _OTHER_RATE = -2, -3, -4
+FAILED, OTHER_FORMAT, _OTHER_RATE, _LONG_COMPRESSED = -2, -3, -4, -5
 _DECLINED = {
     OTHER_FORMAT: "the file is flawed, or not an ordinary WAV, FLAC, MP3, Opus or AAC file; a pack is faster",
     _OTHER_RATE: "the ratio of the rates, with any speed, is too odd for the FFT",
-    -5: "a short part is read of a long file that is not plain WAV or FLAC; a pack is faster",
+    _LONG_COMPRESSED: "a short part is read of a long file that is not plain WAV or FLAC; a pack is faster",
 }
 
 

@@ -4,10 +4,8 @@ A step draws `uniforms(key)`, which is integer hashing alone. Seeds' draws are p
 """
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +13,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from avfeed._base.arguments import check_number
 from avfeed._media.audio.reader import checked_rate
 from avfeed._ops.waveform import FULL_SCALE
 from avfeed._plan.keys import key_of
@@ -91,16 +90,6 @@ def with_channels(waves: list[Floats]) -> list[Floats]:
 def planes(arrays: list[Floats], ndim: int) -> list[Floats]:
     """Views of each channel of some rows, which have `ndim` axes unless they have channels."""
     return [plane for array in arrays for plane in ([array] if array.ndim == ndim else array)]
-
-
-def check_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
-    """Validate a finite number within bounds."""
-    if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
-        raise ValueError(f"{name} must be a finite number, got {value!r}")
-    if not least <= float(value) <= most:
-        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
-        raise ValueError(f"{name} must be {bounds}, got {value!r}")
-    return float(value)
 
 
 def decibel_range(name: str, value: object) -> tuple[float, float]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from avfeed._base import timing
 from avfeed._plan.keys import derive
+from avfeed._waves.rows import NORMAL_SPEED
 from avfeed.transforms._audio import AudioStep
 from avfeed.transforms._chain import Chain, Step, Stepped, step_name
 from avfeed.transforms._features import FeatureStep
@@ -47,7 +48,7 @@ class AudioChain(Chain):
     @property
     def factors(self) -> list[Fraction]:
         """The speeds that a row may be played at."""
-        return [Fraction(1)] if self.speed is None else self.speed._fractions
+        return [NORMAL_SPEED] if self.speed is None else self.speed._fractions
 
     @property
     def speed_identity(self) -> tuple[Any, ...]:

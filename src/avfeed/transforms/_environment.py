@@ -4,10 +4,11 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
+from avfeed._base.arguments import check_number
 from avfeed._ops.augment import add_noises, reverberate
 from avfeed._plan.keys import derive, uniforms
 from avfeed._waves.reader import WaveReader
-from avfeed.transforms._audio import Floats, RatedStep, check_number, decibel_range, with_channels
+from avfeed.transforms._audio import Floats, RatedStep, decibel_range, with_channels
 from avfeed.transforms._bank import Bank
 
 _MAX_RESPONSE_SECONDS = 20

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._base.arguments import check_choice, check_count, check_flag, check_positive
+from avfeed._base.arguments import check_choice, check_count, check_flag, check_number, check_positive
 from avfeed._ops.mel_filters import kaldi_filters
 from avfeed._ops.resample import Count
 from avfeed._ops.spectrogram import Analysis
 from avfeed._plan.keys import generator
-from avfeed.transforms._audio import Floats, check_number
+from avfeed.transforms._audio import Floats
 from avfeed.transforms._features import MAX_FFT_SIZE, FeatureStep
 
 _LOG_EPSILON = math.log(1e-10)

@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._base.arguments import check_choice, check_count, check_flag, check_positive
+from avfeed._base.arguments import check_choice, check_count, check_flag, check_number, check_positive
 from avfeed._ops import log_mel
 from avfeed._ops.mel_filters import librosa_filters
 from avfeed._ops.resample import Count
 from avfeed._ops.spectrogram import Analysis, PadMode
-from avfeed.transforms._audio import Floats, check_number
+from avfeed.transforms._audio import Floats
 from avfeed.transforms._features import MAX_FFT_SIZE, FeatureStep
 
 _WINDOWS: dict[str, Callable[[int], NDArray[Any]]] = {

@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._base.arguments import check_count
+from avfeed._base.arguments import check_count, check_number
 from avfeed._ops.augment import spec_augment
 from avfeed._plan.keys import uniforms
-from avfeed.transforms._audio import AudioStep, Floats, check_number, planes
+from avfeed.transforms._audio import AudioStep, Floats, planes
 
 Ints = NDArray[np.int64]
 

@@ -8,13 +8,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from avfeed._base.arguments import check_choice
+from avfeed._base.arguments import check_choice, check_number
 from avfeed._ops.augment import scale_waves
 from avfeed._ops.levels import MIN_LOUDNESS_RATE, loudness_levels, peak_levels
 from avfeed._ops.resample import fft_resample_window
 from avfeed._plan.keys import uniforms
 from avfeed._waves.decoding import played_count
-from avfeed.transforms._audio import AudioStep, Floats, check_number, decibel_range, with_channels
+from avfeed.transforms._audio import AudioStep, Floats, decibel_range, with_channels
 
 _MAX_DENOMINATOR = 1000
 _USUAL_LEVELS = {"peak": 0.0, "loudness": -23.0}  # full scale, and EBU R 128's

@@ -14,6 +14,7 @@ from avfeed._media.audio.reader import AudioReader, native_file
 from avfeed._media.audio.sndfile import open_sndfile
 from avfeed._media.containers.framing import REPEATED
 from avfeed._ops import native
+from avfeed._ops.waveform import FULL_SCALE
 from avfeed._storage import Blob
 
 
@@ -49,7 +50,7 @@ class FlacReader(AudioReader):
             return super().read(start, stop, sample_rate=sample_rate, dtype=dtype, mono=mono)
         # These floats are whole numbers once scaled. Rounding and clipping them would take ten times the decoding.
         floats = super().read(start, stop)
-        floats *= 32768
+        floats *= FULL_SCALE
         return floats.astype(np.int16)
 
     def check_end(self) -> None:

@@ -83,12 +83,13 @@ def decode_plain_png(data: bytes, address: str) -> NDArray[np.uint8] | None:
     check_picture_size(address, *struct.unpack_from(">II", data, 16))
     import av  # It is slow to load, and every catalog imports this module.
 
+    from avfeed._media.pyav_faults import padded_packet
+
     if _decoder.context is None:
         _decoder.context = av.CodecContext.create("png", "r")
         _decoder.context.thread_count = 1
         _decoder.context.options = {"err_detect": "explode"}
-    packet = av.Packet(len(data))
-    packet.update(data)
+    packet = padded_packet(data)
     packet.is_keyframe = True  # otherwise a reused decoder treats it as a delta from the previous image
     try:
         frames = _decoder.context.decode(packet)

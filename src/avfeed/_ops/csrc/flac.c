@@ -36,12 +36,6 @@ int avfeed_flac_frames_baseline(frame *frames, int count, uint32_t slack);
 int avfeed_flac_floats_avx2(const frame *f, size_t from, size_t count, avfeed_sink sink);
 int avfeed_flac_floats_baseline(const frame *f, size_t from, size_t count, avfeed_sink sink);
 
-static uint64_t big(const uint8_t *bytes, int count) {
-    uint64_t value = 0;
-    while (count--) value = value << 8 | *bytes++;
-    return value;
-}
-
 int avfeed_flac_parse(const avfeed_source *source, avfeed_flac *flac) {
     uint8_t b[42];
     uint64_t offset = 0;
@@ -50,18 +44,18 @@ int avfeed_flac_parse(const avfeed_source *source, avfeed_flac *flac) {
         offset = 10 + ((b[6] & 127) << 21 | (b[7] & 127) << 14 | (b[8] & 127) << 7 | (b[9] & 127));
         if (!avfeed_source_read(source, offset, b, sizeof b)) return 0;
     }
-    if (memcmp(b, "fLaC", 4) || (big(b + 4, 4) & 0x7FFFFFFF) != 34) return 0;
-    uint64_t packed = big(b + 18, 8);
-    flac->block = (uint32_t)big(b + 10, 2);
+    if (memcmp(b, "fLaC", 4) || (big_endian(b + 4, 4) & 0x7FFFFFFF) != 34) return 0;
+    uint64_t packed = big_endian(b + 18, 8);
+    flac->block = (uint32_t)big_endian(b + 10, 2);
     flac->sample_rate = (uint32_t)(packed >> 44);
     flac->channels = (packed >> 41 & 7) + 1;
     flac->bits = (packed >> 36 & 31) + 1;
     flac->num_samples = packed & 0xFFFFFFFFF;
-    int one_size = big(b + 8, 2) == flac->block && flac->block >= 16;
+    int one_size = big_endian(b + 8, 2) == flac->block && flac->block >= 16;
     if (!one_size || flac->bits < 4 || flac->bits > 24 || !flac->sample_rate || !flac->num_samples) return 0;
     offset += 4;
     for (int i = 0; i < MAX_METADATA_BLOCKS && avfeed_source_read(source, offset, b, 4); i++) {
-        flac->frames_offset = offset += 4 + big(b + 1, 3);
+        flac->frames_offset = offset += 4 + big_endian(b + 1, 3);
         if (b[0] & 0x80) return offset < source->size;
     }
     return 0;
@@ -99,11 +93,11 @@ static int parse_header(const uint8_t *p, const avfeed_flac *flac, header *h) {
     }
     h->count = block_code == 1 ? 192 : block_code <= 5 ? 144u << block_code : 1u << block_code;
     if (block_code == 6 || block_code == 7) {
-        h->count = (uint32_t)big(p + size, (int)block_code - 5) + 1;
+        h->count = (uint32_t)big_endian(p + size, (int)block_code - 5) + 1;
         size += (int)block_code - 5;
     }
     int rate_bytes = rate_code < 12 ? 0 : rate_code == 12 ? 1 : 2;
-    uint64_t rate = rate_bytes ? big(p + size, rate_bytes) : rates[rate_code];
+    uint64_t rate = rate_bytes ? big_endian(p + size, rate_bytes) : rates[rate_code];
     rate *= rate_code == 12 ? 1000 : rate_code == 14 ? 10 : 1;
     size += rate_bytes;
     if ((rate_code && rate != flac->sample_rate) || h->number >= num_frames(flac)) return 0;

@@ -42,12 +42,6 @@ static uint32_t continue_crc(uint32_t crc, const uint8_t *bytes, size_t size) {
     return crc;
 }
 
-static uint64_t little_endian(const uint8_t *bytes, int size) {
-    uint64_t value = 0;
-    while (size--) value = value << 8 | bytes[size];
-    return value;
-}
-
 /* The size of the whole and intact page here, or 0. */
 static size_t page_size(const uint8_t *page, size_t room) {
     if (room < PAGE_HEADER || memcmp(page, "OggS\0", 5)) return 0;

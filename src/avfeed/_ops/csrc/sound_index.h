@@ -53,10 +53,4 @@ void avfeed_index_free(avfeed_sound_index *index);
 /* From the 4 bits by which ADTS and MP4 state it. 0 if they are not valid. */
 uint32_t avfeed_aac_rate(unsigned code);
 
-AVFEED_INLINE uint64_t big_endian(const uint8_t *bytes, int size) {
-    uint64_t value = 0;
-    for (int i = 0; i < size; i++) value = value << 8 | bytes[i];
-    return value;
-}
-
 #endif

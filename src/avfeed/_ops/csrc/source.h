@@ -1,4 +1,4 @@
-/* The bytes of one file, as the WAV and FLAC parsers see them: some already in memory, the rest fetched on demand. */
+/* The bytes of one file, as the audio parsers see them: some already in memory, the rest fetched on demand. */
 #ifndef AVFEED_SOURCE_H
 #define AVFEED_SOURCE_H
 
@@ -22,6 +22,18 @@ static inline int avfeed_source_read(const avfeed_source *source, uint64_t offse
     if (offset + count > source->head_size) return source->read && source->read(source->context, offset, into, count);
     memcpy(into, source->head + offset, count);
     return 1;
+}
+
+AVFEED_INLINE uint64_t big_endian(const uint8_t *bytes, int size) {
+    uint64_t value = 0;
+    while (size--) value = value << 8 | *bytes++;
+    return value;
+}
+
+AVFEED_INLINE uint64_t little_endian(const uint8_t *bytes, int size) {
+    uint64_t value = 0;
+    while (size--) value = value << 8 | bytes[size];
+    return value;
 }
 
 #endif

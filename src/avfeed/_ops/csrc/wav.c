@@ -5,28 +5,22 @@ enum { EXTENSIBLE = 0xFFFE, MAX_CHUNKS = 1024, MAX_CHANNELS = 1024, MAX_SAMPLE_R
 static const uint64_t WRAP = (uint64_t)1 << 32; /* Sizes of 32 bits wrap around here. */
 static const uint64_t MARGIN = 1 << 16;         /* by which a placeholder may differ from a round number */
 
-static uint64_t little(const uint8_t *bytes, int count) {
-    uint64_t value = 0;
-    while (count--) value = value << 8 | bytes[count];
-    return value;
-}
-
 static int parse_format(const avfeed_source *source, uint64_t offset, uint64_t size, avfeed_wav *wav) {
     static const uint8_t plain_guid[14] = {0, 0, 0, 0, 0x10, 0, 0x80, 0, 0, 0xAA, 0, 0x38, 0x9B, 0x71};
     uint8_t format[40];
     if (size < 16 || !avfeed_source_read(source, offset, format, size < 40 ? 16 : 40)) return 0;
-    wav->encoding = (uint32_t)little(format, 2);
-    wav->channels = (uint32_t)little(format + 2, 2);
-    wav->sample_rate = (uint32_t)little(format + 4, 4);
-    wav->bits = (uint32_t)little(format + 14, 2);
+    wav->encoding = (uint32_t)little_endian(format, 2);
+    wav->channels = (uint32_t)little_endian(format + 2, 2);
+    wav->sample_rate = (uint32_t)little_endian(format + 4, 4);
+    wav->bits = (uint32_t)little_endian(format + 14, 2);
     if (wav->encoding == EXTENSIBLE && size >= 40 && !memcmp(format + 26, plain_guid, 14))
-        wav->encoding = (uint32_t)little(format + 24, 2);
+        wav->encoding = (uint32_t)little_endian(format + 24, 2);
     uint32_t bits = wav->bits;
-    wav->flawed = little(format + 8, 4) != wav->sample_rate * little(format + 12, 2);
+    wav->flawed = little_endian(format + 8, 4) != wav->sample_rate * little_endian(format + 12, 2);
     int plain = wav->encoding == AVFEED_WAV_INTEGER ? bits == 8 || bits == 16 || bits == 24 || bits == 32
                                                     : wav->encoding == AVFEED_WAV_FLOAT && (bits == 32 || bits == 64);
     return plain && wav->channels >= 1 && wav->channels <= MAX_CHANNELS && wav->sample_rate >= 1 &&
-           wav->sample_rate <= MAX_SAMPLE_RATE && little(format + 12, 2) == wav->channels * bits / 8;
+           wav->sample_rate <= MAX_SAMPLE_RATE && little_endian(format + 12, 2) == wav->channels * bits / 8;
 }
 
 static int is_near(uint64_t size, uint64_t other) { return size - (other - MARGIN) <= 2 * MARGIN; }
@@ -43,7 +37,7 @@ static int is_chunk(const avfeed_source *source, uint64_t offset, uint64_t file_
         int is_letter = (unsigned)((chunk[i] | 32) - 'a') < 26, is_digit = (unsigned)(chunk[i] - '0') < 10;
         if (!is_letter && !is_digit && chunk[i] != ' ' && chunk[i] != '_') return 0;
     }
-    return offset + little(chunk + 4, 4) <= (file_size > source->size ? file_size : source->size);
+    return offset + little_endian(chunk + 4, 4) <= (file_size > source->size ? file_size : source->size);
 }
 
 /* Whether only a pad byte and other chunks follow `size` bytes of samples. `file_size` is as the header states it. */
@@ -60,7 +54,7 @@ static int ends_in_chunk(const avfeed_source *source, uint64_t offset) {
     uint64_t count = source->size - offset < sizeof tail ? source->size - offset : sizeof tail;
     if (!avfeed_source_read(source, source->size - count, tail, count)) return 1;
     for (uint64_t at = 0; at + 8 <= count; at++)
-        if (count - at - 8 - little(tail + at + 4, 4) <= 1 && is_chunk(source, source->size - count + at, 0)) return 1;
+        if (count - at - 8 - little_endian(tail + at + 4, 4) <= 1 && is_chunk(source, source->size - count + at, 0)) return 1;
     return 0;
 }
 
@@ -95,16 +89,16 @@ int avfeed_wav_parse(const avfeed_source *source, avfeed_wav *wav) {
     if (!avfeed_source_read(source, 0, riff, 12) || memcmp(riff + 8, "WAVE", 4)) return 0;
     if (memcmp(riff, "RIFF", 4) && memcmp(riff, "RF64", 4) && memcmp(riff, "BW64", 4)) return 0;
     int has_format = 0, has_long_size = 0;
-    uint64_t offset = 12, riff_size = little(riff + 4, 4), long_size = 0;
+    uint64_t offset = 12, riff_size = little_endian(riff + 4, 4), long_size = 0;
     for (int i = 0; i < MAX_CHUNKS && avfeed_source_read(source, offset, chunk, 8); i++) {
-        uint64_t size = little(chunk + 4, 4);
+        uint64_t size = little_endian(chunk + 4, 4);
         offset += 8;
         if (!memcmp(chunk, "fmt ", 4)) {
             if (!(has_format = parse_format(source, offset, size, wav))) return 0;
         } else if (!memcmp(chunk, "ds64", 4)) {
             if (!avfeed_source_read(source, offset, sizes, 16)) return 0;
-            riff_size = little(sizes, 8);
-            long_size = little(sizes + 8, 8);
+            riff_size = little_endian(sizes, 8);
+            long_size = little_endian(sizes + 8, 8);
             has_long_size = 1;
         } else if (!memcmp(chunk, "data", 4)) {
             int is_long = has_long_size && size == 0xFFFFFFFF;

@@ -65,14 +65,13 @@ def _check_sources(outputs: Mapping[str, AnyOutput]) -> None:
 
 
 def _check_speed(outputs: Mapping[str, AnyOutput]) -> None:
-    sped = [name for name, output in outputs.items() if isinstance(output, Audio) and output._chain().speed]
+    audios = {name: output for name, output in outputs.items() if isinstance(output, Audio)}
+    chains = {name: output._chain() for name, output in audios.items()}
+    sped = [name for name, chain in chains.items() if chain.speed]
     others = [name for name, output in outputs.items() if is_timed(output) and not isinstance(output, Audio)]
     if sped and others:
         raise ValueError(f"the Speed of {sped[0]!r} would put it out of step with {others[0]!r}; leave Speed out")
-    unstreamed = {
-        name: output for name, output in outputs.items() if isinstance(output, Audio) and output.stream is None
-    }
-    by_factors = {tuple(output._chain().factors): name for name, output in unstreamed.items()}
+    by_factors = {tuple(chains[name].factors): name for name, output in audios.items() if output.stream is None}
     if len(by_factors) > 1:
         warn(
             "{!r} and {!r} have different Speeds, so they will be out of step; give both the same one, or if that is "
