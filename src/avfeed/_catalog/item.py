@@ -68,8 +68,11 @@ class Item(Mapping[str, Any]):
         """The addresses of all files in `source`, for a row that may list several, or none."""
 
     @abstractmethod
-    def open_video(self, *, source: str = "path") -> VideoReader:
-        """Open the item's video or frame folder. For a span, frames and times count from the span's first frame."""
+    def open_video(self, *, source: str = "path", square_pixels: bool = True) -> VideoReader:
+        """Open the item's video or frame folder. For a span, frames and times count from the span's first frame.
+
+        `square_pixels` is as for `avfeed.open_video`.
+        """
 
     @abstractmethod
     def read_audio(
@@ -141,7 +144,13 @@ class TableItem(Item):
     def paths_of(self, source: str = "path") -> list[str]:
         return second_media.lister(self.catalog, source)(self._index)
 
-    def open_video(self, *, source: str = "path") -> FrameSource:
+    def open_video(self, *, source: str = "path", square_pixels: bool = True) -> FrameSource:
+        video = self._open_video(source)
+        if not square_pixels:
+            video.keep_stored_pixels()
+        return video
+
+    def _open_video(self, source: str) -> FrameSource:
         if source == "path" and self.catalog.has(FILES) and self._lists_frames():
             return self.catalog.store.open_frames(self.catalog, self._index)
         address = self.path_of(source)

@@ -46,7 +46,8 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
         for step, number in enumerate(clip.read.indices):
             targets.setdefault(number, []).append((clip, step))
     scratch: dict[Hashable, Levels] = {}
-    for number, frame in video.decode(list(targets), clips[0].out.shape[1]) if targets else ():
+    decode = video.decode_to_shrink if all(_halves(video, clip) for clip in clips) else video.decode
+    for number, frame in decode(list(targets), clips[0].out.shape[1]) if targets else ():
         wanted = targets[number]
         clip, step = wanted[0]
         if len(wanted) == 1 and clip.scaler is None:
@@ -65,6 +66,14 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
     for clip in clips:
         if clip.then is not None:
             clip.then()
+
+
+def _halves(video: FrameSource, clip: Clip) -> bool:
+    """Whether a clip may be made from frames of half the size."""
+    if not clip.framing.allows_half_size:
+        return False
+    _, _, height, width = clip.read.box
+    return height * video.height >= 2 * clip.out.shape[2] and width * video.width >= 2 * clip.out.shape[3]
 
 
 def _is_raw_run(video: FrameSource, clip: Clip) -> bool:

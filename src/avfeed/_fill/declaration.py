@@ -42,6 +42,7 @@ class Declaration(ABC):
     samples_per_item: int | None = None  # rows for each item; if set, `row` has a leading axis in `Recipe.fill`
     scan_kind: str | None = None  # where it is wider than the recipe's `kind`
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
+    same_frames_each_epoch = False  # whether the frames that `draw` picks of an item do not depend on its key
     takes_pad_to: ClassVar[bool] = False  # whether `Context.pad_to` applies
     judges_absence: ClassVar[bool] = False  # whether `unusable` decides on the rows that have no media
 

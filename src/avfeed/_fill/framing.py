@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -10,7 +10,7 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.frame_rows import holds_video_files
 from avfeed._catalog.table import Table
 from avfeed._media.audio.reader import Channels
-from avfeed._media.video.reader import WHOLE, Frame
+from avfeed._media.video.reader import WHOLE, Frame, FrameSource
 from avfeed._ops.pixels import Mask
 from avfeed._ops.resize import Box
 from avfeed._pack.audio import channel_setting
@@ -24,6 +24,8 @@ Size = tuple[int, int]  # height, width
 class Framing(ABC):
     """By default the recipe draws a box, and a pack keeps the whole picture so that any box can still be drawn."""
 
+    allows_half_size: ClassVar[bool] = False  # whether a JPEG that is shrunk enough may be decoded at half its size
+
     @property
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -32,6 +34,10 @@ class Framing(ABC):
     @abstractmethod
     def stored_size(self, height: int, width: int) -> Size:
         """The size at which a pack keeps a picture."""
+
+    def picture_size(self, video: FrameSource) -> Size:
+        """The height and width that a video's frames have before they are fitted."""
+        return video.height, video.width
 
     def write(
         self, frame: Frame, out: NDArray[Any], box: Box, flip: bool, masked: NDArray[Any] | None, mask: Mask | None
@@ -119,6 +125,8 @@ class Steps(Framing):
     """The geometry that leads an output's steps. A pack applies a first `Resize` that shrinks, if no other follows."""
 
     chain: "Chain"
+
+    allows_half_size: ClassVar[bool] = True
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import av
@@ -79,6 +80,19 @@ class VideoFile(FrameSource):
     def width(self) -> int:
         return self.info.shown[1]
 
+    @property
+    def keyframes(self) -> NDArray[np.int64]:
+        numbers = self.index.packets["frame"][self.index.keys].astype(np.int64) - self._first
+        return numbers[(numbers >= 0) & (numbers < self._count)]
+
+    @property
+    def unstretched_size(self) -> tuple[int, int]:
+        height, width = self.info.stored
+        return (width, height) if self.info.turn[0] else (height, width)
+
+    def keep_stored_pixels(self) -> None:
+        self.info = replace(self.info, shown=self.unstretched_size)
+
     def __len__(self) -> int:
         return self._count
 
@@ -154,9 +168,15 @@ class VideoFile(FrameSource):
         self._key += f"\0{self.start!r}+{self._duration!r}"
 
 
-def open_video(path: str | os.PathLike[str]) -> VideoReader:
-    """Open a video at any address: a file, a member of an archive, a byte range or a URL."""
-    return VideoFile(path)
+def open_video(path: str | os.PathLike[str], *, square_pixels: bool = True) -> VideoReader:
+    """Open a video at any address: a file, a member of an archive, a byte range or a URL.
+
+    A video with non-square pixels is stretched as a player shows it. `square_pixels=False` leaves it as it is stored.
+    """
+    video = VideoFile(path)
+    if not square_pixels:
+        video.keep_stored_pixels()
+    return video
 
 
 def probe_video(address: str) -> dict[str, Any]:

@@ -54,6 +54,11 @@ class VideoReader(ABC):
     def width(self) -> int:
         """In pixels, as displayed."""
 
+    @property
+    @abstractmethod
+    def keyframes(self) -> NDArray[np.int64]:
+        """The ascending numbers of the frames that decode without any other. A span or a cut video may have none."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -132,6 +137,22 @@ class FrameSource(VideoReader):
 
         Picture files are decoded to so many `channels`, and each is valid only until the next.
         """
+
+    def decode_to_shrink(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
+        """`decode`, for a caller that takes parts with `write_part` and shrinks each to half its size or less."""
+        return self.decode(indices, channels)
+
+    @property
+    def keyframes(self) -> NDArray[np.int64]:
+        return np.arange(len(self), dtype=np.int64)
+
+    @property
+    def unstretched_size(self) -> tuple[int, int]:
+        """The upright height and width in the file's own pixels, which need not be square."""
+        return self.height, self.width
+
+    def keep_stored_pixels(self) -> None:
+        """Give all frames at `unstretched_size` from now on."""
 
     @abstractmethod
     def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:

@@ -41,6 +41,8 @@ class SampleDeclaration(Declaration):
     ) -> None:
         self._window, self._own_draw, self._sources = window or Window(), own_draw, context.sources
         self._is_whole = self._window == Window() and own_draw is None
+        has_one_start = self._window.start != "random" or not (self._window.seconds or self._window.frames)
+        self.same_frames_each_epoch = own_draw is None and has_one_start
         self.scan_kind = VIDEO_OR_FRAMES if path_kind(outputs) == "video" else None
         self._tracks = _tracks(outputs, self._window, context.sources)
         self._clock = self._choose_clock()
