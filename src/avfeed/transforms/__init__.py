@@ -1,5 +1,6 @@
 """Steps that an output applies to each sample. Any callable `(array, rng) -> array` is a step too."""
 
+from avfeed.transforms._color import ColorJitter, Grayscale
 from avfeed.transforms._environment import Noise, Reverb
 from avfeed.transforms._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
 from avfeed.transforms._kaldi import Fbank, Mfcc
@@ -11,8 +12,10 @@ from avfeed.transforms._waveform import Gain, Speed
 
 __all__ = [
     "CenterCrop",
+    "ColorJitter",
     "Fbank",
     "Gain",
+    "Grayscale",
     "Mel",
     "Mfcc",
     "Noise",

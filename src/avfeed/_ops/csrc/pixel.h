@@ -38,6 +38,30 @@ void avfeed_scale_row(const uint8_t *levels, char *out, ptrdiff_t step, avfeed_s
 void avfeed_scale_interleaved(const uint8_t *const rgb[3], char *out, const avfeed_scale scales[3], int size,
                               ptrdiff_t width);
 
+/* A picture of levels, with contiguous rows. */
+typedef struct {
+    uint8_t *data;
+    int channels;
+    ptrdiff_t height, width, channel_stride, row_stride;
+} avfeed_planes;
+
+AVFEED_INLINE uint8_t *avfeed_row(const avfeed_planes *planes, int channel, ptrdiff_t row) {
+    return planes->data + channel * planes->channel_stride + row * planes->row_stride;
+}
+
+enum { AVFEED_BRIGHTNESS, AVFEED_CONTRAST, AVFEED_SATURATION, AVFEED_HUE, AVFEED_ADJUSTMENTS };
+
+typedef struct {
+    int kind;
+    float factor;
+} avfeed_adjustment;
+
+/* Adjust one or three channels, by each kind at most once. `out` may be `in`. */
+void avfeed_jitter(const avfeed_planes *in, const avfeed_planes *out, const avfeed_adjustment *adjustments, int steps);
+
+/* The grey of three channels, into each channel of `out`, which may be `in`. */
+void avfeed_grey(const avfeed_planes *in, const avfeed_planes *out);
+
 /* Output i of an axis is the sum over t < width of weights[i * width + t] * input[first[i] + t]. */
 typedef struct {
     const int32_t *first;

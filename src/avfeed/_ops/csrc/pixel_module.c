@@ -226,6 +226,60 @@ static PyObject *normalize(PyObject *self, PyObject *args) {
     return finish(a, 4, 1);
 }
 
+/* Views a[0] and a[1], which may differ in their channels alone. */
+static int view_colours(PyObject *levels, PyObject *out, array *a) {
+    return view(levels, a, "levels", "B", 0) && view(out, a + 1, "out", "B", WRITABLE) &&
+           expect(has_shape(a + 1, a->shape[PICTURES], a[1].shape[CHANNELS], a->shape[ROWS], a->shape[COLUMNS]),
+                  "out must be as large as the picture") &&
+           expect((a[0].shape[CHANNELS] | 2) == 3 && (a[1].shape[CHANNELS] | 2) == 3, "expected 1 or 3 channels");
+}
+
+/* Picture `t` of a[0] and of a[1]. Rows that follow each other without a gap in both are one long row. */
+static void picture_pair(const array *a, ptrdiff_t t, avfeed_planes pair[2]) {
+    ptrdiff_t height = a->shape[ROWS], width = a->shape[COLUMNS];
+    if (a[0].strides[ROWS] == width && a[1].strides[ROWS] == width) width *= height, height = 1;
+    for (int i = 0; i < 2; i++)
+        pair[i] = (avfeed_planes){row_of(a + i, t, 0, 0), (int)a[i].shape[CHANNELS], height, width,
+                                  a[i].strides[CHANNELS], a[i].strides[ROWS]};
+}
+
+static PyObject *jitter(PyObject *self, PyObject *args) {
+    PyObject *levels, *out, *listed;
+    if (!PyArg_ParseTuple(args, "OOO!", &levels, &out, &PyTuple_Type, &listed)) return NULL;
+    avfeed_adjustment adjustments[AVFEED_ADJUSTMENTS];
+    const Py_ssize_t steps = PyTuple_Size(listed);
+    int ok = expect(steps <= AVFEED_ADJUSTMENTS, "too many adjustments");
+    for (int i = 0; ok && i < steps; i++)
+        ok = PyArg_Parse(PyTuple_GetItem(listed, i), "(if)", &adjustments[i].kind, &adjustments[i].factor);
+    array a[2] = {0};
+    if (!ok || !view_colours(levels, out, a) || !expect(same_shape(a, a + 1), "out must have the picture's channels"))
+        return finish(a, 2, 0);
+    Py_BEGIN_ALLOW_THREADS
+    for (ptrdiff_t t = 0; t < a->shape[PICTURES]; t++) {
+        avfeed_planes pair[2];
+        picture_pair(a, t, pair);
+        avfeed_jitter(pair, pair + 1, adjustments, (int)steps);
+    }
+    Py_END_ALLOW_THREADS
+    return finish(a, 2, 1);
+}
+
+static PyObject *grey(PyObject *self, PyObject *args) {
+    PyObject *levels, *out;
+    if (!PyArg_ParseTuple(args, "OO", &levels, &out)) return NULL;
+    array a[2] = {0};
+    if (!view_colours(levels, out, a) || !expect(a->shape[CHANNELS] == 3, "levels must have three channels"))
+        return finish(a, 2, 0);
+    Py_BEGIN_ALLOW_THREADS
+    for (ptrdiff_t t = 0; t < a->shape[PICTURES]; t++) {
+        avfeed_planes pair[2];
+        picture_pair(a, t, pair);
+        avfeed_grey(pair, pair + 1);
+    }
+    Py_END_ALLOW_THREADS
+    return finish(a, 2, 1);
+}
+
 /* Views the tables that take an axis from `length` to `count` pixels, in a[0] and a[1]. */
 static int view_taps(PyObject *const tables[2], array *a, ptrdiff_t length, ptrdiff_t count, avfeed_taps *taps) {
     if (!view(tables[0], a, "first", "i", 0) || !view(tables[1], a + 1, "weights", "f", 0)) return 0;
@@ -257,6 +311,8 @@ PyMethodDef avfeed_pixel_methods[] = {
     {"rgb_to_planes", rgb_to_planes, METH_VARARGS, "rgb_to_planes(rgb, out, masked, mask)"},
     {"interleaved_to_planes", interleaved_to_planes, METH_VARARGS, "interleaved_to_planes(hwc, out, flip)"},
     {"normalize", normalize, METH_VARARGS, "normalize(levels, out, factors, table)"},
+    {"jitter", jitter, METH_VARARGS, "jitter(levels, out, ((kind, factor), ...))"},
+    {"grey", grey, METH_VARARGS, "grey(levels, out)"},
     {"resize", resize, METH_VARARGS, "resize(planes, out, first_rows, row_weights, first_columns, column_weights)"},
     {NULL},
 };
