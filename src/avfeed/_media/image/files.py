@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -21,6 +21,7 @@ from avfeed._media.image import jpeg, png
 from avfeed._media.image.flaws import looks_regular, mend
 from avfeed._media.limits import MAX_PIXELS, check_picture_size
 from avfeed._ops.pixels import interleaved_to_planes
+from avfeed._ops.resize import Box
 from avfeed._storage import open_blob, read_bytes
 
 Pixels = NDArray[np.uint8]
@@ -40,8 +41,16 @@ _ORIENTATIONS = {
 }
 # What Pillow's plugins raise for bad bytes.
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError, struct.error)
+_MIN_HALVED_SIDE = 128  # a smaller JPEG takes little time whole
 
 _scratch = threading.local()
+
+
+class Halved(NamedTuple):
+    """A picture that was decoded at half its size."""
+
+    pixels: Pixels  # upright [H, W, C]
+    extent: Box  # where the picture lies in them: an odd side leaves half a pixel over, at one end
 
 
 def read_image(path: str | os.PathLike[str]) -> Pixels:
@@ -136,11 +145,8 @@ def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> I
 
     A result may be a view of this thread's scratch buffer, which the next result overwrites.
     """
-    channels, size = shape[0], math.prod(shape)
-    space, buffer = _JPEG_SPACES.get(channels), getattr(_scratch, "buffer", None)
-    if buffer is None or len(buffer) < size:
-        # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
-        buffer = _scratch.buffer = np.empty(size + 8, np.uint8)[8:]
+    channels = shape[0]
+    space, buffer = _JPEG_SPACES.get(channels), _scratch_buffer(math.prod(shape))
     # Decoding evicts the CPU caches, so all headers are inspected before any file is decoded.
     signature = jpeg.SIGNATURE
     plain = [
@@ -152,6 +158,39 @@ def decode_each(files: Iterable[tuple[bytes, str]], shape: tuple[int, ...]) -> I
         except ValueError:
             pixels = None  # too large for the buffer, unusual or damaged: the general path tells which
         yield decode_image(data, address, channels) if pixels is None else pixels
+
+
+def decode_halved(data: bytes, address: str, shape: tuple[int, ...]) -> Halved | None:
+    """Decode a large, regular JPEG at half its size, by a smaller inverse DCT. Any other file gives None.
+
+    So does one that is smaller than the upright `shape` [C, H, W]. The pixels may be a view, as in `decode_each`.
+    """
+    channels, min_height, min_width = shape
+    if data[:3] != jpeg.SIGNATURE or channels not in _JPEG_SPACES or min(min_height, min_width) < _MIN_HALVED_SIDE:
+        return None
+    orientation = _jpeg_orientation(data)
+    transpose, row_step, column_step = _ORIENTATIONS.get(orientation, (0, 1, 1))
+    try:
+        stored = simplejpeg.decode_jpeg_header(data)[:2]
+        height, width = stored[::-1] if transpose else stored
+        if height < min_height or width < min_width:
+            return None
+        check_picture_size(address, width, height)
+        rows, columns = ((side + 1) // 2 for side in stored)
+        buffer = _scratch_buffer(rows * columns * channels)
+        pixels = simplejpeg.decode_jpeg(data, _JPEG_SPACES[channels], min_height=rows, min_width=columns, buffer=buffer)
+    except (ValueError, KeyError):
+        return None  # unusual or damaged: the general path tells which
+    top, left = height % 2 / 2 if row_step < 0 else 0, width % 2 / 2 if column_step < 0 else 0
+    return Halved(_upright(pixels, orientation), (top, left, height / 2, width / 2))
+
+
+def _scratch_buffer(size: int) -> Pixels:
+    buffer: Pixels | None = getattr(_scratch, "buffer", None)
+    if buffer is None or len(buffer) < size:
+        # Misaligned on purpose: libjpeg-turbo writes aligned rows past the cache, and we read them straight back.
+        buffer = _scratch.buffer = np.empty(size + 8, np.uint8)[8:]
+    return buffer
 
 
 def _or_mended(decode: Callable[[bytes], Pixels], data: bytes, address: str) -> Pixels:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from avfeed._media.image.files import Pixels, decode_each, to_planes
+from avfeed._media.image.files import Halved, Pixels, decode_each, decode_halved, to_planes
 from avfeed._media.video.reader import Frame, FrameSource, centre_box, in_pixels
 from avfeed._ops.pixels import Mask, interleaved_to_planes, rgb_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
@@ -101,6 +101,27 @@ class Still(Frame):
             resize_bicubic(to_planes(self._pixels), out.shape[1:], out, box=box, flip=flip)
 
 
+class HalvedStill(Still):
+    """A JPEG that was decoded at half its size. Its size, and boxes in it, are still those of the whole."""
+
+    __slots__ = ("_extent",)
+
+    def __init__(self, halved: Halved, address: str) -> None:
+        super().__init__(halved.pixels, address)
+        self._extent = halved.extent
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return round(2 * self._extent[2]), round(2 * self._extent[3])
+
+    def write_centre(self, out: NDArray[Any], *, flip: bool = False) -> None:
+        self._write_box(out, centre_box(self.size, out.shape[1:]), flip)
+
+    def _write_box(self, out: NDArray[Any], box: Box, flip: bool) -> None:
+        top, left, height, width = (edge / 2 for edge in box)
+        super()._write_box(out, (self._extent[0] + top, self._extent[1] + left, height, width), flip)
+
+
 class Stills(FrameSource):
     """Picture files, shown at `fps`. If that is NaN, only the first has a time."""
 
@@ -136,13 +157,20 @@ class Stills(FrameSource):
         """No file stays open."""
 
     def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Still]]:
-        numbers = _distinct(indices)
-        for start in range(0, len(numbers), _AT_ONCE):
-            wanted = numbers[start : start + _AT_ONCE]
-            files = list(self.files.read(wanted))
+        for wanted, files in self._read(indices):
             decoded = decode_each(files, (channels, *self._size))
             for number, pixels, (_, address) in zip(wanted, decoded, files, strict=True):
                 yield number, Still(pixels, address)
+
+    def decode_to_shrink(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
+        shape = channels, *self._size
+        for wanted, files in self._read(indices):
+            for number, (data, address) in zip(wanted, files, strict=True):
+                halved = decode_halved(data, address, shape)
+                if halved is None:
+                    yield number, Still(next(decode_each([(data, address)], shape)), address)
+                else:
+                    yield number, HalvedStill(halved, address)
 
     def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
         found = np.nan_to_num((np.asarray(seconds, np.float64) + self.slack) * self._fps)
@@ -150,6 +178,13 @@ class Stills(FrameSource):
 
     def prefetch(self, indices: ArrayLike) -> None:
         self.files.prefetch(_distinct(indices))
+
+    def _read(self, indices: ArrayLike) -> Iterator[tuple[list[int], list[tuple[bytes, str]]]]:
+        """The distinct frames' numbers and files, some at a time."""
+        numbers = _distinct(indices)
+        for start in range(0, len(numbers), _AT_ONCE):
+            wanted = numbers[start : start + _AT_ONCE]
+            yield wanted, list(self.files.read(wanted))
 
 
 def _distinct(indices: Any) -> list[int]:
