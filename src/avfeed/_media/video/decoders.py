@@ -12,7 +12,9 @@ from avfeed._media.video.index import StreamInfo
 # Their packets and extradata say all that a decoder needs, so no container has to be open.
 DIRECT_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg4")
 
-_REUSABLE = ("h264", "hevc")  # others keep headers from one file that the next may not replace
+# A keyframe of VP8, VP9 or AV1 replaces all that a flush leaves. An MPEG-4 decoder goes on following the quirks of the
+# last encoder that it met, which changes its pixels, and FFmpeg's own AV1 decoder needs hardware.
+_REUSABLE = ("h264", "hevc", "vp8", "vp9", "libdav1d")
 _KEPT = 4
 _KEPT_PIXELS = 1 << 22  # an idle decoder holds on to up to 17 frames
 
@@ -46,6 +48,8 @@ def decode_leading(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list
 def take_decoder(info: StreamInfo) -> VideoCodecContext:
     """A decoder for a direct stream, which is the caller's alone until it is given back."""
     if kept := _idle.decoders.pop(_key(info), None):
+        if info.codec == "libdav1d":  # A sequence header that describes no colours would inherit the last one's.
+            kept[0].color_range, kept[0].colorspace = info.color_range, info.colorspace
         return kept[0]
     decoder = av.CodecContext.create(info.codec, "r")
     assert isinstance(decoder, VideoCodecContext)
@@ -59,7 +63,7 @@ def take_decoder(info: StreamInfo) -> VideoCodecContext:
 
 
 def give_back(info: StreamInfo, decoder: VideoCodecContext) -> None:
-    """Keep a decoder for reuse. It must have seen no error and no in-band parameter sets."""
+    """Keep a decoder for reuse. It must have seen no error, and no in-band parameter sets of H.264 or HEVC."""
     if info.codec not in _REUSABLE:
         return
     decoder.flush_buffers()

@@ -115,7 +115,7 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
     for number in [number for number in info.headers if number < run.first][-_RECENT_HEADERS:]:
         decode_leading(decoder, padded_packet(next(read_packets(blob, index, number, number))))
     yield from _decode(blob.address, decoder, packets(), index, run)
-    if reader is not None and not reader.saw_parameters and not info.headers:
+    if not (reader is not None and reader.saw_parameters) and not info.headers:
         give_back(info, decoder)
 
 
