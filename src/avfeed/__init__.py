@@ -25,6 +25,8 @@ _HOMES = {
     "Recipe": "_fill.protocol",
     "Sample": "recipes._sample",
     "Window": "_windows",
+    "Spread": "_windows",
+    "At": "_windows",
     "pack": "_prepare.pack",
     "tokenize": "_prepare.tokenize",
     "Loader": "_loader.loader",
@@ -48,6 +50,7 @@ _HOMES = {
 
 # Type checkers and editors read only literal lists and plain imports.
 __all__ = [
+    "At",
     "AvfeedError",
     "AvfeedWarning",
     "BenchReport",
@@ -66,6 +69,7 @@ __all__ = [
     "Problem",
     "Recipe",
     "Sample",
+    "Spread",
     "StateError",
     "Stats",
     "StorageError",
@@ -114,7 +118,7 @@ if TYPE_CHECKING:
     from avfeed._report.check.report import CheckReport, Problem
     from avfeed._report.preview import Preview, preview
     from avfeed._scan.scan import scan
-    from avfeed._windows import Window
+    from avfeed._windows import At, Spread, Window
     from avfeed.recipes._sample import Sample
 else:
 

@@ -28,7 +28,8 @@ class Video:
     """RGB frames: uint8, or float32 after `Normalize`. Brings `NAME_lengths` and the frames' true `NAME_times`.
 
     A frame folder is a video, and a picture is a video of one frame. `layout` is any order of "TCHW". `dtype` may be
-    float16, or bfloat16 for torch.
+    float16, or bfloat16 for torch. Non-square pixels are stretched as a player shows them, unless `square_pixels` is
+    False.
     """
 
     steps: tuple[_Step, ...]
@@ -37,6 +38,7 @@ class Video:
     dtype: str | None
     optional: bool
     stream: int | str | None
+    square_pixels: bool
 
     def __init__(
         self,
@@ -46,11 +48,14 @@ class Video:
         dtype: Any = None,
         optional: bool = False,
         stream: int | str | None = None,
+        square_pixels: bool = True,
     ) -> None:
+        check_flag("square_pixels", square_pixels)
         if not isinstance(layout, str) or sorted(layout) != sorted("TCHW"):
             raise ValueError(f'layout must be an order of the axes "TCHW", such as "CTHW"; got {layout!r}')
         dtype = _pixel_type(dtype, Chain(steps, stream, pixels=True))
-        _set(self, steps=steps, source=source, layout=layout, dtype=dtype, optional=optional, stream=stream)
+        options = {"layout": layout, "dtype": dtype, "stream": stream, "square_pixels": bool(square_pixels)}
+        _set(self, steps=steps, source=source, optional=optional, **options)
 
 
 @dataclass(frozen=True, init=False)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import groupby
-from typing import Any
+from functools import partial
+from itertools import chain, groupby
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,7 +24,10 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Allocate, Batch, Layout, Reasons, Row
+from avfeed._fill.views import keys_of
 from avfeed._plan.keys import key_of
+
+_T = TypeVar("_T")
 
 _KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outside a loader
 
@@ -95,6 +99,8 @@ class BoundRecipe:
         self._counted = self.declaration.counted
         self._finishing = [output for output in self.outputs if type(output).finish is not Output.finish]
         self.by_item = any(output.by_item for output in self.outputs)
+        self._views = views = self.declaration.views
+        self._viewed = {out.name: keys_of(out, compact) for out in self.outputs if views and out.name in views.names}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebound, (self.recipe, self.context, self.compact)
@@ -128,7 +134,8 @@ class BoundRecipe:
     def layout(self, groups: Groups) -> Slots:
         slots: Slots = {}
         for output in self.outputs:
-            slots.update(output.layout(groups, self.compact))
+            own = output.layout(groups, self.compact)
+            slots.update(self._views.widened(own) if self._views and output.name in self._viewed else own)
         return slots
 
     def fill(self, part: Part) -> None:
@@ -142,8 +149,8 @@ class BoundRecipe:
     def read(self, part: Part, reads: Reads) -> None:
         """Fill the part's rows, with one decoding pass over each video."""
         part.compact = self.compact
-        for output in self.outputs:
-            output.fill(part, reads.get(output.name))
+        for output, view, read in self._by_view(part, reads):
+            output.fill(view, read)
         for source, clips in part.clips.items():
             write_clips(part.video(source), clips)
 
@@ -153,8 +160,8 @@ class BoundRecipe:
         try:
             with self.active():
                 reads = self.declaration.draw(part)
-            for output in self.outputs:
-                output.prefetch(part, reads.get(output.name))
+            for output, view, read in self._by_view(part, reads):
+                output.prefetch(view, read)
             for source, indices in part.wanted_frames.items():
                 part.video(source).prefetch(indices)
         finally:
@@ -163,15 +170,33 @@ class BoundRecipe:
     def finish(self, batch: Batch, allocate: Allocate) -> tuple[int, int] | None:
         """Complete a batch whose rows are filled. Returns `Output.padding` for the output that sizes count."""
         for output in self._finishing:
-            output.finish(batch, allocate, self.compact)
-        return None if self.context.ragged else self._counted.padding(batch)
+            self._on_rows(output, batch, partial(output.finish, allocate=allocate, compact=self.compact))
+        return None if self.context.ragged else self._on_rows(self._counted, batch, self._counted.padding)
 
     def on_tensors(self, batch: Batch) -> Batch:
         """Take the last steps on a batch of tensors, on their device."""
         batch = dict(batch)
         for output in self.outputs:
-            output.on_tensors(batch, self.compact)
+            if self.compact:
+                self._on_rows(output, batch, partial(output.on_tensors, compact=True))
+            else:  # Only a cast is left, and a user's transform may have reshaped the batch.
+                output.on_tensors(batch, False)
         return batch
+
+    def _by_view(self, part: Part, reads: Reads) -> Iterator[tuple[Output, Part, Any]]:
+        """Each output with its part and its read; one that has views, once for each."""
+        views = self._views.split(part, [*chain(*self._viewed.values())]) if self._views else []
+        for output in self.outputs:
+            if output.name in self._viewed:
+                yield from ((output, view, read) for view, read in zip(views, reads[output.name], strict=True))
+            else:
+                yield output, part, reads.get(output.name)
+
+    def _on_rows(self, output: Output, batch: Batch, use: Callable[[Batch], _T]) -> _T:
+        """Call a method of an output that takes the batch, in which it expects no axis of views."""
+        if self._views is None or output.name not in self._viewed:
+            return use(batch)
+        return self._views.merged(batch, self._viewed[output.name], use)
 
 
 def bind(recipe: DeclaredRecipe, tables: Sequence[ItemTable]) -> BoundRecipe:

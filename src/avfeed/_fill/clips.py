@@ -21,6 +21,10 @@ class FrameRead(NamedTuple):
     indices: Sequence[int]  # in any order, and with repeats
     box: Box = WHOLE  # in fractions of the picture
     flip: bool = False
+    boxes: Sequence[Box] | None = None  # one for each of `indices`, in place of `box`
+
+    def box_at(self, step: int) -> Box:
+        return self.box if self.boxes is None else self.boxes[step]
 
 
 @dataclass(slots=True)
@@ -45,24 +49,27 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
             continue
         for step, number in enumerate(clip.read.indices):
             targets.setdefault(number, []).append((clip, step))
-    scratch: dict[Hashable, Levels] = {}
+    scratch: dict[tuple[int, ...], Levels] = {}
     decode = video.decode_to_shrink if all(_halves(video, clip) for clip in clips) else video.decode
     for number, frame in decode(list(targets), clips[0].out.shape[1]) if targets else ():
         wanted = targets[number]
         clip, step = wanted[0]
         if len(wanted) == 1 and clip.scaler is None:
             masked = None if clip.masked is None else clip.masked[step]
-            clip.framing.write(frame, clip.out[step], clip.read.box, clip.read.flip, masked, clip.mask)
+            clip.framing.write(frame, clip.out[step], clip.read.box_at(step), clip.read.flip, masked, clip.mask)
             continue
-        rendered = set()
+        by_view: dict[Hashable, list[tuple[Clip, int]]] = {}
         for clip, step in wanted:
-            view = clip.out.shape[1:], clip.read.box, clip.read.flip, type(clip.framing)
-            if view not in scratch:
-                scratch[view] = np.empty(view[0], np.uint8)
-            if view not in rendered:
-                clip.framing.write(frame, scratch[view], clip.read.box, clip.read.flip, None, None)
-                rendered.add(view)
-            _write_levels(scratch[view], clip, step)
+            view = clip.out.shape[1:], clip.read.box_at(step), clip.read.flip, type(clip.framing)
+            by_view.setdefault(view, []).append((clip, step))
+        for alike in by_view.values():
+            clip, step = alike[0]
+            shape = clip.out.shape[1:]
+            if shape not in scratch:
+                scratch[shape] = np.empty(shape, np.uint8)
+            clip.framing.write(frame, scratch[shape], clip.read.box_at(step), clip.read.flip, None, None)
+            for clip, step in alike:
+                _write_levels(scratch[shape], clip, step)
     for clip in clips:
         if clip.then is not None:
             clip.then()
@@ -70,17 +77,18 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
 
 def _halves(video: FrameSource, clip: Clip) -> bool:
     """Whether a clip may be made from frames of half the size."""
-    if not clip.framing.allows_half_size:
+    if not (clip.framing.allows_half_size and video.height and video.width):
         return False
-    _, _, height, width = clip.read.box
-    return height * video.height >= 2 * clip.out.shape[2] and width * video.width >= 2 * clip.out.shape[3]
+    rows, columns = 2 * clip.out.shape[2] / video.height, 2 * clip.out.shape[3] / video.width
+    return all(height >= rows and width >= columns for _, _, height, width in clip.read.boxes or [clip.read.box])
 
 
 def _is_raw_run(video: FrameSource, clip: Clip) -> bool:
     """Whether these are consecutive, whole frames of a lossless pack, which one call of a kernel converts."""
-    indices, box, flip = clip.read
+    indices, box, flip, boxes = clip.read
     consecutive = isinstance(indices, range) and indices.step == 1
-    return consecutive and box == WHOLE and not flip and clip.scaler is None and video.holds_raw(clip.out.shape[2:])
+    is_whole = box == WHOLE and not flip and boxes is None
+    return consecutive and is_whole and clip.scaler is None and video.holds_raw(clip.out.shape[2:])
 
 
 def _write_levels(levels: Levels, clip: Clip, step: int) -> None:

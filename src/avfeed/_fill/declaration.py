@@ -12,6 +12,7 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Output
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
+from avfeed._fill.views import Views
 from avfeed._plan.widths import PadToByKey
 
 Reads = Mapping[str, Any]  # by the output's name; an output that is left out gets None, and takes its default
@@ -40,6 +41,7 @@ class Declaration(ABC):
 
     outputs: Sequence[Output]  # in the order of the batch's keys
     samples_per_item: int | None = None  # rows for each item; if set, `row` has a leading axis in `Recipe.fill`
+    views: Views | None = None  # if some outputs have an axis of views
     scan_kind: str | None = None  # where it is wider than the recipe's `kind`
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
     same_frames_each_epoch = False  # whether the frames that `draw` picks of an item do not depend on its key

@@ -1,14 +1,14 @@
 """Outputs of frames, from video files, frame folders, pictures and packs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from avfeed._base.errors import require
+from avfeed._base.errors import MediaError, require
 from avfeed._fill.clips import Clip, FrameRead
 from avfeed._fill.framing import Framing, Size
 from avfeed._fill.output import Groups, Output, Slots
@@ -103,16 +103,19 @@ class SteppedFrameOutput(PictureOutput):
     scaler: Scaler | None
     bfloat16: bool = False  # NumPy has no such type, so float32 is cast once it is a tensor
     zero_padded: bool = False  # whether some row may end in zeros
+    # Gives a batch's number of frames and its pictures' size, each if it differs between batches; else 0 and None.
+    measure: Callable[[Groups], tuple[int, Size | None]] = lambda groups: (0, None)
 
     @property
     def needs_torch(self) -> bool:
         return self.bfloat16
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
-        slots = self.stacker.layout()
+        count, size = self.measure(groups)
+        slots = self.stacker.layout(count, size)
         if (slot := slots[self.name]) is not None and self._scales_on_device(compact):
             slots[self.name] = slot[0], np.uint8
-        return slots | self.times.layout() if self.times else slots
+        return slots | self.times.layout(count) if self.times else slots
 
     def fill(self, part: Part, read: SizedRead | None) -> None:
         row, stacker = part.at.start, self.stacker
@@ -126,6 +129,8 @@ class SteppedFrameOutput(PictureOutput):
         if stacker.in_place:
             view = stacker.view(part.batch, row)
             out = view[None] if self.still else view[:count]
+            if stacker.any_shape and out.shape[2:] != read.size:
+                raise MediaError(part.video(self.source).address, "its size is not the listed one; scan it again")
             then = partial(stacker.mark_written, part.batch, row, count)
         else:
             dtype = np.dtype(np.uint8 if scaler is None else scaler.dtype)

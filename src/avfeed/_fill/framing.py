@@ -122,19 +122,21 @@ class Cover(Framing):
 
 @dataclass(frozen=True)
 class Steps(Framing):
-    """The geometry that leads an output's steps. A pack applies a first `Resize` that shrinks, if no other follows."""
+    """The geometry that leads an output's steps. A pack applies a first resize that shrinks, if no other follows."""
 
     chain: "Chain"
+    square_pixels: bool = True
 
     allows_half_size: ClassVar[bool] = True
 
     @property
     def settings(self) -> dict[str, Any]:
         resize = self.chain.leading_resize
-        if resize is None:
-            return {"recipe": "sample", "size": None}
-        size = list(resize.size) if isinstance(resize.size, tuple) else resize.size
-        return {"recipe": "sample", "size": size, "max_size": resize.max_size}
+        settings = {"recipe": "sample", **({"size": None} if resize is None else resize.pack_settings)}
+        return settings if self.square_pixels else {**settings, "square_pixels": False}
+
+    def picture_size(self, video: FrameSource) -> Size:
+        return super().picture_size(video) if self.square_pixels else video.unstretched_size
 
     def stored_size(self, height: int, width: int) -> Size:
         return self.chain.stored_size(height, width)

@@ -32,6 +32,7 @@ class Part:
         "batch_key",
         "clips",
         "compact",
+        "crop",
         "errors",
         "media",
         "rows",
@@ -56,6 +57,7 @@ class Part:
         self.allocate = allocate  # memory for rows that the layout has no array for
         self.batch_key = batch_key  # for what is drawn once for a whole batch; there is one only under a budget
         self.compact = False  # as `Output` has it
+        self.crop = 0  # which of a `ThreeCrop`'s this view is
         self.errors: dict[int, MediaError] = {}  # of bad items, by position in `rows`
         self.videos: dict[str, FrameSource] = {}  # those that are open, by source
         self.clips: dict[str, list[Clip]] = {}  # waiting for the one decoding pass over each video
@@ -69,6 +71,13 @@ class Part:
         part = cls(_no_media(), np.zeros(1, np.int64), None, batch, slice(0, 1))
         part.videos["path"] = video
         return part
+
+    def view(self, keys: NDArray[np.uint64], batch: Batch, crop: int) -> "Part":
+        """One view of the same items. It shares their open videos, their one decoding pass and their errors."""
+        view = Part(self.media, self.rows, keys, batch, self.at, None, self.allocate, self.batch_key)
+        view.compact, view.crop, view.errors = self.compact, crop, self.errors
+        view.videos, view.clips, view.wanted_frames = self.videos, self.clips, self.wanted_frames
+        return view
 
     @property
     def keys(self) -> NDArray[np.uint64]:

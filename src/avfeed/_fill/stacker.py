@@ -69,9 +69,10 @@ class Stacker:
         """Whether the layout has an array for the rows, and not a list."""
         return self.in_place and not self.ragged
 
-    def layout(self, width: int = 0) -> Slots:
-        """`width` is the length of the longest row, for rows that are written in place."""
-        slots: Slots = {self.name: (self._stored(self.shape, width), self.dtype) if self.is_laid_out else None}
+    def layout(self, width: int = 0, size: tuple[int, int] | None = None) -> Slots:
+        """For rows that are written in place, `width` is the longest one's length and `size` their pictures'."""
+        shape = self.shape if size is None else (*self.shape[:-2], *size)
+        slots: Slots = {self.name: (self._stored(shape, width), self.dtype) if self.is_laid_out else None}
         if self.lengths:
             slots[self.lengths] = (), np.int64
         return slots

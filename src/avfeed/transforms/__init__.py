@@ -1,7 +1,9 @@
 """Steps that an output applies to each sample. Any callable `(array, rng) -> array` is a step too."""
 
 from avfeed.transforms._color import ColorJitter, Grayscale
+from avfeed.transforms._crops import BoxCrop, ThreeCrop
 from avfeed.transforms._environment import Noise, Reverb
+from avfeed.transforms._fitting import Buckets, FitPixels
 from avfeed.transforms._geometry import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
 from avfeed.transforms._kaldi import Fbank, Mfcc
 from avfeed.transforms._mel import Mel
@@ -11,9 +13,12 @@ from avfeed.transforms._spec_augment import SpecAugment
 from avfeed.transforms._waveform import Gain, Speed
 
 __all__ = [
+    "BoxCrop",
+    "Buckets",
     "CenterCrop",
     "ColorJitter",
     "Fbank",
+    "FitPixels",
     "Gain",
     "Grayscale",
     "Mel",
@@ -28,4 +33,5 @@ __all__ = [
     "Seeded",
     "SpecAugment",
     "Speed",
+    "ThreeCrop",
 ]

@@ -21,7 +21,17 @@ from avfeed._ops.resize import Box
 from avfeed._plan.keys import derive, generator
 from avfeed.transforms._audio import AudioStep
 from avfeed.transforms._callables import name_of, takes_arguments, takes_tensors
-from avfeed.transforms._geometry import Crop, Geometry, RandomHorizontalFlip, RandomResizedCrop, Resize, Size, TooSmall
+from avfeed.transforms._crops import BoxCrop, ThreeCrop
+from avfeed.transforms._geometry import (
+    Crop,
+    Geometry,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+    Scaling,
+    Size,
+    TooSmall,
+)
 from avfeed.transforms._pixels import Normalize
 from avfeed.transforms._seeded import Seeded
 
@@ -79,11 +89,16 @@ class Chain:
             folded += 1
         self.rest: tuple[Step, ...] = tuple(checked[folded:])
         self._rest_key_parts = key_parts[folded:]
-        self.fixed_size: Size | None = _fixed_size([step for step, _ in self._geometry])
+        geometry = [step for step, _ in self._geometry]
+        _check_crops(geometry, self.rest)
+        self.fixed_size: Size | None = _fixed_size(geometry)
+        self.gives_buckets = any(step.gives_buckets for step in geometry)
+        self.crops = 3 if any(isinstance(step, ThreeCrop) for step in geometry) else 1  # views of each window
+        self.box_crop = next((step for step in geometry if isinstance(step, BoxCrop)), None)
         first = checked[0] if folded else None
         # A later resize folds into one resampling of the source, which a picture that was shrunk first cannot give.
-        only_cut = all(isinstance(step, Crop | RandomHorizontalFlip) for step, _ in self._geometry[1:])
-        self.leading_resize: Resize | None = first if isinstance(first, Resize) and only_cut else None
+        only_cut = all(isinstance(step, Crop | RandomHorizontalFlip) for step in geometry[1:])
+        self.leading_resize: Scaling | None = first if isinstance(first, Scaling) and only_cut else None
 
     def size_for(self, height: int, width: int) -> Size:
         """The size of a picture after the folded geometry. Raises `TooSmall`."""
@@ -93,21 +108,22 @@ class Chain:
         return size
 
     def stored_size(self, height: int, width: int) -> Size:
-        """The size that a pack keeps. `Resize` leaves its own result as it is, so later steps draw the same on it."""
-        source = int(height), int(width)
-        if self.leading_resize is None:
+        """The size that a pack keeps: that of a leading resize, if it shrinks and leaves its own result as it is."""
+        source, step = (int(height), int(width)), self.leading_resize
+        if step is None:
             return source
-        resized = self.leading_resize.size_for(*source)
-        return resized if resized[0] <= height and resized[1] <= width else source
+        scaled = step.scaled_size(*source)
+        is_stable = step.size_for(*scaled) == step.size_for(*source)
+        return scaled if is_stable and scaled[0] <= height and scaled[1] <= width else source
 
-    def view(self, height: int, width: int, key: int) -> View:
-        """Draw the folded geometry for the sample with this key. Raises `TooSmall`."""
+    def view(self, height: int, width: int, key: int, crop: int = 0) -> View:
+        """Draw the folded geometry for the sample with this key, and one crop of a `ThreeCrop`. Raises `TooSmall`."""
         height, width = int(height), int(width)
         top, left, box_height, box_width, flip = 0.0, 0.0, 1.0, 1.0, False
         for step, parts in self._geometry:
             size = step.size_for(height, width)
             draws = step.draw(generator(derive(key, *parts))) if step.num_draws else []
-            part = step.part(height, width, draws)
+            part = step.part(height, width, [crop] if isinstance(step, ThreeCrop) else draws)
             unmirrored_left = width - part.left - part.width if flip else part.left
             top += box_height * part.top / height
             left += box_width * unmirrored_left / width
@@ -210,7 +226,7 @@ def _can_fold(step: Step, earlier: Sequence[Geometry]) -> TypeGuard[Geometry]:
     if not isinstance(step, Geometry) or type(step).__call__ is not Geometry.__call__:
         return False
     # Shrinking and then enlarging loses detail on purpose, as for super-resolution. One resize would keep it.
-    if isinstance(step, Resize) and any(isinstance(other, Resize | RandomResizedCrop) for other in earlier):
+    if isinstance(step, Resize) and any(isinstance(other, BoxCrop | Scaling | RandomResizedCrop) for other in earlier):
         size = _fixed_size(earlier)
         if size is None:
             return int(np.max(step.size)) <= _max_shorter_side(earlier)
@@ -219,10 +235,20 @@ def _can_fold(step: Step, earlier: Sequence[Geometry]) -> TypeGuard[Geometry]:
     return True
 
 
+def _check_crops(geometry: Sequence[Geometry], rest: Sequence[Step]) -> None:
+    """These two crops are made only as a frame leaves the decoder."""
+    if any(isinstance(step, BoxCrop) for step in (*geometry[1:], *rest)):
+        raise ValueError("BoxCrop's boxes are in the source's pixels, so it must be an output's first step")
+    if sum(isinstance(step, ThreeCrop) for step in geometry) > 1:
+        raise ValueError("an output takes one ThreeCrop")
+    if any(isinstance(step, ThreeCrop) for step in rest):
+        raise ValueError(f"ThreeCrop is applied while decoding, so it must come before {step_name(rest[0])}")
+
+
 def _max_shorter_side(steps: Sequence[Geometry]) -> float:
     """A bound on the shorter side after steps that give no fixed size."""
-    sides = [step.size for step in steps if isinstance(step, Resize) and isinstance(step.size, int)]
-    return sides[-1] if sides else math.inf
+    last = next((step for step in reversed(steps) if isinstance(step, Scaling)), None)
+    return last.size if isinstance(last, Resize) and isinstance(last.size, int) else math.inf
 
 
 def _fixed_size(steps: Sequence[Geometry]) -> Size | None:
@@ -239,7 +265,7 @@ def _fixed_size(steps: Sequence[Geometry]) -> Size | None:
                 raise ValueError(f"{step} is larger than any picture that {', '.join(map(repr, steps[:number]))} gives")
         if size is not None:
             size = step.size_for(*size)
-        elif isinstance(step, Crop | RandomResizedCrop | Resize) and isinstance(step.size, tuple):
+        elif isinstance(step, BoxCrop | Crop | RandomResizedCrop | Resize) and isinstance(step.size, tuple):
             size = step.size
     return size
 

@@ -32,10 +32,10 @@ class TooSmall(ValueError):
 class Part(NamedTuple):
     """The pixels that a step takes. They are resized to the step's size, then mirrored if `flip`."""
 
-    top: int
-    left: int
-    height: int
-    width: int
+    top: float
+    left: float
+    height: float
+    width: float
     flip: bool = False
 
 
@@ -46,6 +46,7 @@ class Geometry(ABC):
     """
 
     num_draws = 0
+    gives_buckets = False  # whether the sizes that it gives are meant to differ between batches
 
     @abstractmethod
     def size_for(self, height: int, width: int) -> Size:
@@ -64,19 +65,42 @@ class Geometry(ABC):
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
         """Apply the step to uint8 or float `[..., C, H, W]`. The result has that type, and may be a view."""
+        return self._apply(array, rng)
+
+    def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:
+        return self._take(array, self.draw(rng))
+
+    def _take(self, array: NDArray[Any], draws: Sequence[float]) -> NDArray[Any]:
+        """Cut out a part of whole pixels, and resize it."""
         array = as_pictures(self, array)
-        height, width = array.shape[-2:]
-        size = self.size_for(height, width)
-        part = self.part(height, width, self.draw(rng))
-        array = array[..., part.top : part.top + part.height, part.left : part.left + part.width]
+        size = self.size_for(*array.shape[-2:])
+        part = self.part(array.shape[-2], array.shape[-1], draws)
+        top, left, height, width = map(int, part[:4])
+        array = array[..., top : top + height, left : left + width]
         if array.shape[-2:] != size:
             array = _resize(array, size)
         # A copy, because torch refuses negative strides.
         return array[..., ::-1].copy() if part.flip else array
 
 
+class Scaling(Geometry):
+    """A step that resizes the whole picture, and draws nothing. So a pack can store its result."""
+
+    @property
+    @abstractmethod
+    def pack_settings(self) -> dict[str, Any]:
+        """What a pack records of the step, as JSON values."""
+
+    def scaled_size(self, height: int, width: int) -> Size:
+        """The size of the whole picture at the result's scale."""
+        return self.size_for(height, width)
+
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        return Part(0, 0, height, width)
+
+
 @dataclass(frozen=True, init=False)
-class Resize(Geometry):
+class Resize(Scaling):
     """Resize to `(height, width)`; or, given one number, make that the shorter side and keep the aspect.
 
     With one number, `max_size` bounds the longer side, and the shorter side shrinks to match.
@@ -86,7 +110,7 @@ class Resize(Geometry):
     max_size: int | None
 
     def __init__(self, size: int | Sequence[int], max_size: int | None = None) -> None:
-        sides = _sides(size)
+        sides = checked_size(size)
         is_shorter_side = not isinstance(size, Sequence) or len(size) == 1
         if max_size is not None:
             if not is_shorter_side:
@@ -94,6 +118,10 @@ class Resize(Geometry):
             max_size = check_count("max_size", max_size, least=sides[0] + 1)
         object.__setattr__(self, "size", sides[0] if is_shorter_side else sides)
         object.__setattr__(self, "max_size", max_size)
+
+    @property
+    def pack_settings(self) -> dict[str, Any]:
+        return {"size": list(self.size) if isinstance(self.size, tuple) else self.size, "max_size": self.max_size}
 
     def size_for(self, height: int, width: int) -> Size:
         if isinstance(self.size, tuple):
@@ -103,9 +131,6 @@ class Resize(Geometry):
             shorter, longer = max(self.max_size * shorter // longer, 1), self.max_size
         return (longer, shorter) if width <= height else (shorter, longer)
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        return Part(0, 0, height, width)
-
 
 @dataclass(frozen=True, init=False)
 class Crop(Geometry):
@@ -114,7 +139,7 @@ class Crop(Geometry):
     size: Size
 
     def __init__(self, size: int | Sequence[int]) -> None:
-        object.__setattr__(self, "size", _sides(size))
+        object.__setattr__(self, "size", checked_size(size))
 
     def size_for(self, height: int, width: int) -> Size:
         crop_height, crop_width = self.size
@@ -158,7 +183,7 @@ class RandomResizedCrop(Geometry):
     def __init__(
         self, size: int | Sequence[int], scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3)
     ) -> None:
-        object.__setattr__(self, "size", _sides(size))
+        object.__setattr__(self, "size", checked_size(size))
         object.__setattr__(self, "scale", _bounds("scale", scale))
         object.__setattr__(self, "ratio", _bounds("ratio", ratio))
         if self.scale[0] > 1:
@@ -224,7 +249,7 @@ def _resize(array: NDArray[Any], size: Size) -> NDArray[Any]:
     return resized.reshape(shape)
 
 
-def _sides(size: int | Sequence[int]) -> Size:
+def checked_size(size: int | Sequence[int]) -> Size:
     """As in torchvision, a sequence of one number stands for that number."""
     return height_and_width(size[0] if isinstance(size, Sequence) and len(size) == 1 else size)
 

@@ -55,7 +55,7 @@ class VideoFile(FrameSource):
         except BaseException:
             self.blob.close()
             raise
-        self.origin = self.info.origin + self.start
+        self.origin, self.first_frame = self.info.origin + self.start, self._first
         self.has_audio = bool(self.info.soundtrack)
         self.variable_rate, self.slack = self.info.variable_rate, self.info.slack
 
@@ -182,7 +182,8 @@ def open_video(path: str | os.PathLike[str], *, square_pixels: bool = True) -> V
 def probe_video(address: str) -> dict[str, Any]:
     """The catalog's columns for a video. The index that this builds is cached for reading."""
     with VideoFile(address) as video:
-        info = video.info
+        info, (height, width) = video.info, video.unstretched_size
+        unstretched = {"_unstretched_height": height, "_unstretched_width": width}
         return {
             "file_duration": video.duration,
             "num_frames": len(video),
@@ -194,6 +195,7 @@ def probe_video(address: str) -> dict[str, Any]:
             "keyframes": len(video.index.keys),
             **info.soundtrack,
             **info.oddities,
+            **(unstretched if "_pixel_aspect" in info.oddities else {}),
         }
 
 

@@ -128,6 +128,7 @@ class FrameSource(VideoReader):
     address: str  # as errors give it
     has_audio = False
     is_span = False
+    first_frame: int | None = None  # the number that its first frame has in the whole video file
     variable_rate = False
     slack = 1e-6  # the seconds by which rounding may have delayed a frame's time
 
@@ -213,12 +214,18 @@ class FrameSource(VideoReader):
         self._check_timed()
         if len(outside := times[~((times >= -self.slack) & (times <= self.duration + self.slack))]):
             raise IndexError(f"{self.address}: no frame at {outside[0]:g} s; it lasts {self.duration:g} s")
-        indices = self._nearest(times) if nearest else self.indices_at(self.unrounded(times))
+        indices = self.indices_near(times) if nearest else self.indices_at(self.unrounded(times))
         return self.frames(indices, size, crop=crop)
+
+    def indices_near(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+        """The frame whose time is nearest to each of these; of two that are equally near, the earlier."""
+        times, shown = self.times, self.indices_at(seconds)
+        following = np.minimum(shown + 1, len(self) - 1)
+        return np.where(times[following] - seconds < seconds - times[shown] - 1e-9, following, shown)
 
     def unrounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
         """A user's times, in which each that is a frame's time rounded down is that frame's time again."""
-        nearest = self.times[self._nearest(seconds)]
+        nearest = self.times[self.indices_near(seconds)]
         return np.where((nearest > seconds) & is_rounding_of(seconds, nearest, self.slack), nearest, seconds)
 
     def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
@@ -232,12 +239,6 @@ class FrameSource(VideoReader):
     def __repr__(self) -> str:
         picture = f"{len(self)} frames of {self.width}x{self.height}, {self.fps:.4g} fps, {self.duration:.2f} s"
         return f"<Video {self.address!r}: {picture}, {'with' if self.has_audio else 'no'} sound>"
-
-    def _nearest(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
-        """The frame whose time is nearest to each of these; of two that are equally near, the earlier."""
-        times, shown = self.times, self.indices_at(seconds)
-        following = np.minimum(shown + 1, len(self) - 1)
-        return np.where(times[following] - seconds < seconds - times[shown] - 1e-9, following, shown)
 
     def _part(self, crop: Sequence[float]) -> Box:
         left, top, right, bottom = map(float, crop if len(crop) == 4 else (0, 0, 0, 0))

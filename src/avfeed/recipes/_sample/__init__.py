@@ -13,7 +13,7 @@ from avfeed._fill.binding import DeclaredRecipe, bind, overrides
 from avfeed._fill.declaration import Context, Declaration
 from avfeed._fill.part import Part
 from avfeed._ops.native import warn_if_missing
-from avfeed._windows import Window
+from avfeed._windows import At, Spread, Window
 from avfeed.outputs import Array, Audio, Column, Image, Text, Video
 from avfeed.recipes._sample.declaration import SampleDeclaration
 from avfeed.recipes._sample.validation import check_sample, path_kind
@@ -22,18 +22,19 @@ from avfeed.recipes._sample.validation import check_sample, path_kind
 class Sample(DeclaredRecipe):
     """A recipe in which each keyword is a key of the batch. All outputs share the `window`, or else the whole item.
 
-    Every batch also has `start_seconds` [B]. The medium in `path` is the clock, and `max_tokens` counts its output.
+    Every batch also has `start_seconds`, [B] or [B, views]. The medium in `path` is the clock, and `max_tokens`
+    counts its output.
     """
 
     def __init__(
-        self, window: Window | None = None, /, **outputs: Video | Image | Audio | Text | Array | Column
+        self, window: Window | Spread | At | None = None, /, **outputs: Video | Image | Audio | Text | Array | Column
     ) -> None:
         check_sample(window, outputs)
         warn_if_missing()
         self._sample_window, self._sample_outputs = window, outputs
 
     @property
-    def window(self) -> Window | None:
+    def window(self) -> Window | Spread | At | None:
         return self._sample_window
 
     @property
@@ -50,13 +51,14 @@ class Sample(DeclaredRecipe):
 
         Return `{"start": seconds}` for the window from there on; or, for a video, `{"times": seconds}` or
         `{"frames": numbers}`. Beside those two, audio and arrays are the whole item's, unless `start` is given too.
+        With `Window(views=n)`, each value is a list of n.
         """
         table = table_of(table_item(item).catalog)
         bound = bind(self, [table])
         assert isinstance(bound.declaration, SampleDeclaration)
         part = Part(bound.media_of(table), np.array([item.index]), None, {}, slice(0, 0), rng)
         try:
-            return bound.declaration.default_draw(part)
+            return bound.declaration.cutter.default_draw(part)
         finally:
             part.close()
 

@@ -4,7 +4,7 @@ A random start among n is `key * n >> 64`, for the sample's 64-bit key. Seeds' d
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from fractions import Fraction
 from numbers import Real
 from typing import Any, NamedTuple
@@ -17,10 +17,23 @@ from avfeed._fill.spans import Spans
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed._waves.rows import UNLIMITED
-from avfeed._windows import Window
+
+TIMELESS = "frames with no times (give the rows an fps)"  # a reason for leaving rows out
 
 _MIN_GRID = Fraction(5)  # starts a second
 _FREE_STARTS = 1 << 20  # among which a start is drawn where frames come at no fixed rate
+
+
+class FixedWindow(NamedTuple):
+    """A `Window` as it applies to one item, which has one number of frames. The default is the whole item."""
+
+    seconds: float | None = None
+    frames: int | None = None
+    fps: float | None = None
+    stride: int = 1
+    start: str = "random"
+    short: str = "skip"
+    views: int | None = None
 
 
 class _ExactTime(float):
@@ -36,6 +49,8 @@ class Cut(NamedTuple):
     frames: Sequence[int] | None = None  # of a clock that is a video
     times: NDArray[np.float64] | None = None  # at which other videos are read; None leaves that to the window
     lead: float = 0.0  # the seconds by which a span's first frame follows its offset
+    window: FixedWindow | None = None  # of a clock that is a video
+    nearest: bool = False  # other videos take the frames nearest to `times`, and not those on display
 
     def played(self, speeds: NDArray[np.float64], loop: bool) -> "Cut":
         """The cut for an output that is played faster, and so reaches the item's end sooner."""
@@ -59,17 +74,17 @@ class Cut(NamedTuple):
         return Spans(self.starts, np.where(self.ends > 0, left.clip(0, counts), counts), None, lead)
 
 
-def fixed_seconds(window: Window) -> float | None:
+def fixed_seconds(window: FixedWindow) -> float | None:
     """The window's length, if it is the same for all items."""
     return window.frames / window.fps if window.frames and window.fps else window.seconds
 
 
-def fixed_frames(window: Window) -> int | None:
+def fixed_frames(window: FixedWindow) -> int | None:
     """The window's number of frames, if it is the same for all items."""
     return round(window.seconds * window.fps) if window.seconds and window.fps else window.frames
 
 
-def frames_spanned(window: Window) -> int | None:
+def frames_spanned(window: FixedWindow) -> int | None:
     """How many of the source's frames a window needs, if it counts them by number."""
     return (window.frames - 1) * window.stride + 1 if window.frames and not window.fps else None
 
@@ -83,15 +98,18 @@ def common_rate(rates: Iterable[float | Fraction]) -> Fraction | None:
     return common if common >= min(_MIN_GRID, *fractions) else fractions[0]
 
 
-def choose(window: Window, keys: Iterable[int], counts: Iterable[int]) -> list[int]:
-    """For each key, one of so many possible starts."""
-    if window.start == "random":
+def choose(window: FixedWindow, keys: Iterable[int], counts: Iterable[int], view: int) -> list[int]:
+    """For each key, one of so many possible starts. Views reach from the first to the last; a lone one is central."""
+    if window.views is not None:
+        gaps = window.views - 1
+        return [(2 * view * (count - 1) + gaps) // (2 * gaps) if gaps else (count - 1) // 2 for count in counts]
+    if window.start in ("random", "keyframe"):
         return [key * count >> 64 for key, count in zip(keys, counts, strict=True)]
     return [(count - 1) // 2 if window.start == "center" else 0 for count in counts]
 
 
 def draw_starts(
-    window: Window, counts: NDArray[np.int64], rate: float, grid: Fraction, keys: NDArray[np.uint64]
+    window: FixedWindow, counts: NDArray[np.int64], rate: float, grid: Fraction, keys: NDArray[np.uint64], view: int
 ) -> NDArray[np.float64]:
     """Draw a start on the `grid` in each of some media, which have `counts` positions at `rate`."""
     seconds = fixed_seconds(window)
@@ -100,12 +118,18 @@ def draw_starts(
     room = np.maximum(counts - round(seconds * rate), 0)
     if grid != rate:
         room = (room * (float(grid) / rate) + 1e-6).astype(np.int64)
-    ticks = np.array(choose(window, keys.tolist(), (room + 1).tolist()), np.float64)
+    ticks = np.array(choose(window, keys.tolist(), (room + 1).tolist(), view), np.float64)
     return ticks / float(grid)
 
 
-def draw_in_video(window: Window, video: FrameSource, grid: Fraction | None, key: int) -> dict[str, Any]:
+def draw_in_video(
+    window: FixedWindow, video: FrameSource, grid: Fraction | None, key: int, view: int
+) -> dict[str, Any]:
     """Draw a window on a frame's own time, which makes frames and audio agree exactly; and on the `grid`, if any."""
+
+    def one_of(count: int) -> int:
+        return choose(window, [key], [count], view)[0]
+
     spanned, seconds = frames_spanned(window), fixed_seconds(window)
     if not fits(window, video, 0.0):
         if window.short == "skip":
@@ -115,7 +139,7 @@ def draw_in_video(window: Window, video: FrameSource, grid: Fraction | None, key
     if spanned is not None:
         count = len(video) - spanned + 1
         if math.isnan(video.fps):
-            [first] = choose(window, [key], [count])
+            first = one_of(count)
             return {"frames": range(first, first + spanned, window.stride)}
         latest = float(video.times[count - 1])
     elif seconds is not None:
@@ -123,12 +147,19 @@ def draw_in_video(window: Window, video: FrameSource, grid: Fraction | None, key
         count = int(video.indices_at(latest)) + 1
     else:
         return {"start": 0.0}
-    if grid is not None:
-        rate = float(grid if video.variable_rate else common_rate([grid, video.fps]) or grid)
-        return {"start": _ExactTime(choose(window, [key], [int(latest * rate + 1e-6) + 1])[0] / rate)}
+    rate = None if grid is None else float(grid if video.variable_rate else common_rate([grid, video.fps]) or grid)
+    if window.start == "keyframe":
+        keyframes = video.keyframes
+        starts = video.times[keyframes[keyframes < count]]
+        if rate is not None:  # The first tick of the grid from each keyframe on.
+            starts = np.ceil((starts - video.slack) * rate).clip(0) / rate
+            starts = starts[starts <= latest + video.slack]
+        return {"start": _ExactTime(starts[one_of(len(starts))] if len(starts) else 0.0)}
+    if rate is not None:
+        return {"start": _ExactTime(one_of(int(latest * rate + 1e-6) + 1) / rate)}
     if video.variable_rate and spanned is None:
-        return {"start": _ExactTime(latest * choose(window, [key], [_FREE_STARTS + 1])[0] / _FREE_STARTS)}
-    return {"start": _ExactTime(video.times[choose(window, [key], [count])[0]])}
+        return {"start": _ExactTime(latest * one_of(_FREE_STARTS + 1) / _FREE_STARTS)}
+    return {"start": _ExactTime(video.times[one_of(count)])}
 
 
 def duration_of(video: FrameSource) -> float:
@@ -136,7 +167,7 @@ def duration_of(video: FrameSource) -> float:
     return 0.0 if math.isnan(video.duration) else video.duration
 
 
-def fits(window: Window, video: FrameSource, start: float) -> bool:
+def fits(window: FixedWindow, video: FrameSource, start: float) -> bool:
     """Whether the window from `start` on lies within the video."""
     if (spanned := frames_spanned(window)) is not None:
         return int(video.indices_at(start)) + spanned <= len(video)
@@ -149,7 +180,7 @@ def fits(window: Window, video: FrameSource, start: float) -> bool:
     return start + seconds <= video.duration + slack
 
 
-def window_frames(window: Window, video: FrameSource, start: float, end: float | None) -> Sequence[int]:
+def window_frames(window: FixedWindow, video: FrameSource, start: float, end: float | None) -> Sequence[int]:
     """The numbers of the window's frames from `start` on.
 
     `end` is the item's length, if the window outlasts it: the frames stop there, or loop. The video may be another
@@ -176,14 +207,14 @@ def window_frames(window: Window, video: FrameSource, start: float, end: float |
     return range(first, min(stop, total), window.stride)
 
 
-def cut_video(window: Window, video: FrameSource, drawn: Mapping[str, Any]) -> Cut:
+def cut_video(window: FixedWindow, video: FrameSource, drawn: Mapping[str, Any]) -> Cut:
     """Turn what `Sample.draw` gave for a video into a cut."""
     start = start_of(drawn, video.address, duration_of(video))
     if start and not isinstance(drawn["start"], _ExactTime):
         start = video.unrounded(np.array([start])).item()
     frames, times = _listed_frames(drawn, video)
     if frames is not None and "start" not in drawn:
-        return Cut(np.zeros(1), frames=frames, times=times)
+        return Cut(np.zeros(1), frames=frames, times=times, window=window)
     end = None if fits(window, video, start) else duration_of(video)
     if frames is None:
         frames = window_frames(window, video, start, end)
@@ -192,7 +223,7 @@ def cut_video(window: Window, video: FrameSource, drawn: Mapping[str, Any]) -> C
     seconds = fixed_seconds(window)
     if seconds is None and window.frames and duration_of(video):
         seconds = _seconds_of_frames(video, start, window.frames * window.stride)
-    return Cut(np.array([start]), seconds, None if end is None else np.array([end]), frames, times)
+    return Cut(np.array([start]), seconds, None if end is None else np.array([end]), frames, times, window=window)
 
 
 def _seconds_of_frames(video: FrameSource, start: float, count: int) -> float:
@@ -205,14 +236,24 @@ def _seconds_of_frames(video: FrameSource, start: float, count: int) -> float:
     return video.duration - start + (stop - len(video)) / video.fps
 
 
-def check_draw(drawn: object, *, of_video: bool) -> Mapping[str, Any]:
-    """Refuse what a user's `draw` may not return."""
+def joined_views(window: FixedWindow, drawn: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The views' draws as `Sample.draw` gives them: with `views`, each value is a list."""
+    return drawn[0] if window.views is None else {key: [view[key] for view in drawn] for key in drawn[0]}
+
+
+def check_draw(window: FixedWindow, drawn: object, *, of_video: bool) -> list[Mapping[str, Any]]:
+    """Refuse what a user's `draw` may not return, and give the draw of each view."""
     allowed = [{"start"}, {"times"}, {"frames"}, {"start", "times"}, {"start", "frames"}]
     if not isinstance(drawn, Mapping) or set(drawn) not in allowed:
         raise ValueError(f'draw must return {{"start": ...}}, {{"times": ...}} or {{"frames": ...}}, got {drawn!r}')
     if not of_video and set(drawn) != {"start"}:
         raise ValueError(f'times and frames need a Video as the clock; return {{"start": seconds}}, not {list(drawn)}')
-    return drawn
+    if window.views is None:
+        return [drawn]
+    for key, value in drawn.items():
+        if not isinstance(value, Sized) or len(value) != window.views:
+            raise ValueError(f"with views={window.views}, draw must give {key} for each view, got {value!r}")
+    return [{key: value[view] for key, value in drawn.items()} for view in range(window.views)]
 
 
 def start_of(drawn: Mapping[str, Any], address: str, seconds: float) -> float:

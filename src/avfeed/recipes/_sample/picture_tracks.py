@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates, frame_spans
+from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates
 from avfeed._catalog.item import DURATION_TOLERANCE
 from avfeed._catalog.kinds import VIDEO_OR_FRAMES
 from avfeed._catalog.table import Table
@@ -15,18 +15,25 @@ from avfeed._fill.clips import FrameRead
 from avfeed._fill.frames import SizedRead, SteppedFrameOutput
 from avfeed._fill.framing import Size, Steps, warn_of_other_pack
 from avfeed._fill.media import Media
-from avfeed._fill.output import Output
+from avfeed._fill.output import Groups, Output
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
 from avfeed._fill.stacker import Stacker, Stepping
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed._ops.normalize import Scaler
+from avfeed._ops.resize import Box
 from avfeed._plan.widths import round_up
-from avfeed._windows import Window
 from avfeed.outputs import Image, Video
-from avfeed.recipes._sample.draws import Cut, duration_of, fixed_frames, fixed_seconds, frames_spanned, window_frames
+from avfeed.recipes._sample.boxes import BoxSource
+from avfeed.recipes._sample.draws import (
+    Cut,
+    duration_of,
+    window_frames,
+)
+from avfeed.recipes._sample.samplers import Sampler
 from avfeed.recipes._sample.track import Shaping, Track, learn_form, trial_lengths
+from avfeed.recipes._sample.video_rows import frame_counts, is_span, picture_sizes, video_seconds
 from avfeed.transforms._chain import Chain, Form, TooSmall
 
 _PROBED_FRAMES = 16  # at most, when steps are tried on a video of no fixed length
@@ -41,44 +48,37 @@ class PictureTrack(Track):
     _is_cut_short = False  # a video that is shorter than the window is not padded
     _bounds_draws = False  # whether a user's draw must be held to the size that the plan counts on
 
-    def __init__(self, name: str, output: Video | Image, source: str, window: Window, sources: Sequence[Media]) -> None:
-        super().__init__(name, source, output.optional, window)
-        self.is_timed = isinstance(output, Video)
+    def __init__(
+        self, name: str, output: Video | Image, source: str, sampler: Sampler, sources: Sequence[Media]
+    ) -> None:
+        super().__init__(name, source, output.optional, sampler.window)
+        self.is_timed, self._sampler = isinstance(output, Video), sampler
+        self._count = sampler.count if self.is_timed else None
         self._layout = output.layout if isinstance(output, Video) else "CHW"
         self._dtype, self._chain = output.dtype, Chain(output.steps, output.stream, pixels=True)
-        self._framing = Steps(self._chain)
+        self._framing = Steps(self._chain, not isinstance(output, Video) or output.square_pixels)
+        self.crops = self._chain.crops
         self.scan(sources, VIDEO_OR_FRAMES if self.is_timed else "image")
+        box_crop = self._chain.box_crop
+        self._boxes = None if box_crop is None else BoxSource(box_crop.source, source, sources)
+        for media in sources:
+            self._refuse_other_pixels(media.tables[source])
 
     def unusable(self, media: Media) -> Reasons:
         reasons = super().unusable(media)
         reasons[f"a picture smaller than the crop of {self.name!r}"] = self.readable(media) & (self._sizes(media) < 0)
+        if self._boxes is not None:
+            reasons |= {reason: rows & self.readable(media) for reason, rows in self._boxes.unusable(media).items()}
         return reasons
 
     def warn_about(self, media: Media) -> None:
         super().warn_about(media)
         warn_of_other_pack(media.tables[self.source], self._framing, None)
+        if self._boxes is not None:
+            self._boxes.warn_about(media)
 
     def seconds(self, media: Media) -> NDArray[np.float64]:
-        """NaN for frames that have no times; but a single picture takes none."""
-        table = media.tables[self.source]
-        if table.kind == "video":
-            return table.seconds()
-        counts, rates = _frame_counts(table), frame_rates(table)
-        seconds = np.where(
-            table.numbers("file_duration", 0.0) > 0, table.seconds(), counts / np.where(rates > 0, rates, np.nan)
-        )
-        return np.where(np.isnan(seconds) & (counts == 1), 0.0, seconds)
-
-    def too_short(self, media: Media) -> tuple[str, NDArray[np.bool_]] | None:
-        """The reason and the rows, for a clock."""
-        table, seconds = media.tables[self.source], fixed_seconds(self.window)
-        if (spanned := frames_spanned(self.window)) is not None:
-            return f"fewer than {spanned} frames", _frame_counts(table) < spanned
-        if seconds is None:
-            return None
-        rates = frame_rates(table)
-        slack = FRAME_TOLERANCE / (self.window.fps or np.where(rates > 0, rates, np.inf))
-        return f"shorter than {seconds:g} s", self.seconds(media) + slack < seconds
+        return video_seconds(media.tables[self.source])
 
     def sizes(self, media: Media, output: Output) -> NDArray[np.integer]:
         assert isinstance(output, SteppedFrameOutput)
@@ -101,7 +101,7 @@ class PictureTrack(Track):
         seconds = self.seconds(media)
         if window.seconds is not None:
             seconds = np.fmin(seconds, window.seconds) if self._is_cut_short else np.full(len(seconds), window.seconds)
-        if not (pad_to or window.frames or window.fps):
+        if self._sampler.is_scattered or not (pad_to or window.frames or window.fps):
             return np.where(seconds > 0, seconds, np.nan)
         fps = window.fps or np.where(rates > 0, rates, np.nan) / window.stride
         of_frames = round_up(self._max_frames(media), pad_to) / fps
@@ -115,7 +115,7 @@ class PictureTrack(Track):
         return np.where(sizes > 0, np.concatenate(np.divmod(sizes, 1 << 32), axis=1), self._absent_bucket)
 
     def build(self, shaping: Shaping) -> Output:
-        chain, count = self._chain, fixed_frames(self.window) if self.is_timed else None
+        chain, count = self._chain, self._count
         size = self._common_size(shaping)
         scaled = np.float16 if self._dtype == "float16" and not chain.rest else np.float32
         scaler = Scaler(chain.normalize.mean, chain.normalize.std, 3, scaled) if chain.normalize else None
@@ -123,7 +123,7 @@ class PictureTrack(Track):
         is_constant = count is not None and self.window.short != "pad" and not shaping.free_start and self.leads
         form, shortest = Form(picture, dtype, None), 1
         if self.is_timed:
-            lengths = [_frame_counts(media.tables[self.source])[rows] for media, rows in shaping.usable]
+            lengths = [self._usual_counts(media)[rows] for media, rows in shaping.usable]
             length, shortest = trial_lengths(lengths, count, _PROBED_FRAMES)
             form = Form((length, *picture), dtype, 0)
         if shaping.usable:
@@ -140,7 +140,8 @@ class PictureTrack(Track):
         sizes_vary = shaping.ragged and size is None and not self._is_evened
         ragged = sizes_vary or (lengths_vary and form.time_axis is not None)
         self._is_cut_short = ragged and hold and self.leads and not shaping.free_start
-        fixed = size is not None and (count is not None or not self.is_timed) and not lengths_vary
+        is_counted = not self.is_timed or count is not None or self._sampler.counts_rows
+        fixed = (size is not None or self._absent_bucket is not None) and is_counted and not lengths_vary
         stacker = Stacker(
             self.name,
             shape,
@@ -176,6 +177,7 @@ class PictureTrack(Track):
             times=times if self.is_timed else None,
             scaler=scaler,
             bfloat16=self._dtype == "bfloat16",
+            measure=self._measure,
             zero_padded=self.optional or (self.is_timed and not hold and not (is_constant and not shaping.pad_to)),
         )
 
@@ -183,10 +185,11 @@ class PictureTrack(Track):
         if self.optional and self.absent(part.media)[part.rows.item(0)]:
             return None
         video = part.video(self.source)
-        indices = self._frames(video, cut) if self.is_timed else [0]
+        indices = self._frames(part, video, cut) if self.is_timed else [0]
         if not indices:
             return None
-        count = fixed_frames(self.window)
+        counts = self._sampler.counts(part.media) if self.is_timed else None
+        count = self._count if counts is None else counts.item(part.rows.item(0))
         if count is not None and len(indices) > count:
             raise ValueError(f"{video.address}: draw gave {len(indices)} frames, and the window holds {count}")
         if self._bounds_draws:
@@ -196,25 +199,61 @@ class PictureTrack(Track):
                     f"{video.address}: draw gave {len(indices)} frames, and max_tokens counts on {planned}; "
                     "give the Sample a Window(frames=) with the most that it draws"
                 )
+        size = self._framing.picture_size(video)
         try:
-            view = self._chain.view(video.height, video.width, part.keys.item(0))
+            view = self._chain.view(*size, part.keys.item(0), part.crop)
         except TooSmall as error:
             raise MediaError(video.address, str(error)) from None
-        return SizedRead(FrameRead(indices, view.box, view.flip), view.size)
+        frames = FrameRead(indices, view.box, view.flip)
+        if self._boxes is not None:
+            boxes = _within(self._boxes.fractions(part, video, size, indices), view.box)
+            frames = frames._replace(box=boxes[0], boxes=boxes if len(boxes) > 1 else None)
+        return SizedRead(frames, view.size)
 
-    def _frames(self, video: FrameSource, cut: Cut | None) -> Sequence[int]:
+    def _measure(self, groups: Groups) -> tuple[int, Size | None]:
+        """As `SteppedFrameOutput.measure`."""
+        count = 0
+        if self.is_timed and self._sampler.counts_rows:
+            count = max((int(self._usual_counts(media)[rows].max()) for media, rows in groups), default=0)
+        if self._absent_bucket is None:
+            return count, None
+        packed = {size for media, rows in groups for size in self._sizes(media)[rows].tolist() if size > 0}
+        sizes = sorted(divmod(size, 1 << 32) for size in packed)
+        if len(sizes) > 1:
+            raise ValueError(f"the pictures of {self.name!r} in a batch must have one size, got {sizes}")
+        return count, sizes[0] if sizes else self._absent_bucket
+
+    def _usual_counts(self, media: Media) -> NDArray[np.int64]:
+        """Each row's number of frames where the sampler tells it, and otherwise its video's."""
+        counts = self._sampler.counts(media)
+        return frame_counts(media.tables[self.source]) if counts is None else counts
+
+    def _refuse_other_pixels(self, table: Table) -> None:
+        """Boxes, and a user's choice of pixels, mean something else in a pack that has resized its pictures."""
+        settings, way_out = table.store.settings, "pack the source for this recipe"
+        if self._boxes is not None and settings.get("size"):
+            raise ValueError(f"{table.root}: this pack's pictures were resized, so BoxCrop's boxes miss; {way_out}")
+        stored_square = settings.get("square_pixels", True)
+        if table.store.packed and stored_square != self._framing.square_pixels and table.has("_pixel_aspect"):
+            raise ValueError(f"{table.root}: this pack was made with square_pixels={stored_square}; {way_out}")
+
+    def _frames(self, part: Part, video: FrameSource, cut: Cut | None) -> Sequence[int]:
         if cut is None:
             return range(len(video))
         if self.leads and cut.frames is not None:
             return cut.frames
+        if cut.window is None and self._sampler.is_scattered:  # The row lacks the clock, so this video stands in.
+            return self._sampler.cut(part, video, self._sampler.draw(part, video, None, 0)).frames or []
         if cut.times is None:
             start, end = cut.starts.item(0), None if cut.ends is None else cut.ends.item(0)
-            return window_frames(self.window, video, start, end) if not start or start < duration_of(video) else []
+            window = cut.window or self.window
+            return window_frames(window, video, start, end) if not start or start < duration_of(video) else []
         if cut.frames is not None and (math.isnan(video.fps) or np.isnan(cut.times).any()):
             # Without times, frames pair by number.
             indices, present = np.minimum(cut.frames, len(video) - 1), np.less(cut.frames, len(video))
         else:
-            indices, present = video.indices_at(cut.times), cut.times < video.duration + DURATION_TOLERANCE
+            indices = video.indices_near(cut.times) if cut.nearest else video.indices_at(cut.times)
+            present = cut.times < video.duration + DURATION_TOLERANCE
         # Only the last frames may go missing, or those after a gap would move. In a gap, the video's last one shows.
         kept: list[int] = indices[: np.flatnonzero(present).max(initial=-1) + 1].tolist()
         return kept
@@ -230,9 +269,7 @@ class PictureTrack(Track):
             return height << 32 | width
 
         def compute() -> NDArray[np.int64]:
-            heights, widths = (
-                media.tables[self.source].numbers(name, 0).astype(np.int64) for name in ("height", "width")
-            )
+            heights, widths = picture_sizes(media.tables[self.source], square_pixels=self._framing.square_pixels)
             distinct, which = np.unique((heights << 32 | widths) * (heights * widths > 0), return_inverse=True)
             return np.array([packed and resized(packed) for packed in distinct.tolist()], np.int64)[which]
 
@@ -253,7 +290,7 @@ class PictureTrack(Track):
         is_mixed = len(sizes) > 1 and shaping.stacked
         self._is_evened = is_mixed and self._steps_even_out(sizes[0], sizes[-1])
         needs_one_size = not (self._is_evened or shaping.ragged)
-        if needs_one_size and shaping.may_bucket:
+        if needs_one_size and (shaping.may_bucket or self._chain.gives_buckets):
             self._absent_bucket = self._any_size(shaping)
         elif needs_one_size and is_mixed:
             found = ", ".join(f"{width}x{height}" for height, width in sizes[:3])
@@ -266,7 +303,7 @@ class PictureTrack(Track):
 
     def _steps_even_out(self, *sizes: Size) -> bool:
         """Whether the steps that were not folded give pictures of these sizes one shape."""
-        frames = (fixed_frames(self.window) or 2,) if self.is_timed else ()
+        frames = (self._count or 2,) if self.is_timed else ()
         dtype = np.dtype(np.float32 if self._chain.normalize else np.uint8)
         return len({self._chain.probe(Form((*frames, 3, *size), dtype, None)).shape for size in sizes}) == 1
 
@@ -275,7 +312,9 @@ class PictureTrack(Track):
 
     def _max_frames(self, media: Media) -> NDArray[np.int64]:
         """A bound on each row's number of frames."""
-        count = fixed_frames(self.window) if self.is_timed else 1
+        if self.is_timed and self._sampler.counts_rows:
+            return self._usual_counts(media)
+        count = self._count if self.is_timed else 1
         if count is not None and not self._is_cut_short:
             return np.full(len(media.table), count)
         return self._frames_available(media).clip(0, count)
@@ -284,11 +323,11 @@ class PictureTrack(Track):
         """A bound on each row's number of frames, if the window does not count them."""
         table, window = media.tables[self.source], self.window
         if window.fps is not None:
-            seconds = np.nan_to_num(self.seconds(media) + _is_span(table) / frame_rates(table))
+            seconds = np.nan_to_num(self.seconds(media) + is_span(table) / frame_rates(table))
             return np.ceil(seconds * window.fps - FRAME_TOLERANCE).clip(1).astype(np.int64)
         variable = table.numbers("variable_rate", False)
         total = table.numbers(SOURCE_FRAMES if table.has(SOURCE_FRAMES) else "num_frames", 1)
-        counts = np.where(variable, total, np.minimum(_frame_counts(table) + _is_span(table), total))
+        counts = np.where(variable, total, np.minimum(frame_counts(table) + is_span(table), total))
         if window.seconds is not None:
             steady = np.ceil(np.nan_to_num(window.seconds * frame_rates(table))) + window.stride // 2
             in_window = np.maximum(steady, np.where(variable, counts, 1))
@@ -296,11 +335,7 @@ class PictureTrack(Track):
         return np.asarray(-(-counts // window.stride), np.int64)
 
 
-def _frame_counts(table: Table) -> NDArray[np.int64]:
-    return np.ones(len(table), np.int64) if table.kind == "image" else frame_spans(table)[1]
-
-
-def _is_span(table: Table) -> NDArray[np.bool_]:
-    """A span of a video file may hold one frame more than its listed length says."""
-    offsets = table.numbers("source_offset" if table.store.packed else "offset", 0.0)
-    return np.asarray(~np.isnan(table.numbers("duration", np.nan)) | (offsets > 0))
+def _within(boxes: NDArray[np.float64], inner: Box) -> list[Box]:
+    """The same part of each of these boxes. All are top, left, height and width, in fractions."""
+    corners, sides = boxes[:, :2], boxes[:, 2:]
+    return list(map(tuple, np.concatenate([corners + sides * inner[:2], sides * inner[2:]], axis=1).tolist()))

@@ -26,9 +26,8 @@ from avfeed._plan.widths import round_up
 from avfeed._scan.probing import probe
 from avfeed._waves.decoding import played_count
 from avfeed._waves.reader import WaveReader
-from avfeed._windows import Window
 from avfeed.outputs import Array, Audio
-from avfeed.recipes._sample.draws import Cut, duration_of, fixed_seconds
+from avfeed.recipes._sample.draws import Cut, FixedWindow, duration_of, fixed_seconds
 from avfeed.recipes._sample.track import Shaping, Track, commonest, learn_form, trial_lengths
 from avfeed.transforms._chain import Form
 
@@ -104,7 +103,7 @@ class AudioTrack(RateTrack):
     is_timed = True
     rate: int
 
-    def __init__(self, name: str, output: Audio, source: str, window: Window, sources: Sequence[Media]) -> None:
+    def __init__(self, name: str, output: Audio, source: str, window: FixedWindow, sources: Sequence[Media]) -> None:
         super().__init__(name, source, output.optional, window)
         self.rate, self._channels = output.sample_rate, output.channels
         self.chain = output._chain()
@@ -220,7 +219,7 @@ class SoundtrackTrack(AudioTrack):
 class WaveTrack(AudioTrack):
     """Audio files. A batch's are read in one native call."""
 
-    def __init__(self, name: str, output: Audio, source: str, window: Window, sources: Sequence[Media]) -> None:
+    def __init__(self, name: str, output: Audio, source: str, window: FixedWindow, sources: Sequence[Media]) -> None:
         super().__init__(name, output, source, window, sources)
         self._reader = WaveReader(sample_rate=self.rate, source=source, channels=self._channels, by_fft=True)
         self.is_shared = False  # whether another track reads the same samples
@@ -265,7 +264,7 @@ class WaveTrack(AudioTrack):
         return seconds
 
     def build(self, shaping: Shaping) -> Output:
-        is_plain = self.window.short != "loop" and self.chain.speed is None and not self.is_shared
+        is_plain = not (self.window.short == "loop" or self.chain.speed or self.is_shared or shaping.has_views)
         return SpanOutput(
             self.name,
             self._reader,
@@ -290,7 +289,7 @@ class WaveTrack(AudioTrack):
 class ArrayTrack(RateTrack):
     """Arrays. All rows share the shape after the first axis; their types are widened to one."""
 
-    def __init__(self, name: str, output: Array, source: str, window: Window, sources: Sequence[Media]) -> None:
+    def __init__(self, name: str, output: Array, source: str, window: FixedWindow, sources: Sequence[Media]) -> None:
         super().__init__(name, source, output.optional, window)
         self.is_timed, self.rate = output.rate is not None, float(output.rate or 1)
         self._stated_rate = self.rate if self.is_timed else None

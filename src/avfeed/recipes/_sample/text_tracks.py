@@ -15,15 +15,15 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Output
 from avfeed._fill.protocol import Reasons
 from avfeed._fill.stacker import Stacker
-from avfeed._windows import Window
 from avfeed.outputs import Column, Text
+from avfeed.recipes._sample.draws import FixedWindow
 from avfeed.recipes._sample.track import Shaping, Track
 
 
 class TextTrack(Track):
     """A column of text, or the sidecars of a suffix."""
 
-    def __init__(self, name: str, output: Text, window: Window, sources: Sequence[Media]) -> None:
+    def __init__(self, name: str, output: Text, window: FixedWindow, sources: Sequence[Media]) -> None:
         super().__init__(name, output.source, output.optional, window)
         self._tokenize = output.tokenize
         self._in_files = any(is_suffix(media.table, self.source) for media in sources)
@@ -67,7 +67,7 @@ class TextTrack(Track):
 class ColumnTrack(Track):
     """Any column. An empty cell gives NaN or None."""
 
-    def __init__(self, name: str, output: Column, window: Window) -> None:
+    def __init__(self, name: str, output: Column, window: FixedWindow) -> None:
         super().__init__(name, output.name, True, window)
 
     def unusable(self, media: Media) -> Reasons:

@@ -1,6 +1,5 @@
 """A track is one output of a `Sample`, bound to its sources: it judges their rows, and turns a cut into its read."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +17,7 @@ from avfeed._fill.output import Output
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
 from avfeed._plan.widths import PadTo
-from avfeed._windows import Window
-from avfeed.recipes._sample.draws import Cut
+from avfeed.recipes._sample.draws import Cut, FixedWindow
 from avfeed.transforms._chain import Chain, Form
 
 Usable = Sequence[tuple[Media, NDArray[np.bool_]]]  # each source, with the rows that are used
@@ -35,16 +33,17 @@ class Shaping:
     stacked: bool  # this and the next two are as in `Context`
     may_bucket: bool
     ragged: bool
+    has_views: bool
     free_start: bool  # a user's `draw` may leave less than a window
     free_length: bool  # or may list frames, beside which audio and arrays are the whole item's
 
 
-class Track(ABC):
+class Track:
     """An output that reads the files, or the column, of `source`."""
 
     is_timed = False  # whether a window cuts it
 
-    def __init__(self, name: str, source: str, optional: bool, window: Window) -> None:
+    def __init__(self, name: str, source: str, optional: bool, window: FixedWindow) -> None:
         self.name, self.source, self.optional, self.window = name, source, optional, window
 
     def scan(self, sources: Sequence[Media], kind: str) -> None:
@@ -97,9 +96,9 @@ class Track(ABC):
         """[rows, n]: the sides that differ between rows, if a batch needs them equal."""
         return None
 
-    @abstractmethod
     def build(self, shaping: Shaping) -> Output:
         """The engine's output for this track."""
+        raise NotImplementedError
 
     def read(self, part: Part, cut: Cut | None) -> Any:
         """The read for that output. Without a cut it is of whole items."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from avfeed._base.errors import warn
-from avfeed._windows import Window
+from avfeed._windows import AnyWindow, Window
 from avfeed.outputs import Array, Audio, Column, Image, Text, Video
 
 AnyOutput = Video | Image | Audio | Text | Array | Column
@@ -15,16 +15,18 @@ _KINDS = {Video: "video", Image: "image", Audio: "audio", Array: "array"}  # the
 
 
 def check_sample(window: object, outputs: Mapping[str, object]) -> None:
-    if window is not None and not isinstance(window, Window):
+    if window is not None and not isinstance(window, AnyWindow):
         hint = "; outputs are keywords, as in Sample(audio=Audio(16000))" if isinstance(window, AnyOutput) else ""
-        raise ValueError(f"a Sample's first argument is a Window, got {window!r}{hint}")
+        raise ValueError(f"a Sample's first argument is a Window, a Spread or an At, got {window!r}{hint}")
     if not outputs:
         raise ValueError("a Sample needs an output, as in Sample(audio=Audio(16000))")
     checked = {name: _check_output(name, output, outputs) for name, output in outputs.items()}
     _check_sources(checked)
     _check_speed(checked)
-    if window is not None:
+    if isinstance(window, Window):
         _check_window(window, checked)
+    elif window is not None and not any(isinstance(output, Video) for output in checked.values()):
+        raise ValueError(f"{type(window).__name__} picks frames, so it needs a Video")
 
 
 def path_kind(outputs: Mapping[str, AnyOutput]) -> str | None:
@@ -42,7 +44,7 @@ def _readers(outputs: Mapping[str, AnyOutput], source: str) -> list[AnyOutput]:
 
 
 def _check_output(name: str, output: object, outputs: Mapping[str, object]) -> AnyOutput:
-    if isinstance(output, Window):
+    if isinstance(output, AnyWindow):
         raise ValueError(f"the window is a Sample's first argument and has no keyword; got {name}={output!r}")
     if not isinstance(output, AnyOutput):
         raise ValueError(f"{name} must be an output of avfeed.outputs, such as Audio(16000); got {output!r}")
@@ -88,6 +90,10 @@ def _check_window(window: Window, outputs: Mapping[str, AnyOutput]) -> None:
     path_is_other_clock = path_kind(outputs) != "video" and any(map(is_timed, _readers(outputs, "path")))
     if window.frames is not None and window.fps is None and path_is_other_clock:
         raise ValueError("the medium in `path` is the clock and has no frames to count; give the window an fps")
+    if window.start == "keyframe" and (not videos or path_is_other_clock):
+        raise ValueError("start='keyframe' needs a Video as the clock, which is the medium in `path`")
+    if isinstance(window.frames, tuple) and path_is_other_clock:
+        raise ValueError("a list of frames needs a Video as the clock, which is the medium in `path`")
     rates = [output.sample_rate for output in outputs.values() if isinstance(output, Audio)]
     for rate in [*rates, *(output.rate for output in outputs.values() if isinstance(output, Array))]:
         if rate and window.seconds and not round(window.seconds * rate):

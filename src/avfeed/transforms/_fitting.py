@@ -1,0 +1,89 @@
+"""Steps that give each picture a size of its own, which follows from its aspect."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from avfeed._base.arguments import check_count, height_and_width
+from avfeed.transforms._geometry import CenterCrop, Part, Resize, Scaling, Size
+from avfeed.transforms._pixels import as_pictures
+
+
+@dataclass(frozen=True, init=False)
+class Buckets(Scaling):
+    """Resize to cover the `(height, width)` of nearest aspect among `shapes`, and crop to it at the centre.
+
+    Of several shapes with that aspect it takes the largest that needs no enlarging, or else the smallest. A loader
+    puts pictures of one shape in a batch.
+    """
+
+    shapes: tuple[Size, ...]
+
+    gives_buckets = True
+
+    def __init__(self, shapes: Sequence[Sequence[int]]) -> None:
+        if not isinstance(shapes, Sequence) or not shapes or not all(isinstance(each, Sequence) for each in shapes):
+            raise ValueError(f"shapes must be a list of (height, width), got {shapes!r}")
+        object.__setattr__(self, "shapes", tuple(map(height_and_width, shapes)))
+
+    @property
+    def pack_settings(self) -> dict[str, Any]:
+        return {"size": {"buckets": [list(shape) for shape in self.shapes]}}
+
+    def size_for(self, height: int, width: int) -> Size:
+        def distance(shape: Size) -> float:
+            return round(abs(math.log(shape[0] * width / (shape[1] * height))), 9)
+
+        nearest = min(self.shapes, key=distance)
+        alike = sorted(shape for shape in self.shapes if shape[0] * nearest[1] == shape[1] * nearest[0])
+        return max((shape for shape in alike if shape[0] <= height and shape[1] <= width), default=alike[0])
+
+    def scaled_size(self, height: int, width: int) -> Size:
+        rows, columns = self.size_for(height, width)
+        scale = max(rows / height, columns / width)
+        return round(height * scale), round(width * scale)
+
+    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        rows, columns = self.scaled_size(height, width)
+        crop = CenterCrop(self.size_for(height, width)).part(rows, columns, draws)
+        down, across = height / rows, width / columns
+        return Part(crop.top * down, crop.left * across, crop.height * down, crop.width * across)
+
+    def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:
+        source = as_pictures(self, array).shape[-2:]
+        return CenterCrop(self.size_for(*source))(Resize(self.scaled_size(*source))(array))
+
+
+@dataclass(frozen=True)
+class FitPixels(Scaling):
+    """Resize to at most `budget` pixels a frame, with both sides a multiple of `multiple`, and keep the aspect.
+
+    A picture within the budget only has its sides rounded. A loader puts pictures of one size in a batch.
+    """
+
+    budget: int
+    multiple: int = 1
+
+    gives_buckets = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "multiple", check_count("multiple", self.multiple))
+        object.__setattr__(self, "budget", check_count("budget", self.budget, least=self.multiple**2))
+
+    @property
+    def pack_settings(self) -> dict[str, Any]:
+        return {"size": {"pixels": self.budget, "multiple": self.multiple}}
+
+    def size_for(self, height: int, width: int) -> Size:
+        step, patches = self.multiple, self.budget // self.multiple**2
+        rows, columns = max(round(height / step), 1), max(round(width / step), 1)
+        if rows * columns > patches:
+            rows = math.isqrt(self.budget * height // width) // step
+            columns = math.isqrt(self.budget * width // height) // step
+            # In a very narrow picture the shorter side is held at one step, which leaves less for the longer.
+            rows, columns = min(max(rows, 1), patches), min(max(columns, 1), patches)
+        return rows * step, columns * step
