@@ -38,6 +38,17 @@ class Clip:
     mask: Mask | None = None
     scaler: Scaler | None = None
     then: Callable[[], None] | None = None  # called once `out` is written
+    recolor: Callable[[Levels], Levels] | None = None  # runs on each RGB frame before `scaler`
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        """That of a frame as the framing writes it."""
+        return self.out.shape[1:] if self.recolor is None else (3, *self.out.shape[2:])
+
+    @property
+    def takes_levels(self) -> bool:
+        """Whether the framing's result needs more work, and so cannot be written into `out`."""
+        return self.scaler is not None or self.recolor is not None
 
 
 def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
@@ -51,20 +62,20 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
             targets.setdefault(number, []).append((clip, step))
     scratch: dict[tuple[int, ...], Levels] = {}
     decode = video.decode_to_shrink if all(_halves(video, clip) for clip in clips) else video.decode
-    for number, frame in decode(list(targets), clips[0].out.shape[1]) if targets else ():
+    for number, frame in decode(list(targets), clips[0].frame_shape[0]) if targets else ():
         wanted = targets[number]
         clip, step = wanted[0]
-        if len(wanted) == 1 and clip.scaler is None:
+        if len(wanted) == 1 and not clip.takes_levels:
             masked = None if clip.masked is None else clip.masked[step]
             clip.framing.write(frame, clip.out[step], clip.read.box_at(step), clip.read.flip, masked, clip.mask)
             continue
         by_view: dict[Hashable, list[tuple[Clip, int]]] = {}
         for clip, step in wanted:
-            view = clip.out.shape[1:], clip.read.box_at(step), clip.read.flip, type(clip.framing)
+            view = clip.frame_shape, clip.read.box_at(step), clip.read.flip, type(clip.framing)
             by_view.setdefault(view, []).append((clip, step))
         for alike in by_view.values():
             clip, step = alike[0]
-            shape = clip.out.shape[1:]
+            shape = clip.frame_shape
             if shape not in scratch:
                 scratch[shape] = np.empty(shape, np.uint8)
             clip.framing.write(frame, scratch[shape], clip.read.box_at(step), clip.read.flip, None, None)
@@ -88,12 +99,14 @@ def _is_raw_run(video: FrameSource, clip: Clip) -> bool:
     indices, box, flip, boxes = clip.read
     consecutive = isinstance(indices, range) and indices.step == 1
     is_whole = box == WHOLE and not flip and boxes is None
-    return consecutive and is_whole and clip.scaler is None and video.holds_raw(clip.out.shape[2:])
+    return consecutive and is_whole and not clip.takes_levels and video.holds_raw(clip.out.shape[2:])
 
 
 def _write_levels(levels: Levels, clip: Clip, step: int) -> None:
     out = clip.out[step]
     with timing.stage("convert"):
+        if clip.recolor is not None:
+            levels = clip.recolor(levels)
         if clip.scaler is not None:
             clip.scaler.write(levels, out)
         elif clip.masked is None and out.dtype == np.uint8:

@@ -17,7 +17,7 @@ from avfeed._fill.protocol import Allocate, Batch
 from avfeed._fill.stacker import Stacker
 from avfeed._media.limits import check_decoded_size
 from avfeed._ops.normalize import Scaler
-from avfeed._ops.pixels import Mask, mask_tensor, normalise_tensor
+from avfeed._ops.pixels import Levels, Mask, mask_tensor, normalise_tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +89,12 @@ class SizedRead(NamedTuple):
 
     frames: FrameRead
     size: Size
+    recolor: Callable[[Levels], Levels] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SteppedFrameOutput(PictureOutput):
-    """RGB frames that went through an output's steps. The read is a `SizedRead`, or None for an absent medium.
+    """Frames that went through an output's steps. The read is a `SizedRead`, or None for an absent medium.
 
     Unless it is `still`, the batch also has `NAME_times`: the frames' true times in the item.
     """
@@ -101,6 +102,7 @@ class SteppedFrameOutput(PictureOutput):
     stacker: Stacker
     times: Stacker | None
     scaler: Scaler | None
+    channels: int = 3  # after the folded steps
     bfloat16: bool = False  # NumPy has no such type, so float32 is cast once it is a tensor
     zero_padded: bool = False  # whether some row may end in zeros
     # Gives a batch's number of frames and its pictures' size, each if it differs between batches; else 0 and None.
@@ -135,11 +137,11 @@ class SteppedFrameOutput(PictureOutput):
         else:
             dtype = np.dtype(np.uint8 if scaler is None else scaler.dtype)
             check_decoded_size(
-                part.video(self.source).address, count * 3 * read.size[0] * read.size[1] * dtype.itemsize
+                part.video(self.source).address, count * self.channels * read.size[0] * read.size[1] * dtype.itemsize
             )
-            out = np.empty((count, 3, *read.size), dtype)
+            out = np.empty((count, self.channels, *read.size), dtype)
             then = partial(stacker.put, part, 0, out[0] if self.still else out)
-        part.queue(self.source, Clip(read.frames, self.framing, out, scaler=scaler, then=then))
+        part.queue(self.source, Clip(read.frames, self.framing, out, scaler=scaler, then=then, recolor=read.recolor))
 
     def prefetch(self, part: Part, read: SizedRead | None) -> None:
         if read is not None:

@@ -17,10 +17,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from avfeed._base import timing
+from avfeed._ops.pixels import Levels
 from avfeed._ops.resize import Box
 from avfeed._plan.keys import derive, generator
 from avfeed.transforms._audio import AudioStep
 from avfeed.transforms._callables import name_of, takes_arguments, takes_tensors
+from avfeed.transforms._color import Color, ColorJitter
 from avfeed.transforms._crops import BoxCrop, ThreeCrop
 from avfeed.transforms._geometry import (
     Crop,
@@ -67,7 +69,7 @@ class Stepped(NamedTuple):
 
 
 class Chain:
-    """Validated steps, split into leading geometry, a `Normalize` and the rest. `pixels` says if they get pictures."""
+    """Validated steps: leading geometry and colours, a `Normalize`, and the rest. With `pixels` they get pictures."""
 
     padding_value = 0.0  # for the shorter rows of a batch
     has_own_lengths = False  # whether `apply` gives them
@@ -77,25 +79,32 @@ class Chain:
         checked = [_check_step(step, pixels) for step in steps]
         key_parts = _key_parts(checked, stream)
         self._geometry: list[tuple[Geometry, tuple[int, ...]]] = []
+        self._colors: list[tuple[Color, tuple[int, ...]]] = []
+        self.channels = 3  # of a picture after the folded steps
         self.normalize: Normalize | None = None
         folded = 0
         for step, parts in zip(checked, key_parts, strict=True):
             if self.normalize is None and type(step) is Normalize:
                 self.normalize = step
-            elif _can_fold(step, [earlier for earlier, _ in self._geometry]):
+            elif self.normalize is None and isinstance(step, Color) and type(step).__call__ is Color.__call__:
+                self._colors.append((step, parts))
+                self.channels = step.channels_for(self.channels)
+            elif _can_fold(step, [earlier for earlier, _ in self._geometry], [color for color, _ in self._colors]):
                 self._geometry.append((step, parts))
             else:
                 break
             folded += 1
         self.rest: tuple[Step, ...] = tuple(checked[folded:])
         self._rest_key_parts = key_parts[folded:]
+        if self.normalize is not None and self.channels == 1:
+            self.normalize(np.zeros((1, 1, 1), np.float32))  # Raises if it has values for three channels.
         geometry = [step for step, _ in self._geometry]
         _check_crops(geometry, self.rest)
         self.fixed_size: Size | None = _fixed_size(geometry)
         self.gives_buckets = any(step.gives_buckets for step in geometry)
         self.crops = 3 if any(isinstance(step, ThreeCrop) for step in geometry) else 1  # views of each window
         self.box_crop = next((step for step in geometry if isinstance(step, BoxCrop)), None)
-        first = checked[0] if folded else None
+        first = next(iter(geometry), None)
         # A later resize folds into one resampling of the source, which a picture that was shrunk first cannot give.
         only_cut = all(isinstance(step, Crop | RandomHorizontalFlip) for step in geometry[1:])
         self.leading_resize: Scaling | None = first if isinstance(first, Scaling) and only_cut else None
@@ -132,6 +141,20 @@ class Chain:
             flip ^= part.flip
             height, width = size
         return View((top, left, box_height, box_width), (height, width), flip)
+
+    def recoloring(self, key: int) -> Callable[[Levels], Levels] | None:
+        """Draw the folded colour steps for the sample with this key. The function gives a new uint8 [C, H, W]."""
+        if not self._colors:
+            return None
+        drawn = [(step, step.draw(generator(derive(key, *parts)))) for step, parts in self._colors]
+
+        def recolor(levels: Levels) -> Levels:
+            for step, draws in drawn:
+                source, levels = levels, np.empty((step.channels_for(len(levels)), *levels.shape[1:]), np.uint8)
+                step.write(source, levels, draws)
+            return levels
+
+        return recolor
 
     def apply_rest(self, array: NDArray[Any], key: int) -> NDArray[Any]:
         """Run the steps that were not folded, for the sample with this key."""
@@ -197,7 +220,7 @@ def _check_step(step: object, pixels: bool) -> Step:
             f"a step is called with (array, rng), which {name} does not accept; add an rng argument, or wrap a "
             "function of the array alone in Seeded(...)"
         )
-    if not pixels and isinstance(step, Geometry | Normalize):
+    if not pixels and isinstance(step, Geometry | Color | Normalize):
         raise ValueError(f"{name} is a step for pictures, and this output has none")
     if pixels and isinstance(step, AudioStep):
         raise ValueError(f"{name} is a step for audio, and this output has pictures")
@@ -222,8 +245,11 @@ def _key_parts(steps: Sequence[Step], stream: int | str | None) -> list[tuple[in
     return parts
 
 
-def _can_fold(step: Step, earlier: Sequence[Geometry]) -> TypeGuard[Geometry]:
+def _can_fold(step: Step, earlier: Sequence[Geometry], colors: Sequence[Color]) -> TypeGuard[Geometry]:
     if not isinstance(step, Geometry) or type(step).__call__ is not Geometry.__call__:
+        return False
+    # Contrast is about the mean of the whole picture, which a crop that came first would change.
+    if any(isinstance(color, ColorJitter) for color in colors) and not isinstance(step, RandomHorizontalFlip):
         return False
     # Shrinking and then enlarging loses detail on purpose, as for super-resolution. One resize would keep it.
     if isinstance(step, Resize) and any(isinstance(other, BoxCrop | Scaling | RandomResizedCrop) for other in earlier):
@@ -242,7 +268,7 @@ def _check_crops(geometry: Sequence[Geometry], rest: Sequence[Step]) -> None:
     if sum(isinstance(step, ThreeCrop) for step in geometry) > 1:
         raise ValueError("an output takes one ThreeCrop")
     if any(isinstance(step, ThreeCrop) for step in rest):
-        raise ValueError(f"ThreeCrop is applied while decoding, so it must come before {step_name(rest[0])}")
+        raise ValueError("ThreeCrop is applied while decoding, so put it before ColorJitter and steps of your own")
 
 
 def _max_shorter_side(steps: Sequence[Geometry]) -> float:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from avfeed._fill.soundtrack import SoundtrackOutput
 from avfeed._fill.spans import Spans
 from avfeed._fill.stacker import Stacker
 from avfeed._fill.tokens import TokenOutput, token_corpus
+from avfeed._fill.views import Views, keys_of
 from avfeed._fill.waves.outputs import CROP_KEYS, CropOutput, SpanOutput
 from avfeed._loader.inspection import part_of
 from avfeed._ops import lipsync_mel, log_mel
@@ -53,13 +55,29 @@ def declared_views(bound: BoundRecipe, row: Row) -> tuple[RowViews, list[View]]:
     try:
         with bound.active():
             reads = bound.declaration.draw(part)
+        if (views := bound.declaration.views) is not None:
+            row, reads = _first_view(bound, views, row, reads)
         viewer = _Viewer(bound, row, part, reads)
     except MediaError:  # A subclass's `fill` may load an item that the engine cannot.
         return RowViews(position=vague_position(row.loaded.item)), []
     finally:
         part.close()
+    if views is not None and views.total > 1:
+        viewer.result.notes.append(f"This is the first of {views.total} views.")
     lost = [viewer.result.views.pop(name) for name in viewer.reshaped if name in viewer.result.views]
     return viewer.result, lost
+
+
+def _first_view(bound: BoundRecipe, views: Views, row: Row, reads: Reads) -> tuple[Row, Reads]:
+    """A row and its reads without the axis of views. Numbers that the recipe drew, such as the starts, stay whole."""
+    outputs = [output for output in bound.outputs if output.name in views.names and output.decodes]
+    shapes = {key: row.unchanged[key].shape for output in outputs for key in keys_of(output, False)}
+
+    def first(values: dict[str, Any]) -> dict[str, Any]:
+        return {key: values[key][0] for key in shapes if getattr(values.get(key), "shape", None) == shapes[key]}
+
+    row = replace(row, values=row.values | first(row.values), unchanged=row.unchanged | first(row.unchanged))
+    return row, {name: read[0] if name in views.names else read for name, read in reads.items()}
 
 
 class _Viewer:

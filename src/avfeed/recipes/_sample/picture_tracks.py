@@ -118,8 +118,8 @@ class PictureTrack(Track):
         chain, count = self._chain, self._count
         size = self._common_size(shaping)
         scaled = np.float16 if self._dtype == "float16" and not chain.rest else np.float32
-        scaler = Scaler(chain.normalize.mean, chain.normalize.std, 3, scaled) if chain.normalize else None
-        picture, dtype = (3, *(size or self._any_size(shaping))), np.dtype(scaled if scaler else np.uint8)
+        scaler = Scaler(chain.normalize.mean, chain.normalize.std, chain.channels, scaled) if chain.normalize else None
+        picture, dtype = (chain.channels, *(size or self._any_size(shaping))), np.dtype(scaled if scaler else np.uint8)
         is_constant = count is not None and self.window.short != "pad" and not shaping.free_start and self.leads
         form, shortest = Form(picture, dtype, None), 1
         if self.is_timed:
@@ -176,6 +176,7 @@ class PictureTrack(Track):
             stacker=stacker,
             times=times if self.is_timed else None,
             scaler=scaler,
+            channels=chain.channels,
             bfloat16=self._dtype == "bfloat16",
             measure=self._measure,
             zero_padded=self.optional or (self.is_timed and not hold and not (is_constant and not shaping.pad_to)),
@@ -208,7 +209,7 @@ class PictureTrack(Track):
         if self._boxes is not None:
             boxes = _within(self._boxes.fractions(part, video, size, indices), view.box)
             frames = frames._replace(box=boxes[0], boxes=boxes if len(boxes) > 1 else None)
-        return SizedRead(frames, view.size)
+        return SizedRead(frames, view.size, self._chain.recoloring(part.keys.item(0)))
 
     def _measure(self, groups: Groups) -> tuple[int, Size | None]:
         """As `SteppedFrameOutput.measure`."""
@@ -305,7 +306,10 @@ class PictureTrack(Track):
         """Whether the steps that were not folded give pictures of these sizes one shape."""
         frames = (self._count or 2,) if self.is_timed else ()
         dtype = np.dtype(np.float32 if self._chain.normalize else np.uint8)
-        return len({self._chain.probe(Form((*frames, 3, *size), dtype, None)).shape for size in sizes}) == 1
+        return (
+            len({self._chain.probe(Form((*frames, self._chain.channels, *size), dtype, None)).shape for size in sizes})
+            == 1
+        )
 
     def _any_size(self, shaping: Shaping) -> Size:
         return next(iter(self._distinct_sizes(shaping)), (1, 1))
