@@ -35,15 +35,6 @@ PLAIN = AWKWARD / "plain.mp4"
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-@pytest.fixture(scope="module")
-def videos(tmp_path_factory):
-    """40 frames at 25 fps, 10 at 25 fps, and 60 at 30 fps."""
-    folder = tmp_path_factory.mktemp("videos")
-    for name, frames, rate in ("a", 40, 25), ("b", 10, 25), ("c", 60, 30):
-        write_marked(folder / f"{name}.mp4", frames=frames, rate=rate)
-    return folder
-
-
 def test_with_no_window_all_frames_come_padded_with_zeros(videos):
     batch = load(videos, Sample(video=Video()))
     assert (batch["video"].shape, batch["video"].dtype) == ((3, 60, 3, 64, 96), np.uint8)
