@@ -7,6 +7,7 @@ import pytest
 from avfeed._ops import native
 from avfeed._ops.pixels import (
     MATRICES,
+    crop_yuv420_to_planes,
     interleaved_to_planes,
     normalise_tensor,
     resize_yuv420_to_planes,
@@ -144,6 +145,41 @@ def test_resizing_before_converting_is_close_to_the_reverse(kernels, flip):
     assert difference.mean() < 0.7
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_crop_has_the_pixels_of_the_whole_frame(kernels, dtype, flip):
+    planes = yuv(9, 75)
+    whole = np.empty((3, 9, 75), dtype)
+    yuv420_to_planes(*planes, whole, matrix="bt709")
+    for top, left, height, width in (
+        (0, 0, 9, 75),
+        (1, 1, 8, 74),
+        (2, 3, 4, 32),
+        (3, 42, 5, 33),
+        (8, 74, 1, 1),
+        (0, 2, 2, 17),
+    ):
+        out, untouched = guarded((3, height, width), dtype, 1)
+        crop_yuv420_to_planes(*planes, out, top, left, matrix="bt709", flip=flip)
+        np.testing.assert_array_equal(out[..., ::-1] if flip else out, whole[:, top:, left:][:, :height, :width])
+        assert untouched()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("size", [(1, 1), (7, 9), (8, 32), (21, 67)])
+def test_one_call_gives_each_plane_resized_and_then_converted(kernels, dtype, size):
+    planes, box = yuv(41, 91), np.array([1.5, 7, 39.5, 80.25])
+    small = [
+        resize_bicubic(plane[None], size, box=tuple(box / scale), flip=True)[0]
+        for plane, scale in zip(planes, (1, 2, 2), strict=True)
+    ]
+    expected, (out, untouched) = np.empty((3, *size), dtype), guarded((3, *size), dtype, 1)
+    yuv420_to_planes(*small, expected, full_range=True)
+    resize_yuv420_to_planes(*planes, out, full_range=True, box=tuple(box), flip=True)
+    np.testing.assert_array_equal(out, expected)
+    assert untouched()
+
+
 def test_arrays_that_do_not_fit_are_refused(kernels):
     y, u, v = yuv(8, 8)
     out, mask = np.empty((3, 8, 8), np.float32), np.ones((1, 8, 8), np.float32)
@@ -157,6 +193,10 @@ def test_arrays_that_do_not_fit_are_refused(kernels):
         lambda: yuv420_to_planes(y, u, v, out, masked=out.copy(), mask=mask[:, :4]),
         lambda: yuv420_to_planes(y, u, v, out, masked=np.empty((3, 8, 8), np.uint8), mask=mask),
         lambda: yuv420_to_planes(y, u, v, out, matrix="sepia"),
+        lambda: crop_yuv420_to_planes(y, u, v, out, 0, 1),
+        lambda: crop_yuv420_to_planes(y, u, v, out[:, :4], -1, 0),
+        lambda: resize_yuv420_to_planes(y, u, v[:, :3], out),
+        lambda: resize_yuv420_to_planes(y, u, v, out, box=(0, 4, 8, 5)),
         lambda: rgb_to_planes(noise(3, 8, 9), out),
         lambda: interleaved_to_planes(noise(8, 9, 3), noise(3, 8, 8)),
         lambda: interleaved_to_planes(noise(8, 8, 3), out),

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avfeed._ops.resize import resize_bicubic
+from avfeed._ops import native
+from avfeed._ops.resize import _taps, resize_bicubic
 
 
 def noise(*shape):
@@ -42,6 +43,27 @@ def test_flip_mirrors_the_result_and_turned_input_is_read_right(kernels):
     np.testing.assert_array_equal(out[:, :20, :35], resize_bicubic(planes.copy(), (20, 35))[:, :, ::-1])
     assert not out[:, 20:].any()
     assert not out[:, :, 35:].any()
+
+
+@pytest.mark.parametrize("box", [None, (0, 0, 9, 20), (30.5, 41.25, 19.5, 48.75), (20, 30, 2, 2)])
+def test_packed_rgb_is_resized_as_its_planes_are(kernels, box):
+    planes = noise(50, 95, 3)[:, 5:].transpose(2, 0, 1)
+    expected = resize_bicubic(planes.copy(), (13, 17), box=box, flip=True)
+    np.testing.assert_array_equal(resize_bicubic(planes, (13, 17), box=box, flip=True), expected)
+
+
+def test_the_kernel_builds_the_taps_of_its_twin(monkeypatch):
+    rng = np.random.default_rng(0)
+    axes = [(1, 5, 0, 1, False), (720, 224, 0, 720, True), (9, 1, 0, 9, False)]
+    for length, count in rng.integers(1, 300, (200, 2)).tolist():
+        start, stop = np.sort(rng.random(2) * length).tolist()
+        axes.append((length, count, start, stop - start, count % 2 == 1))
+    tables = [_taps.__wrapped__(*axis) for axis in axes]
+    monkeypatch.setattr(native, "lib", None)
+    for axis, table in zip(axes, tables, strict=True):
+        twin, edge = _taps.__wrapped__(*axis), 4 * axis[1]
+        assert table[:edge] == twin[:edge]
+        np.testing.assert_allclose(*(np.frombuffer(each[edge:], np.float32) for each in (table, twin)), atol=1e-7)
 
 
 @pytest.mark.parametrize(

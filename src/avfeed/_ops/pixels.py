@@ -5,14 +5,14 @@ float32 [1 or 3, H, W] with 1 for visible; what it hides becomes mid grey, which
 here gives the same bytes with the C kernels and without.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._ops import native
-from avfeed._ops.resize import Box, resize_bicubic
+from avfeed._ops.resize import Box, Taps, box_taps, resize_bicubic
 
 MID_LEVEL = 127.5
 
@@ -41,9 +41,33 @@ def yuv420_to_planes(
     """
     factors = _factors(matrix, full_range)
     if native.lib is not None:
-        native.lib.yuv_to_planes(y, u, v, out, masked, mask, *factors)
+        native.lib.yuv_to_planes(y, u, v, out, masked, mask, factors)
     else:
         _emit(_yuv_to_rgb(y, u, v, factors), out, masked, mask)
+
+
+def crop_yuv420_to_planes(
+    y: Levels,
+    u: Levels,
+    v: Levels,
+    out: NDArray[Any],
+    top: int,
+    left: int,
+    *,
+    matrix: str = "bt601",
+    full_range: bool = False,
+    flip: bool = False,
+) -> None:
+    """Convert as much of a frame as fills `out`, from `top` and `left` on: the pixels of converting all of it."""
+    factors = _factors(matrix, full_range)
+    if native.lib is not None:
+        native.lib.crop_yuv(y, u, v, out, top, left, flip, factors)
+        return
+    height, width = out.shape[-2:]
+    if not (0 <= top <= y.shape[-2] - height and 0 <= left <= y.shape[-1] - width):
+        raise ValueError("the crop must lie within the picture")
+    rgb = _yuv_to_rgb(y, u, v, factors)[..., top : top + height, left : left + width]
+    _emit(rgb[..., ::-1] if flip else rgb, out, None, None)
 
 
 def resize_yuv420_to_planes(
@@ -61,12 +85,14 @@ def resize_yuv420_to_planes(
 
     The result is close to that of converting first, but not the same: chroma is interpolated, not repeated.
     """
-    size = out.shape[-2:]
-    top, left, height, width = box or (0, 0, *y.shape)
+    size, box = out.shape[-2:], box or (0, 0, y.shape[0], y.shape[1])
+    if native.lib is not None:
+        native.lib.resize_yuv(y, u, v, out, _yuv_taps(y.shape, u.shape, size, box, flip), _factors(matrix, full_range))
+        return
     small = np.empty((3, *size), np.uint8)
     resize_bicubic(y[None], size, small[:1], box=box, flip=flip)
     for plane, into in (u, small[1:2]), (v, small[2:]):
-        resize_bicubic(plane[None], size, into, box=(top / 2, left / 2, height / 2, width / 2), flip=flip)
+        resize_bicubic(plane[None], size, into, box=_halved(box), flip=flip)
     yuv420_to_planes(small[0], small[1], small[2], out, matrix=matrix, full_range=full_range)
 
 
@@ -118,6 +144,18 @@ def rgb_to_yuv(rgb: Levels, *, halved: bool) -> tuple[Levels, ...]:
         np.rint(r * source[0] + g * source[1] + b * source[2] + zero).clip(0, 255).astype(np.uint8)
         for source, (r, g, b), zero in zip((levels, chroma, chroma), inverse.tolist(), zeros.tolist(), strict=True)
     )
+
+
+@lru_cache(maxsize=64)
+def _yuv_taps(
+    luma: tuple[int, ...], chroma: tuple[int, ...], size: tuple[int, ...], box: Box, flip: bool
+) -> tuple[Taps, ...]:
+    return *box_taps(luma, size, box, flip), *box_taps(chroma, size, _halved(box), flip)
+
+
+def _halved(box: Box) -> Box:
+    top, left, height, width = box
+    return top / 2, left / 2, height / 2, width / 2
 
 
 @cache

@@ -4,6 +4,7 @@ Both passes run in float32 with no rounding between them. The C kernel and its N
 but add in another order, so a rare value that falls on a half may differ by one level.
 """
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +15,8 @@ from avfeed._ops import native
 
 # Top, left, height and width, in pixels of the source; fractions are allowed.
 Box = tuple[float, float, float, float]
-Taps = tuple[NDArray[np.int32], NDArray[np.float32]]
+# For each output on an axis, its first input as int32; then for each, the float32 weights of the inputs from there on.
+Taps = bytes
 
 
 def resize_bicubic(
@@ -37,25 +39,30 @@ def resize_bicubic(
         out = np.empty((channels, *size), np.uint8)
     elif out.shape != (channels, *size) or out.dtype != np.uint8:
         raise ValueError(f"out must be uint8 {(channels, *size)}, got {out.dtype} {out.shape}")
-    top, left, box_height, box_width = box or (0, 0, height, width)
-    rows, columns = _taps(height, size[0], top, box_height, False), _taps(width, size[1], left, box_width, flip)
+    rows, columns = box_taps((height, width), size, box or (0, 0, height, width), flip)
     if native.lib is not None:
-        native.lib.resize(planes if planes.strides[2] == 1 else planes.copy(), out, *rows, *columns)
+        is_packed_rgb = channels == 3 and planes.strides[::2] == (1, 3)
+        native.lib.resize(planes if planes.strides[2] == 1 or is_packed_rgb else planes.copy(), out, rows, columns)
     else:
-        out[...] = np.rint(_blend(planes, rows, columns).clip(0, 255))
+        out[...] = np.rint(_blend(planes, size, rows, columns).clip(0, 255))
     return out
 
 
 def resize_floats(planes: NDArray[np.floating[Any]], size: tuple[int, int]) -> NDArray[np.floating[Any]]:
     """Resize float [C, H, W] to `size` (height, width), in the same type. Overshoot at edges is not clipped."""
     _, height, width = planes.shape
-    rows, columns = _taps(height, size[0], 0, height, False), _taps(width, size[1], 0, width, False)
-    return _blend(planes, rows, columns).astype(planes.dtype, order="C")
+    rows, columns = box_taps((height, width), size, (0, 0, height, width), False)
+    return _blend(planes, size, rows, columns).astype(planes.dtype, order="C")
+
+
+def box_taps(shape: tuple[int, ...], size: tuple[int, ...], box: Box, flip: bool) -> tuple[Taps, Taps]:
+    """The taps of the rows and of the columns that take a box of a plane of `shape` to `size`."""
+    top, left, height, width = box
+    return _taps(shape[0], size[0], top, height, False), _taps(shape[1], size[1], left, width, flip)
 
 
 @lru_cache(maxsize=256)
 def _taps(length: int, count: int, start: float, extent: float, reverse: bool) -> Taps:
-    """For each of `count` outputs on an axis: its first input, and the weights of the inputs from there on."""
     if count < 1 or not (extent > 0 and start >= 0 and start + extent <= length + 1e-6):
         raise ValueError(f"cannot resize {start} to {start + extent} of {length} pixels to {count}")
     scale = extent / count
@@ -63,24 +70,28 @@ def _taps(length: int, count: int, start: float, extent: float, reverse: bool) -
     if abs(whole - round(whole)) + abs(skipped - round(skipped)) < 1e-5:  # Match the weights of a full resize.
         scale, skipped = length / round(whole), round(skipped)
     stretch = max(scale, 1)
+    width = min(math.ceil(4 * stretch), length)
+    if native.lib is not None:
+        taps: Taps = native.lib.bicubic_taps(count, width, length, scale, skipped, reverse)
+        return taps
     centres = (skipped + np.arange(count) + 0.5) * scale
-    width = min(int(np.ceil(4 * stretch)), length)
     first = np.clip(np.floor(centres - 2 * stretch + 0.5), 0, length - width)
     d = np.abs(first[:, None] + np.arange(width) + 0.5 - centres[:, None]) / stretch
     weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2) * (d < 2)
     weights /= weights.sum(axis=1, keepdims=True)
     order = slice(None, None, -1 if reverse else 1)
-    return first[order].astype(np.int32), weights[order].astype(np.float32, order="C")
+    return first[order].astype(np.int32).tobytes() + weights[order].astype(np.float32).tobytes()
 
 
-def _blend(planes: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.float32]:
-    transposed = _blend_rows(planes, rows).transpose(0, 2, 1).copy()
-    return _blend_rows(transposed, columns).transpose(0, 2, 1)
+def _blend(planes: NDArray[Any], size: tuple[int, ...], rows: Taps, columns: Taps) -> NDArray[np.float32]:
+    transposed = _blend_rows(planes, size[0], rows).transpose(0, 2, 1).copy()
+    return _blend_rows(transposed, size[1], columns).transpose(0, 2, 1)
 
 
-def _blend_rows(planes: NDArray[Any], taps: Taps) -> NDArray[np.float32]:
-    first, weights = taps
-    blended = np.zeros((len(planes), len(first), planes.shape[2]), np.float32)
+def _blend_rows(planes: NDArray[Any], count: int, taps: Taps) -> NDArray[np.float32]:
+    first = np.frombuffer(taps, np.int32, count)
+    weights = np.frombuffer(taps, np.float32, offset=first.nbytes).reshape(count, -1)
+    blended = np.zeros((len(planes), count, planes.shape[2]), np.float32)
     for tap in range(weights.shape[1]):
         blended += planes[:, first + tap] * weights[:, tap, None]
     return blended

@@ -1,6 +1,7 @@
 """One decoded frame, and its conversion into an output array: upright, RGB, at the output's size."""
 
 import threading
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 import av
@@ -13,7 +14,14 @@ from avfeed._base.errors import MediaError
 from avfeed._media.pyav_faults import forget_transfer
 from avfeed._media.video.index import StreamInfo
 from avfeed._media.video.reader import Frame, in_pixels
-from avfeed._ops.pixels import Levels, Mask, resize_yuv420_to_planes, rgb_to_planes, yuv420_to_planes
+from avfeed._ops.pixels import (
+    Levels,
+    Mask,
+    crop_yuv420_to_planes,
+    resize_yuv420_to_planes,
+    rgb_to_planes,
+    yuv420_to_planes,
+)
 from avfeed._ops.resize import Box, resize_bicubic
 
 # By FFmpeg's number for the colour space. Video without a tag (2) is BT.601.
@@ -114,27 +122,20 @@ class Picture(Frame):
             self.write(out)
             return
         with timing.stage("convert"):
-            transpose, flip_rows, flip_columns = turn = self._info.turn
-            top, left, height, width = part
-            if flip_rows:
-                top = 1 - top - height
-            if flip_columns:
-                left = 1 - left - width
-            stored = (left, top, width, height) if transpose else (top, left, height, width)
-            size = out.shape[:0:-1] if transpose else out.shape[1:]
-            yuv = self.planes()
-            box = in_pixels(stored, (self.frame.height, self.frame.width) if yuv is None else yuv.y.shape)
-            if box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
-                small = self._rgb(yuv)[:, int(box[0]) :, int(box[1]) :][:, : size[0], : size[1]]
-            elif yuv is None:
+            turn, yuv = self._info.turn, self.planes()
+            stored = (self.frame.height, self.frame.width) if yuv is None else yuv.y.shape
+            box, size, corner = _stored_box(part, out.shape[1:], stored, turn)
+            if yuv is not None and turn == _UPRIGHT:
+                _write_box(yuv, out, box, corner, flip)
+                return
+            if yuv is not None:
+                small = np.empty((3, *size), np.uint8)
+                _write_box(yuv, small, box, corner, False)
+            elif corner is None:
                 small = resize_bicubic(self._rgb(None), size, box=box)
             else:
-                y, u, v, matrix, full_range = yuv
-                if turn == _UPRIGHT:
-                    resize_yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, box=box, flip=flip)
-                    return
-                small = np.empty((3, *size), np.uint8)
-                resize_yuv420_to_planes(y, u, v, small, matrix=matrix, full_range=full_range, box=box)
+                small = self._rgb(None)[:, corner[0] :, corner[1] :][:, : size[0], : size[1]]
+            transpose, flip_rows, flip_columns = turn
             rgb_to_planes(_upright(small, (transpose, flip_rows, flip_columns != flip)), out)
 
     def _rgb(self, yuv: Yuv420 | None) -> Levels:
@@ -149,6 +150,31 @@ class Picture(Frame):
             raise MediaError(self.address, f"its colours cannot be converted to RGB ({error.strerror})") from error
         interleaved: NDArray[Any] = frame.to_ndarray()
         return interleaved.transpose(2, 0, 1)
+
+
+@lru_cache(maxsize=64)  # The frames of a clip ask alike.
+def _stored_box(
+    part: Box, size: tuple[int, ...], stored: tuple[int, ...], turn: tuple[bool, bool, bool]
+) -> tuple[Box, tuple[int, ...], tuple[int, int] | None]:
+    """An upright part and its output's size, in stored pixels; and its top and left, if it needs no resizing."""
+    transpose, flip_rows, flip_columns = turn
+    top, left, height, width = part
+    if flip_rows:
+        top = 1 - top - height
+    if flip_columns:
+        left = 1 - left - width
+    box = in_pixels((left, top, width, height) if transpose else (top, left, height, width), stored)
+    size = size[::-1] if transpose else size
+    is_crop = box[2:] == size and box[0] % 1 == box[1] % 1 == 0
+    return box, size, (int(box[0]), int(box[1])) if is_crop else None
+
+
+def _write_box(yuv: Yuv420, out: NDArray[Any], box: Box, corner: tuple[int, int] | None, flip: bool) -> None:
+    y, u, v, matrix, full_range = yuv
+    if corner is None:
+        resize_yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, box=box, flip=flip)
+    else:
+        crop_yuv420_to_planes(y, u, v, out, *corner, matrix=matrix, full_range=full_range, flip=flip)
 
 
 def _upright(planes: Levels, turn: tuple[bool, bool, bool]) -> Levels:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from avfeed._media.image.files import Halved, Pixels, decode_each, decode_halved, to_planes
+from avfeed._media.image.files import Halved, Pixels, decode_each, decode_halved
 from avfeed._media.video.reader import Frame, FrameSource, centre_box, in_pixels
 from avfeed._ops.pixels import Mask, interleaved_to_planes, rgb_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
@@ -98,7 +98,7 @@ class Still(Frame):
             cut = self._pixels[int(top) : int(top + height), int(left) : int(left + width)]
             interleaved_to_planes(cut, out, flip=flip)
         else:
-            resize_bicubic(to_planes(self._pixels), out.shape[1:], out, box=box, flip=flip)
+            resize_bicubic(self._pixels.transpose(2, 0, 1), out.shape[1:], out, box=box, flip=flip)
 
 
 class HalvedStill(Still):

@@ -2,6 +2,8 @@
  * compilers vectorise, does the rest with the same arithmetic. */
 #include "pixel.h"
 
+#include <string.h>
+
 #define MID_LEVEL 127.5f
 #define LEVEL_STEP ((float)(1 / 127.5))
 
@@ -201,5 +203,19 @@ void avfeed_split_row(const uint8_t *restrict pixels, uint8_t *const rgb[3], ptr
     for (ptrdiff_t x = 0; x < width; x++) {
         const uint8_t *pixel = pixels + 3 * (flip ? width - 1 - x : x);
         r[x] = pixel[0], g[x] = pixel[1], b[x] = pixel[2];
+    }
+}
+
+void avfeed_flip_row(uint8_t *levels, ptrdiff_t width) {
+    uint8_t *left = levels, *right = levels + width;
+    for (; right - left >= 16; left += 8, right -= 8) {
+        uint64_t from_left, from_right;
+        memcpy(&from_left, left, 8), memcpy(&from_right, right - 8, 8);
+        from_left = __builtin_bswap64(from_left), from_right = __builtin_bswap64(from_right);
+        memcpy(left, &from_right, 8), memcpy(right - 8, &from_left, 8);
+    }
+    for (; right - left >= 2; left++, right--) {
+        const uint8_t level = *left;
+        *left = right[-1], right[-1] = level;
     }
 }

@@ -25,6 +25,9 @@ void avfeed_mask_row(const uint8_t *levels, uint8_t *masked, const float *mask, 
 /* One row of RGBRGB... to three rows. */
 void avfeed_split_row(const uint8_t *pixels, uint8_t *const rgb[3], ptrdiff_t width, int flip);
 
+/* Mirror a row in place. */
+void avfeed_flip_row(uint8_t *levels, ptrdiff_t width);
+
 /* A channel's level becomes (level - offset) * gain. `table` holds that for all 256 levels, in the output's type. */
 typedef struct {
     float offset, gain;
@@ -68,6 +71,14 @@ typedef struct {
     const float *weights;
     ptrdiff_t count, width;
 } avfeed_taps;
+
+/* Fill a table of bicubic taps, from the last output to the first if `reverse`. Output i is centred on input
+ * (skipped + i + 0.5) * scale, of `length` inputs, and has `width` taps. Returns -1 if out of memory. */
+int avfeed_bicubic_taps(int32_t *first, float *weights, ptrdiff_t count, ptrdiff_t width, ptrdiff_t length, double scale,
+                        double skipped, int reverse);
+
+/* The inputs that a table reads: `*count` of them from the one returned. */
+ptrdiff_t avfeed_taps_reach(const avfeed_taps *taps, ptrdiff_t *count);
 
 /* Resize one plane. Returns -1 if out of memory. */
 int avfeed_resize(const uint8_t *in, ptrdiff_t in_stride, uint8_t *out, ptrdiff_t out_stride, const avfeed_taps *rows,

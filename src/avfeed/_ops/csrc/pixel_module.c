@@ -95,38 +95,75 @@ static PyObject *finish(array *arrays, int count, int ok) {
     return PyErr_Occurred() ? NULL : PyErr_NoMemory();
 }
 
+/* Views a frame's planes in a[0] to a[2]. */
+static int view_yuv(PyObject *const planes[3], array *a) {
+    if (!view(planes[0], a, "y", "B", NO_CHANNELS) || !view(planes[1], a + 1, "u", "B", NO_CHANNELS) ||
+        !view(planes[2], a + 2, "v", "B", NO_CHANNELS))
+        return 0;
+    const int halved = has_shape(a + 1, a->shape[PICTURES], 1, (a->shape[ROWS] + 1) / 2, (a->shape[COLUMNS] + 1) / 2);
+    return expect(same_shape(a + 1, a + 2) && (halved || same_shape(a + 1, a)),
+                  "u and v must be as large as y, or half as large");
+}
+
+/* Convert the pixels of `yuv` from `top` and `left` on into the targets `a`. Returns 0 if out of memory. */
+static int convert(const array *a, const array *yuv, const avfeed_factors *f, ptrdiff_t top, ptrdiff_t left, int flip) {
+    /* A row starts at a chroma sample, so one that starts between two has a pixel too many. */
+    const int halved = !same_shape(yuv + 1, yuv), extra = halved & (int)left;
+    const ptrdiff_t width = a[OUT].shape[COLUMNS], pitch = width + extra;
+    const int in_place = a[OUT].type == 'B' && !extra;
+    uint8_t *scratch = malloc(3 * (size_t)pitch + 1);
+    if (!scratch) return 0;
+    for (ptrdiff_t t = 0; t < a[OUT].shape[PICTURES]; t++)
+        for (ptrdiff_t row = 0; row < a[OUT].shape[ROWS]; row++) {
+            const uint8_t *luma = row_of(yuv, t, 0, top + row);
+            const uint8_t *blue = row_of(yuv + 1, t, 0, (top + row) >> halved);
+            const uint8_t *red = row_of(yuv + 2, t, 0, (top + row) >> halved);
+            uint8_t *rgb[3];
+            for (int c = 0; c < 3; c++) rgb[c] = in_place ? row_of(a + OUT, t, c, row) : scratch + c * pitch;
+            avfeed_yuv_row(luma + left - extra, blue + (left >> halved), red + (left >> halved), halved, f, rgb, pitch);
+            for (int c = 0; c < 3; c++) {
+                if (flip) avfeed_flip_row(rgb[c] + extra, width);
+                emit(a, rgb[c] + extra, t, c, row);
+            }
+        }
+    avfeed_finish_stores();
+    free(scratch);
+    return 1;
+}
+
+#define FACTORS_OF(f) &f.black, &f.gain, &f.v_red, &f.u_green, &f.v_green, &f.u_blue
+
 static PyObject *yuv_to_planes(PyObject *self, PyObject *args) {
     PyObject *planes[3], *out, *masked, *mask;
     avfeed_factors f;
-    if (!PyArg_ParseTuple(args, "OOOOOOhhhhhh", planes, planes + 1, planes + 2, &out, &masked, &mask, &f.black, &f.gain,
-                          &f.v_red, &f.u_green, &f.v_green, &f.u_blue))
+    if (!PyArg_ParseTuple(args, "OOOOOO(hhhhhh)", planes, planes + 1, planes + 2, &out, &masked, &mask, FACTORS_OF(f)))
         return NULL;
-    array a[6] = {0}, *y = a + SOURCE, *u = y + 1, *v = y + 2;
-    if (!view_targets(a, out, masked, mask) || !view(planes[0], y, "y", "B", NO_CHANNELS) ||
-        !view(planes[1], u, "u", "B", NO_CHANNELS) || !view(planes[2], v, "v", "B", NO_CHANNELS))
-        return finish(a, 6, 0);
-    const ptrdiff_t pictures = y->shape[PICTURES], height = y->shape[ROWS], width = y->shape[COLUMNS];
-    const int halved = !same_shape(u, y);
-    uint8_t *scratch = NULL;
-    if (!expect(has_shape(a + OUT, pictures, 3, height, width), "out must be as large as the picture") ||
-        !expect(same_shape(u, v) && (!halved || has_shape(u, pictures, 1, (height + 1) / 2, (width + 1) / 2)),
-                "u and v must be as large as y, or half as large") ||
-        !(scratch = malloc(3 * (size_t)width + 1)))
-        return finish(a, 6, 0);
+    array a[6] = {0}, *y = a + SOURCE;
+    int ok = view_targets(a, out, masked, mask) && view_yuv(planes, y) &&
+             expect(has_shape(a + OUT, y->shape[PICTURES], 3, y->shape[ROWS], y->shape[COLUMNS]),
+                    "out must be as large as the picture");
     Py_BEGIN_ALLOW_THREADS
-    for (ptrdiff_t t = 0; t < pictures; t++)
-        for (ptrdiff_t row = 0; row < height; row++) {
-            const uint8_t *luma = row_of(y, t, 0, row);
-            const uint8_t *blue = row_of(u, t, 0, row >> halved), *red = row_of(v, t, 0, row >> halved);
-            uint8_t *rgb[3];
-            for (int c = 0; c < 3; c++) rgb[c] = a[OUT].type == 'B' ? row_of(a + OUT, t, c, row) : scratch + c * width;
-            avfeed_yuv_row(luma, blue, red, halved, &f, rgb, width);
-            for (int c = 0; c < 3; c++) emit(a, rgb[c], t, c, row);
-        }
-    avfeed_finish_stores();
+    ok = ok && convert(a, y, &f, 0, 0, 0);
     Py_END_ALLOW_THREADS
-    free(scratch);
-    return finish(a, 6, 1);
+    return finish(a, 6, ok);
+}
+
+static PyObject *crop_yuv(PyObject *self, PyObject *args) {
+    PyObject *planes[3], *out;
+    Py_ssize_t top, left;
+    int flip;
+    avfeed_factors f;
+    if (!PyArg_ParseTuple(args, "OOOOnnp(hhhhhh)", planes, planes + 1, planes + 2, &out, &top, &left, &flip, FACTORS_OF(f)))
+        return NULL;
+    array a[6] = {0}, *y = a + SOURCE;
+    int ok = view_targets(a, out, Py_None, Py_None) && view_yuv(planes, y) &&
+             expect(a[OUT].shape[PICTURES] == y->shape[PICTURES] && top >= 0 && left >= 0 &&
+                        top <= y->shape[ROWS] - a[OUT].shape[ROWS] && left <= y->shape[COLUMNS] - a[OUT].shape[COLUMNS],
+                    "the crop must lie within the picture");
+    Py_BEGIN_ALLOW_THREADS
+    ok = ok && convert(a, y, &f, top, left, flip);
+    Py_END_ALLOW_THREADS
+    return finish(a, 6, ok);
 }
 
 static PyObject *rgb_to_planes(PyObject *self, PyObject *args) {
@@ -280,39 +317,117 @@ static PyObject *grey(PyObject *self, PyObject *args) {
     return finish(a, 2, 1);
 }
 
-/* Views the tables that take an axis from `length` to `count` pixels, in a[0] and a[1]. */
-static int view_taps(PyObject *const tables[2], array *a, ptrdiff_t length, ptrdiff_t count, avfeed_taps *taps) {
-    if (!view(tables[0], a, "first", "i", 0) || !view(tables[1], a + 1, "weights", "f", 0)) return 0;
-    *taps = (avfeed_taps){(int32_t *)a[0].data, (float *)a[1].data, count, a[1].shape[COLUMNS]};
-    int ok = count > 0 && taps->width > 0 && has_shape(a, 1, 1, 1, count) && has_shape(a + 1, 1, 1, count, taps->width) &&
-             PyBuffer_IsContiguous(&a[1].buffer, 'C');
-    for (ptrdiff_t i = 0; ok && i < count; i++) ok = taps->first[i] >= 0 && taps->first[i] + taps->width <= length;
+/* A table of taps is one bytes object, which costs nothing to view: `count` of int32 first inputs, then `count` times
+ * `width` of float32 weights. */
+static PyObject *bicubic_taps(PyObject *self, PyObject *args) {
+    int count, width, length, reverse;
+    double scale, skipped;
+    if (!PyArg_ParseTuple(args, "iiiddp", &count, &width, &length, &scale, &skipped, &reverse) ||
+        !expect(count > 0 && width > 0 && width <= length, "the taps do not fit the axis"))
+        return NULL;
+    PyObject *table = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)count * ((Py_ssize_t)width + 1) * 4);
+    if (!table) return NULL;
+    int32_t *first = (int32_t *)PyBytes_AsString(table);
+    if (!avfeed_bicubic_taps(first, (float *)(first + count), count, width, length, scale, skipped, reverse)) return table;
+    Py_DecRef(table);
+    return PyErr_NoMemory();
+}
+
+/* Views the tables that take the rows and the columns of `in` to those of `out`. */
+static int view_taps(PyObject *const tables[2], const array *in, const array *out, avfeed_taps taps[2]) {
+    int ok = 1;
+    for (int i = 0; ok && i < 2; i++) {
+        const ptrdiff_t count = out->shape[ROWS + i], size = PyBytes_Size(tables[i]);
+        if (!(ok = count > 0 && size >= 8 * count && size % (4 * count) == 0)) break;
+        const int32_t *first = (int32_t *)PyBytes_AsString(tables[i]);
+        taps[i] = (avfeed_taps){first, (const float *)(first + count), count, size / (4 * count) - 1};
+        ptrdiff_t reach;
+        const ptrdiff_t start = avfeed_taps_reach(taps + i, &reach);
+        ok = start >= 0 && start + reach <= in->shape[ROWS + i];
+    }
     return expect(ok, "the taps do not fit the planes");
 }
 
+/* Only the part that the taps read is split into planes. */
+static int resize_interleaved(const array *in, const array *out, const avfeed_taps taps[2]) {
+    ptrdiff_t height, width;
+    const ptrdiff_t top = avfeed_taps_reach(taps, &height), left = avfeed_taps_reach(taps + 1, &width);
+    const size_t firsts = (size_t)(taps[0].count + taps[1].count), plane = (size_t)(height * width);
+    int32_t *first = malloc(firsts * sizeof *first + 3 * plane), *next = first;
+    if (!first) return 0;
+    avfeed_taps moved[2] = {taps[0], taps[1]};
+    for (int i = 0; i < 2; i++) {
+        moved[i].first = next;
+        for (ptrdiff_t x = 0; x < taps[i].count; x++) *next++ = taps[i].first[x] - (int32_t)(i ? left : top);
+    }
+    uint8_t *planes = (uint8_t *)next;
+    for (ptrdiff_t row = 0; row < height; row++) {
+        uint8_t *const red = planes + row * width, *const rgb[3] = {red, red + plane, red + 2 * plane};
+        avfeed_split_row((uint8_t *)row_of(in, 0, 0, top + row) + 3 * left, rgb, width, 0);
+    }
+    int ok = 1;
+    for (int c = 0; ok && c < 3; c++)
+        ok = !avfeed_resize(planes + c * plane, width, row_of(out, c, 0, 0), out->strides[ROWS], moved, moved + 1);
+    free(first);
+    return ok;
+}
+
 static PyObject *resize(PyObject *self, PyObject *args) {
-    PyObject *source, *target, *tables[4];
-    if (!PyArg_ParseTuple(args, "OOOOOO", &source, &target, tables, tables + 1, tables + 2, tables + 3)) return NULL;
-    array a[6] = {0}, *in = a, *out = a + 1;
-    avfeed_taps rows, columns;
-    int ok = view(source, in, "planes", "B", NO_CHANNELS) && view(target, out, "out", "B", NO_CHANNELS | WRITABLE) &&
+    PyObject *source, *target, *tables[2];
+    if (!PyArg_ParseTuple(args, "OOSS", &source, &target, tables, tables + 1)) return NULL;
+    array a[2] = {0}, *in = a, *out = a + 1;
+    avfeed_taps taps[2];
+    int ok = view(source, in, "planes", "B", NO_CHANNELS | ANY_STRIDES) &&
+             view(target, out, "out", "B", NO_CHANNELS | WRITABLE) &&
              expect(in->shape[PICTURES] == out->shape[PICTURES], "out must have as many planes as the input") &&
-             view_taps(tables, a + 2, in->shape[ROWS], out->shape[ROWS], &rows) &&
-             view_taps(tables + 2, a + 4, in->shape[COLUMNS], out->shape[COLUMNS], &columns);
+             view_taps(tables, in, out, taps);
+    const int interleaved = in->shape[PICTURES] == 3 && in->strides[PICTURES] == 1 && in->strides[COLUMNS] == 3;
+    ok = ok && expect(interleaved || in->strides[COLUMNS] == 1 || in->shape[COLUMNS] == 1,
+                      "planes must have contiguous rows, or be packed RGB");
     Py_BEGIN_ALLOW_THREADS
-    for (ptrdiff_t i = 0; ok && i < in->shape[PICTURES]; i++)
-        ok = !avfeed_resize(row_of(in, i, 0, 0), in->strides[ROWS], row_of(out, i, 0, 0), out->strides[ROWS], &rows, &columns);
+    if (interleaved) ok = ok && resize_interleaved(in, out, taps);
+    for (ptrdiff_t i = 0; ok && !interleaved && i < in->shape[PICTURES]; i++)
+        ok = !avfeed_resize(row_of(in, i, 0, 0), in->strides[ROWS], row_of(out, i, 0, 0), out->strides[ROWS], taps, taps + 1);
     Py_END_ALLOW_THREADS
+    return finish(a, 2, ok);
+}
+
+static PyObject *resize_yuv(PyObject *self, PyObject *args) {
+    PyObject *planes[3], *out, *tables[4];
+    avfeed_factors f;
+    if (!PyArg_ParseTuple(args, "OOOO(SSSS)(hhhhhh)", planes, planes + 1, planes + 2, &out, tables, tables + 1, tables + 2,
+                          tables + 3, FACTORS_OF(f)))
+        return NULL;
+    array a[6] = {0}, *y = a + SOURCE, small[3];
+    avfeed_taps taps[2][2];
+    uint8_t *scratch = NULL;
+    int ok = view_targets(a, out, Py_None, Py_None) && view_yuv(planes, y) &&
+             expect(a[OUT].shape[PICTURES] == 1 && y->shape[PICTURES] == 1, "expected one frame") &&
+             view_taps(tables, y, a + OUT, taps[0]) && view_taps(tables + 2, y + 1, a + OUT, taps[1]);
+    const ptrdiff_t height = a[OUT].shape[ROWS], width = a[OUT].shape[COLUMNS];
+    ok = ok && (scratch = malloc(3 * (size_t)(height * width)));
+    Py_BEGIN_ALLOW_THREADS
+    for (int i = 0; ok && i < 3; i++) {
+        uint8_t *plane = scratch + i * height * width;
+        small[i] = (array){.data = (char *)plane, .shape = {1, 1, height, width}, .strides = {0, 0, width, 1}};
+        ok = !avfeed_resize(row_of(y + i, 0, 0, 0), y[i].strides[ROWS], plane, width, taps[i > 0], taps[i > 0] + 1);
+    }
+    ok = ok && convert(a, small, &f, 0, 0, 0);
+    Py_END_ALLOW_THREADS
+    free(scratch);
     return finish(a, 6, ok);
 }
 
 PyMethodDef avfeed_pixel_methods[] = {
-    {"yuv_to_planes", yuv_to_planes, METH_VARARGS, "yuv_to_planes(y, u, v, out, masked, mask, *factors)"},
+    {"yuv_to_planes", yuv_to_planes, METH_VARARGS, "yuv_to_planes(y, u, v, out, masked, mask, factors)"},
+    {"crop_yuv", crop_yuv, METH_VARARGS, "crop_yuv(y, u, v, out, top, left, flip, factors)"},
     {"rgb_to_planes", rgb_to_planes, METH_VARARGS, "rgb_to_planes(rgb, out, masked, mask)"},
     {"interleaved_to_planes", interleaved_to_planes, METH_VARARGS, "interleaved_to_planes(hwc, out, flip)"},
     {"normalize", normalize, METH_VARARGS, "normalize(levels, out, factors, table)"},
     {"jitter", jitter, METH_VARARGS, "jitter(levels, out, ((kind, factor), ...))"},
     {"grey", grey, METH_VARARGS, "grey(levels, out)"},
-    {"resize", resize, METH_VARARGS, "resize(planes, out, first_rows, row_weights, first_columns, column_weights)"},
+    {"bicubic_taps", bicubic_taps, METH_VARARGS, "bicubic_taps(count, width, length, scale, skipped, reverse)"},
+    {"resize", resize, METH_VARARGS, "resize(planes, out, row_taps, column_taps)"},
+    {"resize_yuv", resize_yuv, METH_VARARGS, "resize_yuv(y, u, v, out, (luma_rows, luma_columns, rows, columns), factors)"},
     {NULL},
 };
