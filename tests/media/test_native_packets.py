@@ -286,13 +286,13 @@ def test_a_row_at_a_lower_rate_keeps_its_speed(speed, padding, files, tmp_path):
 def test_short_clips_leave_no_cache_file(files, empty_cache, tmp_path):
     webm, _ = write_kind(tmp_path, Kind(".webm", "libopus", 48000), 0.5)
     (cut := tmp_path / "cut.opus").write_bytes(files["celt.opus"].read_bytes()[:-9])
-    for path in (*files.values(), webm, cut, AWKWARD / "vorbis.ogg"):
+    for path in (*files.values(), webm, cut, AWKWARD / "vorbis.ogg", AWKWARD / "plain.mp4"):
         packet_reader._indexes.clear()
         probe_audio(path)
         with without_c():
             probe_audio(path)
     assert not entries(empty_cache)
-    probe_audio(AWKWARD / "plain.mp4")
+    probe_audio(AWKWARD / "fragmented.mp4")
     assert len(entries(empty_cache)) == 1
 
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from avfeed import MediaError, open_video
-from avfeed._media.video import files as video_module
+from avfeed._media.video import index_cache
 from avfeed._media.video.files import VideoFile, probe_video
 from avfeed._storage import traffic
 from tests.support import AWKWARD
@@ -195,16 +195,16 @@ def test_a_changed_file_is_never_read_through_its_old_index(tmp_path):
 
 
 def test_a_cached_index_needs_no_container_and_a_damaged_one_is_rebuilt(tmp_path, empty_cache, monkeypatch):
-    path = shutil.copyfile(BFRAMES, tmp_path / "clip.mp4")
+    path = shutil.copyfile(AWKWARD / "fragmented.mp4", tmp_path / "clip.mp4")
     probe_video(str(path))
-    video_module._indexes.clear()
+    index_cache._indexes.clear()
     with monkeypatch.context() as patch:
         patch.delattr("av.open")
         with open_video(path) as video:
             assert read_marks(video.frames([77])) == [77]
     (entry,) = (empty_cache / "video-index").glob("*/*")
     entry.write_bytes(entry.read_bytes().replace(b"25.0", b"52.0"))
-    video_module._indexes.clear()
+    index_cache._indexes.clear()
     with open_video(path) as video:
         assert video.fps == 25
 

@@ -272,7 +272,7 @@ def test_a_first_frame_that_cannot_be_decoded_costs_only_its_gop(name, made, tmp
     at = data.index(packets[0]) + (packets[0].rindex(b"\x65\x88") if name != "vp8.webm" else 3)
     path = saved(tmp_path, put(data, at + 1, b"\x00\x01\x00\x01"))
     assert refused_frames(path, whole) == set(range(12))
-    assert "damaged near frame 0" in probe_video(str(path))["_flaw"]
+    assert "damaged near frame 0" in probe_video(str(path), thorough=True)["_flaw"]
 
 
 @pytest.mark.parametrize("name", ["mpeg1.mpg", "bare.m2v"])

@@ -29,8 +29,11 @@ from avfeed._storage.cache import entry_path, exclusively, load_entry, store_ent
 from avfeed._storage.failures import Missing
 
 
-def probe(kind: str, address: str) -> dict[str, Any]:
-    """Read one file's metadata from its headers, or give its `error`. A storage outage is raised."""
+def probe(kind: str, address: str, *, thorough: bool = False) -> dict[str, Any]:
+    """Read one file's metadata from its headers, or give its `error`. A storage outage is raised.
+
+    A `thorough` probe of a video also decodes its first frame, or all if the container does not give their order.
+    """
     from avfeed._media.audio.files import probe_audio
     from avfeed._media.video.files import probe_video
 
@@ -43,7 +46,9 @@ def probe(kind: str, address: str) -> dict[str, Any]:
             return probe_array(address)
         if kind == "frames" and is_picture(address):
             return dict(probe_picture(address))
-        return dict(probe_frames(address) if _is_frame_folder(kind, address) else probe_video(address))
+        if _is_frame_folder(kind, address):
+            return dict(probe_frames(address))
+        return probe_video(address, thorough=thorough)
     except MediaError as error:
         if kind in ("video", "audio") and is_picture(address) and "error" not in probe("image", address):
             return {"error": f"it is a picture, and not {'a video' if kind == 'video' else 'audio'}"}
@@ -105,11 +110,14 @@ def stamp_if_present(kind: str | None, address: str) -> str | None:
         return None if isinstance(error, Missing) else ""
 
 
-def facts_of(kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool | str) -> pa.Table:
+def facts_of(
+    kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool | str, *, thorough: bool = False
+) -> pa.Table:
     """A row of facts for each of these distinct files. Results are cached even if the scan is interrupted."""
     names = names.cast(pa.large_string())
     keys = pc.binary_join_element_wise(names, stamps.cast(pa.large_string()), from_strings(["\0"])[0])
-    path = entry_path("probes", f"{__version__} {kind} {root}")
+    way = "thorough " if thorough and kind in ("video", "frames") else ""
+    path = entry_path("probes", f"{__version__} {way}{kind} {root}")
     with exclusively(path + ".lock"):
         data = load_entry(path)
         known = pa.table({"_name": names[:0], "_key": keys[:0]}) if data is None else parse_table(data)
@@ -117,7 +125,7 @@ def facts_of(kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool 
         names, new_keys = names.filter(new), keys.filter(new)
         tables, done = [], 0
         try:
-            for found in map_files(partial(probe, kind), root, names, f"Probing {kind}", ray):
+            for found in map_files(partial(probe, kind, thorough=thorough), root, names, f"Probing {kind}", ray):
                 columns = {name: from_values([facts.get(name) for facts in found]) for name in set().union(*found)}
                 rows = slice(done, done + len(found))
                 tables.append(pa.table({"_name": names[rows], "_key": new_keys[rows], **columns}))

@@ -2,7 +2,7 @@
 
 from avfeed._storage.address import Address, absolute, is_remote, join, parent, split_range
 from avfeed._storage.blob import Blob
-from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cached_table
+from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cached_table, stored_array
 from avfeed._storage.listing import exists, is_folder, list_files, list_names
 from avfeed._storage.memory_map import map_file
 from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, prefetch_if_small, read_bytes
@@ -36,6 +36,7 @@ __all__ = [
     "read_bytes",
     "refuse_unwritable",
     "split_range",
+    "stored_array",
     "traffic",
     "upload",
     "write_bytes",

@@ -56,6 +56,12 @@ def cached_array(
     return _cached(entry_path(kind, key, folder), compute, _write_array, _parse_array)
 
 
+def stored_array(kind: str, key: str) -> NDArray[Any] | None:
+    """The array that `cached_array` has stored under `key`, if any."""
+    data = load_entry(entry_path(kind, key))
+    return None if data is None else _parse_array(data)
+
+
 def cached_table(kind: str, key: str, compute: Callable[[], pa.Table]) -> pa.Table:
     """The table stored under `key`. If there is none, one process computes it while the others wait."""
     path = entry_path(kind, key)

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 from avfeed._media.audio.index import SoundIndex
 from avfeed._media.audio.indexing import index_container
 from avfeed._media.audio.mp3 import index_mp3
-from avfeed._media.audio.native_codecs import native_support
+from avfeed._media.audio.mp4_track import index_mp4_track
+from avfeed._media.audio.native_codecs import drops_mp4_padding, native_support
 from avfeed._media.audio.native_packets import index_natively
+from avfeed._media.containers.unusual import unless_unusual
 from avfeed._storage import Blob, cached_array
 
 _KIND = "sound-index-6"
 _SMALL = 1 << 18  # bytes; walking the packets of a smaller file is as quick as the cache
 _SHORT_SECONDS = 40
+_SHORT_TRACK = 1 << 14  # packets of a video whose header lists them
 # The largest files that C indexes. It holds them in memory, and Python reads them again if it declines.
 _NATIVE_LOCAL, _NATIVE_REMOTE = 1 << 26, 1 << 20
 
@@ -36,6 +39,10 @@ def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) 
         return index_mp3(blob, mp3_start)
 
     def serialise() -> NDArray[np.uint8]:
+        if mp3_start is None and (index := _from_movie_header(blob, head)) is not None:
+            if index.table.shape[1] <= _SHORT_TRACK:
+                raise _ShortClip(index)
+            return index.to_array()
         index = None if is_small else _build_natively(blob, head)
         index = index or (index_container(blob) if mp3_start is None else index_mp3(blob, mp3_start))
         if index is None:
@@ -49,6 +56,13 @@ def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) 
     except _ShortClip as clip:
         return clip.index
     return SoundIndex.from_array(data) if len(data) else None
+
+
+def _from_movie_header(blob: Blob, head: bytes | None) -> SoundIndex | None:
+    drops_padding = drops_mp4_padding()
+    if drops_padding is None or (head is not None and head[4:8] != b"ftyp"):
+        return None
+    return unless_unusual(index_mp4_track, blob, drops_padding=drops_padding)
 
 
 def _build_natively(blob: Blob, head: bytes | None) -> SoundIndex | None:

@@ -87,6 +87,12 @@ def native_support() -> Support:
     return _verdict().support
 
 
+def drops_mp4_padding() -> bool | None:
+    """Whether this FFmpeg drops the padding of an MP4's last audio frame. None if its version is not tested."""
+    codec_major, format_major, util_major = (av.library_versions[name][0] for name in _LIBRARIES)
+    return _TESTED.get((codec_major, format_major, util_major))
+
+
 def _verdict() -> _Verdict:
     return _NO_KERNELS if native.lib is None else _verdicts.get("codecs", _load)
 
@@ -98,9 +104,9 @@ def _load() -> _Verdict:
 
 
 def _judge() -> _Verdict:
-    codec_major, format_major, util_major = (av.library_versions[name][0] for name in _LIBRARIES)
-    drops_padding = _TESTED.get((codec_major, format_major, util_major))
+    drops_padding = drops_mp4_padding()
     if drops_padding is None:
+        codec_major = av.library_versions["libavcodec"][0]
         return _Verdict(Support(), f"libavcodec {codec_major}, which PyAV {av.__version__} uses, is not tested")
     found = Support(native.lib.lossy_bind(os.fsencode(av.codec.context.__file__)), drops_padding)
     passed, reasons = 0, []

@@ -9,7 +9,7 @@ from av.video.stream import VideoStream
 
 from avfeed._media.pyav_faults import codec_tag, side_data
 
-_HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # by FFmpeg's number
+HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # by FFmpeg's number
 _DOLBY_VISION_TAGS = ("dvh1", "dvhe", "dva1", "dvav", "dav1")
 _FIELD_ORDERS = range(2, 6)  # FFmpeg's numbers for interlaced video
 
@@ -19,8 +19,12 @@ def orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
     matrix = side_data(frame, Type.DISPLAYMATRIX)
     if matrix is None:
         return False, False, False
-    # A stored point (x, y) is shown at (a x + c y, b x + d y).
     a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+    return right_angles(a, b, c, d)
+
+
+def right_angles(a: int, b: int, c: int, d: int) -> tuple[bool, bool, bool]:
+    """The `turn` of a matrix by which a stored point (x, y) is shown at (a x + c y, b x + d y)."""
     return (True, b < 0, c < 0) if abs(b) + abs(c) > abs(a) + abs(d) else (False, d < 0, a < 0)
 
 
@@ -30,7 +34,7 @@ def oddity_columns(stream: VideoStream, frame: av.VideoFrame, transfer: int) -> 
     columns: dict[str, Any] = {}
     if codec_tag(context) in _DOLBY_VISION_TAGS or side_data(frame, Type.DOVI_METADATA, Type.DOVI_RPU_BUFFER):
         columns["_hdr"] = "Dolby Vision"
-    elif hdr := _HDR_TRANSFERS.get(frame.color_trc) or _HDR_TRANSFERS.get(transfer):
+    elif hdr := HDR_TRANSFERS.get(frame.color_trc) or HDR_TRANSFERS.get(transfer):
         columns["_hdr"] = hdr
     # H.264, HEVC and MPEG-2 mark each frame; for many other codecs only the container knows.
     field_order = getattr(context, "field_order", 0) if context.name not in ("h264", "hevc", "mpeg2video") else 0

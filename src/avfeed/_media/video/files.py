@@ -1,5 +1,6 @@
 """Reading videos: any frames by number or by time, and the audio that goes with them."""
 
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,22 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import LRU
 from avfeed._media.audio.packet_reader import PacketReader
 from avfeed._media.audio.reader import AudioReader, Channels
 from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.video.decoding import decode_frames, plan_runs
-from avfeed._media.video.index import VERSION, VideoIndex
+from avfeed._media.video.index import StreamInfo, VideoIndex
+from avfeed._media.video.index_cache import load_index, read_headers
 from avfeed._media.video.indexing import build_index
 from avfeed._media.video.packets import prefetch_packets
 from avfeed._media.video.picture import Picture
 from avfeed._media.video.reader import FrameSource, VideoReader
 from avfeed._media.video.rounded_times import is_rounding_of, span_frames
-from avfeed._storage import Blob, absolute, cached_array, open_blob
+from avfeed._storage import Blob, absolute, open_blob
 
 SPAN_OVERRUN = 0.5  # seconds by which a span may run past the last frame, as one measured on the audio can
-
-_indexes = LRU(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are memory-mapped
 
 
 class VideoFile(FrameSource):
@@ -44,8 +43,8 @@ class VideoFile(FrameSource):
         self.address = self.blob.address
         self._closed = False
         try:
-            self._key = f"{self.location}\0{self.blob.stamp}"
-            self.index = index or _load_index(self.blob, self._key)
+            self._key = _file_key(self.location, self.blob)
+            self.index = index or load_index(self.blob, self._key)
             self.info = self.index.info
             self._first, self._count = 0, len(self.index.times)
             self.start, self._duration = 0.0, self.info.duration
@@ -87,8 +86,7 @@ class VideoFile(FrameSource):
 
     @property
     def unstretched_size(self) -> tuple[int, int]:
-        height, width = self.info.stored
-        return (width, height) if self.info.turn[0] else (height, width)
+        return self.info.unstretched
 
     def keep_stored_pixels(self) -> None:
         self.info = replace(self.info, shown=self.unstretched_size)
@@ -124,6 +122,8 @@ class VideoFile(FrameSource):
                 yield frame - self._first, Picture(self.blob.read(start, size), info, address)
         else:
             for frame, decoded in decode_frames(self.blob, self.index, frames):
+                if frame == 0 and info.from_headers:
+                    _check_first_frame(address, info, decoded)
                 yield frame - self._first, Picture(decoded, info, address)
 
     def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
@@ -179,32 +179,41 @@ def open_video(path: str | os.PathLike[str], *, square_pixels: bool = True) -> V
     return video
 
 
-def probe_video(address: str) -> dict[str, Any]:
-    """The catalog's columns for a video. The index that this builds is cached for reading."""
-    with VideoFile(address) as video:
-        info, (height, width) = video.info, video.unstretched_size
-        unstretched = {"_unstretched_height": height, "_unstretched_width": width}
-        return {
-            "file_duration": video.duration,
-            "num_frames": len(video),
-            "fps": video.fps,
-            "width": video.width,
-            "height": video.height,
-            "video_codec": av.Codec(info.codec).canonical_name,
-            "variable_rate": info.variable_rate,
-            "keyframes": len(video.index.keys),
-            **info.soundtrack,
-            **info.oddities,
-            **(unstretched if "_pixel_aspect" in info.oddities else {}),
-        }
+def probe_video(address: str, *, thorough: bool = False) -> dict[str, Any]:
+    """The catalog's columns for a video. A `thorough` probe does not rely on headers, and so finds more damage."""
+    with open_blob(address) as blob:
+        if thorough:
+            index = build_index(blob)
+        else:
+            index = read_headers(blob) or load_index(blob, _file_key(absolute(address), blob))
+    info = index.info
+    height, width = info.unstretched
+    unstretched = {"_unstretched_height": height, "_unstretched_width": width}
+    return {
+        "file_duration": info.duration,
+        "num_frames": len(index.times),
+        "fps": info.fps,
+        "width": info.shown[1],
+        "height": info.shown[0],
+        "video_codec": _canonical_name(info.codec),
+        "variable_rate": info.variable_rate,
+        "keyframes": len(index.keys),
+        **info.soundtrack,
+        **info.oddities,
+        **(unstretched if "_pixel_aspect" in info.oddities else {}),
+    }
 
 
-def _load_index(blob: Blob, key: str) -> VideoIndex:
-    def load() -> VideoIndex:
-        # Another FFmpeg may split or time packets differently.
-        versioned = f"{VERSION}\0{av.library_versions['libavformat']}\0{key}"
-        index = VideoIndex.from_bytes(cached_array("video-index", versioned, lambda: build_index(blob).to_bytes()))
-        assert index is not None
-        return index
+@functools.cache
+def _canonical_name(decoder: str) -> str:
+    return av.Codec(decoder).canonical_name
 
-    return _indexes.get(key, load)
+
+def _file_key(location: str, blob: Blob) -> str:
+    return f"{location}\0{blob.stamp}"
+
+
+def _check_first_frame(address: str, info: StreamInfo, frame: av.VideoFrame) -> None:
+    if (frame.height, frame.width) != info.stored:
+        stated = f"{info.stored[1]}x{info.stored[0]}"
+        raise MediaError(address, f"its first frame is {frame.width}x{frame.height}, but its header states {stated}")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-VERSION = 6  # raise it when the layout changes, or what an index would say of some file
+VERSION = 7  # raise it when the layout changes, or what an index would say of some file
 
 # In decode order. `start` is where the data lies if the stream is `direct`, and otherwise what the demuxer states.
 # `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its
@@ -44,6 +44,13 @@ class StreamInfo:
     end: int | None = None  # the bytes that a demuxer is to see
     headers: tuple[int, ...] = ()  # packets that hold no picture, only such things as parameter sets
     misplaced: tuple[int, ...] = ()  # frames that are refused, since a frame was lost among them
+    from_headers: bool = False  # no frame was decoded to make the index, so the first one has yet to confirm it
+
+    @property
+    def unstretched(self) -> tuple[int, int]:
+        """The upright height and width in the file's own pixels, which need not be square."""
+        height, width = self.stored
+        return (width, height) if self.turn[0] else (height, width)
 
 
 @dataclass(frozen=True)

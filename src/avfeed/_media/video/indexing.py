@@ -1,14 +1,13 @@
-"""Builds a video's index: which packets are displayed, in which order, at what time and in which orientation."""
+"""Builds any video's index with FFmpeg: which packets are displayed, in which order, when and in which orientation."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Discard
 from av.video.stream import VideoStream
-from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._base.wording import counted
@@ -18,13 +17,13 @@ from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, frame_seconds, open_container
 from avfeed._media.containers.framing import CUT, MISCOUNTED, Framing, broken
 from avfeed._media.containers.mp4 import edit_lead
-from avfeed._media.containers.timeline import Ticks, frame_rate, make_increasing, splice
+from avfeed._media.containers.timeline import Ticks, make_increasing, splice
 from avfeed._media.limits import check_picture_size
 from avfeed._media.pyav_faults import codec_tag
 from avfeed._media.video.appearance import oddity_columns, orientation
 from avfeed._media.video.decoders import DIRECT_CODECS, configure, decode_leading
 from avfeed._media.video.ending import ends_in_partial_packet, frames_before_cut
-from avfeed._media.video.index import PACKET, StreamInfo, VideoIndex
+from avfeed._media.video.index import StreamInfo, VideoIndex
 from avfeed._media.video.listing import PacketList, PacketLister, video_stream
 from avfeed._media.video.ordering import (
     Order,
@@ -34,9 +33,9 @@ from avfeed._media.video.ordering import (
     stores_display_times,
     times_are_trusted,
 )
+from avfeed._media.video.tables import Packets, Timing, build_tables, timing_of
 from avfeed._storage import Blob
 
-_MAX_SLACK = 0.002
 _FEW_PACKETS = 8  # too few to show how far frames are reordered
 
 
@@ -96,13 +95,12 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
     if not count:
         raise MediaError(blob.address, "the file is cut off before its first whole frame")
     stamps, shown = _stamps(container, packets, pts, shown, found.misplaced)[:count], shown[:count]
-    timing = _timing(stream, stamps, int(packets.duration[shown[-1]]))
+    origin, timing = _timing(stream, stamps, int(packets.duration[shown[-1]]))
     if packets.ends_partial:
         packets, order = packets.without_last(), order[order < len(pts) - 1]
     if container_name(container) == "mov" and packets.hidden.any():
         # The demuxer moves the first whole frame back to the edit's start, but leaves the audio where it is.
-        timing["origin"] += edit_lead(blob, stream.index) * float(stream.time_base or 0)
-    times = timing.pop("times")
+        origin += edit_lead(blob, stream.index) * float(stream.time_base or 0)
     turn = orientation(first)
     height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
     check_picture_size(blob.address, width, height)
@@ -121,16 +119,22 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
         seek=_seek_method(container, packets),
         shown=(width, height) if turn[0] else (height, width),
         turn=turn,
-        soundtrack=probe_soundtrack(container, timing["origin"]),
+        soundtrack=probe_soundtrack(container, origin),
         color_range=color_range,
         colorspace=colorspace,
         oddities=oddities,
         end=framing.end,
         headers=packets.headers,
         misplaced=tuple(np.flatnonzero(np.isin(shown, found.misplaced)).tolist()) if found.misplaced else (),
-        **timing,
+        origin=origin,
+        duration=timing.duration,
+        slack=timing.slack,
+        fps=timing.fps,
+        variable_rate=timing.variable_rate,
     )
-    return _build_tables(info, packets, order, shown, times)
+    starts = packets.data_start if info.direct and packets.data_start is not None else packets.position
+    seek_times = np.where(packets.dts == UNKNOWN, packets.pts, packets.dts)
+    return build_tables(info, Packets(starts, packets.size, seek_times, packets.key), order, shown, timing.times)
 
 
 def _first_frame(stream: VideoStream, packets: PacketLister, address: str) -> _Start:
@@ -213,32 +217,16 @@ def _stamps(
     return spread
 
 
-def _timing(stream: VideoStream, stamps: Ticks, last_duration: int) -> dict[str, Any]:
-    """The frames' times, and the `StreamInfo` fields derived from them."""
-    tick = float(stream.time_base or 0)
-    declared = stream.average_rate, stream.guessed_rate
-    step = frame_seconds(stream)
-    times: NDArray[Any]
+def _timing(stream: VideoStream, stamps: Ticks, last_duration: int) -> tuple[float, Timing]:
+    """The container's time at the first frame, and the frames' times from there."""
+    tick, step = float(stream.time_base or 0), frame_seconds(stream)
+    origin = 0.0 if stamps[0] == UNKNOWN else float(stamps[0] * tick)
     if (stamps == UNKNOWN).any():
-        origin = 0.0 if stamps[0] == UNKNOWN else stamps[0] * tick
-        times = np.arange(len(stamps)) * step
+        times = np.arange(len(stamps), dtype=np.float64) * step
     else:
-        origin = stamps[0] * tick
         times = make_increasing((stamps - stamps[0]) * tick, step)
-    last = last_duration * tick
-    times = times.astype(np.float64, copy=False)
-    fps, variable = frame_rate(times, declared, tick) if len(times) > 1 else (1 / (last or step), False)
-    if last <= 0 or not variable:
-        last = 1 / fps
-    exact = not variable and np.abs(times - np.arange(len(times)) / fps).max() < 1e-7
-    return {
-        "times": times,
-        "origin": float(origin),
-        "duration": round(float(times[-1]) + last, 9),
-        "slack": 1e-6 if exact else max(1e-6, min(tick, _MAX_SLACK)),
-        "fps": fps,
-        "variable_rate": variable,
-    }
+    last = last_duration * tick or (step if len(times) == 1 else 0)
+    return origin, timing_of(times, (stream.average_rate, stream.guessed_rate), tick, last)
 
 
 def _is_direct(stream: VideoStream, first: av.VideoFrame, packets: PacketList, order: Ticks) -> bool:
@@ -264,25 +252,3 @@ def _seek_method(container: InputContainer, packets: PacketList) -> str:
     if packets.reconfigures or not len(known) or (np.diff(known) < 0).any():
         return "never"
     return "bytes" if container_name(container) in ("mpegts", "mpeg") else "time"
-
-
-def _build_tables(
-    info: StreamInfo, packets: PacketList, order: Ticks, shown: Ticks, times: NDArray[np.float64]
-) -> VideoIndex:
-    numbers = np.arange(len(packets.size))
-    place = np.full(len(numbers), -1)
-    place[order] = np.arange(len(order))
-    # Some muxers mark every packet as a keyframe. A true one is displayed after all that came before it.
-    starts = packets.key & (place >= 0) & (place == np.maximum.accumulate(place))
-    starts[packets.key.argmax()] = True
-    keys = np.flatnonzero(starts)
-    gop = np.maximum(np.searchsorted(keys, numbers, "right") - 1, 0)
-    leading = (place < place[keys[gop]]) & (numbers != keys[gop])
-
-    table = np.zeros(len(numbers), PACKET)
-    table["start"] = packets.data_start if info.direct else packets.position
-    table["stamp"] = np.where(packets.dts == UNKNOWN, packets.pts, packets.dts)
-    table["size"], table["leading"], table["frame"] = packets.size, leading, -1
-    table["frame"][shown] = np.arange(len(shown))
-    entries = keys[np.maximum(gop - leading, 0)]
-    return VideoIndex(info, table, times, np.stack([shown, entries[shown]], 1).astype(np.int32), keys.astype(np.int32))

@@ -29,7 +29,7 @@ from avfeed._storage import Blob
 SETTINGS: tuple[Literal["new_extradata", "palette"], ...] = ("new_extradata", "palette")
 
 _BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
-_MAX_HEADERS = 1024  # bytes of a packet that may hold no picture
+MAX_HEADERS = 1024  # bytes of a packet that may hold no picture
 _MAX_EMPTY = 4  # empty samples in a row; more are taken for a zeroed table
 _MPEG4_HEADERS, _MPEG4_PICTURE = (b"\x00\x00\x01\xb0", b"\x00\x00\x01\x00\x00\x00\x01"), b"\x00\x00\x01\xb6"
 
@@ -99,7 +99,7 @@ class PacketLister:
 
     def holds_no_picture(self, packet: "av.Packet[Any] | bytes") -> bool:
         """Whether a packet has only headers, as some recorders store one before a keyframe."""
-        if len(memoryview(packet)) > _MAX_HEADERS:
+        if len(memoryview(packet)) > MAX_HEADERS:
             return False
         data = bytes(packet)
         if self._nal is not None:
@@ -126,7 +126,7 @@ class PacketLister:
                 continue
             if packet.is_corrupt:
                 self._corrupt.append(len(self._rows) // 8)
-            if packet.size <= _MAX_HEADERS and self.holds_no_picture(packet):
+            if packet.size <= MAX_HEADERS and self.holds_no_picture(packet):
                 self._headers.append(len(self._rows) // 8)
             self._reconfigures = self._reconfigures or any(packet.has_sidedata(kind) for kind in SETTINGS)
             start = self._data_start(packet) if self._in_place else UNKNOWN
@@ -175,7 +175,7 @@ class PacketLister:
             return None
         # A sample of headers takes next to no time from its neighbours.
         brief = np.flatnonzero(4 * timing[0] < timing[0].mean())[:8]
-        suspects = [number for number in (*brief, *brief + 1) if number < len(size) and size[number] <= _MAX_HEADERS]
+        suspects = [number for number in (*brief, *brief + 1) if number < len(size) and size[number] <= MAX_HEADERS]
         if any(self.holds_no_picture(self._blob.read(int(position[each]), int(size[each]))) for each in suspects):
             return None
         return PacketList(position, size, pts, dts, timing[0], key > 0, hidden > 0, position)

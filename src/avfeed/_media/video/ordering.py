@@ -27,7 +27,7 @@ _FRAMED = ("mov", "matroska", "flv", "avi", "mxf", "ivf", "gif", "apng")  # thei
 _TIMED = ("mpeg", "mpegts", "nut", "ogg", "asf", "rm", "wtv")  # their timestamps show that
 _SHORT_PACKET = 32  # bytes; that a shorter one gives no frame is no sign of damage
 _REPEAT_PACKET = 8  # bytes with which MPEG-4 repeats a frame
-_MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
+MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
 _HOLE = bytes(32)
 
 
@@ -46,7 +46,7 @@ def stores_display_times(container: InputContainer) -> bool:
 
 def reorder_depth(order: Ticks) -> int:
     """At least how many frames a decoder must hold back: a stream need not say so itself."""
-    decoded_by_then = np.maximum.accumulate(np.argsort(np.argsort(order)))
+    decoded_by_then = np.maximum.accumulate(order.argsort().argsort())
     return min(int((decoded_by_then - np.arange(len(order))).max()), 16)
 
 
@@ -82,7 +82,7 @@ def order_by_time(packets: PacketList, pts: Ticks, first_pts: int | None) -> Ord
         return None
     if pts[start] < times[0] and not packets.hidden[start]:
         return None
-    return Order(order) if np.abs(places - np.arange(len(places))).max() <= _MAX_REORDER else None
+    return Order(order) if np.abs(places - np.arange(len(places))).max() <= MAX_REORDER else None
 
 
 @dataclass

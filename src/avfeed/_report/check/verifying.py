@@ -94,7 +94,7 @@ def _probe_in_child(kind: str, address: str, pulse: children.Pulse) -> dict[str,
             allow_for_size(address, pulse)
     except MediaError as error:
         return {"error": error.cause}
-    return probe(kind, address)
+    return probe(kind, address, thorough=True)
 
 
 def _probe_tokens(address: str) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def probed_facts(kind: str, root: str, paths: pa.Array, timeout: float | None, r
         return {}
     names = pc.unique(paths.drop_null())
     if kind != "tokens" and timeout is None:
-        table = facts_of(kind, root, names, stamps_of(kind, root, names), ray)
+        table = facts_of(kind, root, names, stamps_of(kind, root, names), ray, thorough=True)
     else:  # Not cached, since a time-out may be the fault of storage and not of the file.
         function: Callable[[str], dict[str, Any]] = _probe_tokens
         if kind != "tokens" and timeout is not None:
