@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from avfeed._ops.normalize import Scaler
+from avfeed._ops.normalize import BFLOAT16_BITS, Scaler
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 UNTOUCHED = 77
@@ -119,6 +119,17 @@ def test_torch_gives_the_same_bytes(dtype, channel_axis):
     tensor = torch.from_numpy(np.moveaxis(levels, 1, channel_axis).copy())
     scaled = Scaler(MEAN, STD, 3, dtype).on_tensor(tensor, channel_axis).numpy()
     assert np.moveaxis(scaled, channel_axis, 1).tobytes() == expected(levels, dtype).tobytes()
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 3, 1)])
+@pytest.mark.parametrize(("mean", "std"), [(MEAN, STD), ((-1,) * 3, (1 / 255,) * 3)], ids=["usual", "ties"])
+def test_the_bits_of_bfloat16_are_torchs(kernels, axes, mean, std):
+    torch = pytest.importorskip("torch")
+    for levels in every_level(), noise(2, 3, 5, 9):
+        out = np.empty(levels.transpose(axes).shape, BFLOAT16_BITS).transpose(np.argsort(axes))
+        Scaler(mean, std, 3, BFLOAT16_BITS).write(levels, out)
+        wanted = torch.from_numpy(expected(levels, np.float32, mean, std)).bfloat16()
+        assert torch.equal(torch.from_numpy(out).view(torch.bfloat16), wanted)
 
 
 def test_bfloat16_is_rounded_from_float32_and_the_scaler_then_pickles_without_tensors():

@@ -28,6 +28,7 @@ class Context:
     stacked: bool = False  # a batch may hold several items
     may_bucket: bool = False  # the user asks for buckets, so rows of different shapes can be kept apart
     ragged: bool = False  # outputs of varying shape are lists of unpadded arrays
+    unseen: bool = False  # no code of the user's sees a batch before it is tensors
 
     def refuse_if_ragged(self, **paddings: object) -> None:
         """Refuse a recipe's options that pad, if they are set."""

@@ -16,7 +16,7 @@ from avfeed._fill.part import Part
 from avfeed._fill.protocol import Allocate, Batch
 from avfeed._fill.stacker import Stacker
 from avfeed._media.limits import check_decoded_size
-from avfeed._ops.normalize import Scaler
+from avfeed._ops.normalize import BFLOAT16_BITS, Scaler
 from avfeed._ops.pixels import Levels, Mask, mask_tensor, normalise_tensor
 
 
@@ -103,7 +103,7 @@ class SteppedFrameOutput(PictureOutput):
     times: Stacker | None
     scaler: Scaler | None
     channels: int = 3  # after the folded steps
-    bfloat16: bool = False  # NumPy has no such type, so float32 is cast once it is a tensor
+    bfloat16: bool = False  # NumPy has no such type, so its bits are viewed as that, or float32 is cast, in a tensor
     zero_padded: bool = False  # whether some row may end in zeros
     # Gives a batch's number of frames and its pictures' size, each if it differs between batches; else 0 and None.
     measure: Callable[[Groups], tuple[int, Size | None]] = lambda groups: (0, None)
@@ -159,9 +159,9 @@ class SteppedFrameOutput(PictureOutput):
             frames = self.scaler.on_tensor(batch[self.name], channel_axis, torch.bfloat16 if self.bfloat16 else None)
             batch[self.name] = self._zero_padding(frames, batch) if self.zero_padded else frames
         elif self.bfloat16 and self.name in batch:  # A transform may have dropped it.
-            frames = batch[self.name]
-            is_list = isinstance(frames, list)
-            batch[self.name] = [row.to(torch.bfloat16) for row in frames] if is_list else frames.to(torch.bfloat16)
+            method = torch.Tensor.view if self.stacker.dtype == BFLOAT16_BITS else torch.Tensor.to
+            frames, convert = batch[self.name], partial(method, dtype=torch.bfloat16)
+            batch[self.name] = list(map(convert, frames)) if isinstance(frames, list) else convert(frames)
 
     def padding(self, batch: Batch) -> tuple[int, int] | None:
         return self.stacker.padding(batch)

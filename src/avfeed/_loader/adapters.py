@@ -212,9 +212,7 @@ class EngineFiller(RecipeFiller):
     def __init__(self, recipe: Any, context: Context, *, on_device: bool) -> None:
         super().__init__(recipe, [media.table for media in context.sources])
         self._own_layout, self._own_fill = overrides(recipe, "layout"), overrides(recipe, "fill")
-        # A subclass's own code must see finished arrays.
-        compact = on_device and not (self._own_layout or self._own_fill or overrides(recipe, "finish"))
-        self.bound = BoundRecipe(recipe, context, compact=compact)
+        self.bound = BoundRecipe(recipe, context, compact=on_device and context.unseen)
         self.by_row = self.bound.by_item or self._own_fill
         self.samples_per_item = self.bound.declaration.samples_per_item or 1
         self.needs_torch = any(output.needs_torch for output in self.bound.outputs)
@@ -331,7 +329,14 @@ class SampleFiller(Filler):
 
 
 def filler_for(
-    recipe: Any, data: Sequence[Any], batching: Batching, *, pad_to: PadToByKey, may_bucket: bool, on_device: bool
+    recipe: Any,
+    data: Sequence[Any],
+    batching: Batching,
+    *,
+    pad_to: PadToByKey,
+    may_bucket: bool,
+    on_device: bool,
+    has_transform: bool,
 ) -> Filler:
     """The filler for what `as_recipe` gave. `pad_to` and `may_bucket` are as in `Context`."""
     if isinstance(recipe, Samples):
@@ -345,5 +350,6 @@ def filler_for(
         stacked=batching.budgeted if batching.batch_size is None else any(n > 1 for n in batching.batch_sizes()),
         may_bucket=may_bucket or overrides(recipe, "shape_buckets"),
         ragged=batching.ragged,
+        unseen=not (has_transform or any(overrides(recipe, method) for method in ("layout", "fill", "finish"))),
     )
     return EngineFiller(recipe, context, on_device=on_device)

@@ -151,7 +151,8 @@ class Loader:
             batching,
             pad_to=pad_to,
             may_bucket=buckets is not None,
-            on_device=device is not None and transform is None,  # A transform must see the finished batch.
+            on_device=device is not None,
+            has_transform=transform is not None,
         )
         if filler.needs_torch and output != "torch" and device is None:
             raise ValueError('NumPy has no bfloat16, so this recipe needs output="torch" or a device=')

@@ -1,6 +1,6 @@
 """Normalises uint8 pixel values ("levels") to `(level / 255 - mean) / std`, with a mean and a std for each channel.
 
-The C kernel, its NumPy twin and torch all compute `(level - offset) * gain` in float32, and round that to float16 if
+The C kernel, its NumPy twin and torch all compute `(level - offset) * gain` in float32, and round that to 16 bits if
 asked. So they give the same bytes.
 """
 
@@ -15,6 +15,8 @@ from avfeed._ops import native
 
 if TYPE_CHECKING:
     import torch
+
+BFLOAT16_BITS = np.dtype(np.int16)  # NumPy has no bfloat16, but torch can view these as that
 
 
 def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray[np.float64]:
@@ -31,13 +33,14 @@ class Scaler:
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], channels: int, dtype: DTypeLike) -> None:
         self.dtype = np.dtype(dtype)
-        if self.dtype not in (np.float32, np.float16):
-            raise ValueError(f"dtype must be float32 or float16, got {self.dtype}")
+        if self.dtype not in (np.float32, np.float16, BFLOAT16_BITS):
+            raise ValueError(f"dtype must be int16 for the bits of bfloat16, float32 or float16, got {self.dtype}")
         offsets = 255 * per_channel("mean", mean, channels)
         gains = 1 / (255 * per_channel("std", std, channels))
         self._factors = np.stack([offsets, gains], axis=1).astype(np.float32)
         centred = np.arange(256, dtype=np.float32) - self._factors[:, :1]
-        self._table = (centred * self._factors[:, 1:]).astype(self.dtype)
+        values = centred * self._factors[:, 1:]
+        self._table = _bfloat16_bits(values) if self.dtype == BFLOAT16_BITS else values.astype(self.dtype)
         self._factors_by_device: dict[torch.device, torch.Tensor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -70,3 +73,9 @@ class Scaler:
         offsets, gains = factors.view(2, *shape)
         scaled = levels.to(torch.float32, copy=True).sub_(offsets).mul_(gains)
         return scaled.to(dtype or (torch.float32 if self.dtype == np.float32 else torch.float16))
+
+
+def _bfloat16_bits(values: NDArray[np.float32]) -> NDArray[np.int16]:
+    """The upper half of each float, rounded to the nearest and ties to even."""
+    bits = values.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16).view(np.int16)

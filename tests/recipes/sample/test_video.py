@@ -273,6 +273,8 @@ def test_a_device_is_sent_bytes_and_bfloat16_needs_torch(videos):
     expected = load(videos, Sample(window, video=Video(*steps)), output="torch")["video"].bfloat16()
     for options in {"output": "torch"}, {"device": "cpu"}, {"device": "cpu", "transform": lambda batch, rng: batch}:
         assert torch.equal(load(videos, recipe, **options)["video"], expected)
+    seen = load(videos, recipe, output="torch", transform=lambda batch, rng: {"video": -batch["video"]})
+    assert torch.equal(seen["video"], -expected)
     with pytest.raises(ValueError, match='output="torch"'):
         avfeed.Loader(videos, recipe)
 

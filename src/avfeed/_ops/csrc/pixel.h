@@ -32,6 +32,7 @@ void avfeed_flip_row(uint8_t *levels, ptrdiff_t width);
 typedef struct {
     float offset, gain;
     const void *table;
+    int bfloat16; /* whether floats of 2 bytes are bfloat16, and not float16 */
 } avfeed_scale;
 
 /* Levels to floats of `size` bytes (4 or 2), `step` bytes apart. Call avfeed_finish_stores afterwards. */

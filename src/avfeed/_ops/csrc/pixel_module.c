@@ -220,7 +220,7 @@ enum { LEVELS, SCALED, FACTORS, TABLE };
 
 static avfeed_scale scale_of(const array *a, ptrdiff_t channel) {
     const float *factors = row_of(a + FACTORS, 0, 0, channel);
-    return (avfeed_scale){factors[0], factors[1], row_of(a + TABLE, 0, 0, channel)};
+    return (avfeed_scale){factors[0], factors[1], row_of(a + TABLE, 0, 0, channel), a[TABLE].type == 'h'};
 }
 
 static void normalize_picture(const array *a, ptrdiff_t t) {
@@ -247,8 +247,8 @@ static PyObject *normalize(PyObject *self, PyObject *args) {
     PyObject *levels, *out, *factors, *table;
     if (!PyArg_ParseTuple(args, "OOOO", &levels, &out, &factors, &table)) return NULL;
     array a[4] = {0};
-    if (!view(levels, a + LEVELS, "levels", "B", 0) || !view(out, a + SCALED, "out", "fe", WRITABLE | ANY_STRIDES) ||
-        !view(factors, a + FACTORS, "factors", "f", 0) || !view(table, a + TABLE, "table", "fe", 0))
+    if (!view(levels, a + LEVELS, "levels", "B", 0) || !view(out, a + SCALED, "out", "feh", WRITABLE | ANY_STRIDES) ||
+        !view(factors, a + FACTORS, "factors", "f", 0) || !view(table, a + TABLE, "table", "feh", 0))
         return finish(a, 4, 0);
     const ptrdiff_t channels = a[LEVELS].shape[CHANNELS];
     if (!expect(same_shape(a + LEVELS, a + SCALED), "out must be as large as the picture") ||

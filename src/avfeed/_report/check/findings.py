@@ -51,7 +51,9 @@ ODD = {
     "no-caption": Wording("missing or empty caption", "add the captions; --drop no-caption leaves these out"),
     "hdr": Wording("high dynamic range", "avfeed does not tone-map, so these look washed out; convert them to SDR"),
     "interlaced": Wording("interlaced", "avfeed weaves both fields into one frame, so motion combs; deinterlace them"),
-    "non-square": Wording("non-square pixels", "avfeed stretches the width; see that boxes are in displayed pixels"),
+    "non-square": Wording(
+        "non-square pixels", "avfeed stretches the width; if your boxes are in stored pixels, pass square_pixels=False"
+    ),
     "duplicate": Wording("same as an earlier item", "--drop duplicate keeps only the first of each"),
     "silence": Wording("silence", "listen to a few; --drop silence leaves them out"),
     "clipping": Wording("clipping", "listen to a few; --drop clipping leaves them out"),

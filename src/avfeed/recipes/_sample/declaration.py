@@ -65,6 +65,7 @@ class SampleDeclaration(Declaration):
                     stacked=context.stacked,
                     may_bucket=context.may_bucket,
                     ragged=context.ragged,
+                    unseen=context.unseen,
                     has_views=self._has_views(track),
                     free_start=own_draw is not None,
                     free_length=own_draw is not None and isinstance(self._clock, PictureTrack),

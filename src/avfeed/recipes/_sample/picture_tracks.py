@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates
@@ -21,7 +21,7 @@ from avfeed._fill.protocol import Reasons
 from avfeed._fill.stacker import Stacker, Stepping
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
-from avfeed._ops.normalize import Scaler
+from avfeed._ops.normalize import BFLOAT16_BITS, Scaler
 from avfeed._ops.resize import Box
 from avfeed._plan.widths import round_up
 from avfeed.outputs import Image, Video
@@ -117,7 +117,8 @@ class PictureTrack(Track):
     def build(self, shaping: Shaping) -> Output:
         chain, count = self._chain, self._count
         size = self._common_size(shaping)
-        scaled = np.float16 if self._dtype == "float16" and not chain.rest else np.float32
+        stored = self._stored_type(shaping)
+        scaled = np.float32 if chain.rest or stored is None else stored
         scaler = Scaler(chain.normalize.mean, chain.normalize.std, chain.channels, scaled) if chain.normalize else None
         picture, dtype = (chain.channels, *(size or self._any_size(shaping))), np.dtype(scaled if scaler else np.uint8)
         is_constant = count is not None and self.window.short != "pad" and not shaping.free_start and self.leads
@@ -145,7 +146,7 @@ class PictureTrack(Track):
         stacker = Stacker(
             self.name,
             shape,
-            "float32" if self._dtype == "bfloat16" else self._dtype or form.dtype,
+            form.dtype if stored is None else stored,
             form.time_axis,
             in_place=fixed and not chain.rest and self._layout.endswith("HW"),
             optional=self.optional,
@@ -210,6 +211,12 @@ class PictureTrack(Track):
             boxes = _within(self._boxes.fractions(part, video, size, indices), view.box)
             frames = frames._replace(box=boxes[0], boxes=boxes if len(boxes) > 1 else None)
         return SizedRead(frames, view.size, self._chain.recoloring(part.keys.item(0)))
+
+    def _stored_type(self, shaping: Shaping) -> DTypeLike | None:
+        """The batch's type in NumPy, if the output names one. Users' code gets float32 in place of bfloat16."""
+        if self._dtype != "bfloat16":
+            return self._dtype
+        return BFLOAT16_BITS if shaping.unseen and not self._chain.rest else np.float32
 
     def _measure(self, groups: Groups) -> tuple[int, Size | None]:
         """As `SteppedFrameOutput.measure`."""

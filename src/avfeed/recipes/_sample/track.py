@@ -30,9 +30,10 @@ class Shaping:
     usable: Usable
     pad_to: PadTo
     bounded: bool  # the plan counts this track's size
-    stacked: bool  # this and the next two are as in `Context`
+    stacked: bool  # this and the next three are as in `Context`
     may_bucket: bool
     ragged: bool
+    unseen: bool
     has_views: bool
     free_start: bool  # a user's `draw` may leave less than a window
     free_length: bool  # or may list frames, beside which audio and arrays are the whole item's
