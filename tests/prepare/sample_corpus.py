@@ -95,6 +95,14 @@ def epochs(source, recipe, **options):
         return [batch for _ in range(2) for batch in loader]
 
 
+def assert_same(batches, expected):
+    assert len(batches) == len(expected)
+    for batch, wanted in zip(batches, expected, strict=True):
+        assert list(batch) == list(wanted)
+        for key, values in wanted.items():
+            np.testing.assert_array_equal(batch[key], values, err_msg=key, strict=True)
+
+
 class Centred(Sample):
     def draw(self, item, rng):
         return {"frames": [item["label"], int(rng.integers(5, 10))], "start": 0.04}
@@ -127,22 +135,22 @@ SAMPLES = {
             never=Audio(8000, source="never", optional=True),
         ),
         "noisy",
-        2,
+        4,
     ),
     "sidecars": (Sample(audio=Audio(8000), ids=Text(str.encode, source=".txt"), x=Array(source=".npy")), "noisy", 2),
     "array": (Sample(array=Array()), "units", 2),
     "array-with-rate": (Sample(SHORT, array=Array(rate=50), clean=Audio(8000, source="clean")), "units", 2),
     "path-unread": (Sample(SHORT, units=UNITS, text=Text()), "movie", 2),
     "columns-only": (Sample(text=Text(), label=Column("label")), "movie", 2),
-    "video": (Sample(Window(frames=4, stride=9, short="pad"), video=Video(), audio=Audio(8000)), "movie", 1),
-    "video-resized": (Sample(SHORT, video=Video(T.Resize(24), T.RandomHorizontalFlip())), "movie", 1),
-    "video-cropped": (Sample(SHORT, video=Video(T.Resize(24), T.RandomCrop(16))), "movie", 1),
-    "video-resized-twice": (Sample(SHORT, video=Video(T.Resize(24), T.RandomResizedCrop(16))), "movie", 1),
-    "two-framings": (Sample(SHORT, small=Video(T.Resize(8)), large=Video(T.Resize(24))), "movie", 1),
+    "video": (Sample(Window(frames=4, stride=9, short="pad"), video=Video(), audio=Audio(8000)), "movie", 4),
+    "video-resized": (Sample(SHORT, video=Video(T.Resize(24), T.RandomHorizontalFlip())), "movie", 4),
+    "video-cropped": (Sample(SHORT, video=Video(T.Resize(24), T.RandomCrop(16))), "movie", 4),
+    "video-resized-twice": (Sample(SHORT, video=Video(T.Resize(24), T.RandomResizedCrop(16))), "movie", 4),
+    "two-framings": (Sample(SHORT, small=Video(T.Resize(8)), large=Video(T.Resize(24))), "movie", 4),
     "soundtracks": (
         Sample(SHORT, video=Video(), left=Audio(8000, channels=0), both=Audio(8000, channels="all")),
         "movie",
-        2,
+        4,
     ),
     "video-and-others": (
         Sample(
@@ -156,10 +164,10 @@ SAMPLES = {
             cover=Image(source="cover"),
         ),
         "movie",
-        2,
+        4,
     ),
-    "whole-video-and-others": (Sample(video=Video(), clean=Audio(8000, source="clean"), units=UNITS), "movie", 2),
-    "own-draw": (Centred(SHORT, video=Video(), clean=Audio(8000, source="clean")), "movie", 2),
+    "whole-video-and-others": (Sample(video=Video(), clean=Audio(8000, source="clean"), units=UNITS), "movie", 4),
+    "own-draw": (Centred(SHORT, video=Video(), clean=Audio(8000, source="clean")), "movie", 4),
     "frame-folders": (Sample(Window(frames=3), video=Video(T.RandomResizedCrop(16))), "stills", 1),
     "frame-folders-and-audio": (Sample(SHORT, video=Video(), clean=Audio(8000, source="clean")), "stills", 2),
     "pictures-as-video": (Sample(video=Video()), "cover", 1),

@@ -17,7 +17,7 @@ from avfeed._pack.verify import verify_pack
 from avfeed._scan.media import scan_medium
 from avfeed.outputs import Array, Audio, Column, Image, Text, Video
 from avfeed.recipes import AudioText, Clips, Frames, Images, LipSync, Waveform
-from tests.prepare.sample_corpus import SAMPLES, SHORT, UNITS, epochs, write_corpus, write_rows
+from tests.prepare.sample_corpus import SAMPLES, SHORT, UNITS, assert_same, epochs, write_corpus, write_rows
 from tests.prepare.test_pack import contents, interrupt
 from tests.support import DATA
 from tests.support.s3 import s3, s3_server  # noqa: F401
@@ -54,14 +54,6 @@ def copy(corpus, tmp_path):
     return shutil.copytree(corpus, tmp_path / "copy")
 
 
-def assert_same(batches, expected):
-    assert len(batches) == len(expected)
-    for batch, wanted in zip(batches, expected, strict=True):
-        assert list(batch) == list(wanted)
-        for key, values in wanted.items():
-            np.testing.assert_array_equal(batch[key], values, err_msg=key, strict=True)
-
-
 def warnings_of(source, recipe):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -89,8 +81,8 @@ def test_a_pack_gives_its_sources_batches_and_so_does_a_pack_of_it(name, spans, 
     assert_same(epochs(tmp_path / "again", recipe), expected)
 
 
-def test_a_lossy_pack_gives_close_frames_and_everything_else_exactly(corpus, tmp_path):
-    avfeed.pack(source := corpus / "movie_spans.jsonl", tmp_path / "pack", MANY_MEDIA)
+def test_a_fine_pack_gives_close_frames_and_everything_else_exactly(corpus, tmp_path):
+    avfeed.pack(source := corpus / "movie_spans.jsonl", tmp_path / "pack", MANY_MEDIA, video="fine")
     packed, expected = epochs(tmp_path / "pack", MANY_MEDIA), epochs(source, MANY_MEDIA)
     for batch, wanted in zip(packed, expected, strict=True):
         for key in "video", "lips":

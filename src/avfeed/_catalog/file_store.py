@@ -80,11 +80,11 @@ def first_frame_time(table: Table, row: int) -> float:
     return frame_spans(table)[0].item(row) / fps if fps > 0 else table.reader("offset")(row) or 0.0
 
 
-def open_frame_folder(table: Table, row: int, find: Callable[[], FrameFiles]) -> Stills:
+def open_frame_folder(table: Table, row: int, find: Callable[[], FrameFiles], stills: type[Stills] = Stills) -> Stills:
     """Open a row of pictures. What `find` gives is cached."""
     files = table.memo("frame files", lambda: LRU(_REMEMBERED_FRAMES, len)).get(row, find)
     fps = _frame_rate(table, row)
-    return Stills(files, table.reader("path")(row), _size(table, row), fps if fps > 0 else math.nan)
+    return stills(files, table.reader("path")(row), _size(table, row), fps if fps > 0 else math.nan)
 
 
 def open_second_video(table: Table, row: int, address: str) -> FrameSource:

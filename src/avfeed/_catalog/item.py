@@ -158,7 +158,8 @@ class TableItem(Item):
             return medium.store.open_frames(medium, self._index)
         if not second_media.names_own_file(self.catalog, source):
             return open_second_video(self.catalog, self._index, address)
-        if self.catalog.kind == "image":  # An animated picture has all its frames this way.
+        if self.catalog.kind == "image" and not second_media.holds_decoded_pictures(self.catalog):
+            # An animated picture has all its frames this way.
             return open_video_file(self.catalog, self._index)
         return self.catalog.store.open_frames(self.catalog, self._index)
 
@@ -191,7 +192,12 @@ class TableItem(Item):
             return DecodedAudio(np.pad(samples, ((0, 0), (silence, 0))) if silence else samples, rate)
 
     def read_image(self, *, source: str = "path") -> NDArray[np.uint8]:
-        return read_image(self.path_of(source))
+        address, medium = self.path_of(source), self.catalog.store.medium(self.catalog, source)
+        table = self.catalog if medium is None else medium
+        if table.kind == "image" and second_media.holds_decoded_pictures(table):
+            picture: NDArray[np.uint8] = table.store.open_frames(table, self._index).frames([0])[0]
+            return picture
+        return read_image(address)
 
     def read_bytes(self, *, source: str = "path") -> bytes:
         return read_bytes(self.path_of(source))
@@ -200,6 +206,8 @@ class TableItem(Item):
         """Open the audio of the row's own file, with the row's channel and speed, and validate the row against it."""
         from avfeed._catalog import row_audio
 
+        if self.catalog.store.packed and self.stated(second_media.SOME_AUDIO):
+            raise second_media.not_stored(self.catalog, self._index, "the rest of the audio")
         if self.catalog.kind == "audio":
             return row_audio.open_listed(self.path, listings(self.catalog)(self._index))
         return row_audio.open_channel(self.path, channel_reader(self.catalog)(self._index))

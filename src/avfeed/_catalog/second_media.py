@@ -25,6 +25,8 @@ from avfeed._storage import is_remote, join, open_blob, split_range
 from avfeed._storage.failures import Missing
 
 SOURCE_SECONDS = "_source_seconds"  # in a pack: the public `duration` of the source
+NON_SQUARE = "_non_square"  # in a pack: 1 for a video whose source has non-square pixels
+SOME_AUDIO = "_some_audio"  # in a pack: 1 for a video of which only some runs of audio are stored
 LEAD = "_lead"  # in a pack: what `TableItem.lead` was in the source
 
 Seconds = NDArray[np.float64]
@@ -82,6 +84,25 @@ def not_held(table: Table, source: str, how: str = "") -> ManifestError:
     """The error for a medium that a pack lacks."""
     return ManifestError(
         f"{table.root}: this pack does not hold the medium {source!r}{how}; pack the source for a recipe that reads it"
+    )
+
+
+def holds_some_frames(table: Table) -> bool:
+    """Whether this is a pack that holds only the frames, and the audio, that one window takes."""
+    return "frames" in table.store.settings
+
+
+def holds_decoded_pictures(table: Table) -> bool:
+    """Whether this is a pack whose frame folders and pictures are raw pixels, and no longer files."""
+    return table.store.settings.get("video") == "decoded"
+
+
+def not_stored(table: Table, row: int, what: str) -> ManifestError:
+    """The error for a part of a video that such a pack lacks. It is no fault of the item, so it ends the loop."""
+    return ManifestError(
+        f"{table.root}: this pack holds only what {table.store.settings['frames']} takes, and {what} of "
+        f"{table.reader('source_path')(row)} is not in it; pack the source again for this recipe, or with "
+        'frames="all" (--frames all)'
     )
 
 

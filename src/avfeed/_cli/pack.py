@@ -12,7 +12,19 @@ from avfeed._cli import options, own_recipe
 @click.argument("source")
 @click.argument("dest")
 @options.recipe()
-@click.option("--lossless", is_flag=True, help="Keep a video's exact pixels, at many times the size.")
+@click.option(
+    "--video",
+    type=click.Choice(["compact", "fine", "decoded"]),
+    help="The form of videos. compact (the default for a Sample) is small and fast. fine (the default for a built-in "
+    "recipe) keeps each frame above 40 dB in RGB. decoded stores videos, frame folders and pictures raw.",
+)
+@click.option("--lossless", is_flag=True, help="Instead keep a video's exact pixels, at many times the size.")
+@click.option(
+    "--frames",
+    type=click.Choice(["auto", "all"]),
+    default="auto",
+    help="auto (the default) stores only the frames that the recipe takes, if those are the same every epoch.",
+)
 @click.option(
     "--audio",
     type=click.Choice(["pcm", "flac", "original"]),

@@ -4,31 +4,36 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain, groupby, product
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._catalog.catalog import Catalog, ItemTable, table_of
 from avfeed._catalog.file_lists import FILES, SEVERAL, lacks_one_medium
 from avfeed._catalog.item import Item, Items, table_item
+from avfeed._catalog.second_media import holds_some_frames, not_stored
 from avfeed._catalog.table import ABSENT, Table
 from avfeed._fill.clips import write_clips
 from avfeed._fill.declaration import Context, Declaration, Reads
-from avfeed._fill.media import Media
+from avfeed._fill.frames import PictureOutput
+from avfeed._fill.media import Media, usable_rows
 from avfeed._fill.output import Groups, Output, Slots
-from avfeed._fill.part import Part
+from avfeed._fill.part import Part, Wanted
 from avfeed._fill.protocol import Allocate, Batch, Layout, Reasons, Row
+from avfeed._fill.soundtrack import SoundtrackOutput
 from avfeed._fill.views import keys_of
 from avfeed._plan.keys import key_of
 
 _T = TypeVar("_T")
 
+_TRIED_ROWS, _TRIED_KEYS = 4, (1 << 60, 15 << 60)  # keys that draw an early start and a late one
 _KEPT_BINDINGS = 8  # for each catalog, of recipes whose methods are called outside a loader
 
 # `Recipe`'s methods have no argument for the binding, so a subclass's call of `super()` finds the loader's here.
@@ -129,7 +134,10 @@ class BoundRecipe:
                 reasons[f"list {SEVERAL}"] = lacks_one_medium(table)
             if table.has(ABSENT) and not self.declaration.judges_absence:
                 reasons["have no media"] = table.absent()
-        return {**reasons, **self.declaration.unusable(media)}
+        reasons |= self.declaration.unusable(media)
+        if any(map(holds_some_frames, media.tables.values())):
+            self._refuse_other_frames(media, np.flatnonzero(usable_rows(table, reasons)))
+        return reasons
 
     def layout(self, groups: Groups) -> Slots:
         slots: Slots = {}
@@ -164,8 +172,27 @@ class BoundRecipe:
                 output.prefetch(view, read)
             for source, indices in part.wanted_frames.items():
                 part.video(source).prefetch(indices)
+            for source, windows in part.wanted_audio.items():
+                for window in windows:
+                    part.video(source).prefetch_audio(*window)
         finally:
             part.close()
+
+    def wanted(self, media: Media, row: int, key: int = 0) -> dict[str, Wanted]:
+        """Draw an item's reads as `fill` will, and give those of each video by its source."""
+        part = Part(media, np.array([row]), np.array([key], np.uint64), {}, slice(0, 0))
+        try:
+            with self.active():
+                reads = self.declaration.draw(part)
+            for output, view, read in self._by_view(part, reads):
+                if isinstance(output, PictureOutput | SoundtrackOutput):
+                    output.prefetch(view, read)
+        finally:
+            part.close()
+        return {
+            source: Wanted(part.wanted_frames.get(source, []), [w[:2] for w in part.wanted_audio.get(source, ())])
+            for source in part.wanted_frames | part.wanted_audio
+        }
 
     def finish(self, batch: Batch, allocate: Allocate) -> tuple[int, int] | None:
         """Complete a batch whose rows are filled. Returns `Output.padding` for the output that sizes count."""
@@ -197,6 +224,17 @@ class BoundRecipe:
         if self._views is None or output.name not in self._viewed:
             return use(batch)
         return self._views.merged(batch, self._viewed[output.name], use)
+
+    def _refuse_other_frames(self, media: Media, rows: NDArray[np.int64]) -> None:
+        """Try a few draws on a pack that holds only some frames, so that another recipe fails before it starts."""
+        for row, key in product(rows[:: len(rows) // _TRIED_ROWS + 1].tolist(), _TRIED_KEYS):
+            with suppress(MediaError):  # Loading will report it.
+                for source, wanted in self.wanted(media, row, key).items():
+                    table = media.tables[source]
+                    with table.store.open_frames(table, row) as video:
+                        lacking = np.setdiff1d(wanted.frames, video.stored_frames)
+                    if len(lacking):
+                        raise not_stored(table, row, f"frame {lacking[0]}")
 
 
 def bind(recipe: DeclaredRecipe, tables: Sequence[ItemTable]) -> BoundRecipe:

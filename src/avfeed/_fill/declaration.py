@@ -46,6 +46,7 @@ class Declaration(ABC):
     scan_kind: str | None = None  # where it is wider than the recipe's `kind`
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
     same_frames_each_epoch = False  # whether the frames that `draw` picks of an item do not depend on its key
+    frame_rule: str | None = None  # what picks those frames, as a user would write it, unless it takes all
     takes_pad_to: ClassVar[bool] = False  # whether `Context.pad_to` applies
     judges_absence: ClassVar[bool] = False  # whether `unusable` decides on the rows that have no media
 

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.frame_rows import holds_video_files
+from avfeed._catalog.second_media import holds_decoded_pictures
 from avfeed._catalog.table import Table
 from avfeed._media.audio.reader import Channels
-from avfeed._media.video.reader import WHOLE, Frame, FrameSource
+from avfeed._media.video.reader import WHOLE, Frame, FrameSource, centre_box
 from avfeed._ops.pixels import Mask
 from avfeed._ops.resize import Box
 from avfeed._pack.audio import channel_setting
@@ -34,6 +35,10 @@ class Framing(ABC):
     @abstractmethod
     def stored_size(self, height: int, width: int) -> Size:
         """The size at which a pack keeps a picture."""
+
+    def stored_part(self, height: int, width: int) -> Box:
+        """The part of a picture that a pack keeps, in fractions."""
+        return WHOLE
 
     def picture_size(self, video: FrameSource) -> Size:
         """The height and width that a video's frames have before they are fitted."""
@@ -85,6 +90,10 @@ class Centre(Framing):
 
     def stored_size(self, height: int, width: int) -> Size:
         return self.size or (height, width)
+
+    def stored_part(self, height: int, width: int) -> Box:
+        top, left, rows, columns = centre_box((height, width), self.stored_size(height, width))
+        return top / height, left / width, rows / height, columns / width
 
     def write(
         self, frame: Frame, out: NDArray[Any], box: Box, flip: bool, masked: NDArray[Any] | None, mask: Mask | None
@@ -145,8 +154,8 @@ class Steps(Framing):
 def warn_of_other_pack(
     table: Table, framing: Framing | None, sample_rate: int | None, channels: Channels = "mean"
 ) -> None:
-    """Warn if this is a pack of videos whose pictures or audio were converted for other options."""
-    if not table.store.packed or not holds_video_files(table):
+    """Warn if this is a pack whose pictures or audio were converted for other options."""
+    if not table.store.packed or not (holds_video_files(table) or holds_decoded_pictures(table)):
         return
     stored = {"channel": "mean", **table.store.settings}
     wanted = dict(framing.expected_settings()) if framing and stored.get("size") else {}

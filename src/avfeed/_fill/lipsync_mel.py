@@ -21,7 +21,8 @@ from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
-from avfeed._pack.video_reader import MEL, PackedVideo
+from avfeed._pack.video_index import MEL
+from avfeed._pack.video_reader import PackedVideo
 from avfeed._storage import cached_array
 
 _VERSION = 2  # part of the cache key: raise it when the mel of some file would change

@@ -1,6 +1,7 @@
 """The rows that are drawn and filled together: one item of video, or all of a batch's audio from one source."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,13 @@ from avfeed._waves.rows import WaveArrays
 ALL_ROWS = slice(0, None)  # as a part's place in its batch; a reader then need not slice
 
 
+class Wanted(NamedTuple):
+    """What a recipe reads of one video."""
+
+    frames: list[int]  # in any order, and with repeats
+    audio: list[tuple[float, float]]  # where each window starts and stops, in seconds
+
+
 class Part:
     """Some items of one source, and their place in a batch. Each item's draws come from its key, or from `rng`."""
 
@@ -37,6 +45,7 @@ class Part:
         "media",
         "rows",
         "videos",
+        "wanted_audio",
         "wanted_frames",
         "waves",
     )
@@ -62,6 +71,7 @@ class Part:
         self.videos: dict[str, FrameSource] = {}  # those that are open, by source
         self.clips: dict[str, list[Clip]] = {}  # waiting for the one decoding pass over each video
         self.wanted_frames: dict[str, list[int]] = {}  # to prefetch together, so that neighbours share a request
+        self.wanted_audio: dict[str, list[tuple[float, float, int]]] = {}  # likewise: start, stop and sample rate
         self.waves: dict[object, WaveArrays] = {}  # decoded once for all outputs that read the same samples
         self._keys, self._rng = keys, rng
 
@@ -77,6 +87,7 @@ class Part:
         view = Part(self.media, self.rows, keys, batch, self.at, None, self.allocate, self.batch_key)
         view.compact, view.crop, view.errors = self.compact, crop, self.errors
         view.videos, view.clips, view.wanted_frames = self.videos, self.clips, self.wanted_frames
+        view.wanted_audio = self.wanted_audio
         return view
 
     @property

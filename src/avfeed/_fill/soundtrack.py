@@ -47,7 +47,7 @@ class SoundtrackOutput(Output):
     def prefetch(self, part: Part, read: Spans) -> None:
         for start, stop in self._seconds(read):
             if stop > start:
-                part.video(self.source).prefetch_audio(start, stop, self.sample_rate)
+                part.wanted_audio.setdefault(self.source, []).append((start, stop, self.sample_rate))
 
     def finish(self, batch: Batch, allocate: Allocate, compact: bool) -> None:
         self.stacker.finish(batch, allocate)

@@ -129,9 +129,9 @@ def mask_tensor(planes: Any, mask: Any) -> Any:
     return planes.float().sub_(MID_LEVEL).mul_(mask).floor_().add_(128).byte()
 
 
-def rgb_to_yuv(rgb: Levels, *, halved: bool) -> tuple[Levels, ...]:
-    """Return BT.601 planes of limited range that convert back to nearly `rgb`. `halved` chroma needs even sizes."""
-    black, gain, v_red, u_green, v_green, u_blue = _factors("bt601", False)
+def rgb_to_yuv(rgb: Levels, *, halved: bool, matrix: str = "bt601", full_range: bool = False) -> tuple[Levels, ...]:
+    """Return planes that convert back to nearly `rgb`. `halved` chroma needs even sizes."""
+    black, gain, v_red, u_green, v_green, u_blue = _factors(matrix, full_range)
     inverse = np.linalg.inv(np.array([[gain, 0, v_red], [gain, u_green, v_green], [gain, u_blue, 0]]) / 8192)
     # The conversion back to RGB rounds each of its terms down, by half a level on average.
     zeros = inverse @ (1, 1.5, 1) + (black, 128, 128)

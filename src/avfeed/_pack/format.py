@@ -18,6 +18,13 @@ A pack has the lowest version that holds its content. Version 2 adds:
 - The setting `"held": false`, if no output read the file in `path`. The row's first part is then empty.
 
 Version 3 adds the setting `audio` of a medium: its clips are FLAC or the source's own files (see `audio.py`).
+
+Version 4 adds:
+
+- The source's keyframes in a video's index (see `video_index.py`).
+- The setting `video`. "compact" videos are MPEG-4 part 2, and "decoded" ones raw (see `planes_writer.py`). So are
+  "decoded" frame folders and pictures (see `decoded_frames.py`).
+- The setting `frames`, which names the recipe's window. Rows may then hold only the frames and the audio that it takes.
 """
 
 from __future__ import annotations
@@ -49,10 +56,10 @@ from avfeed._storage import (
     read_bytes,
 )
 
-FORMAT, VERSIONS = "avfeed-pack", (1, 2, 3)
+FORMAT, VERSIONS = "avfeed-pack", (1, 2, 3, 4)
 MANIFEST, CATALOG, JOURNAL = "pack.json", "catalog.arrow", "unfinished"
 
-Parts = dict[str, tuple[str, bytes]]
+Parts = dict[str, tuple[str, bytes | bytearray]]
 """The suffix and the bytes of each part of a row, by the part's name."""
 
 
@@ -156,6 +163,15 @@ class Pack:
         """The address of one part of a row."""
         shard, start, size = (catalog.reader(name)(row) or 0 for name in ("_shard", f"_{part}_start", f"_{part}_size"))
         return f"{self.shards[shard]}:{start}:{size}"
+
+    def read(self, catalog: Table, row: int, part: str, offset: int, length: int | None) -> bytes | memoryview:
+        """Bytes of one part of a row. Those of a local pack are a view of its mapped shard."""
+        if catalog.remote:
+            with open_blob(self.address(catalog, row, part)) as blob:
+                return blob.read(offset, length)
+        start = catalog.reader(f"_{part}_start")(row) + offset
+        size = catalog.reader(f"_{part}_size")(row) - offset if length is None else length
+        return self.views[catalog.reader("_shard")(row)][start : start + size]
 
     def size_faults(self) -> dict[str, str]:
         """The files that are missing or of the wrong size, each with its fault."""

@@ -2,17 +2,24 @@
 
 A row has two parts: `frames`, an uncompressed zip of the original files; and `index`, a `.npy` file of
 int64 [frames, 2] with each file's offset in that zip and its size.
+
+In version 4 a row may hold only some frames. Its part `held` is then a `.npy` file of their ascending numbers.
 """
 
 import io
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from avfeed._catalog.second_media import not_stored
+from avfeed._catalog.table import Table
 from avfeed._media.image.files import image_suffix
 from avfeed._media.npy import array_bytes, read_array
-from avfeed._pack.format import Parts
+from avfeed._media.video.stills import Stills
+from avfeed._pack.format import Pack, Parts
 from avfeed._storage import open_blob, prefetch
 
 
@@ -27,15 +34,50 @@ def frame_parts(pictures: Iterable[bytes]) -> Parts:
     return {"frames": (".zip", buffer.getvalue()), "index": (".npy", array_bytes(table))}
 
 
+def held_part(numbers: NDArray[np.int64], count: int) -> Parts:
+    """The part that says which of `count` frames are stored, unless all are."""
+    return {"held": (".npy", array_bytes(numbers))} if len(numbers) < count else {}
+
+
+class HeldFrames:
+    """The frames that a row stores, if those are not all."""
+
+    def __init__(self, pack: Pack, table: Table, row: int) -> None:
+        self._table, self._row = table, row
+        self.numbers = read_array(pack.address(table, row, "held"))
+
+    def positions(self, indices: Sequence[int]) -> list[int]:
+        """Where these frames are among the stored ones."""
+        if len(lacking := np.setdiff1d(indices, self.numbers)):
+            raise not_stored(self._table, self._row, f"frame {lacking[0]}")
+        positions: list[int] = np.searchsorted(self.numbers, indices).tolist()
+        return positions
+
+
+def held_frames(pack: Pack, table: Table, row: int) -> HeldFrames | None:
+    return HeldFrames(pack, table, row) if table.reader("_held_size")(row) else None
+
+
+def adjacent_runs(positions: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """The first position and the length of each run of adjacent ones."""
+    first = 0
+    for stop in range(1, len(positions) + 1):
+        if stop == len(positions) or positions[stop] != positions[stop - 1] + 1:
+            yield positions[first], stop - first
+            first = stop
+
+
 class PackedFrames:
     """The picture files of a packed item. Neighbours come in one read."""
 
-    def __init__(self, address: str, index_address: str) -> None:
-        self._address = address
-        self._index = read_array(index_address)
+    def __init__(self, pack: Pack, table: Table, row: int) -> None:
+        self._address = table.reader("path")(row)
+        self._index = read_array(pack.address(table, row, "index"))
+        self.held = held_frames(pack, table, row)
+        self._count = len(self._index) if self.held is None else int(table.reader("num_frames")(row))
 
     def __len__(self) -> int:
-        return len(self._index)
+        return self._count
 
     def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
         with open_blob(self._address) as blob:
@@ -50,9 +92,16 @@ class PackedFrames:
 
     def _runs(self, indices: Sequence[int]) -> Iterator[tuple[int, int, list[list[int]]]]:
         """The start, size and members of each run of adjacent frames."""
-        members, first = self._index[indices].tolist(), 0
-        for stop in range(1, len(indices) + 1):
-            if stop == len(indices) or indices[stop] != indices[stop - 1] + 1:
-                start = members[first][0]
-                yield start, sum(members[stop - 1]) - start, members[first:stop]
-                first = stop
+        for first, count in adjacent_runs(indices if self.held is None else self.held.positions(indices)):
+            members = self._index[first : first + count].tolist()
+            yield members[0][0], sum(members[-1]) - members[0][0], members
+
+
+class PackedStills(Stills):
+    """A packed frame folder, which may hold only some of its frames."""
+
+    files: Any  # with `held`
+
+    @property
+    def stored_frames(self) -> NDArray[np.int64]:
+        return super().stored_frames if self.files.held is None else np.asarray(self.files.held.numbers)

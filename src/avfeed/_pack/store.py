@@ -13,11 +13,12 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.catalog_file import Reference
 from avfeed._catalog.file_store import FileStore, open_frame_folder
 from avfeed._catalog.frame_rows import is_video_file
-from avfeed._catalog.second_media import refuse_unheld
+from avfeed._catalog.second_media import holds_decoded_pictures, refuse_unheld
 from avfeed._catalog.table import Table
 from avfeed._media.video.reader import FrameSource
+from avfeed._pack.decoded_frames import DecodedStills, RawFiles
 from avfeed._pack.format import CATALOG, Pack, medium_columns, refuse_other_kind
-from avfeed._pack.frames import PackedFrames
+from avfeed._pack.frames import PackedFrames, PackedStills
 from avfeed._storage import join
 
 
@@ -35,9 +36,10 @@ class PackStore:
             from avfeed._pack.video_reader import PackedVideo  # It loads FFmpeg, which is slow.
 
             return PackedVideo(self.pack, table, row)
+        if holds_decoded_pictures(table):
+            return open_frame_folder(table, row, partial(RawFiles, self.pack, table, row), DecodedStills)
         if table.kind == "frames":
-            index = self.pack.address(table, row, "index")
-            return open_frame_folder(table, row, lambda: PackedFrames(table.reader("path")(row), index))
+            return open_frame_folder(table, row, partial(PackedFrames, self.pack, table, row), PackedStills)
         return FileStore().open_frames(table, row)
 
     def medium(self, table: Table, source: str) -> Table | None:

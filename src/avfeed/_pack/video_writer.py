@@ -1,53 +1,50 @@
-"""Writes a video as a small QuickTime file that is fast to decode, and compares each frame with its source."""
+"""Writes frames of a video as a small QuickTime file, and finds where they lie in it."""
 
 import io
 import math
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import av
 import numpy as np
 from av.container import OutputContainer
 from av.video.codeccontext import VideoCodecContext
+from av.video.frame import PictureType
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._media.video.files import VideoFile
-from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
-from avfeed._ops.pixels import Levels, rgb_to_yuv
+from avfeed._media.video.picture import MATRIX_OF_TAG, Picture
+from avfeed._ops.pixels import Levels
+from avfeed._ops.resize import Box
 from avfeed._pack.audio import codec_name
-from avfeed._pack.video_reader import FRAME
+from avfeed._pack.video_index import FRAME, FULL_RANGE, LIMITED_RANGE
 
-GOP = 8  # frames from one keyframe to the next
-MIN_PSNR = 40.0
-
-_TICKS = 120_000  # a second: whole for all usual frame rates
-_LIMITED, _FULL = 1, 2
+_TIME_BASE = Fraction(1, 120_000)  # whole for all usual frame rates
 _COLORSPACES = {matrix: number for number, matrix in MATRIX_OF_TAG.items()}
-_X264 = {
-    "preset": "veryfast",
-    "tune": "fastdecode",
-    # One set of parameters for all files lets a reader keep its decoder; the bytes must not depend on the processor.
-    "x264-params": f"keyint={GOP}:scenecut=0:bframes=0:ref=1:threads=1:stitchable=1:cpu-independent=1:aq-mode=0",
-}
+_RAW_TAGS = {"rgb24": "raw ", "yuv420p": "I420"}
 
-Render = Callable[[Picture, Levels], None]
-"""Writes a picture into planes as the recipe would."""
+Colours = tuple[str, bool]  # the matrix, and whether the range is full
+DEFAULT_COLOURS: Colours = "bt601", False
 
 
-class Form(NamedTuple):
-    """A way to store frames: H.264 at a rate factor, or raw."""
+@dataclass(frozen=True)
+class Job:
+    """What to store of a video."""
 
-    pixels: str
-    crf: int | None = None
-
-
-# Each list goes from the smallest to one that always passes. Sharp colour edges need chroma at full size.
-LOSSY = (*(Form("yuv420p", crf) for crf in (18, 15, 12, 8)), Form("yuv444p", 12), Form("yuv444p", 6), Form("rgb24"))
-LOSSLESS = (Form("yuv420p"), Form("rgb24"))
+    video: VideoFile
+    numbers: NDArray[np.int64]  # of the frames, ascending
+    keyframes: frozenset[int]  # frames that must be keyframes, if they are stored
+    size: tuple[int, int]
+    box: Box  # the part of the picture that fills `size`, in fractions
+    render: Callable[[Picture, Levels], None]  # writes that part in RGB, as the recipe would
+    audio: NDArray[Any] | None
+    sample_rate: int
 
 
 @dataclass(frozen=True)
@@ -61,131 +58,127 @@ class Encoded:
     color_range: int
     frames: NDArray[np.void]
     audio_start: int
-    psnr: float  # of the worst frame, in RGB
+    psnr: float  # of the worst frame
 
 
-class _NotGoodEnough(Exception):
-    pass
+class Writer(ABC):
+    """One pass over a video. Each frame is decoded again as soon as it is encoded, and compared with its source."""
 
-
-def encode(
-    video: VideoFile, size: tuple[int, int], render: Render, audio: NDArray[Any] | None, rate: int, *, lossless: bool
-) -> Encoded:
-    """Store a video at `size` in the first form that keeps every frame exact, or above `MIN_PSNR`."""
-    *forms, last = LOSSLESS if lossless else LOSSY
-    for form in forms:
-        if form.pixels != "yuv420p" or not (size[0] | size[1]) & 1:
-            try:
-                return _Attempt(video, size, render, form).run(audio, rate)
-            except _NotGoodEnough:
-                continue
-    return _Attempt(video, size, render, last).run(audio, rate)
-
-
-class _Attempt:
-    def __init__(self, video: VideoFile, size: tuple[int, int], render: Render, form: Form) -> None:
-        self._video, self._size, self._render, self._form = video, size, render, form
-        self._info = replace(video.info, stored=size, shown=size, turn=(False, False, False))
-        self._colours = "bt601", False
-        self._expected: deque[Levels] = deque()
+    def __init__(self, job: Job, format: str, pixels: str, size: tuple[int, int]) -> None:
+        """`format` is a codec, or for raw frames the same as `pixels`. `size` is that of the encoded frames."""
+        self._job, self._format, self._pixels, self._size = job, format, pixels, size
+        self._colours = DEFAULT_COLOURS
         self._worst = math.inf
 
-    def run(self, audio: NDArray[Any] | None, rate: int) -> Encoded:
-        for _, picture in self._video.decode([0]):
-            # QuickTime has no tag for the range of raw frames.
-            if (yuv := self._as_stored(picture)) and (self._form.crf or not yuv.full_range):
-                self._colours = yuv.matrix, yuv.full_range
-        colorspace, color_range = _COLORSPACES[self._colours[0]], _FULL if self._colours[1] else _LIMITED
-        ticks = np.rint(np.append(self._video.times, self._video.duration) * _TICKS).astype(np.int64)
+    @abstractmethod
+    def _choose_colours(self, first: Picture) -> Colours:
+        """The stream's colours, given its first picture."""
+
+    @abstractmethod
+    def _encoder(self) -> tuple[str, dict[str, str], Fraction | None]:
+        """The encoder's name and options, and a time base if it is to count frames and not to see their times."""
+
+    @abstractmethod
+    def _frame(self, picture: Picture) -> tuple[av.VideoFrame, Levels]:
+        """The frame to encode, and what to compare its decoded form with."""
+
+    @abstractmethod
+    def _compare(self, decoded: av.VideoFrame, expected: Levels) -> None:
+        """Pass the two to `_measure` in one form."""
+
+    def write(self) -> Encoded:
+        job, audio = self._job, self._job.audio
+        pictures = job.video.decode(job.numbers)
+        first = next(pictures)
+        self._colours = self._choose_colours(first[1])
+        times = job.video.times[job.numbers]
+        ticks = np.rint(np.append(times, job.video.duration) * _TIME_BASE.denominator).astype(np.int64)
         steps = np.arange(len(ticks))
         ticks = (np.maximum.accumulate(ticks - steps) + steps).tolist()  # no two alike
         file = io.BytesIO()
         # Without this leniency the muxer drops the tag that names raw 4:2:0.
         with av.open(file, "w", format="mov", options={"strict": "experimental"}) as container:
-            audio_stream = None if audio is None else container.add_stream(codec_name(audio), rate=rate, layout="mono")
-            stream = self._add_stream(container, colorspace, color_range)
+            audio_stream = None
+            if audio is not None:
+                audio_stream = container.add_stream(codec_name(audio), rate=job.sample_rate, layout="mono")
+            stream = self._add_stream(container)
             container.start_encoding()
             if isinstance(audio_stream, av.AudioStream) and audio is not None:
                 samples = av.AudioFrame.from_ndarray(audio[None], audio_stream.format.name, "mono")
-                samples.sample_rate, samples.pts = rate, 0
+                samples.sample_rate, samples.pts = job.sample_rate, 0
                 container.mux(audio_stream.encode(samples))
-            for number, packet in enumerate(self._packets(stream, ticks, colorspace, color_range)):
-                packet.duration = ticks[number + 1] - ticks[number]
+            for position, packet in enumerate(self._packets(stream, chain([first], pictures), ticks)):
+                packet.time_base, packet.pts, packet.dts = _TIME_BASE, ticks[position], ticks[position]
+                packet.duration = ticks[position + 1] - ticks[position]
                 container.mux(packet)
         file.seek(0)
-        frames, extradata, audio_start = _locate(file, self._video.times)
-        stored = "h264" if self._form.crf else self._form.pixels
-        return Encoded(file.getvalue(), stored, extradata, colorspace, color_range, frames, audio_start, self._worst)
+        frames, extradata, audio_start = _locate(file, times)
+        return Encoded(file.getvalue(), self._format, extradata, *self._tags, frames, audio_start, self._worst)
 
-    def _add_stream(self, container: OutputContainer, colorspace: int, color_range: int) -> VideoStream:
-        pixels, crf = self._form
-        codec, options = ("libx264", {**_X264, "crf": str(crf)}) if crf else ("rawvideo", {})
-        stream = container.add_stream(codec, Fraction(self._video.fps).limit_denominator(1001), options)
+    @property
+    def _is_raw(self) -> bool:
+        return self._format == self._pixels
+
+    @property
+    def _tags(self) -> tuple[int, int]:
+        """FFmpeg's numbers for the colours."""
+        matrix, full_range = self._colours
+        return _COLORSPACES[matrix], FULL_RANGE if full_range else LIMITED_RANGE
+
+    def _add_stream(self, container: OutputContainer) -> VideoStream:
+        codec, options, time_base = ("rawvideo", {}, None) if self._is_raw else self._encoder()
+        stream = container.add_stream(codec, Fraction(self._job.video.fps).limit_denominator(1001), options)
         assert isinstance(stream, VideoStream)
         context = stream.codec_context
         context.height, context.width = self._size
-        context.pix_fmt, context.thread_count = pixels, 1
-        stream.time_base = context.time_base = Fraction(1, _TICKS)
-        if pixels != "rgb24":
-            context.colorspace, context.color_range = colorspace, color_range
-            context.color_primaries, context.color_trc = colorspace, 1  # The muxer writes all three tags or none.
-        if not crf:
-            context.codec_tag = "raw " if pixels == "rgb24" else "I420"
+        context.pix_fmt, context.thread_count = self._pixels, 1
+        stream.time_base, context.time_base = _TIME_BASE, time_base or _TIME_BASE
+        if self._pixels != "rgb24":
+            context.colorspace, context.color_range = self._tags
+            context.color_primaries, context.color_trc = self._tags[0], 1  # The muxer writes all three tags or none.
+        if self._is_raw:
+            context.codec_tag = _RAW_TAGS[self._pixels]
         return stream
 
     def _packets(
-        self, stream: VideoStream, ticks: list[int], colorspace: int, color_range: int
+        self, stream: VideoStream, pictures: Iterable[tuple[int, Picture]], ticks: list[int]
     ) -> Iterator["av.Packet[Any]"]:
-        """Encode every frame, and check each one as soon as it comes back."""
-        decoder = av.CodecContext.create("h264", "r")
+        decoder = av.CodecContext.create("rawvideo" if self._is_raw else self._format, "r")
         assert isinstance(decoder, VideoCodecContext)
         decoder.extradata, decoder.thread_count = stream.codec_context.extradata, 1
+        sees_times = stream.codec_context.time_base == _TIME_BASE
+        waiting: deque[Levels] = deque()
 
         def checked(frame: av.VideoFrame | None) -> list["av.Packet[Any]"]:
             packets = stream.encode(frame)
-            if self._form.crf:
+            if not self._is_raw:
                 for packet in [*packets, None] if frame is None else packets:
                     for decoded in decoder.decode(packet):
-                        self._check(decoded)
+                        self._compare(decoded, waiting.popleft())
             elif frame is not None:
-                self._check(frame)
+                self._compare(frame, waiting.popleft())
             return packets
 
-        for number, picture in self._video.decode(np.arange(len(self._video))):
-            self._expected.append(self._levels(picture))
-            frame = self._frame(picture, self._expected[-1])
-            frame.pts, frame.colorspace, frame.color_range = ticks[number], colorspace, color_range
+        for position, (number, picture) in enumerate(pictures):
+            frame, expected = self._frame(picture)
+            waiting.append(expected)
+            frame.pts = ticks[position] if sees_times else position
+            frame.colorspace, frame.color_range = self._tags
+            if number in self._job.keyframes:
+                frame.pict_type = PictureType.I
             yield from checked(frame)
         yield from checked(None)
-        assert not self._expected
+        assert not waiting
 
-    def _as_stored(self, picture: Picture) -> Yuv420 | None:
-        """The picture's own planes, if they can be kept."""
-        yuv = picture.planes() if self._form.pixels == "yuv420p" and picture.plain else None
-        return yuv if yuv is not None and yuv.y.shape == self._size else None
-
-    def _frame(self, picture: Picture, levels: Levels) -> av.VideoFrame:
-        pixels = self._form.pixels
-        if pixels == "rgb24":
-            return av.VideoFrame.from_ndarray(levels.transpose(1, 2, 0).copy(), pixels)
-        if pixels == "yuv444p":
-            return av.VideoFrame.from_ndarray(np.stack(rgb_to_yuv(levels, halved=False)), pixels)
-        yuv = self._as_stored(picture)
-        planes = yuv[:3] if yuv and yuv[3:] == self._colours else rgb_to_yuv(levels, halved=True)
-        return av.VideoFrame.from_ndarray(np.concatenate(planes, axis=None).reshape(-1, self._size[1]), pixels)
-
-    def _levels(self, picture: Picture) -> Levels:
-        levels = np.empty((3, *self._size), np.uint8)
-        self._render(picture, levels)
+    def _rgb(self, picture: Picture) -> Levels:
+        levels = np.empty((3, *self._job.size), np.uint8)
+        self._job.render(picture, levels)
         return levels
 
-    def _check(self, frame: av.VideoFrame) -> None:
-        levels = self._levels(Picture(frame, self._info, self._video.address))
-        errors = np.subtract(levels, self._expected.popleft(), dtype=np.int32).ravel()
+    def _measure(self, levels: Levels, expected: Levels) -> None:
+        errors = np.subtract(levels, expected, dtype=np.int32).ravel()
         if errors.any():
             self._worst = min(self._worst, 10 * math.log10(255**2 / np.square(errors).mean()))
-            if self._worst <= MIN_PSNR or not self._form.crf:
-                raise _NotGoodEnough
 
 
 def _locate(file: io.BytesIO, times: NDArray[np.float64]) -> tuple[NDArray[np.void], bytes, int]:

@@ -1,32 +1,44 @@
 """What a pack holds for a recipe: a packer for the rows' own files, and one for each second medium."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.frame_rows import SOURCE_FRAMES, holds_video_files
 from avfeed._catalog.item import TableItem
-from avfeed._catalog.second_media import LEAD, names_own_file
+from avfeed._catalog.second_media import LEAD, holds_decoded_pictures, names_own_file
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, bind
 from avfeed._fill.columns import ColumnOutput, TextOutput
 from avfeed._fill.declaration import Context
-from avfeed._fill.frames import SteppedFrameOutput
+from avfeed._fill.frames import PictureOutput, SteppedFrameOutput
 from avfeed._fill.media import Media
 from avfeed._fill.output import Output
+from avfeed._fill.part import Wanted
 from avfeed._fill.waves.outputs import WaveOutput
 from avfeed._pack.audio import AudioForm
 from avfeed._pack.format import Parts, medium_column, medium_part
 from avfeed._prepare.packers.arrays import ArrayPacker
 from avfeed._prepare.packers.audio import AudioPacker, SourceAudioPacker
 from avfeed._prepare.packers.clip_encoders import FlacEncoder, PcmEncoder
+from avfeed._prepare.packers.decoded_images import DecodedPicturePacker
 from avfeed._prepare.packers.images import PicturePacker
 from avfeed._prepare.packers.original_audio import OriginalAudioPacker
-from avfeed._prepare.packers.packer import EmptyPacker, Packed, Packer
+from avfeed._prepare.packers.packer import EmptyPacker, FramePacker, Packed, Packer, has_square_pixels
 from avfeed._prepare.packers.text import TextPacker
 from avfeed._prepare.packers.tokens import TokenPacker
-from avfeed._prepare.packers.video import MixedPacker, VideoPacker
+from avfeed._prepare.packers.video import MixedPacker, VideoForm, VideoPacker
+from avfeed._prepare.selection import Selection, Shares, sampled_shares
+
+
+@dataclass(frozen=True)
+class Forms:
+    """How the user wants media stored."""
+
+    video: VideoForm | Literal["lossless"] | None = None  # None leaves it to the recipe
+    audio: AudioForm = "pcm"
+    all_frames: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,8 +48,11 @@ class Medium:
     packer: Packer
     keeps_frame_count: bool = False  # of a span's whole file, which bounds the size that the plan gives the span
 
-    def pack(self, item: TableItem) -> Packed:
-        parts, columns = self.packer.pack(item)
+    def pack(self, item: TableItem, wanted: Mapping[str, Wanted]) -> Packed:
+        if isinstance(self.packer, FramePacker) and "frames" in self.packer.settings:
+            parts, columns = self.packer.pack_wanted(item, wanted.get(self.source, Wanted([], [])))
+        else:
+            parts, columns = self.packer.pack(item)
         if self.keeps_frame_count:
             columns[SOURCE_FRAMES] = item.get(SOURCE_FRAMES, item.get("num_frames"))
         return parts, columns
@@ -51,6 +66,7 @@ class Contents:
     media: Sequence[Medium]  # in the order of their numbers, from 1
     meta: Mapping[str, Any]  # what the pack keeps of the catalog's
     keeps_lead: bool  # whether rows are spans of videos, on whose first frame the second media depend
+    selection: Selection | None = None  # if only the frames that the recipe takes are stored
 
     @property
     def version(self) -> int:
@@ -59,6 +75,10 @@ class Contents:
     @property
     def holds_audio_files(self) -> bool:
         return any(m.kind == "audio" and not isinstance(m.packer, EmptyPacker) for m in (self.own, *self.media))
+
+    @property
+    def holds_pictures(self) -> bool:
+        return any(isinstance(medium.packer, FramePacker) for medium in (self.own, *self.media))
 
     @property
     def is_slow(self) -> bool:
@@ -70,10 +90,16 @@ class Contents:
         media = [{"source": m.source, "kind": m.kind, "settings": dict(m.packer.settings)} for m in self.media]
         return {**own, "media": media} if media else own
 
-    def pack(self, item: TableItem, tables: Mapping[str, ItemTable]) -> Packed:
-        """Give the parts and columns of all media of a row; or, if one of its files is bad, only an `error`."""
+    def pack(self, catalog: ItemTable, tables: Mapping[str, ItemTable]) -> Iterator[Packed]:
+        """Give the parts and columns of all media of each row; or, if one of its files is bad, only an `error`."""
+        bound = None if self.selection is None else self.selection.bind(catalog, tables)
+        for row in range(len(catalog)):
+            yield self._pack_row(catalog[row], tables, bound)
+
+    def _pack_row(self, item: TableItem, tables: Mapping[str, ItemTable], bound: BoundRecipe | None) -> Packed:
         try:
-            parts, columns = (Parts(), {}) if item.catalog.absent()[item.index] else self.own.pack(item)
+            wanted = {} if bound is None else bound.wanted(bound.media_of(item.catalog), item.index)
+            parts, columns = (Parts(), {}) if item.catalog.absent()[item.index] else self.own.pack(item, wanted)
             if self.keeps_lead:
                 columns[LEAD] = item.lead()
         except MediaError as error:
@@ -83,7 +109,7 @@ class Contents:
             if second.catalog.absent()[item.index]:
                 continue
             try:
-                second_parts, second_columns = medium.pack(second)
+                second_parts, second_columns = medium.pack(second, wanted)
             except MediaError as error:
                 return Parts(), {"error": f"{file_name(second, item.catalog.root)}: {_cause(second, error)}"}
             parts |= {medium_part(number, name): part for name, part in second_parts.items()}
@@ -92,21 +118,27 @@ class Contents:
 
 
 def contents_of(
-    recipe: Any, catalog: ItemTable, *, lossless: bool = False, audio: AudioForm = "pcm", ray: bool | str = False
+    recipe: Any, catalog: ItemTable, forms: Forms, *, ray: bool | str = False
 ) -> tuple[Contents, dict[str, ItemTable]]:
     """Choose the packers from a recipe's outputs. Also give the tables of its second media, in the packers' order."""
     if not isinstance(recipe, DeclaredRecipe):
-        packer = _packer_without_outputs(recipe, catalog)
+        packer = _packer_without_outputs(recipe, catalog, forms)
         return Contents(Medium("path", catalog.kind, packer), [], _kept_meta(catalog, packer.kept_meta), False), {}
     media = Media(catalog, ray=ray)
-    outputs = BoundRecipe(recipe, Context([media])).outputs
+    bound = BoundRecipe(recipe, Context([media]))
+    outputs, rule = bound.outputs, None if forms.all_frames else bound.declaration.frame_rule
+    timed = {output.source for output in outputs if isinstance(output, PictureOutput) and not output.still}
+    selection = Selection(recipe) if rule and timed else None
+    shares = sampled_shares(bound, media) if selection else {}
 
     def medium(source: str) -> Medium:
         table, readers = (
             media.tables[source],
             [output for output in outputs if output.decodes and output.source == source],
         )
-        packer = _packer(table, readers, lossless, audio) if readers or source != "path" else EmptyPacker()
+        packer = _packer(table, readers, forms) if readers or source != "path" else EmptyPacker()
+        if rule and source in timed and isinstance(packer, FramePacker) and table.kind != "image":
+            packer.keep_only(rule, shares.get(source, Shares()))
         is_sized = any(isinstance(output, SteppedFrameOutput) and not output.still for output in readers)
         return Medium(source, table.kind, packer, is_sized and _has_spans(table))
 
@@ -120,12 +152,13 @@ def contents_of(
         kept_meta.append("column_names")  # And likewise for another column.
     has_frames = catalog.kind in ("video", "frames") and not isinstance(own.packer, EmptyPacker)
     meta = _kept_meta(catalog, [*own.packer.kept_meta, *kept_meta])
-    return Contents(own, list(map(medium, tables)), meta, bool(tables) and has_frames and _has_spans(catalog)), tables
+    keeps_lead = bool(tables) and has_frames and _has_spans(catalog)
+    return Contents(own, list(map(medium, tables)), meta, keeps_lead, selection), tables
 
 
 def plain_contents(catalog: ItemTable, audio: AudioForm) -> Contents:
     """The rows' own files at their own size and rate, which is what any recipe could load."""
-    return Contents(Medium("path", catalog.kind, _packer(catalog, [], False, audio)), [], {}, False)
+    return Contents(Medium("path", catalog.kind, _packer(catalog, [], Forms(audio=audio))), [], {}, False)
 
 
 def file_name(second: TableItem, root: str) -> str:
@@ -137,19 +170,33 @@ def file_name(second: TableItem, root: str) -> str:
     return second.path.removeprefix(next(filter(second.path.startswith, shared), ""))
 
 
-def _packer(table: ItemTable, outputs: Sequence[Output], lossless: bool, audio: AudioForm) -> Packer:
+def _packer(table: ItemTable, outputs: Sequence[Output], forms: Forms) -> Packer:
     if holds_video_files(table):
-        videos = VideoPacker(outputs, lossless=lossless)
-        return videos if table.kind == "video" else MixedPacker(videos)
+        choices = {has_square_pixels(output.framing) for output in outputs if isinstance(output, PictureOutput)}
+        if len(choices) > 1 and table.has("_pixel_aspect"):
+            raise ValueError("a pack holds each video once, so all outputs that read it must agree on square_pixels")
+        videos = VideoPacker(outputs, forms.video)
+        return videos if table.kind == "video" else MixedPacker(videos, _picture_packer(table, outputs, forms))
     match table.kind:
         case "audio":
-            return _audio_packer(table, outputs, audio)
+            return _audio_packer(table, outputs, forms.audio)
         case "array":
             return ArrayPacker(table, outputs)
         case "text":
             return TextPacker()
         case "tokens":
             return TokenPacker()
+    return _picture_packer(table, outputs, forms)
+
+
+def _picture_packer(table: ItemTable, outputs: Sequence[Output], forms: Forms) -> FramePacker:
+    if forms.video == "decoded":
+        return DecodedPicturePacker(outputs)
+    if holds_decoded_pictures(table):
+        raise ValueError(
+            f'{table.root}: this pack holds decoded pictures and not their files; pass video="decoded", '
+            "or pack its source"
+        )
     return PicturePacker()
 
 
@@ -168,10 +215,10 @@ def _audio_packer(table: ItemTable, outputs: Sequence[Output], form: AudioForm) 
     return packer
 
 
-def _packer_without_outputs(recipe: object, catalog: ItemTable) -> Packer:
+def _packer_without_outputs(recipe: object, catalog: ItemTable, forms: Forms) -> Packer:
     """Pictures and tokens are stored in one way for all recipes. Other kinds depend on what is read."""
     if catalog.kind in ("image", "frames", "tokens") and not holds_video_files(catalog):
-        return _packer(catalog, [], False, "pcm")
+        return _packer(catalog, [], Forms(video=forms.video))
     what = "video" if holds_video_files(catalog) else catalog.kind
     raise TypeError(
         f"{what} is packed for a Sample or a built-in recipe, whose outputs say what to store; got {recipe!r}. "

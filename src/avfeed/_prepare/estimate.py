@@ -13,9 +13,12 @@ from avfeed._base.wording import byte_size, counted, duration
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.file_sizes import timed_bytes
 from avfeed._catalog.frame_rows import holds_video_files
+from avfeed._catalog.second_media import holds_decoded_pictures
 from avfeed._fill.binding import DeclaredRecipe
 from avfeed._pack.audio import AudioForm
-from avfeed._prepare.contents import Contents, Medium, contents_of, plain_contents
+from avfeed._prepare.contents import Contents, Forms, Medium, contents_of, plain_contents
+from avfeed._prepare.packers.images import PicturePacker
+from avfeed._prepare.packers.packer import FramePacker
 
 _COMPRESSED = 1.4  # A source is taken to be compressed if its PCM is this many times as large.
 _TAR_OVERHEAD = 768  # a header, and on average half a block of padding
@@ -54,7 +57,9 @@ def source_size(contents: Contents, catalog: ItemTable, media: Tables, rows: NDA
     total = 0
     for medium, table in _present(contents, catalog, media, rows):
         is_converted = medium.packer.settings.get("held", True) and (table.kind == "audio" or holds_video_files(table))
-        size = timed_bytes(table) if is_converted else medium.packer.estimate(table)
+        # Picture files are counted whole, however they will be stored.
+        are_files = isinstance(medium.packer, FramePacker) and not holds_decoded_pictures(table)
+        size = timed_bytes(table) if is_converted else (PicturePacker() if are_files else medium.packer).estimate(table)
         if is_converted and not size:
             return 0
         total += size
@@ -80,7 +85,7 @@ def estimate(recipe: Any, catalog: ItemTable) -> Estimate | None:
 
 def _contents(recipe: Any, catalog: ItemTable, audio: AudioForm) -> tuple[Contents, Tables]:
     if isinstance(recipe, DeclaredRecipe):
-        return contents_of(recipe, catalog, audio=audio)
+        return contents_of(recipe, catalog, Forms(audio=audio))
     return plain_contents(catalog, audio), {}
 
 

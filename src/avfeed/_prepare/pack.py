@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,7 @@ from avfeed._pack.format import (
 )
 from avfeed._pack.store import open_pack
 from avfeed._prepare.chunks import Chunk, commonest, cut, unusable
-from avfeed._prepare.contents import Contents, contents_of
+from avfeed._prepare.contents import Contents, Forms, contents_of
 from avfeed._prepare.destination import (
     Journal,
     destination_folder,
@@ -47,6 +47,7 @@ from avfeed._prepare.destination import (
 from avfeed._prepare.estimate import Tables, expected_size, source_size
 from avfeed._prepare.pack_report import PackReport, clipping_remark, growth_remark, make_report
 from avfeed._prepare.pack_table import pack_table, with_media_causes
+from avfeed._prepare.packers.video import VideoForm
 from avfeed._prepare.shards import ShardWriter
 from avfeed._scan.manifests.parquet import embedded_shards
 from avfeed._scan.missing import missing_files
@@ -64,6 +65,8 @@ def pack(
     recipe: Any,
     *,
     lossless: bool = False,
+    video: VideoForm | None = None,
+    frames: Literal["auto", "all"] = "auto",
     audio: AudioForm = "pcm",
     shard_size: int = 1 << 30,
     root: Address | None = None,
@@ -76,8 +79,14 @@ def pack(
 ) -> PackReport:
     """Rewrite a corpus into the folder or URL `dest`, in the form that `recipe` reads fastest.
 
-    `lossless` keeps a video's exact pixels. `audio` is the form of audio files: "pcm" is exact and the fastest to load;
-    "flac" is compact, and rounds to 16 bits what was lossy, resampled or mixed; "original" keeps each file's own bytes.
+    `video` is the form of videos: "compact", the default for a `Sample`, is small and fast to load; "fine", the default
+    for the built-in recipes, keeps each frame above 40 dB in RGB; "decoded" stores videos, frame folders and pictures
+    raw. `lossless` instead keeps a video's exact pixels. If the recipe takes the same frames every epoch, only those
+    are stored, unless `frames` is "all".
+
+    `audio` is the form of audio files: "pcm" is exact and the fastest to load; "flac" is compact, and rounds to 16 bits
+    what was lossy, resampled or mixed; "original" keeps each file's own bytes.
+
     `shard_size` is in bytes, and the other arguments are as for `scan`. After an interruption, the same call goes on
     where it stopped.
     """
@@ -88,12 +97,21 @@ def pack(
         raise ValueError(f"shard_size must be a positive number of bytes, got {shard_size!r}")
     if audio not in get_args(AudioForm):
         raise ValueError(f'audio must be "pcm", "flac" or "original", got {audio!r}')
+    if video is not None and video not in get_args(VideoForm):
+        raise ValueError(f'video must be "compact", "fine" or "decoded", got {video!r}')
+    if video is not None and lossless:
+        raise ValueError(f"lossless=True and video={video!r} are two forms of video; pass one of them")
+    if not isinstance(frames, str) or frames not in ("auto", "all"):
+        raise ValueError(f'frames must be "auto" or "all", got {frames!r}')
     refuse_inside(dest, source)
     if recipe.kind == "audio" and format is None and isinstance(source, str | os.PathLike) and os.fspath(source):
         source = embedded_shards(absolute(source)) or source  # They come before any loose files beside them.
     reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels, "spans": spans}
     catalog = scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray, **reading)
-    contents, media = contents_of(recipe, catalog, lossless=lossless, audio=audio, ray=ray)
+    forms = Forms("lossless" if lossless else video, audio, all_frames=frames == "all")
+    contents, media = contents_of(recipe, catalog, forms, ray=ray)
+    if video is not None and not contents.holds_pictures:
+        raise ValueError(f"video={video!r} is for videos and pictures, and this recipe reads none; leave it out")
     form = audio if contents.holds_audio_files else None
     if form is None and audio != "pcm":
         raise ValueError(
@@ -160,12 +178,10 @@ def _claim(dest: str, journal: Journal, expected: int, growth: str | None) -> No
 
 
 def _pack_chunk(contents: Contents, chunk: Chunk) -> list[tuple[int, Parts, dict[str, Any]]]:
-    packed = []
-    for position in range(len(chunk)):
-        item = chunk.catalog[position]
-        parts, columns = contents.pack(item, chunk.media)
-        packed.append((item["row_id"], parts, {"error": None, **columns}))
-    return packed
+    return [
+        (chunk.catalog[position]["row_id"], parts, {"error": None, **columns})
+        for position, (parts, columns) in enumerate(contents.pack(chunk.catalog, chunk.media))
+    ]
 
 
 def _finish(

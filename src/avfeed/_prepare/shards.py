@@ -82,7 +82,7 @@ class ShardWriter:
                 self._file.close()
             self._file = None
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | bytearray) -> None:
         if self._file is None:
             self._file = tempfile.TemporaryFile() if self._remote else self._open("xb")  # noqa: SIM115
         self._file.write(data)

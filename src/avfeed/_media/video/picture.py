@@ -108,7 +108,7 @@ class Picture(Frame):
                 y, u, v, matrix, full_range = yuv
                 yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, masked=masked, mask=mask)
                 return
-            rgb = _upright(self._rgb(yuv), self._info.turn)
+            rgb = upright(self._rgb(yuv), self._info.turn)
             if rgb.shape != out.shape:
                 rgb = resize_bicubic(rgb, out.shape[1:])
             rgb_to_planes(rgb, out, masked=masked, mask=mask)
@@ -136,7 +136,7 @@ class Picture(Frame):
             else:
                 small = self._rgb(None)[:, corner[0] :, corner[1] :][:, : size[0], : size[1]]
             transpose, flip_rows, flip_columns = turn
-            rgb_to_planes(_upright(small, (transpose, flip_rows, flip_columns != flip)), out)
+            rgb_to_planes(upright(small, (transpose, flip_rows, flip_columns != flip)), out)
 
     def _rgb(self, yuv: Yuv420 | None) -> Levels:
         """Convert to uint8 RGB [3, H, W], in the stored orientation and size."""
@@ -177,7 +177,7 @@ def _write_box(yuv: Yuv420, out: NDArray[Any], box: Box, corner: tuple[int, int]
         crop_yuv420_to_planes(y, u, v, out, *corner, matrix=matrix, full_range=full_range, flip=flip)
 
 
-def _upright(planes: Levels, turn: tuple[bool, bool, bool]) -> Levels:
+def upright(planes: Levels, turn: tuple[bool, bool, bool]) -> Levels:
     transpose, flip_rows, flip_columns = turn
     turned = planes.transpose(0, 2, 1) if transpose else planes
     return turned[:, :: -1 if flip_rows else 1, :: -1 if flip_columns else 1]

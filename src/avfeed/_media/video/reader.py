@@ -148,6 +148,11 @@ class FrameSource(VideoReader):
         return np.arange(len(self), dtype=np.int64)
 
     @property
+    def stored_frames(self) -> NDArray[np.int64]:
+        """The frames that can be decoded: all, unless a pack holds only some."""
+        return np.arange(len(self), dtype=np.int64)
+
+    @property
     def unstretched_size(self) -> tuple[int, int]:
         """The upright height and width in the file's own pixels, which need not be square."""
         return self.height, self.width
@@ -164,7 +169,7 @@ class FrameSource(VideoReader):
         """Prefetch the bytes of these frames, if they are remote."""
 
     def holds_raw(self, size: tuple[int, ...]) -> bool:
-        """Whether `write_raw` can fill frames of this height and width. Only a lossless pack's can."""
+        """Whether `write_raw` can fill frames of this height and width. Only a pack's raw frames can."""
         return False
 
     def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:

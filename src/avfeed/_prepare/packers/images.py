@@ -9,17 +9,18 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.file_store import frame_files
 from avfeed._catalog.frame_rows import frame_spans
 from avfeed._catalog.item import TableItem
+from avfeed._fill.part import Wanted
 from avfeed._media.image.files import decode_image, image_suffix
 from avfeed._media.video.stills import FrameFiles
-from avfeed._pack.frames import frame_parts
-from avfeed._prepare.packers.packer import Packed, Packer
+from avfeed._pack.frames import frame_parts, held_part
+from avfeed._prepare.packers.packer import FramePacker, Packed
 from avfeed._storage import open_blob, read_bytes
 
 _SAMPLED = 32  # rows whose size the estimate looks at
 _DECODED_BYTES_PER_SECOND = 25e6
 
 
-class PicturePacker(Packer):
+class PicturePacker(FramePacker):
     """Each picture is decoded once on the way, so that a damaged one is left out now and not met in training."""
 
     def __init__(self) -> None:
@@ -34,26 +35,28 @@ class PicturePacker(Packer):
                 if catalog.kind == "image":
                     with open_blob(catalog[row].path) as blob:
                         sizes.append(blob.size)
-                elif len(files := frame_files(catalog, row)):
-                    sizes += [len(data) for data, _ in files.read([len(files) // 2])]
+                elif len(numbers := catalog.store.open_frames(catalog, row).stored_frames):
+                    sizes += [len(data) for data, _ in frame_files(catalog, row).read([numbers[len(numbers) // 2]])]
             except MediaError:
                 continue  # packing will list it
-        count = len(good) if catalog.kind == "image" else frame_spans(catalog)[1][good].sum()
+        count = len(good) if catalog.kind == "image" else frame_spans(catalog)[1][good].sum() * self.shares.frames
         return int(count * np.mean(sizes)) if sizes else 0
 
     def work(self, catalog: ItemTable) -> float:
         return self.estimate(catalog) / _DECODED_BYTES_PER_SECOND
 
-    def pack(self, item: TableItem) -> Packed:
+    def pack_wanted(self, item: TableItem, wanted: Wanted | None) -> Packed:
         if item.catalog.kind == "image":
             data = read_bytes(item.path)
             decode_image(data, item.path)
             return {"image": (image_suffix(data), data)}, {}
         files = frame_files(item.catalog, item.index)
-        return frame_parts(_validated(files)), {"num_frames": len(files)}
+        numbers = self.frame_numbers(len(files), wanted)
+        parts = frame_parts(_validated(files, numbers.tolist())) | held_part(numbers, len(files))
+        return parts, {"num_frames": len(files)}
 
 
-def _validated(files: FrameFiles) -> Iterator[bytes]:
-    for data, address in files.read(range(len(files))):
+def _validated(files: FrameFiles, numbers: list[int]) -> Iterator[bytes]:
+    for data, address in files.read(numbers):
         decode_image(data, address)
         yield data

@@ -1,14 +1,25 @@
 """What all packers have in common."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
+from avfeed._fill.frames import PictureOutput
+from avfeed._fill.framing import Framing, Steps
+from avfeed._fill.output import Output
+from avfeed._fill.part import Wanted
 from avfeed._pack.format import Parts
+from avfeed._prepare.selection import Shares
+from avfeed.transforms._chain import Chain
 
+MAX_ROW_BYTES = 2 << 30  # A row is built in memory.
 WRITTEN_BYTES_PER_SECOND = 300e6  # with their checksums
 
 Packed = tuple[Parts, dict[str, Any]]  # an item's parts, and the columns that describe them
@@ -36,6 +47,28 @@ class Packer(ABC):
         """Give the same bytes every time, or raise `MediaError`."""
 
 
+class FramePacker(Packer):
+    """A packer of videos, frame folders or pictures, which can leave out what a recipe never reads."""
+
+    shares = Shares()
+
+    def keep_only(self, rule: str, shares: Shares) -> None:
+        """Say that rows will be packed with what `rule` takes of them."""
+        self.version, self.settings, self.shares = 4, {**self.settings, "frames": rule}, shares
+
+    def pack(self, item: TableItem) -> Packed:
+        return self.pack_wanted(item, None)
+
+    @abstractmethod
+    def pack_wanted(self, item: TableItem, wanted: Wanted | None) -> Packed:
+        """`pack`, for a part of the item. None stands for all of it."""
+
+    @staticmethod
+    def frame_numbers(count: int, wanted: Wanted | None) -> NDArray[np.int64]:
+        """The frames to store: at least one, since a row needs a picture."""
+        return np.arange(count) if wanted is None else np.unique(wanted.frames or [0]).astype(np.int64)
+
+
 class EmptyPacker(Packer):
     """Stands for a file in `path` that no output reads. Its one empty part gives the row an address."""
 
@@ -49,6 +82,26 @@ class EmptyPacker(Packer):
 
     def pack(self, item: TableItem) -> Packed:
         return {"empty": (".bin", b"")}, {}
+
+
+def common_framing(outputs: Sequence[Output]) -> Framing:
+    """The outputs' framing if they agree on what is stored, and otherwise one that keeps the whole picture."""
+    framings = [output.framing for output in outputs if isinstance(output, PictureOutput)]
+    if framings and all(framing.settings == framings[0].settings for framing in framings):
+        return framings[0]
+    return Steps(Chain((), pixels=True), square_pixels=any(map(has_square_pixels, framings)) or not framings)
+
+
+def has_square_pixels(framing: Framing) -> bool:
+    return bool(framing.settings.get("square_pixels", True))
+
+
+def stored_pixels(framing: Framing, catalog: ItemTable) -> NDArray[np.int64]:
+    """The pixels of a stored frame of each row."""
+    sides = np.stack([catalog.numbers("height", 1), catalog.numbers("width", 1)], 1)
+    sizes, which = np.unique(sides, axis=0, return_inverse=True)
+    pixels = np.array([math.prod(framing.stored_size(height, width)) for height, width in sizes.tolist()], np.int64)
+    return pixels[which.ravel()]
 
 
 def too_long(item: TableItem) -> MediaError:

@@ -2,8 +2,8 @@
 
 import io
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,38 +11,56 @@ from numpy.typing import NDArray
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.frame_rows import is_video_file
 from avfeed._catalog.item import TableItem
-from avfeed._fill.frames import PictureOutput, SteppedFrameOutput
-from avfeed._fill.framing import Framing, Steps
+from avfeed._catalog.second_media import NON_SQUARE, SOME_AUDIO
+from avfeed._fill.frames import FrameOutput, SteppedFrameOutput
 from avfeed._fill.lipsync_mel import LipSyncMelOutput, open_mel
 from avfeed._fill.output import Output
+from avfeed._fill.part import Wanted
 from avfeed._fill.soundtrack import SoundtrackOutput
 from avfeed._media.audio.reader import Channels
 from avfeed._media.video.files import VideoFile
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
 from avfeed._pack.audio import channel_setting, codec_name, narrowed, wav_bytes
 from avfeed._pack.format import Parts
-from avfeed._pack.video_reader import INDEX, MEL, VIDEO, Stored, StoredAudio, index_bytes
-from avfeed._pack.video_writer import encode
-from avfeed._prepare.packers.images import PicturePacker
-from avfeed._prepare.packers.packer import Packed, Packer, too_long
-from avfeed.transforms._chain import Chain
+from avfeed._pack.planes_writer import PlanesWriter
+from avfeed._pack.rgb_writer import write_close_in_rgb
+from avfeed._pack.video_index import INDEX, MEL, VIDEO, Stored, StoredAudio, index_bytes
+from avfeed._pack.video_reader import sample_range
+from avfeed._pack.video_writer import Encoded, Job
+from avfeed._prepare.packers.packer import (
+    MAX_ROW_BYTES,
+    FramePacker,
+    Packed,
+    Packer,
+    common_framing,
+    stored_pixels,
+    too_long,
+)
+from avfeed._prepare.selection import Shares
 
-_MAX_BYTES = 2 << 30  # of one row, which is built in memory
-_LOSSY_BYTES_PER_PIXEL = 0.035  # typical of faces
-_DECODED_PIXELS_PER_SECOND, _ENCODED_PIXELS_PER_SECOND = 250e6, 35e6
+Windows = list[tuple[float, float]]  # where each starts and stops, in seconds
+VideoForm = Literal["compact", "fine", "decoded"]
+
+_COMPACT_BYTES_PER_PIXEL = 0.08  # typical of general footage
+_FINE_BYTES_PER_PIXEL = 0.035  # typical of faces
+_INTRA_BYTES_PER_PIXEL = 0.25  # of a lossy frame that its neighbours do not predict
+_DECODED_PIXELS_PER_SECOND = 250e6
+_ENCODED_PIXELS_PER_SECOND = {"compact": 60e6, "fine": 35e6, "decoded": 150e6, "lossless": 35e6}
+_WHOLE_SLACK = 1e-3  # seconds; a window's length is rounded to whole samples
 _AUDIO_COLUMNS = "sample_rate", "channels", "audio_codec", "audio_start", "audio_duration"
 
 
-class VideoPacker(Packer):
-    """Stores every frame of each item, so that a recipe draws the same windows from the pack as from the source.
+class VideoPacker(FramePacker):
+    """Keeps every frame's time, so that a recipe draws the same windows from the pack as from the source.
 
     The video file has the mean of the audio's channels at one rate. Each other form that an output reads is a part.
     """
 
     is_slow = True
 
-    def __init__(self, outputs: Sequence[Output], *, lossless: bool) -> None:
-        self._framing, self._lossless = _common_framing(outputs), lossless
+    def __init__(self, outputs: Sequence[Output], form: VideoForm | Literal["lossless"] | None) -> None:
+        is_built_in = any(isinstance(output, FrameOutput) for output in outputs)
+        self._framing, self._form = common_framing(outputs), form or ("fine" if is_built_in else "compact")
         self._mel_width = next((output.width for output in outputs if isinstance(output, LipSyncMelOutput)), 0)
         # A window's audio covers the stride after its last frame too, and so may outlast the picture.
         self._keeps_tail = any(isinstance(output, SteppedFrameOutput) for output in outputs)
@@ -51,40 +69,56 @@ class VideoPacker(Packer):
             forms.add((SAMPLE_RATE, "mean"))
         mean_rates = [rate for rate, channels in forms if channels == "mean"]
         self._rate = max(mean_rates or [rate for rate, _ in forms], default=None)
-        self._more_audio: list[tuple[int, Channels]] = sorted(forms - {(self._rate, "mean")}, key=str)
-        self.settings = {**self._framing.settings, "sample_rate": self._rate, "lossless": lossless}
+        self._audio_forms: list[tuple[int, Channels]] = sorted(forms, key=str)
+        self._more_audio = [form for form in self._audio_forms if form != (self._rate, "mean")]
+        self.settings = {**self._framing.settings, "sample_rate": self._rate, "lossless": form == "lossless"}
         if self._more_audio:
             more = [{"sample_rate": rate, "channel": channel_setting(channels)} for rate, channels in self._more_audio]
             self.version, self.settings = 2, {**self.settings, "more_audio": more}
+        if self._form in ("compact", "decoded"):
+            self.settings = {**self.settings, "video": self._form}
+        self._keeps_keyframes = not is_built_in or "video" in self.settings
+        if self._keeps_keyframes:
+            self.version = 4
 
     def estimate(self, catalog: ItemTable) -> int:
         seconds = np.nan_to_num(catalog.seconds(), nan=5.0)
-        heights, widths = catalog.numbers("height", 1), catalog.numbers("width", 1)
-        sizes, kinds = np.unique(np.stack([heights, widths], 1), axis=0, return_inverse=True)
-        frame_bytes = np.array([self._frame_bytes(height, width) for height, width in sizes.tolist()])[kinds.ravel()]
+        areas = catalog.numbers("height", 1) * catalog.numbers("width", 1)
+        pixels = stored_pixels(self._framing, catalog)
+        frame_bytes = pixels * np.where(pixels == areas, self._bytes_per_pixel(False), self._bytes_per_pixel(True))
         values = np.full(len(catalog), (self._rate or 0) + bool(self._mel_width) * COLUMNS_PER_SECOND * NUM_MELS)
         for rate, channels in self._more_audio:
             values += rate * (catalog.numbers("channels", 1) if channels == "all" else 1)
-        return int((seconds * (catalog.numbers("fps", 25.0) * frame_bytes + 4 * values)).sum())
+        video_bytes = catalog.numbers("fps", 25.0) * frame_bytes * self.shares.frames
+        return int((seconds * (video_bytes + 4 * values * self.shares.audio)).sum())
 
     def work(self, catalog: ItemTable) -> float:
         frames = np.nan_to_num(catalog.seconds(), nan=5.0) * catalog.numbers("fps", 25.0)
-        heights, widths = catalog.numbers("height", 1), catalog.numbers("width", 1)
-        stored_pixels = math.prod(self._framing.stored_size(int(np.median(heights)), int(np.median(widths))))
-        frame_seconds = heights * widths / _DECODED_PIXELS_PER_SECOND + stored_pixels / _ENCODED_PIXELS_PER_SECOND
-        return float((frames * frame_seconds).sum())
+        areas = catalog.numbers("height", 1) * catalog.numbers("width", 1)
+        decoding = self.shares.decoded * areas / _DECODED_PIXELS_PER_SECOND
+        encoding = self.shares.frames * stored_pixels(self._framing, catalog) / _ENCODED_PIXELS_PER_SECOND[self._form]
+        return float((frames * (decoding + encoding)).sum())
 
-    def pack(self, item: TableItem) -> Packed:
+    def pack_wanted(self, item: TableItem, wanted: Wanted | None) -> Packed:
         with item.open_video() as video:
             assert isinstance(video, VideoFile)
-            if len(video) * self._frame_bytes(video.height, video.width) > _MAX_BYTES:
+            picture_size = self._framing.picture_size(video)
+            if picture_size != (video.height, video.width):
+                video.keep_stored_pixels()
+            size, numbers = self._framing.stored_size(*picture_size), self.frame_numbers(len(video), wanted)
+            if len(numbers) * math.prod(size) * self._bytes_per_pixel(size != picture_size) > MAX_ROW_BYTES:
                 raise too_long(item)
             mel, mel_place = self._mel(video) if self._mel_width else (b"", None)
-            audio = self._samples(video, self._rate, "mean") if self._rate and video.has_audio else None
-            audio_parts, more_audio = self._audio_parts(video)
-            size = self._framing.stored_size(video.height, video.width)
-            made = encode(video, size, self._framing.write_stored, audio, self._rate or 0, lossless=self._lossless)
-        soundtrack = {} if audio is None else self._audio_columns(video, audio, more_audio)
+            windows = _audio_windows(video, wanted)
+            has_audio = self._rate and video.has_audio
+            audio = self._samples(video, self._rate, "mean") if self._rate and has_audio and windows is None else None
+            audio_parts, more_audio = self._audio_parts(video, windows) if has_audio else (Parts(), [])
+            keyframes: list[int] | None = video.keyframes.tolist() if self._keeps_keyframes else None
+            box, render = self._framing.stored_part(*picture_size), self._framing.write_stored
+            made = self._encode(
+                Job(video, numbers, frozenset(keyframes or ()), size, box, render, audio, self._rate or 0)
+            )
+        soundtrack = self._audio_columns(video, audio, more_audio) if has_audio else {}
         stored = Stored(
             format=made.format,
             extradata=made.extradata.hex(),
@@ -99,9 +133,12 @@ class VideoPacker(Packer):
             soundtrack=soundtrack,
             sound=None if audio is None else (made.audio_start, len(audio), audio.dtype.str),
             mel=mel_place,
-            more_audio=more_audio,
+            more_audio=[form if form.runs is not None else form[:-1] for form in more_audio],
+            keyframes=keyframes,
+            held=numbers.tolist() if len(numbers) < len(video) else None,
         )
-        parts = {VIDEO: (".mov", made.data), INDEX: (".bin", index_bytes(stored, made.frames)), **audio_parts}
+        index = index_bytes(stored, made.frames, video.times)
+        parts: Parts = {VIDEO: (".mov", made.data), INDEX: (".bin", index), **audio_parts}
         listed = video.is_span and not np.isnan(item.catalog.seconds()[item.index])
         columns = {
             **dict.fromkeys(_AUDIO_COLUMNS),
@@ -113,37 +150,52 @@ class VideoPacker(Packer):
             "variable_rate": stored.variable_rate,
             "height": size[0],
             "width": size[1],
-            "video_codec": "h264" if made.format == "h264" else "rawvideo",
+            "video_codec": stored.codec,
             "keyframes": len(np.unique(made.frames["key"])),
             "psnr": made.psnr if math.isfinite(made.psnr) else None,
         }
+        if has_audio and audio is None:
+            columns[SOME_AUDIO] = 1
+        if self.version >= 4 and (item.get("_pixel_aspect") or item.get(NON_SQUARE)):
+            columns[NON_SQUARE] = 1
         return ({**parts, MEL: (".npy", mel)} if mel else parts), columns
 
-    def _frame_bytes(self, height: int, width: int) -> float:
-        size = self._framing.stored_size(height, width)
-        exact = 1.5 if size == (height, width) else 3
-        return size[0] * size[1] * (exact if self._lossless else _LOSSY_BYTES_PER_PIXEL)
+    def _encode(self, job: Job) -> Encoded:
+        if self._form in ("fine", "lossless"):
+            return write_close_in_rgb(job, lossless=self._form == "lossless")
+        return PlanesWriter(job, raw=self._form == "decoded").write()
+
+    def _bytes_per_pixel(self, is_resized: bool) -> float:
+        if self._form in ("decoded", "lossless"):
+            return 3 if self._form == "lossless" and is_resized else 1.5
+        # The further apart the stored frames are, the less each says of the next.
+        usual = _COMPACT_BYTES_PER_PIXEL if self._form == "compact" else _FINE_BYTES_PER_PIXEL
+        return min(usual * math.sqrt(self.shares.decoded / max(self.shares.frames, 1e-9)), _INTRA_BYTES_PER_PIXEL)
 
     def _samples(self, video: VideoFile, rate: int, channels: Channels) -> NDArray[Any]:
         """One form of the item's audio, 16-bit where that is exact."""
         seconds = max(video.duration, _audio_range(video)[1]) if self._keeps_tail else video.duration
         return narrowed(video.soundtrack(0.0, seconds + 1 / rate, rate, channels))
 
-    def _audio_parts(self, video: VideoFile) -> tuple[Parts, list[StoredAudio]]:
+    def _audio_parts(self, video: VideoFile, windows: Windows | None) -> tuple[Parts, list[StoredAudio]]:
+        """The further forms; or, if only some `windows` are stored, all that are read."""
         parts, forms = Parts(), []
-        for number, (rate, channels) in enumerate(self._more_audio if video.has_audio else (), 1):
-            name, samples = f"audio{number}", np.atleast_2d(self._samples(video, rate, channels))
+        for number, (rate, channels) in enumerate(self._more_audio if windows is None else self._audio_forms, 1):
+            runs = None if windows is None else _joined(sample_range(*window, rate) for window in windows)
+            samples = self._samples(video, rate, channels) if runs is None else _samples_of(video, runs, rate, channels)
+            name, samples = f"audio{number}", np.atleast_2d(samples)
             parts[name] = ".wav", wav_bytes(samples, rate)
             num_channels, count = samples.shape
-            forms.append(StoredAudio(name, rate, channel_setting(channels), num_channels, count, samples.dtype.str))
+            form = StoredAudio(name, rate, channel_setting(channels), num_channels, count, samples.dtype.str, runs=runs)
+            forms.append(form)
         return parts, forms
 
-    def _audio_columns(self, video: VideoFile, audio: NDArray[Any], more: list[StoredAudio]) -> dict[str, Any]:
+    def _audio_columns(self, video: VideoFile, audio: NDArray[Any] | None, more: list[StoredAudio]) -> dict[str, Any]:
         start, end = _audio_range(video)
         return {
             "sample_rate": self._rate,
             "channels": max((form.num_channels for form in more), default=1),
-            "audio_codec": codec_name(audio),
+            "audio_codec": codec_name(np.empty(0, more[0].dtype) if audio is None else audio),
             "audio_start": start,
             "audio_duration": max(end - start, 0.0),
         }
@@ -158,13 +210,18 @@ class VideoPacker(Packer):
         return file.getvalue(), (file.tell() - columns.nbytes, len(columns), track.zero - first)
 
 
-class MixedPacker(Packer):
+class MixedPacker(FramePacker):
     """Packs a catalog that has video files among its frame folders and pictures, each row in its own way."""
 
-    version, is_slow = 2, True
+    is_slow = True
 
-    def __init__(self, videos: VideoPacker) -> None:
-        self._videos, self._pictures, self.settings = videos, PicturePacker(), videos.settings
+    def __init__(self, videos: VideoPacker, pictures: FramePacker) -> None:
+        self._videos, self._pictures, self.settings = videos, pictures, videos.settings
+        self.version = max(videos.version, 2)
+
+    def keep_only(self, rule: str, shares: Shares) -> None:
+        super().keep_only(rule, shares)
+        self._videos.shares = self._pictures.shares = shares
 
     def estimate(self, catalog: ItemTable) -> int:
         return sum(packer.estimate(rows) for packer, rows in self._shares(catalog))
@@ -177,20 +234,36 @@ class MixedPacker(Packer):
         shares = (self._videos, is_video), (self._pictures, ~is_video)
         return [(packer, catalog.filter(rows)) for packer, rows in shares if rows.any()]
 
-    def pack(self, item: TableItem) -> Packed:
+    def pack_wanted(self, item: TableItem, wanted: Wanted | None) -> Packed:
         if is_video_file(item.catalog, item.index):
-            return self._videos.pack(item)
-        parts, columns = self._pictures.pack(item)
+            return self._videos.pack_wanted(item, wanted)
+        parts, columns = self._pictures.pack_wanted(item, wanted)
         # The videos' rows replace these columns.
         return parts, {**{name: item.get(name) for name in ("height", "width", "channels")}, **columns}
 
 
-def _common_framing(outputs: Sequence[Output]) -> Framing:
-    """The outputs' framing if they agree on what is stored, and otherwise one that keeps the whole picture."""
-    framings = [output.framing for output in outputs if isinstance(output, PictureOutput)]
-    if framings and all(framing.settings == framings[0].settings for framing in framings):
-        return framings[0]
-    return Steps(Chain((), pixels=True))
+def _audio_windows(video: VideoFile, wanted: Wanted | None) -> Windows | None:
+    """The windows of audio to store; None for all of it, which is also what a window of the whole item needs."""
+    if wanted is None or any(start <= 0 and stop >= video.duration - _WHOLE_SLACK for start, stop in wanted.audio):
+        return None
+    return wanted.audio or [(0.0, 0.0)]
+
+
+def _joined(ranges: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """Join the ranges that overlap or touch."""
+    runs: list[list[int]] = []
+    for first, end in sorted(ranges):
+        if runs and first <= runs[-1][1]:
+            runs[-1][1] = max(runs[-1][1], end)
+        else:
+            runs.append([first, end])
+    return runs
+
+
+def _samples_of(video: VideoFile, runs: list[list[int]], rate: int, channels: Channels) -> NDArray[Any]:
+    """Runs of samples end to end, 16-bit where that is exact."""
+    pieces = [video.soundtrack(first / rate, end / rate, rate, channels) for first, end in runs]
+    return narrowed(np.concatenate(pieces, axis=-1))
 
 
 def _audio_range(video: VideoFile) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from avfeed._catalog.file_lists import lacks_one_medium
 from avfeed._catalog.file_store import frame_files
 from avfeed._catalog.frame_rows import frame_rates, is_video_file
 from avfeed._catalog.item import TableItem
+from avfeed._catalog.second_media import SOME_AUDIO, holds_decoded_pictures
 from avfeed._media.arrays import parse_array_type, read_rows
 from avfeed._media.audio.files import AudioReader, open_audio
 from avfeed._media.image.files import decode_image, to_planes
@@ -84,6 +85,8 @@ def _findings(item: TableItem, decoding: Decoding, pulse: Pulse) -> Iterator[Fin
             yield "damaged", f"it holds the token {lowest}, which no codebook has"
     elif kind == "array":
         yield from _array(item, decoding.array_rate, pulse)
+    elif holds_decoded_pictures(item.catalog) and not is_video_file(item.catalog, item.index):
+        yield from _video(item, False, pulse)
     elif kind == "image":
         data = item.read_bytes()
         decode_image(data, item.path)
@@ -135,15 +138,17 @@ def _video(item: TableItem, with_audio: bool, pulse: Pulse) -> Iterator[Finding]
     meter, thumbnail = FreezeMeter(), np.empty((3, *THUMBNAIL), np.uint8)
     allow_for_size(item.path, pulse)
     with item.open_video() as video:
-        times, is_span = video.times, video.is_span
-        for start in range(0, len(video), _FRAMES):
+        is_timed, numbers, is_span = not math.isnan(video.duration), video.stored_frames, video.is_span
+        times = video.times if is_timed else np.arange(len(video)) / _FOLDER_FPS
+        for start in range(0, len(numbers), _FRAMES):
             allow_for_size(item.path, pulse)  # The keyframe may lie far back.
-            for number, picture in video.decode(np.arange(start, min(start + _FRAMES, len(video)))):
+            for number, picture in video.decode(numbers[start : start + _FRAMES]):
                 picture.write_part(thumbnail, (0, 0, 1, 1))
                 meter.add(thumbnail, float(times[number]))
                 pulse()
-        yield from meter.findings(video.duration)
-    if with_audio and item.get("sample_rate"):
+        if len(numbers) == len(video) and item.catalog.kind != "image":  # Frames far apart tell nothing of a freeze.
+            yield from meter.findings(video.duration if is_timed else len(video) / _FOLDER_FPS)
+    if with_audio and item.get("sample_rate") and not item.get(SOME_AUDIO):
         allow_for_size(item.path, pulse)
         with item.open_audio() as reader:
             first, count = item.span_in(reader) if is_span else (0, reader.num_samples)
@@ -153,14 +158,14 @@ def _video(item: TableItem, with_audio: bool, pulse: Pulse) -> Iterator[Finding]
 def _folder(item: TableItem, pulse: Pulse) -> Iterator[Finding]:
     meter, files = FreezeMeter(), frame_files(item.catalog, item.index)
     fps = float(fps if (fps := frame_rates(item.catalog)[item.index]) > 0 else _FOLDER_FPS)
-    has_flaw = False
-    for start in range(0, len(files), _FRAME_FILES):
-        for number, (data, address) in enumerate(
-            files.read(range(start, min(start + _FRAME_FILES, len(files)))), start
-        ):
+    numbers, has_flaw = item.catalog.store.open_frames(item.catalog, item.index).stored_frames.tolist(), False
+    for start in range(0, len(numbers), _FRAME_FILES):
+        some = numbers[start : start + _FRAME_FILES]
+        for number, (data, address) in zip(some, files.read(some), strict=True):
             meter.add(resize_bicubic(to_planes(decode_image(data, address)), THUMBNAIL), number / fps)
             if not has_flaw and (flaw := mend(data, address)[1]):
                 has_flaw = True
                 yield "flaw", f"frame {number}: {flaw}"
             pulse()
-    yield from meter.findings(len(files) / fps)
+    if len(numbers) == len(files):
+        yield from meter.findings(len(files) / fps)

@@ -31,8 +31,8 @@ class Cutter:
         self.clock = self._choose_clock()
         self._waves = [track for track in tracks if isinstance(track, WaveTrack)]
         self._relate_waves()
-        self._array_grid = draws.common_rate(t.rate for t in tracks if isinstance(t, ArrayTrack) and t.is_timed)
-        self._grid = self._array_grid or draws.common_rate(t.rate for t in tracks if isinstance(t, AudioTrack))
+        self.array_grid = draws.common_rate(t.rate for t in tracks if isinstance(t, ArrayTrack) and t.is_timed)
+        self._grid = self.array_grid or draws.common_rate(t.rate for t in tracks if isinstance(t, AudioTrack))
 
     def default_draw(self, part: Part) -> dict[str, Any]:
         """What `Sample.draw` gives for a part of one item."""
@@ -44,7 +44,7 @@ class Cutter:
             return {"start": 0.0}
         if isinstance(clock, RateTrack):
             return {"start": self._starts(clock, part, clock.fastest, view).item(0)}
-        return self._sampler.draw(part, part.video(clock.source), self._array_grid, view)
+        return self._sampler.draw(part, part.video(clock.source), self.array_grid, view)
 
     def cuts(self, windows: Sequence[Part]) -> Sequence[Cut | None]:
         """The cut of each window of the same items. None stands for whole items."""

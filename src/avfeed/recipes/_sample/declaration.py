@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import warn
+from avfeed._base.wording import as_written
 from avfeed._catalog.item import DURATION_TOLERANCE
 from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
 from avfeed._catalog.second_media import names_own_file
@@ -49,6 +50,9 @@ class SampleDeclaration(Declaration):
         self._tracks = _tracks(outputs, self._sampler, context.sources)
         self.cutter = Cutter(self._sampler, self._tracks, own_draw)
         self._clock = self.cutter.clock
+        if self.same_frames_each_epoch and not self._sampler.takes_all:
+            grid = self.cutter.array_grid
+            self.frame_rule = as_written(window) + (f" on a grid of {grid} a second" if grid else "")
         self._counted = first_of_path(self._tracks) or self._clock or self._tracks[0]
         if isinstance(self._counted, RateTrack) and self._counted.is_timed:
             self.size_rate = self._counted.rate

@@ -10,6 +10,7 @@ from avfeed._base.errors import MediaError
 from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates
 from avfeed._catalog.item import DURATION_TOLERANCE
 from avfeed._catalog.kinds import VIDEO_OR_FRAMES
+from avfeed._catalog.second_media import NON_SQUARE
 from avfeed._catalog.table import Table
 from avfeed._fill.clips import FrameRead
 from avfeed._fill.frames import SizedRead, SteppedFrameOutput
@@ -242,7 +243,7 @@ class PictureTrack(Track):
         if self._boxes is not None and settings.get("size"):
             raise ValueError(f"{table.root}: this pack's pictures were resized, so BoxCrop's boxes miss; {way_out}")
         stored_square = settings.get("square_pixels", True)
-        if table.store.packed and stored_square != self._framing.square_pixels and table.has("_pixel_aspect"):
+        if stored_square != self._framing.square_pixels and table.has(NON_SQUARE):
             raise ValueError(f"{table.root}: this pack was made with square_pixels={stored_square}; {way_out}")
 
     def _frames(self, part: Part, video: FrameSource, cut: Cut | None) -> Sequence[int]:
