@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
+import numpy as np
+
 from avfeed._base.arguments import check_choice, check_count, check_flag, check_positive
 
 
@@ -105,6 +107,7 @@ AnyWindow = Window | Spread | At
 
 
 def _frame_counts(frames: int | Sequence[int]) -> int | tuple[int, ...]:
+    frames = frames.tolist() if isinstance(frames, np.ndarray) else frames
     if not isinstance(frames, Sequence) or isinstance(frames, str):
         return check_count("frames", frames)
     if not frames:

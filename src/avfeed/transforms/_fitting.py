@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
@@ -26,6 +27,7 @@ class Buckets(Scaling):
     gives_buckets = True
 
     def __init__(self, shapes: Sequence[Sequence[int]]) -> None:
+        shapes = shapes.tolist() if isinstance(shapes, np.ndarray) else shapes
         if not isinstance(shapes, Sequence) or not shapes or not all(isinstance(each, Sequence) for each in shapes):
             raise ValueError(f"shapes must be a list of (height, width), got {shapes!r}")
         object.__setattr__(self, "shapes", tuple(map(height_and_width, shapes)))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import avfeed
-from avfeed import Sample, Window
+from avfeed import Sample, Spread, Window
 from avfeed import transforms as T
 from avfeed._plan.keys import generator
 from avfeed._storage import forget_remote, traffic
@@ -50,6 +50,12 @@ RECIPES = {
         cover=Image(*PIXELS, source="cover", optional=True),
     ),
     "own draw": Backwards(video=Video(*PIXELS), audio=Audio(16000, optional=True)),
+    "views": Sample(
+        Window(frames=[2, 4], fps=8, views=2),
+        video=Video(T.Buckets([(16, 24)]), T.ThreeCrop(16), T.ColorJitter(0.3), T.Normalize(0.4, 0.2)),
+        audio=Audio(16000, optional=True),
+    ),
+    "boxes": Sample(Spread(fps=1, jitter=True), video=Video(T.BoxCrop(".npy", 16), T.Grayscale(), *PIXELS)),
 }
 
 
@@ -61,7 +67,8 @@ def corpus(tmp_path_factory):
     names = "plain.mp4", "no_audio.mp4", "fps_30.mp4", "open_gop.mp4"
     rows = [{"path": shutil.copy(AWKWARD / name, folder).rpartition("/")[2]} for name in names]
     rows[0] |= {"pose": "pose", "cover": "pose/003.png"}
-    write_manifest(folder / "videos.jsonl", rows)
+    for item in avfeed.scan(write_manifest(folder / "videos.jsonl", rows)):
+        np.save(item.path.replace(".mp4", ".npy"), np.linspace([0, 0, 40, 40], [50, 9, 99, 60], item["num_frames"]))
     return folder
 
 

@@ -198,6 +198,16 @@ def test_each_item_takes_the_largest_count_that_fits_and_a_batch_has_one_shape(p
     }
 
 
+def test_a_corpus_of_pictures_mixes_with_one_of_videos(videos, tmp_path):
+    pictures = avfeed.scan(write_frame_folder(tmp_path / "f", 2), kind="image")
+    sources = avfeed.mix({"pictures": pictures, "videos": [videos / "a.mp4"]})
+    batches = epochs(sources, Sample(Window(frames=np.array([1, 5]), fps=10), video=Video()), 2, batch_size=2)
+    assert {(batch["source"][0], batch["video"].shape[:2]) for batch in batches} == {
+        ("pictures", (2, 1)),
+        ("videos", (1, 5)),
+    }
+
+
 def test_the_labels_of_a_list_are_its_counts_and_audio_covers_each():
     rows = [{"path": str(AWKWARD / "plain.mp4"), "offset": 0.0, "duration": seconds} for seconds in (0.2, 1, 1, 3, 3)]
     recipe = Sample(Window(frames=[4, 16], fps=8), video=Video(), audio=Audio(16000))
