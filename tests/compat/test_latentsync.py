@@ -62,6 +62,7 @@ def recipe_of(case, **options):
 
 
 @each_case
+@pytest.mark.usefixtures("empty_cache")  # or the recipe would find a mel that other kernels have rounded
 def test_the_reference_item_comes_out_for_its_choices_and_the_recipe_agrees(case, tmp_path, monkeypatch, kernels):
     dataset, expected, choices = build(case, tmp_path, monkeypatch), expected_of(case), case["choices"]
     start = choices["start_idx"]

@@ -6,6 +6,7 @@ import pytest
 
 from avfeed._base.errors import MediaError
 from avfeed._media.audio.soundtrack import probe_soundtrack, read_soundtrack
+from avfeed._media.pyav_faults import new_resampler
 from avfeed._media.video.files import open_video, probe_video
 from tests.support import AWKWARD
 from tests.support.arrays import assert_close
@@ -127,6 +128,16 @@ def test_mixing_as_ffmpeg_equals_a_plain_decode_through_libswresample(name):
     expected = np.concatenate([frame.to_ndarray()[0] for frame in frames])
     samples = read_soundtrack(str(AWKWARD / name), 0.0, 0.0, None, 16000, mix="ffmpeg")
     assert_close(samples, expected, 1e-6)
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+def test_stereo_that_is_mixed_before_it_is_resampled_equals_libswresamples(tmp_path, rate):
+    path, _ = write_kind(tmp_path, Kind(".mov", "pcm_s16le", rate, "stereo"))
+    with av.open(str(path)) as container:
+        mixer = new_resampler("mono", 16000)
+        frames = [mixed for frame in (*container.decode(audio=0), None) for mixed in mixer.resample(frame)]
+    expected = np.concatenate([frame.to_ndarray()[0] for frame in frames])
+    assert_close(read_soundtrack(str(path), 0.0, 0.0, None, 16000, mix="ffmpeg"), expected, 1e-6)
 
 
 def test_the_mean_of_stereo_is_not_ffmpegs_sum(tmp_path):

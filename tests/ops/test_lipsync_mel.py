@@ -15,7 +15,7 @@ def plain_mel(samples):
 
 
 @pytest.mark.parametrize("name", ["standard", "same_size_stereo"])
-def test_mel_matches_the_reference(name):
+def test_mel_matches_the_reference(kernels, name):
     expected = expected_of(CASES[name])
     assert_mel(CASES[name], lipsync_mel(expected["waveform"]).T, expected["mel_full"])
 
@@ -26,11 +26,15 @@ def test_filters_match_the_reference():
 
 
 @pytest.mark.parametrize("count", [0, 1, 199, 200, 6399, 6400, 20_001])
-def test_any_length_agrees_with_float64_even_beside_a_loud_tone(count):
+def test_any_length_agrees_with_float64_even_beside_a_loud_tone(kernels, count):
     samples = np.sin(np.arange(count) * 2.6).astype(np.float32)
     np.testing.assert_allclose(lipsync_mel(samples), plain_mel(samples.astype(np.float64)), rtol=0, atol=2e-3)
 
 
-def test_silence_is_the_floor_and_windows_round_up():
+def test_samples_far_beyond_full_scale_give_the_ceiling(kernels):
+    assert (lipsync_mel(np.random.default_rng(0).normal(0, 1e25, 1000).astype(np.float32)) == 4).all()
+
+
+def test_silence_is_the_floor_and_windows_round_up(kernels):
     assert (lipsync_mel(np.zeros(1000, np.float32)) == -4).all()
     assert [window_columns(frames) for frames in (5, 16, 25)] == [16, 52, 80]

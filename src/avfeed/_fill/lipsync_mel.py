@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
-from avfeed._base.lru import LRU
 from avfeed._catalog.channel_video import ChannelVideo
 from avfeed._fill.output import Groups, Output, Slots
 from avfeed._fill.part import Part
@@ -23,13 +22,10 @@ from avfeed._media.video.reader import FrameSource
 from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
 from avfeed._pack.video_index import MEL
 from avfeed._pack.video_reader import PackedVideo
-from avfeed._storage import cached_array
+from avfeed._storage.cached_rows import CachedRows
 
-_VERSION = 2  # part of the cache key: raise it when the mel of some file would change
+_VERSION = 3  # part of the cache key: raise it when the mel of some file would change
 _COLUMN_BYTES = 4 * NUM_MELS
-
-# Opening a cache entry checks all of it, which is slow for a long recording. A mapped mel takes little memory.
-_mels = LRU(64 << 20, weigh=lambda mel: mel.nbytes if mel.flags.writeable else min(mel.nbytes, 128 << 10))
 
 
 class MelTrack:
@@ -62,6 +58,14 @@ class _Whole(MelTrack):
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         return self._mel[first : first + count]
+
+
+class _Cached(MelTrack):
+    def __init__(self, video: VideoFile, mel: CachedRows) -> None:
+        self._mel, self.columns, self.zero = mel, len(mel), COLUMNS_PER_SECOND * video.start
+
+    def read(self, first: int, count: int) -> NDArray[np.float32]:
+        return self._mel.read(first, count)
 
 
 class _Packed(MelTrack):
@@ -114,8 +118,7 @@ def open_mel(video: FrameSource, folder: str | None = None, *, keep: bool = True
     key = f"{_VERSION}\0{video.location}\0{video.blob.stamp}"
     if isinstance(video, ChannelVideo):
         key += f"\0{video.channel()}"
-    mel = _mels.get((key, folder), lambda: cached_array("lipsync-mel", key, lambda: _compute(video), folder=folder))
-    return _Whole(video, mel)
+    return _Cached(video, CachedRows("lipsync-mel", key, NUM_MELS, lambda: _compute(video), folder=folder))
 
 
 def _compute(video: VideoFile) -> NDArray[np.float32]:

@@ -112,15 +112,22 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
 
 
 def _mix_as_ffmpeg(reader: PacketReader, rate: int) -> NDArray[np.float32]:
-    if reader.channels == 1 and reader.sample_rate == rate:
-        return reader.read(0, reader.num_samples).reshape(-1)
+    is_stereo = reader.layout == "stereo"
+
+    def read(start: int, stop: int) -> NDArray[Any]:
+        """Stereo is mixed here: libswresample would resample both channels first, which is twice the work."""
+        samples = reader.read(start, stop)
+        return (samples * np.float32(math.sqrt(0.5))).sum(axis=0, keepdims=True) if is_stereo else samples
+
+    if (reader.channels == 1 or is_stereo) and reader.sample_rate == rate:
+        return read(0, reader.num_samples).reshape(-1)
     check_decoded_size(reader.address, 4 * resampled_length(reader.num_samples, reader.sample_rate, rate))
     mixer = new_resampler("mono", rate)
-    layout, order = to_native_order(reader.address, reader.layout)
+    layout, order = to_native_order(reader.address, "mono" if is_stereo else reader.layout)
     frames = []
     step = _MIX_SECONDS * reader.sample_rate
     for at in range(0, reader.num_samples, step):
-        interleaved = reader.read(at, min(at + step, reader.num_samples))[order].T.reshape(1, -1)
+        interleaved = read(at, min(at + step, reader.num_samples))[order].T.reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", layout)
         frame.sample_rate = reader.sample_rate
         try:
