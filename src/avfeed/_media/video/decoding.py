@@ -6,9 +6,11 @@ undamaged and in display order. If the starting keyframe fails, an earlier GOP i
 a frame that no other can depend on.
 """
 
+import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import av
@@ -36,6 +38,9 @@ Frames = Generator[tuple[int, av.VideoFrame], None, None]
 _SEEK_COST = 3  # in packets: in a container, decoding through a shorter gap is cheaper than seeking
 _B_FRAMES_ARE_LEAVES = ("mpeg1video", "mpeg2video", "mpeg4")  # no frame refers to one
 _RECENT_HEADERS = 3  # packets without a picture that are sent before a run
+# Decoding evicts the interpreter from the processor's caches, so several frames are decoded before any is converted.
+# Large ones would themselves be evicted while they waited.
+_FRAMES_AHEAD, _PIXELS_AHEAD = 6, 1 << 19
 
 
 class Run(NamedTuple):
@@ -54,7 +59,7 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer], *, tight: bool = F
     """The cheapest packets that give these frames, which are distinct and ascending; if `tight`, the fewest."""
     gap = 1 if index.info.direct or tight else _SEEK_COST
     runs: list[list[Any]] = []
-    for packet, entry in index.sources[frames].tolist():
+    for packet, entry in index.sources.take(frames, axis=0).tolist():
         if not runs or entry > runs[-1][1] + gap:
             runs.append([entry, packet, set()])
         run = runs[-1]
@@ -114,7 +119,10 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
 
     for number in [number for number in info.headers if number < run.first][-_RECENT_HEADERS:]:
         decode_leading(decoder, padded_packet(next(read_packets(blob, index, number, number))))
-    yield from _decode(blob.address, decoder, packets(), index, run)
+    frames = _decode(blob.address, decoder, packets(), index, run)
+    count = min(max(_PIXELS_AHEAD // max(math.prod(info.stored), 1), 1), _FRAMES_AHEAD)
+    while batch := list(islice(frames, count)):
+        yield from batch
     if not (reader is not None and reader.saw_parameters) and not info.headers:
         give_back(info, decoder)
 
@@ -224,6 +232,8 @@ def _damaged(address: str, index: VideoIndex, number: int, cause: str) -> MediaE
 
 def _leading(index: VideoIndex, run: Run) -> set[int]:
     """The leading packets of the run's first GOP: decoded after its keyframe, but displayed before it."""
+    flags = index.packets["leading"][run.first : run.last + 1].tolist()
+    if not any(flags):
+        return set()
     following = index.keys[np.searchsorted(index.keys, np.int32(run.first), "right") :][:1].tolist()
-    leading = index.packets["leading"][run.first : min([run.last + 1, *following])]
-    return set((leading.nonzero()[0] + run.first).tolist())
+    return {number for number in range(run.first, min([run.last + 1, *following])) if flags[number - run.first]}

@@ -128,8 +128,8 @@ class VideoFile(FrameSource):
 
     def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
         times = np.asarray(seconds, np.float64) + (self.start + self.info.slack)
-        found = np.searchsorted(self.index.times, times, "right") - (1 + self._first)
-        return np.clip(found, 0, self._count - 1).astype(np.int64)
+        later_frames = self.index.times[self._first + 1 : self._first + self._count]
+        return later_frames.searchsorted(times, "right")
 
     def prefetch(self, indices: ArrayLike) -> None:
         if self.blob.remote:
@@ -143,7 +143,7 @@ class VideoFile(FrameSource):
 
     def _distinct(self, indices: ArrayLike) -> NDArray[np.int64]:
         """Sort and deduplicate frame indices, and convert them from the span's numbering to the file's."""
-        numbers = np.array(sorted(set(np.ravel(indices).tolist())), np.int64)
+        numbers = np.array(sorted(set(np.asarray(indices).ravel().tolist())), np.int64)
         if len(numbers) and not 0 <= numbers[0] <= numbers[-1] < self._count:
             self._check_numbers(numbers, 0)
         return numbers + self._first
