@@ -12,6 +12,7 @@ from avfeed._prepare.packers.tokens import TokenPacker
 from tests.prepare.sample_corpus import SAMPLES, write_corpus
 from tests.prepare.test_every_pack import PACKS, sources  # noqa: F401
 from tests.prepare.test_pack import contents, make, source  # noqa: F401
+from tests.prepare.test_pack_selection import RECIPES
 from tests.prepare.test_tokenize import Faulty, codec, manifest  # noqa: F401
 from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.token_corpus import letters
@@ -34,8 +35,9 @@ def test_ray_packs_compact_audio_too(form, sources, tmp_path, ray_address):
     assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
 
 
-def test_ray_packs_second_media_too(tmp_path, ray_address):
-    recipe, manifest = SAMPLES["video-and-others"][0], write_corpus(tmp_path / "corpus") / "movie_spans.jsonl"
+@pytest.mark.parametrize("recipe", [SAMPLES["video-and-others"][0], RECIPES["spread"][0]], ids=["all", "some-frames"])
+def test_ray_packs_second_media_too(recipe, tmp_path, ray_address):
+    manifest = write_corpus(tmp_path / "corpus") / "movie_spans.jsonl"
     for to, ray in (("threads", False), ("ray", ray_address)):
         avfeed.pack(manifest, tmp_path / to, recipe, ray=ray)
     assert contents(tmp_path / "ray") == contents(tmp_path / "threads")

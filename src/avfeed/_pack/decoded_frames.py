@@ -122,4 +122,8 @@ class _Planes(Frame):
 
 
 def _copy(planes: Levels, out: NDArray[Any], flip: bool) -> None:
-    out[...] = planes[:, :, ::-1] if flip else planes
+    if flip and planes.shape[2] % 8 == 0 and out.dtype == np.uint8 and out.strides[2] == 1:
+        # NumPy reverses single bytes slowly, so reverse words, and the bytes of each by a change of byte order.
+        out.view("<u8")[...] = planes.view(">u8")[:, :, ::-1]
+    else:
+        out[...] = planes[:, :, ::-1] if flip else planes

@@ -127,7 +127,8 @@ def contents_of(
     media = Media(catalog, ray=ray)
     bound = BoundRecipe(recipe, Context([media]))
     outputs, rule = bound.outputs, None if forms.all_frames else bound.declaration.frame_rule
-    timed = {output.source for output in outputs if isinstance(output, PictureOutput) and not output.still}
+    pictured = {output.source for output in outputs if isinstance(output, PictureOutput)}
+    timed = {source for source in pictured if media.tables[source].kind != "image"}
     selection = Selection(recipe) if rule and timed else None
     shares = sampled_shares(bound, media) if selection else {}
 
@@ -137,7 +138,7 @@ def contents_of(
             [output for output in outputs if output.decodes and output.source == source],
         )
         packer = _packer(table, readers, forms) if readers or source != "path" else EmptyPacker()
-        if rule and source in timed and isinstance(packer, FramePacker) and table.kind != "image":
+        if rule and source in timed and isinstance(packer, FramePacker):
             packer.keep_only(rule, shares.get(source, Shares()))
         is_sized = any(isinstance(output, SteppedFrameOutput) and not output.still for output in readers)
         return Medium(source, table.kind, packer, is_sized and _has_spans(table))
