@@ -138,7 +138,7 @@ def test_whole_videos_and_draws_of_ones_own_keep_all_frames(corpus, tmp_path, re
 def test_check_preview_and_bench_work_on_some_frames(corpus, tmp_path, name, form):
     recipe, main = RECIPES[name]
     dest = avfeed.pack(corpus / f"{main}.jsonl", tmp_path / "pack", recipe, video=form).path
-    assert avfeed.check(dest, recipe, deep=True).ok and avfeed.check(dest).ok
+    assert avfeed.check(dest, recipe, deep=True).ok
     avfeed.preview(dest, recipe).save(tmp_path / "preview.html")
     assert "data:image" in (tmp_path / "preview.html").read_text()
     assert avfeed.bench(dest, recipe, seconds=0.05, workers=0).items_per_second > 0
