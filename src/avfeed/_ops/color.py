@@ -37,7 +37,8 @@ def grey_floats(values: Floats) -> Floats:
     if values.shape[-3] == 1:
         return values
     red, green, blue = np.split(values, 3, axis=-3)
-    return _GREY_WEIGHTS[0] * red + _GREY_WEIGHTS[1] * green + _GREY_WEIGHTS[2] * blue
+    grey: Floats = _GREY_WEIGHTS[0] * red + _GREY_WEIGHTS[1] * green + _GREY_WEIGHTS[2] * blue
+    return grey
 
 
 def jitter_levels(levels: Levels, out: Levels, adjustments: Adjustments) -> None:

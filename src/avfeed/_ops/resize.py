@@ -80,7 +80,7 @@ def _taps(length: int, count: int, start: float, extent: float, reverse: bool) -
     weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2) * (d < 2)
     weights /= weights.sum(axis=1, keepdims=True)
     order = slice(None, None, -1 if reverse else 1)
-    return first[order].astype(np.int32).tobytes() + weights[order].astype(np.float32).tobytes()
+    return b"".join([first[order].astype(np.int32).tobytes(), weights[order].astype(np.float32).tobytes()])
 
 
 def _blend(planes: NDArray[Any], size: tuple[int, ...], rows: Taps, columns: Taps) -> NDArray[np.float32]:
