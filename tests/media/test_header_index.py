@@ -1,6 +1,7 @@
 """An index that is read from headers is the one that FFmpeg's demuxers and decoders give, or the file is declined."""
 
 import dataclasses
+import re
 import shutil
 import struct
 from fractions import Fraction
@@ -14,27 +15,31 @@ from avfeed import MediaError, open_video
 from avfeed._media.audio.indexing import index_container
 from avfeed._media.audio.mp4_track import index_mp4_track
 from avfeed._media.audio.native_codecs import drops_mp4_padding
+from avfeed._media.containers import read_ahead
 from avfeed._media.containers.unusual import unless_unusual
-from avfeed._media.video import index_cache
+from avfeed._media.pyav_faults import padded_packet
+from avfeed._media.video import decoding, index_cache
 from avfeed._media.video.files import VideoFile, probe_video
-from avfeed._media.video.index_cache import read_headers
+from avfeed._media.video.index_cache import read_headers, with_soundtrack
 from avfeed._media.video.indexing import build_index
 from avfeed._storage import open_blob, traffic
 from tests.media.video_kinds import KINDS, PYRAMID, copied, kind, shifted, x264, x265
 from tests.support import AWKWARD
-from tests.support.marked_videos import write_marked
+from tests.support.marked_videos import decode_in_order, write_marked
 from tests.support.picture_marks import read_marks
 from tests.support.s3 import s3, s3_server  # noqa: F401
+from tests.support.sound_files import Kind, write_sound
 
+VOP, PACKED = b"\0\0\1\xb6", b"DivX503b1393p"
 SUFFIXES = (".mp4", ".mov", ".3gp", ".avi", ".mkv", ".webm")
 AWKWARD_FILES = sorted(path.name for path in AWKWARD.iterdir() if path.suffix.lower() in SUFFIXES)
 DECLINED = {
     *(name for name in AWKWARD_FILES if name.startswith("bad_") and name != "bad_zeroed.mp4"),
     *("fragmented.mp4", "pcm.mov", "dash.mp4", "reconfigured.mp4", "decode_times_only.mp4", "interlaced.mp4"),
     *("cut_hevc.mp4", "cut_open_gop.mp4", "mpeg2_interlaced.mov", "animation.mov", "png.mov", "prores.mov"),
-    *("turned_by_sei.mp4", "hevc_fields.mp4"),
-    "mpeg4.mp4",
-    "really_matroska.mp4",
+    *("turned_by_sei.mp4", "hevc_fields.mp4", "really_matroska.mp4", "mpeg4_fields.avi", "alpha.webm"),
+    *("h264.avi", "open_gop.avi", "mjpeg.avi", "raw.avi", "raw_bgr.avi", "raw_swapped_chroma.avi"),
+    *(name for name in (*AWKWARD_FILES, *KINDS) if name.endswith(".mkv") and name != "av1.mkv"),
 }
 
 
@@ -77,6 +82,60 @@ def with_edit(start, duration):
     return change
 
 
+def rewritten(change, **settings):
+    """MPEG-4 in AVI, whose packets' bytes are `change(those of the encoder)`."""
+
+    def repacket(packets):
+        for number, data in enumerate(change([bytes(packet) for packet in packets])):
+            packet = av.Packet(data)
+            packet.pts = packet.dts = number
+            packet.time_base, packet.is_keyframe = packets[0].time_base, data.startswith(b"\0\0\1\xb0")
+            yield packet
+
+    return copied(kind("mpeg4", options={"qmax": "3", "sc_threshold": "1000000000", **settings}), ".avi", repacket)
+
+
+def vop_type(packet):
+    return "IPBS"[packet[packet.index(VOP) + 4] >> 6]
+
+
+def not_coded(packet):
+    """An N-VOP with the time of this frame, at 25 ticks a second."""
+    bits = "".join(f"{byte:08b}" for byte in packet[packet.index(VOP) + 4 :][:4])
+    header = "01" + re.match("..(1*01.{5}1)", bits)[1] + "00"
+    return VOP + int(header.ljust(16, "1"), 2).to_bytes(2, "big")
+
+
+def from_divx(packets, name=PACKED):
+    return [re.sub(rb"(?=\x00\x00\x01\xb3)", b"\0\0\1\xb2" + name, packet, count=1) for packet in packets]
+
+
+def pack_b_frames(packets):
+    """As DivX does: each first B-frame joins the frame before it, and an N-VOP follows the last."""
+    groups = []
+    for packet in from_divx(packets):
+        groups.append([packet]) if vop_type(packet) != "B" else groups[-1].append(packet)
+    packed = ([anchor + b[0], *b[1:], not_coded(anchor)] if b else [anchor] for anchor, *b in groups)
+    return [packet for group in packed for packet in group]
+
+
+def with_n_vops(packets):
+    return [*packets[:4], not_coded(packets[1]), *packets[4:], not_coded(packets[-1])]
+
+
+def with_delays(packets):
+    first, *rest = from_divx(packets, b"XviD0064")
+    return [first, b"\x7f", b"\x7f", *rest]
+
+
+MPEG4 = {
+    "packed.avi": rewritten(pack_b_frames, bf="1"),
+    "packed_twice.avi": rewritten(pack_b_frames, bf="2"),
+    "n_vops.avi": rewritten(with_n_vops),
+    "n_vops_and_b_frames.avi": rewritten(with_n_vops, bf="2"),
+    "delays.avi": rewritten(with_delays, bf="2"),
+    "b_frames.mp4": KINDS["mpeg4.mp4"],
+}
 HLG, FULL_709 = tagged(1, 18, 9), tagged(2, 1, 1)
 AV1 = {"preset": "12", "svtav1-params": "lp=1"}
 VP9 = {"cpu-used": "8", "deadline": "realtime"}
@@ -104,20 +163,27 @@ VARIANTS = {
     "other_transfer.mp4": x264("alternative-transfer=arib-std-b67"),
     "hevc_other_transfer.mp4": x265("atc-sei=18"),
     "hevc_fields.mp4": x265("interlace=tff"),
+    "mpeg4_aspect.avi": kind("mpeg4", setup=with_pixels(Fraction(7, 5))),
+    "mpeg4_fields.avi": kind("mpeg4", options={"flags": "+ildct"}),
+    "skipped_ticks.avi": kind("mpeg4", stamps=[*range(9), *range(11, 30)]),
+    "vp9_aspect.webm": kind("libvpx-vp9", options=VP9, rate=Fraction(24000, 1001), setup=with_pixels(Fraction(3, 2))),
+    "vp9_hlg.webm": kind("libvpx-vp9", options=VP9, rate=12, setup=HLG),
+    "alpha.webm": kind("libvpx-vp9", options=VP9, pix_fmt="yuva420p"),
 }
 
 
 def assert_same_index(path):
     """Gives whether the headers sufficed."""
     with open_blob(str(path)) as blob:
-        found = read_headers(blob)
-        if found is None:
+        listing = read_headers(blob)
+        if listing is None:
             return False
-        expected = build_index(blob)
+        found, expected = with_soundtrack(blob, listing), build_index(blob)
     assert dataclasses.replace(found.info, from_headers=False, seek=expected.info.seek) == expected.info
     for name in "times", "sources", "keys":
         assert np.array_equal(getattr(found, name), getattr(expected, name)), name
-    for name in "start", "size", "frame", "leading":  # `stamp` and `seek` serve only to read through a container.
+    # `stamp` and `seek` serve only to read through a container. Packed B-frames get packets of their own.
+    for name in ("frame", "leading", *(() if PACKED in path.read_bytes() else ("start", "size"))):
         assert np.array_equal(found.packets[name], expected.packets[name]), name
     return True
 
@@ -136,17 +202,45 @@ def assert_same_sound_index(path):
 
 @pytest.mark.parametrize("name", AWKWARD_FILES)
 def test_headers_give_the_index_of_each_awkward_file(name):
-    if name.lower().endswith(SUFFIXES[:3]):
-        assert assert_same_index(AWKWARD / name) == (name not in DECLINED)
+    assert assert_same_index(AWKWARD / name) == (name not in DECLINED)
     is_indexed = assert_same_sound_index(AWKWARD / name)
     assert is_indexed or name not in ("plain.mp4", "aac_priming.mp4", "audio_early.mp4", "surround.mp4")
 
 
 @pytest.mark.parametrize(
-    "name", [*VARIANTS, *(pytest.param(name, marks=pytest.mark.slow) for name in KINDS if name.endswith(SUFFIXES[:3]))]
+    "name", [*VARIANTS, *(pytest.param(name, marks=pytest.mark.slow) for name in KINDS if name.endswith(SUFFIXES))]
 )
 def test_headers_give_the_index_of_each_kind(name, tmp_path):
     assert assert_same_index((VARIANTS | KINDS)[name](tmp_path / name)) == (name not in DECLINED)
+
+
+@pytest.mark.parametrize("name", MPEG4)
+def test_mpeg4_frames_are_those_of_sequential_decoding_in_any_choice(name, tmp_path):
+    path = MPEG4[name](tmp_path / name)
+    assert assert_same_index(path)
+    with open_video(path) as video:
+        frames = video.frames(range(len(video)))
+        assert read_marks(frames) == [*range(40), *[39] * (name == "n_vops.avi")]
+        assert np.abs(frames.astype(int) - decode_in_order(path)).max() <= 2
+        for chosen in (*([number] for number in range(len(video))), range(1, 40, 4), range(2, 40, 3)):
+            assert np.array_equal(video.frames(chosen), frames[chosen])
+
+
+def test_unwanted_b_frames_of_a_packed_stream_are_not_decoded(tmp_path, monkeypatch):
+    sent = []
+    monkeypatch.setattr(decoding, "padded_packet", lambda data: sent.append(data) or padded_packet(data))
+    with open_video(MPEG4["packed_twice.avi"](tmp_path / "packed.avi")) as video:
+        assert read_marks(video.frames([4, 9])) == [4, 9]
+    assert "".join(map(vop_type, sent)) == "IPPBP"
+
+
+@pytest.mark.parametrize(("codec", "rate"), [("mp3", 44100), ("mp3", 22050), ("pcm_s16le", 8000), ("ac3", 48000)])
+def test_headers_give_the_columns_of_an_avis_sound(codec, rate, tmp_path):
+    samples = np.zeros((2, rate // 2), np.float32)
+    write_sound(path := tmp_path / "clip.avi", samples, Kind(".avi", codec, rate, "stereo"), picture_seconds=0.4)
+    assert assert_same_index(path)
+    with open_blob(str(path)) as blob:
+        assert read_headers(blob).lacks_soundtrack == (codec == "ac3")
 
 
 def write_with_sound(path, rate):
@@ -184,8 +278,9 @@ def test_a_scrambled_header_is_declined_or_gives_the_frames_that_ffmpeg_would(na
         scrambled[rng.integers(header, header + 900)] ^= 1 << rng.integers(8)
         (path := tmp_path / name).write_bytes(scrambled)
         with open_blob(str(path)) as blob:
-            if (found := read_headers(blob)) is None:
+            if (listing := read_headers(blob)) is None:
                 continue
+            found = listing.index
             try:
                 expected = build_index(blob)
             except MediaError:  # Such damage is found on reading.
@@ -200,15 +295,22 @@ def index_entries(cache):
     return list(cache.glob("*-index*/*/*"))
 
 
-@pytest.mark.parametrize("name", ["plain.mp4", "hevc.mp4", "av1.mp4"])
+@pytest.mark.parametrize("name", ["plain.mp4", "hevc.mp4", "av1.mp4", "mpeg4_bframes.avi", "vp8.webm"])
 def test_a_short_clip_is_scanned_and_read_with_no_demuxer_and_no_cache_file(name, tmp_path, empty_cache, monkeypatch):
     avfeed.read_audio(AWKWARD / "aac.m4a")  # The decoders' self-test opens a container.
-    shutil.copyfile(AWKWARD / name, tmp_path / name)
+    KINDS[name](tmp_path / name) if name in KINDS else shutil.copyfile(AWKWARD / name, tmp_path / name)
     monkeypatch.delattr("av.open")
     with avfeed.scan(tmp_path)[0].open_video() as video:
         assert read_marks(video.frames([0, 20])) == [0, 20]
         assert not video.has_audio or video.audio(0.5, 1.0).any()
     assert not index_entries(empty_cache)
+
+
+@pytest.mark.parametrize("name", ["mpeg4.avi", "vp9.webm"])
+def test_packets_may_straddle_the_blocks_in_which_a_file_is_read(name, monkeypatch):
+    for size in 1, 100, 4097:
+        monkeypatch.setattr(read_ahead, "_BLOCK", size)
+        assert assert_same_index(AWKWARD / name)
 
 
 def test_a_long_video_keeps_its_index_once_it_is_read(tmp_path, empty_cache, monkeypatch):
@@ -225,7 +327,7 @@ def test_a_long_video_keeps_its_index_once_it_is_read(tmp_path, empty_cache, mon
 def test_a_first_frame_that_contradicts_the_header_is_refused(tmp_path):
     path = write_marked(tmp_path / "clip.mp4", frames=3)
     with open_blob(str(path)) as blob:
-        index = read_headers(blob)
+        index = read_headers(blob).index
     misled = dataclasses.replace(index, info=dataclasses.replace(index.info, stored=(96, 128)))
     with pytest.raises(MediaError, match=r"clip.mp4: its first frame is 96x64, but its header states 128x96"):
         VideoFile(path, index=misled).frames([0])

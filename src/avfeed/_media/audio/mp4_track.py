@@ -13,7 +13,7 @@ import numpy as np
 from avfeed._media.audio.decoders import can_enter, decoder_delay, open_decoder, preroll_packets
 from avfeed._media.audio.drift import TOLERANCE
 from avfeed._media.audio.index import Notes, SoundFormat, SoundIndex
-from avfeed._media.containers.mp4_movie import Samples, Track, box_types, read_movie, split_boxes
+from avfeed._media.containers.mp4_movie import Samples, Track, box_types, decoder_set_up, read_movie, split_boxes
 from avfeed._media.containers.unusual import Unusual, require
 from avfeed._media.pyav_faults import padded_packet
 from avfeed._storage import Blob
@@ -21,7 +21,6 @@ from avfeed._storage import Blob
 _IN_DESCRIPTION = box_types("esds btrt wave chan")
 _IN_WAVE = box_types("frma mp4a esds \0\0\0\0")
 _DESCRIPTION_SIZES = (28, 44)  # before its boxes, by version
-_STREAM, _DECODER, _SET_UP = 3, 4, 5  # descriptors, each within the one before
 _MPEG4_AUDIO = 0x40
 _LOW_COMPLEXITY, _PROFILES = 2, (2, 5, 29)  # AAC-LC, and the two versions of HE-AAC
 _RATES = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000)
@@ -96,10 +95,7 @@ def _stated_format(track: Track) -> tuple[SoundFormat, bool]:
     boxes = split_boxes(track.description[_DESCRIPTION_SIZES[version] :], _IN_DESCRIPTION)
     if b"wave" in boxes:
         boxes = split_boxes(boxes[b"wave"], _IN_WAVE)
-    stream = _descriptor(boxes[b"esds"][4:], _STREAM)
-    decoder = _descriptor(stream[3:], _DECODER)
-    require(stream[2] < 32 and decoder[0] == _MPEG4_AUDIO)
-    return _parse_set_up(_descriptor(decoder[13:], _SET_UP))
+    return _parse_set_up(decoder_set_up(boxes[b"esds"], _MPEG4_AUDIO))
 
 
 @functools.lru_cache(64)
@@ -111,15 +107,6 @@ def _parse_set_up(set_up: bytes) -> tuple[SoundFormat, bool]:
     is_plain = profile == _LOW_COMPLEXITY and not bits & 7 and channels <= 2
     is_certain = is_plain and (set_up[2:] == _NO_SBR or (not any(set_up[2:]) and rate > _MAX_CORE_RATE))
     return SoundFormat("aac", rate, channels, _LAYOUTS[channels], None, set_up.hex()), is_certain
-
-
-def _descriptor(data: bytes, tag: int) -> bytes:
-    """The body of a descriptor: it follows a tag, and a size in groups of 7 bits."""
-    size, position = data[1] & 127, 2
-    while data[position - 1] & 128:
-        size, position = size << 7 | data[position] & 127, position + 1
-    require(data[0] == tag and position <= 5 and position + size <= len(data))
-    return data[position : position + size]
 
 
 def _decode_first(blob: Blob, stated: SoundFormat, samples: Samples) -> tuple[SoundFormat, int, int]:

@@ -29,6 +29,7 @@ _BOX = Struct(">I4s")
 _MATRIX = Struct(">9i")
 _ONE = 1 << 16
 _IDENTITY = _MATRIX.pack(_ONE, 0, 0, 0, _ONE, 0, 0, 0, 1 << 30)
+_STREAM, _DECODER, _SET_UP = 3, 4, 5  # descriptors, each within the one before
 _PADDING = (b"free", b"skip", b"wide")
 
 
@@ -199,6 +200,23 @@ def split_boxes(data: bytes, known: frozenset[bytes], tracks: list[bytes] | None
     if position != end and data[position:] != bytes(4):  # QuickTime may end a list with zeros.
         raise Unusual
     return boxes
+
+
+def decoder_set_up(esds: bytes, object_type: int) -> bytes:
+    """The extradata of MPEG-4 audio or video, from the body of an `esds` box."""
+    stream = _descriptor(esds[4:], _STREAM)
+    decoder = _descriptor(stream[3:], _DECODER)
+    require(stream[2] < 32 and decoder[0] == object_type)
+    return _descriptor(decoder[13:], _SET_UP)
+
+
+def _descriptor(data: bytes, tag: int) -> bytes:
+    """The body of a descriptor: it follows a tag, and a size in groups of 7 bits."""
+    size, position = data[1] & 127, 2
+    while data[position - 1] & 128:
+        size, position = size << 7 | data[position] & 127, position + 1
+    require(data[0] == tag and position <= 5 and position + size <= len(data))
+    return data[position : position + size]
 
 
 def _read_header(blob: Blob) -> bytes:

@@ -11,6 +11,10 @@ from avfeed._media.containers.unusual import Unusual, require
 
 LIMITED_RANGE, FULL_RANGE = 1, 2  # FFmpeg's numbers
 UNSPECIFIED = 2  # as a transfer function or a matrix
+PIXEL_ASPECTS = (  # by H.264's number; MPEG-4 has the first six
+    *((0, 1), (1, 1), (12, 11), (10, 11), (16, 11), (40, 33), (24, 11), (20, 11), (32, 11)),
+    *((80, 33), (18, 11), (15, 11), (64, 33), (160, 99), (4, 3), (3, 2), (2, 1)),
+)
 
 
 class Colours(NamedTuple):
@@ -58,13 +62,20 @@ class Bits:
         return (number + 1) // 2 if number & 1 else -number // 2
 
 
-def vp8_format(keyframe: bytes) -> PictureFormat:
+def signal_type(bits: Bits, colours: Colours) -> Colours:
+    """The colours after the optional `video_signal_type` of H.264 or MPEG-4."""
+    if bits.take():
+        colours = colours._replace(range=FULL_RANGE if bits.take(4) & 1 else LIMITED_RANGE)
+        if bits.take():
+            colours = Colours(colours.range, *divmod(bits.take(24) & 0xFFFF, 256)).checked()
+    return colours
+
+
+def vp8_format(keyframe: bytes, stated: Colours) -> PictureFormat:
     """A keyframe has three bytes of flags, a start code, and each side in 14 bits."""
     require(keyframe[0] & 0x11 == 0x10 and keyframe[3:6] == b"\x9d\x01\x2a")  # a keyframe that is shown
     width, height = (int.from_bytes(keyframe[at : at + 2], "little") & 0x3FFF for at in (6, 8))
-    # Its first two coded bits are the colour space and the clamping, which FFmpeg takes for the range.
-    require(keyframe[10] < 0x40)
-    return PictureFormat((height, width), Colours(LIMITED_RANGE, matrix=5))
+    return PictureFormat((height, width), stated)
 
 
 def vp9_format(keyframe: bytes, stated: Colours) -> PictureFormat:

@@ -106,9 +106,12 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
     info = index.info
     decoder = take_decoder(info)
     reader = NalReader(info.codec, bytes.fromhex(info.extradata)) if info.codec in NAL_CODECS else None
+    unwanted = _b_frames(index, run) - run.wanted if info.codec == "mpeg4" and info.from_headers else ()
 
     def packets() -> Iterator[tuple[int, "av.Packet[Any]"]]:
         for number, data in enumerate(read_packets(blob, index, run.first, run.last), run.first):
+            if number in unwanted:
+                continue
             if reader is not None:
                 if reader.is_leaf(data) and number not in run.wanted:
                     continue
@@ -228,6 +231,12 @@ def _decode(
 def _damaged(address: str, index: VideoIndex, number: int, cause: str) -> MediaError:
     frame = index.packets["frame"][: number + 1].max(initial=0)
     return MediaError(address, f"the picture is damaged near frame {frame} ({cause})")
+
+
+def _b_frames(index: VideoIndex, run: Run) -> set[int]:
+    """The run's packets that are displayed before an earlier one. Only an index from headers has unpacked them."""
+    frames = index.packets["frame"][run.first : run.last + 1]
+    return set((np.flatnonzero((frames >= 0) & (frames < np.maximum.accumulate(frames))) + run.first).tolist())
 
 
 def _leading(index: VideoIndex, run: Run) -> set[int]:

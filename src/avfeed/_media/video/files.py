@@ -16,13 +16,13 @@ from avfeed._media.audio.reader import AudioReader, Channels
 from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.video.decoding import decode_frames, plan_runs
 from avfeed._media.video.index import StreamInfo, VideoIndex
-from avfeed._media.video.index_cache import load_index, read_headers
+from avfeed._media.video.index_cache import load_index, scan_index
 from avfeed._media.video.indexing import build_index
 from avfeed._media.video.packets import prefetch_packets
 from avfeed._media.video.picture import Picture
 from avfeed._media.video.reader import FrameSource, VideoReader
 from avfeed._media.video.rounded_times import is_rounding_of, span_frames
-from avfeed._storage import Blob, absolute, open_blob
+from avfeed._storage import absolute, open_blob
 
 SPAN_OVERRUN = 0.5  # seconds by which a span may run past the last frame, as one measured on the audio can
 
@@ -43,8 +43,7 @@ class VideoFile(FrameSource):
         self.address = self.blob.address
         self._closed = False
         try:
-            self._key = _file_key(self.location, self.blob)
-            self.index = index or load_index(self.blob, self._key)
+            self.index = index or load_index(self.blob)
             self.info = self.index.info
             self._first, self._count = 0, len(self.index.times)
             self.start, self._duration = 0.0, self.info.duration
@@ -165,7 +164,6 @@ class VideoFile(FrameSource):
             self.start = offset  # the span starts while an earlier frame is still on display
         end_time = float(times[end]) if end < len(times) else info.duration
         self._duration = round(min(end_time, stop + 1 / info.fps) - self.start, 9)
-        self._key += f"\0{self.start!r}+{self._duration!r}"
 
 
 def open_video(path: str | os.PathLike[str], *, square_pixels: bool = True) -> VideoReader:
@@ -182,10 +180,7 @@ def open_video(path: str | os.PathLike[str], *, square_pixels: bool = True) -> V
 def probe_video(address: str, *, thorough: bool = False) -> dict[str, Any]:
     """The catalog's columns for a video. A `thorough` probe does not rely on headers, and so finds more damage."""
     with open_blob(address) as blob:
-        if thorough:
-            index = build_index(blob)
-        else:
-            index = read_headers(blob) or load_index(blob, _file_key(absolute(address), blob))
+        index = build_index(blob) if thorough else scan_index(blob)
     info = index.info
     height, width = info.unstretched
     unstretched = {"_unstretched_height": height, "_unstretched_width": width}
@@ -207,10 +202,6 @@ def probe_video(address: str, *, thorough: bool = False) -> dict[str, Any]:
 @functools.cache
 def _canonical_name(decoder: str) -> str:
     return av.Codec(decoder).canonical_name
-
-
-def _file_key(location: str, blob: Blob) -> str:
-    return f"{location}\0{blob.stamp}"
 
 
 def _check_first_frame(address: str, info: StreamInfo, frame: av.VideoFrame) -> None:

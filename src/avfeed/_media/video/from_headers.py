@@ -1,6 +1,7 @@
 """What the indexers that read only headers share: a stream's format, its frames' times, and the index of both."""
 
 import functools
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -35,6 +36,15 @@ class Stream(NamedTuple):
     turn: tuple[bool, bool, bool] = (False, False, False)
 
 
+@dataclass(frozen=True)
+class Listing:
+    """An index that was read from headers."""
+
+    index: VideoIndex
+    reads_all: bool = False  # whether those are spread over the whole file
+    lacks_soundtrack: bool = False  # whether the file has audio that only FFmpeg can describe
+
+
 def picture_format(blob: Blob, codec: str, extradata: bytes, stated: Colours, start: int, size: int) -> PictureFormat:
     """The format of the stream whose first packet has `size` bytes from `start`. `stated` are the container's tags."""
     head = blob.read(start, min(size, _HEAD))
@@ -49,7 +59,7 @@ def picture_format(blob: Blob, codec: str, extradata: bytes, stated: Colours, st
         return hevc_format(extradata, stated, read)
     if codec == "av1":
         return av1_format(head, stated)
-    return vp9_format(head, stated) if codec == "vp9" else vp8_format(head)
+    return vp9_format(head, stated) if codec == "vp9" else vp8_format(head, stated)
 
 
 def frame_times(stamps: Ticks, tick: Fraction, average: Fraction, base: Fraction | None, last: int) -> Timing:

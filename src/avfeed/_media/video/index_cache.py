@@ -3,39 +3,87 @@
 A short clip whose headers suffice leaves no file in the cache folder. Indexing it again costs less than writing one.
 """
 
+from dataclasses import replace
+
 import av
+import numpy as np
+from numpy.typing import NDArray
 
 from avfeed._base.lru import LRU
+from avfeed._media.audio.soundtrack import probe_soundtrack
+from avfeed._media.containers.demuxing import open_container
 from avfeed._media.containers.unusual import unless_unusual
+from avfeed._media.video.avi_index import index_avi
+from avfeed._media.video.from_headers import Listing
 from avfeed._media.video.index import VERSION, VideoIndex
 from avfeed._media.video.indexing import build_index
 from avfeed._media.video.mp4_index import index_mp4
-from avfeed._storage import Blob, cached_array, stored_array
+from avfeed._media.video.webm_index import SIGNATURE, index_webm
+from avfeed._storage import Blob, absolute, cached_array, stored_array
 
 _KIND = "video-index"
-_SHORT = 1 << 13  # packets
+_SHORT = 1 << 13  # packets that one header lists
+_SHORT_WALK, _SMALL = 1 << 9, 1 << 22  # packets and bytes of a local file that has to be read through
 
 _indexes = LRU(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are memory-mapped
 
 
-def load_index(blob: Blob, key: str) -> VideoIndex:
-    """`key` names the file's bytes."""
-    return _indexes.get(key, lambda: _load(blob, key))
+def load_index(blob: Blob) -> VideoIndex:
+    """The index of the blob's first video stream."""
+    key = _key(blob)
+    return _indexes.get(key, lambda: _stored(key) or _complete(blob, read_headers(blob)))
 
 
-def read_headers(blob: Blob) -> VideoIndex | None:
+def scan_index(blob: Blob) -> VideoIndex:
+    """`load_index` for a scan, which sees each file once. It stores nothing that an MP4's header alone gives."""
+    listing = read_headers(blob)
+    return listing.index if listing and not listing.reads_all else _complete(blob, listing)
+
+
+def read_headers(blob: Blob) -> Listing | None:
     """The index of an ordinary file, for which nothing is decoded. None for any other."""
-    return unless_unusual(index_mp4, blob)
+    head = blob.read(0, min(blob.size, 12))
+    if head[4:8] == b"ftyp":
+        return unless_unusual(index_mp4, blob)
+    if head[:4] == b"RIFF" and head[8:] == b"AVI ":
+        return unless_unusual(index_avi, blob)
+    return unless_unusual(index_webm, blob) if head.startswith(SIGNATURE) else None
 
 
-def _load(blob: Blob, key: str) -> VideoIndex:
-    key = f"{VERSION}\0{av.library_versions['libavformat']}\0{key}"  # Another FFmpeg may time packets differently.
+def with_soundtrack(blob: Blob, listing: Listing) -> VideoIndex:
+    """The index, complete with the columns of its audio."""
+    index = listing.index
+    if not listing.lacks_soundtrack:
+        return index
+    with open_container(blob) as container:
+        return replace(index, info=replace(index.info, soundtrack=probe_soundtrack(container, index.info.origin)))
+
+
+def _key(blob: Blob) -> str:
+    # Another FFmpeg may split or time packets differently.
+    return f"{VERSION}\0{av.library_versions['libavformat']}\0{absolute(blob.address)}\0{blob.stamp}"
+
+
+def _stored(key: str) -> VideoIndex | None:
     data = stored_array(_KIND, key)
-    if data is None:
-        quick = read_headers(blob)
-        if quick is not None and len(quick.packets) <= _SHORT:
-            return quick
-        data = cached_array(_KIND, key, lambda: (quick or build_index(blob)).to_bytes())
-    index = VideoIndex.from_bytes(data)
+    return None if data is None else VideoIndex.from_bytes(data)
+
+
+def _complete(blob: Blob, listing: Listing | None) -> VideoIndex:
+    """Do what the headers leave to be done, and cache the index unless it is cheap."""
+    if listing is not None and _is_cheap(blob, listing):
+        return listing.index
+
+    def serialise() -> NDArray[np.uint8]:
+        return (build_index(blob) if listing is None else with_soundtrack(blob, listing)).to_bytes()
+
+    index = VideoIndex.from_bytes(cached_array(_KIND, _key(blob), serialise))
     assert index is not None
     return index
+
+
+def _is_cheap(blob: Blob, listing: Listing) -> bool:
+    packets = len(listing.index.packets)
+    if not listing.reads_all:
+        return packets <= _SHORT
+    return packets <= _SHORT_WALK and blob.size <= _SMALL and not blob.remote and not listing.lacks_soundtrack

@@ -1,4 +1,4 @@
-"""Indexes the video of an ordinary MP4 from its header and the first bytes of its first packet. Nothing is decoded.
+"""Indexes the video of an ordinary MP4 from its header and the first bytes of its first packet, decoding nothing.
 
 The index is the one that `indexing` builds with FFmpeg, which also gets every file that is declined here.
 """
@@ -9,14 +9,15 @@ from struct import unpack_from
 import numpy as np
 
 from avfeed._media.audio.mp4_track import soundtrack_columns
-from avfeed._media.containers.mp4_movie import Boxes, Samples, Track, box_types, read_movie, split_boxes
+from avfeed._media.containers.mp4_movie import Boxes, Samples, Track, box_types, decoder_set_up, read_movie, split_boxes
+from avfeed._media.containers.read_ahead import ReadAhead
 from avfeed._media.containers.timeline import Ticks, is_rising
 from avfeed._media.containers.unusual import require
 from avfeed._media.video.appearance import right_angles
 from avfeed._media.video.codec_headers import FULL_RANGE, LIMITED_RANGE, Colours, PictureFormat
-from avfeed._media.video.from_headers import Stream, frame_times, index_from_headers, picture_format
-from avfeed._media.video.index import VideoIndex
+from avfeed._media.video.from_headers import Listing, Stream, frame_times, index_from_headers, picture_format
 from avfeed._media.video.listing import MAX_HEADERS
+from avfeed._media.video.mpeg4 import Mpeg4Stream
 from avfeed._media.video.ordering import MAX_REORDER, reorder_depth
 from avfeed._media.video.tables import Packets
 from avfeed._storage import Blob
@@ -27,12 +28,14 @@ _CODECS = {  # by tag: the codec, and the box with its extradata
     b"hev1": ("hevc", b"hvcC"),
     b"av01": ("av1", b"av1C"),
     b"vp09": ("vp9", None),
+    b"mp4v": ("mpeg4", b"esds"),
 }
-_IN_DESCRIPTION = box_types("avcC hvcC av1C vpcC pasp colr btrt fiel clap gama chrm mdcv clli uuid")
+_IN_DESCRIPTION = box_types("avcC hvcC av1C vpcC esds pasp colr btrt fiel clap gama chrm mdcv clli uuid")
 _DESCRIPTION_SIZE = 78  # before its boxes
+_MPEG4_VIDEO = 0x20
 
 
-def index_mp4(blob: Blob) -> VideoIndex:
+def index_mp4(blob: Blob) -> Listing:
     """Call it within `unless_unusual`."""
     track, audio = read_movie(blob)
     samples = track.samples()
@@ -40,7 +43,11 @@ def index_mp4(blob: Blob) -> VideoIndex:
     boxes = split_boxes(track.description[_DESCRIPTION_SIZE:], _IN_DESCRIPTION)
     extradata = boxes[extradata_box] if extradata_box else b""
     stated = _stated_colours(boxes)
-    format = picture_format(blob, codec, extradata, stated, samples.offset.item(0), samples.size.item(0))
+    if codec == "mpeg4":
+        extradata = decoder_set_up(extradata, _MPEG4_VIDEO)
+        format, coded_order = _walk_mpeg4(blob, extradata, samples)
+    else:
+        format = picture_format(blob, codec, extradata, stated, samples.offset.item(0), samples.size.item(0))
     require(format.size[::-1] == unpack_from(">24xHH", track.description) and boxes.get(b"fiel", b"\x01")[0] == 1)
 
     offsets, key = track.display_offsets(), track.keyframes()
@@ -53,7 +60,8 @@ def index_mp4(blob: Blob) -> VideoIndex:
     # A stream that was copied from AVI has B-frames, but only DTS.
     require(depth or format.reorder_depth == 0 or (offsets is not None and offsets[0] > 0))
     _require_pictures(track, samples)
-    first, stop, origin = _shown_range(track, stamps, (pts + samples.duration)[key], key[-1])
+    first, stop, origin = _shown_range(track, stamps, (pts + samples.duration)[key], offsets is not None or key[-1])
+    require(codec != "mpeg4" or np.array_equal(order[first:stop], coded_order))
 
     shown, stamps = order[first:stop], stamps[first:stop]
     timing = frame_times(
@@ -75,7 +83,20 @@ def index_mp4(blob: Blob) -> VideoIndex:
         soundtrack={} if audio is None else soundtrack_columns(blob, audio, origin),
     )
     packets = Packets(samples.offset, samples.size, samples.dts, key)
-    return index_from_headers(blob, stream, packets, order, shown, timing)
+    return Listing(index_from_headers(blob, stream, packets, order, shown, timing), reads_all=codec == "mpeg4")
+
+
+def _walk_mpeg4(blob: Blob, extradata: bytes, samples: Samples) -> tuple[PictureFormat, Ticks]:
+    """The format and the display order. Only its own header tells whether a packet of MPEG-4 part 2 gives a frame."""
+    file = ReadAhead(blob)
+    pictures = Mpeg4Stream(extradata, file.read(samples.offset.item(0), samples.size.item(0)))
+    require(is_rising(samples.offset))
+    for position, size in zip(samples.offset.tolist(), samples.size.tolist(), strict=True):
+        data, start, _ = file.move(position, size)
+        pictures.add(data, position - start, position - start + size, position)
+    packets, order = pictures.finish(samples.dts)
+    require(np.array_equal(packets.size, samples.size))
+    return pictures.format, order
 
 
 def _stated_colours(boxes: Boxes) -> Colours:
@@ -112,16 +133,17 @@ def _require_pictures(track: Track, samples: Samples) -> None:
         require(samples.size[suspects].min() > MAX_HEADERS)
 
 
-def _shown_range(track: Track, stamps: Ticks, key_ends: Ticks, ends_with_key: bool) -> tuple[int, int, float]:
+def _shown_range(track: Track, stamps: Ticks, key_ends: Ticks, passes_last_key: bool) -> tuple[int, int, float]:
     """Which of the frames at these ascending times the edit shows, and the movie's time at the first of them."""
     tick = 1 / track.ticks_a_second
     if track.edit is None:
         return 0, len(stamps), stamps.item(0) * tick
     delay, start, duration = track.edit
     first, stop = stamps.searchsorted([start, start + duration]).tolist()
-    # FFmpeg lists nothing before the GOP in which the edit starts, and stops at a keyframe that reaches its end.
-    inner_ends = key_ends[:-1] if ends_with_key else key_ends
-    require(stop - first > 1 and inner_ends[-1] < start + duration)
+    # FFmpeg lists nothing before the GOP in which the edit starts, and stops at a keyframe that reaches its end;
+    # with B-frames, at the second such.
+    inner_ends = key_ends[:-1] if passes_last_key else key_ends
+    require(stop - first > 1 and (not len(inner_ends) or inner_ends[-1] < start + duration))
     require(not first or len(key_ends) == 1 or key_ends[1] > stamps[first + 1])
     return first, stop, delay * tick + (stamps.item(first) - start if first else 0) * tick
 

@@ -175,7 +175,17 @@ def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _
             result.frames_before[number] = len(result.order)
             decode(number, packet)
         decode(last, None)
+        if decoder.name == "mpeg4" and decoder.reorder_depth and packets.size[last] <= _REPEAT_PACKET:
+            _relabel_last(result, packets)
     return result
+
+
+def _relabel_last(decoded: _Pass, packets: PacketList) -> None:
+    """If MPEG-4 with B-frames ends with an N-VOP, the frame that the decoder held back comes with that one's number."""
+    order, last = decoded.order, len(packets.size) - 1
+    if len(order) > 1 and order[-1] == last:
+        coded = {number for number in range(order[1], last) if packets.size[number] > _REPEAT_PACKET}
+        order[-1] = max(coded - decoded.failed - set(order), default=last)
 
 
 def _frameless(packets: PacketList, decoded: _Pass) -> set[int]:

@@ -11,7 +11,7 @@ import av
 from av.video.codeccontext import VideoCodecContext
 
 from avfeed._media.containers.unusual import Unusual, require
-from avfeed._media.video.codec_headers import FULL_RANGE, LIMITED_RANGE, UNSPECIFIED, Bits, Colours, PictureFormat
+from avfeed._media.video.codec_headers import PIXEL_ASPECTS, UNSPECIFIED, Bits, Colours, PictureFormat, signal_type
 
 Read = Callable[[int, int], bytes]  # up to so many bytes of the first packet, from an offset
 
@@ -19,10 +19,6 @@ _MAX_UNITS = 256
 _MAX_METADATA = 1 << 16
 _TIMING, _ORIENTATION, _OTHER_TRANSFER = 1, 47, 147  # types of SEI message
 _HIGH_PROFILES = (100, 110, 122, 244, 44)
-_ASPECTS = (  # of a pixel, by aspect_ratio_idc
-    *((0, 1), (1, 1), (12, 11), (10, 11), (16, 11), (40, 33), (24, 11), (20, 11), (32, 11)),
-    *((80, 33), (18, 11), (15, 11), (64, 33), (160, 99), (4, 3), (3, 2), (2, 1)),
-)
 
 
 def h264_format(extradata: bytes, stated: Colours, read: Read) -> PictureFormat:
@@ -149,13 +145,10 @@ def _h264_usability(bits: Bits, format: PictureFormat) -> tuple[PictureFormat, i
     size, colours, aspect, depth = format
     if bits.take():
         code = bits.take(8)
-        across, down = divmod(bits.take(32), 1 << 16) if code == 255 else _ASPECTS[code]
+        across, down = divmod(bits.take(32), 1 << 16) if code == 255 else PIXEL_ASPECTS[code]
         aspect = Fraction(across, down) if across and down else None
     bits.take(bits.take())  # overscan
-    if bits.take():
-        colours = colours._replace(range=FULL_RANGE if bits.take(4) & 1 else LIMITED_RANGE)
-        if bits.take():
-            colours = Colours(colours.range, *divmod(bits.take(24) & 0xFFFF, 256)).checked()
+    colours = signal_type(bits, colours)
     for _ in range(2 * bits.take()):  # chroma_sample_loc_type
         bits.golomb()
     bits.take(65 * bits.take())  # timing_info
