@@ -23,6 +23,7 @@ from avfeed._media.video.files import VideoFile, probe_video
 from avfeed._media.video.index_cache import read_headers, with_soundtrack
 from avfeed._media.video.indexing import build_index
 from avfeed._storage import open_blob, traffic
+from avfeed.outputs import Video
 from tests.media.video_kinds import KINDS, PYRAMID, copied, kind, shifted, x264, x265
 from tests.support import AWKWARD
 from tests.support.marked_videos import decode_in_order, write_marked
@@ -340,6 +341,9 @@ def test_check_finds_a_damaged_first_frame_that_a_scan_does_not(tmp_path):
     path.write_bytes(data[:at] + b"\x00\x01\x00\x01" + data[at + 4 :])
     assert len(avfeed.scan(tmp_path)) == 1
     assert "damaged near frame 0" in str(avfeed.check(tmp_path))
+    rows = [{"path": str(AWKWARD / "plain.mp4"), "other": str(path)}]
+    recipe = avfeed.Sample(avfeed.Window(seconds=1), video=Video(), other=Video(source="other"))
+    assert "damaged near frame 0" in str(avfeed.check(rows, recipe))
 
 
 @pytest.mark.slow

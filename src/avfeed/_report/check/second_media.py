@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from avfeed._base.arrow import from_numbers, to_numbers
 from avfeed._catalog.catalog import ItemTable
+from avfeed._catalog.kinds import VIDEO_OR_FRAMES
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe
 from avfeed._fill.declaration import Context
 from avfeed._fill.media import Media
@@ -20,18 +21,19 @@ from avfeed._scan.media import scan_medium
 
 
 class CheckedMedia(Media):
-    """A source whose second media are probed in child processes, if there is a `timeout`."""
+    """A source whose second media are probed in child processes, if there is a `timeout`, and videos thoroughly."""
 
     def __init__(self, table: ItemTable, timeout: float | None, ray: bool | str) -> None:
         super().__init__(table, ray=ray)
         self._timeout = timeout
 
     def scan(self, source: str, kind: str) -> ItemTable:
-        if source not in self.tables and self._timeout is not None and not self.table.store.packed:
+        is_own_probe = self._timeout is not None or kind == VIDEO_OR_FRAMES
+        if source not in self.tables and is_own_probe and not self.table.store.packed:
             self.tables[source] = scan_medium(self.table, source, kind, probe_files=partial(self._probe, self._timeout))
         return super().scan(source, kind)
 
-    def _probe(self, timeout: float, kind: str, root: str, names: pa.Array) -> pa.Table:
+    def _probe(self, timeout: float | None, kind: str, root: str, names: pa.Array) -> pa.Table:
         return pa.table(probed_facts(kind, root, names, timeout, self._ray))
 
 
