@@ -25,8 +25,8 @@ def run(command, folder):
         runpy.run_path(str(EXAMPLES / script), run_name="__main__")
 
 
-def losses(capsys):
-    return np.array(re.findall(r"^step \d+ loss (\S+)$", capsys.readouterr().out, re.MULTILINE), float)
+def losses(output):
+    return np.array(re.findall(r"^step \d+ loss (\S+)$", output, re.MULTILINE), float)
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +49,11 @@ def test_the_readme_runs_every_example():
 @each_example
 def test_the_loss_is_finite_and_falls(command, folder, capsys):
     run(command, folder)
-    loss = losses(capsys)
+    loss = losses(output := capsys.readouterr().out)
     assert len(loss) == 40 and np.isfinite(loss).all()
     assert loss[-10:].mean() < 0.9 * loss[:3].mean()
+    if command.startswith("train_action"):
+        assert re.search(r"^[56] of 6 held-out", output, re.MULTILINE)  # Chance is 2, and two more rows are filler.
 
 
 @each_example
@@ -73,5 +75,5 @@ def test_rows_that_are_not_valid_never_reach_the_model(command, folder, capsys, 
 
     monkeypatch.setattr(avfeed.Loader, "forever", poisoned)
     run(f"{command} --steps 3", folder)
-    loss = losses(capsys)
+    loss = losses(capsys.readouterr().out)
     assert len(loss) == 2 and np.isfinite(loss).all()
