@@ -105,8 +105,9 @@ class Session:
                 batches = self._contender.open(self._run)
 
 
-def main() -> None:
-    connection, session = Connection(int(sys.argv[1])), Session()
+def serve(session: object) -> None:
+    """Call the methods of `session` that the parent asks for."""
+    connection = Connection(int(sys.argv[1]))
     while True:
         try:
             method, arguments = connection.recv()
@@ -121,4 +122,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(Session())

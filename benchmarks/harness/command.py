@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Measure avfeed beside plain loaders and peers, on Linux. Exits 1 if a contender fails its check.",
     )
     add = parser.add_argument
-    add("--media", type=Path, metavar="FOLDER", help="real media, in faces/ and speech/ (default: synthetic)")
+    add("--media", type=Path, metavar="FOLDER", help="real media, in faces/, scenes/ and speech/ (default: synthetic)")
     add("--only", nargs="+", action="extend", metavar="NAME", help="run only these workloads; * is a wildcard")
     add("--list", action="store_true", help="name the workloads")
     add("--quick", action="store_true", help="tiny corpora and short rounds: a check, not a measurement")

@@ -72,11 +72,11 @@ class Corpora:
         """A folder of `num_videos` face clips, `0000.mp4` and on."""
         return self.copies(f"faces-{size}", self.face_sources(size))
 
-    def copies(self, name: str, sources: list[Path]) -> Path:
-        """A folder of `num_videos` distinct files, copied from `sources` in turn."""
+    def copies(self, name: str, sources: list[Path], count: int | None = None) -> Path:
+        """A folder of `count` distinct files, by default `num_videos`, copied from `sources` in turn."""
 
         def build(folder: Path) -> None:
-            for number in range(self.num_videos):
+            for number in range(count or self.num_videos):
                 source = sources[number % len(sources)]
                 shutil.copyfile(source, folder / f"{number:04}{source.suffix}")
 

@@ -38,11 +38,11 @@ def environment(folder: Path) -> dict[str, str]:
 
 
 class Process:
-    """Runs `child.Session` in a process group of its own."""
+    """Runs a module that calls `child.serve`, in a process group of its own."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], module: str = "benchmarks.harness.child") -> None:
         self._connection, theirs = multiprocessing.Pipe()
-        command = [sys.executable, "-m", "benchmarks.harness.child", str(theirs.fileno())]
+        command = [sys.executable, "-m", module, str(theirs.fileno())]
         self._child = subprocess.Popen(
             command,
             env=variables,

@@ -35,7 +35,7 @@ def ratio(value: float) -> str:
 def markdown(results: Sequence[Figures]) -> str:
     """The targets of all workloads, each workload's tables, and what they were measured on."""
     targets = [_target_row(result, target) for result in results for target in result["targets"]]
-    parts = ["### Targets", _table(["Workload", "Contender", "Against", "In", "Target", "Measured", "Result"], targets)]
+    parts = ["### Targets", table(["Workload", "Contender", "Against", "In", "Target", "Measured", "Result"], targets)]
     for result in results:
         parts += [f"### {_text(result['title'])}", result["note"], *_workload_tables(result)]
     parts.append("### Measured on")
@@ -90,11 +90,11 @@ def _workload_tables(result: Figures) -> Iterator[str]:
         cost, rounds = figures.get("cost"), figures.get("rounds")
         return [
             name,
-            _milliseconds(cost),
-            f"{_milliseconds(min(rounds))} to {_milliseconds(max(rounds))}" if rounds else "",
+            milliseconds(cost),
+            f"{milliseconds(min(rounds))} to {milliseconds(max(rounds))}" if rounds else "",
             *(ratio(rival / cost) if cost else "" for rival in rivals.values()),
-            _milliseconds(figures["start"]),
-            _megabytes(figures.get("memory")),
+            milliseconds(figures["start"]),
+            megabytes(figures.get("memory")),
             f"{figures['gil']:.0%}" if "gil" in figures else "",
         ]
 
@@ -109,11 +109,11 @@ def _workload_tables(result: Figures) -> Iterator[str]:
             rows.append(row(f"{name}, first epoch with an empty cache", each["empty cache"]))
         if each["role"] == "pack" and (pack := each.get("prepared")):
             rows[-1] += [
-                f"{_megabytes(pack['size'])} ({ratio(pack['size'] / pack['source'])})",
+                f"{megabytes(pack['size'])} ({ratio(pack['size'] / pack['source'])})",
                 f"{pack['seconds']:.1f}",
             ]
-    yield _table(["One thread, files unchanged", *head], same_files)
-    yield _table(["One thread, from a pack", *head, "Pack MB (of the source)", "Packing, s"], packed)
+    yield table(["One thread, files unchanged", *head], same_files)
+    yield table(["One thread, from a pack", *head, "Pack MB (of the source)", "Packing, s"], packed)
     yield _all_cores_table(result)
 
 
@@ -123,21 +123,21 @@ def _all_cores_table(result: Figures) -> str:
         for label, workers in (("one thread", 1), ("all cores", result["cores"])):
             if cost := figure(each, label, "cost"):
                 figures = each[label]
-                rows.append([name, str(workers), _milliseconds(cost), ratio(plain[0] / cost) if plain else ""])
-                rows[-1].append(_milliseconds(figures["start"]))
+                rows.append([name, str(workers), milliseconds(cost), ratio(plain[0] / cost) if plain else ""])
+                rows[-1].append(milliseconds(figures["start"]))
                 if label == "all cores":
-                    rows[-1] += [_megabytes(figures["memory"]), _megabytes(figures["memory"] - figures["imports"])]
+                    rows[-1] += [megabytes(figures["memory"]), megabytes(figures["memory"] - figures["imports"])]
     head = ["End to end", "Workers", "Wall ms an item", "vs plain", "First batch, ms", "Peak MB, with torch"]
-    return _table([*head, "MB beyond imports"], rows)
+    return table([*head, "MB beyond imports"], rows)
 
 
-def _milliseconds(seconds: float | None) -> str:
+def milliseconds(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:#.3g}".rstrip(".")
 
 
-def _megabytes(size: float | None) -> str:
+def megabytes(size: float | None) -> str:
     return "" if size is None else f"{size / 1e6:,.{0 if size >= 1e7 else 1}f}"
 
 
@@ -145,6 +145,6 @@ def _text(text: str) -> str:
     return re.sub(r"([\\|<*])", r"\\\1", " ".join(text.split()))
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = ["| " + " | ".join(map(_text, [*row, *[""] * (len(head) - len(row))])) + " |" for row in rows]
     return "\n".join([f"| {' | '.join(head)} |", "|" + "---|" * len(head), *lines]) if lines else ""

@@ -5,6 +5,7 @@ import random
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +97,28 @@ def decoding_alone(decode: Callable[[bytes, np.ndarray], object], run: Run) -> I
         yield {"video": out.transpose(0, 1, 4, 2, 3), "frame_indices": frames, "index": index}
 
 
+def write_array(run: Run) -> None:
+    """All frames in one array, decoded and with channels first, as one would store them by hand."""
+    run.folder.mkdir()
+    shape = len(list(run.data.iterdir())), LENGTH, 3, SIZE, SIZE
+    array = np.lib.format.open_memmap(run.folder / "frames.npy", "w+", np.uint8, shape)
+    for video, frame in np.ndindex(shape[:2]):
+        array[video, frame] = np.transpose(Image.open(run.data / name_of(video, frame)), (2, 0, 1))
+
+
+class ArrayBatches:
+    def __init__(self, run: Run) -> None:
+        self.array = np.asarray(np.load(run.folder / "frames.npy", mmap_mode="r"))
+        self.buffers = cycle(np.empty((2, BATCH, CLIP, 3, SIZE, SIZE), np.uint8))
+
+    def __iter__(self) -> Iterator[dict]:
+        for index in np.random.permutation(len(self.array)).reshape(-1, BATCH):
+            starts, out = np.random.randint(LENGTH - CLIP + 1, size=BATCH), next(self.buffers)
+            for video, start, clip in zip(index, starts, out, strict=True):
+                clip[...] = self.array[video, start : start + CLIP]
+            yield {"video": out, "frame_indices": starts[:, None] + np.arange(CLIP), "index": index}
+
+
 def check(run: Run, batch: dict) -> None:
     for video, frames, clip in zip(batch["index"].tolist(), batch["frame_indices"], batch["video"], strict=True):
         same("frame steps", np.diff(frames), np.ones(CLIP - 1))
@@ -121,7 +144,7 @@ def workload(name: str, where: str, corpus: Callable[[Corpora], Path], *more: Co
         targets=[
             Target("avfeed", "plain", 2.3),
             Target("avfeed", "limit", 1 / 1.15),
-            *([Target("avfeed", "one thread", 1.7, "wall")] if headline else []),
+            *([Target("avfeed", "one thread", 1.7, "wall"), Target(DECODED.name, "plain", 10)] if headline else []),
         ],
         all_cores=headline,
     )
@@ -133,7 +156,15 @@ PACKED = Contender(
     lambda run: ours(run, run.folder),
     prepare=lambda run: avfeed.pack(run.data, run.folder, avfeed.recipes.Frames(CLIP)),
 )
+DECODED = Contender(
+    "avfeed, decoded pack",
+    "pack",
+    lambda run: ours(run, run.folder),
+    prepare=lambda run: avfeed.pack(run.data, run.folder, avfeed.recipes.Frames(CLIP), video="decoded"),
+    warm=True,
+)
+MAPPED = Contender("A memory-mapped .npy file", "pack", ArrayBatches, prepare=write_array, warm=True)
 WORKLOADS = [
-    workload("frames", "folders", write_folders, PACKED, headline=True),
+    workload("frames", "folders", write_folders, PACKED, DECODED, MAPPED, headline=True),
     workload("frames-zip", "a zip", write_zip, headline=False),
 ]
