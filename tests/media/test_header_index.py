@@ -244,6 +244,56 @@ def test_headers_give_the_columns_of_an_avis_sound(codec, rate, tmp_path):
         assert read_headers(blob).lacks_soundtrack == (codec == "ac3")
 
 
+def test_headers_give_the_columns_of_mp3_that_starts_late_as_mencoders_does(tmp_path):
+    samples = np.zeros((2, 22050), np.float32)
+    write_sound(path := tmp_path / "clip.avi", samples, Kind(".avi", "mp3", 44100, "stereo"), picture_seconds=0.4)
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<I", data, data.index(b"auds") + 28, 2)
+    path.write_bytes(data)
+    assert assert_same_index(path)
+    with open_blob(str(path)) as blob:
+        assert not read_headers(blob).lacks_soundtrack
+
+
+def write_with_opus(path, rate=48000, layout="stereo", start=0, **options):
+    with av.open(str(path), "w") as container:
+        video = container.add_stream("libvpx-vp9", rate=25, width=32, height=32, options=VP9)
+        audio = container.add_stream("libopus", rate=rate, layout=layout, options=options)
+        for number in range(10):
+            picture = av.VideoFrame.from_ndarray(np.full((48, 32), number, np.uint8), "yuv420p")
+            picture.pts = number
+            container.mux(video.encode(picture))
+        tone = np.sin(np.arange(audio.layout.nb_channels * 20011, dtype=np.float32) / 9)[None] / 2
+        sound = av.AudioFrame.from_ndarray(tone, "flt", layout)
+        sound.sample_rate, sound.pts = rate, start
+        container.mux(audio.encode(sound) + audio.encode() + video.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"layout": "mono", "frame_duration": "60"}, {"start": 9000}, {"layout": "5.1"}],
+)
+def test_headers_give_the_columns_of_a_webms_opus(settings, tmp_path):
+    path = write_with_opus(tmp_path / "clip.webm", **settings)
+    assert assert_same_index(path)
+    with open_blob(str(path)) as blob:
+        assert read_headers(blob).lacks_soundtrack == (settings.get("layout") == "5.1")
+
+
+@pytest.mark.parametrize(("name", "header"), [("mpeg4.avi", 4), ("vp8.webm", 0)])
+def test_a_frame_whose_header_is_zeroed_is_not_taken_for_one_that_is_never_shown(name, header, tmp_path):
+    path = KINDS[name](tmp_path / name) if name in KINDS else shutil.copyfile(AWKWARD / name, tmp_path / name)
+    with av.open(str(path)) as container:
+        packets = [bytes(packet) for packet in container.demux(video=0) if packet.size]
+    path.write_bytes(path.read_bytes().replace(packets[3], packets[3][:header].ljust(len(packets[3]), b"\0")))
+    with open_video(path) as video:
+        assert len(video) == len(packets)
+        assert read_marks(video.frames([2, -1])) == [2, len(packets) - 1]
+        with pytest.raises(MediaError, match="damaged near frame"):
+            video.frames([4])
+
+
 def write_with_sound(path, rate):
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", rate=25, width=32, height=32)

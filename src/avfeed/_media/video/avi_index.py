@@ -23,6 +23,7 @@ _MPEG4_TAGS = (b"XVID", b"DIVX", b"DX50", b"FMP4", b"MP4V")
 _BITMAP_HEADER = 40
 _PCM, _MP3 = 1, 0x55
 _MP3_RATES = (44100, 48000, 32000)  # of MPEG-1; each later version halves them
+_MAX_DELAY = 60  # seconds before a stream starts
 _GUESSED_FROM = 20  # packets by which FFmpeg guesses a frame rate
 
 
@@ -31,6 +32,7 @@ class _Header(NamedTuple):
 
     kind: bytes
     tick: Fraction  # seconds
+    start: int  # in ticks; MEncoder delays MP3 by a frame or two
     length: int  # in ticks
     sample_size: int  # the bytes in a tick; 0 if each chunk is one
     format: bytes = b""
@@ -45,7 +47,7 @@ def index_avi(blob: Blob) -> Listing:
     video, audio = streams.pop(number), streams
     require(video.kind == b"vids" and not video.sample_size and [each.kind for each in audio] in ([], [b"auds"]))
     length, width, height, tag = unpack_from("<Iii4x4s", video.format)
-    require(tag.upper() in _MPEG4_TAGS)
+    require(tag.upper() in _MPEG4_TAGS and not video.start)
     is_padded = length % 2 and length == len(video.format) - 1
     extradata = video.format[_BITMAP_HEADER : length if is_padded else None]
     pictures, stamps_by_packet, sound, ticks = _walk(file, blob.size, position, number, extradata)
@@ -76,8 +78,8 @@ def _read_headers(file: ReadAhead) -> tuple[list[_Header], int]:
             return streams, position + 12
         if kind == b"strh":
             stream_kind, scale, rate, start, length, sample_size = unpack_from("<4s16xIIII8xI", body)
-            require(scale and rate and not start)
-            streams.append(_Header(stream_kind, Fraction(scale, rate), length, sample_size))
+            require(scale and rate and start * scale < _MAX_DELAY * rate)
+            streams.append(_Header(stream_kind, Fraction(scale, rate), start, length, sample_size))
         elif kind == b"strf":
             require(len(body) == size)
             streams[-1] = streams[-1]._replace(format=body)
@@ -147,7 +149,8 @@ def _soundtrack(header: _Header, chunks: list[tuple[bytes, int]], origin: float)
     else:
         return None
     columns = {"sample_rate": rate, "channels": channels, "audio_codec": codec, "audio_start": 0.0 - origin}
-    return {**columns, "audio_duration": ticks * float(header.tick)} if is_plain else None
+    # FFmpeg counts a delay as part of the stream.
+    return {**columns, "audio_duration": (header.start + ticks) * float(header.tick)} if is_plain else None
 
 
 def _is_mp3_frame(head: bytes, size: int, rate: int, channels: int) -> bool:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from avfeed._media.containers.timeline import Ticks
 from avfeed._media.containers.unusual import require
 from avfeed._media.video.codec_headers import PIXEL_ASPECTS, Bits, Colours, PictureFormat, signal_type
+from avfeed._media.video.ordering import SHORT_PACKET
 from avfeed._media.video.tables import Packets
 
 _START, _VOP, _GOP = b"\x00\x00\x01", b"\x00\x00\x01\xb6", b"\x00\x00\x01\xb3"
@@ -78,7 +79,9 @@ class Mpeg4Stream:
         """The packets, unpacked so that each holds one VOP; and those that give frames, in display order."""
         starts, sizes, heads = zip(*self._pieces, strict=True)
         kind, ticks, is_coded = _parse_vops(b"".join(heads), self._clock_rate)
+        size = np.array(sizes, np.int64)
         require(kind[0] == _I and is_coded[0])
+        require(size[~is_coded].max(initial=0) <= SHORT_PACKET)  # A longer one is a frame with a damaged header.
         (order,) = is_coded.nonzero()
         is_b = kind[order] == _B
         if self.format.reorder_depth:
@@ -92,7 +95,7 @@ class Mpeg4Stream:
             require(not is_b.any())
             if not is_coded[-1] and sizes[-1] > 1:  # For an N-VOP at the very end, the decoder repeats the last frame.
                 order = np.append(order, len(sizes) - 1)
-        return Packets(np.array(starts, np.int64), np.array(sizes, np.int64), stamps, (kind == _I) & is_coded), order
+        return Packets(np.array(starts, np.int64), size, stamps, (kind == _I) & is_coded), order
 
 
 def _headers_of(prefix: bytes) -> bytes:

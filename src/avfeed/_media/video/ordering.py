@@ -25,7 +25,7 @@ _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
 _ALWAYS_GIVES_FRAME = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # for any non-empty packet
 _FRAMED = ("mov", "matroska", "flv", "avi", "mxf", "ivf", "gif", "apng")  # their structure shows that no packet is lost
 _TIMED = ("mpeg", "mpegts", "nut", "ogg", "asf", "rm", "wtv")  # their timestamps show that
-_SHORT_PACKET = 32  # bytes; that a shorter one gives no frame is no sign of damage
+SHORT_PACKET = 32  # bytes; that a shorter one gives no frame is no sign of damage
 _REPEAT_PACKET = 8  # bytes with which MPEG-4 repeats a frame
 MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
 _HOLE = bytes(32)
@@ -113,7 +113,7 @@ def order_by_decoding(
     fields_apart = interlaced and len(order) < 0.75 * whole
     frameless = _frameless(packets, decoded)
     if codec in _ALWAYS_GIVES_FRAME and not interlaced:
-        damaged |= {number for number in frameless if packets.size[number] > _SHORT_PACKET}
+        damaged |= {number for number in frameless if packets.size[number] > SHORT_PACKET}
     damaged = {number for number in damaged | decoded.failed | decoded.patched if number < whole}
     if not damaged:
         return Order(np.array(order, np.int64))
