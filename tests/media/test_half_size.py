@@ -88,7 +88,7 @@ def test_a_damaged_jpeg_is_refused_by_name(tmp_path, progressive):
             list(Stills(OneFile(str(path)), str(path), (160, 192), math.nan).decode_to_shrink([0]))
 
 
-def test_only_sample_halves_and_only_where_it_shrinks_by_two(tmp_path):
+def test_only_sample_halves_and_only_where_it_shrinks_enough(tmp_path):
     path = tmp_path / "a.jpg"
     path.write_bytes(encoded(waves(160, 160)))
 
@@ -96,6 +96,6 @@ def test_only_sample_halves_and_only_where_it_shrinks_by_two(tmp_path):
         batch = next(iter(Loader([str(path)], recipe, workers=0)))
         return np.abs(np.asarray(batch[key][0], int) - T.Resize(size)(read_image(path))).max()
 
-    assert 0 < difference(Sample(image=outputs.Image(T.Resize(80))), "image", 80) <= 4
-    assert difference(Sample(image=outputs.Image(T.Resize(81))), "image", 81) == 0
+    assert 0 < difference(Sample(image=outputs.Image(T.Resize(58))), "image", 58) <= 4
+    assert difference(Sample(image=outputs.Image(T.Resize(59))), "image", 59) == 0
     assert difference(Images(size=40), "image", 40) == 0

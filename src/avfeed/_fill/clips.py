@@ -14,6 +14,9 @@ from avfeed._ops.normalize import Scaler
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes
 from avfeed._ops.resize import Box
 
+# Half-size decoding averages pixels, which blurs. Only further shrinking hides that; at 2, sharp ones have 35 dB.
+_SHRINK_TO_HALVE = 2.75
+
 
 class FrameRead(NamedTuple):
     """The frames of one row."""
@@ -88,9 +91,10 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
 
 def _halves(video: FrameSource, clip: Clip) -> bool:
     """Whether a clip may be made from frames of half the size."""
-    if not (clip.framing.allows_half_size and video.height and video.width):
+    size = video.height, video.width
+    if not (clip.framing.allows_half_size and all(size)):
         return False
-    rows, columns = 2 * clip.out.shape[2] / video.height, 2 * clip.out.shape[3] / video.width
+    rows, columns = (_SHRINK_TO_HALVE * out / side for out, side in zip(clip.out.shape[2:], size, strict=True))
     return all(height >= rows and width >= columns for _, _, height, width in clip.read.boxes or [clip.read.box])
 
 
