@@ -111,9 +111,10 @@ def test_spread_picks_frames_of_a_second_medium_beside_audio_in_path(videos, tmp
     assert marks(batch) == [[10, 30]] and batch["audio_lengths"].tolist() == [4000]
 
 
-def test_another_video_stands_in_for_an_absent_clock(videos):
+@pytest.mark.parametrize("spread", [Spread(2), Spread(max_frames=2)], ids=repr)
+def test_another_video_stands_in_for_an_absent_clock(videos, spread):
     rows = [{"path": None, "other": str(videos / "b.mp4")}, {"path": str(videos / "b.mp4"), "other": None}]
-    recipe = Sample(Spread(2), video=Video(optional=True), other=Video(source="other", optional=True))
+    recipe = Sample(spread, video=Video(optional=True), other=Video(source="other", optional=True))
     batch = load(rows, recipe, format="chat")
     assert (marks(batch), marks(batch, "other")) == ([[], [2, 7]], [[2, 7], []])
 

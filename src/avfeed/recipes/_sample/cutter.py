@@ -130,6 +130,7 @@ class Cutter:
                 track.leads = track.source == clock.source
         assert clock is None or isinstance(clock, PictureTrack | RateTrack)
         self._sampler.source = clock.source if clock else "path"
+        self._sampler.stand_ins = [t.source for t in timed if isinstance(t, PictureTrack) and not t.leads]
         return clock
 
 

@@ -1,6 +1,6 @@
 """How a `Window`, a `Spread` or an `At` picks the frames of a video, and how many that gives for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.item import DURATION_TOLERANCE
+from avfeed._catalog.table import Table
 from avfeed._fill.media import Media
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
@@ -26,6 +27,7 @@ class Sampler:
     """A window of one length for all items. Its subclasses are the other ways to pick frames."""
 
     source = "path"  # of the clock, once that is chosen
+    stand_ins: Sequence[str] = ()  # the sources of the other videos, for rows that lack the clock
     is_scattered = False  # whether frames come from all over the item, and not from one stretch
     counts_rows = False  # whether `counts` gives an array
     gives_buckets = False  # whether a batch holds rows of one number of frames, and those numbers differ
@@ -129,15 +131,21 @@ class _Spread(_WholeItem):
 
     def counts(self, media: Media) -> NDArray[np.int64] | None:
         def compute() -> NDArray[np.int64]:
-            counts = video_rows.frame_counts(table)
-            if spread.fps is not None:
-                wanted = np.floor(np.nan_to_num(video_rows.video_seconds(table)) * spread.fps + 0.5)
-                counts = np.minimum(counts, wanted.astype(np.int64))
-            groups: NDArray[np.int64] = np.maximum(counts.clip(0, spread.max_frames) // spread.multiple, 1)
-            return groups * spread.multiple
+            counts = self._counts_in(clock)
+            for source in self.stand_ins:
+                counts = np.where(clock.absent(), np.maximum(counts, self._counts_in(media.tables[source])), counts)
+            return counts
 
-        spread, table = self._spread, media.tables[self.source]
+        clock = media.tables[self.source]
         return None if self.count else media.memo("sampled frames", compute)
+
+    def _counts_in(self, table: Table) -> NDArray[np.int64]:
+        spread, counts = self._spread, video_rows.frame_counts(table)
+        if spread.fps is not None:
+            wanted = np.floor(np.nan_to_num(video_rows.video_seconds(table)) * spread.fps + 0.5)
+            counts = np.minimum(counts, wanted.astype(np.int64))
+        groups: NDArray[np.int64] = np.maximum(counts.clip(0, spread.max_frames) // spread.multiple, 1)
+        return groups * spread.multiple
 
     def unusable(self, media: Media) -> Reasons:
         table = media.tables[self.source]
