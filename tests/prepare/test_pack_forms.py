@@ -155,6 +155,15 @@ def test_a_samples_pack_has_its_sources_keyframes(tmp_path, options):
         np.testing.assert_array_equal(*([batch["video_times"] for batch in each] for each in batches))
 
 
+def test_a_pack_warns_a_recipe_that_reads_the_colours_or_the_audio_that_it_dropped(corpus, tmp_path):
+    avfeed.pack(corpus / "stills.jsonl", tmp_path / "grey", Frames(2, channels=1), video="decoded")
+    with pytest.warns(avfeed.AvfeedWarning, match=r"channels=1 \(not 3\)"):
+        avfeed.Loader(tmp_path / "grey", Sample(video=Video()))
+    avfeed.pack(corpus / "movie.jsonl", tmp_path / "silent", Sample(video=Video()))
+    with pytest.warns(avfeed.AvfeedWarning, match=r"sample_rate=None \(not 8000\)"):
+        avfeed.Loader(tmp_path / "silent", Sample(video=Video(), audio=Audio(8000, optional=True)))
+
+
 def test_outputs_of_several_sizes_keep_non_square_pixels_if_they_agree(tmp_path):
     source, stored = [AWKWARD / "wide_pixels.mp4"], Video(square_pixels=False)
     recipe = Sample(Spread(2), a=stored, b=Video(T.Resize(32), square_pixels=False))

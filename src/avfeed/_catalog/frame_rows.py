@@ -11,8 +11,10 @@ from avfeed._media.video.rounded_times import span_frames_at_rate
 
 if TYPE_CHECKING:
     from avfeed._catalog.table import Table
+    from avfeed._media.video.reader import FrameSource
 
 SOURCE_FRAMES = "_source_num_frames"  # in a pack of spans: the frames of each span's whole file
+SOURCE_FIRST_FRAME = "_source_first_frame"  # and the number that its first frame has there
 
 
 def frame_rates(catalog: Table) -> NDArray[np.float64]:
@@ -56,6 +58,14 @@ def frame_spans(catalog: Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         return first, stop - first
 
     return catalog.memo("frame spans", compute)
+
+
+def first_frame_in_file(table: Table, row: int, video: FrameSource) -> int | None:
+    """The number that an open row's first frame has in its whole file. None if a pack did not record it."""
+    if table.store.packed:
+        first: int | None = table.reader(SOURCE_FIRST_FRAME)(row)
+        return first
+    return int(frame_spans(table)[0][row] if video.first_frame is None else video.first_frame)
 
 
 def is_video_file(catalog: Table, row: int) -> bool:

@@ -97,6 +97,18 @@ def holds_decoded_pictures(table: Table) -> bool:
     return table.store.settings.get("video") == "decoded"
 
 
+def holds_resized_pictures(table: Table) -> bool:
+    """Whether this is a pack that was made with a resize, or from such a pack."""
+    return bool(table.store.settings.get("size") or table.store.settings.get("resized"))
+
+
+def refuse_other_pixels(table: Table, square_pixels: bool) -> None:
+    """A pack holds videos with non-square pixels in one way only."""
+    stored = table.store.settings.get("square_pixels", True)
+    if stored != square_pixels and table.has(NON_SQUARE):
+        raise ValueError(f"{table.root}: this pack was made with square_pixels={stored}; pack the source again")
+
+
 def not_stored(table: Table, row: int, what: str) -> ManifestError:
     """The error for a part of a video that such a pack lacks. It is no fault of the item, so it ends the loop."""
     return ManifestError(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, warn
 from avfeed._catalog.frame_rows import holds_video_files
-from avfeed._catalog.second_media import holds_decoded_pictures
+from avfeed._catalog.second_media import NON_SQUARE, holds_decoded_pictures
 from avfeed._catalog.table import Table
 from avfeed._media.audio.reader import Channels
 from avfeed._media.video.reader import WHOLE, Frame, FrameSource, centre_box
@@ -152,15 +152,24 @@ class Steps(Framing):
 
 
 def warn_of_other_pack(
-    table: Table, framing: Framing | None, sample_rate: int | None, channels: Channels = "mean"
+    table: Table,
+    framing: Framing | None,
+    sample_rate: int | None,
+    channels: Channels = "mean",
+    *,
+    picture_channels: int = 3,
 ) -> None:
     """Warn if this is a pack whose pictures or audio were converted for other options."""
     if not table.store.packed or not (holds_video_files(table) or holds_decoded_pictures(table)):
         return
-    stored = {"channel": "mean", **table.store.settings}
+    stored = {"channel": "mean", "square_pixels": True, **table.store.settings}
     wanted = dict(framing.expected_settings()) if framing and stored.get("size") else {}
+    if framing and table.has(NON_SQUARE):
+        wanted["square_pixels"] = framing.settings.get("square_pixels", True)
+    if framing and "channels" in stored:
+        wanted["channels"] = picture_channels
     audio = {"sample_rate": sample_rate, "channel": channel_setting(channels)}
-    if sample_rate and stored.get("sample_rate") and audio not in table.store.settings.get("more_audio", ()):
+    if sample_rate and "sample_rate" in stored and audio not in table.store.settings.get("more_audio", ()):
         wanted |= audio
     differing = [name for name in wanted if stored.get(name) != wanted[name]]
     differing.sort(key=lambda name: name == "recipe")  # The options say more than the recipe's name does.

@@ -23,7 +23,7 @@ from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._catalog.item import TableItem
-from avfeed._catalog.second_media import not_stored
+from avfeed._catalog.second_media import NON_SQUARE, not_stored, refuse_other_pixels
 from avfeed._catalog.table import Table
 from avfeed._media.audio.pcm import convert
 from avfeed._media.audio.reader import Channels
@@ -58,6 +58,10 @@ class PackedVideo(VideoFile):
     @property
     def stored_frames(self) -> NDArray[np.int64]:
         return self.index.packets["frame"].astype(np.int64)
+
+    def keep_stored_pixels(self) -> None:
+        if self._item.get(NON_SQUARE):
+            refuse_other_pixels(self._item.catalog, square_pixels=False)
 
     def soundtrack(self, start: float, stop: float, sample_rate: int, channels: Channels) -> NDArray[np.float32]:
         form = self._audio_form(sample_rate, channels)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.frame_rows import SOURCE_FRAMES, holds_video_files
+from avfeed._catalog.frame_rows import SOURCE_FIRST_FRAME, SOURCE_FRAMES, first_frame_in_file, holds_video_files
 from avfeed._catalog.item import TableItem
-from avfeed._catalog.second_media import LEAD, holds_decoded_pictures, names_own_file
+from avfeed._catalog.second_media import LEAD, holds_decoded_pictures, holds_resized_pictures, names_own_file
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, bind
 from avfeed._fill.columns import ColumnOutput, TextOutput
 from avfeed._fill.declaration import Context
@@ -46,15 +46,18 @@ class Medium:
     source: str
     kind: str
     packer: Packer
-    keeps_frame_count: bool = False  # of a span's whole file, which bounds the size that the plan gives the span
+    # Whether to record where a span's frames lay in its file. That bounds its size in the plan, and finds its boxes.
+    keeps_place: bool = False
 
     def pack(self, item: TableItem, wanted: Mapping[str, Wanted]) -> Packed:
         if isinstance(self.packer, FramePacker) and "frames" in self.packer.settings:
             parts, columns = self.packer.pack_wanted(item, wanted.get(self.source, Wanted([], [])))
         else:
             parts, columns = self.packer.pack(item)
-        if self.keeps_frame_count:
+        if self.keeps_place:
             columns[SOURCE_FRAMES] = item.get(SOURCE_FRAMES, item.get("num_frames"))
+            with item.catalog.store.open_frames(item.catalog, item.index) as video:
+                columns[SOURCE_FIRST_FRAME] = first_frame_in_file(item.catalog, item.index, video)
         return parts, columns
 
 
@@ -140,6 +143,8 @@ def contents_of(
         packer = _packer(table, readers, forms) if readers or source != "path" else EmptyPacker()
         if rule and source in timed and isinstance(packer, FramePacker):
             packer.keep_only(rule, shares.get(source, Shares()))
+        if holds_resized_pictures(table) and isinstance(packer, FramePacker) and not packer.settings.get("size"):
+            packer.settings = {**packer.settings, "resized": True}
         is_sized = any(isinstance(output, SteppedFrameOutput) and not output.still for output in readers)
         return Medium(source, table.kind, packer, is_sized and _has_spans(table))
 

@@ -74,6 +74,7 @@ class PictureDeclaration(Declaration):
             found = " and ".join(f"{width}x{height}" for height, width in sorted(sizes))
             raise ValueError(f"the sources of this mix have pictures of {found}; pass size= to resize them")
         picture = channels.pop() if len(channels) == 1 else 3, *(sizes.pop() if sizes else _size(recipe) or (0, 0))
+        self._channels = picture[0]
         shape = picture if num_frames is None else (num_frames, *picture)
         frames = FrameOutput(name, framing=self._framing, shape=shape, still=num_frames is None)
         others: list[Output] = [ValueOutput("flipped", np.bool_), *values] if recipe.xflip else [*values]
@@ -81,7 +82,7 @@ class PictureDeclaration(Declaration):
         self.outputs = [frames, *others, label] if label.array is None else [frames, label, *others]
 
     def unusable(self, media: Media) -> Reasons:
-        warn_of_other_pack(media.table, self._framing, None)
+        warn_of_other_pack(media.table, self._framing, None, picture_channels=self._channels)
         return self._surveys[media].reasons
 
     @abstractmethod

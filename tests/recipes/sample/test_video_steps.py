@@ -10,6 +10,7 @@ import avfeed
 from avfeed import Sample, Spread, Window
 from avfeed import transforms as T
 from avfeed.outputs import Image, Video
+from avfeed.recipes import Clips
 from tests.recipes.sample.corpus import epochs, left_out, load, write_frame_folder, write_manifest
 from tests.support import AWKWARD
 from tests.support.marked_videos import write_marked
@@ -84,6 +85,24 @@ def test_a_span_takes_its_frames_boxes_from_those_of_its_file_or_has_its_own(box
         np.testing.assert_array_equal(load(source, recipe)["video"][0], cut(frames, moving_boxes(40))[10:15])
 
 
+def test_a_packed_span_of_variable_frame_rate_takes_its_boxes_from_those_of_its_file(tmp_path):
+    source = [
+        {"path": str(AWKWARD / "variable_rate.mp4"), "offset": 1.0, "duration": 0.4, "box": moving_boxes(90).tolist()}
+    ]
+    recipe = Sample(video=Video(T.BoxCrop("box", (24, 32))))
+    expected = load(source, recipe)["video"]
+    for name in "pack", "again":
+        source = avfeed.pack(source, tmp_path / name, recipe, lossless=True).path
+        np.testing.assert_array_equal(load(source, recipe)["video"], expected)
+
+
+@pytest.mark.parametrize("gap", ["null", "None", "nan", "NaN"])
+def test_boxes_as_text_may_have_gaps_in_frames_that_are_not_read(boxed, gap):
+    text = f"[[{gap}, {gap}, {gap}, {gap}], {str(moving_boxes(40)[1:].tolist())[1:]}"
+    batch = load([{"path": boxed[0], "box": text}], Sample(Spread(1), video=Video(T.BoxCrop("box", (24, 32)))))
+    np.testing.assert_array_equal(batch["video"][0, 0], cut(boxed[1], moving_boxes(40))[20])
+
+
 def test_pictures_and_spans_of_frame_folders_take_boxes(tmp_path):
     folder = write_frame_folder(tmp_path / "f", 6)
     frames = load([folder], Sample(video=Video()))["video"][0]
@@ -121,10 +140,12 @@ def test_a_box_that_holds_no_pixels_makes_a_bad_item_only_if_its_frame_is_read(b
         load([boxed[0]], Sample(Spread(2), video=video), on_error="raise")
 
 
-def test_a_pack_of_resized_pictures_refuses_boxes(boxed, tmp_path):
+def test_a_pack_of_resized_pictures_refuses_boxes_and_so_does_a_pack_of_it(boxed, tmp_path):
     avfeed.pack([{"path": boxed[0], "box": [0, 0, 9, 9]}], tmp_path / "pack", Sample(video=Video(T.Resize(32))))
-    with pytest.raises(ValueError, match="were resized, so BoxCrop's boxes miss"):
-        avfeed.Loader(tmp_path / "pack", Sample(video=Video(T.BoxCrop("box", 8))))
+    avfeed.pack(tmp_path / "pack", tmp_path / "again", Sample(video=Video()))
+    for name in "pack", "again":
+        with pytest.raises(ValueError, match="were resized, so BoxCrop's boxes miss"):
+            avfeed.Loader(tmp_path / name, Sample(video=Video(T.BoxCrop("box", 8))))
 
 
 def test_memory_follows_the_crops_and_not_the_source_frames(tmp_path):
@@ -171,6 +192,14 @@ def test_a_pack_keeps_non_square_pixels_and_refuses_the_other_choice(tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "pack", recipe)["video"], load([WIDE], recipe)["video"])
     with pytest.raises(ValueError, match="made with square_pixels=False"):
         avfeed.Loader(tmp_path / "pack", Sample(video=Video()))
+    with pytest.warns(avfeed.AvfeedWarning, match=r"square_pixels=False \(not True\)"):
+        avfeed.Loader(tmp_path / "pack", Clips(0.2, size=32, audio=False))
+
+
+def test_a_pack_of_stretched_pixels_does_not_open_as_stored(tmp_path):
+    avfeed.pack([WIDE], tmp_path / "pack", Sample(Spread(1), video=Video()))
+    with pytest.raises(ValueError, match="made with square_pixels=True"):
+        avfeed.scan(tmp_path / "pack")[0].open_video(square_pixels=False)
 
 
 @pytest.fixture(scope="module")

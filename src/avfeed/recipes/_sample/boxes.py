@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates, frame_spans
+from avfeed._catalog.frame_rows import SOURCE_FRAMES, first_frame_in_file
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.table import Table
 from avfeed._fill.arrays import arrays_of
@@ -14,7 +14,6 @@ from avfeed._fill.media import Media
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
 from avfeed._media.video.reader import FrameSource
-from avfeed._media.video.rounded_times import span_frames_at_rate
 from avfeed.recipes._sample.draws import FixedWindow
 from avfeed.recipes._sample.number_lists import holds_numbers, number_lists
 from avfeed.recipes._sample.track import Track
@@ -76,18 +75,10 @@ class BoxSource(Track):
     def _first_frame(self, item: TableItem, video: FrameSource, count: int) -> int:
         """The number in its file of a span's first frame, given that there are `count` boxes."""
         table, row = item.catalog, item.index
-        first = video.first_frame
-        if table.store.packed and not video.variable_rate:
-            offset = item.get("source_offset", 0.0)
-            first = span_frames_at_rate(frame_rates(table).item(row), count, offset, np.nan)[0].item()
-        elif table.store.packed:
-            cause = f"a packed span of variable frame rate needs its own boxes in {self.source!r}, not its file's"
-            raise MediaError(video.address, cause)
-        elif first is None:
-            first = frame_spans(table)[0].item(row)
-        if count != _file_frames(table).item(row) or first + len(video) > count:
+        first = first_frame_in_file(table, row, video)
+        if first is None or count != _file_frames(table).item(row) or first + len(video) > count:
             raise MediaError(video.address, f"it has {len(video)} frames, but {self.source!r} has {count} boxes")
-        return int(first)
+        return first
 
     def _counts(self, media: Media) -> NDArray[np.int64]:
         """Each row's number of boxes; 0 if it holds something else."""

@@ -16,7 +16,8 @@ from avfeed._catalog.second_media import written_column
 from avfeed._catalog.table import Table
 
 _NUMBER = re.compile(r"[^\s,;\[\]()]+")
-_ONLY_NUMBERS = r"^[\s\[(]*[-+.\d][-+.\deE\s,;\[\]()]*$"
+_GAPS = "null", "None", "nan", "NaN"  # as JSON and Python write them
+_ONLY_NUMBERS = r"^[\s\[(]*([-+.\d]|{0})([-+.\deE\s,;\[\]()]|{0})*$".format("|".join(_GAPS))
 
 
 class NumberLists(NamedTuple):
@@ -77,7 +78,7 @@ def _parsed(table: Table, name: str, cells: list[str | None]) -> NumberLists:
     bounds = [0]
     for row, cell in enumerate(cells):
         try:
-            values += [np.nan if word == "null" else float(word) for word in _NUMBER.findall(cell or "")]
+            values += [np.nan if word in _GAPS else float(word) for word in _NUMBER.findall(cell or "")]
         except ValueError:
             path = table.reader("path")(row)
             raise ManifestError(f"{path}: the row's {name!r} must be a list of numbers, got {cell!r:.80}") from None

@@ -10,8 +10,7 @@ from avfeed._base.errors import MediaError
 from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates
 from avfeed._catalog.item import DURATION_TOLERANCE
 from avfeed._catalog.kinds import VIDEO_OR_FRAMES
-from avfeed._catalog.second_media import NON_SQUARE
-from avfeed._catalog.table import Table
+from avfeed._catalog.second_media import holds_resized_pictures, refuse_other_pixels
 from avfeed._fill.clips import FrameRead
 from avfeed._fill.frames import SizedRead, SteppedFrameOutput
 from avfeed._fill.framing import Size, Steps, warn_of_other_pack
@@ -62,8 +61,13 @@ class PictureTrack(Track):
         self.scan(sources, VIDEO_OR_FRAMES if self.is_timed else "image")
         box_crop = self._chain.box_crop
         self._boxes = None if box_crop is None else BoxSource(box_crop.source, source, sources)
-        for media in sources:
-            self._refuse_other_pixels(media.tables[source])
+        for table in (media.tables[source] for media in sources):
+            refuse_other_pixels(table, self._framing.square_pixels)
+            if box_crop is not None and holds_resized_pictures(table):
+                raise ValueError(
+                    f"{table.root}: this pack's pictures were resized, so BoxCrop's boxes miss; "
+                    "pack the source for this recipe"
+                )
 
     def unusable(self, media: Media) -> Reasons:
         reasons = super().unusable(media)
@@ -236,15 +240,6 @@ class PictureTrack(Track):
         """Each row's number of frames where the sampler tells it, and otherwise its video's."""
         counts = self._sampler.counts(media)
         return frame_counts(media.tables[self.source]) if counts is None else counts
-
-    def _refuse_other_pixels(self, table: Table) -> None:
-        """Boxes, and a user's choice of pixels, mean something else in a pack that has resized its pictures."""
-        settings, way_out = table.store.settings, "pack the source for this recipe"
-        if self._boxes is not None and settings.get("size"):
-            raise ValueError(f"{table.root}: this pack's pictures were resized, so BoxCrop's boxes miss; {way_out}")
-        stored_square = settings.get("square_pixels", True)
-        if stored_square != self._framing.square_pixels and table.has(NON_SQUARE):
-            raise ValueError(f"{table.root}: this pack was made with square_pixels={stored_square}; {way_out}")
 
     def _frames(self, part: Part, video: FrameSource, cut: Cut | None) -> Sequence[int]:
         if cut is None:
