@@ -15,6 +15,7 @@ from avfeed.outputs import Audio, Video
 from avfeed.recipes import Clips, Frames
 from tests.prepare.sample_corpus import UNITS, Centred, assert_same, epochs, write_corpus
 from tests.prepare.test_pack import contents
+from tests.support import AWKWARD
 from tests.support.marked_videos import write_marked
 from tests.support.picture_marks import read_marks
 from tests.support.s3 import s3, s3_server  # noqa: F401
@@ -65,6 +66,17 @@ def test_a_pack_of_some_frames_gives_its_sources_batches_and_so_does_a_pack_of_i
     assert_same(epochs(some.path, recipe), expected)
     again = avfeed.pack(some.path, tmp_path / "again", recipe, video="decoded")
     assert_same(epochs(again.path, recipe), expected)
+
+
+@pytest.mark.parametrize("window", [Spread(max_frames=40), Window(frames=[3, 5], start="center"), None], ids=repr)
+def test_spans_with_more_or_fewer_frames_than_their_rate_says_are_planned_as_in_the_source(tmp_path, window):
+    video, recipe = str(AWKWARD / "variable_rate.mp4"), Sample(window, video=Video())
+    source = [{"path": video, "offset": 0.102, "duration": 0.217}, {"path": video, "offset": 1.592, "duration": 0.47}]
+    expected, state = epochs(source, recipe), avfeed.Loader(source, recipe, max_tokens=2_000_000).state_dict()
+    for name in "pack", "again":
+        source = avfeed.pack(source, tmp_path / name, recipe, lossless=True).path
+        assert_same(epochs(source, recipe), expected)
+        avfeed.Loader(source, recipe, max_tokens=2_000_000).load_state_dict(state)
 
 
 @pytest.mark.parametrize("form", ["compact", "fine"])
@@ -134,10 +146,12 @@ def test_whole_videos_and_draws_of_ones_own_keep_all_frames(corpus, tmp_path, re
     assert json.loads((tmp_path / "auto/pack.json").read_text())["version"] == 1
 
 
-@pytest.mark.parametrize(("name", "form"), [("audio", None), ("mixed", None)])
-def test_check_preview_and_bench_work_on_some_frames(corpus, tmp_path, name, form):
-    recipe, main = RECIPES[name]
-    dest = avfeed.pack(corpus / f"{main}.jsonl", tmp_path / "pack", recipe, video=form).path
+def test_check_preview_and_bench_work_on_some_frames(corpus, tmp_path):
+    """One pack has all that can be held in part, since each of the three starts processes."""
+    recipe = Sample(RECIPES["mixed"][0].window, video=Video(), audio=Audio(8000, optional=True))
+    dest = avfeed.pack(corpus / "mixed.jsonl", tmp_path / "pack", recipe).path
+    stored = avfeed.scan(dest)
+    assert any(item.get("_some_audio") for item in stored) and any(item.get("_held_size") for item in stored)
     assert avfeed.check(dest, recipe, deep=True).ok
     avfeed.preview(dest, recipe).save(tmp_path / "preview.html")
     assert "data:image" in (tmp_path / "preview.html").read_text()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 SOURCE_FRAMES = "_source_num_frames"  # in a pack of spans: the frames of each span's whole file
 SOURCE_FIRST_FRAME = "_source_first_frame"  # and the number that its first frame has there
+LISTED_FRAMES = "_listed_num_frames"  # and what `frame_spans` counted in the source, which the mean rate can put off
 
 
 def frame_rates(catalog: Table) -> NDArray[np.float64]:
@@ -58,6 +59,16 @@ def frame_spans(catalog: Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         return first, stop - first
 
     return catalog.memo("frame spans", compute)
+
+
+def listed_frames(table: Table) -> NDArray[np.int64]:
+    """Each row's number of frames. A pack gives its source's count, so that both are planned and drawn alike."""
+
+    def compute() -> NDArray[np.int64]:
+        listed = table.numbers(LISTED_FRAMES, -1)
+        return np.where(listed < 0, frame_spans(table)[1], listed)
+
+    return table.memo("listed frames", compute) if table.has(LISTED_FRAMES) else frame_spans(table)[1]
 
 
 def first_frame_in_file(table: Table, row: int, video: FrameSource) -> int | None:

@@ -6,7 +6,14 @@ from typing import Any, Literal
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.frame_rows import SOURCE_FIRST_FRAME, SOURCE_FRAMES, first_frame_in_file, holds_video_files
+from avfeed._catalog.frame_rows import (
+    LISTED_FRAMES,
+    SOURCE_FIRST_FRAME,
+    SOURCE_FRAMES,
+    first_frame_in_file,
+    holds_video_files,
+    listed_frames,
+)
 from avfeed._catalog.item import TableItem
 from avfeed._catalog.second_media import LEAD, holds_decoded_pictures, holds_resized_pictures, names_own_file
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, bind
@@ -46,7 +53,7 @@ class Medium:
     source: str
     kind: str
     packer: Packer
-    # Whether to record where a span's frames lay in its file. That bounds its size in the plan, and finds its boxes.
+    # Whether to record where a span's frames lay in its file. Its size, its draws and its boxes depend on that.
     keeps_place: bool = False
 
     def pack(self, item: TableItem, wanted: Mapping[str, Wanted]) -> Packed:
@@ -56,6 +63,7 @@ class Medium:
             parts, columns = self.packer.pack(item)
         if self.keeps_place:
             columns[SOURCE_FRAMES] = item.get(SOURCE_FRAMES, item.get("num_frames"))
+            columns[LISTED_FRAMES] = listed_frames(item.catalog).item(item.index)
             with item.catalog.store.open_frames(item.catalog, item.index) as video:
                 columns[SOURCE_FIRST_FRAME] = first_frame_in_file(item.catalog, item.index, video)
         return parts, columns

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.frame_rows import frame_rates, frame_spans
+from avfeed._catalog.frame_rows import frame_rates, listed_frames
 from avfeed._catalog.table import Table
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed.recipes._sample.draws import FixedWindow, fixed_seconds, frames_spanned
 
 
 def frame_counts(table: Table) -> NDArray[np.int64]:
-    return np.ones(len(table), np.int64) if table.kind == "image" else frame_spans(table)[1]
+    return np.ones(len(table), np.int64) if table.kind == "image" else listed_frames(table)
 
 
 def video_seconds(table: Table) -> NDArray[np.float64]:
