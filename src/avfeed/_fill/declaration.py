@@ -45,8 +45,8 @@ class Declaration(ABC):
     views: Views | None = None  # if some outputs have an axis of views
     scan_kind: str | None = None  # where it is wider than the recipe's `kind`
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
-    same_frames_each_epoch = False  # whether the frames that `draw` picks of an item do not depend on its key
-    frame_rule: str | None = None  # what picks those frames, as a user would write it, unless it takes all
+    # If `draw` takes the same frames every epoch, and not all: what picks them, as a user would write it.
+    frame_rule: str | None = None
     takes_pad_to: ClassVar[bool] = False  # whether `Context.pad_to` applies
     judges_absence: ClassVar[bool] = False  # whether `unusable` decides on the rows that have no media
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from avfeed._base.errors import MediaError
 from avfeed._catalog.table import Table
-from avfeed._media.image.files import to_planes
+from avfeed._media.image.files import with_channels
 from avfeed._media.video.reader import WHOLE, Frame, in_pixels
+from avfeed._media.video.stills import distinct_numbers
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
 from avfeed._pack.format import Pack
@@ -25,7 +25,6 @@ from avfeed._pack.frames import PackedStills, adjacent_runs, held_frames
 from avfeed._storage import prefetch
 
 _HEADER_BYTES = 128  # of a .npy file of any such shape
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def new_array(shape: tuple[int, ...]) -> tuple[bytearray, Levels]:
@@ -76,18 +75,13 @@ class DecodedStills(PackedStills):
     files: RawFiles
 
     def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Any]]:
-        numbers = sorted(set(indices if isinstance(indices, list) else np.ravel(indices).tolist()))
+        numbers = distinct_numbers(indices)
         for number, (data, address) in zip(numbers, self.files.read(numbers), strict=True):
             planes = np.ndarray(self.files.shape, np.uint8, data)
-            yield number, _Planes(planes if len(planes) == channels else _converted(planes, channels), address)
+            yield number, _Planes(planes if len(planes) == channels else with_channels(planes, channels), address)
 
     def decode_to_shrink(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Any]]:
         return self.decode(indices, channels)
-
-
-def _converted(planes: Levels, channels: int) -> Levels:
-    image = Image.merge(_MODES[len(planes)], [Image.fromarray(plane) for plane in planes])
-    return to_planes(np.atleast_3d(np.asarray(image.convert(_MODES[channels]))))
 
 
 class _Planes(Frame):

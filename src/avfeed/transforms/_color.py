@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from avfeed._base.arguments import check_count, check_number
 from avfeed._ops.color import Adjustments, Floats, grey_floats, grey_levels, jitter_floats, jitter_levels
 from avfeed._ops.pixels import Levels
-from avfeed.transforms._geometry import check_rng
+from avfeed.transforms._geometry import uniform_draws
 from avfeed.transforms._pixels import as_pictures
 
 Range = tuple[float, float]  # low, high
@@ -37,10 +37,7 @@ class Color(ABC):
 
     def draw(self, rng: Generator | None) -> list[float]:
         """The numbers that `write` takes."""
-        if not self.num_draws:
-            return []
-        draws: list[float] = check_rng(self, rng).random(self.num_draws).tolist()
-        return draws
+        return uniform_draws(self, rng, self.num_draws)
 
     @abstractmethod
     def write(self, levels: Levels, out: Levels, draws: Sequence[float]) -> None:

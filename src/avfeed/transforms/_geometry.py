@@ -58,10 +58,7 @@ class Geometry(ABC):
 
     def draw(self, rng: Generator | None) -> list[float]:
         """The numbers that `part` takes."""
-        if not self.num_draws:
-            return []
-        draws: list[float] = check_rng(self, rng).random(self.num_draws).tolist()
-        return draws
+        return uniform_draws(self, rng, self.num_draws)
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
         """Apply the step to uint8 or float `[..., C, H, W]`. The result has that type, and may be a view."""
@@ -225,6 +222,12 @@ class RandomHorizontalFlip(Geometry):
 
     def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return Part(0, 0, height, width, flip=draws[0] < self.p)
+
+
+def uniform_draws(step: object, rng: Generator | None, count: int) -> list[float]:
+    """A step's `count` numbers in [0, 1). One that takes none needs no generator."""
+    draws: list[float] = check_rng(step, rng).random(count).tolist() if count else []
+    return draws
 
 
 def check_rng(step: object, rng: Generator | None) -> Generator:

@@ -99,6 +99,12 @@ def to_planes(pixels: Pixels) -> Pixels:
     return out
 
 
+def with_channels(planes: Pixels, channels: int) -> Pixels:
+    """Convert [C, H, W] to another number of channels, as decoding a file would."""
+    image = Image.merge(_MODES[len(planes)], [Image.fromarray(plane) for plane in planes])
+    return to_planes(_interleaved(image, _MODES[channels]))
+
+
 def decode_image(data: bytes, address: str, channels: int = 3) -> Pixels:
     """Decode to upright uint8 [H, W, channels]."""
     return _or_mended(lambda file: _decode_upright(file, address, channels), data, address)

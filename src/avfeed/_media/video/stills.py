@@ -177,15 +177,15 @@ class Stills(FrameSource):
         return np.clip(found, 0, len(self) - 1).astype(np.int64)
 
     def prefetch(self, indices: ArrayLike) -> None:
-        self.files.prefetch(_distinct(indices))
+        self.files.prefetch(distinct_numbers(indices))
 
     def _read(self, indices: ArrayLike) -> Iterator[tuple[list[int], list[tuple[bytes, str]]]]:
         """The distinct frames' numbers and files, some at a time."""
-        numbers = _distinct(indices)
+        numbers = distinct_numbers(indices)
         for start in range(0, len(numbers), _AT_ONCE):
             wanted = numbers[start : start + _AT_ONCE]
             yield wanted, list(self.files.read(wanted))
 
 
-def _distinct(indices: Any) -> list[int]:
+def distinct_numbers(indices: Any) -> list[int]:
     return sorted(set(indices if isinstance(indices, list) else np.ravel(indices).tolist()))

@@ -44,13 +44,12 @@ class SampleDeclaration(Declaration):
     ) -> None:
         self._sampler, self._sources = sampler_of(window), context.sources
         self._window = self._sampler.window
-        self.same_frames_each_epoch = own_draw is None and not self._sampler.is_random
         self.scan_kind = VIDEO_OR_FRAMES if path_kind(outputs) == "video" else None
         self._is_ragged = context.ragged
         self._tracks = _tracks(outputs, self._sampler, context.sources)
         self.cutter = Cutter(self._sampler, self._tracks, own_draw)
         self._clock = self.cutter.clock
-        if self.same_frames_each_epoch and not self._sampler.takes_all:
+        if own_draw is None and not (self._sampler.is_random or self._sampler.takes_all):
             grid = self.cutter.array_grid
             self.frame_rule = as_written(window) + (f" on a grid of {grid} a second" if grid else "")
         self._counted = first_of_path(self._tracks) or self._clock or self._tracks[0]
