@@ -12,11 +12,9 @@ import pytest
 
 import avfeed
 from avfeed import MediaError, open_video
+from avfeed._media.audio.index_cache import _from_headers
 from avfeed._media.audio.indexing import index_container
-from avfeed._media.audio.mp4_track import index_mp4_track
-from avfeed._media.audio.native_codecs import drops_mp4_padding
 from avfeed._media.containers import read_ahead
-from avfeed._media.containers.unusual import unless_unusual
 from avfeed._media.pyav_faults import padded_packet
 from avfeed._media.video import decoding, index_cache
 from avfeed._media.video.files import VideoFile, probe_video
@@ -191,7 +189,7 @@ def assert_same_index(path):
 
 def assert_same_sound_index(path):
     with open_blob(str(path)) as blob:
-        found = unless_unusual(index_mp4_track, blob, drops_padding=drops_mp4_padding())
+        found = _from_headers(blob, None)[0]
         if found is None:
             return False
         expected = index_container(blob)
@@ -242,6 +240,7 @@ def test_headers_give_the_columns_of_an_avis_sound(codec, rate, tmp_path):
     assert assert_same_index(path)
     with open_blob(str(path)) as blob:
         assert read_headers(blob).lacks_soundtrack == (codec == "ac3")
+    assert assert_same_sound_index(path) == (codec == "mp3")
 
 
 def test_headers_give_the_columns_of_mp3_that_starts_late_as_mencoders_does(tmp_path):
@@ -250,7 +249,7 @@ def test_headers_give_the_columns_of_mp3_that_starts_late_as_mencoders_does(tmp_
     data = bytearray(path.read_bytes())
     struct.pack_into("<I", data, data.index(b"auds") + 28, 2)
     path.write_bytes(data)
-    assert assert_same_index(path)
+    assert assert_same_index(path) and assert_same_sound_index(path)
     with open_blob(str(path)) as blob:
         assert not read_headers(blob).lacks_soundtrack
 
@@ -279,6 +278,7 @@ def test_headers_give_the_columns_of_a_webms_opus(settings, tmp_path):
     assert assert_same_index(path)
     with open_blob(str(path)) as blob:
         assert read_headers(blob).lacks_soundtrack == (settings.get("layout") == "5.1")
+    assert assert_same_sound_index(path) == (settings.get("layout") != "5.1")
 
 
 @pytest.mark.parametrize(("name", "header"), [("mpeg4.avi", 4), ("vp8.webm", 0)])
@@ -354,6 +354,20 @@ def test_a_short_clip_is_scanned_and_read_with_no_demuxer_and_no_cache_file(name
     with avfeed.scan(tmp_path)[0].open_video() as video:
         assert read_marks(video.frames([0, 20])) == [0, 20]
         assert not video.has_audio or video.audio(0.5, 1.0).any()
+    assert not index_entries(empty_cache)
+
+
+@pytest.mark.parametrize("name", ["mp3.avi", "opus.webm"])
+def test_the_sound_of_a_short_avi_or_webm_needs_no_demuxer_and_no_cache_file(name, tmp_path, empty_cache, monkeypatch):
+    avfeed.read_audio(AWKWARD / "aac.m4a")  # The decoders' self-test opens a container.
+    if name == "mp3.avi":
+        tone = np.sin(np.arange(2 * 22050, dtype=np.float32) / 9).reshape(2, -1) / 2
+        write_sound(tmp_path / name, tone, Kind(".avi", "mp3", 44100, "stereo"), picture_seconds=0.4)
+    else:
+        write_with_opus(tmp_path / name)
+    monkeypatch.delattr("av.open")
+    with avfeed.scan(tmp_path)[0].open_video() as video:
+        assert video.audio(0.1, 0.3).std() > 0.2
     assert not index_entries(empty_cache)
 
 

@@ -1,5 +1,6 @@
 """Builds the index of a container's audio: how many samples each packet holds, and at which position."""
 
+import av
 import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
@@ -24,6 +25,7 @@ from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import clock_may_jump, container_name, first_video_stream, open_container
 from avfeed._media.containers.edit_list import audio_corrections
 from avfeed._media.containers.framing import Framing, broken, occurs_after, spare_bytes
+from avfeed._media.containers.unusual import Unusual, require
 from avfeed._media.pyav_faults import take_layout
 from avfeed._storage import Blob
 
@@ -49,6 +51,28 @@ def index_container(blob: Blob) -> SoundIndex | None:
             return _index_stream(mended, container, edits, framing)
     with open_container(mended, framing.end) as container:
         return _index_stream(mended, container, edits, framing) if container.streams.audio else None
+
+
+def index_whole_packets(blob: Blob, source: Source, format: SoundFormat, packets: Packets) -> SoundIndex:
+    """Index the packets that a parser of headers has listed, unless they have a flaw. Call it in `unless_unusual`."""
+    try:
+        counts = count_samples(blob, format, packets, source.tick, may_start_midway=False)
+    except (av.FFmpegError, MediaError):
+        raise Unusual from None
+    timing, priming = time_packets(blob, source, packets, counts), _priming(packets, counts)
+    require(not packets.broken and not timing.flaw and counts.can_enter and counts.format == format)
+    return SoundIndex.build(
+        format,
+        offsets=packets.offsets,
+        sizes=packets.sizes,
+        positions=timing.positions - priming,
+        counts=counts.samples,
+        padding=packets.padding,
+        start=timing.start + priming / format.sample_rate,
+        preroll=preroll_packets(format, int(np.median(counts.samples)), min(packets.sizes)),
+        notes=Notes(),
+        has_video=source.has_video,
+    )
 
 
 def _mend(blob: Blob) -> Edits:

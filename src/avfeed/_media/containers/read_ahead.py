@@ -5,6 +5,11 @@ from avfeed._storage import Blob
 _BLOCK = 1 << 22
 
 
+def is_quick_to_read(blob: Blob) -> bool:
+    """Whether all of it is one block on a local disk."""
+    return blob.size <= _BLOCK and not blob.remote
+
+
 class ReadAhead:
     """`data` holds the file's bytes from `start` to `stop`."""
 

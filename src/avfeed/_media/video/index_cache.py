@@ -11,19 +11,22 @@ from numpy.typing import NDArray
 
 from avfeed._base.lru import LRU
 from avfeed._media.audio.soundtrack import probe_soundtrack
+from avfeed._media.containers.avi import is_avi
 from avfeed._media.containers.demuxing import open_container
+from avfeed._media.containers.read_ahead import is_quick_to_read
 from avfeed._media.containers.unusual import unless_unusual
+from avfeed._media.containers.webm import SIGNATURE
 from avfeed._media.video.avi_index import index_avi
 from avfeed._media.video.from_headers import Listing
 from avfeed._media.video.index import VERSION, VideoIndex
 from avfeed._media.video.indexing import build_index
 from avfeed._media.video.mp4_index import index_mp4
-from avfeed._media.video.webm_index import SIGNATURE, index_webm
+from avfeed._media.video.webm_index import index_webm
 from avfeed._storage import Blob, absolute, cached_array, stored_array
 
 _KIND = "video-index"
 _SHORT = 1 << 13  # packets that one header lists
-_SHORT_WALK, _SMALL = 1 << 9, 1 << 22  # packets and bytes of a local file that has to be read through
+_SHORT_WALK = 1 << 9  # packets of a file that has to be read through
 
 _indexes = LRU(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are memory-mapped
 
@@ -45,7 +48,7 @@ def read_headers(blob: Blob) -> Listing | None:
     head = blob.read(0, min(blob.size, 12))
     if head[4:8] == b"ftyp":
         return unless_unusual(index_mp4, blob)
-    if head[:4] == b"RIFF" and head[8:] == b"AVI ":
+    if is_avi(head):
         return unless_unusual(index_avi, blob)
     return unless_unusual(index_webm, blob) if head.startswith(SIGNATURE) else None
 
@@ -86,4 +89,4 @@ def _is_cheap(blob: Blob, listing: Listing) -> bool:
     packets = len(listing.index.packets)
     if not listing.reads_all:
         return packets <= _SHORT
-    return packets <= _SHORT_WALK and blob.size <= _SMALL and not blob.remote and not listing.lacks_soundtrack
+    return packets <= _SHORT_WALK and is_quick_to_read(blob) and not listing.lacks_soundtrack
