@@ -294,6 +294,19 @@ def test_a_frame_whose_header_is_zeroed_is_not_taken_for_one_that_is_never_shown
             video.frames([4])
 
 
+@pytest.mark.parametrize("kept", [0, 4])
+@pytest.mark.parametrize("number", [4, 5])
+def test_later_frames_of_a_packed_stream_keep_their_numbers_if_a_header_is_zeroed(number, kept, tmp_path):
+    path = MPEG4["packed_twice.avi"](tmp_path / "packed.avi")
+    with av.open(str(path)) as container:
+        packet = [bytes(packet) for packet in container.demux(video=0)][number]
+    path.write_bytes(path.read_bytes().replace(packet, packet[:kept].ljust(len(packet), b"\0")))
+    with open_video(path) as video:
+        assert len(video) == 40 and read_marks(video.frames([0, 39])) == [0, 39]
+        with pytest.raises(MediaError, match="damaged near frame"):
+            video.frames([5])
+
+
 def write_with_sound(path, rate):
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", rate=25, width=32, height=32)

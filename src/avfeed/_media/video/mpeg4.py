@@ -17,6 +17,7 @@ from avfeed._media.containers.timeline import Ticks
 from avfeed._media.containers.unusual import require
 from avfeed._media.video.codec_headers import PIXEL_ASPECTS, Bits, Colours, PictureFormat, signal_type
 from avfeed._media.video.ordering import SHORT_PACKET
+from avfeed._media.video.picture_headers import IS_PACKED
 from avfeed._media.video.tables import Packets
 
 _START, _VOP, _GOP = b"\x00\x00\x01", b"\x00\x00\x01\xb6", b"\x00\x00\x01\xb3"
@@ -26,7 +27,6 @@ _I, _B = 0, 2
 _SIMPLE_OBJECTS = (1, 17)  # Without a word on B-frames, FFmpeg takes these to have none.
 _MAX_PLACEHOLDER = 7  # bytes; the decoder of a packed stream holds back nothing so short
 _NO_FRAME = b"\x40\x00\x00\x00\x00\x00\x00\x00"  # reads as a VOP that is not coded
-_IS_PACKED = re.compile(rb"\x00\x00\x01\xb2DivX\d+(?:b|Build)\d+p")
 _IS_DIVX_OR_XVID = re.compile(rb"\x00\x00\x01\xb2(?:DivX\d+(?:b|Build)|XviD)\d")
 _LEADING_ONES = np.array([8 - (255 - byte).bit_length() for byte in range(256)], np.uint64)
 
@@ -47,7 +47,7 @@ class Mpeg4Stream:
         self.extradata = extradata or self._headers
         self.format, self._clock_rate = _parse_headers(self.extradata)
         require(not self._headers or _parse_headers(self._headers) == (self.format, self._clock_rate))
-        self._is_packed = bool(_IS_PACKED.search(extradata + self._headers))
+        self._is_packed = bool(IS_PACKED.search(extradata + self._headers))
         self._has_delays = bool(_IS_DIVX_OR_XVID.search(extradata + self._headers))  # which are packets of one byte
         self._pieces: list[_Piece] = []  # for each packet, what the decoder takes up then
         self._held: _Piece | None = None

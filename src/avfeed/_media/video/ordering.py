@@ -18,7 +18,7 @@ from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
 from avfeed._media.video.decoders import configure
 from avfeed._media.video.listing import PacketList, video_stream
 from avfeed._media.video.nal import NAL_CODECS, NalReader
-from avfeed._media.video.picture_headers import HeaderTimes
+from avfeed._media.video.picture_headers import IS_PACKED, HeaderTimes, starts_with_header
 from avfeed._storage import Blob
 
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
@@ -27,6 +27,7 @@ _FRAMED = ("mov", "matroska", "flv", "avi", "mxf", "ivf", "gif", "apng")  # thei
 _TIMED = ("mpeg", "mpegts", "nut", "ogg", "asf", "rm", "wtv")  # their timestamps show that
 SHORT_PACKET = 32  # bytes; that a shorter one gives no frame is no sign of damage
 _REPEAT_PACKET = 8  # bytes with which MPEG-4 repeats a frame
+_PACKED_RUN = 4  # packets from a frame that is packed with a B-frame to the N-VOP after them, as a rule at most
 MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
 _HOLE = bytes(32)
 
@@ -95,6 +96,7 @@ class _Pass:
     failed: set[int] = field(default_factory=set)  # packets on which the decoder raised
     patched: set[int] = field(default_factory=set)
     has_hole: bool = False
+    is_packed: bool = False  # MPEG-4 whose B-frames come a packet late
 
 
 def order_by_decoding(
@@ -121,6 +123,8 @@ def order_by_decoding(
     lost = frameless & decoded.failed
     if codec in _ALWAYS_GIVES_FRAME and not fields_apart:
         lost |= {number for number in frameless if codec != "mpeg4" or packets.size[number] > _REPEAT_PACKET}
+    if decoded.is_packed:  # A lost B-frame shows only at the N-VOP that should have given the last of its run.
+        lost |= {number for number in frameless if not damaged.isdisjoint(range(number - _PACKED_RUN, number))}
     # Near a lost frame, a packet that gives none may be lost too, or may be a field or a frame that is never shown.
     gops = np.cumsum(packets.key)
     is_unsure = codec != "mpeg4" and np.isin(gops[list(frameless - lost)], gops[list(lost)]).any()
@@ -166,6 +170,10 @@ def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _
                 continue
             if nal is not None and nal.has_hole(bytes(packet)):  # The decoder may not notice.
                 result.patched.add(number)
+            if number == first and decoder.name == "mpeg4":
+                result.is_packed = bool(IS_PACKED.search((decoder.extradata or b"") + bytes(packet)))
+            if result.is_packed and packet.size > SHORT_PACKET and not starts_with_header(bytes(packet)):
+                result.patched.add(number)  # The decoder gives the frame that it held back, and drops this one.
             if not strict:
                 result.has_hole |= number < last and _HOLE in bytes(packet)
                 result.times.add(number, bytes(packet))

@@ -11,6 +11,8 @@ _LAYER = re.compile(rb"\x00\x00\x01[\x20-\x2f](.{4,20})", re.DOTALL)
 _PLANE = re.compile(rb"\x00\x00\x01\xb6(.{1,4})", re.DOTALL)
 # A layer's header in bits: flags, an optional version, the aspect, optional controls, the shape, then the clock rate.
 _CLOCK_RATE = re.compile(r".{9}(?:0|1.{7})(?:1111.{16}|(?!1111)....)(?:0|1...(?:0|1.{79}))..1(.{16})")
+IS_PACKED = re.compile(rb"\x00\x00\x01\xb2DivX\d+(?:b|Build)\d+p")  # MPEG-4 that stores two frames in some packets
+_PLANE_OR_LEADER = re.compile(rb"\x00\x00\x01(?:[\x00-\x2f\xb0-\xb5]|\xb6(?!.\x00\x00))", re.DOTALL)
 
 
 class HeaderTimes:
@@ -43,6 +45,11 @@ def is_b_frame(codec: str, packet: bytes) -> bool:
     if codec == "mpeg4":
         return bool((header := _PLANE.search(packet)) and header[1][0] >> 6 == 2)
     return bool((header := _PICTURE.search(packet)) and header[1][1] >> 3 & 7 == 3)
+
+
+def starts_with_header(packet: bytes) -> bool:
+    """Whether a packet of MPEG-4 starts with a header that has not been destroyed."""
+    return bool(_PLANE_OR_LEADER.match(packet))
 
 
 def _clock_rate(data: bytes) -> int:
