@@ -193,8 +193,8 @@ def test_a_pack_for_another_recipe_or_version_is_refused(source, tmp_path):
     for recipe in (Waveform(), Images()):
         with pytest.raises(avfeed.ManifestError, match="tokens"):
             avfeed.Loader(dest, recipe)
-    (dest / "pack.json").write_text((dest / "pack.json").read_text().replace('"version": 1', '"version": 4'))
-    with pytest.raises(avfeed.ManifestError, match="format version 4"):
+    (dest / "pack.json").write_text((dest / "pack.json").read_text().replace('"version": 1', '"version": 99'))
+    with pytest.raises(avfeed.ManifestError, match="format version 99"):
         avfeed.scan(dest)
 
 
