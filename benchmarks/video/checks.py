@@ -75,8 +75,9 @@ def _pictures_near(path: Path, number: int, size: int | None) -> dict[int, list[
 
 def _check_audio(read: Read, got: np.ndarray) -> None:
     with av.open(read.video.path) as container:
-        rate = container.streams.audio[0].rate
-        whole = np.concatenate([frame.to_ndarray().mean(0) for frame in container.decode(audio=0)])
+        rate, to_float = container.streams.audio[0].rate, av.AudioResampler("fltp")
+        frames = [part for frame in container.decode(audio=0) for part in to_float.resample(frame)]
+    whole = np.concatenate([frame.to_ndarray().mean(0) for frame in frames])
     want = soxr.resample(whole, rate, SAMPLE_RATE)[round(read.start * SAMPLE_RATE) :]
     same("samples", len(got), CLIP_SECONDS * SAMPLE_RATE)
     # Peers garble the start of a window and shift it by up to 2 ms, so loudness is compared, in steps of 40 ms.

@@ -66,7 +66,7 @@ def scenes(corpora: Corpora, kind: str) -> list[Path]:
     def build(folder: Path) -> None:
         size = (1280, 720) if kind == "720p" else (340, 256)
         for seed in range(1 if corpora.quick else 3):
-            frames = _panning(size, 75 if corpora.quick else 300, seed)
+            frames = _panning(size, 72 if corpora.quick else 300, seed)
             encode(folder / f"{seed}.mp4", frames, size, 30, "libx264", _x264(corpora), sound=True)
 
     return sorted(corpora.once(f"scenes-{kind}", build).iterdir())

@@ -149,7 +149,7 @@ class Race:
                     raise ContenderError("avfeed drew no frames")
                 entrant.seconds += seconds
                 if check:
-                    checks.check_row(job, rows[-1], got)
+                    checks.check_row(job, (their_rows if entrant.name in PEERS else rows)[-1], got)
 
 
 def _rows(job: Job, files: list[dict[str, Path]], draws: dict[str, np.ndarray]) -> list[Row]:
