@@ -50,11 +50,14 @@ class Spdl:
         import spdl.io
 
         self._video, self._demuxer, self._filters = video, spdl.io.Demuxer(video.path), "format=rgb24"
-        self._whole = None
-        if size and (video.height, video.width) != (size, size):
+        self._size, self._whole = size, None
+        if size and video.height == size < video.width:
+            left = round((video.width - size) / 2)
+            odd = left % 2  # Chroma can only be cropped at even columns.
+            self._filters = f"crop={size + 2 * odd}:{size}:{left - odd}:0,format=rgb24"
+        elif size and video.height > size:
             height, width = video.square
-            crop = f"crop={width}:{height}:exact={int(height == size)}"  # Else its left edge is rounded down to even.
-            self._filters = f"{crop},scale={size}:{size}:flags=bicubic,format=rgb24"
+            self._filters = f"crop={width}:{height},scale={size}:{size}:flags=bicubic,format=rgb24"
 
     def frames(self, numbers: list[int]) -> Iterable[np.ndarray]:
         import spdl.io
@@ -67,7 +70,7 @@ class Spdl:
             chosen = "+".join(f"between(t,{time - margin},{time + margin})" for time in video.times[run])
             config = spdl.io.decode_config(decoder_options=options)
             frames = spdl.io.decode_packets(packets, f"select='{chosen}',{self._filters}", config, num_frames=len(run))
-            yield from spdl.io.to_numpy(spdl.io.convert_frames(frames)).transpose(0, 3, 1, 2)
+            yield from _centre(spdl.io.to_numpy(spdl.io.convert_frames(frames)).transpose(0, 3, 1, 2), self._size)
 
     def sound(self, start: float, end: float) -> np.ndarray:
         import spdl.io

@@ -1,6 +1,7 @@
 """Takes one job through its rounds. avfeed draws each batch, and then each peer reads the same frames."""
 
 import io
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -50,7 +51,7 @@ class Race:
         self, job: Job, corpora: Corpora, pack: Pack | None, scratch: Path, variables: Mapping[str, str]
     ) -> None:
         self._job, self._corpora, self._scratch, self._variables = job, corpora, scratch, variables
-        self._pack = pack
+        self._pack, self._rng = pack, random.Random(0)
         self._entrants: list[Entrant] = []
 
     def run(self, rounds: int) -> dict[str, Any]:
@@ -129,7 +130,10 @@ class Race:
     def _batch(self, column: str, files: list[dict[str, Path]], exact: list[list[int]], check: bool) -> None:
         """One batch from each of a column's contenders. `exact` keeps the frames that all but keyframes give."""
         job, rows, their_rows = self._job, [], []
-        for entrant in self._present(column):
+        entrants = self._present(column)
+        self._rng.shuffle(entrants)  # None always follows the same other, but one of avfeed's must draw first.
+        leader = next((each for each in entrants if each.name not in PEERS), None)
+        for entrant in sorted(entrants, key=lambda each: each is not leader):
             with entrant.reporting():
                 if entrant.name not in PEERS:
                     seconds, draws, got = entrant.process.call("ours")
