@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--media", type=Path, metavar="FOLDER", help="real media, in scenes/ and faces/ (default: synthetic)")
     add("--only", nargs="+", choices=names, default=names, help="run only these jobs")
     add("--skip", nargs="+", choices=["keyframes", "pack"], default=[], help="leave out these columns")
-    add("--rounds", type=int, metavar="N", help="timed rounds (default: 5, or 1 with --quick)")
+    add("--rounds", type=int, metavar="N", help="timed rounds (default: 3, or 1 with --quick)")
     add("--quick", action="store_true", help="one batch a round, and short files: a check, not a measurement")
     add("--work", type=Path, metavar="FOLDER", default=WORK, help="keeps corpora, packs and results between runs")
     mode = parser.add_mutually_exclusive_group().add_argument
@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
-    rounds = (1 if options.quick else 5) if options.rounds is None else options.rounds
+    rounds = (1 if options.quick else 3) if options.rounds is None else options.rounds
     if rounds < 1:
         parser.error(f"--rounds must be at least 1, got {rounds}")
     if options.media and not options.media.is_dir():

@@ -2,7 +2,7 @@
 
 import random
 from functools import partial
-from itertools import islice
+from itertools import islice, permutations
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from benchmarks.video import footage
 from benchmarks.workloads.frames import name_of
 
 SIZE, CLIP, BATCH = 224, 16, 4
-# Fixed factors let the check know the result up to the order of the steps, which hardly changes it.
+# Fixed factors let the check know the result up to the order of the four adjustments.
 BRIGHTNESS, CONTRAST, SATURATION, HUE = 0.9, 0.8, 0.7, 0.05
 
 
@@ -40,12 +40,25 @@ def shrunk(path: Path, *, half: bool) -> Image.Image:
     return picture.resize((SIZE, SIZE), Image.Resampling.BICUBIC, (margin, 0, picture.width - margin, picture.height))
 
 
-def jittered(path: Path) -> Image.Image:
-    picture = ImageEnhance.Brightness(Image.open(path)).enhance(BRIGHTNESS)
-    picture = ImageEnhance.Color(ImageEnhance.Contrast(picture).enhance(CONTRAST)).enhance(SATURATION)
+def turn_hue(picture: Image.Image) -> Image.Image:
     hue, saturation, value = picture.convert("HSV").split()
     turned = Image.fromarray(np.asarray(hue) + np.uint8(round(HUE * 255)))
     return Image.merge("HSV", (turned, saturation, value)).convert("RGB")
+
+
+ADJUSTMENTS = (
+    lambda picture: ImageEnhance.Brightness(picture).enhance(BRIGHTNESS),
+    lambda picture: ImageEnhance.Contrast(picture).enhance(CONTRAST),
+    lambda picture: ImageEnhance.Color(picture).enhance(SATURATION),
+    turn_hue,
+)
+
+
+def jittered(path: Path, order=ADJUSTMENTS) -> Image.Image:
+    picture = Image.open(path)
+    for adjust in order:
+        picture = adjust(picture)
+    return picture
 
 
 def with_pillow(load, run: Run):
@@ -74,6 +87,14 @@ def check(load, levels: float, run: Run, batch: dict) -> None:
         same("mean levels", np.abs(clip - want.astype(np.float32)).mean(), 0, levels)
 
 
+def check_jitter(run: Run, batch: dict) -> None:
+    """Pillow truncates after each adjustment, which alone makes it about a level darker."""
+    for video, clip in zip(batch["index"], batch["video"], strict=True):
+        path, got = run.data / name_of(video, CLIP - 1), clip[-1].transpose(1, 2, 0).astype(np.float32)
+        errors = [np.abs(got - np.asarray(jittered(path, order))).mean() for order in permutations(ADJUSTMENTS)]
+        same("mean levels", min(errors), 0, 2)
+
+
 JITTER = T.ColorJitter(*((factor, factor) for factor in (BRIGHTNESS, CONTRAST, SATURATION, HUE)))
 WORKLOADS = [
     Workload(
@@ -95,7 +116,7 @@ WORKLOADS = [
         title="16 JPEG frames of 224 with ColorJitter",
         note="Brightness, contrast, saturation and hue; decoding is included; batches of 4.",
         corpus=partial(write_frames, (SIZE, SIZE)),
-        check=partial(check, jittered, 3),
+        check=check_jitter,
         contenders=[
             Contender("Pillow", "plain", partial(with_pillow, jittered)),
             Contender("avfeed", "avfeed", partial(ours, [JITTER])),
