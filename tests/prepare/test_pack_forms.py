@@ -189,6 +189,7 @@ def test_a_built_in_recipe_packs_finely_unless_asked(corpus, tmp_path, recipe):
     [
         (Frames(4, xflip=True, sampling="random"), "stills_spans"),
         (Frames(4, size=(20, 24), channels=1, xflip=True), "stills"),
+        (Frames(3, channels=1), "stills_spans"),
         (Frames(2, size=(20, 21), xflip=True), "stills"),
         (Images(channels=4, size=16), "cover"),
         (Sample(Window(frames=3), video=Video(T.RandomResizedCrop(16), T.Normalize(0.5, 0.5))), "stills"),

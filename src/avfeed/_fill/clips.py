@@ -99,11 +99,11 @@ def _halves(video: FrameSource, clip: Clip) -> bool:
 
 
 def _is_raw_run(video: FrameSource, clip: Clip) -> bool:
-    """Whether these are consecutive, whole frames of a lossless pack, which one call of a kernel converts."""
+    """Whether these are consecutive, whole frames that a pack holds raw, so that one call writes them all."""
     indices, box, flip, boxes = clip.read
-    consecutive = isinstance(indices, range) and indices.step == 1
-    is_whole = box == WHOLE and not flip and boxes is None
-    return consecutive and is_whole and not clip.takes_levels and video.holds_raw(clip.out.shape[2:])
+    if box != WHOLE or flip or boxes is not None or clip.takes_levels or not video.holds_raw(clip.frame_shape):
+        return False
+    return list(indices) == list(range(indices[0], indices[0] + len(indices)))
 
 
 def _write_levels(levels: Levels, clip: Clip, step: int) -> None:

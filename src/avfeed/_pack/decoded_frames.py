@@ -54,12 +54,16 @@ class RawFiles:
         return self._count
 
     def read(self, indices: Sequence[int]) -> Iterator[tuple[Any, str]]:
+        for run in self.read_runs(indices):
+            for planes in run:
+                yield planes.reshape(-1).data, self._address
+
+    def read_runs(self, indices: Sequence[int]) -> Iterator[Levels]:
+        """[T, C, H, W] for each run of these frames that lie next to each other."""
         size = self._size
         for first, count in self._runs(indices):
             data = self._pack.read(self._table, self._row, self._part, _HEADER_BYTES + first * size, count * size)
-            frames = memoryview(data)
-            for start in range(0, count * size, size):
-                yield frames[start : start + size], self._address
+            yield np.ndarray((count, *self.shape), np.uint8, data)
 
     def prefetch(self, indices: Sequence[int]) -> None:
         for first, count in self._runs(indices):
@@ -82,6 +86,16 @@ class DecodedStills(PackedStills):
 
     def decode_to_shrink(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Any]]:
         return self.decode(indices, channels)
+
+    def holds_raw(self, shape: tuple[int, ...]) -> bool:
+        return shape == self.files.shape
+
+    def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
+        [frames] = self.files.read_runs(range(start, start + len(out)))
+        if masked is None and out.dtype == np.uint8:
+            out[...] = frames
+        else:
+            rgb_to_planes(frames, out, masked=masked, mask=mask)
 
 
 class _Planes(Frame):

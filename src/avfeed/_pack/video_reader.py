@@ -106,8 +106,8 @@ class PackedVideo(VideoFile):
             planes = [np.ndarray(shape, np.uint8, buffer, 0, (buffer.line_size, 1)) for shape, buffer in pairs]
             yield number, _StoredPicture(self, planes)
 
-    def holds_raw(self, size: tuple[int, ...]) -> bool:
-        return self.stored.is_raw and size == self.info.shown
+    def holds_raw(self, shape: tuple[int, ...]) -> bool:
+        return self.stored.is_raw and shape == (3, *self.info.shown)
 
     def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
         if self.stored.held is not None:

@@ -168,8 +168,8 @@ class FrameSource(VideoReader):
     def prefetch(self, indices: ArrayLike) -> None:
         """Prefetch the bytes of these frames, if they are remote."""
 
-    def holds_raw(self, size: tuple[int, ...]) -> bool:
-        """Whether `write_raw` can fill frames of this height and width. Only a pack's raw frames can."""
+    def holds_raw(self, shape: tuple[int, ...]) -> bool:
+        """Whether `write_raw` can fill frames of this [C, H, W]. Only a lossless or a decoded pack's can."""
         return False
 
     def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
