@@ -39,7 +39,7 @@ def test_its_frames_follow_the_pace_and_are_finished_on_the_device(recipe):
 
 def test_it_packs_to_s3_previews_and_trains_from_there(recipe, face_folder, s3, tmp_path, capsys):  # noqa: F811
     run(f"own_sampling.py {face_folder} --pack {s3.url}/pace --preview pace.html --steps 3", tmp_path)
-    assert len(losses(capsys)) == 3
+    assert len(losses(capsys.readouterr().out)) == 3
     assert "<video" in (tmp_path / "pace.html").read_text()
     for packed, plain in zip(*(epochs(source, recipe, 1) for source in (f"{s3.url}/pace", face_folder)), strict=True):
         np.testing.assert_array_equal(packed["video_times"], plain["video_times"])
