@@ -166,9 +166,7 @@ class BoundRecipe:
         """Draw an item's reads as `fill` will, and prefetch their bytes."""
         part = Part(media, np.array([row]), np.array([key], np.uint64), {}, slice(0, 0), batch_key=batch_key)
         try:
-            with self.active():
-                reads = self.declaration.draw(part)
-            for output, view, read in self._by_view(part, reads):
+            for output, view, read in self._drawn(part):
                 output.prefetch(view, read)
             for source, indices in part.wanted_frames.items():
                 part.video(source).prefetch(indices)
@@ -182,9 +180,7 @@ class BoundRecipe:
         """Draw an item's reads as `fill` will, and give those of each video by its source."""
         part = Part(media, np.array([row]), np.array([key], np.uint64), {}, slice(0, 0))
         try:
-            with self.active():
-                reads = self.declaration.draw(part)
-            for output, view, read in self._by_view(part, reads):
+            for output, view, read in self._drawn(part):
                 if isinstance(output, PictureOutput | SoundtrackOutput):
                     output.prefetch(view, read)
         finally:
@@ -209,6 +205,11 @@ class BoundRecipe:
             else:  # Only a cast is left, and a user's transform may have reshaped the batch.
                 output.on_tensors(batch, False)
         return batch
+
+    def _drawn(self, part: Part) -> Iterator[tuple[Output, Part, Any]]:
+        """Draw a part's reads outside `fill`, and give them as `_by_view` does."""
+        with self.active():
+            return self._by_view(part, self.declaration.draw(part))
 
     def _by_view(self, part: Part, reads: Reads) -> Iterator[tuple[Output, Part, Any]]:
         """Each output with its part and its read; one that has views, once for each."""
@@ -256,6 +257,11 @@ def overrides(recipe: DeclaredRecipe, method: str) -> bool:
     """Whether a subclass of the class that declares the recipe has its own version of a method."""
     base = next(kind for kind in type(recipe).__mro__ if "__declare__" in vars(kind))
     return getattr(type(recipe), method, None) is not getattr(base, method, None)
+
+
+def touches_batches(recipe: DeclaredRecipe) -> bool:
+    """Whether a subclass has a method of its own that lays out, fills or finishes a batch."""
+    return any(overrides(recipe, method) for method in ("layout", "fill", "finish"))
 
 
 def samples_per_item(recipe: object) -> int:

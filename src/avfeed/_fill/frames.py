@@ -106,7 +106,7 @@ class SteppedFrameOutput(PictureOutput):
     bfloat16: bool = False  # NumPy has no such type, so its bits are viewed as that, or float32 is cast, in a tensor
     zero_padded: bool = False  # whether some row may end in zeros
     # Gives a batch's number of frames and its pictures' size, each if it differs between batches; else 0 and None.
-    measure: Callable[[Groups], tuple[int, Size | None]] = lambda groups: (0, None)
+    measure: Callable[[Groups], tuple[int, Size | None]]
 
     @property
     def needs_torch(self) -> bool:

@@ -11,7 +11,7 @@ from avfeed._catalog.frame_rows import holds_video_files
 from avfeed._catalog.second_media import NON_SQUARE, holds_decoded_pictures
 from avfeed._catalog.table import Table
 from avfeed._media.audio.reader import Channels
-from avfeed._media.video.reader import WHOLE, Frame, FrameSource, centre_box
+from avfeed._media.video.reader import WHOLE, Frame, FrameSource, centre_part
 from avfeed._ops.pixels import Mask
 from avfeed._ops.resize import Box
 from avfeed._pack.audio import channel_setting
@@ -92,8 +92,7 @@ class Centre(Framing):
         return self.size or (height, width)
 
     def stored_part(self, height: int, width: int) -> Box:
-        top, left, rows, columns = centre_box((height, width), self.stored_size(height, width))
-        return top / height, left / width, rows / height, columns / width
+        return centre_part((height, width), self.stored_size(height, width))
 
     def write(
         self, frame: Frame, out: NDArray[Any], box: Box, flip: bool, masked: NDArray[Any] | None, mask: Mask | None

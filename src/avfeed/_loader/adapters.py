@@ -14,7 +14,7 @@ from avfeed._base.buffers import Pool
 from avfeed._base.errors import MediaError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import Items, TableItem
-from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, overrides
+from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, overrides, touches_batches
 from avfeed._fill.declaration import Context
 from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Slots
@@ -350,6 +350,6 @@ def filler_for(
         stacked=batching.budgeted if batching.batch_size is None else any(n > 1 for n in batching.batch_sizes()),
         may_bucket=may_bucket or overrides(recipe, "shape_buckets"),
         ragged=batching.ragged,
-        unseen=not (has_transform or any(overrides(recipe, method) for method in ("layout", "fill", "finish"))),
+        unseen=not (has_transform or touches_batches(recipe)),
     )
     return EngineFiller(recipe, context, on_device=on_device)

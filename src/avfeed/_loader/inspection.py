@@ -10,7 +10,7 @@ import numpy as np
 
 from avfeed._base.buffers import Pool, PrivateMemory
 from avfeed._base.errors import MediaError
-from avfeed._fill.binding import BoundRecipe, overrides
+from avfeed._fill.binding import BoundRecipe, overrides, touches_batches
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
 from avfeed._loader.adapters import EngineFiller, PartialBatch
@@ -83,7 +83,7 @@ def trace_batches(loader: Loader, count: int) -> Iterator[TracedBatch]:
             error = errors[source, planned] if (loaded, key) != (planned, plan.keys.item(place)) else None
             items.append(TracedItem(source, planned, loaded, key, bool(plan.valid[place]), error, plan.key))
         unchanged = None
-        if bound is not None and (builder._transform or _has_own_methods(bound)):
+        if bound is not None and (builder._transform or touches_batches(bound.recipe)):
             unchanged = _engine_batch(bound, pending, items)
         yield TracedBatch(step, batch, items, unchanged, (result.used, result.width))
 
@@ -94,10 +94,6 @@ def part_of(bound: BoundRecipe, item: TracedItem, batch: Batch, at: slice) -> Pa
     if overrides(bound.recipe, "fill"):
         return Part(media, rows, None, batch, at, generator(item.key), batch_key=item.batch_key)
     return Part(media, rows, np.array([item.key], np.uint64), batch, at, batch_key=item.batch_key)
-
-
-def _has_own_methods(bound: BoundRecipe) -> bool:
-    return any(overrides(bound.recipe, method) for method in ("layout", "fill", "finish"))
 
 
 def _engine_batch(bound: BoundRecipe, pending: PartialBatch, items: Sequence[TracedItem]) -> Batch:

@@ -20,7 +20,6 @@ from avfeed._media.video.index import PACKET, StreamInfo, VideoIndex
 from avfeed._pack.audio import HEADER_BYTES
 
 VIDEO, INDEX, MEL = "video", "index", "mel"  # the parts of a row
-LIMITED_RANGE, FULL_RANGE = 1, 2  # FFmpeg's numbers
 
 # `start` is the place of a frame's bytes in the video part, and `key` the record from which decoding reaches it.
 FRAME = np.dtype([("time", "<f8"), ("start", "<i8"), ("size", "<i4"), ("key", "<i4")])

@@ -27,6 +27,7 @@ from avfeed._catalog.second_media import NON_SQUARE, not_stored, refuse_other_pi
 from avfeed._catalog.table import Table
 from avfeed._media.audio.pcm import convert
 from avfeed._media.audio.reader import Channels
+from avfeed._media.video.codec_headers import FULL_RANGE
 from avfeed._media.video.decoding import decode_frames, plan_runs
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.index import VideoIndex
@@ -34,7 +35,7 @@ from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
 from avfeed._pack.audio import channel_setting
 from avfeed._pack.format import Pack
-from avfeed._pack.video_index import FULL_RANGE, INDEX, VIDEO, Stored, StoredAudio, even, parse_index
+from avfeed._pack.video_index import INDEX, VIDEO, Stored, StoredAudio, even, parse_index
 from avfeed._storage import prefetch
 
 

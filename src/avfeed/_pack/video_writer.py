@@ -18,12 +18,13 @@ from av.video.frame import PictureType
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
+from avfeed._media.video.codec_headers import FULL_RANGE, LIMITED_RANGE
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.picture import MATRIX_OF_TAG, Picture
 from avfeed._ops.pixels import Levels
 from avfeed._ops.resize import Box
 from avfeed._pack.audio import codec_name
-from avfeed._pack.video_index import FRAME, FULL_RANGE, LIMITED_RANGE
+from avfeed._pack.video_index import FRAME
 
 _TIME_BASE = Fraction(1, 120_000)  # whole for all usual frame rates
 _COLORSPACES = {matrix: number for number, matrix in MATRIX_OF_TAG.items()}

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError
 from avfeed._media.pyav_faults import forget_transfer
+from avfeed._media.video.codec_headers import FULL_RANGE
 from avfeed._media.video.index import StreamInfo
 from avfeed._media.video.reader import Frame, in_pixels
 from avfeed._ops.pixels import (
@@ -26,7 +27,6 @@ from avfeed._ops.resize import Box, resize_bicubic
 
 # By FFmpeg's number for the colour space. Video without a tag (2) is BT.601.
 MATRIX_OF_TAG = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020"}
-_FULL_RANGE = int(ColorRange.JPEG)
 _UPRIGHT = (False, False, False)
 
 
@@ -81,7 +81,7 @@ class Picture(Frame):
         """Views of the stored planes; None if the frame needs swscale to match FFmpeg's conversion."""
         source = self._source
         if isinstance(source, bytes):
-            matrix, full_range = MATRIX_OF_TAG.get(self._info.colorspace), self._info.color_range == _FULL_RANGE
+            matrix, full_range = MATRIX_OF_TAG.get(self._info.colorspace), self._info.color_range == FULL_RANGE
             height, width = self._info.stored
             u, v = np.ndarray((2, height // 2, width // 2), np.uint8, source, height * width)
             return Yuv420(np.ndarray((height, width), np.uint8, source), u, v, matrix, full_range) if matrix else None
@@ -98,7 +98,7 @@ class Picture(Frame):
             np.ndarray(half, np.uint8, u, 0, (u.line_size, 1)),
             np.ndarray(half, np.uint8, v, 0, (v.line_size, 1)),
             matrix,
-            name == "yuvj420p" or source.color_range == _FULL_RANGE,
+            name == "yuvj420p" or source.color_range == FULL_RANGE,
         )
 
     def write(self, out: NDArray[Any], *, masked: NDArray[Any] | None = None, mask: Mask | None = None) -> None:

@@ -117,9 +117,7 @@ class Frame(ABC):
 
     def write_centre(self, out: NDArray[Any], *, flip: bool = False) -> None:
         """Fill `out` with the largest centred part that has its proportions."""
-        rows, columns = self.size
-        top, left, height, width = centre_box(self.size, out.shape[1:])
-        self.write_part(out, (top / rows, left / columns, height / rows, width / columns), flip=flip)
+        self.write_part(out, centre_part(self.size, out.shape[1:]), flip=flip)
 
 
 class FrameSource(VideoReader):
@@ -267,6 +265,12 @@ def centre_box(source: Sequence[int], target: Sequence[int]) -> Box:
     scale = min(source[0] / target[0], source[1] / target[1])
     height, width = min(scale * target[0], source[0]), min(scale * target[1], source[1])
     return (source[0] - height) / 2, (source[1] - width) / 2, height, width
+
+
+def centre_part(source: Sequence[int], target: Sequence[int]) -> Box:
+    """`centre_box`, in fractions of the picture."""
+    top, left, height, width = centre_box(source, target)
+    return top / source[0], left / source[1], height / source[0], width / source[1]
 
 
 def in_pixels(part: Box, size: Sequence[int]) -> Box:

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.frame_rows import SOURCE_FRAMES, first_frame_in_file
+from avfeed._catalog.frame_rows import first_frame_in_file
 from avfeed._catalog.item import TableItem
-from avfeed._catalog.table import Table
 from avfeed._fill.arrays import arrays_of
 from avfeed._fill.media import Media
 from avfeed._fill.part import Part
@@ -17,7 +16,7 @@ from avfeed._media.video.reader import FrameSource
 from avfeed.recipes._sample.draws import FixedWindow
 from avfeed.recipes._sample.number_lists import holds_numbers, number_lists
 from avfeed.recipes._sample.track import Track
-from avfeed.recipes._sample.video_rows import frame_counts, is_span
+from avfeed.recipes._sample.video_rows import file_frames, frame_counts, is_span
 
 Boxes = NDArray[np.float64]  # [n, 4]
 
@@ -44,7 +43,7 @@ class BoxSource(Track):
     def unusable(self, media: Media) -> Reasons:
         counts, table, is_readable = self._counts(media), media.tables[self._pictures], self.readable(media)
         # A span's frames are counted exactly only once it is open.
-        fits = (counts == 1) | (counts == _file_frames(table)) | (abs(counts - frame_counts(table)) <= is_span(table))
+        fits = (counts == 1) | (counts == file_frames(table)) | (abs(counts - frame_counts(table)) <= is_span(table))
         fits |= is_span(table) & table.numbers("variable_rate", False)
         return {
             **super().unusable(media),
@@ -76,7 +75,7 @@ class BoxSource(Track):
         """The number in its file of a span's first frame, given that there are `count` boxes."""
         table, row = item.catalog, item.index
         first = first_frame_in_file(table, row, video)
-        if first is None or count != _file_frames(table).item(row) or first + len(video) > count:
+        if first is None or count != file_frames(table).item(row) or first + len(video) > count:
             raise MediaError(video.address, f"it has {len(video)} frames, but {self.source!r} has {count} boxes")
         return first
 
@@ -103,8 +102,3 @@ class BoxSource(Track):
         arrays = arrays_of(part.media, self.source, None)
         is_flat = not arrays.types[arrays.type_of_row[row]][1]
         return arrays.read(row, first, 4 if is_flat else count).astype(np.float64).reshape(-1, 4)
-
-
-def _file_frames(table: Table) -> NDArray[np.int64]:
-    """The frames of each row's whole file."""
-    return table.numbers(SOURCE_FRAMES if table.has(SOURCE_FRAMES) else "num_frames", 1)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates
+from avfeed._catalog.frame_rows import frame_rates
 from avfeed._catalog.item import DURATION_TOLERANCE
 from avfeed._catalog.kinds import VIDEO_OR_FRAMES
 from avfeed._catalog.second_media import holds_resized_pictures, refuse_other_pixels
@@ -33,7 +33,7 @@ from avfeed.recipes._sample.draws import (
 )
 from avfeed.recipes._sample.samplers import Sampler
 from avfeed.recipes._sample.track import Shaping, Track, learn_form, trial_lengths
-from avfeed.recipes._sample.video_rows import frame_counts, is_span, picture_sizes, video_seconds
+from avfeed.recipes._sample.video_rows import file_frames, frame_counts, is_span, picture_sizes, video_seconds
 from avfeed.transforms._chain import Chain, Form, TooSmall
 
 _PROBED_FRAMES = 16  # at most, when steps are tried on a video of no fixed length
@@ -333,7 +333,7 @@ class PictureTrack(Track):
             seconds = np.nan_to_num(self.seconds(media) + is_span(table) / frame_rates(table))
             return np.ceil(seconds * window.fps - FRAME_TOLERANCE).clip(1).astype(np.int64)
         variable = table.numbers("variable_rate", False)
-        total = table.numbers(SOURCE_FRAMES if table.has(SOURCE_FRAMES) else "num_frames", 1)
+        total = file_frames(table)
         counts = np.where(variable, total, np.minimum(frame_counts(table) + is_span(table), total))
         if window.seconds is not None:
             steady = np.ceil(np.nan_to_num(window.seconds * frame_rates(table))) + window.stride // 2

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._catalog.frame_rows import frame_rates, listed_frames
+from avfeed._catalog.frame_rows import SOURCE_FRAMES, frame_rates, listed_frames
 from avfeed._catalog.table import Table
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed.recipes._sample.draws import FixedWindow, fixed_seconds, frames_spanned
@@ -11,6 +11,11 @@ from avfeed.recipes._sample.draws import FixedWindow, fixed_seconds, frames_span
 
 def frame_counts(table: Table) -> NDArray[np.int64]:
     return np.ones(len(table), np.int64) if table.kind == "image" else listed_frames(table)
+
+
+def file_frames(table: Table) -> NDArray[np.int64]:
+    """The frames of each row's whole file."""
+    return table.numbers(SOURCE_FRAMES if table.has(SOURCE_FRAMES) else "num_frames", 1)
 
 
 def video_seconds(table: Table) -> NDArray[np.float64]:
