@@ -11,9 +11,9 @@ import termios
 import pytest
 
 import avfeed
+from avfeed._base.spawning import child_command
 from avfeed._cli.main import cli
 from avfeed._cli.options import build_recipe
-from avfeed._loader.spawning import child_command
 from avfeed.recipes import LipSync, Masking, Waveform
 
 

@@ -12,8 +12,9 @@ import soundfile
 
 import avfeed
 from avfeed._prepare.synthetic import speech, write_frame_folders
-from avfeed._report.check import children, decoding
+from avfeed._report.check import decoding
 from avfeed._report.check.signals import SoundMeter
+from avfeed._scan import children
 from avfeed.recipes import Clips, CodecTTS, Frames, LipSync
 from tests.report.check_corpora import (
     AWKWARD,

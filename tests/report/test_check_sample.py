@@ -6,7 +6,7 @@ import pytest
 import avfeed
 from avfeed import Sample, Window
 from avfeed._prepare.synthetic import write_frame_folders
-from avfeed._report.check import children
+from avfeed._scan import children
 from avfeed.outputs import Array, Audio, Image, Text, Video
 from avfeed.recipes import Clips
 from tests.report.check_corpora import AWKWARD, cut_off, details, found, overwrite, set_traps, write_jsonl, write_wavs

@@ -17,10 +17,10 @@ import cloudpickle
 from numpy.typing import NDArray
 
 from avfeed._base.errors import AvfeedError, MediaError, add_note, show_notes, warn
+from avfeed._base.spawning import START_SECONDS, Child, describe_exit
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.schedule import BatchPlan
-from avfeed._loader.spawning import START_SECONDS, Child, describe_exit
 from avfeed._loader.threads import batches_to_fill
 
 STARTED = -1  # the request number of a worker process's reply to the builder itself

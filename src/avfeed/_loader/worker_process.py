@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 
 from avfeed._base.buffers import Pool
 from avfeed._base.errors import AvfeedError, MediaError, add_note
+from avfeed._base.spawning import end_with_parent
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.processes import STARTED
 from avfeed._loader.schedule import BatchPlan
-from avfeed._loader.spawning import end_with_parent
 from avfeed._loader.thread_pool import ThreadPool
 from avfeed._loader.threads import BatchTask, Threads
 

@@ -19,7 +19,6 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Output
 from avfeed._pack.format import Pack, refuse_other_kind
 from avfeed._pack.store import pack_catalog
-from avfeed._report.check import children
 from avfeed._report.check.decoding import Decoding, decode_all
 from avfeed._report.check.duplicates import find_duplicates
 from avfeed._report.check.findings import LEFT_OUT, Findings, oddity_names
@@ -28,6 +27,7 @@ from avfeed._report.check.report import CheckReport, make_report
 from avfeed._report.check.second_media import CheckedMedia, add_second_errors, bind_to, second_tables, with_catalog
 from avfeed._report.check.verifying import probe_apart, verified, verify_shards
 from avfeed._report.outputs import declared_outputs
+from avfeed._scan import children
 from avfeed._scan.deferring import Probe, deferring
 from avfeed._scan.missing import warn_if_missing
 from avfeed._scan.options import Labels

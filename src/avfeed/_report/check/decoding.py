@@ -25,11 +25,11 @@ from avfeed._media.image.flaws import mend
 from avfeed._media.npy import read_codes
 from avfeed._ops.resize import resize_bicubic
 from avfeed._prepare.chunks import Chunk, Chunks
-from avfeed._report.check import children
-from avfeed._report.check.children import Pulse
 from avfeed._report.check.findings import Findings
 from avfeed._report.check.signals import THUMBNAIL, Finding, FreezeMeter, SoundMeter
 from avfeed._report.check.verifying import allow_for_size, timeout_for
+from avfeed._scan import children
+from avfeed._scan.children import Pulse
 
 _SAMPLES = 1 << 21  # at a time, over all channels
 _FRAMES = 1 << 15  # to plan for at a time; each is let go as soon as it is seen

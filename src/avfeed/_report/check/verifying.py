@@ -22,8 +22,8 @@ from avfeed._catalog.video_spans import with_span_frames
 from avfeed._media.npy import probe_codes
 from avfeed._pack.store import pack_catalog, pack_of
 from avfeed._pack.verify import verify_pack
-from avfeed._report.check import children
 from avfeed._report.check.findings import NOT_PACKED, Findings
+from avfeed._scan import children
 from avfeed._scan.probing import facts_of, map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob
 from avfeed._storage.failures import patience

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from avfeed._base.cores import usable_cores
 from avfeed._base.errors import AvfeedError, AvfeedWarning, warn
-from avfeed._loader.spawning import START_SECONDS, Child, describe_exit, end_with_parent
+from avfeed._base.spawning import START_SECONDS, Child, describe_exit, end_with_parent
 
 _BEAT_SECONDS = 0.05
 
