@@ -5,14 +5,13 @@ rename publishes it, so readers never see a partial entry. If the folder cannot 
 """
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import struct
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -24,6 +23,7 @@ from avfeed._base.arrow_files import parse_table, write_table
 from avfeed._base.errors import warn
 from avfeed._base.lru import LRU
 from avfeed._ops.npy_header import parse_header
+from avfeed._storage.cache_lock import exclusively as exclusively
 from avfeed._storage.memory_map import map_file
 
 T = TypeVar("T")
@@ -128,23 +128,6 @@ def store_entry(path: str, write: Callable[[BinaryIO], object]) -> bool:
         with contextlib.suppress(OSError):
             os.unlink(partial)
     return True
-
-
-@contextlib.contextmanager
-def exclusively(path: str) -> Iterator[None]:
-    """Hold an exclusive `flock` across threads and processes, if the folder allows it. A crash releases it."""
-    fd = -1
-    try:
-        with contextlib.suppress(OSError):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            fcntl.flock(fd, fcntl.LOCK_EX)
-        yield
-    finally:
-        if fd >= 0:
-            with contextlib.suppress(OSError):
-                fcntl.flock(fd, fcntl.LOCK_UN)  # Closing is not enough if a forked child shares the descriptor.
-            os.close(fd)
 
 
 def _folder() -> str:
