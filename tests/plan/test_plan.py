@@ -113,7 +113,7 @@ def test_a_mix_keeps_its_weights_and_each_source_cycles_in_its_own_order():
     lengths, seeds = [7, 500, 40], [1, 2, 3]
     orders = [SingleOrder(ItemOrders([n], None, [seed], shuffle=True)) for n, seed in zip(lengths, seeds, strict=True)]
     together = ItemOrders(lengths, None, seeds, shuffle=True)
-    mixed = MixedOrder(together, whole_shares([0.6, 0.3, 0.1]), 1000, 0, 1, block_turns)
+    mixed = MixedOrder(together, whole_shares([0.6, 0.3, 0.1]), 1000, 0, 1, 1, block_turns)
     items, _, cycles, sources, *_ = mixed.at(*np.divmod(np.arange(5120), 1000))
     assert Counter(sources.tolist()) == {0: 3072, 1: 1536, 2: 512}
     for number, order in enumerate(orders):

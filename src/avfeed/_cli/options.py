@@ -75,6 +75,15 @@ _BATCHING = [
     click.option("--weights", metavar="COLUMN", help="Draw items in proportion to this column."),
     click.option("--buckets", metavar="COLUMN", help="A batch holds one value of this column."),
     click.option("--shape-group", type=click.IntRange(1), metavar="N", help="Each N batches have like shapes."),
+    click.option(
+        "--shuffle",
+        type=click.Choice(["items", "blocks"]),
+        default="items",
+        callback=lambda ctx, option, unit: unit == "items" or unit,
+        help="Shuffle single items, or blocks of neighbours, which are fetched together.",
+    ),
+    click.option("--block-size", type=click.IntRange(1), metavar="N", help="Items in a block."),
+    click.option("--lanes", type=click.IntRange(1), metavar="N", help="Runs of blocks that take turns (8)."),
 ]
 
 

@@ -28,7 +28,7 @@ from avfeed._loader.mix import Mix
 from avfeed._loader.pipeline import Pipeline, Resources
 from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source
-from avfeed._plan.batching import Batching, BatchSize
+from avfeed._plan.batching import Batching, BatchSize, Shuffle
 from avfeed._plan.plan import Remainder
 from avfeed._plan.widths import PadToByKey, check_pad_to_by_key
 from avfeed._scan.options import Labels
@@ -44,6 +44,7 @@ class Loader:
         recipe: a `Sample`, another `Recipe`, or a function `(item, rng) -> dict`. For a dataset, its collate
             function, if it has one.
         batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple: as for `Plan`.
+        block_size, lanes: as for `Plan`. With `shuffle="blocks"`, remote items are fetched a block at a time.
         max_seconds: `max_tokens` in seconds, padding included, for any recipe whose rows have a duration.
         weights: a column's or attribute's name, an array with a number for each row, or a function that gives one
             for the catalog or dataset. An epoch keeps its number of items, and holds each in proportion to its weight.
@@ -84,7 +85,9 @@ class Loader:
         ragged: bool = False,
         shape_group: int | None = None,
         batch_multiple: int = 1,
-        shuffle: bool = True,
+        shuffle: Shuffle = True,
+        block_size: int | None = None,
+        lanes: int | None = None,
         seed: int = 0,
         remainder: Remainder = "pad",
         step_multiple: int = 1,
@@ -128,6 +131,8 @@ class Loader:
             ragged=ragged,
             shape_group=1 if shape_group is None else shape_group,
             max_seconds=max_seconds,
+            block_size=block_size,
+            lanes=lanes,
         )
         chosen = as_recipe(recipe, datasets, sizes, batching, pad_to)
         batching = in_items(batching, samples_per_item(chosen))

@@ -13,6 +13,7 @@ from avfeed._loader.mix import Mix
 from avfeed._loader.sources import Source
 from avfeed._ops.mix_turns import block_turns
 from avfeed._plan.batching import Batching, RankBatches
+from avfeed._plan.blocks import BlockOrders
 from avfeed._plan.keys import BATCH_KEYS, SAMPLES, SOURCES, Ints, derive, derive_each, seed_keys
 from avfeed._plan.mixing import MixedOrder, tempered, whole_shares
 from avfeed._plan.orders import BatchOrders, Order, SingleOrder
@@ -49,9 +50,10 @@ class Schedule:
         seeds = [derive(0, batching.seed, SOURCES, n) for n in range(len(sources))] if mix else [batching.seed]
         self._sample_keys = seed_keys(seeds, SAMPLES)
         orders = batching.orders([source.population() for source in sources], seeds)
-        if isinstance(orders, BatchOrders):
+        if isinstance(orders, BatchOrders | BlockOrders):
             _report_waste(sources, orders, batching)
         self.order: Order = SingleOrder(orders)
+        self.blocks = orders.blocks if isinstance(orders, BlockOrders) else []  # of each source
         self.shares: list[int] = []
         if mix:
             lengths = orders.lengths.tolist()
@@ -60,7 +62,8 @@ class Schedule:
             length = (mix.batches_per_epoch or 0) * batching.stride or sum(lengths)
             if length % batching.shape_group:
                 raise ValueError(f"batches_per_epoch {length} does not divide by shape_group {batching.shape_group}")
-            self.order = MixedOrder(orders, self.shares, length, batching.seed, batching.shape_group, block_turns)
+            group, lanes = batching.shape_group, batching.num_lanes
+            self.order = MixedOrder(orders, self.shares, length, batching.seed, group, lanes, block_turns)
         self.per_step = batching.stride * world
         if not self.steps():
             unit = "batches" if batching.counts_batches else "items"
@@ -127,7 +130,7 @@ class Schedule:
         return np.concatenate(rows)[back], np.concatenate(row_ids, dtype=np.int64, casting="unsafe")[back]
 
 
-def _report_waste(sources: Sequence[Source], orders: BatchOrders, batching: Batching) -> None:
+def _report_waste(sources: Sequence[Source], orders: BatchOrders | BlockOrders, batching: Batching) -> None:
     """Tell of items that no epoch would ever hold, and of epochs that are largely filler."""
     whole = "one batch" if batching.shape_group == 1 else f"shape_group={batching.shape_group} batches"
     for source, length, waste in zip(sources, orders.lengths.tolist(), orders.waste, strict=True):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from avfeed._base.errors import ManifestError, add_note, muted, warn
 from avfeed._catalog.catalog import ItemTable
 from avfeed._loader.item_values import buckets_of, numbers_of, to_ticks
+from avfeed._pack.store import storage_places
 from avfeed._plan.batching import Batching
 from avfeed._plan.population import Buckets, Population, check_sizes, check_weights
 from avfeed._scan import tables
@@ -73,7 +74,8 @@ class Source:
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights themselves are needed only to build the plan."""
-        return {name: value for name, value in self.__dict__.items() if name != "selection"} | {"weights": None}
+        derived = "selection", "stored", "_places"
+        return {name: value for name, value in self.__dict__.items() if name not in derived} | {"weights": None}
 
     @cached_property
     def selection(self) -> Selection:
@@ -167,7 +169,26 @@ class Source:
     def population(self) -> Population:
         """The usable rows, as the plan takes them."""
         sizes = self.planned_sizes() if self._batching.budgeted else None
-        return Population(len(self), sizes, self.weights, self.buckets)
+        return Population(len(self), sizes, self.weights, self.buckets, self.stored)
+
+    @cached_property
+    def stored(self) -> NDArray[np.int64] | None:
+        """For blocks: the items in the order in which their pack stores them, if its rows have been reordered."""
+        if not self._batching.in_blocks or self.catalog is None or not self.catalog.store.packed:
+            return None
+        places = storage_places(self.catalog)
+        places = places if self.selection.rows is None else places[self.selection.rows]
+        return None if (places[:-1] <= places[1:]).all() else places.argsort(kind="stable")
+
+    def stored_at(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Each usable row's place in that order."""
+        items = rows if self.selection.rows is None else self.selection.rows.searchsorted(rows)
+        return items if self.stored is None else self._places[items]
+
+    @cached_property
+    def _places(self) -> NDArray[np.int64]:
+        assert self.stored is not None
+        return self.stored.argsort()
 
     @property
     def bucket_labels(self) -> Sequence[Any]:

@@ -34,7 +34,8 @@ _DIGESTS = {
     "mix": "the mix's names, weights, temperature or batches_per_epoch",
     "weights": "the items' weights",
     "buckets": "the items' buckets",
-    "remainder": 'remainder (with buckets or shape_group, "drop" cannot be turned on or off)',
+    "stored": "the order in which the pack stores the items",
+    "remainder": 'remainder (with buckets, blocks or shape_group, "drop" cannot be turned on or off)',
 }
 
 
@@ -69,12 +70,13 @@ def describe(sources: Sequence[Source], mix: Mix | None, schedule: Schedule) -> 
     An option that is not used adds no entry, so states that were saved before it existed still fit.
     """
     batching = schedule.batching
+    shuffle = "blocks" if batching.in_blocks else bool(batching.shuffle)
     facts: dict[str, Any] = {
         "items": sum(map(len, sources)),
         "names": _digest([_names_digest(source) for source in sources]),
         "sizes": _digest([_array_digest(source.planned_sizes()) for source in sources]),
     }
-    facts |= {"seed": batching.seed, "shuffle": bool(batching.shuffle), "max_tokens": batching.max_tokens}
+    facts |= {"seed": batching.seed, "shuffle": shuffle, "max_tokens": batching.max_tokens}
     if batching.counts_batches:
         facts["batch_size"] = _batch_size(sources, batching)
     if batching.budgeted:
@@ -83,13 +85,17 @@ def describe(sources: Sequence[Source], mix: Mix | None, schedule: Schedule) -> 
         facts["mix"] = _digest([list(mix.sources), schedule.shares, mix.batches_per_epoch])
     weights = [source.weights for source in sources if source.weights is not None]
     numbers = [source.buckets and source.buckets.numbers for source in sources]
-    drops_in_buckets = batching.shape_group > 1 or (batching.bucketed and not batching.budgeted)
+    drops_in_buckets = batching.shape_group > 1 or (batching.counts_batches and not batching.budgeted)
+    stored = [source.stored for source in sources]
     options = {
         "max_seconds": batching.max_seconds,
         "weights": weights and _digest(list(map(_weights_digest, weights))),
         "buckets": batching.bucketed and _digest(list(map(_array_digest, numbers))),
         "ragged": bool(batching.ragged and batching.budgeted),
         "shape_group": batching.shape_group > 1 and batching.shape_group,
+        "block_size": batching.block_size,
+        "lanes": batching.in_blocks and batching.num_lanes,
+        "stored": any(order is not None for order in stored) and _digest(list(map(_array_digest, stored))),
         "remainder": drops_in_buckets and batching.remainder == "drop" and "drop",
     }
     return facts | {name: value for name, value in options.items() if value}

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import one_chunk
@@ -61,6 +63,14 @@ def pack_of(table: Table) -> Pack:
     """The pack of a table whose store is `packed`."""
     assert isinstance(table.store, PackStore)
     return table.store.pack
+
+
+def storage_places(table: Table) -> NDArray[np.int64]:
+    """For each row of a packed table, a number that rises with its place in the shards."""
+    starts = np.zeros(len(table), np.int64)
+    for part in pack_of(table).parts:
+        np.maximum(starts, table.numbers(f"_{part}_start", 0), out=starts)
+    return table.numbers("_shard", 0).astype(np.int64) * (starts.max(initial=0) + 1) + starts
 
 
 def pack_catalog(pack: Pack) -> ItemTable:

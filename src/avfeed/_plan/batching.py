@@ -3,19 +3,22 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from avfeed._base.arguments import check_count, check_flag, check_positive
+from avfeed._plan.blocks import DEFAULT_LANES, BlockOrder, BlockOrders, Blocks, EvenWindows
 from avfeed._plan.draws import Draws, SourceDraws
-from avfeed._plan.keys import Ints
+from avfeed._plan.keys import BLOCKS, Ints, derive
 from avfeed._plan.orders import BatchOrders, ItemOrders, Order
 from avfeed._plan.population import Population
 from avfeed._plan.ragged import cut_ragged
+from avfeed._plan.sorted_windows import SortedWindows
 from avfeed._plan.templates import Templates, cut_by_size, cut_fixed
 
 BatchSize = int | Mapping[Any, int] | None  # a mapping goes by the buckets' labels
+Shuffle = bool | Literal["blocks"]
 
 _CHUNK_ITEMS = 4096  # looked up at a time, which spreads NumPy's cost per call
 
@@ -46,28 +49,31 @@ class Batching:
     batch_size: BatchSize
     max_tokens: int | None
     batch_multiple: int
-    shuffle: bool
+    shuffle: Shuffle
     seed: int
     remainder: str
     step_multiple: int
     ragged: bool = False
     shape_group: int = 1
     max_seconds: float | None = None
+    block_size: int | None = None
+    lanes: int | None = None
     # These two are known only once a recipe has met its sources.
     size_rate: float = 1.0  # the size of one second, for `max_seconds`
     bucketed: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("max_tokens", "batch_multiple", "step_multiple", "seed", "shape_group"):
-            if getattr(self, name) is not None or name != "max_tokens":
+        optional = "max_tokens", "block_size", "lanes"
+        for name in (*optional, "batch_multiple", "step_multiple", "seed", "shape_group"):
+            if getattr(self, name) is not None or name not in optional:
                 value = check_count(name, getattr(self, name), None if name == "seed" else 1)
                 object.__setattr__(self, name, value)
         object.__setattr__(self, "batch_size", _check_batch_size(self.batch_size))
         if self.max_seconds is not None:
             check_positive("max_seconds", self.max_seconds)
             object.__setattr__(self, "max_seconds", float(self.max_seconds))
-        if isinstance(self.shuffle, str):  # a configuration's "false" would shuffle
-            raise TypeError(f"shuffle must be True or False, got {self.shuffle!r}")
+        if isinstance(self.shuffle, str) and not self.in_blocks:  # a configuration's "false" would shuffle
+            raise TypeError(f'shuffle must be True or False, or "blocks", got {self.shuffle!r}')
         check_flag("ragged", self.ragged)
         if self.remainder not in ("pad", "drop", "fill"):
             raise ValueError(f'remainder must be "pad", "drop" or "fill", got {self.remainder!r}')
@@ -78,6 +84,10 @@ class Batching:
             raise ValueError("max_tokens and max_seconds are one budget in two units; give only one of them")
         if self.ragged and self.shape_group > 1:
             raise ValueError("shape_group gives batches like padded shapes, so it cannot go with ragged=True")
+        if self.in_blocks and self.shape_group > 1:
+            raise ValueError('shuffle="blocks" gives each rank its own items to sort, so it cannot go with shape_group')
+        if not self.in_blocks and (self.block_size or self.lanes):
+            raise ValueError(f'{"block_size" if self.block_size else "lanes"} is an option of shuffle="blocks"')
         if not self.budgeted:
             for size in self.batch_sizes():
                 if size % self.batch_multiple:
@@ -88,6 +98,14 @@ class Batching:
             raise ValueError(
                 f"ragged=True takes as many rows as fill {self.budget_name}, so it cannot go with batch_multiple"
             )
+
+    @property
+    def in_blocks(self) -> bool:
+        return isinstance(self.shuffle, str) and self.shuffle == "blocks"
+
+    @property
+    def num_lanes(self) -> int:
+        return self.lanes or (DEFAULT_LANES if self.in_blocks else 1)
 
     @property
     def budgeted(self) -> bool:
@@ -112,7 +130,7 @@ class Batching:
     @property
     def counts_batches(self) -> bool:
         """Whether a position of the sequence is a batch. Otherwise it is an item, and `batch_size` may change."""
-        return self.budgeted or self.bucketed
+        return self.budgeted or self.bucketed or self.in_blocks
 
     @property
     def stride(self) -> int:
@@ -131,7 +149,7 @@ class Batching:
             raise ValueError(f"batch_size has no entry for the bucket {label!r}; it has {list(self.batch_size)}")
         return self.batch_size[label]
 
-    def orders(self, populations: Sequence[Population], seeds: Sequence[int]) -> ItemOrders | BatchOrders:
+    def orders(self, populations: Sequence[Population], seeds: Sequence[int]) -> ItemOrders | BatchOrders | BlockOrders:
         """The sequence of each source. No item may be larger than the budget."""
         if isinstance(self.batch_size, Mapping) and not all(population.buckets for population in populations):
             raise ValueError("a dict as batch_size gives each bucket's size, so it needs buckets=")
@@ -142,18 +160,37 @@ class Batching:
             )
         if self.budgeted and any(population.sizes is None for population in populations):
             raise ValueError("max_tokens needs items that have sizes; these are all alike, so use batch_size")
-        lengths = [population.length for population in populations]
+        if self.in_blocks:
+            return BlockOrders(list(map(self._block_order, populations, seeds)))
+        lengths, shuffle = [population.length for population in populations], bool(self.shuffle)
         if not self.counts_batches and all(population.weights is None for population in populations):
-            return ItemOrders(lengths, None, seeds, shuffle=self.shuffle)
+            return ItemOrders(lengths, None, seeds, shuffle=shuffle)
         draws = [
-            SourceDraws(population, seed, shuffle=self.shuffle)
-            for population, seed in zip(populations, seeds, strict=True)
+            SourceDraws(population, seed, shuffle=shuffle) for population, seed in zip(populations, seeds, strict=True)
         ]
         if not self.counts_batches:
-            return ItemOrders(lengths, Draws(draws), seeds, shuffle=self.shuffle)
+            return ItemOrders(lengths, Draws(draws), seeds, shuffle=shuffle)
         templates = list(map(self._cut, populations, draws))
         fill = self.remainder == "fill"
-        return BatchOrders(templates, Draws(draws), seeds, self.shape_group, shuffle=self.shuffle, fill=fill)
+        return BatchOrders(templates, Draws(draws), seeds, self.shape_group, shuffle=shuffle, fill=fill)
+
+    def _block_order(self, population: Population, seed: int) -> BlockOrder:
+        if population.weights is not None:
+            raise ValueError(
+                'shuffle="blocks" uses each item of a block once, so it cannot go with weights; to weight groups of '
+                "items, make each a source of a mix"
+            )
+        count, key, budget = population.length, derive(0, seed, BLOCKS), self.budget
+        labels = population.buckets.labels if population.buckets else [None]
+        caps = [self.max_rows(label) or max(count, 1) * self.batch_multiple for label in labels]
+        rows, is_sorted = max(caps, default=1), count > 0 and (self.budgeted or population.buckets is not None)
+        if budget is not None and population.sizes is not None and count:
+            rows = min(budget // max(int(population.sizes.sum(dtype=np.int64)) // count, 1), rows) or 1
+        blocks = Blocks.of(count, self.block_size, self.num_lanes, rows, is_sorted=is_sorted)
+        if not is_sorted:
+            return EvenWindows(count, population.stored, blocks, key, rows, self.remainder)
+        cutting = caps, budget, self.batch_multiple, self.remainder
+        return SortedWindows(population, blocks, key, *cutting, ragged=self.ragged)
 
     def _cut(self, population: Population, draws: SourceDraws) -> Templates:
         templates, budget, drop = Templates(draws.undrawn), self.budget, self.remainder == "drop"

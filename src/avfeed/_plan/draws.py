@@ -47,7 +47,7 @@ class SourceDraws:
     """The draws of one source."""
 
     def __init__(self, population: Population, seed: int, *, shuffle: bool) -> None:
-        count, sizes, weights, buckets = population
+        count, sizes, weights, buckets, _ = population
         self.length, self.seed = count, seed
         bits = max(count - 1, 1).bit_length()
         top = 1 if sizes is None else max(int(sizes.max(initial=1)), 1)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 # Each use of the seed hashes in its own tag, so that no two of them are correlated.
-ITEMS, BATCHES, CLASSES, SAMPLES, MIXING, SOURCES, TIES, OFFSETS, BATCH_KEYS = range(9)
+ITEMS, BATCHES, CLASSES, SAMPLES, MIXING, SOURCES, TIES, OFFSETS, BATCH_KEYS, BLOCKS = range(10)
 
 _MASK = (1 << 64) - 1
 _GOLDEN = 0x9E3779B97F4A7C15

@@ -45,25 +45,36 @@ class MixedOrder:
     """One endless sequence, cut into epochs of `length`, in which each source cycles through its own epochs.
 
     A source's turn is `group` consecutive positions. Within each block of 256 turns the sources come in random order;
-    without that, a regular pattern could hand one rank the same source at every step.
+    without that, a regular pattern could hand one rank the same source at every step. Each of several `lanes`
+    mixes on its own, and takes from the same lane of each source.
     """
 
     def __init__(
-        self, orders: SourceOrders, shares: Sequence[int], length: int, seed: int, group: int, turns: BlockTurns
+        self,
+        orders: SourceOrders,
+        shares: Sequence[int],
+        length: int,
+        seed: int,
+        group: int,
+        lanes: int,
+        turns: BlockTurns,
     ) -> None:
         self.length, self._orders, self._group, self._block_turns = length, orders, group, turns
         self._shares, self._key = np.array(shares, np.int64), derive(0, seed, MIXING)
+        self._lanes = lanes
 
     def at(self, epochs: Ints, positions: Ints) -> Entries:
         turns, places = np.divmod(epochs * self.length + positions, self._group)
-        sources, turns = self._locate(turns)
+        turns, lanes = np.divmod(turns, self._lanes)
+        sources, turns = self._locate(turns, lanes)
+        turns = turns * self._lanes + lanes
         cycles, positions = np.divmod(turns * self._group + places, self._orders.lengths[sources])
         return self._orders.at(sources, cycles, positions)._replace(sources=sources)
 
-    def _locate(self, turns: Ints) -> tuple[Ints, Ints]:
-        """Each turn's source, and its number among that source's own turns."""
-        blocks, block_of = np.unique(turns // BLOCK, return_inverse=True)
-        sources, in_order = self._block_turns(blocks, self._shares)
+    def _locate(self, turns: Ints, lanes: Ints) -> tuple[Ints, Ints]:
+        """Each turn's source, and its number among that source's own turns in its lane."""
+        blocks, block_of = np.unique(turns // BLOCK * self._lanes + lanes, return_inverse=True)
+        sources, in_order = self._block_turns(blocks // self._lanes, self._shares)
         noise = derive_each(self._key, blocks[:, None] * BLOCK + np.arange(BLOCK))
         sources = np.take_along_axis(sources, noise.argsort(axis=1, kind="stable"), axis=1)
         own = np.empty_like(sources)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.arguments import check_count
-from avfeed._plan.batching import Batching, BatchSize, check_rank
+from avfeed._plan.batching import Batching, BatchSize, Shuffle, check_rank
 from avfeed._plan.orders import SingleOrder
 from avfeed._plan.population import Buckets, Population, check_sizes, check_weights
 
@@ -25,6 +25,7 @@ class Plan:
         max_tokens: a hard bound on a batch's item count times its largest size. Larger items are left out.
         batch_multiple: item counts are multiples of this, except in a short last batch or if the budget is too small.
         shuffle: without it, items come in their own order, or largest first under `max_tokens`; bucket by bucket.
+            "blocks" shuffles blocks of neighbouring items, and then the items of 16 blocks at a time.
         seed: selects the order.
         remainder: "pad" gives ranks that run out a batch of repeats, "fill" also tops a short batch up with
             repeats, and "drop" drops the tail.
@@ -33,6 +34,8 @@ class Plan:
         buckets: a label for each item: a number, a string or a tuple. A batch holds one bucket.
         ragged: `max_tokens` bounds the sum of a batch's sizes, and any sizes share a batch.
         shape_group: each so many consecutive batches, counted over all ranks, share a size class or a bucket.
+        block_size: the items in a block; by default 32, or one and a half batches under a budget or with buckets.
+        lanes: how many runs of blocks take turns in the sequence (8). Give a multiple of the world size.
     """
 
     def __init__(
@@ -41,7 +44,7 @@ class Plan:
         batch_size: BatchSize = None,
         max_tokens: int | None = None,
         batch_multiple: int = 1,
-        shuffle: bool = True,
+        shuffle: Shuffle = True,
         seed: int = 0,
         remainder: Remainder = "pad",
         *,
@@ -50,12 +53,16 @@ class Plan:
         buckets: ArrayLike | None = None,
         ragged: bool = False,
         shape_group: int | None = None,
+        block_size: int | None = None,
+        lanes: int | None = None,
     ) -> None:
         checked = check_sizes(sizes)
         self._batching = batching = Batching(
             *(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple),
             ragged=ragged,
             shape_group=1 if shape_group is None else shape_group,
+            block_size=block_size,
+            lanes=lanes,
             bucketed=buckets is not None,
         )
         self._count = count = len(checked)

@@ -77,6 +77,7 @@ class Population(NamedTuple):
     sizes: NDArray[np.integer] | None = None  # only under a budget, since the draws are sorted by them
     weights: NDArray[Any] | None = None
     buckets: Buckets | None = None
+    stored: NDArray[np.int64] | None = None  # the items in the order in which they are stored, if that is another
 
 
 def check_sizes(sizes: ArrayLike) -> NDArray[np.integer]:

@@ -202,6 +202,7 @@ def _plan_text(parts: LoaderParts, steps: int) -> str:
         parts.sources[0].weights is not None and "weighted",
         batching.ragged and "ragged",
         batching.shape_group > 1 and f"shape_group {batching.shape_group}",
+        batching.in_blocks and "in blocks",
         f"seed {batching.seed}" if batching.shuffle else "in order",
         schedule.world_size > 1 and f"rank {schedule.rank} of {schedule.world_size}",
         f"{counted(steps, 'step')} an epoch",
