@@ -1,5 +1,7 @@
 """Importing a training framework that the user brings."""
 
+import re
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -15,3 +17,21 @@ def framework(module: str, *packages: str) -> Any:
         if missing not in packages:
             raise
         raise MissingExtraError(f"this integration needs {missing}: run `pip install {' '.join(packages)}`") from error
+
+
+def require_version(
+    package: str, found: str, lowest: tuple[int, int], *, internals: Mapping[Any, Sequence[str]], tested: str
+) -> None:
+    """Refuse a version before `lowest`, a later major version, or one that lacks the internals that are relied on.
+
+    Training would otherwise start, and go wrong only at the first resume.
+    """
+    version = tuple(int(number) for number in re.findall(r"\d+", found)[:2])
+    missing = [name for owner, names in internals.items() for name in names if not hasattr(owner, name)]
+    if not lowest <= version < (lowest[0] + 1, 0):
+        problem = f"needs {package} {lowest[0]}.{lowest[1]} or a later {lowest[0]}.x, and {found} is installed"
+    elif missing:
+        problem = f"relies on {', '.join(missing)}, which {package} {found} lacks"
+    else:
+        return
+    raise MissingExtraError(f"this integration {problem}: run `pip install '{package}=={tested}.*'`")

@@ -9,15 +9,26 @@ from typing import Any
 
 from avfeed._base.errors import StateError
 from avfeed._loader.loader import Loader
-from avfeed.integrations._framework import framework
+from avfeed.integrations._framework import framework, require_version
 
 __all__ = ["ResumeLoader"]
 
-_Callback = framework("lightning.pytorch", "lightning").Callback
+_lightning = framework("lightning.pytorch", "lightning")
+_loops = framework("lightning.pytorch.loops", "lightning")
+require_version(
+    "lightning",
+    _lightning.__version__,
+    (2, 5),
+    internals={
+        getattr(_loops, "_FitLoop", None): ["update_restart_stage", "on_iteration_done"],
+        getattr(_loops, "_TrainingEpochLoop", None): ["restarted_on_train_batch_end", "on_iteration_done"],
+    },
+    tested="2.6",
+)
 _KEY = "avfeed"
 
 
-class ResumeLoader(_Callback):  # type: ignore[misc,valid-type]
+class ResumeLoader(_lightning.Callback):  # type: ignore[misc,name-defined]
     """A callback that makes `trainer.fit(ckpt_path=...)` resume at the first batch that the weights have not seen.
 
     Args:

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from avfeed._base.errors import MissingExtraError, StateError
+from avfeed._base.errors import StateError
 from avfeed._loader.loader import Loader
-from avfeed.integrations._framework import framework
+from avfeed.integrations._framework import framework, require_version
 from avfeed.integrations._trainer_feed import Feed, Inputs
 
 __all__ = ["Trainer"]
@@ -23,12 +23,6 @@ _PACKAGES = "transformers", "accelerate", "torch"
 _torch = framework("torch", *_PACKAGES)
 _accelerate = framework("accelerate.utils", *_PACKAGES)
 _stock = framework("transformers.trainer", *_PACKAGES)
-_OVERRIDDEN = "get_resumed_dataloader", "_init_training_state", "_run_epoch", "_finalize_training"
-if not all(hasattr(_stock.Trainer, name) for name in _OVERRIDDEN):
-    raise MissingExtraError(
-        f"this integration is built on the Trainer of transformers 5.27, and that of {_stock.__version__} differs: "
-        "run `pip install 'transformers==5.27.*'`"
-    )
 
 _STATE_FILE = "avfeed_loader.json"
 _IGNORED = -100  # the label that the Trainer does not count
@@ -202,6 +196,20 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         loss, *outputs = super().prediction_step(model, inputs, *args, **kwargs)
         self._tally.add(rows, loss, rows if labels is None else labels.sum().item())
         return None, *outputs
+
+
+# An override that the stock Trainer no longer calls would be passed over in silence.
+_OVERRIDDEN = [name for name, value in vars(Trainer).items() if callable(value) and name != "_feed"]
+require_version(
+    "transformers",
+    _stock.__version__,
+    (5, 0),
+    internals={
+        _stock.Trainer: [*_OVERRIDDEN, "_set_signature_columns_if_needed", "_get_output_dir", "compute_loss"],
+        _stock: ["PREFIX_CHECKPOINT_DIR", "TRAINER_STATE_NAME"],
+    },
+    tested="5.27",
+)
 
 
 class _Tally:
