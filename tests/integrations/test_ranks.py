@@ -18,6 +18,27 @@ def test_ranks_that_disagree_all_fail_at_their_first_batch(manifest):
     assert len({item for rank in ranks for item in rank["agreed"]}) == 6
 
 
+def test_subgroups_may_have_data_of_their_own():
+    ranks, _ = launch(4, "plain_runs:subgroups")
+    assert ranks == [(5, 5, [0, 4]), (5, 5, [1, 5]), (6, 6, [2, 6]), (6, 6, [3, 7])]
+
+
+def test_after_a_restart_plans_are_compared_with_those_of_the_same_round():
+    for first, second, third in launch(2, "plain_runs:restarts")[0]:
+        assert first == second == 15
+        assert "different plans: seed (" in third
+
+
+def test_a_rank_that_waits_in_vain_says_so():
+    (waited,), silent = launch(2, "plain_runs:one_rank_never_builds")[0]
+    assert "only 1 of 2 ranks have built this loader" in waited and not silent
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_ranks_count_each_other_where_no_variable_does(bound):
+    assert launch(3, "plain_runs:workers_with_no_local_size", bound)[0] == [16] * 3
+
+
 def without(packages, code, *arguments):
     blocked = f"import sys; sys.modules.update(dict.fromkeys({packages!r}))\n"
     return subprocess.check_output([sys.executable, "-c", blocked + code, *arguments], text=True)

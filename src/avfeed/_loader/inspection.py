@@ -61,7 +61,7 @@ class TracedBatch:
 def parts_of(loader: Loader) -> LoaderParts:
     filler = loader._builder.filler
     bound = filler.bound if isinstance(filler, EngineFiller) else None
-    workers = loader._resources.workers
+    workers = loader._resolved().workers
     return LoaderParts(loader._recipe, bound, loader._sources, loader._schedule, filler.samples_per_item, workers)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
@@ -16,17 +17,21 @@ from avfeed._base.errors import MediaError, StateError, require, warn
 from avfeed._catalog.catalog import Catalog
 from avfeed._fill.binding import samples_per_item, scan_kind
 from avfeed._fill.protocol import Batch, Recipe
-from avfeed._loader import ranks, state, stats
+from avfeed._loader import state, stats
 from avfeed._loader.adapters import filler_for
+from avfeed._loader.agreement import Agreement
 from avfeed._loader.arguments import as_recipe, check_item_values, check_options, in_items, which_are_datasets
-from avfeed._loader.builder import BatchBuilder, Transform
+from avfeed._loader.builder import BatchBuilder, BatchResult, Transform
 from avfeed._loader.collate import budget_warning
+from avfeed._loader.core_share import default_workers
 from avfeed._loader.device import check_device
 from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.item_values import TICKS_PER_SECOND
 from avfeed._loader.mix import Mix
+from avfeed._loader.parallelism import Parallelism
 from avfeed._loader.pipeline import Pipeline, Resources
-from avfeed._loader.schedule import Position, Schedule
+from avfeed._loader.ranks import find_rank
+from avfeed._loader.schedule import BatchPlan, Position, Schedule
 from avfeed._loader.sources import Source
 from avfeed._plan.batching import Batching, BatchSize, Shuffle
 from avfeed._plan.plan import Remainder
@@ -54,7 +59,8 @@ class Loader:
         shape_group: each so many consecutive batches, counted over all ranks, share a size class or a bucket.
         rank, world_size: the data-parallel ones; by default torch.distributed's or the launcher's.
         workers: threads in all; by default this rank's share of the cores. 0 loads inside `next`.
-        processes: run the threads in this many worker processes, away from the trainer's GIL.
+        processes: run the threads in this many worker processes, away from the trainer's GIL. By default, one for each
+            4 threads if the rank has 8 cores or more and the recipe holds none of your code; otherwise 0.
         prefetch: batches to load ahead; more if the workers need more to stay busy.
         prefetch_bytes: a bound on the size of those batches together. One is always allowed.
         output: "numpy" or "torch".
@@ -136,11 +142,15 @@ class Loader:
         )
         chosen = as_recipe(recipe, datasets, sizes, batching, pad_to)
         batching = in_items(batching, samples_per_item(chosen))
-        defaulted = rank is None and world_size is None
-        rank, world_size = ranks.find_rank(rank, world_size)
+        self._rank = find_rank(rank, world_size)
+        self._parallelism = Parallelism(
+            None if workers is None else check_count("workers", workers, 0),
+            None if processes is None else check_count("processes", processes, 0),
+            None if transform is not None or any(datasets) else chosen,
+        )
         self._resources = Resources(
-            workers=ranks.default_workers() if workers is None else check_count("workers", workers, 0),
-            processes=check_count("processes", processes or 0, 0),
+            workers=0,  # these two are set in `_resolved`
+            processes=0,
             prefetch=max(check_count("prefetch", prefetch, 0), 1),
             prefetch_bytes=check_count("prefetch_bytes", prefetch_bytes, 0),
             timeout=timeout,
@@ -165,7 +175,7 @@ class Loader:
         sources = [Source(*source, filler, batching, weights, buckets) for source in zip(named, scanned, strict=True)]
         batching = dataclasses.replace(batching, bucketed=any(source.buckets for source in sources))
         self._sources = sources
-        self._schedule = Schedule(sources, mix, batching, rank, world_size)
+        self._schedule = Schedule(sources, mix, batching, self._rank.rank, self._rank.world_size)
         self._builder = BatchBuilder(
             filler,
             sources,
@@ -176,10 +186,8 @@ class Loader:
             transform=transform,
         )
         self._facts = state.describe(sources, mix, self._schedule)
-        dealing = {"steps": len(self), "world_size": world_size, "batch_size": batching.stride}
-        self._agreement: ranks.Agreement | None = ranks.Agreement(
-            dealing | self._facts, rank, world_size, defaulted=defaulted
-        )
+        dealing = {"steps": len(self), "world_size": self._rank.world_size, "batch_size": batching.stride}
+        self._agreement: Agreement | None = Agreement(dealing | self._facts, self._rank)
         self._failures = Failures(sources, max_failure_share, bucketed=batching.bucketed)
         self._meter = stats.Meter(sources, batching, chosen)
         self._budget_warning = budget_warning(chosen, sources, batching.max_tokens)
@@ -187,6 +195,7 @@ class Loader:
         self._resuming = self._told_of_starving = False
         self._passes = 0
         self._pipeline: Pipeline | None = None
+        self._taking = threading.Lock()  # held while a batch is awaited, when `close` must leave the pipeline alone
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch: the same on every rank, in every epoch and after a resume."""
@@ -202,6 +211,7 @@ class Loader:
 
     def _iterate(self, *, endless: bool) -> Iterator[Batch]:
         if self._agreement:
+            self._rank.validate()
             self._agreement.check()
             self._agreement = None
         if not (endless or self._resuming) and self._position.step:
@@ -221,16 +231,33 @@ class Loader:
                 self._pipeline.rest(failed=not isinstance(error, GeneratorExit))
             raise
 
+    def _resolved(self) -> Resources:
+        """The defaults are chosen late, when the other ranks on this machine have made themselves known."""
+        if self._pipeline is None:
+            workers, processes = self._parallelism.resolve()
+            self._resources = dataclasses.replace(self._resources, workers=workers, processes=processes)
+        return self._resources
+
     def _running(self) -> Pipeline:
-        if self._pipeline is None or self._pipeline.pid != os.getpid():
-            self._pipeline = Pipeline(self._builder, self._schedule, self._resources)
-            self._closer = weakref.finalize(self, self._pipeline.close)
-        return self._pipeline
+        pipeline = self._pipeline
+        if pipeline is None or pipeline.pid != os.getpid():
+            pipeline = Pipeline(self._builder, self._schedule, self._resolved())
+            self._closer, self._taking = weakref.finalize(self, pipeline.close), threading.Lock()
+            self._pipeline = pipeline
+        return pipeline
+
+    def _take(self, pipeline: Pipeline) -> tuple[BatchPlan, BatchResult]:
+        try:
+            with self._taking:
+                return pipeline.take(self._position)
+        finally:
+            if self._pipeline is not pipeline:  # closed meanwhile, by another thread or a signal handler
+                pipeline.close()
 
     def _next(self) -> Batch:
         asked, pipeline, meter = perf_counter(), self._running(), self._meter
         try:
-            plan, result = pipeline.take(self._position)
+            plan, result = self._take(pipeline)
             if result.failures:
                 self._failures.add(result.failures, result.bad_stand_ins, meter.items + len(plan.rows))
         except MediaError as error:
@@ -330,10 +357,11 @@ class Loader:
     @property
     def stats(self) -> stats.Stats:
         """Is data the bottleneck, and why?"""
+        resources = self._resolved()
         return self._meter.report(
             failed=self._failures.count,
-            workers=max(self._resources.workers, self._resources.processes),
-            cores=ranks.default_workers(),
+            workers=max(resources.workers, resources.processes),
+            cores=default_workers(),
             starved=1.0 if self._told_of_starving else 0.0,
         )
 
@@ -343,10 +371,21 @@ class Loader:
         return list(self._failures.listed.values())
 
     def close(self) -> None:
-        """Stop the workers and free the memory. Batches already handed out stay good, and so does the position."""
-        if self._pipeline is not None:
-            self._pipeline = None
-            self._closer()
+        """Stop the workers and free the memory. Batches already handed out stay good, and so does the position.
+
+        If another thread is waiting for a batch, it gets an `AvfeedError`, and does the stopping.
+        """
+        pipeline, self._pipeline = self._pipeline, None
+        if pipeline is None:
+            return
+        closer, taking = self._closer, self._taking
+        if taking.acquire(blocking=False):
+            try:
+                closer()
+            finally:
+                taking.release()
+        else:
+            pipeline.interrupt()
 
     def __enter__(self) -> Self:
         return self
@@ -355,7 +394,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_pipeline": None, "_closer": None}
+        return {**self.__dict__, "_pipeline": None, "_closer": None, "_taking": None}
 
     def __repr__(self) -> str:
         schedule = self._schedule

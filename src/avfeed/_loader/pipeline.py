@@ -12,6 +12,7 @@ from avfeed._fill.protocol import Batch
 from avfeed._loader import arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.device import Mover, PinnedMemory, Tensors, walk
+from avfeed._loader.patience import Patience
 from avfeed._loader.prefetch import FIRST_AHEAD, Prefetcher, prefetched
 from avfeed._loader.processes import Processes
 from avfeed._loader.schedule import BatchPlan, Position, Schedule
@@ -38,6 +39,7 @@ class Workers(Protocol):
 
     lasting: bool  # too slow to start for it to be stopped at a `break`
     starved: float
+    patience: Patience
 
     def batches_to_fill(self, rows: int) -> int: ...
     def fetch(self, plan: BatchPlan) -> None: ...
@@ -181,6 +183,11 @@ class Pipeline:
             prefetcher, self._prefetcher = self._prefetcher, None
             prefetcher.stop()
         self._stream = iter(())
+
+    def interrupt(self) -> None:
+        """From another thread: make a `take` that is waiting raise an error."""
+        if workers := self._workers:
+            workers.patience.interrupted = True
 
     def close(self) -> None:
         self.rest(failed=True)

@@ -2,10 +2,12 @@
 
 When a worker process crashes or times out, a new one retries its batches, one item at a time. Only an item that
 crashes or hangs the new process too is marked bad, so its neighbours are not, and a stray kill costs no item.
+Waiting for storage is no hang. An item whose process slept or was killed may be good, so its ban lasts one epoch.
 Replies for earlier batches may be lost in a crash, so the arena's marker, not the replies, says what was being loaded.
 """
 
 import os
+import signal
 import socket
 import weakref
 from collections import deque
@@ -16,17 +18,20 @@ from typing import Any
 import cloudpickle
 from numpy.typing import NDArray
 
-from avfeed._base.errors import AvfeedError, MediaError, add_note, show_notes, warn
+from avfeed._base.errors import AvfeedError, MediaError, StorageError, add_note, show_notes, warn
 from avfeed._base.spawning import START_SECONDS, Child, describe_exit
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
+from avfeed._loader.patience import Patience, stuck_on
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.threads import batches_to_fill
+from avfeed._loader.torch_threads import ONE_THREAD
 
 STARTED = -1  # the request number of a worker process's reply to the builder itself
 
 _SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a worker reads nothing while it starts
 _MAX_ATTEMPTS = 3  # worker processes that one batch may crash or hang before it is an error
+_MAX_DOUBTFUL = 3  # items that are blamed in doubt, with no batch between them, before it is an outage
 
 
 @dataclass(eq=False)
@@ -52,7 +57,8 @@ class _Process(Child):
             self.arena = Arena(descriptor)
             self.arena.marker[()] = -1, 0, -1, 0
             # A new session shields it from the terminal's Ctrl-C: the trainer decides when workers exit.
-            super().__init__("avfeed._loader.worker_process", [descriptor], timeouts, start_new_session=True)
+            options = {"start_new_session": True, "env": os.environ | ONE_THREAD}
+            super().__init__("avfeed._loader.worker_process", [descriptor], timeouts, **options)
         finally:
             os.close(descriptor)
         self.started = self.gone = self.stalled = self._send_failed = False
@@ -112,6 +118,9 @@ class Processes:
             )
             raise
         self._banned: dict[tuple[int, int], MediaError] = {}
+        self._banned_in_epoch: dict[tuple[int, int], int] = {}  # the bans that last only until that epoch ends
+        self._doubtful = 0
+        self.patience = Patience()
         self._pending: dict[int, Request] = {}
         self._numbers = count()
         self._processes = [_Process(timeout) for _ in range(processes)]
@@ -131,7 +140,22 @@ class Processes:
     def fetch(self, plan: BatchPlan) -> None:
         self._processes[self._slot(plan)].send(("fetch", plan))
 
+    def _send_bans(self, *, skip: _Process | None = None) -> None:
+        for worker in self._processes:
+            if worker is not skip:
+                worker.send(("ban", self._banned))
+
+    def _lift_bans(self, epoch: int) -> None:
+        """Lift the temporary bans from other epochs."""
+        lifted = [item for item, banned_in in self._banned_in_epoch.items() if banned_in != epoch]
+        for item in lifted:
+            del self._banned[item], self._banned_in_epoch[item]
+        if lifted:
+            self._send_bans()
+
     def submit(self, plan: BatchPlan) -> Request:
+        if self._banned_in_epoch:
+            self._lift_bans(_epoch(plan))
         request = Request(next(self._numbers), plan, self._slot(plan))
         self._pending[request.number] = request
         self._processes[request.slot].release()
@@ -148,7 +172,7 @@ class Processes:
         while request.outcome is None:
             worker = self._processes[request.slot]
             progress = worker.arena.marker["progress"].item()
-            if self._receive(worker, self._reply_timeout(worker)):
+            if self._receive(worker, 0) or self._await_reply(worker):
                 continue
             if worker.gone or worker.stalled or worker.arena.marker["progress"] == progress:
                 self._replace(request)
@@ -156,6 +180,14 @@ class Processes:
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
+
+    def _await_reply(self, worker: _Process) -> bool:
+        for wait in self.patience.waits(self._reply_timeout(worker)):
+            if worker.gone or worker.stalled:
+                break
+            if self._receive(worker, wait):
+                return True
+        return False
 
     def _reply_timeout(self, worker: _Process) -> float | None:
         return self._timeout if worker.started else START_SECONDS
@@ -173,11 +205,18 @@ class Processes:
         worker.started = True
         if request := self._pending.pop(number, None):
             request.outcome = outcome
+            self._doubtful = 0
         return True
 
     def _replace(self, due: Request) -> None:
         """Restart the worker that owes `due`, record what it failed on, and resubmit its pending batches."""
         old = self._processes[due.slot]
+        doing = "unknown" if old.gone else stuck_on(old.process.pid)
+        if doing == "disk":
+            raise StorageError(
+                f"no batch for {self._reply_timeout(old):g} s: the file system does not answer at "
+                f"{self._builder.names(due.plan)}; raise timeout= to wait longer"
+            )
         self._processes[due.slot] = new = _Process(self._timeout)
         status = old.end(grace=1 if old.gone else 0)
         if old.gone:
@@ -188,9 +227,9 @@ class Processes:
         if row >= 0:
             error = MediaError(self._builder.sources[source].path(row), f"the process that was loading it {failure}")
             self._banned[source, row] = error
-            for worker in self._processes:
-                if worker is not new:
-                    worker.send(("ban", self._banned))
+            if status == -signal.SIGKILL and doing != "work":  # it slept, or the kernel was short of memory
+                self._ban_in_doubt(source, row, self._pending.get(number, due).plan)
+            self._send_bans(skip=new)
         elif number < 0:
             self._count_failure(due, failure, started=old.started)
         elif number in self._pending:
@@ -202,6 +241,15 @@ class Processes:
         for request in self._pending.values():
             if request.slot == due.slot:
                 new.send(("make", request.number, request.plan, True))
+
+    def _ban_in_doubt(self, source: int, row: int, plan: BatchPlan) -> None:
+        self._banned_in_epoch[source, row] = _epoch(plan)
+        self._doubtful += 1
+        if self._doubtful == _MAX_DOUBTFUL:
+            raise StorageError(
+                f"{self._banned[source, row]}, as on the {_MAX_DOUBTFUL - 1} items before it. That points to an outage "
+                "or a lack of memory, and not to bad files; if loading is only slow, raise timeout="
+            )
 
     def _count_failure(self, request: Request, failure: str, *, started: bool) -> None:
         """Count a lost worker against a batch. After the last attempt, the batch raises an error at its step."""
@@ -222,3 +270,7 @@ class Processes:
     def close(self) -> None:
         while self._processes:
             self._processes.pop().end()
+
+
+def _epoch(plan: BatchPlan) -> int:
+    return plan.after.epoch - (plan.after.step == 0)

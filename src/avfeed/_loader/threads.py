@@ -10,12 +10,14 @@ from avfeed._base.buffers import Pool
 from avfeed._base.errors import AvfeedError
 from avfeed._loader.adapters import PartialBatch
 from avfeed._loader.builder import BatchBuilder, BatchResult, Screen
+from avfeed._loader.patience import Patience
 from avfeed._loader.prefetch import Prefetcher
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.thread_pool import ThreadPool
+from avfeed._loader.torch_threads import limit_this_thread
+from avfeed._storage.waits import waited_within
 
 _PROBE_EVERY = 0.05
-_TIMEOUT_PARTS = 8
 
 
 def batches_to_fill(builder: BatchBuilder, workers: int, rows: int) -> int:
@@ -54,6 +56,7 @@ class BatchTask:
             return
         engine, part = self._engine, BatchResult({}, [])
         try:
+            limit_this_thread()
             with self._lock:
                 if self._begun is None and self.outcome is None:
                     self._begun = engine.builder.begin(self.plan, engine.pool, engine.screen)
@@ -94,6 +97,7 @@ class Threads:
         self.builder, self.pool, self.screen = builder, pool, screen
         self.starved = 0.0  # a moving average of the share of probes that had to wait for the GIL
         self._workers, self._timeout = workers, timeout
+        self.patience = Patience()
         self._next_probe = 0.0
         self._threads, self.prefetcher = ThreadPool(workers, "avfeed"), Prefetcher(builder)
         self.fetch = self.prefetcher.fetch
@@ -112,11 +116,10 @@ class Threads:
         return not work.finished.locked()
 
     def result(self, work: BatchTask) -> BatchResult:
-        # Wait in several parts, so that suspending the job for hours uses up only one part of the timeout.
-        part = -1 if self._timeout is None else self._timeout / _TIMEOUT_PARTS
-        if not (
-            work.finished.acquire(False) or any(work.finished.acquire(timeout=part) for _ in range(_TIMEOUT_PARTS))
-        ):
+        finished = work.finished.acquire
+        while not (finished(False) or any(finished(timeout=wait) for wait in self.patience.waits(self._timeout))):
+            if waited_within(self._timeout or 0):  # an outage, which ends with its own error
+                continue
             names = self.builder.names(work.plan, [*work.running.values()] or None)
             raise AvfeedError(
                 f"no batch for {self._timeout:g} s: stuck on {names}. "

@@ -7,6 +7,8 @@ It answers each `make` with a request number and the pickled outcome.
 
 import os
 import pickle
+import threading
+import time
 import traceback
 from contextlib import suppress
 from functools import partial
@@ -27,6 +29,9 @@ from avfeed._loader.processes import STARTED
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.thread_pool import ThreadPool
 from avfeed._loader.threads import BatchTask, Threads
+from avfeed._storage.waits import waited_within
+
+_HEARTBEAT_SECONDS = 0.25
 
 
 class _Worker:
@@ -47,6 +52,7 @@ class _Worker:
             while True:  # until the trainer has read the error, and hangs up
                 self._connection.recv_bytes()
         threads = Threads(self._builder, self._pool, workers, None)
+        threading.Thread(target=self._report_outages, name="avfeed-heartbeat", daemon=True).start()
         self._send(STARTED, pickle.dumps(None))  # sent directly, before any work that could crash or hang
         while True:
             match self._connection.recv():
@@ -64,8 +70,15 @@ class _Worker:
                     if request in self._tasks:
                         threads.cancel(self._tasks.pop(request))
                 case "ban", banned:
-                    self._banned.update(banned)
+                    self._banned = banned
                     threads.screen = self._screen if self._banned else None
+
+    def _report_outages(self) -> None:
+        """Count waiting for storage as progress, so that the trainer's side does not take it for a hang."""
+        while True:
+            time.sleep(_HEARTBEAT_SECONDS)
+            if waited_within(_HEARTBEAT_SECONDS):
+                self._arena.marker["progress"] += 1
 
     def _screen(self, source: int, row: int, key: int) -> MediaError | None:
         return self._banned.get((source, row))

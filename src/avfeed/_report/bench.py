@@ -13,9 +13,9 @@ from avfeed._base.cores import usable_cores
 from avfeed._base.errors import AvfeedError, muted, printable
 from avfeed._catalog.catalog import ItemTable, table_of
 from avfeed._fill.ragged import is_ragged
+from avfeed._loader.core_share import default_workers
 from avfeed._loader.inspection import parts_of
 from avfeed._loader.loader import Loader
-from avfeed._loader.ranks import default_workers
 from avfeed._loader.stats import WAITING, Stats, stats_lines
 from avfeed._pack.audio import AudioForm
 from avfeed._prepare.estimate import Estimate, estimate

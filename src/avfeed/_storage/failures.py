@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from avfeed._base.errors import MediaError, StorageError
+from avfeed._base.errors import MediaError, StorageError, warn
+from avfeed._storage.waits import waiting_for_storage
 
 T = TypeVar("T")
 
@@ -19,6 +20,8 @@ _PERMANENT = {
     errno.ELOOP: "a loop of symbolic links",
     errno.ENXIO: "not a regular file",
 }
+_WARN_AFTER, _WARN_EVERY = 30.0, 600.0  # seconds
+_next_warning = 0.0
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
 
@@ -55,8 +58,18 @@ class Backoff:
                 f"{self._address}: {cause}; gave up after {self._attempts} attempts in {spent:.0f} s "
                 "(AVFEED_RETRY_SECONDS sets how long to try)"
             )
+        _warn_of_outage(spent, f"{self._address}: {cause}; trying again for up to {left:.0f} s more")
         # With jitter, ranks that failed together do not retry at the same moment.
-        time.sleep(min(0.025 * 2 ** min(self._attempts, 8) * _jitter.uniform(0.5, 1.5), left))
+        with waiting_for_storage():
+            time.sleep(min(0.025 * 2 ** min(self._attempts, 8) * _jitter.uniform(0.5, 1.5), left))
+
+
+def _warn_of_outage(spent: float, message: str) -> None:
+    """Say why nothing moves, but not for every thread and attempt."""
+    global _next_warning
+    if spent >= _WARN_AFTER and time.monotonic() >= _next_warning:
+        _next_warning = time.monotonic() + _WARN_EVERY
+        warn(message)
 
 
 def retried(address: str, action: Callable[[], T]) -> T:

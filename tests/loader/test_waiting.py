@@ -1,0 +1,112 @@
+"""What happens while the trainer waits for a batch: outages, hangs that pass, and `close` from elsewhere."""
+
+import errno
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from avfeed import AvfeedError, AvfeedWarning, Loader, StorageError
+from avfeed._loader import patience, processes
+from avfeed._storage import failures
+from tests.support.loading import counted, draw
+
+pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
+ON_THREADS_AND_PROCESSES = pytest.mark.parametrize("processes", [0, pytest.param(1, marks=pytest.mark.slow)])
+
+
+@ON_THREADS_AND_PROCESSES
+def test_an_outage_that_outlasts_the_timeout_is_ridden_out(catalog, tmp_path, processes):
+    began = tmp_path / "began"
+
+    def read():
+        if not began.exists():
+            began.touch()
+        if time.time() - began.stat().st_mtime < 2.5:
+            raise OSError(errno.EIO, "Input/output error")
+
+    def during_an_outage(item, rng):
+        failures.retried(item.path, read)
+        return {"pid": os.getpid()}
+
+    with Loader(catalog, during_an_outage, batch_size=8, processes=processes, workers=1, timeout=1) as loader:
+        batches = list(loader)
+    assert len(counted(batches)) == len(catalog) and not loader.failures
+    assert time.time() - began.stat().st_mtime >= 2.5
+
+
+def test_a_long_outage_is_said_once(monkeypatch):
+    monkeypatch.setattr(failures, "_WARN_AFTER", 0)
+    monkeypatch.setattr(failures, "_next_warning", 0)
+    with pytest.warns(AvfeedWarning, match="a.wav: refused; trying again for up to") as caught:
+        for _ in range(2):
+            failures.Backoff("a.wav").wait("refused")
+    assert len(caught) == 1
+
+
+@pytest.mark.slow
+def test_a_file_system_that_does_not_answer_is_no_bad_item(catalog, monkeypatch):
+    monkeypatch.setattr(processes, "stuck_on", lambda pid: "disk")
+    loader = Loader(catalog, lambda item, rng: time.sleep(600), shuffle=False, processes=1, timeout=0.2)
+    with pytest.raises(StorageError, match=r"the file system does not answer at \S+000.wav"):
+        list(loader)
+    assert not loader.failures
+
+
+def test_a_process_in_uninterruptible_sleep_is_told_from_one_that_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(patience, "Path", lambda name: tmp_path)
+    for number, (state, expected) in enumerate([("S", "unknown"), ("R", "work"), ("D", "disk")]):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / "stat").write_text(f"{number} (a) R (name) {state} 1 2")
+        assert patience.stuck_on(1) == expected
+
+
+@pytest.mark.slow
+def test_an_item_whose_process_was_killed_is_tried_again_in_the_next_epoch(catalog, tmp_path):
+    short = tmp_path / "short of memory"
+    short.touch()
+
+    def load(item, rng):
+        if item.index == 7 and short.exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+        return draw(item, rng)
+
+    with Loader(catalog, load, shuffle=False, processes=1, workers=1) as loader:
+        assert set(range(23)) - set(counted(loader)) == {7}
+        short.unlink()
+        assert counted(loader) == list(range(23))
+
+
+@pytest.mark.slow
+def test_when_every_item_ends_its_process_none_is_blamed(catalog):
+    loader = Loader(catalog, lambda item, rng: os.kill(os.getpid(), signal.SIGKILL), batch_size=4, processes=1)
+    with pytest.raises(StorageError, match="as on the 2 items before it"):
+        next(iter(loader))
+    assert not loader.failures
+
+
+@ON_THREADS_AND_PROCESSES
+def test_close_from_another_thread_ends_the_wait_and_keeps_the_position(catalog, tmp_path, processes):
+    waiting, go = tmp_path / "waiting", tmp_path / "go"
+
+    def load(item, rng):
+        while item.index == 1 and not go.exists():
+            waiting.touch()
+            time.sleep(0.01)
+        return draw(item, rng)
+
+    def close():
+        while not (waiting.exists() and loader._taking.locked()):
+            time.sleep(0.01)
+        loader.close()
+
+    with Loader(catalog, load, shuffle=False, workers=1, processes=processes, timeout=None) as loader:
+        batches = loader.forever()
+        next(batches)
+        threading.Thread(target=close).start()
+        with pytest.raises(AvfeedError, match="closed while this loop was waiting"):
+            next(batches)
+        go.touch()
+        assert counted([next(loader.forever())]) == [1]
