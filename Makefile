@@ -41,7 +41,7 @@ oldest:
 	rm -rf .venv-oldest build
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-oldest" --override-channels --channel conda-forge $(OLDEST) pip
 	.venv-oldest/bin/pip install --quiet ".[torch,s3,tts]" "transformers<4.50" $(TEST_TOOLS) omegaconf pytest-xdist
-	.venv-oldest/bin/pytest -n 2 --dist worksteal -m "not slow" \
+	.venv-oldest/bin/pytest -n 2 --dist worksteal -m "not slow" $(ARGS) \
 		tests/install/oldest.py $(addprefix tests/,$(ENGINE) prepare report compat)
 
 # The engine's torch-free tests, on the lowest or the newest dependencies that pyproject.toml allows.

@@ -1,4 +1,6 @@
 import os
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,21 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, metavar="N", help="run only N cases of each parametrized test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (most := config.getoption("--cases")):
+        return
+    by_test = defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):  # a fixed, arbitrary choice
+        by_test[item.path, item.originalname].append(item)
+    left_out = {item for cases in by_test.values() for item in cases[most:]}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)
