@@ -5,7 +5,11 @@ import json
 import os
 import shutil
 import signal
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +18,12 @@ import torch
 
 import avfeed
 from avfeed._prepare import destination
+from avfeed._prepare.codec import Encodec, full_precision
 from avfeed._prepare.espeak import Espeak
 from avfeed._prepare.synthetic import speech
 from avfeed.compat.amphion import VALLEDataset
 from avfeed.recipes import CodecTTS
+from tests.prepare.test_mending import away
 from tests.prepare.test_pack import contents
 from tests.support.token_corpus import config, letters, needs_espeak, save_encodec
 
@@ -83,7 +89,7 @@ def test_a_gpu_gives_the_codes_of_the_model_on_that_gpu(codec, manifest, tmp_pat
     model = copy.deepcopy(codec[0]).cuda()
     for n, batch in zip(range(8), avfeed.Loader(dest, CodecTTS(), shuffle=False, workers=0), strict=True):
         wave = torch.from_numpy(avfeed.read_audio(manifest.with_name(f"{n}.wav"), sample_rate=24000).samples)
-        with torch.no_grad():
+        with torch.no_grad(), full_precision():
             codes = model.encode(wave[None].cuda(), bandwidth=6.0).audio_codes[0, 0].T.cpu().numpy()
         np.testing.assert_array_equal(batch["tokens"][0], codes)
 
@@ -179,3 +185,51 @@ def test_curly_double_quotes_become_straight_ones(codec, manifest, tmp_path):
 def test_espeak_is_the_default(codec, manifest, tmp_path):
     avfeed.tokenize(avfeed.scan(manifest).filter(np.arange(10) == 2), tmp_path / "toy", model=codec[1])
     assert (tmp_path / "toy/phones/train_000000002.phone").read_text("utf-8") == "s eɪ _ t uː"  # noqa: RUF001
+
+
+@pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
+@pytest.mark.parametrize("share", [0.2, 1], ids=["stopped", "finished"])
+@pytest.mark.parametrize("saved", [False, True], ids=["away at the scan", "away later"])
+def test_a_second_run_adds_the_items_whose_files_were_away(codec, manifest, tmp_path, share, saved):
+    manifest = shutil.copytree(manifest.parent, tmp_path / "speech") / manifest.name
+    source, options = avfeed.scan(manifest) if saved else manifest, {"model": codec[1], "phonemize": letters}
+    with away([manifest.with_name(f"{n}.wav") for n in (1, 2, 6)]):
+        with pytest.raises(avfeed.ManifestError, match="over max_failure_share") if share < 1 else nullcontext():
+            assert avfeed.tokenize(source, tmp_path / "a/toy", max_failure_share=share, **options).items == 5
+        assert (tmp_path / "a/toy/train.json").exists() == (share == 1)
+    report = avfeed.tokenize(source, tmp_path / "a/toy", max_failure_share=share, **options)
+    assert (report.items, report.resumed) == (8, 7 if share == 1 else 5 if saved else 0)
+    avfeed.tokenize(source, tmp_path / "b/toy", **options)
+    assert contents(tmp_path / "a/toy") == contents(tmp_path / "b/toy")
+
+
+def test_tf32_is_off_while_a_gpu_encodes_and_then_as_it_was(monkeypatch):
+    def uses_tf32():
+        cudnn = torch.backends.cudnn
+        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+    network = SimpleNamespace(encode=lambda *_, **__: SimpleNamespace(audio_codes=torch.tensor([uses_tf32()])))
+    monkeypatch.setattr(Encodec, "_network", lambda self: network)
+    [(during, _)] = Encodec(device="cuda").encode(SimpleNamespace(to=lambda device: None))
+    assert (bool(during), uses_tf32()) == (False, True)
+
+
+def test_on_ray_each_task_asks_for_a_gpu_and_the_driver_needs_none(codec, manifest, tmp_path, monkeypatch):
+    asked, devices, encode = [], set(), Encodec.encode
+
+    def remote(**options):
+        asked.append((options["num_gpus"], options["max_calls"]))
+        return lambda function: SimpleNamespace(remote=function)
+
+    def on_cpu(method):
+        return lambda self, *args: devices.add(self.device) or method(replace(self, device="cpu"), *args)
+
+    ray = SimpleNamespace(is_initialized=lambda: True, cluster_resources=lambda: {"CPU": 64, "GPU": 2}, remote=remote)
+    ray.put = ray.get = lambda value: value
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(Encodec, "encode", on_cpu(encode))
+    monkeypatch.setattr(Encodec, "sample_rate", 24000)
+    report = avfeed.tokenize(
+        avfeed.scan(manifest), tmp_path / "toy", model=codec[1], phonemize=letters, device="cuda:3", ray=True
+    )
+    assert (report.items, asked[-1], devices) == (8, (1, 0), {"cuda"})

@@ -26,6 +26,7 @@ def map_chunks(
     *,
     ray: bool | str = False,
     workers: int | None = None,
+    gpus: int = 0,
     description: str = "",
     total: int | None = None,
     weigh: Callable[[Any], int] = len,
@@ -34,12 +35,13 @@ def map_chunks(
 
     `ray` is True for the default Ray (joined or started if need be) or a cluster's address. On Ray a slice whose worker
     dies is run again, so `function` must be safe to repeat. `workers=0` runs in the calling thread. Progress is the
-    sum of `weigh(slice)` out of `total`, or the number of slices if there is no total.
+    sum of `weigh(slice)` out of `total`, or the number of slices if there is no total. On Ray, each slice asks for
+    `gpus` GPUs.
     """
     if not len(slices):
         return
     if ray:
-        results = _on_ray(function, slices, None if ray is True else ray, workers)
+        results = _on_ray(function, slices, None if ray is True else ray, workers, gpus)
     elif workers == 0 or len(slices) == 1:
         results = ((piece, function(piece)) for piece in slices)
     else:
@@ -84,17 +86,20 @@ def _submit_ahead(
 
 
 def _on_ray(
-    function: Callable[[S], R], slices: Sequence[S], address: str | None, workers: int | None
+    function: Callable[[S], R], slices: Sequence[S], address: str | None, workers: int | None, gpus: int
 ) -> Generator[tuple[S, R]]:
     ray = require("ray", "ray")
     if not ray.is_initialized():
         _connect_ray(ray, address)
-    task = ray.remote(max_retries=_RAY_RETRIES)(_run_slice)
+    if gpus and not ray.cluster_resources().get("GPU"):
+        warn("the Ray cluster has no GPU, so this waits until it gets one; to use its CPUs, give the device 'cpu'")
+    # Ray would end a worker with a GPU after each task, and the next would load its model again.
+    task = ray.remote(max_retries=_RAY_RETRIES, num_gpus=gpus, max_calls=0)(_run_slice)
     shared = ray.put(function)
     pending: deque[tuple[S, Any]] = deque()
 
     def window() -> int:  # Recomputed each time, since a cluster may autoscale.
-        return 2 * (workers or max(1, int(ray.cluster_resources().get("CPU", 1))))
+        return 2 * (workers or max(1, int(ray.cluster_resources().get("GPU" if gpus else "CPU", 1))))
 
     try:
         for number, (piece, handle) in enumerate(

@@ -65,6 +65,12 @@ ray = click.option(
     callback=lambda ctx, option, address: False if address is None else address or True,
     help="Spread the work over a Ray cluster.",
 )
+max_failure_share = click.option(
+    "--max-failure-share",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="Stop if more than this share of the items cannot be read (0.05, and never for 10 or fewer).",
+)
 
 
 _BATCHING = [

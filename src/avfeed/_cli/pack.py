@@ -33,13 +33,15 @@ from avfeed._cli import options, own_recipe
     "resampled or mixed audio to 16 bits. original keeps each file's own bytes.",
 )
 @click.option("--shard-size", type=click.IntRange(1), default=1 << 30, metavar="BYTES", help="Of each shard (1 GiB).")
+@options.max_failure_share
 @options.reading
 @options.ray
 @options.as_json
 def pack(source: str, dest: str, recipe: str, settings: dict[str, str], as_json: bool, **more: Any) -> None:
     """Write SOURCE into the folder DEST, in the form that the recipe reads fastest.
 
-    DEST is then a SOURCE like any other. After an interruption, the same command goes on where it stopped.
+    DEST is then a SOURCE like any other. After an interruption, the same command goes on where it stopped. It
+    also tries again the items that could not be read, and mends the pack.
 
     \b
     Examples:

@@ -16,13 +16,15 @@ from avfeed._cli import options
 @click.option("--language", metavar="CODE", help="espeak-ng's language (en-us).")
 @click.option("--device", metavar="NAME", help="The torch device for the codec (cpu).")
 @click.option("--split", metavar="NAME", help="The name of the list that is written (train).")
+@options.max_failure_share
 @options.reading
 @options.ray
 @options.as_json
 def tokenize(source: str, dest: str, as_json: bool, **more: Any) -> None:
     """Write the tokens and phones of SOURCE, which needs a `text` column, into DEST for the codec-tts recipe.
 
-    After an interruption, the same command goes on where it stopped.
+    After an interruption, the same command goes on where it stopped. It also tries again the items that could not be
+    read.
 
     \b
     Examples:

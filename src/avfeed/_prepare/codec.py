@@ -1,9 +1,11 @@
 """EnCodec, through transformers."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ from avfeed._base.errors import MissingExtraError, require
 
 DEFAULT_MODEL = "facebook/encodec_24khz"
 
-_loading = threading.Lock()
+_loading, _setting_precision = threading.Lock(), threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Encodec:
 
     def encode(self, wave: Any) -> list[tuple[Any, None]]:
         """Turn a float32 tensor [1, 1, samples] into one `(codes [1, codebooks, frames], scale)` pair."""
-        with require("torch", "tts").no_grad():
+        precision = full_precision() if self.device.startswith("cuda") else contextlib.nullcontext()
+        with precision, require("torch", "tts").no_grad():
             encoded = self._network().encode(wave.to(self.device), bandwidth=self.bandwidth, return_dict=True)
         return [(encoded.audio_codes[0].cpu(), None)]
 
@@ -44,6 +47,26 @@ class Encodec:
         if self.bandwidth not in (offered := network.config.target_bandwidths):
             raise ValueError(f"{self.model} has bandwidths of {list(offered)} kbit/s, got {self.bandwidth}")
         return network
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn off TF32, which cuDNN uses by default: its 10-bit products choose other codes than the CPU's.
+
+    The settings belong to the whole process, so threads take turns, and they are put back afterwards.
+    """
+    backends = require("torch", "tts").backends
+    settings: list[tuple[Any, str, object]]
+    if hasattr(backends.cudnn, "conv"):  # torch 2.9 and later, where the older flags may refuse to be read
+        owners = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul
+        settings = [(owner, "fp32_precision", "ieee") for owner in owners]
+    else:
+        settings = [(owner, "allow_tf32", False) for owner in (backends.cudnn, backends.cuda.matmul)]
+    with _setting_precision, contextlib.ExitStack() as stack:
+        for owner, name, value in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 @functools.lru_cache(maxsize=1)

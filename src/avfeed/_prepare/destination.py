@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import json
 import os
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 from avfeed._base.arrow_files import parse_table, table_buffer
 from avfeed._base.errors import MediaError, StorageError
 from avfeed._catalog.catalog import ItemTable
+from avfeed._prepare.locking import locked
 from avfeed._storage import (
     absolute,
     delete,
@@ -31,6 +31,8 @@ from avfeed._storage import (
 )
 
 CHECKPOINT_SECONDS = 15.0
+
+Record = tuple[pa.Table, dict[str, Any]]  # some rows that are done, and the writer's state after them
 
 
 def destination_folder(dest: str | os.PathLike[str]) -> str:
@@ -90,25 +92,19 @@ def writing_to(dest: str, command: str) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if not is_remote(dest):
                 os.makedirs(dest, exist_ok=True)
-                stack.callback(os.close, fd := os.open(dest, os.O_RDONLY))
-                _lock(fd, dest, stack)
+                stack.enter_context(locked(dest))
             yield
     except StorageError as error:
+        if getattr(error.__cause__, "errno", None) in (errno.ENOSYS, errno.EOPNOTSUPP):
+            raise StorageError(
+                f"{error}. This file system cannot rename or sync a file, which `avfeed {command}` needs to survive a "
+                "kill; if it is a mounted bucket, give the bucket's own URL, such as s3://bucket/folder"
+            ) from error
         raise StorageError(f"{error}; {advice}") from error
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO):
             raise
         raise StorageError(f"{error.filename or dest}: {error.strerror}; {advice}") from error
-
-
-def _lock(fd: int, dest: str, stack: contextlib.ExitStack) -> None:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        stack.callback(fcntl.flock, fd, fcntl.LOCK_UN)  # A forked child may share the descriptor.
-    except BlockingIOError:
-        raise ValueError(f"{dest} is being written by another process") from None
-    except OSError:
-        pass  # Some network file systems have no locks.
 
 
 def refuse_other_job(dest: str, stated: dict[str, Any], job: dict[str, Any]) -> None:
@@ -140,17 +136,36 @@ class Journal:
         self._folder = absolute(folder)
         self._job = join(self._folder, "job.json")
         self._count = 0
+        self._deferred: dict[str, Any] | None = None
 
     def started(self) -> bool:
         return exists(self._job)
 
-    def open(self, dest: str, job: dict[str, Any]) -> list[tuple[pa.Table, dict[str, Any]]]:
-        """Start the job, or check that it is the one started, and return the rows and the state of each record."""
+    def job(self) -> dict[str, Any]:
+        return read_json(self._job)
+
+    def open(self, dest: str, job: dict[str, Any], notes: dict[str, Any] | None = None) -> list[Record]:
+        """Start the job, or check that it is the one started, and return its records. `notes` are only stored."""
         # A job that got nowhere, perhaps for a wrong option, does not stand in the way of the corrected one.
-        if not self.started() or (read_json(self._job).get("format") == job["format"] and not exists(self._record(0))):
-            write_bytes(self._job, json.dumps(job, indent=1).encode())
-        refuse_other_job(dest, read_json(self._job), job)
-        records: list[tuple[pa.Table, dict[str, Any]]] = []
+        if not self.started() or (self.job().get("format") == job["format"] and not exists(self._record(0))):
+            self.defer({**job, **(notes or {})})
+            self.start()
+        refuse_other_job(dest, self.job(), job)
+        records = self.records()
+        self.keep(len(records))
+        return records
+
+    def defer(self, job: dict[str, Any]) -> None:
+        """Set the job that `start`, or else the next record, will write in place of any other."""
+        self._deferred = job
+
+    def start(self) -> None:
+        if self._deferred is not None:
+            write_bytes(self._job, json.dumps(self._deferred, indent=1).encode())
+            self._deferred = None
+
+    def records(self) -> list[Record]:
+        records: list[Record] = []
         with contextlib.suppress(MediaError, pa.ArrowException):  # Work after a damaged record is done again.
             while True:
                 data = read_bytes(self._record(len(records)))
@@ -158,7 +173,6 @@ class Journal:
                     break
                 table = parse_table(data[32:])
                 records.append((table.replace_schema_metadata(), json.loads(table.schema.metadata[b"state"])))
-        self.keep(len(records))
         return records
 
     def keep(self, count: int) -> None:
@@ -170,6 +184,7 @@ class Journal:
 
     def append(self, rows: pa.Table, state: dict[str, Any]) -> None:
         """Record work whose results are safely stored."""
+        self.start()
         data = table_buffer(rows.replace_schema_metadata({"state": json.dumps(state)})).to_pybytes()
         write_bytes(self._record(self._count), hashlib.sha256(data).digest() + data)
         self._count += 1

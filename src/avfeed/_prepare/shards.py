@@ -7,6 +7,7 @@ import tarfile
 import tempfile
 import time
 import zlib
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import IO, Any
 
@@ -26,10 +27,16 @@ def stored_size(size: int) -> int:
     return _BLOCK + -(-size // _BLOCK) * _BLOCK
 
 
+def shards_from(names: Iterable[str], first: int) -> list[str]:
+    """Those of the names that are shards with this number or a higher one."""
+    numbers = {name: name.removeprefix("shard-").removesuffix(".tar") for name in names}
+    return [name for name, n in numbers.items() if n.isdecimal() and name == shard_name(int(n)) and int(n) >= first]
+
+
 class ShardWriter:
     """Takes rows in order. A local shard is written in place, and a remote one is uploaded once it is full."""
 
-    def __init__(self, dest: str, journal: Journal, job: dict[str, Any]) -> None:
+    def __init__(self, dest: str, journal: Journal, job: dict[str, Any], notes: dict[str, Any]) -> None:
         self._dest, self._journal, self._limit, self._remote = dest, journal, job["shard_size"], is_remote(dest)
         self._file: IO[bytes] | None = None
         self._size, self._checksum = 0, hashlib.sha256()  # of the open shard
@@ -37,7 +44,7 @@ class ShardWriter:
         self._recorded = time.monotonic()
         self.shards: list[PackFile] = []
         self.tables: list[pa.Table] = []  # the columns of the rows that are recorded
-        self._resume(journal.open(dest, job))
+        self._resume(journal.open(dest, job, notes))
 
     def add(self, row_id: int, parts: Parts, columns: dict[str, Any]) -> None:
         """Store one row's parts, and keep its columns together with their places."""
@@ -56,7 +63,12 @@ class ShardWriter:
             row["_crc32"] = crc = zlib.crc32(data, crc)
         self._pending.append(row)
         due = len(self._pending) >= _RECORD_ROWS or time.monotonic() - self._recorded > destination.CHECKPOINT_SECONDS
-        if due and not self._remote:
+        if due:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """Record the rows so far. Those of a remote shard are safe only once it is uploaded."""
+        if self._pending and not self._remote:
             self._sync()
             self._record(None)
 
@@ -120,11 +132,8 @@ class ShardWriter:
                 kept = len(records)
         self._journal.keep(kept)
         self.tables = [table for table, _ in records[:kept]]
-        for name in sizes:
-            number = name.removeprefix("shard-").removesuffix(".tar")
-            ours = number.isdecimal() and name == shard_name(int(number))
-            if ours and int(number) >= len(self.shards) + (self._file is not None):
-                delete(join(self._dest, name))
+        for name in shards_from(sizes, len(self.shards) + (self._file is not None)):
+            delete(join(self._dest, name))
 
     def _reopen(self, state: dict[str, Any], sizes: dict[str, int]) -> bool:
         """Take up the shard that was open, if it still starts with the recorded bytes."""

@@ -7,9 +7,9 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -36,16 +36,18 @@ from avfeed._prepare.destination import (
     writing_to,
 )
 from avfeed._prepare.espeak import Espeak
+from avfeed._prepare.losses import LossLimit, Mask, check_failure_share, free_rows, loss_record, only
 from avfeed._scan.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
 from avfeed._scan.options import Labels
 from avfeed._scan.phones import read_symbols, symbols_bytes
 from avfeed._scan.scan import scan_table
-from avfeed._storage import Address, absolute, exists, is_folder, join, write_bytes
+from avfeed._storage import Address, absolute, exists, is_folder, join, read_bytes, write_bytes
 
 _MARKER = "tokenize.json"
 _LONGEST_SECONDS = 600  # A clip is encoded in one piece, so memory grows with its length.
 _WRITERS = 16  # Each small file waits for a disk or a server, and a cluster makes many a second.
-_RECORD = pa.schema({"seconds": pa.float64(), "symbols": pa.string(), "error": pa.string()})
+_FORMAT = "avfeed-tokens"
+_RECORD = pa.schema({"row": pa.int64(), "seconds": pa.float64(), "symbols": pa.string(), "error": pa.string()})
 
 Phonemize = Callable[[str], Sequence[str]]
 
@@ -78,6 +80,7 @@ def tokenize(
     bandwidth: float = 6.0,
     device: str = "cpu",
     split: str = "train",
+    max_failure_share: float | None = None,
     root: Address | None = None,
     format: str | None = None,
     names: Sequence[str] | None = None,
@@ -90,11 +93,13 @@ def tokenize(
 
     `model` is an EnCodec's name on the Hugging Face Hub, or its folder. `phonemize(text)` gives a list of phones, in
     place of espeak-ng's for `language`. Splits of one corpus go into one folder, so that they share a table of phones.
-    After an interruption, the same call goes on where it stopped. From `root` on, the arguments are as for `scan`.
+    `max_failure_share` is as for `pack`. The same call goes on where a run stopped, and tries again the items that it
+    left out. From `root` on, the arguments are as for `scan`.
     """
     started, dest = time.monotonic(), destination_folder(dest)
     if not re.fullmatch(r"\w[\w-]*", split) or split == "tokenize":
         raise ValueError(f"split must be a plain name, such as 'train' or 'test'; got {split!r}")
+    check_failure_share(max_failure_share)
     refuse_inside(dest, source)
     reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels, "spans": spans}
     catalog = scan_table(source, kind="audio", rename=rename, ray=ray, **reading)
@@ -104,25 +109,30 @@ def tokenize(
             f"tokenising needs each item's text, and the source has only {catalog.column_names()}; "
             "give a manifest with a 'text' column, or name one with rename={'column': 'text'} or --rename column=text"
         )
+    if ray and device.startswith("cuda"):
+        device = "cuda"  # Ray shows each worker only the GPU that it was given.
     codec = Encodec(absolute(model) if os.path.isdir(model) else os.fspath(model), float(bandwidth), device)
     phones = f"espeak {language}" if phonemize is None else getattr(phonemize, "__name__", type(phonemize).__name__)
     phonemize = phonemize or Espeak(language)
     if isinstance(phonemize, Espeak):
         phonemize("")  # A missing espeak or an unknown language is said before anything is written.
-    how = {"format": "avfeed-tokens", "version": 1, "weights": codec.digest(), "bandwidth": bandwidth, "phones": phones}
-    job = {"source_digest": source_digest(catalog)}
+    weights = (replace(codec, device="cpu") if ray else codec).digest()  # A cluster's driver need not have a GPU.
+    how = {"format": _FORMAT, "version": 1, "weights": weights, "bandwidth": bandwidth, "phones": phones}
     journal, listing = Journal(join(dest, f"unfinished-{split}")), join(dest, f"{split}.json")
+    limit = LossLimit("tokenize", catalog, len(catalog), max_failure_share)
+    if not catalog.errors().all() and not catalog.store.packed:
+        error = catalog.reader("error")
+        limit.enforce({row: error(row) for row in np.flatnonzero(catalog.errors()).tolist()})
     with writing_to(dest, "tokenize"):
-        marker, resumed = _claim(dest, how), len(catalog)
-        if split not in marker["splits"]:
-            if exists(listing) and not journal.started():
-                raise ValueError(f"{listing} was not written by `avfeed tokenize`; choose another split")
-            tables = [table for table, _ in journal.open(dest, {"format": how["format"], **job})]
-            resumed = sum(map(len, tables))
-            tables += _run(dest, split, journal, catalog, resumed, partial(_tokenize_piece, codec, phonemize), ray)
-            marker["splits"][split] = {**job, **_finish(dest, split, journal, catalog, pa.concat_tables(tables))}
+        marker = _claim(dest, how)
+        made = marker["splits"].get(split)
+        progress = _earlier_work(dest, split, made, journal, catalog)
+        tried, done = progress.tried.copy(), progress.done.copy()
+        _run(dest, split, journal, progress, limit, _tokenized(catalog, ~done, codec, phonemize, ray))
+        resumed = int((tried & (done | ~progress.done)).sum())
+        if made is None or progress.errors != dict(made["left_out"]):
+            made = marker["splits"][split] = _finish(dest, split, journal, catalog, progress)
             write_bytes(join(dest, _MARKER), json.dumps(marker, indent=1).encode())
-        refuse_other_job(listing, made := marker["splits"][split], job)
         journal.remove()
     left_out = tuple((catalog[row].path, reason) for row, reason in made["left_out"])
     symbols, items = len(read_symbols(join(dest, SYMBOLS))) - 1, len(catalog) - len(left_out)
@@ -143,42 +153,128 @@ def _claim(dest: str, how: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Utterance:
+    row: int
     row_id: int
     codes: bytes = b""
     phones: Sequence[str] = ()
     seconds: float = 0.0
     error: str | None = None
+    is_lost: bool = False  # Its audio could not be read.
+
+
+class _Unsuitable(MediaError):
+    """An item that is left out for its text or its length, which is no failure."""
+
+
+class _Progress:
+    """What is known of each row of a split."""
+
+    def __init__(self, count: int) -> None:
+        self.tried, self.done = np.zeros(count, bool), np.zeros(count, bool)
+        self.seconds = [0.0] * count
+        self.errors: dict[int, str] = {}
+        self.symbols: set[str] = set()
+
+    def note(self, row: int, seconds: float, symbols: str, error: str | None) -> None:
+        self.tried[row], self.done[row], self.seconds[row] = True, error is None, seconds
+        self.symbols.update(symbols.split())
+        if error is None:
+            self.errors.pop(row, None)
+        else:
+            self.errors[row] = error
+
+
+def _earlier_work(
+    dest: str, split: str, made: dict[str, Any] | None, journal: Journal, catalog: ItemTable
+) -> _Progress:
+    """Gather what the finished split and the journal hold."""
+    progress, listing, digest = _Progress(len(catalog)), join(dest, f"{split}.json"), source_digest(catalog)
+    if made is not None:
+        _refuse_other_source(listing, made, digest, catalog)
+        errors, row_id = dict(made["left_out"]), catalog.reader("row_id")
+        seconds = {entry["Uid"]: entry["Duration"] for entry in json.loads(read_bytes(listing))} if errors else {}
+        for row in range(len(catalog)):
+            progress.note(row, seconds.get(_uid(split, row_id(row)), 0.0), "", errors.get(row))
+    elif exists(listing) and not journal.started():
+        raise ValueError(f"{listing} was not written by `avfeed tokenize`; choose another split")
+    records = journal.records()
+    if records:
+        _refuse_other_source(dest, journal.job(), digest, catalog)
+    journal.keep(len(records))
+    rows = (row for table, _ in records for row in table.to_pylist())
+    for number, noted in enumerate(rows):
+        progress.note(**{"row": number, **noted})  # Older journals have the rows in order, without their numbers.
+    journal.defer({"format": _FORMAT, **_identity(catalog, catalog.errors())})
+    if made is None:
+        journal.start()
+    return progress
+
+
+def _refuse_other_source(place: str, stated: dict[str, Any], digest: str, catalog: ItemTable) -> None:
+    """The source may differ only in the rows that were lost."""
+    if stated.get("source_digest") != digest and free_rows(stated, len(catalog), partial(_digest_of, catalog)) is None:
+        refuse_other_job(place, stated, {"source_digest": digest})
+
+
+def _identity(catalog: ItemTable, lost: Mask) -> dict[str, Any]:
+    return {"source_digest": source_digest(catalog), **loss_record(lost, partial(_digest_of, catalog))}
+
+
+def _digest_of(catalog: ItemTable, rows: Mask) -> str:
+    return source_digest(only(catalog, rows))
+
+
+def _tokenized(
+    catalog: ItemTable, rows: Mask, codec: Encodec, phonemize: Phonemize, ray: bool | str
+) -> Iterator[list[_Utterance]]:
+    return map_chunks(
+        partial(_tokenize_piece, codec, phonemize),
+        cut(catalog, np.flatnonzero(rows), 4),
+        ray=ray,
+        workers=None if ray else 2,  # The model has threads of its own. A second worker reads and phonemizes meanwhile.
+        gpus=int(codec.device.startswith("cuda")),
+        description="Tokenising",
+        total=int(rows.sum()),
+    )
 
 
 def _run(
-    dest: str,
-    split: str,
-    journal: Journal,
-    catalog: ItemTable,
-    done: int,
-    work: Callable[[Chunk], list[_Utterance]],
-    ray: bool | str,
-) -> list[pa.Table]:
-    """Write the files of the rows from `done` on, and return what the journal now says of them."""
-    tables, pending, recorded = [], [], time.monotonic()
-    chunks, total = cut(catalog, np.arange(done, len(catalog)), 4), len(catalog) - done
-    # The model has threads of its own. A second worker reads and phonemizes meanwhile.
-    found = map_chunks(work, chunks, ray=ray, workers=None if ray else 2, description="Tokenising", total=total)
+    dest: str, split: str, journal: Journal, progress: _Progress, limit: LossLimit, found: Iterable[list[_Utterance]]
+) -> None:
+    """Write the utterances' files, and note in `progress` and the journal what is new."""
+    pending: list[dict[str, Any]] = []
     writes: list[Future[None]] = []
+    lost: dict[int, str] = {}
+
+    def record() -> float:
+        while writes:
+            writes.pop().result()
+        if pending:
+            journal.append(pa.Table.from_pylist(pending, _RECORD), {})
+            pending.clear()
+        return time.monotonic()
+
+    recorded = time.monotonic()
     with ThreadPoolExecutor(_WRITERS) as pool:
-        for count, utterances in enumerate(found, 1):
+        for utterances in found:
             for each in utterances:
                 if each.error is None:
                     writes.append(pool.submit(_write, dest, _uid(split, each.row_id), each))
-                pending.append({"seconds": each.seconds, "symbols": " ".join(set(each.phones)), "error": each.error})
-            due = count == len(chunks) or time.monotonic() - recorded > destination.CHECKPOINT_SECONDS
-            while len(writes) > (0 if due else _WRITERS):
+                elif each.is_lost:
+                    lost[each.row] = each.error
+                if each.error is None or each.error != progress.errors.get(each.row):
+                    symbols = " ".join(set(each.phones))
+                    pending.append({"row": each.row, "seconds": each.seconds, "symbols": symbols, "error": each.error})
+                    progress.note(**pending[-1])
+            while len(writes) > _WRITERS:
                 writes.pop(0).result()
-            if due:
-                tables.append(pa.Table.from_pylist(pending, _RECORD))
-                journal.append(tables[-1], {})
-                pending, recorded = [], time.monotonic()
-    return tables
+            if limit.is_passed(lost):
+                break
+            if time.monotonic() - recorded > destination.CHECKPOINT_SECONDS:
+                recorded = record()
+        record()
+    if progress.done.any() or not progress.tried.all():  # Nothing to tokenise has an error of its own.
+        limit.enforce(lost)
 
 
 def _write(dest: str, uid: str, utterance: _Utterance) -> None:
@@ -188,19 +284,20 @@ def _write(dest: str, uid: str, utterance: _Utterance) -> None:
 
 def _tokenize_piece(codec: Encodec, phonemize: Phonemize, chunk: Chunk) -> list[_Utterance]:
     utterances = []
-    for item in chunk.catalog.batch(np.arange(len(chunk))):
+    for row, item in zip(chunk.rows.tolist(), chunk.catalog.batch(np.arange(len(chunk))), strict=True):
         try:
-            utterances.append(_tokenize(codec, phonemize, item))
+            utterances.append(_tokenize(codec, phonemize, row, item))
         except MediaError as error:
-            utterances.append(_Utterance(item["row_id"], error=error.cause))
+            is_lost = not isinstance(error, _Unsuitable)
+            utterances.append(_Utterance(row, item["row_id"], error=error.cause, is_lost=is_lost))
     return utterances
 
 
-def _tokenize(codec: Encodec, phonemize: Phonemize, item: TableItem) -> _Utterance:
+def _tokenize(codec: Encodec, phonemize: Phonemize, row: int, item: TableItem) -> _Utterance:
     if (error := item.get("error")) is not None:
-        raise MediaError(item.path, error)
+        raise (_Unsuitable if item.catalog.store.packed else MediaError)(item.path, error)
     if not (text := str(item.get("text", ""))).strip():
-        raise MediaError(item.path, "it has no text")
+        raise _Unsuitable(item.path, "it has no text")
     given = phonemize(text)
     phones = list(given)
     if isinstance(given, str) or not all(isinstance(phone, str) and phone.split() == [phone] for phone in phones):
@@ -208,26 +305,27 @@ def _tokenize(codec: Encodec, phonemize: Phonemize, item: TableItem) -> _Utteran
             f"phonemize must return a list of phones, none empty or with a space in it; got {given!r:.200}"
         )
     if not phones:
-        raise MediaError(item.path, f"its text gives no phones: {text!r:.80}")
+        raise _Unsuitable(item.path, f"its text gives no phones: {text!r:.80}")
     rate = codec.sample_rate
     wave = item.read_audio(stop=_LONGEST_SECONDS + 1, sample_rate=rate).samples.mean(axis=0)
     if not len(wave) or not np.isfinite(wave).all():
         raise MediaError(item.path, "its sound is empty, or holds NaN or infinity")
     if len(wave) > _LONGEST_SECONDS * rate:
-        raise MediaError(item.path, f"it is over {_LONGEST_SECONDS} s long; list its utterances by offset and duration")
+        raise _Unsuitable(
+            item.path, f"it is over {_LONGEST_SECONDS} s long; list its utterances by offset and duration"
+        )
     [(codes, _)] = codec.encode(require("torch", "tts").from_numpy(wave)[None, None])
-    return _Utterance(item["row_id"], array_bytes(codes[0].numpy().T), phones, len(wave) / rate)
+    return _Utterance(row, item["row_id"], array_bytes(codes[0].numpy().T), phones, len(wave) / rate)
 
 
-def _finish(dest: str, split: str, journal: Journal, catalog: ItemTable, done: pa.Table) -> dict[str, Any]:
+def _finish(dest: str, split: str, journal: Journal, catalog: ItemTable, progress: _Progress) -> dict[str, Any]:
     """Write the table of phones and then the split's list, and return what the marker keeps of the split."""
-    errors, seconds = done["error"].to_pylist(), done["seconds"].to_pylist()
-    if all(error is not None for error in errors):
+    errors, seconds, symbols = progress.errors, progress.seconds, progress.symbols
+    if not progress.done.any():
         journal.remove()
-        raise ManifestError(f"nothing to tokenise among {len(errors)} items: {commonest(errors)}")
+        raise ManifestError(f"nothing to tokenise among {len(errors)} items: {commonest(errors.values())}")
     table = join(dest, SYMBOLS)
     before = read_symbols(table) if exists(table) else set()
-    symbols = {symbol for line in done["symbols"].to_pylist() for symbol in line.split()}
     if before and (new := sorted(symbols - before)):
         warn(f"{table} gains the phones {new}, which changes the ids of others: a model trained on it no longer fits")
     write_bytes(table, symbols_bytes(before | symbols))
@@ -241,12 +339,11 @@ def _finish(dest: str, split: str, journal: Journal, catalog: ItemTable, done: p
             "Text": str(item["text"]),
             "Duration": seconds[item.index],
         }
-        for item in catalog.batch(np.flatnonzero([error is None for error in errors]))
+        for item in catalog.batch(np.flatnonzero(progress.done))
     )
     lines = ",\n".join(json.dumps(entry, ensure_ascii=False, default=str) for entry in entries)
     write_bytes(join(dest, f"{split}.json"), f"[\n{lines}\n]\n".encode())
-    left_out = [(row, error) for row, error in enumerate(errors) if error is not None]
-    return {"hours": sum(seconds) / 3600, "left_out": left_out}
+    return {**_identity(catalog, ~progress.done), "hours": sum(seconds) / 3600, "left_out": sorted(errors.items())}
 
 
 def _own_columns(catalog: ItemTable) -> list[str]:

@@ -22,6 +22,8 @@ _PERMANENT = {
 }
 _WARN_AFTER, _WARN_EVERY = 30.0, 600.0  # seconds
 _next_warning = 0.0
+OUT_OF_REACH = "(?i)no such (file|member|object|key)|not found|permission denied|access denied|forbidden"
+"""Matches the cause of a `MediaError` that says nothing of a file's contents, and so may pass."""
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
 

@@ -26,6 +26,7 @@ _KEEP_AWAY = "remove or re-encode these files: a loader survives them only with 
 # These fail a check. A row is listed under the first that is found.
 BAD = {
     "pack": Wording("not as it was packed", "copy these shards again, or pack the source again"),
+    "incomplete": Wording("its source was away", "once those files are back, the same `avfeed pack` mends the pack"),
     "archive": Wording("archive cannot be listed", "fetch these archives again; a loader sees none of their items"),
     "missing": Wording("no such file", "restore these files, or correct their paths"),
     "cut-off": Wording("cut off, or broken midway", _FETCH),
@@ -61,7 +62,7 @@ ODD = {
 }
 LEFT_OUT, NOT_PACKED = "left-out", "not-packed"
 OMITTED = {
-    NOT_PACKED: Wording("left out when the pack was made", "to have these, mend them and pack again"),
+    NOT_PACKED: Wording("left out when the pack was made", "once they can be read, the same `avfeed pack` adds them"),
     LEFT_OUT: Wording("left out by the recipe", "to have these, change the recipe's options"),
 }
 _DEEP_ONLY = ("silence", "clipping", "frozen")

@@ -22,11 +22,12 @@ from avfeed._catalog.video_spans import with_span_frames
 from avfeed._media.npy import probe_codes
 from avfeed._pack.store import pack_catalog, pack_of
 from avfeed._pack.verify import verify_pack
+from avfeed._prepare.losses import are_too_many
 from avfeed._report.check.findings import NOT_PACKED, Findings
 from avfeed._scan import children
 from avfeed._scan.probing import facts_of, map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob
-from avfeed._storage.failures import patience
+from avfeed._storage.failures import OUT_OF_REACH, patience
 
 _ROUNDING = 0.1  # seconds; a listed length that is further off is noted, although it loads
 _BYTES_A_TIMEOUT = 128 << 20  # Indexing may read a whole file, and gives no sign of life meanwhile.
@@ -63,6 +64,11 @@ def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: boo
 def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
     """Validate a pack against its checksums. The catalog may be a part of the pack's own."""
     found.add(NOT_PACKED, catalog.errors(), catalog.column("error"))
+    if (causes := catalog.array("error")) is not None:
+        away = pc.match_substring_regex(causes, OUT_OF_REACH).true_count
+        if are_too_many(away, len(catalog)):
+            cause = f"it lacks {away:,} of {len(catalog):,} items, whose files were missing or forbidden"
+            found.add_file("incomplete", pack_of(catalog).folder, cause)
     ids = pack_catalog(pack_of(catalog)).numbers("row_id", 0)
     for fault in verify_pack(pack_of(catalog).folder, ray=ray):
         lost = np.isin(catalog.numbers("row_id", 0), ids[list(fault.rows)])

@@ -1,0 +1,101 @@
+"""Mending a pack: it is written again in a folder inside it, from its own bytes and the items that it lacked.
+
+The pack stays whole until the new one is. Its files are then replaced, and never written into.
+"""
+
+import os
+import shutil
+import tarfile
+import tempfile
+import zlib
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from avfeed._base.errors import MediaError
+from avfeed._pack.format import CATALOG, FORMAT, JOURNAL, MANIFEST, Pack, Parts, part_names, path_column, shard_name
+from avfeed._prepare.destination import Journal, files_in
+from avfeed._prepare.packers.packer import Packed
+from avfeed._prepare.shards import shards_from
+from avfeed._storage import delete, exists, is_remote, join, open_blob, upload
+
+MENDING = "mending"
+_READ_BYTES = 8 << 20
+
+
+class EarlierRows:
+    """The rows that an earlier run dealt with, in a pack that need not be finished."""
+
+    def __init__(self, folder: str, rows: NDArray[np.int64], table: pa.Table, count: int) -> None:
+        """`table` has the columns that packing gave for `rows`, of a source of `count` rows."""
+        self._folder, self._table, self._parts = folder, table, part_names(table)
+        self._positions = np.full(count, -1)
+        self._positions[rows] = np.arange(len(rows))
+        self.tried = self._positions >= 0
+        self.held = np.zeros(count, bool)
+        self.held[rows] = table["error"].is_null().to_numpy()
+        self._window = -1, 0, b""  # a shard's number, an offset and the bytes there
+
+    def read(self, row: int) -> Packed | None:
+        """A held row as its packers gave it. None if its bytes are damaged, or its columns are not known."""
+        columns = self._table.slice(self._positions[row], 1).to_pylist()[0]
+        if "_crc32" not in columns:
+            return None
+        shard, expected = columns.pop("_shard"), columns.pop("_crc32")
+        places = [(columns.pop(f"_{name}_start"), columns.pop(f"_{name}_size"), name) for name in self._parts]
+        parts, checksum = Parts(), 0
+        try:
+            for start, size, name in sorted(place for place in places if place[0] is not None):
+                member = self._bytes(shard, start - tarfile.BLOCKSIZE, tarfile.BLOCKSIZE + size)
+                header, data = member[: tarfile.BLOCKSIZE], member[tarfile.BLOCKSIZE :]
+                member_name = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape").name
+                parts[name] = member_name.partition(f".{name}.")[2], data
+                checksum = zlib.crc32(data, checksum)
+        except (MediaError, tarfile.HeaderError):
+            return None
+        for name in self._parts:
+            columns.pop(path_column(name), None)
+        return (parts, columns) if checksum == (expected or 0) else None
+
+    def _bytes(self, shard: int, start: int, size: int) -> bytes:
+        """Rows are asked for in order, so one large read serves many."""
+        number, offset, data = self._window
+        if number != shard or not offset <= start <= offset + len(data) - size:
+            with open_blob(join(self._folder, shard_name(shard))) as blob:
+                offset, data = start, blob.read(start, max(size, min(_READ_BYTES, blob.size - start)))
+            self._window = shard, offset, data
+        return data[start - offset : start - offset + size]
+
+
+def install_mended(folder: str) -> None:
+    """If the mended pack is whole, put it in the place of the folder's own. This may be cut off and run again."""
+    mended = join(folder, MENDING)
+    if exists(join(mended, MANIFEST)):
+        shards = Pack(mended).shard_files
+        journal = Journal(join(folder, JOURNAL))
+        if not journal.started():
+            journal.open(folder, {"format": FORMAT})  # Readers are told that the pack is unfinished.
+        delete(join(folder, MANIFEST))
+        for name in shards_from(files_in(folder), len(shards)):
+            delete(join(folder, name))
+        for name in [*(shard.name for shard in shards), CATALOG, MANIFEST]:
+            if exists(join(mended, name)):
+                _move(join(mended, name), join(folder, name))
+        journal.remove()
+    elif not exists(join(folder, MANIFEST)) or exists(join(mended, f"{JOURNAL}/job.json")):
+        return
+    Journal(join(mended, JOURNAL)).remove()
+    if not is_remote(mended) and not files_in(mended):
+        shutil.rmtree(mended, ignore_errors=True)
+
+
+def _move(source: str, target: str) -> None:
+    if not is_remote(source):
+        os.replace(source, target)
+        return
+    with open_blob(source) as blob, tempfile.NamedTemporaryFile() as copy:
+        shutil.copyfileobj(blob.file(), copy, _READ_BYTES)
+        copy.flush()
+        upload(copy.name, target)
+    delete(source)
