@@ -266,7 +266,7 @@ def test_a_changed_file_is_indexed_anew(tmp_path):
 def test_a_damaged_cache_costs_only_time(empty_cache, tmp_path):
     path = shutil.copy(AWKWARD / "offset.ts", tmp_path)
     expected = read_audio(path, 1, 2).samples
-    (entry,) = [each for each in empty_cache.rglob("*") if each.is_file()]
+    (entry,) = empty_cache.rglob("*.segment")
     entry.write_bytes(entry.read_bytes()[:300] + bytes(entry.stat().st_size - 300))
     packet_reader._indexes.clear()
     np.testing.assert_array_equal(read_audio(path, 1, 2).samples, expected)

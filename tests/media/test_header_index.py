@@ -24,6 +24,7 @@ from avfeed._storage import open_blob, traffic
 from avfeed.outputs import Video
 from tests.media.video_kinds import KINDS, PYRAMID, copied, kind, shifted, x264, x265
 from tests.support import AWKWARD
+from tests.support.cache import count_records
 from tests.support.marked_videos import decode_in_order, write_marked
 from tests.support.picture_marks import read_marks
 from tests.support.s3 import s3, s3_server  # noqa: F401
@@ -355,10 +356,6 @@ def test_a_scrambled_header_is_declined_or_gives_the_frames_that_ffmpeg_would(na
     assert 10 < accepted < 60
 
 
-def index_entries(cache):
-    return list(cache.glob("*-index*/*/*"))
-
-
 @pytest.mark.parametrize("name", ["plain.mp4", "hevc.mp4", "av1.mp4", "mpeg4_bframes.avi", "vp8.webm"])
 def test_a_short_clip_is_scanned_and_read_with_no_demuxer_and_no_cache_file(name, tmp_path, empty_cache, monkeypatch):
     avfeed.read_audio(AWKWARD / "aac.m4a")  # The decoders' self-test opens a container.
@@ -367,7 +364,7 @@ def test_a_short_clip_is_scanned_and_read_with_no_demuxer_and_no_cache_file(name
     with avfeed.scan(tmp_path)[0].open_video() as video:
         assert read_marks(video.frames([0, 20])) == [0, 20]
         assert not video.has_audio or video.audio(0.5, 1.0).any()
-    assert not index_entries(empty_cache)
+    assert not list(empty_cache.glob("*-index*"))
 
 
 @pytest.mark.parametrize("name", ["mp3.avi", "opus.webm"])
@@ -381,7 +378,7 @@ def test_the_sound_of_a_short_avi_or_webm_needs_no_demuxer_and_no_cache_file(nam
     monkeypatch.delattr("av.open")
     with avfeed.scan(tmp_path)[0].open_video() as video:
         assert video.audio(0.1, 0.3).std() > 0.2
-    assert not index_entries(empty_cache)
+    assert not list(empty_cache.glob("*-index*"))
 
 
 @pytest.mark.parametrize("name", ["mpeg4.avi", "vp9.webm"])
@@ -395,7 +392,7 @@ def test_a_long_video_keeps_its_index_once_it_is_read(tmp_path, empty_cache, mon
     monkeypatch.setattr(index_cache, "_SHORT", 50)
     path = shutil.copyfile(AWKWARD / "bframes.mp4", tmp_path / "clip.mp4")
     open_video(path).close()
-    assert len(index_entries(empty_cache)) == 1
+    assert count_records(empty_cache, "*-index*") == 1
     index_cache._indexes.clear()
     monkeypatch.delattr(index_cache, "read_headers")
     with open_video(path) as video:

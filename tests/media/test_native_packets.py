@@ -21,6 +21,7 @@ from avfeed._storage import Blob
 from tests.media.test_audio_decoders import write_faac
 from tests.support import AWKWARD
 from tests.support import lossy_files as lossy
+from tests.support.cache import count_records
 from tests.support.lossy_files import ID3V1, decode_file, native_index, outcome, windows_of, without_c
 from tests.support.sound_files import Kind, write_kind
 
@@ -51,10 +52,6 @@ def unloaded(monkeypatch):
     monkeypatch.undo()
     native_codecs._verdicts.clear()
     load_codecs()
-
-
-def entries(cache):
-    return [each for each in cache.rglob("*") if each.is_file()]
 
 
 def assert_same_outcome(path):
@@ -291,16 +288,16 @@ def test_short_clips_leave_no_cache_file(files, empty_cache, tmp_path):
         probe_audio(path)
         with without_c():
             probe_audio(path)
-    assert not entries(empty_cache)
+    assert not any(empty_cache.iterdir())
     probe_audio(AWKWARD / "fragmented.mp4")
-    assert len(entries(empty_cache)) == 1
+    assert count_records(empty_cache) == 1
 
 
 def test_a_long_recording_keeps_its_index(files, empty_cache, tmp_path):
     head, tags, *packets = lossy.ogg_packets(files["celt.opus"].read_bytes())
     (path := tmp_path / "a.opus").write_bytes(lossy.write_ogg([head, tags, *packets * 32]))
     assert probe_audio(path)["file_duration"] > 40
-    assert len(entries(empty_cache)) == 1
+    assert count_records(empty_cache) == 1
 
 
 def test_a_cached_index_gives_the_same_bits(files, all_are_long):
@@ -310,7 +307,7 @@ def test_a_cached_index_gives_the_same_bits(files, all_are_long):
             mean = view.read_channels(0, view.num_samples, view.sample_rate, "mean")
         assert decode_file(files[name], view.sample_rate, 0, mean.shape, MEAN).tobytes() == mean.tobytes()
         assert_same_outcome(files[name])
-    assert len(entries(all_are_long)) == 3
+    assert count_records(all_are_long) == 3
 
 
 class Remote(Blob):

@@ -202,7 +202,7 @@ def test_a_cached_index_needs_no_container_and_a_damaged_one_is_rebuilt(tmp_path
         patch.delattr("av.open")
         with open_video(path) as video:
             assert read_marks(video.frames([77])) == [77]
-    (entry,) = (empty_cache / "video-index").glob("*/*")
+    (entry,) = (empty_cache / "video-index").glob("*.segment")
     entry.write_bytes(entry.read_bytes().replace(b"25.0", b"52.0"))
     index_cache._indexes.clear()
     with open_video(path) as video:

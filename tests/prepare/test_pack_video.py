@@ -78,7 +78,7 @@ def test_a_pack_needs_neither_its_source_nor_a_cache_and_holds_ordinary_files(tm
     pack = shutil.move(tmp_path / "made", tmp_path / "moved")
     monkeypatch.setenv("AVFEED_CACHE", str(tmp_path / "cache"))
     assert_same(load(pack, recipe), expected, least_psnr=None if lossless else 40)
-    assert {entry.name for entry in (tmp_path / "cache").iterdir()} == {"packs"}
+    assert {entry.name for entry in (tmp_path / "cache").iterdir() if entry.is_dir()} == {"packs"}
 
     item = avfeed.scan(pack)[0]
     assert (item["video_codec"], item["keyframes"]) == (("rawvideo", 25) if lossless else ("h264", 4))

@@ -12,6 +12,7 @@ from avfeed._prepare.synthetic import write_face_clip
 from avfeed.recipes import LipSync
 from avfeed.recipes._lipsync_windows import draw_windows
 from tests.support import AWKWARD
+from tests.support.cache import count_records
 from tests.support.engine import sent_to_device
 from tests.support.lipsync_cases import FOLDER, INDEX, INPUTS, load
 from tests.support.marked_videos import decode_in_order
@@ -186,7 +187,7 @@ def test_a_mel_is_cached_once_and_a_replaced_file_gets_its_own(tmp_path, empty_c
 
     first, written = load([path], recipe), entries()
     load([path], recipe, epochs=3, seed=1)
-    assert len(written) == 1
+    assert count_records(empty_cache, "lipsync-mel") == 1
     assert entries() == written
     os.remove(path)
     shutil.copy(AWKWARD / "bframes.mp4", path)

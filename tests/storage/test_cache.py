@@ -1,6 +1,7 @@
 import errno
 import multiprocessing
 import os
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,8 +20,9 @@ FORK = multiprocessing.get_context("fork")
 KINDS = {
     "bytes": (cached_bytes, b"some bytes" * 20),
     "small array": (cached_array, np.arange(60, dtype=np.float32).reshape(3, 20).T),
-    "mapped array": (cached_array, np.arange(50_000)),
+    "mapped array": (cached_array, np.arange(150_000)),
     "records": (cached_array, np.ones(30, [("a", "i8"), ("b", "?")])),
+    "small table": (cached_table, pa.table({"a": np.arange(20)})),
     "table": (cached_table, pa.table({"a": np.arange(20_000), "b": ["x"] * 20_000})),
 }
 DAMAGE = {
@@ -36,7 +38,7 @@ def same(a, b):
 
 
 def entries(folder):
-    return [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"]
+    return [path for path in folder.rglob("*") if path.is_file() and path.suffix not in (".index", ".json")]
 
 
 def never():
@@ -54,15 +56,31 @@ def test_a_damaged_entry_is_computed_again_and_mended(empty_cache, kind, damage)
     assert same(cached("k", "key", never), value)
 
 
-def test_an_array_may_be_kept_in_a_folder_of_the_callers(empty_cache, tmp_path):
-    cached_array("k", "key", lambda: np.arange(3), folder=str(tmp_path))
-    assert cached_array("k", "key", never, folder=str(tmp_path)).tolist() == [0, 1, 2]
-    assert entries(empty_cache) == []
+@pytest.mark.parametrize("has_links", [True, False])
+def test_the_first_writer_wins_so_no_file_vanishes_under_another_machine(empty_cache, monkeypatch, has_links):
+    def link(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    def compute_while_another_does():
+        cached_array("k", "key", lambda: np.zeros(150_000))
+        inodes.append(os.stat(cache.entry_path("k", "key")).st_ino)
+        return np.ones(150_000)
+
+    inodes = []
+    if not has_links:
+        monkeypatch.setattr(os, "link", link)
+    assert not cached_array("k", "key", compute_while_another_does).any()
+    assert [entry.stat().st_ino for entry in entries(empty_cache)] == inodes
+
+
+def test_a_folder_that_is_deleted_during_a_write_costs_no_warning(empty_cache, recwarn):
+    assert not cache.store_entry(cache.entry_path("k", "key"), lambda file: shutil.rmtree(empty_cache))
+    assert len(recwarn) == 0
 
 
 def test_an_entry_under_another_key_is_not_believed(empty_cache):
     for key in "ab":
-        cached_bytes("k", key, key.encode)
+        cache.store_entry(cache.entry_path("k", key), lambda file: file.write(b"a"))
     os.replace(cache.entry_path("k", "a"), cache.entry_path("k", "b"))
     assert cached_bytes("k", "b", lambda: b"b") == b"b"
 
@@ -92,7 +110,7 @@ def test_mapped_arrays_hold_no_descriptor_and_are_unmapped_with_their_last_view(
         return sum(str(empty_cache) in part.path for part in psutil.Process().memory_maps(grouped=False))
 
     before = psutil.Process().num_fds()
-    views = [cached_array("k", str(n), lambda: np.arange(20_000))[5:] for n in range(20)]
+    views = [cached_array("k", str(n), lambda: np.arange(140_000))[5:] for n in range(20)]
     for entry in entries(empty_cache):
         entry.unlink()
     assert (maps(), views[7][0], views[7].flags.writeable) == (20, 5, False)

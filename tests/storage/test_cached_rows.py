@@ -1,12 +1,12 @@
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from avfeed._storage import cached_rows
-from avfeed._storage.cache import entry_path
 from avfeed._storage.cached_rows import CachedRows
 
 WIDTH = 80
@@ -18,7 +18,11 @@ class Source:
     def __init__(self, count, folder, key="key"):
         self.rows = np.random.default_rng(list(key.encode())).random((count, WIDTH), np.float32)
         self.computed, self.folder, self.key = 0, str(folder), key
-        self.path = entry_path("rows", key, self.folder)
+
+    @property
+    def path(self):
+        (path,) = Path(self.folder).rglob("*.segment")
+        return path
 
     def compute(self):
         self.computed += 1
@@ -47,22 +51,22 @@ def test_a_window_reads_no_more_of_a_long_entry_than_of_a_short_one(tmp_path, mo
     source.open()
     monkeypatch.setattr(os, "pread", lambda fd, size, offset: sizes.append(size) or pread(fd, size, offset))
     np.testing.assert_array_equal(source.open().read(count - 90, 52), source.rows[-90:-38])
-    assert 52 * 4 * WIDTH < sum(sizes) < 97 * 4 * WIDTH
+    assert 52 * 4 * WIDTH < sum(sizes) < 100 * 4 * WIDTH
 
 
 def flipped(position):
     return lambda data: data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]
 
 
-BLOCK = 32 * 4 * WIDTH + 4
+HEADER, BLOCK = 32, 32 * 4 * WIDTH + 4
 DAMAGE = {
-    "count": flipped(0),
-    "first row": flipped(12 + BLOCK),
-    "checksum": flipped(12 + 3 * BLOCK - 1),
+    "length": flipped(24),
+    "first row": flipped(HEADER + BLOCK),
+    "checksum": flipped(HEADER + 3 * BLOCK - 1),
     "cut": lambda data: data[: 2 * BLOCK],
     "empty": lambda data: b"",
     "zeros": lambda data: bytes(len(data)),
-    "block lost": lambda data: data[:12] + data[12 + BLOCK :],
+    "block lost": lambda data: data[:HEADER] + data[HEADER + BLOCK :],
 }
 
 
@@ -78,18 +82,26 @@ def test_damage_is_never_read_and_is_repaired(tmp_path, damage, forgotten):
     for rows in source.open(forgotten=forgotten), source.open():
         assert len(rows) == 200
         np.testing.assert_array_equal(rows.read(32, 52), source.rows[32:84])
-    with open(source.path, "rb") as file:
-        assert file.read() == intact
+    assert source.computed == 2 and source.path.read_bytes().endswith(intact)
 
 
 def test_an_entry_that_is_removed_or_is_anothers_is_computed_again(tmp_path):
-    source, other = Source(100, tmp_path), Source(100, tmp_path, "other")
+    source, other = Source(100, tmp_path / "own"), Source(100, tmp_path / "other", "other")
     other.open()
     for change in os.remove, lambda path: shutil.copy(other.path, path):
         rows = source.open()
         change(source.path)
         np.testing.assert_array_equal(rows.read(10, 52), source.rows[10:62])
     assert source.computed == 3
+
+
+def test_rows_that_another_process_has_stored_again_are_not_computed(tmp_path):
+    source = Source(100, tmp_path)
+    rows = source.open()
+    source.path.write_bytes(b"damage")
+    source.open()
+    np.testing.assert_array_equal(rows.read(10, 52), source.rows[10:62])
+    assert source.computed == 2
 
 
 def test_rows_that_cannot_be_stored_are_kept_in_memory(tmp_path):

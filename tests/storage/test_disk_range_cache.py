@@ -3,8 +3,9 @@ import random
 
 import pytest
 
-from avfeed._storage import disk_range_cache
+from avfeed._storage import cache_limit, disk_range_cache
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*raise AVFEED_REMOTE_CACHE_SIZE")
 LIMIT = 1_000_000
 
 
@@ -18,7 +19,7 @@ def epoch(numbers, name="shard"):
     for number in random.Random(len(numbers)).sample(numbers, len(numbers)):
         found = disk_range_cache.load(name, number << 20)
         if found is None:
-            disk_range_cache.store(name, number << 20, piece(number), LIMIT)
+            disk_range_cache.store(name, number << 20, piece(number))
         else:
             assert found == (number << 20, piece(number))
             hits += 1
@@ -31,7 +32,8 @@ def on_disk(folder):
 
 @pytest.fixture(autouse=True)
 def seeded(monkeypatch, empty_cache):
-    monkeypatch.setattr(disk_range_cache, "_random", random.Random(0))
+    monkeypatch.setattr(cache_limit, "_random", random.Random(0))
+    monkeypatch.setenv("AVFEED_REMOTE_CACHE_SIZE", str(LIMIT))
 
 
 def test_a_corpus_twice_the_cache_does_not_thrash_it():
@@ -54,13 +56,26 @@ def test_ranks_together_keep_to_the_limit(empty_cache):
     assert LIMIT / 2 < on_disk(empty_cache) <= LIMIT
 
 
-def test_a_damaged_count_or_a_lower_limit_still_keeps_the_limit(empty_cache):
+def test_a_damaged_count_or_a_lower_limit_still_keeps_the_limit(empty_cache, monkeypatch):
     epoch(range(100))
-    next(empty_cache.rglob("used")).write_text("0 junk")
+    next(empty_cache.rglob("*.json")).write_text("0 junk")
     epoch(range(100, 200))
     assert on_disk(empty_cache) <= LIMIT
-    disk_range_cache.store("other", 0, b"x", LIMIT // 10)
+    monkeypatch.setenv("AVFEED_REMOTE_CACHE_SIZE", str(LIMIT // 10))
+    disk_range_cache.store("other", 0, b"x")
     assert on_disk(empty_cache) <= LIMIT // 10
+
+
+def test_any_byte_of_a_stored_range_is_found_and_no_other():
+    data = random.Random(0).randbytes(1_100_000)
+    ranges = [range(start, start + 90) for start in range(30_000, 40_000, 100)] + [range(1_000_000, 1_090_000)]
+    for each in ranges:
+        disk_range_cache.store("shard", each.start, data[each.start : each.stop])
+    for each in ranges:
+        for position in each[0], each[-1]:
+            start, found = disk_range_cache.load("shard", position)
+            assert start <= position < start + len(found) and found == data[start : start + len(found)]
+        assert disk_range_cache.load("shard", each.stop) is None
 
 
 def test_the_limit_is_a_size_with_a_unit(monkeypatch):

@@ -389,7 +389,7 @@ def test_the_disk_cache_serves_a_later_run_and_holds_only_what_was_fetched(s3, m
     monkeypatch.setenv("AVFEED_REMOTE_CACHE_SIZE", "1GB")
     url = s3.put("shard", DATA)
     read_bytes(f"{url}:1000000:100000")
-    stored = [path for path in empty_cache.rglob("*-*-*") if path.is_file()]
+    stored = list(empty_cache.rglob("*.segment"))
     assert 100_000 < sum(map(os.path.getsize, stored)) < 101_000
     forget_remote()
     asked(s3)

@@ -9,7 +9,7 @@ import click
 
 import avfeed
 from avfeed._base.errors import AvfeedError, AvfeedWarning, MissingExtraError, printable
-from avfeed._cli import bench, check, demo, own_recipe, pack, preview, scan, tokenize
+from avfeed._cli import bench, cache, check, demo, own_recipe, pack, preview, scan, tokenize
 
 
 class _Commands(click.Group):
@@ -81,6 +81,7 @@ def cli() -> None:
 
 for _command in demo.demo, scan.scan, check.check, preview.preview, bench.bench, pack.pack, tokenize.tokenize:
     cli.add_command(_command)
+cli.add_command(cache.cache)
 
 
 def main() -> None:

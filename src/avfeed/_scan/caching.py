@@ -65,7 +65,7 @@ def cached_catalog(key: str, compute: Callable[[NameStore], ItemTable]) -> ItemT
 
     if (data := load_entry(path)) is None:
         with exclusively(path + ".lock"):
-            if (data := load_entry(path)) is None and store_entry(path, write):
+            if (data := load_entry(path)) is None and store_entry(path, write, replace=False):
                 data = load_entry(path, just_stored=True)
     if data is None:
         return computed[0] if computed else compute(NameStore())

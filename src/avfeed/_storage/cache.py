@@ -1,80 +1,90 @@
-"""The cache folder: values that can be computed again, shared by every process of the machine.
+"""The cache folder: values that can be computed again, shared by every process that sees the folder.
 
-An entry is a payload followed by a trailer that holds its length, its checksum and a digest of its name. An atomic
-rename publishes it, so readers never see a partial entry. If the folder cannot be used, the value is computed instead.
+A small value is a record in a segment (see `segments`). A large one is an entry: a file with a payload and a trailer
+that holds its length, its checksum and a digest of its name. It is published whole, so readers never see a partial
+entry. If the folder cannot be used, the value is computed instead.
 """
 
 import contextlib
+import errno
 import hashlib
+import io
 import os
 import struct
 import time
 import uuid
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from avfeed._base.arrow_files import parse_table, write_table
-from avfeed._base.errors import warn
 from avfeed._base.lru import LRU
 from avfeed._ops.npy_header import parse_header
+from avfeed._storage import cache_limit
+from avfeed._storage.cache_files import Kind, cache_root, create, digest_of, space, warn_unwritable
 from avfeed._storage.cache_lock import exclusively as exclusively
 from avfeed._storage.memory_map import map_file
+from avfeed._storage.segments import Record
 
-T = TypeVar("T")
 Payload = NDArray[np.uint8]
 
 _MAGIC = b"avfeed\x00\x01"
 _TRAILER = struct.Struct("<8s16sQI")
 _MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a process has only so many maps.
-_warned: set[str] = set()
+# From these sizes on a value gets a file, so that processes share its memory. Tables stay open, so theirs is lower.
+_LARGE_ARRAY, _LARGE_TABLE = 1 << 20, 64 << 10
 _verified = LRU(4096)  # Large entries are checksummed once in a process, however often they are mapped.
 
 
 def cache_folder() -> Path:
     """`AVFEED_CACHE`, or `avfeed` in the user's cache folder. It need not exist."""
-    return Path(_folder())
+    return Path(cache_root())
 
 
-def cached_bytes(kind: str, key: str, compute: Callable[[], bytes]) -> bytes:
+def cached_bytes(kind: Kind, key: str, compute: Callable[[], bytes]) -> bytes:
     """The bytes stored under `key`, computed and stored if need be."""
-    return _cached(entry_path(kind, key), compute, lambda value, file: file.write(value), lambda data: data.tobytes())
+    if (data := _load(kind, key)) is not None:
+        return data.tobytes()
+    value = compute()
+    _store(kind, key, lambda file: file.write(value), is_large=len(value) >= _LARGE_ARRAY)
+    return value
 
 
-def cached_array(
-    kind: str, key: str, compute: Callable[[], NDArray[Any]], *, folder: str | None = None
-) -> NDArray[Any]:
-    """The array stored under `key`, computed and stored if need be. Treat it as read-only.
-
-    `folder` takes the place of the cache folder.
-    """
-    return _cached(entry_path(kind, key, folder), compute, _write_array, _parse_array)
+def cached_array(kind: Kind, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """The array stored under `key`, computed and stored if need be. Treat it as read-only."""
+    if (data := _load(kind, key)) is None:
+        value = compute()
+        data = _store(kind, key, partial(_write_array, value), is_large=value.nbytes >= _LARGE_ARRAY)
+    return value if data is None else _parse_array(data)
 
 
-def stored_array(kind: str, key: str) -> NDArray[Any] | None:
+def stored_array(kind: Kind, key: str) -> NDArray[Any] | None:
     """The array that `cached_array` has stored under `key`, if any."""
-    data = load_entry(entry_path(kind, key))
+    data = _load(kind, key)
     return None if data is None else _parse_array(data)
 
 
-def cached_table(kind: str, key: str, compute: Callable[[], pa.Table]) -> pa.Table:
+def cached_table(kind: Kind, key: str, compute: Callable[[], pa.Table]) -> pa.Table:
     """The table stored under `key`. If there is none, one process computes it while the others wait."""
-    path = entry_path(kind, key)
-    if (data := load_entry(path)) is not None:
+    if (data := _load(kind, key)) is not None:
         return parse_table(data)
-    with exclusively(path + ".lock"):
-        return _cached(path, compute, write_table, parse_table)
+    with exclusively(f"{cache_root()}/{kind}/{digest_of(key).hex()}.lock"):
+        if (data := _load(kind, key)) is None:
+            table = compute()
+            data = _store(kind, key, partial(write_table, table), is_large=table.nbytes >= _LARGE_TABLE)
+    return table if data is None else parse_table(data)
 
 
-def entry_path(kind: str, key: str, folder: str | None = None) -> str:
+def entry_path(kind: Kind, key: str) -> str:
     """The path of a key's cache entry."""
-    name = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
-    return f"{folder or _folder()}/{kind}/{name[:2]}/{name}"
+    name = digest_of(key).hex()
+    return f"{cache_root()}/{kind}/{name[:2]}/{name}"
 
 
 def load_entry(path: str, *, just_stored: bool = False) -> Payload | None:
@@ -103,48 +113,59 @@ def load_entry(path: str, *, just_stored: bool = False) -> Payload | None:
         return None
 
 
-def store_entry(path: str, write: Callable[[BinaryIO], object]) -> bool:
-    """Store what `write` writes, and say whether that worked."""
-    partial = f"{path}.{uuid.uuid4().hex}.partial"
+def store_entry(path: str, write: Callable[[BinaryIO], object], *, replace: bool = True) -> bool:
+    """Store what `write` writes, and say whether there is an entry now.
+
+    Without `replace` the first writer wins, since on NFS a file that is replaced vanishes under its other readers.
+    """
+    root, kind, _, _ = path.rsplit("/", 3)
+    unfinished = f"{path}.{uuid.uuid4().hex}.partial"
+    is_open = False
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(partial, "x+b") as file:
+        with open(create(unfinished, os.O_EXCL), "r+b") as file:
+            is_open = True
             write(file)
             file.flush()
             length = file.tell()
+            if not cache_limit.fits(kind, length):
+                return False
             file.write(_trailer(path, length, _checksum(file.fileno(), length)))
-        os.replace(partial, path)
+        if replace or not _link_unless_intact(unfinished, path):
+            os.replace(unfinished, path)
     except OSError as error:
-        own = path.startswith(_folder() + "/")
-        folder = _folder() if own else path.rsplit("/", 3)[0]
-        if folder not in _warned:
-            _warned.add(folder)
-            warn(
-                f"cannot write to the cache folder {folder} ({error.strerror or error}), so its work is done "
-                f"again in every run{': set AVFEED_CACHE to a writable folder' if own else ''}"
-            )
+        if not (is_open and error.errno in (errno.ENOENT, errno.ESTALE)):  # The folder was cleared meanwhile.
+            warn_unwritable(root, error)
         return False
     finally:
         with contextlib.suppress(OSError):
-            os.unlink(partial)
+            os.unlink(unfinished)
+    cache_limit.charge(kind, space(length + _TRAILER.size), path)
     return True
 
 
-def _folder() -> str:
-    if folder := os.environ.get("AVFEED_CACHE"):
-        return os.path.abspath(os.path.expanduser(folder))
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "avfeed")
+def _link_unless_intact(new: str, path: str) -> bool:
+    """Whether `path` is an intact entry now. Some file systems have no hard links."""
+    try:
+        os.link(new, path)
+    except OSError:
+        return load_entry(path) is not None
+    return True
 
 
-def _cached(
-    path: str, compute: Callable[[], T], write: Callable[[T, BinaryIO], object], parse: Callable[[Payload], T]
-) -> T:
-    if (data := load_entry(path)) is None:
-        value = compute()
-        stored = store_entry(path, lambda file: write(value, file))
-        if not stored or (data := load_entry(path, just_stored=True)) is None:
-            return value
-    return parse(data)
+def _load(kind: Kind, key: str) -> Payload | None:
+    data = Record(kind, key).load()
+    return load_entry(entry_path(kind, key)) if data is None else np.frombuffer(data, np.uint8)
+
+
+def _store(kind: Kind, key: str, write: Callable[[BinaryIO], object], *, is_large: bool) -> Payload | None:
+    """Store a value, and give the payload that other processes will get, if there is one."""
+    if is_large:
+        path = entry_path(kind, key)
+        return load_entry(path, just_stored=True) if store_entry(path, write, replace=False) else None
+    buffer = io.BytesIO()
+    write(buffer)
+    Record(kind, key).store(payload := buffer.getvalue())
+    return np.frombuffer(payload, np.uint8)
 
 
 def _trailer(path: str, length: int, checksum: int) -> bytes:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 
 from avfeed._base.errors import warn
+from avfeed._storage.cache_files import create
 
 _HEARTBEAT_SECONDS = 1.0
 _QUIET_SECONDS = 2.0  # A shorter wait is not worth a warning.
@@ -68,9 +69,8 @@ def _acquire(path: str) -> int:
     began = changed = time.monotonic()
     last_line, pause, has_warned = b"", 0.001, False
     while True:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
         # Opened anew each time, since only that makes an NFS client look at the server's copy.
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        fd = create(path, 0)
         try:
             if try_lock(fd) and _is_at(path, fd):
                 locked, fd = fd, -1

@@ -175,8 +175,8 @@ def _get(url: str, start: int, stop: int) -> tuple[Version, bytes]:
     meta, data = request(url, get)
     version = _remember(url, meta)
     memory.add(_cache_key(url, version), start, data)
-    if limit := disk_range_cache.disk_limit():
-        disk_range_cache.store(_cache_key(url, version), start, data, limit)
+    if disk_range_cache.disk_limit():
+        disk_range_cache.store(_cache_key(url, version), start, data)
     return version, data
 
 

@@ -9,15 +9,18 @@ import contextlib
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import Final
 
 from avfeed._base.errors import MediaError, warn
 from avfeed._base.lru import LRU
+from avfeed._storage import cache_limit
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cache_folder, entry_path, exclusively, store_entry
 from avfeed._storage.local import LocalBlob
 from avfeed._storage.members import Member
 from avfeed._storage.parquet_file import ParquetFile
 
+_KIND: Final = "parquet-1"
 _BLOCK = 64 << 10
 _MAX_LOCAL = 4 << 20  # Handing a cell to native code means verifying all of it, however little is then read.
 _KEEP_FREE = 1 << 30
@@ -30,7 +33,7 @@ _warned: set[str] = set()
 
 def entry_of(key: str, leaf: int, group: int) -> str:
     """The path of a column chunk's entry."""
-    return entry_path("parquet-1", f"{key}\n{leaf}\n{group}")
+    return entry_path(_KIND, f"{key}\n{leaf}\n{group}")
 
 
 def stored_size(size: int) -> int:
@@ -40,6 +43,8 @@ def stored_size(size: int) -> int:
 
 def store(entry: str, cells: Iterable[bytes], size: int) -> bool:
     """Write an entry of about `size` bytes, and say whether that worked. It never fills the disk."""
+    if not cache_limit.fits(_KIND, size):
+        return False
     folder = str(cache_folder())
     with contextlib.suppress(OSError):
         if shutil.disk_usage(folder).free < size + _KEEP_FREE:
@@ -51,7 +56,7 @@ def store(entry: str, cells: Iterable[bytes], size: int) -> bool:
                     "with `--audio original`), which takes about the Parquet files' room, and one pass over them"
                 )
             return False
-    return store_entry(entry, lambda file: file.writelines(_with_checksums(cells)))
+    return store_entry(entry, lambda file: file.writelines(_with_checksums(cells)), replace=False)
 
 
 class SpilledCell(Blob):
@@ -122,6 +127,7 @@ class SpilledCell(Blob):
             with exclusively(self.path + ".lock"):
                 if entry := self._open_entry(blocks):  # Another reader has just made it.
                     return entry
+                cache_limit.note_loss(_KIND)
                 file = ParquetFile(self._parquet)
                 stored = store(self.path, file.cells(leaf, group), file.chunk(leaf, group).total_uncompressed_size)
                 if stored and (entry := self._open_entry(blocks)):

@@ -1,7 +1,9 @@
 """Takes the index of a file's audio from the cache folder, or builds it.
 
-A short clip leaves no file in the cache folder, since corpora hold millions of them.
+A short clip leaves nothing in the cache folder, since corpora hold millions of them.
 """
+
+from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +22,7 @@ from avfeed._media.containers.unusual import unless_unusual
 from avfeed._media.containers.webm import SIGNATURE
 from avfeed._storage import Blob, cached_array
 
-_KIND = "sound-index-6"
+_KIND: Final = "sound-index-6"
 _SMALL = 1 << 18  # bytes; walking the packets of a smaller file is as quick as the cache
 _SHORT_SECONDS = 40
 _SHORT_WALK = 1 << 10  # packets of a video that has to be read through
@@ -66,7 +68,7 @@ def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) 
 
 
 def _from_headers(blob: Blob, head: bytes | None) -> tuple[SoundIndex | None, bool]:
-    """The index of an ordinary video's audio, if it is one; and whether that is too cheap to be worth a cache file."""
+    """The index of an ordinary video's audio, if it is one; and whether that is too cheap to be worth caching."""
     drops_padding = drops_mp4_padding()
     if drops_padding is None:  # This FFmpeg is not known to give the same.
         return None, False

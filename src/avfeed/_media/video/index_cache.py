@@ -1,9 +1,10 @@
 """Takes a video's index from memory or from the cache folder, or builds it: from the headers, if they suffice.
 
-A short clip whose headers suffice leaves no file in the cache folder. Indexing it again costs less than writing one.
+A short clip whose headers suffice leaves nothing in the cache folder. Indexing it again costs less than storing it.
 """
 
 from dataclasses import replace
+from typing import Final
 
 import av
 import numpy as np
@@ -24,7 +25,7 @@ from avfeed._media.video.mp4_index import index_mp4
 from avfeed._media.video.webm_index import index_webm
 from avfeed._storage import Blob, absolute, cached_array, stored_array
 
-_KIND = "video-index"
+_KIND: Final = "video-index"
 _SHORT = 1 << 13  # packets that one header lists
 _SHORT_WALK = 1 << 9  # packets of a file that has to be read through
 
