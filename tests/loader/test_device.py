@@ -1,7 +1,6 @@
 import pickle
 from collections import namedtuple
 from itertools import islice
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 import torch
 
 from avfeed import Loader, MediaError
-from avfeed._loader.device import Mover, PinnedMemory
+from avfeed._loader.device import Mover
 from avfeed.recipes import AudioText, Clips, LipSync, Waveform
 from tests.support.loading import Noise
 
@@ -83,12 +82,6 @@ def test_a_subclass_sees_the_finished_batch_whatever_the_device(face_folder, bas
 
     moved, host = (next(iter(Loader(face_folder, Measured(**options), device=device))) for device in ("cpu", None))
     assert (moved["top"].item(), moved["keys"]) == (host["top"].item(), host["keys"])
-
-
-def test_pinned_memory_is_on_the_host_whatever_the_default_device():
-    unpinning = SimpleNamespace(uint8=torch.uint8, empty=lambda size, pin_memory, **more: torch.empty(size, **more))
-    with torch.device("meta"):
-        assert PinnedMemory(unpinning).allocate(16).buffer.owner.is_cpu
 
 
 def test_a_gpu_that_is_not_there_is_refused(catalog, monkeypatch):

@@ -7,6 +7,7 @@ from pathlib import Path
 MOUNT, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # For each version: the limit, the use, and the prefix in `memory.stat` of the figures that include nested groups.
 _MEMORY_FILES = ("memory.max", "memory.current", ""), ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
+_RECLAIMABLE = "active_file", "inactive_file", "slab_reclaimable"
 
 
 def folders(controller: str, mount: Path = MOUNT, membership: Path = MEMBERSHIP) -> Iterator[Path]:
@@ -39,7 +40,8 @@ def memory_left(mount: Path = MOUNT, membership: Path = MEMBERSHIP) -> float:
             if not limit.isdigit():
                 continue
             figures = dict(line.partition(" ")[::2] for line in read(folder / "memory.stat").splitlines())
-            cached = sum(int(figures.get(prefix + name, 0)) for name in ("active_file", "inactive_file"))
+            cached = sum(int(figures.get(prefix + name, 0)) for name in _RECLAIMABLE)
+            cached += int(read(folder / "memory.kmem.usage_in_bytes") or 0)  # version 1's slab: mostly folder entries
             used = max(int(read(folder / used_name) or 0) - cached, 0)
             left = min(left, max(int(limit) - used, 0))
     return left

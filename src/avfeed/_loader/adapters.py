@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.buffers import Pool
 from avfeed._base.errors import MediaError
+from avfeed._base.memory import OutOfMemoryError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import Items, TableItem
 from avfeed._fill.binding import BoundRecipe, DeclaredRecipe, overrides, touches_batches
@@ -20,6 +21,7 @@ from avfeed._fill.media import Media
 from avfeed._fill.output import Groups, Slots
 from avfeed._fill.part import ALL_ROWS, Part
 from avfeed._fill.protocol import Batch, Recipe
+from avfeed._loader.account import Account, layout_bytes
 from avfeed._loader.collate import Samples
 from avfeed._loader.item_values import durations_of
 from avfeed._plan.batching import Batching
@@ -37,7 +39,7 @@ class PartialBatch:
     rows: NDArray[np.int64]  # with stand-ins in place of bad rows
     keys: NDArray[np.uint64]
     groups: tuple[tuple[int, int, int], ...]  # each source's number, and its first and last position
-    pool: Pool
+    pool: Pool | Account
     key: int | None = None  # as `BatchPlan` has it
     layout: Slots | None = None
     batch: Batch = field(default_factory=dict)
@@ -63,14 +65,20 @@ class PartialBatch:
             return True
         count, empty = len(self.rows) * samples_per_item, self.pool.empty
         self.layout, self.loose = layout, [None] * len(self.rows)
+        if isinstance(self.pool, Account):
+            self.pool.plan(layout_bytes(layout, count))
         batch: Batch = {}
-        for name, slot in layout.items():
-            if slot is None:
-                batch[name] = [None] * count
-            elif slot[0]:
-                batch[name] = empty((count, *slot[0]), slot[1])
-            else:  # One number a row is too small for the pool.
-                batch[name] = np.empty(count, slot[1])
+        try:
+            for name, slot in layout.items():
+                if slot is None:
+                    batch[name] = [None] * count
+                elif slot[0]:
+                    batch[name] = empty((count, *slot[0]), slot[1])
+                else:  # One number a row is too small for the pool.
+                    batch[name] = np.empty(count, slot[1])
+        except OutOfMemoryError as error:
+            error.batch_size = layout_bytes(layout, count)
+            raise
         self.batch = batch
         return False
 
@@ -79,6 +87,7 @@ class Filler(ABC):
     """Whatever the user gave as a recipe, together with the catalogs or datasets that it reads."""
 
     by_row = True  # threads may share the items of a batch
+    has_layout = True  # False if nothing is known of a batch's shapes until its samples are there
     samples_per_item = 1
     needs_torch = False
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
@@ -298,6 +307,8 @@ class EngineFiller(RecipeFiller):
 class SampleFiller(Filler):
     """Runs a function or a map-style dataset, whose shapes are known only once every sample is there."""
 
+    has_layout = False
+
     def __init__(self, samples: Samples, data: Sequence[Any], *, in_seconds: bool) -> None:
         super().__init__(data)
         self._samples = samples
@@ -324,7 +335,7 @@ class SampleFiller(Filler):
         pending.loose[position] = self._samples.load(data, pending.rows.item(position), pending.keys.item(position))
 
     def end(self, pending: PartialBatch) -> Batch:
-        batch, pending.padding = self._samples.collate(pending.loose, pending.pool, pending.keys.item(0))
+        batch, pending.padding = self._samples.collate(pending.loose, pending.pool.empty, pending.keys.item(0))
         return batch
 
 

@@ -13,6 +13,7 @@ from avfeed._base.buffers import Pool
 from avfeed._base.errors import MediaError, add_note
 from avfeed._fill.columns import column_type
 from avfeed._fill.protocol import Batch
+from avfeed._loader.account import Account
 from avfeed._loader.adapters import Filler, PartialBatch
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
@@ -43,6 +44,9 @@ class BatchResult:
     width: int = 0
     fetch_ahead: int = 0  # the items that this process's prefetcher would have on their way; 0 if it does not say
     details: timing.Details | None = None
+    nbytes: int = 0  # the most memory that making it needed
+    holds: int = 0  # that, and what reused blocks have to spare
+    sized_late: bool = False  # whether much of that was not in its layout
 
     def add(self, part: "BatchResult") -> None:
         """Take on the times of another thread's rows."""
@@ -75,13 +79,13 @@ class BatchBuilder:
         self._mixed, self._batching, self._replace, self._transform = mixed, batching, replace, transform
         self._columns = {name: _column_type(name, sources) for name in columns}
 
-    def make(self, plan: BatchPlan, pool: Pool, screen: Screen | None = None) -> BatchResult:
+    def make(self, plan: BatchPlan, pool: Pool | Account, screen: Screen | None = None) -> BatchResult:
         """Make a whole batch on this thread."""
         pending, result = self.begin(plan, pool, screen)
         self.fill(pending, result, range(len(plan.rows)))
         return self.finish(plan, pending, result, screen)
 
-    def begin(self, plan: BatchPlan, pool: Pool, screen: Screen | None) -> tuple[PartialBatch, BatchResult]:
+    def begin(self, plan: BatchPlan, pool: Pool | Account, screen: Screen | None) -> tuple[PartialBatch, BatchResult]:
         pending = PartialBatch(plan.rows, plan.keys, plan.groups, pool, plan.key)
         self._lay_out(pending, range(len(plan.rows)), screen)
         return pending, BatchResult({}, [])

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._base.buffers import Pool
 from avfeed._catalog.catalog import ItemTable
-from avfeed._fill.protocol import Batch
+from avfeed._fill.protocol import Allocate, Batch
 from avfeed._fill.ragged import copied_rows
 from avfeed._loader.item_values import column_for, durations_of, numbers_of, values_of
 from avfeed._loader.shape_warnings import BudgetWarning, PaddingWarning, Stacked
@@ -89,7 +88,7 @@ class Samples:
             raise TypeError(f"a recipe function must return a dict, got {type(sample).__name__}")
         return sample
 
-    def collate(self, samples: list[Any], pool: Pool, key: int) -> tuple[Batch, tuple[int, int] | None]:
+    def collate(self, samples: list[Any], allocate: Allocate, key: int) -> tuple[Batch, tuple[int, int] | None]:
         """The batch; and where no sizes tell its padding, the used and the total bytes of its largest array."""
         padding = None
         if self.of_dataset and self.function is not None:
@@ -99,7 +98,7 @@ class Samples:
             finally:
                 sample_key.reset(token)
         else:
-            batch, stacked = self._stack_samples(samples, pool)
+            batch, stacked = self._stack_samples(samples, allocate)
             is_sized = self.needs_sizes or self.stated_sizes is not None  # The sizes then say which array counts.
             if not is_sized and (largest := max(stacked, key=lambda array: array.nbytes, default=None)):
                 padding = largest.nbytes - largest.padding_bytes, largest.nbytes
@@ -110,10 +109,10 @@ class Samples:
         """Whether the user's own collate function makes the batch."""
         return self.of_dataset and self.function is not None
 
-    def _stack_samples(self, samples: Sequence[Any], pool: Pool) -> tuple[Any, list[Stacked]]:
+    def _stack_samples(self, samples: Sequence[Any], allocate: Allocate) -> tuple[Any, list[Stacked]]:
         if isinstance(self.pad_to, Mapping):
             _check_padded_keys(self.pad_to, samples)
-        stacker = _Stacker(self.pad_to, pool, ragged=self.ragged)
+        stacker = _Stacker(self.pad_to, allocate, ragged=self.ragged)
         batch = stacker.stack((), samples)
         self._padding_warning.check(stacker.stacked)
         return batch, stacker.stacked
@@ -144,8 +143,8 @@ def _check_padded_keys(keys: Iterable[str], samples: Sequence[Any]) -> None:
 class _Stacker:
     """Collates samples into one batch, and records each stacked array in `stacked`."""
 
-    def __init__(self, pad_to: PadToByKey, pool: Pool, *, ragged: bool) -> None:
-        self._pad_to, self._pool, self._ragged = pad_to, pool, ragged
+    def __init__(self, pad_to: PadToByKey, allocate: Allocate, *, ragged: bool) -> None:
+        self._pad_to, self._allocate, self._ragged = pad_to, allocate, ragged
         self.stacked: list[Stacked] = []
 
     def stack(self, path: tuple[Any, ...], values: Sequence[Any]) -> Any:
@@ -167,7 +166,7 @@ class _Stacker:
             return list(values)
         arrays = [np.asarray(value) for value in values]
         if self._ragged and any(array.ndim for array in arrays):
-            return copied_rows(self._pool.empty, arrays, np.result_type(*{array.dtype for array in arrays}))
+            return copied_rows(self._allocate, arrays, np.result_type(*{array.dtype for array in arrays}))
         return self._stack_arrays(path, arrays)
 
     def _stack_arrays(self, path: tuple[Any, ...], arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -181,7 +180,7 @@ class _Stacker:
                 shape[-1] = round_up(shape[-1], self._pad_to[path[0]])
         elif shape:
             shape[0] = round_up(shape[0], self._pad_to)
-        stacked = self._pool.empty((len(arrays), *shape), np.result_type(*{array.dtype for array in arrays}))
+        stacked = self._allocate((len(arrays), *shape), np.result_type(*{array.dtype for array in arrays}))
         for at, array in enumerate(arrays):
             if array.shape[1:] != stacked.shape[2:]:
                 stacked[at] = 0

@@ -1,28 +1,17 @@
 """From NumPy arrays to torch tensors, and on to a device."""
 
-import ctypes
+import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from avfeed._base.buffers import Block
 from avfeed._base.errors import require
 from avfeed._fill.protocol import Batch
-
-
-def walk(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Apply `change` to everything inside dicts, tuples and lists. A list of strings or numbers stays as it is."""
-    if isinstance(value, dict):
-        return {name: walk(inner, change) for name, inner in value.items()}
-    if type(value) is tuple or (type(value) is list and value and not isinstance(value[0], str | int | float)):
-        return type(value)(walk(inner, change) for inner in value)
-    # A named tuple with a `to` has its own rules: a PackedSequence keeps one of its tensors on the host.
-    if isinstance(value, tuple) and hasattr(value, "_make") and not hasattr(value, "to"):
-        return value._make(walk(inner, change) for inner in value)
-    return change(value)
+from avfeed._loader.host_arrays import walk
 
 
 class Tensors:
@@ -45,22 +34,6 @@ class Tensors:
         return tensors
 
 
-class PinnedMemory:
-    """Page-locked memory, which a GPU can copy from while it computes."""
-
-    def __init__(self, torch: Any) -> None:
-        self._torch = torch
-
-    def allocate(self, size: int) -> Block:
-        tensor = self._torch.empty(size, dtype=self._torch.uint8, device="cpu", pin_memory=True)
-        buffer: Any = (ctypes.c_uint8 * size).from_address(tensor.data_ptr())
-        buffer.owner = tensor
-        return Block(buffer, 0, size)
-
-    def free(self, block: Block) -> None:
-        """Do nothing: the block owns the tensor, which is freed with it."""
-
-
 class Mover:
     """Copies batches to a device on a side stream. The CPU runs the same code, on torch's no-op streams."""
 
@@ -73,33 +46,47 @@ class Mover:
         self._streams: Any = streams if hasattr(streams, "Event") else None  # old torch has no CPU streams
         if self.pinned and self._device.index is None:
             self._device = torch.device("cuda", torch.cuda.current_device())
+        self.gpu: int | None = self._device.index if self.pinned else None
         self._side = None
         if self._streams is not None:
             self._side = torch.cuda.Stream(self._device) if self.pinned else torch.cpu.Stream()
         # Holding each host batch until its copy ends keeps the pool from reusing its memory.
-        self._in_flight: deque[tuple[Any, Batch]] = deque()
+        self._in_flight: deque[tuple[Any, Batch, int]] = deque()
+        self._bytes = 0
 
     def _copy(self, value: Any) -> Any:
         if not isinstance(value, self._torch.Tensor):
             return value
-        if self.pinned and value.is_cpu and not value.is_pinned():
-            value = value.pin_memory()
+        if self._device.type == "mps":  # it has no double precision
+            torch = self._torch
+            single = {torch.float64: torch.float32, torch.complex128: torch.complex64}.get(value.dtype)
+            value = value if single is None else value.type(single)
         return value.to(self._device, non_blocking=self._streams is not None)
 
-    def start(self, batch: Batch) -> tuple[Batch, Any]:
-        """Start the copy. Returns the device batch and the copy's event, for `complete`."""
+    def settle(self, limit: int) -> int:
+        """Let go of the host batches that are copied, and wait while the rest pass `limit`. Returns their bytes."""
+        in_flight = self._in_flight
+        while in_flight:
+            if not in_flight[0][0].query():
+                if self._bytes <= limit or len(in_flight) == 1:
+                    break
+                in_flight[0][0].synchronize()
+            self._bytes -= in_flight.popleft()[2]
+        return self._bytes
+
+    def start(self, batch: Batch, size: int = 0) -> tuple[Batch, Any]:
+        """Start copying a batch of `size` bytes. Returns the device batch and the copy's event, for `complete`."""
         host = self._tensors(batch)
         if self._streams is None:
             return walk(host, self._copy), None
-        while self._in_flight and self._in_flight[0][0].query():
-            self._in_flight.popleft()
         # Leaving a stream's block selects the device that was current, which would give every rank a context on GPU 0.
         own_device = self._torch.cuda.device(self._device) if self.pinned else nullcontext()
         with own_device, self._streams.stream(self._side):
             moved = walk(host, self._copy)
             event = self._streams.Event()
             event.record(self._side)
-        self._in_flight.append((event, host))
+        self._in_flight.append((event, host, size))
+        self._bytes += size
         return moved, event
 
     def complete(self, batch: Batch, event: Any) -> Batch:
@@ -114,7 +101,26 @@ class Mover:
     def drain(self) -> None:
         while self._in_flight:
             self._in_flight[0][0].synchronize()
-            self._in_flight.popleft()
+            self._bytes -= self._in_flight.popleft()[2]
+
+
+def current_gpu() -> int | None:
+    """This thread's CUDA device, if the process uses CUDA."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda.current_device() if cuda is not None and cuda.is_initialized() else None
+
+
+def select_gpu(gpu: int) -> None:
+    """Make `.cuda()` mean this device on this thread. It does not start CUDA, which takes memory on the GPU."""
+    if current_gpu() not in (None, gpu):
+        sys.modules["torch"].cuda.set_device(gpu)
+
+
+def select_gpu_later(gpu: int) -> None:
+    """Select the device on the thread that starts CUDA, if any does."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is not None and hasattr(cuda, "_lazy_call"):
+        cuda._lazy_call(partial(cuda.set_device, gpu))
 
 
 def check_device(device: Any) -> None:
@@ -128,3 +134,9 @@ def check_device(device: Any) -> None:
         raise ValueError(f"device={device!r}, but torch finds no CUDA device")
     if named.type == "cuda" and (named.index or 0) >= (count := torch.cuda.device_count()):
         raise ValueError(f"device={device!r}, but torch finds {count} CUDA device(s); use the rank within this node")
+    if named.type != "cuda":  # for CUDA, this would make a context on a GPU that the rank may not have selected yet
+        try:
+            torch.empty(0, device=named)
+        except (AssertionError, ImportError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0].partition(". ")[0]
+            raise ValueError(f"device={device!r}, but torch cannot use it here: {cause}") from error

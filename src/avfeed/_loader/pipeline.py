@@ -1,24 +1,26 @@
 """Keeps a bounded number of batches on their way, and hands them over in plan order."""
 
+import math
 import os
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NoReturn
 
-from avfeed._base.buffers import Pool, PrivateMemory
-from avfeed._base.errors import AvfeedError
+from avfeed._base.buffers import SMALL, Pool, PrivateMemory
+from avfeed._base.errors import add_note
+from avfeed._base.memory import OutOfMemoryError
+from avfeed._base.wording import byte_size, counted
 from avfeed._fill.protocol import Batch
 from avfeed._loader import arena
+from avfeed._loader.account import Account
+from avfeed._loader.backlog import HELD, Backlog, Workers
 from avfeed._loader.builder import BatchBuilder, BatchResult
-from avfeed._loader.device import Mover, PinnedMemory, Tensors, walk
-from avfeed._loader.patience import Patience
+from avfeed._loader.device import Mover, Tensors, current_gpu
+from avfeed._loader.pinning import Pinner, gather
 from avfeed._loader.prefetch import FIRST_AHEAD, Prefetcher, prefetched
 from avfeed._loader.processes import Processes
 from avfeed._loader.schedule import BatchPlan, Position, Schedule
-from avfeed._loader.threads import Threads
-
-_HELD = 2  # batches in a `for` loop's hands: the one that it is given, and the one before
+from avfeed._loader.threads import Delivery, Threads
 
 
 @dataclass(frozen=True)
@@ -34,22 +36,6 @@ class Resources:
     device: Any
 
 
-class Workers(Protocol):
-    """Makes batches in the background."""
-
-    lasting: bool  # too slow to start for it to be stopped at a `break`
-    starved: float
-    patience: Patience
-
-    def batches_to_fill(self, rows: int) -> int: ...
-    def fetch(self, plan: BatchPlan) -> None: ...
-    def submit(self, plan: BatchPlan) -> Any: ...
-    def ready(self, request: Any, /) -> bool: ...
-    def result(self, request: Any, /) -> BatchResult: ...
-    def cancel(self, request: Any, /) -> None: ...
-    def close(self) -> None: ...
-
-
 class Pipeline:
     """Owns the workers and the memory. It does not refer to its loader, so a forgotten loader can be collected."""
 
@@ -58,14 +44,16 @@ class Pipeline:
         self._builder, self._schedule, self._resources = builder, schedule, resources
         self._mover = None if resources.device is None else Mover(resources.device, builder.filler.on_tensors)
         self._tensors = Tensors() if resources.torch else None
-        self._pool = Pool(PinnedMemory(Tensors().torch) if self._mover and self._mover.pinned else PrivateMemory())
+        gpu = self._mover.gpu if self._mover else None
+        self._pinner = None if gpu is None else Pinner(Tensors().torch, gpu)
+        self._pool = Pool(self._pinner or PrivateMemory(), resources.prefetch_bytes)
+        self._backlog = Backlog(builder.sources, resources.prefetch_bytes, resources.processes or 1)
         self._workers: Workers | None = None
         self._prefetcher: Prefetcher | None = None
         self._position: Position | None = None  # that of the next batch to be handed over
         self._stream: Iterator[BatchPlan] = iter(())
-        self._submitted: deque[tuple[BatchPlan, Any]] = deque()
         self._moving: tuple[BatchPlan, BatchResult | Exception, Any] | None = None
-        self._depth, self._ahead = 1, FIRST_AHEAD
+        self._ahead = FIRST_AHEAD
         self._handed = 0
 
     @property
@@ -87,64 +75,88 @@ class Pipeline:
         return plan, result
 
     def _take(self) -> tuple[BatchPlan, BatchResult]:
-        workers = self._workers
-        if workers is None:
-            if self._prefetcher:
-                self._ahead = self._prefetcher.ahead
-            plan = next(self._stream)
-            return plan, self._builder.make(plan, self._pool)
-        plan, request = self._submitted[0]
-        result = workers.result(request)
-        self._submitted.popleft()
-        self._ahead = result.fetch_ahead or self._ahead
-        if not self._handed % 16:
-            self._set_depth(workers, plan, result)
-        self._handed += 1
-        self._top_up(workers)
+        workers, backlog = self._workers, self._backlog
+        if workers is None and self._prefetcher:
+            self._ahead = self._prefetcher.ahead
+        plan = next(self._stream) if workers is None else backlog.next_plan
+        try:
+            result = self._make_here(plan) if workers is None else backlog.take(workers)
+            if self._pinner:
+                self._pinner.wait()
+        except MemoryError as error:
+            self._raise_named(error, plan)
+        copying = self._mover.settle(backlog.limit) if self._mover else 0
+        if workers is not None:
+            self._ahead = result.fetch_ahead or self._ahead
+            if not self._handed % 16:
+                backlog.depth = self._resources.prefetch + workers.batches_to_fill(len(plan.rows)) - 1
+            if not self._handed:
+                self._fit_to_memory(plan, result.holds)
+            self._handed += 1
+            backlog.top_up(workers, self._stream, copying)
         return plan, result
+
+    def _make_here(self, plan: BatchPlan) -> BatchResult:
+        if not self._mover:
+            return self._builder.make(plan, self._pool)
+        account = Account(self._pool, math.inf, is_lone=True)
+        result = self._builder.make(plan, account)
+        if self._pinner:
+            result.batch = gather(result.batch, account.empty)
+        result.holds = account.arrays + account.excess
+        return result
 
     def _take_moved(self, mover: Mover) -> tuple[BatchPlan, BatchResult]:
         """Hand over one batch, and start copying the next, so that its copy runs during the step."""
         moving, self._moving = self._moving, None
         if moving is None:
             plan, result = self._take()
-            moving = plan, result, mover.start(result.batch)
+            moving = plan, result, mover.start(result.batch, result.holds)
         plan, outcome, copy = moving
         if isinstance(outcome, Exception):
             raise outcome
         outcome.batch = mover.complete(*copy)
-        if self._workers and self._workers.ready(self._submitted[0][1]):
+        if self._workers and self._backlog.ready(self._workers) and not (self._pinner and self._pinner.busy):
             try:
                 following, result = self._take()
-                self._moving = following, result, mover.start(result.batch)
+                self._moving = following, result, mover.start(result.batch, result.holds)
             except Exception as error:  # noqa: BLE001 - it is raised at that batch's own step
                 self._moving = plan, error, None
         return plan, outcome
 
-    def _set_depth(self, workers: Workers, plan: BatchPlan, result: BatchResult) -> None:
-        sizes: list[int] = []
-        walk(result.batch, lambda value: sizes.append(getattr(value, "nbytes", 0)))
-        size, resources = sum(sizes) or 1, self._resources
-        wanted = resources.prefetch + workers.batches_to_fill(len(plan.rows)) - 1
-        self._depth = max(min(wanted, resources.prefetch_bytes // size), 1)
-        if resources.processes and not self._handed and (need := (self._depth + _HELD) * size) > arena.room():
-            raise AvfeedError(
-                f"processes= needs about {need >> 20} MB of shared memory ({self._depth + _HELD} batches of "
-                f"{size >> 20} MB), but only {arena.room() >> 20} MB are free; lower prefetch= or the batch size"
+    def _fit_to_memory(self, plan: BatchPlan, size: int) -> None:
+        """Once the first batch is there, load no further ahead than the memory that is left allows."""
+        if (self._backlog.depth + HELD) * size < SMALL:
+            return
+        room = arena.room()
+        if self._resources.processes and HELD * size > room:
+            raise OutOfMemoryError(
+                f"processes= needs about {HELD * size >> 20} MB of shared memory for {HELD} more batches like that of "
+                f"{self._builder.names(plan)}, but only {room >> 20} MB are free; lower the batch size"
             )
+        self._pool.limit = self._backlog.limit = min(self._backlog.limit, max(room - HELD * size, 0) // 2)
 
-    def _top_up(self, workers: Workers) -> None:
-        while len(self._submitted) < self._depth:
-            plan = next(self._stream)
-            self._submitted.append((plan, workers.submit(plan)))
+    def _raise_named(self, error: MemoryError, plan: BatchPlan) -> NoReturn:
+        batch = f"the batch of {counted(len(plan.rows), 'item')} ({self._builder.names(plan)})"
+        if not isinstance(error, OutOfMemoryError):
+            add_note(error, f"while making {batch}")
+            raise error
+        size = f", which takes {byte_size(error.batch_size)}" if error.batch_size else ""
+        raise OutOfMemoryError(
+            f"out of memory for {batch}{size}: {error}. Lower the batch size, pad_to= or prefetch_bytes=, "
+            "or keep fewer batches"
+        ) from None
 
     def _seek(self, position: Position) -> None:
         self._cancel()
         builder, resources = self._builder, self._resources
+        gpu = current_gpu() if self._mover is None or self._mover.gpu is None else self._mover.gpu
+        to = Delivery(gpu, pinned=self._pinner is not None, shared=resources.processes > 0)
         if self._workers is None and resources.processes:
-            self._workers = Processes(builder, resources.processes, resources.workers, resources.timeout)
+            counts, limit = (resources.processes, resources.workers), self._backlog.limit
+            self._workers = Processes(builder, *counts, resources.timeout, to, limit, self._pinner)
         elif self._workers is None and resources.workers:
-            self._workers = Threads(builder, self._pool, resources.workers, resources.timeout)
+            self._workers = Threads(builder, self._pool, resources.workers, resources.timeout, to)
         self._stream = self._schedule.stream(position)
         if builder.remote:
             if self._workers is None:
@@ -153,21 +165,26 @@ class Pipeline:
             assert fetcher is not None
             self._stream = prefetched(self._stream, fetcher.fetch, lambda: self._ahead)
         if self._workers:
-            self._top_up(self._workers)
+            self._backlog.top_up(self._workers, self._stream)
 
     def _cancel(self) -> None:
         self._position = self._moving = None
-        while self._submitted and self._workers:
-            self._workers.cancel(self._submitted.pop()[1])
+        self._backlog.cancel(self._workers)
 
     def make_aside(self, position: Position) -> Batch:
         """Make one batch without disturbing those on their way."""
         plan = next(self._schedule.stream(position))
-        if self._workers:
-            batch = self._workers.result(self._workers.submit(plan)).batch
-        else:
-            batch = self._builder.make(plan, self._pool).batch
+        workers = self._workers
+        try:
+            result = workers.result(workers.submit(plan, math.inf)) if workers else self._make_here(plan)
+            if self._pinner:
+                self._pinner.wait()
+        except MemoryError as error:
+            self._raise_named(error, plan)
+        assert isinstance(result, BatchResult)
+        batch = result.batch
         if self._mover:
+            self._mover.settle(self._backlog.limit)
             return self._mover.complete(*self._mover.start(batch))
         return self._builder.filler.on_tensors(self._tensors(batch)) if self._tensors else batch
 
@@ -191,5 +208,10 @@ class Pipeline:
 
     def close(self) -> None:
         self.rest(failed=True)
-        if self._mover and self.pid == os.getpid():
+        if self.pid != os.getpid():
+            return
+        if self._mover:
             self._mover.drain()
+            if self._pinner:
+                self._pinner.close()
+        self._pool.trim(0, 0)

@@ -9,25 +9,27 @@ Replies for earlier batches may be lost in a crash, so the arena's marker, not t
 import os
 import signal
 import socket
-import weakref
-from collections import deque
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import cloudpickle
-from numpy.typing import NDArray
 
 from avfeed._base.errors import AvfeedError, MediaError, StorageError, add_note, show_notes, warn
+from avfeed._base.memory import OutOfMemoryError
 from avfeed._base.spawning import START_SECONDS, Child, describe_exit
+from avfeed._loader.account import Paused
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
+from avfeed._loader.lending import Borrower
 from avfeed._loader.patience import Patience, stuck_on
+from avfeed._loader.pinning import Pinner
 from avfeed._loader.schedule import BatchPlan
-from avfeed._loader.threads import batches_to_fill
+from avfeed._loader.threads import Delivery, batches_to_fill
 from avfeed._loader.torch_threads import ONE_THREAD
 
 STARTED = -1  # the request number of a worker process's reply to the builder itself
+TRIMMED = -2  # and of one that only tells of freed blocks
 
 _SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a worker reads nothing while it starts
 _MAX_ATTEMPTS = 3  # worker processes that one batch may crash or hang before it is an error
@@ -41,29 +43,24 @@ class Request:
     number: int
     plan: BatchPlan
     slot: int
-    outcome: BatchResult | BaseException | None = None
+    outcome: BatchResult | Paused | BaseException | None = None
     failed_attempts: int = 0
 
 
 class _Process(Child):
     """One worker process, and the arrays borrowed from its arena."""
 
-    def __init__(self, timeout: float | None) -> None:
+    def __init__(self, timeout: float | None, pinner: Pinner | None = None) -> None:
         timeouts = {}
         if timeout is not None:
             timeouts = {socket.SO_SNDTIMEO: timeout + _SEND_GRACE_SECONDS, socket.SO_RCVTIMEO: timeout}
-        descriptor = Arena.create()
-        try:
-            self.arena = Arena(descriptor)
-            self.arena.marker[()] = -1, 0, -1, 0
-            # A new session shields it from the terminal's Ctrl-C: the trainer decides when workers exit.
-            options = {"start_new_session": True, "env": os.environ | ONE_THREAD}
-            super().__init__("avfeed._loader.worker_process", [descriptor], timeouts, **options)
-        finally:
-            os.close(descriptor)
-        self.started = self.gone = self.stalled = self._send_failed = False
-        self._borrowed: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
-        self._dropped: deque[weakref.ref[NDArray[Any]]] = deque()
+        self.arena = Arena.create()
+        self.arena.marker[()] = -1, 0, -1, 0
+        self._borrower = Borrower(self.arena, pinner)
+        # A new session shields it from the terminal's Ctrl-C: the trainer decides when workers exit.
+        options = {"start_new_session": True, "env": os.environ | ONE_THREAD}
+        super().__init__("avfeed._loader.worker_process", [self.arena.fd], timeouts, **options)
+        self.started = self.gone = self.stalled = self.has_cancelled = self._send_failed = False
 
     def send(self, message: object) -> None:
         try:
@@ -77,25 +74,29 @@ class _Process(Child):
         if self.gone or self.stalled or not self.connection.poll(wait):
             return None
         try:
-            number, data = self.connection.recv()
+            number, data, freed = self.connection.recv()
         except BlockingIOError:  # it stopped in the middle of a reply, so nothing after that can be read
             self.stalled = True
         except (EOFError, OSError):
             self.gone = True
         else:
-            return number, self.arena.loads(data, self._borrow)
+            self._borrower.forget(freed)
+            try:
+                return number, self._borrower.loads(data)
+            except OutOfMemoryError as error:
+                return number, error
         return None
 
-    def _borrow(self, array: NDArray[Any], number: int) -> None:
-        reference = weakref.ref(array, self._dropped.append)
-        self._borrowed[id(reference)] = reference, number
-
-    def release(self) -> None:
-        """Tell the worker which arrays the user no longer holds, so that it can reuse their memory."""
-        if self._dropped:
-            references = [self._dropped.popleft() for _ in range(len(self._dropped))]
-            numbers = [self._borrowed.pop(id(reference))[1] for reference in references]
+    def release(self) -> bool:
+        """Tell the worker which blocks the user no longer holds, so that it can reuse them. Returns whether any."""
+        if numbers := self._borrower.ended_loans():
             self.send(("release", numbers))
+        return bool(numbers)
+
+    def end(self, grace: float = 0.0) -> int:
+        status = super().end(grace)
+        self._borrower.close()
+        return status
 
 
 class Processes:
@@ -104,10 +105,21 @@ class Processes:
     lasting = True
     starved = 0.0
 
-    def __init__(self, builder: BatchBuilder, processes: int, workers: int, timeout: float | None) -> None:
+    def __init__(
+        self,
+        builder: BatchBuilder,
+        processes: int,
+        workers: int,
+        timeout: float | None,
+        to: Delivery,
+        limit: int,
+        pinner: Pinner | None,
+    ) -> None:
         if os.name != "posix":
             raise AvfeedError("processes= needs Linux or macOS")
-        self._builder, self._timeout = builder, timeout
+        self._builder, self._timeout, self._pinner = builder, timeout, pinner
+        self._delivery, self._pool_limit = to, limit // processes
+        self._last_slot = 0
         self._thread_counts = [max(len(range(slot, workers, processes)), 1) for slot in range(processes)]
         try:
             self._pickled = cloudpickle.dumps(builder)
@@ -123,12 +135,12 @@ class Processes:
         self.patience = Patience()
         self._pending: dict[int, Request] = {}
         self._numbers = count()
-        self._processes = [_Process(timeout) for _ in range(processes)]
+        self._processes = [_Process(timeout, pinner) for _ in range(processes)]
         for slot in range(processes):
             self._send_setup(slot)
 
     def _send_setup(self, slot: int) -> None:
-        self._processes[slot].send((self._pickled, self._thread_counts[slot]))
+        self._processes[slot].send((self._pickled, self._thread_counts[slot], self._delivery, self._pool_limit))
         self._processes[slot].send(("ban", self._banned))
 
     def _slot(self, plan: BatchPlan) -> int:
@@ -153,14 +165,29 @@ class Processes:
         if lifted:
             self._send_bans()
 
-    def submit(self, plan: BatchPlan) -> Request:
+    def submit(self, plan: BatchPlan, allowance: float) -> Request:
         if self._banned_in_epoch:
             self._lift_bans(_epoch(plan))
         request = Request(next(self._numbers), plan, self._slot(plan))
-        self._pending[request.number] = request
-        self._processes[request.slot].release()
-        self._processes[request.slot].send(("make", request.number, plan, False))
+        self.resume(request, allowance)
         return request
+
+    def resume(self, request: Request, allowance: float) -> None:
+        worker, self._last_slot = self._processes[request.slot], request.slot
+        self._pending[request.number] = request
+        while worker.has_cancelled and self._receive(worker, 0):  # their unread replies hold memory
+            pass
+        worker.has_cancelled = False
+        worker.release()
+        worker.send(("make", request.number, request.plan, allowance))
+
+    def trim(self, spare: int) -> None:
+        """Have the workers free their idle blocks, down to `spare` bytes in all, unless they are about to use them."""
+        for slot, worker in enumerate(self._processes):
+            while self._receive(worker, 0):
+                pass
+            if worker.release() and slot != self._last_slot:
+                worker.send(("trim", spare // len(self._processes)))
 
     def ready(self, request: Request) -> bool:
         worker = self._processes[request.slot]
@@ -168,7 +195,7 @@ class Processes:
             pass
         return request.outcome is not None
 
-    def result(self, request: Request) -> BatchResult:
+    def result(self, request: Request) -> BatchResult | Paused:
         while request.outcome is None:
             worker = self._processes[request.slot]
             progress = worker.arena.marker["progress"].item()
@@ -217,7 +244,7 @@ class Processes:
                 f"no batch for {self._reply_timeout(old):g} s: the file system does not answer at "
                 f"{self._builder.names(due.plan)}; raise timeout= to wait longer"
             )
-        self._processes[due.slot] = new = _Process(self._timeout)
+        self._processes[due.slot] = new = _Process(self._timeout, self._pinner)
         status = old.end(grace=1 if old.gone else 0)
         if old.gone:
             failure = f"crashed ({describe_exit(status)})"
@@ -240,7 +267,7 @@ class Processes:
         self._send_setup(due.slot)
         for request in self._pending.values():
             if request.slot == due.slot:
-                new.send(("make", request.number, request.plan, True))
+                new.send(("isolate", request.number, request.plan))
 
     def _ban_in_doubt(self, source: int, row: int, plan: BatchPlan) -> None:
         self._banned_in_epoch[source, row] = _epoch(plan)
@@ -264,8 +291,9 @@ class Processes:
 
     def cancel(self, request: Request) -> None:
         request.outcome = None
-        if self._pending.pop(request.number, None):
-            self._processes[request.slot].send(("cancel", request.number))
+        self._pending.pop(request.number, None)
+        self._processes[request.slot].send(("cancel", request.number))
+        self._processes[request.slot].has_cancelled = True
 
     def close(self) -> None:
         while self._processes:

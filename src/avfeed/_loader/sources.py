@@ -34,6 +34,7 @@ def is_dataset(source: object, *, records_are_rows: bool) -> bool:
 class Selector(Protocol):
     """What filters, sizes and buckets a whole source. `Filler` describes it."""
 
+    has_layout: bool
     size_rate: float | None
     note_on_sizes: str
 

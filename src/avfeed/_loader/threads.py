@@ -1,16 +1,26 @@
 """Worker threads. A batch whose rows are slow is shared among them, so few batches need be in memory at once."""
 
+import math
 import resource
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from avfeed._base.buffers import Pool
+from avfeed._base.buffers import SMALL, Pool
 from avfeed._base.errors import AvfeedError
+from avfeed._loader.account import Account, OverAllowance, Paused
 from avfeed._loader.adapters import PartialBatch
+from avfeed._loader.backlog import HELD
 from avfeed._loader.builder import BatchBuilder, BatchResult, Screen
+from avfeed._loader.device import select_gpu
 from avfeed._loader.patience import Patience
+from avfeed._loader.pinning import gather
 from avfeed._loader.prefetch import Prefetcher
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.thread_pool import ThreadPool
@@ -25,31 +35,57 @@ def batches_to_fill(builder: BatchBuilder, workers: int, rows: int) -> int:
     return -(-workers // rows) if builder.filler.by_row else workers
 
 
+@dataclass(frozen=True)
+class Delivery:
+    """Where batches go once they are made."""
+
+    gpu: int | None = None  # the trainer's current CUDA device
+    pinned: bool = False  # all their arrays must lie in the pool's blocks
+    shared: bool = False  # to another process, so large arrays from elsewhere are copied to the pool
+
+
 class BatchTask:
-    """One batch being built. Each thread that runs the task claims rows until none is left."""
+    """One batch being built. Each thread that runs the task claims rows until none is left, or no allowance."""
 
     def __init__(
-        self, engine: "Threads", plan: BatchPlan, threads: int, done: Callable[["BatchTask"], None] | None
+        self, engine: "Threads", plan: BatchPlan, allowance: float, done: Callable[["BatchTask"], None] | None
     ) -> None:
         self.plan = plan
-        self.outcome: BatchResult | BaseException | None = None
-        self.cancelled = False
+        self.outcome: BatchResult | Paused | BaseException | None = None
+        self.cancelled = self.paused = False
         self.running: dict[int, int] = {}  # the position that each thread is at
         self.finished = threading.Lock()
-        self.finished.acquire()
-        self._engine, self._threads, self._done = engine, threads, done
+        self.threads = 0  # that have yet to leave `run`
+        self._engine, self._done = engine, done
+        self._account = Account(engine.pool, allowance, is_lone=engine.is_lone)
         self._lock = threading.Lock()
         self._positions = iter(range(len(plan.rows)))
         self._begun: tuple[PartialBatch, BatchResult] | None = None
+        self._lists: list[list[Any]] = []  # those of the batch, where rows wait to be stacked
+        self._filled = self._wants = 0
 
-    def _claim(self) -> Iterator[int]:
-        me = threading.get_ident()
-        for position in self._positions:
-            if self.cancelled or self.outcome is not None:
+    def allow(self, allowance: float) -> None:
+        self._account.allowance, self._wants, self.outcome, self.paused = allowance, 0, None, False
+
+    def _claim(self, pending: PartialBatch) -> Iterator[int]:
+        me, account, samples = threading.get_ident(), self._account, self._engine.builder.filler.samples_per_item
+        while not (self.cancelled or self._wants) and self.outcome is None:
+            if (position := next(self._positions, None)) is None:
                 break
             self.running[me] = position
             yield position
+            size = account.outside(pending.loose[position])
+            for rows in self._lists:
+                size += account.outside(rows[position * samples : (position + 1) * samples])
+            self._count_rows(1, size)
         self.running.pop(me, None)
+
+    def _count_rows(self, count: int, size: int) -> None:
+        account = self._account
+        account.rows += size
+        self._filled += count
+        if (needs := account.needs(account.rows)) > account.allowance:  # stacking the rows takes as much again
+            self._wants = account.planned + (needs - account.planned) * len(self.plan.rows) // self._filled
 
     def run(self) -> None:
         if self.cancelled:
@@ -57,33 +93,77 @@ class BatchTask:
         engine, part = self._engine, BatchResult({}, [])
         try:
             limit_this_thread()
+            if engine.delivery.gpu:
+                select_gpu(engine.delivery.gpu)
             with self._lock:
-                if self._begun is None and self.outcome is None:
-                    self._begun = engine.builder.begin(self.plan, engine.pool, engine.screen)
-            if self._begun is not None:
-                engine.builder.fill(self._begun[0], part, self._claim())
+                if self._begun is None and self.outcome is None and not self._wants:
+                    self._begin()
+            if self._begun is not None and self._filled < len(self.plan.rows):
+                engine.builder.fill(self._begun[0], part, self._claim(self._begun[0]))
+                if not engine.builder.filler.by_row:
+                    self._count_rows(len(self.plan.rows), self._account.outside(self._lists) if self._lists else 0)
+        except OverAllowance as over:  # it will start again
+            self._begun, self._lists, self._wants = None, [], over.args[0]
+            self._account = Account(engine.pool, self._account.allowance, is_lone=engine.is_lone)
         except BaseException as error:  # noqa: BLE001 - it is raised again, on the consumer's thread
             self.outcome = self.outcome or error
         with self._lock:
-            self._threads -= 1
-            last = not self._threads
+            self.threads -= 1
+            last = not self.threads
             if self._begun is not None:
                 self._begun[1].add(part)
         if last:
             self._finish()
         engine.probe()
 
+    def _begin(self) -> None:
+        engine, account = self._engine, self._account
+        # Batches have just grown in a way that no layout shows, and this one was submitted before that was known.
+        if engine.late_sizes and (likely := max(engine.late_sizes.copy())) > account.allowance:
+            self._wants = likely
+            return
+        try:
+            self._begun = pending, _ = engine.builder.begin(self.plan, account, engine.screen)
+        except OverAllowance as over:
+            self._wants = over.args[0]
+            return
+        self._lists = [value for value in pending.batch.values() if type(value) is list]
+        account.strict = not engine.builder.filler.by_row
+
     def _finish(self) -> None:
-        if self.outcome is None and self._begun is not None and not self.cancelled:
-            try:
-                self.outcome = self._engine.builder.finish(self.plan, *self._begun, self._engine.screen)
-                self.outcome.fetch_ahead = self._engine.prefetcher.ahead
-            except BaseException as error:  # noqa: BLE001 - as above
-                self.outcome = error
-        self._begun = None
+        engine, account = self._engine, self._account
+        if self.outcome is None and self._wants and not self.cancelled:
+            if self._begun is not None:
+                engine.late_sizes.append(self._wants)
+            self.outcome, self.paused = Paused(self._wants, account.needs() + account.excess), True
+        else:
+            if self.outcome is None and self._begun is not None and not self.cancelled:
+                try:
+                    account.strict = False
+                    self.outcome = self._deliver(engine.builder.finish(self.plan, *self._begun, engine.screen))
+                except BaseException as error:  # noqa: BLE001 - as above
+                    self.outcome = error
+            self._begun, self._lists = None, []
+            account.close()
         self.finished.release()
         if self._done is not None:
             self._done(self)
+
+    def _deliver(self, result: BatchResult) -> BatchResult:
+        engine, account = self._engine, self._account
+        outside = account.outside(result.batch)
+        if engine.delivery.pinned:
+            result.batch = gather(result.batch, account.empty)
+        elif engine.delivery.shared:
+            outside *= 2
+        result.nbytes = account.needs(outside)
+        result.holds = result.nbytes + account.excess
+        result.sized_late = not account.planned or result.nbytes > 1.25 * account.planned + 2 * SMALL
+        if result.sized_late or engine.late_sizes:
+            engine.late_sizes.append(result.nbytes if result.sized_late else 0)
+        result.fetch_ahead = engine.prefetcher.ahead
+        engine.pool.trim(HELD * result.holds)
+        return result
 
 
 class Threads:
@@ -91,31 +171,54 @@ class Threads:
 
     lasting = False
 
-    def __init__(
-        self, builder: BatchBuilder, pool: Pool, workers: int, timeout: float | None, screen: Screen | None = None
-    ) -> None:
-        self.builder, self.pool, self.screen = builder, pool, screen
+    def __init__(self, builder: BatchBuilder, pool: Pool, workers: int, timeout: float | None, to: Delivery) -> None:
+        self.builder, self.pool, self.delivery = builder, pool, to
+        self.screen: Screen | None = None
+        self.is_lone = workers == 1 and not to.shared
+        self.late_sizes: deque[int] = deque(maxlen=8)  # of recent batches that were larger than their layouts
         self.starved = 0.0  # a moving average of the share of probes that had to wait for the GIL
         self._workers, self._timeout = workers, timeout
         self.patience = Patience()
         self._next_probe = 0.0
+        self._resumed: deque[BatchTask] = deque()
         self._threads, self.prefetcher = ThreadPool(workers, "avfeed"), Prefetcher(builder)
         self.fetch = self.prefetcher.fetch
 
     def batches_to_fill(self, rows: int) -> int:
         return batches_to_fill(self.builder, self._workers, rows)
 
-    def submit(self, plan: BatchPlan, done: Callable[[BatchTask], None] | None = None) -> BatchTask:
-        threads = min(self._workers, len(plan.rows)) if self.builder.filler.by_row else 1
-        work = BatchTask(self, plan, threads, done)
-        for _ in range(threads):
-            self._threads.put(work.run)
+    def submit(self, plan: BatchPlan, allowance: float, done: Callable[[BatchTask], None] | None = None) -> BatchTask:
+        work = BatchTask(self, plan, allowance, done)
+        for _ in range(self._arm(work)):
+            self._threads.put(partial(self._run, work))
         return work
+
+    def resume(self, work: BatchTask, allowance: float) -> None:
+        """Go on with a paused batch before any that has not begun, so that the pause does not count as a hang."""
+        work.allow(allowance)
+        for _ in range(self._arm(work)):
+            (self._resumed.appendleft if allowance == math.inf else self._resumed.append)(work)
+            self._threads.put(partial(self._run, None))
+
+    def _arm(self, work: BatchTask) -> int:
+        work.finished.acquire(False)
+        work.threads = threads = min(self._workers, len(work.plan.rows)) if self.builder.filler.by_row else 1
+        return threads
+
+    def _run(self, work: BatchTask | None) -> None:
+        while self._resumed:
+            with suppress(IndexError):  # another thread took the last
+                self._resumed.popleft().run()
+        if work is not None:
+            work.run()
+
+    def trim(self, spare: int) -> None:
+        """Nothing to do: there is one pool, which trims itself after each batch."""
 
     def ready(self, work: BatchTask) -> bool:
         return not work.finished.locked()
 
-    def result(self, work: BatchTask) -> BatchResult:
+    def result(self, work: BatchTask) -> BatchResult | Paused:
         finished = work.finished.acquire
         while not (finished(False) or any(finished(timeout=wait) for wait in self.patience.waits(self._timeout))):
             if waited_within(self._timeout or 0):  # an outage, which ends with its own error

@@ -1,8 +1,9 @@
 """The program that a worker process runs: the same threads as in the trainer, filling shared memory.
 
 It reads messages from the trainer's side, each a tuple that starts with its kind:
-`make` a batch, `release` arrays, `fetch` ahead, `cancel` a batch, and `ban` rows that crashed or hung a worker.
-It answers each `make` with a request number and the pickled outcome.
+`make` a batch or go on with it, `isolate` its items, `release` blocks, `trim` the pool, `fetch` ahead, `cancel` a
+batch, and `ban` rows that crashed or hung a worker. It answers with a request number, the pickled outcome, and the
+blocks that it has freed.
 """
 
 import os
@@ -12,20 +13,21 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
-from itertools import count
 from multiprocessing.connection import Connection
-from typing import Any
 
 import cloudpickle
 import numpy as np
-from numpy.typing import NDArray
 
 from avfeed._base.buffers import Pool
 from avfeed._base.errors import AvfeedError, MediaError, add_note
 from avfeed._base.spawning import end_with_parent
+from avfeed._loader.account import Paused
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
-from avfeed._loader.processes import STARTED
+from avfeed._loader.device import select_gpu_later
+from avfeed._loader.lending import Lender
+from avfeed._loader.pinning import gather
+from avfeed._loader.processes import STARTED, TRIMMED
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.thread_pool import ThreadPool
 from avfeed._loader.threads import BatchTask, Threads
@@ -38,32 +40,38 @@ class _Worker:
     def __init__(self, connection: Connection, arena: Arena) -> None:
         self._connection, self._arena, self._pool = connection, arena, Pool(arena)
         self._sender = ThreadPool(1, "avfeed-send")
-        self._lent: dict[int, NDArray[Any]] = {}
-        self._numbers = count()
+        self._lender = Lender(arena, self._pool)
         self._tasks: dict[int, BatchTask] = {}
         self._banned: dict[tuple[int, int], MediaError] = {}
 
     def serve(self) -> None:
-        pickled, workers = self._connection.recv()
+        pickled, workers, self._delivery, self._pool.limit = self._connection.recv()
         try:
             self._builder: BatchBuilder = pickle.loads(pickled)
         except Exception as error:  # noqa: BLE001 - unpickling runs users' code; the trainer's side raises it
             self._answer(STARTED, error)
             while True:  # until the trainer has read the error, and hangs up
                 self._connection.recv_bytes()
-        threads = Threads(self._builder, self._pool, workers, None)
+        if self._delivery.gpu:
+            select_gpu_later(self._delivery.gpu)
+        threads = Threads(self._builder, self._pool, workers, None, self._delivery)
         threading.Thread(target=self._report_outages, name="avfeed-heartbeat", daemon=True).start()
         self._send(STARTED, pickle.dumps(None))  # sent directly, before any work that could crash or hang
         while True:
             match self._connection.recv():
-                case "make", request, plan, False:
-                    self._tasks = {n: work for n, work in self._tasks.items() if not threads.ready(work)}
-                    self._tasks[request] = threads.submit(plan, partial(self._done, request))
-                case "make", request, plan, True:
+                case "make", request, _, allowance if request in self._tasks:
+                    threads.resume(self._tasks[request], allowance)
+                case "make", request, plan, allowance:
+                    self._tasks = {n: work for n, work in self._tasks.items() if not threads.ready(work) or work.paused}
+                    self._tasks[request] = threads.submit(plan, allowance, partial(self._done, request))
+                case "isolate", request, plan:
                     self._make_isolated(request, plan)
                 case "release", numbers:
-                    for number in numbers:
-                        del self._lent[number]
+                    self._lender.release(numbers)
+                case "trim", spare:
+                    self._pool.trim(spare, 0)
+                    if self._arena.freed:
+                        self._answer(TRIMMED, None)
                 case "fetch", plan:
                     threads.fetch(plan)
                 case "cancel", request:
@@ -106,6 +114,8 @@ class _Worker:
         outcome: BatchResult | BaseException
         try:
             outcome = self._builder.make(plan, self._pool, screen)
+            if self._delivery.pinned:
+                outcome.batch = gather(outcome.batch, self._pool.empty)
         except BaseException as error:  # noqa: BLE001 - it is raised again in the trainer
             outcome = error
         marker["row"] = -1
@@ -117,16 +127,11 @@ class _Worker:
         if not work.cancelled:
             self._answer(request, outcome)
 
-    def _lend(self, array: NDArray[Any]) -> int:
-        number = next(self._numbers)
-        self._lent[number] = array
-        return number
-
-    def _answer(self, request: int, outcome: BatchResult | BaseException | None) -> None:
+    def _answer(self, request: int, outcome: BatchResult | Paused | BaseException | None) -> None:
         if isinstance(outcome, BaseException):
             outcome = _picklable(outcome)
         try:
-            data = self._arena.dumps(outcome, self._pool, self._lend)
+            data = self._lender.dumps(outcome)
         except Exception as error:  # noqa: BLE001 - pickling runs users' code; the trainer's side raises it
             add_note(error, "while sending a batch from a worker process")
             data = pickle.dumps(_picklable(error))
@@ -134,7 +139,8 @@ class _Worker:
 
     def _send(self, request: int, data: bytes) -> None:
         with suppress(OSError):  # the trainer has gone, and the main thread is about to notice
-            self._connection.send((request, data))
+            freed = self._arena.freed
+            self._connection.send((request, data, [freed.popleft() for _ in range(len(freed))]))
 
 
 def _picklable(error: BaseException) -> BaseException:

@@ -1,0 +1,107 @@
+"""The memory of one batch while it is made, counted against the allowance that `backlog.py` gave it."""
+
+import math
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from avfeed._base.buffers import SMALL, Pool, block_size, root_of
+from avfeed._fill.output import Slots
+
+_MAX_DEPTH = 6  # of containers within containers
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """The outcome of a batch that has stopped until it gets a larger allowance."""
+
+    needs: int
+    holds: int
+
+
+class OverAllowance(BaseException):
+    """Ends a batch before its reading, past users' `except Exception`. Its argument is the bytes needed."""
+
+
+def layout_bytes(layout: Slots, rows: int) -> int:
+    """The memory that the arrays of a layout take."""
+    sizes = (rows * math.prod(slot[0]) * np.dtype(slot[1]).itemsize for slot in layout.values() if slot and slot[0])
+    return sum(block_size(int(size)) for size in sizes)
+
+
+class Account:
+    """Stands in for the pool. Rows that wait to be stacked count beside the batch, unless `is_lone`.
+
+    The rows of a lone thread are its working memory, as a decoder's frames are: it has only one batch's at a time.
+    """
+
+    def __init__(self, pool: Pool, allowance: float, *, is_lone: bool) -> None:
+        self._pool, self.allowance, self.is_lone = pool, allowance, is_lone
+        self.strict = True  # whether an array past the allowance raises `OverAllowance`
+        self.arrays = 0  # the bytes of the batch's arrays, if all had new blocks
+        self.excess = 0  # what reused blocks have beyond that
+        self.rows = 0  # the bytes of samples and rows that are not in those arrays
+        self.planned = 0  # `arrays`, once those of the layout are there
+        self._owners: dict[int, object] = {}  # by id: the arrays' blocks, or the small arrays themselves
+
+    def needs(self, more: int = 0) -> int:
+        """The batch's bytes at its peak, if it gets `more` arrays."""
+        return max(self.arrays + more, self.rows) if self.is_lone else self.arrays + more + self.rows
+
+    def plan(self, size: int) -> None:
+        """Announce arrays of so many bytes in all."""
+        self.planned = self.arrays + size
+        if self.strict and self.planned > self.allowance:
+            raise OverAllowance(self.planned)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """As `Pool.empty`."""
+        size = block_size(int(math.prod(shape)) * np.dtype(dtype).itemsize)
+        self.arrays += size
+        if self.strict and self.arrays > self.allowance:
+            raise OverAllowance(self.arrays)
+        if size < SMALL:
+            array = np.empty(shape, dtype)
+        else:
+            array = self._pool.empty(shape, dtype, max(self.allowance / max(self.planned, self.needs()), 1))
+        owner: Any = array if array.base is None else array.base
+        self._owners[id(owner)] = owner
+        self.excess += 0 if owner is array else len(owner) - size
+        return array
+
+    def close(self) -> None:
+        self._owners.clear()
+
+    def outside(self, value: Any, depth: int = _MAX_DEPTH) -> int:
+        """The bytes of the arrays, tensors and byte strings in a value that are not in this account's blocks."""
+        kind = type(value)
+        if kind is int or kind is float or kind is str or value is None:
+            return 0
+        if isinstance(value, np.ndarray):
+            root = value if value.base is None else root_of(value)
+            return 0 if id(root) in self._owners or id(root.base) in self._owners else value.nbytes
+        if kind is dict or isinstance(value, Mapping):
+            value = value.values()
+        elif isinstance(value, list | tuple):
+            if not value or type(value[0]) in (int, float, str):
+                return 8 * len(value)
+        elif isinstance(value, bytes | bytearray):
+            return len(value)
+        elif _is_tensor(value):
+            return int(value.numel() * value.element_size()) if value.is_cpu else 0
+        elif hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__"):
+            value = vars(value).values()
+        else:
+            return 0
+        size = 0
+        for inner in value if depth else ():
+            size += self.outside(inner, depth - 1)
+        return size
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
