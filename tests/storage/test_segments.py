@@ -142,6 +142,13 @@ def test_a_full_disk_costs_one_warning_and_spoils_no_other_record(monkeypatch):
     assert ([found([number]) for number in (1, 2, 3, 4)], len(caught)) == ([1, 0, 0, 1], 1)
 
 
+def test_nothing_is_appended_where_the_index_cannot_be_written(empty_cache):
+    (empty_cache / "moments/segments.index").mkdir(parents=True)
+    with pytest.warns(AvfeedWarning, match="cannot write"):
+        store(1)
+    assert (found([1]), files_in(empty_cache)) == (0, [])
+
+
 def test_the_index_reuses_the_slots_of_evicted_segments(tmp_path):
     path = str(tmp_path / "index")
     for number in range(4000):

@@ -36,7 +36,7 @@ def look_up(path: str, digest: bytes) -> Place | None:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            *existing, _ = _bucket_offsets(digest, os.lseek(fd, 0, os.SEEK_END))
+            *existing, _ = _bucket_offsets(digest, os.fstat(fd).st_size)
             for offset in reversed(existing):  # Most keys are in the last levels.
                 bucket = _read_bucket(fd, offset)
                 tags = _TAGS.unpack(bucket)
@@ -55,7 +55,7 @@ def insert(path: str, digest: bytes, place: Place, live_segments: Callable[[], s
     fd = create(path, 0)
     try:
         with _lock:
-            size = os.lseek(fd, 0, os.SEEK_END)
+            size = os.fstat(fd).st_size
             *existing, beyond = _bucket_offsets(digest, size)
             buckets = {offset: _read_bucket(fd, offset) for offset in existing}
             offset = _slot_with(tag, reversed(buckets.items()), 0)

@@ -40,10 +40,11 @@ class Record:
         self._kind, self._root = kind, root or cache_root()
         self._is_limited = root is None or root == cache_root()
         self.folder, self.digest = f"{self._root}/{kind}", digest_of(key)
+        self._index = f"{self.folder}/{INDEX}"
 
     def load(self) -> memoryview | None:
         """The payload, or None if it is absent or damaged."""
-        place = segment_index.look_up(f"{self.folder}/{INDEX}", self.digest)
+        place = segment_index.look_up(self._index, self.digest)
         data = None if place is None else self._read(place, 0, place.length)
         if data is None:
             return None
@@ -52,7 +53,7 @@ class Record:
 
     def find(self) -> tuple[Place, int] | None:
         """The record's place and the length of its payload, which is not validated."""
-        place = segment_index.look_up(f"{self.folder}/{INDEX}", self.digest)
+        place = segment_index.look_up(self._index, self.digest)
         header = None if place is None else self._read(place, 0, _HEADER.size)
         if place is None or header is None:
             return None
@@ -72,8 +73,9 @@ class Record:
         if len(payload) > _MAX_PAYLOAD or (self._is_limited and not cache_limit.fits(self._kind, len(payload))):
             return None
         try:
+            os.close(create(self._index, 0))  # If that is another user's, the record could never be found.
             place = self._append(self._header(payload) + payload)
-            growth = segment_index.insert(f"{self.folder}/{INDEX}", self.digest, place, self._segments)
+            growth = segment_index.insert(self._index, self.digest, place, self._segments)
         except OSError as error:
             if error.errno != errno.ESTALE:  # Another machine has evicted the file.
                 warn_unwritable(self._root, error)
