@@ -119,7 +119,7 @@ def test_a_job_that_fits_is_cached_whole_in_a_full_cache_with_no_warning(empty_c
 
 
 def test_a_job_that_does_not_fit_is_told_once_and_keeps_many_hits(empty_cache):
-    with pytest.warns(AvfeedWarning, match="1.00 MB .* mels, which are evicted .* raise AVFEED_CACHE_SIZE") as caught:
+    with pytest.warns(AvfeedWarning, match="1.00 MB .* mels are evicted .* raise AVFEED_CACHE_SIZE") as caught:
         computed = [epoch(150) for _ in range(4)]
     assert len(caught) == 1 and max(computed[1:]) < 100 and bytes_in(empty_cache) <= LIMIT
 

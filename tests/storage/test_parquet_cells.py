@@ -59,7 +59,8 @@ def test_cells_are_read_in_place_if_they_can_be_and_else_from_the_cache(tmp_path
     assert len(entries(empty_cache)) == (2 if form in SPILLED else 0)
     assert [file.name for file in tmp_path.iterdir()] == ["a.parquet"]
     for name, cell in MEMBERS.items():
-        assert read_bytes(":".join(map(str, local_range(f"{path}/{name}")))) == cell
+        place = local_range(f"{path}/{name}")  # Native code would not validate what it reads from the cache.
+        assert place is None if form in SPILLED else read_bytes(":".join(map(str, place))) == cell
     assert read_bytes(f"{path}/audio/3.flac:131000:5000") == CELLS[3][131000:136000]
     assert not is_folder(path) and not exists(f"{path}/audio/6") and not exists(f"{path}/audio/0.txt")
 
@@ -89,10 +90,19 @@ def test_a_lost_or_damaged_entry_is_made_again(compressed, empty_cache, harm):
 def test_damage_further_into_an_open_cell_is_noticed(compressed, empty_cache):
     with open_blob(f"{compressed}/audio/3.flac") as blob:
         assert blob.read(0, 4) == b"fLaC"
-        with open(blob.path, "r+b") as entry:
+        with open(blob._entry, "r+b") as entry:
             entry.seek(entry.read().index(CELLS[3][150_000:150_100]))
             entry.write(b"wrong")
         assert blob.read(140_000, 20_000) == CELLS[3][140_000:160_000]
+
+
+@pytest.mark.parametrize("harm", [lambda size: b"", bytes], ids=["emptied", "zeroed"])
+def test_an_entry_that_changes_between_two_reads_of_an_open_cell_is_not_believed(compressed, empty_cache, harm):
+    with open_blob(f"{compressed}/audio/3.flac") as blob:
+        for start in 0, 10, 140_000, 0:
+            assert blob.read(start, 1000) == CELLS[3][start : start + 1000]
+            for entry in entries(empty_cache):
+                entry.write_bytes(harm(entry.stat().st_size))
 
 
 @pytest.mark.parametrize("fault", ["full", "unwritable"])

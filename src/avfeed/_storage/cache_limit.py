@@ -43,7 +43,7 @@ _LOSSES_TO_WARN = 3
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 _random = random.SystemRandom()
-_warned: set[tuple[str, str]] = set()
+_warned: set[tuple[str, str]] = set()  # by folder and variable
 
 
 @dataclass
@@ -105,7 +105,7 @@ def note_loss(kind: str) -> None:
     account = _account(kind)
     account.losses += account.outgrown
     if account.losses >= _LOSSES_TO_WARN:
-        _warn_once(kind, f"is too small for this job's {_label(kind)}, which are evicted and made again and again")
+        _warn_once(kind, f"is too small for this job, whose {_label(kind)} are evicted and made again and again")
 
 
 def charge(kind: str, size: int, path: str) -> None:
@@ -223,9 +223,9 @@ def _account(kind: str) -> _Account:
 
 def _warn_once(kind: str, problem: str) -> None:
     root, limit = cache_root(), limit_for(kind)
-    if (root, kind) not in _warned:
-        _warned.add((root, kind))
-        variable = "AVFEED_CACHE_SIZE" if limit == size_limit() else "AVFEED_REMOTE_CACHE_SIZE"
+    variable = "AVFEED_CACHE_SIZE" if limit == size_limit() else "AVFEED_REMOTE_CACHE_SIZE"
+    if (root, variable) not in _warned:
+        _warned.add((root, variable))
         warn(f"the limit of {byte_size(limit)} on the cache folder {root} {problem}: raise {variable}")
 
 

@@ -6,23 +6,23 @@ the blocks that it touches. An entry that is missing or damaged is made again fr
 """
 
 import contextlib
+import os
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from avfeed._base.errors import MediaError, warn
+from avfeed._base import timing
+from avfeed._base.errors import warn
 from avfeed._base.lru import LRU
 from avfeed._storage import cache_limit
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cache_folder, entry_path, exclusively, store_entry
-from avfeed._storage.local import LocalBlob
 from avfeed._storage.members import Member
 from avfeed._storage.parquet_file import ParquetFile
 
 _KIND: Final = "parquet-1"
 _BLOCK = 64 << 10
-_MAX_LOCAL = 4 << 20  # Handing a cell to native code means verifying all of it, however little is then read.
 _KEEP_FREE = 1 << 30
 _MEMORY = 512 << 20
 
@@ -60,88 +60,71 @@ def store(entry: str, cells: Iterable[bytes], size: int) -> bool:
 
 
 class SpilledCell(Blob):
-    """A cell that is read from its entry. It owns `parquet`, and touches the entry only when it is read."""
+    """A cell that is read from its entry. It owns `parquet`, and touches the entry only when it is read.
+
+    It gives out no descriptor, only bytes that it has validated, since the entry may change at any moment.
+    """
 
     def __init__(self, parquet: Blob, key: str, member: Member) -> None:
         self.address, self.size = parquet.address, member.size
-        self.path = entry_of(key, member.leaf, member.group)
+        self._entry = entry_of(key, member.leaf, member.group)
         self._parquet, self._member = parquet, member
-        self._sources: list[Blob] = []  # The last is in use. Another thread may still be reading an earlier one.
-        self._verified: set[int] = set()
+        self._held = 0, b""  # the blocks that were read last, and their offset in the cell
 
     @property
     def stamp(self) -> str:
         return self._parquet.stamp
 
-    @property
-    def local(self) -> tuple[int, int] | None:
-        local = self._source(0, self.size).local if self.size <= _MAX_LOCAL else None
-        return local and (local[0], self._member.start + self._start)
-
     def prefetch(self, offset: int = 0, length: int | None = None) -> None:
-        self._source(0, 1)
+        self._read(0, 1)
 
     def close(self) -> None:
-        for blob in (self._parquet, *self._sources):
-            blob.close()
+        self._held = 0, b""
+        self._parquet.close()
 
     def _read(self, offset: int, length: int) -> bytes:
-        return self._source(offset, length).read(self._member.start + self._start + offset, length)
-
-    def _source(self, offset: int, length: int) -> Blob:
-        """The entry, with this range of the cell verified."""
         start = self._start + offset
-        blocks = range(start // _BLOCK, -(-(start + length) // _BLOCK))
-        if self._sources and self._verified.issuperset(blocks):
-            return self._sources[-1]
-        if not (self._sources and self._is_intact(self._sources[-1], blocks)):
-            source = self._open_entry(blocks) or self._remade(blocks)
-            self._verified.clear()
-            self._sources.append(source)
-        self._verified.update(blocks)
-        return self._sources[-1]
+        first, data = self._held
+        if start < first or start + length > first + len(data):
+            blocks = range(start // _BLOCK, -(-(start + length) // _BLOCK))
+            self._held = first, data = blocks.start * _BLOCK, self._stored(blocks) or self._remade(blocks)
+        return data[start - first : start - first + length]
 
-    def _open_entry(self, blocks: range) -> Blob | None:
+    def _span(self, blocks: range) -> tuple[int, int]:
+        """Where these blocks of the cell start and stop in the entry."""
+        cell = self._member.start
+        return cell + blocks.start * _BLOCK, cell + min(blocks.stop * _BLOCK, self._member.size)
+
+    def _stored(self, blocks: range) -> bytes | None:
+        """None if they are absent or damaged."""
+        start, stop = self._span(blocks)
         try:
-            entry = LocalBlob(self.path, self.address)
-        except MediaError:
+            with timing.stage("read"):
+                fd = os.open(self._entry, os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    data = os.pread(fd, stop - start, start)
+                    checksums = os.pread(fd, 4 * len(blocks), self._member.start + self._member.size + 4 * blocks.start)
+                finally:
+                    os.close(fd)
+        except OSError:
             return None
-        if self._is_intact(entry, blocks):
-            return entry
-        entry.close()
-        return None
+        return data if len(data) == stop - start and _checksums(data) == checksums else None
 
-    def _is_intact(self, entry: Blob, blocks: range) -> bool:
-        cell, size = self._member.start, self._member.size
-        start, stop = blocks.start * _BLOCK, min(blocks.stop * _BLOCK, size)
-        try:
-            stored = entry.read(cell + size + 4 * blocks.start, 4 * len(blocks))
-            return _checksums(entry.read(cell + start, stop - start)) == stored
-        except MediaError:
-            return False
-
-    def _remade(self, blocks: range) -> Blob:
+    def _remade(self, blocks: range) -> bytes:
         leaf, group = self._member.leaf, self._member.group
-        data = _in_memory.peek(self.path)
-        if data is None:
-            with exclusively(self.path + ".lock"):
-                if entry := self._open_entry(blocks):  # Another reader has just made it.
-                    return entry
+        chunk = _in_memory.peek(self._entry)
+        if chunk is None:
+            with exclusively(self._entry + ".lock"):
+                if data := self._stored(blocks):  # Another reader has just made it.
+                    return data
                 cache_limit.note_loss(_KIND)
                 file = ParquetFile(self._parquet)
-                stored = store(self.path, file.cells(leaf, group), file.chunk(leaf, group).total_uncompressed_size)
-                if stored and (entry := self._open_entry(blocks)):
-                    return entry
-            data = _in_memory.get(self.path, lambda: b"".join(_with_checksums(file.cells(leaf, group))))
-        return _InMemory(self.address, data)
-
-
-class _InMemory(Blob):
-    def __init__(self, address: str, data: bytes) -> None:
-        self.address, self.size, self._data = address, len(data), data
-
-    def _read(self, offset: int, length: int) -> bytes:
-        return self._data[offset : offset + length]
+                stored = store(self._entry, file.cells(leaf, group), file.chunk(leaf, group).total_uncompressed_size)
+                if stored and (data := self._stored(blocks)):
+                    return data
+            chunk = _in_memory.get(self._entry, lambda: b"".join(_with_checksums(file.cells(leaf, group))))
+        start, stop = self._span(blocks)
+        return bytes(chunk[start:stop])
 
 
 def _with_checksums(cells: Iterable[bytes]) -> Iterator[bytes]:
