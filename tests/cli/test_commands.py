@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 import termios
+import warnings
 
 import pytest
 
@@ -160,3 +161,20 @@ def test_the_demo_loads_both_recipes_and_resumes(avfeed_command, tmp_path, monke
     assert result.stdout.count("a plain loader") == result.stdout.count("are identical") == 2
     assert result.stdout.endswith(f"{tmp_path / 'avfeed-demo.html'}\n")
     assert (tmp_path / "avfeed-demo.html").read_text("utf-8").count("<video") == 4
+
+
+@pytest.mark.parametrize(
+    "command", ["bench m.jsonl --recipe waveform", "scan NAME", "scan x NAME", "scan x --rename NAME", "scan c"]
+)
+def test_a_name_cannot_forge_a_line_of_an_error_or_a_warning(avfeed_command, tmp_path, monkeypatch, command):
+    name = "no\nok: forged\x1b[0m.wav"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.jsonl").write_text(json.dumps({"path": f"c/{name}"}))
+    if command == "scan c":  # another library's warning
+        monkeypatch.setattr(
+            "avfeed._scan.scan.scan_table", lambda *_, **__: warnings.warn(name, stacklevel=1) or os.stat(name)
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        said = avfeed_command(*(name if word == "NAME" else word for word in command.split())).stderr
+    assert "forged" in said and "\nok" not in said and "\x1b" not in said

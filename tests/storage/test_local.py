@@ -164,10 +164,31 @@ def test_a_lasting_fault_is_not_blamed_on_the_file(path, monkeypatch):
 
 
 def test_a_forbidden_file_is_bad_at_once(path, monkeypatch):
-    calls = failing(monkeypatch, "open", errno.EACCES, 99)
+    list_files(parent(path))
+    calls = failing(monkeypatch, "open", errno.EACCES, 1)
     with pytest.raises(MediaError, match="permission denied"):
         read_bytes(path)
-    assert len(calls) == 1
+    assert [os.fspath(opened) for opened, *_ in calls].count(os.fspath(path)) == 1
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, getattr(errno, "EKEYEXPIRED", errno.EPERM)])
+def test_a_login_that_expires_is_an_outage(path, monkeypatch, code):
+    data = read_bytes(path)
+    failing(monkeypatch, "open", code, 4)
+    assert read_bytes(path) == data
+    monkeypatch.setenv("AVFEED_RETRY_SECONDS", "0")
+    failing(monkeypatch, "open", code, 99)
+    with pytest.raises(StorageError, match="expired"):
+        read_bytes(f"{path}.other")
+
+
+def test_a_whole_mount_that_is_denied_is_an_outage_from_the_first_read(path, monkeypatch):
+    monkeypatch.setattr("avfeed._storage.lockout._last_opened", None)
+    monkeypatch.setenv("AVFEED_RETRY_SECONDS", "0")
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="Kerberos"):
+        failing(patch, "open", errno.EACCES, 99)
+        failing(patch, "stat", errno.EACCES, 99)
+        read_bytes(path)
 
 
 def test_a_folder_is_listed_in_order_without_hidden_or_special_files(tmp_path):

@@ -15,6 +15,8 @@ from typing import Any
 
 START_SECONDS = 300.0
 """How long a child may take to send its first message."""
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+"""The environment of a worker process."""
 
 
 class Child:

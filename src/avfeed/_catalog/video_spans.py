@@ -53,6 +53,14 @@ def with_span_frames(table: T, usable: NDArray[np.bool_]) -> T:
     return table.with_stored(with_column(table.stored, SPAN_FRAMES, nullable(counts).cast(pa.int64())))
 
 
+def lacks_span_frames(table: Table) -> bool:
+    """Whether the frames of a span could not be counted, although its file was probed."""
+    counts = table.array(SPAN_FRAMES)
+    if counts is None:
+        return False
+    return bool((~is_valid(counts) & is_valid(table.array("video_codec")) & ~table.errors()).any())
+
+
 def _count_frames(table: Table, rows: NDArray[np.int64]) -> NDArray[Any]:
     """The frames of some spans of one file. NaN if it has changed since it was probed, which loading will report."""
     from avfeed._media.video.files import VideoFile

@@ -1,7 +1,10 @@
 """The `avfeed` command. Commands import the engine only when they run, so that `--help` is instant."""
 
 import difflib
+import os
+import signal
 import sys
+import threading
 import warnings
 from typing import Any
 
@@ -10,6 +13,20 @@ import click
 import avfeed
 from avfeed._base.errors import AvfeedError, AvfeedWarning, MissingExtraError, printable
 from avfeed._cli import bench, cache, check, demo, own_recipe, pack, preview, scan, tokenize
+
+_GRACE_SECONDS = 20.0  # Slurm and Kubernetes send SIGKILL 30 s after SIGTERM.
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM ends a command as Ctrl-C does, so that it saves its work and removes its partial files."""
+
+
+def _terminate(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    timer = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), signal.SIGTERM))  # A worker may be stuck.
+    timer.daemon = True
+    timer.start()
+    raise _Terminated
 
 
 class _Commands(click.Group):
@@ -31,26 +48,30 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on it
-        except KeyboardInterrupt:
-            ctx.exit(130)
+        except KeyboardInterrupt as error:
+            ctx.exit(128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT))
         except click.UsageError as error:
+            if error.ctx is None or error.message != error.ctx.get_help():  # A group without a command shows its help.
+                error.message = printable(error.message)
             if error.message.startswith("Got unexpected extra argument"):
                 hint = "SOURCE is one argument: quote a glob, as in 'clips/*.mp4'."
                 raise click.UsageError(f"{error.message[:200]}\n{hint}", error.ctx) from None
             raise
         except MemoryError as error:
-            click.echo(f"error: out of memory; ask for smaller samples or batches. {error}".rstrip(), err=True)
+            click.echo(
+                printable(f"error: out of memory; ask for smaller samples or batches. {error}".rstrip()), err=True
+            )
             ctx.exit(2)
         except (AvfeedError, OSError, ValueError, TypeError) as error:
             if not isinstance(error, AvfeedError) and own_recipe.raised(error):
                 raise  # a bug in the user's recipe, which its traceback will find
             bad_data = isinstance(error, AvfeedError | OSError) and not isinstance(error, MissingExtraError)
-            click.echo("error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
+            click.echo(printable(f"error: {error}"), err=True)
             ctx.exit(1 if bad_data else 2)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-    click.echo(f"{'note' if category is AvfeedWarning else 'warning'}: {message}", err=True)
+    click.echo(printable(f"{'note' if category is AvfeedWarning else 'warning'}: {message}"), err=True)
 
 
 def _version(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
@@ -88,4 +109,6 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:  # a file's name need not fit the terminal's encoding
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _terminate)
     cli(prog_name="avfeed")

@@ -10,7 +10,7 @@ import numpy as np
 
 from avfeed._base import timing
 from avfeed._base.buffers import Pool
-from avfeed._base.errors import MediaError, add_note
+from avfeed._base.errors import MediaError, add_note, printable
 from avfeed._fill.columns import column_type
 from avfeed._fill.protocol import Batch
 from avfeed._loader.account import Account
@@ -20,6 +20,7 @@ from avfeed._loader.sources import Source
 from avfeed._loader.stand_ins import rows_that_fit, stand_in
 from avfeed._plan.batching import Batching
 from avfeed._plan.keys import derive, generator
+from avfeed._storage.failures import refuse_shortage
 
 Transform = Callable[[Batch, np.random.Generator], Batch]
 # Asked about each (source, row, key) before it is loaded; an error marks the row bad without loading it.
@@ -119,7 +120,9 @@ class BatchBuilder:
                     raise
                 pending.errors[at] = error
             except BaseException as error:
-                add_note(error, f"while loading {self._path(pending, at) if at >= 0 else self.names(pending)}")
+                add_note(
+                    error, printable(f"while loading {self._path(pending, at) if at >= 0 else self.names(pending)}")
+                )
                 raise
             start, seconds = (now := perf_counter()), now - start
             result.busy += seconds
@@ -159,6 +162,8 @@ class BatchBuilder:
         replaced: set[int] = set()
         for attempt in range(_STAND_IN_ROUNDS + 1):
             # Not every error is raised, so drop the frames that it holds, and the batch memory with them.
+            for error in pending.errors.values():
+                refuse_shortage(error)
             errors = {at: error.with_traceback(None) for at, error in sorted(pending.errors.items())}
             if not errors:
                 break

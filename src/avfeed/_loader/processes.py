@@ -17,7 +17,7 @@ import cloudpickle
 
 from avfeed._base.errors import AvfeedError, MediaError, StorageError, add_note, show_notes, warn
 from avfeed._base.memory import OutOfMemoryError
-from avfeed._base.spawning import START_SECONDS, Child, describe_exit
+from avfeed._base.spawning import ONE_THREAD, START_SECONDS, Child, describe_exit
 from avfeed._loader.account import Paused
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
@@ -26,7 +26,6 @@ from avfeed._loader.patience import Patience, stuck_on
 from avfeed._loader.pinning import Pinner
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.threads import Delivery, batches_to_fill
-from avfeed._loader.torch_threads import ONE_THREAD
 
 STARTED = -1  # the request number of a worker process's reply to the builder itself
 TRIMMED = -2  # and of one that only tells of freed blocks

@@ -6,9 +6,6 @@ import threading
 from contextlib import suppress
 from importlib import import_module
 
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-"""The environment of a worker process."""
-
 
 class _State(threading.local):
     limited = False

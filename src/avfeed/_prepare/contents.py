@@ -37,6 +37,7 @@ from avfeed._prepare.packers.text import TextPacker
 from avfeed._prepare.packers.tokens import TokenPacker
 from avfeed._prepare.packers.video import MixedPacker, VideoForm, VideoPacker
 from avfeed._prepare.selection import Selection, Shares, sampled_shares
+from avfeed._storage.failures import refuse_shortage
 
 
 @dataclass(frozen=True)
@@ -249,5 +250,6 @@ def _kept_meta(catalog: ItemTable, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _cause(item: TableItem, error: MediaError) -> str:
+    refuse_shortage(error)
     inner = error.path.removeprefix(item.path).lstrip("/")  # a frame of a folder, say
     return f"{inner}: {error.cause}" if inner else error.cause

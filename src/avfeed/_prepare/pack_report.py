@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base.errors import printable
 from avfeed._base.wording import byte_size, counted
 from avfeed._catalog.catalog import ItemTable
 from avfeed._pack.audio import CLIPPED, DECODED, ROUNDED
@@ -42,7 +43,7 @@ class PackReport:
         shards = counted(self.shards, "shard")
         earlier = f" ({self.resumed:,} done by an earlier run)" if self.resumed else ""
         first = f"{self.path}: {self.items:,} items in {shards}, {byte_size(self.size)}, {self.seconds:.1f} s{earlier}"
-        lines = [first, *self._audio_lines()]
+        lines = [printable(first), *self._audio_lines()]
         if growth := growth_remark(self.size, self.source_size, self.audio):
             lines.append(f"The pack takes {growth}")
         return "\n".join([*lines, *left_out_lines(self.left_out)])

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from avfeed._base.errors import ManifestError, MediaError, require, warn
+from avfeed._base.errors import ManifestError, MediaError, printable, require, warn
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.item import TableItem
@@ -42,6 +42,7 @@ from avfeed._scan.options import Labels
 from avfeed._scan.phones import read_symbols, symbols_bytes
 from avfeed._scan.scan import scan_table
 from avfeed._storage import Address, absolute, exists, is_folder, join, read_bytes, write_bytes
+from avfeed._storage.failures import refuse_shortage
 
 _MARKER = "tokenize.json"
 _LONGEST_SECONDS = 600  # A clip is encoded in one piece, so memory grows with its length.
@@ -66,7 +67,7 @@ class TokenizeReport:
 
     def __str__(self) -> str:
         earlier = f" ({self.resumed:,} done by an earlier run)" if self.resumed else ""
-        first = f"{self.path}: {self.items:,} utterances, {self.hours:.2f} h, {self.symbols} distinct phones"
+        first = f"{printable(self.path)}: {self.items:,} utterances, {self.hours:.2f} h, {self.symbols} distinct phones"
         return "\n".join([f"{first}, {self.seconds:.1f} s{earlier}", *left_out_lines(self.left_out)])
 
 
@@ -288,6 +289,7 @@ def _tokenize_piece(codec: Encodec, phonemize: Phonemize, chunk: Chunk) -> list[
         try:
             utterances.append(_tokenize(codec, phonemize, row, item))
         except MediaError as error:
+            refuse_shortage(error)
             is_lost = not isinstance(error, _Unsuitable)
             utterances.append(_Utterance(row, item["row_id"], error=error.cause, is_lost=is_lost))
     return utterances

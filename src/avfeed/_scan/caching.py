@@ -6,8 +6,11 @@ manifest's reader that writes them there as it goes never has to hold them in me
 """
 
 import io
+import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,9 +24,11 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.catalog_file import VERSION, Header, Reference, header_of, labelled
 from avfeed._storage import map_file
 from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
+from avfeed._storage.failures import OUT_OF_REACH
 
 _ALIGNMENT = 64
 _START = struct.Struct("<Q")
+_is_doubtful = ContextVar("is_doubtful", default=False)
 
 
 class _Entry(Reference):
@@ -50,25 +55,57 @@ class NameStore:
         return self.text
 
 
-def cached_catalog(key: str, compute: Callable[[NameStore], ItemTable]) -> ItemTable:
+def doubt() -> None:
+    """Keep the catalog that this thread is computing out of the cache, since it has a failure that may pass."""
+    _is_doubtful.set(True)
+
+
+def doubt_if_out_of_reach(errors: Iterable[object]) -> None:
+    """`doubt`, if any of these errors or causes is of a file that is missing or forbidden."""
+    if any(re.search(OUT_OF_REACH, str(getattr(error, "cause", error))) for error in errors):
+        doubt()
+
+
+def cached_catalog(key: str, compute: Callable[[], ItemTable]) -> ItemTable:
     """Map the catalog under `key` from the cache, computing it first if needed. `key` must cover all its inputs.
 
-    If the cache cannot be written, the catalog stays in memory.
+    If the cache cannot be written, or `compute` calls `doubt`, the catalog stays in memory.
     """
+
+    def store(path: str) -> tuple[ItemTable, bool]:
+        _is_doubtful.set(False)
+        catalog = compute()
+        write = partial(_write, catalog.stored, catalog.header(), None)
+        return catalog, not _is_doubtful.get() and store_entry(path, write, replace=False)
+
+    return _mapped(key, store)
+
+
+def cached_manifest(key: str, parse: Callable[[NameStore], ItemTable]) -> ItemTable:
+    """The same for a manifest's rows, whose names are written into the entry as they are parsed."""
+
+    def store(path: str) -> tuple[ItemTable, bool]:
+        parsed: list[ItemTable] = []
+
+        def write(file: BinaryIO) -> None:
+            names = NameStore(file)
+            parsed.append(parse(names))
+            _write(parsed[0].stored, parsed[0].header(), names.text, file)
+
+        is_stored = store_entry(path, write, replace=False)
+        return parsed[0] if parsed else parse(NameStore()), is_stored
+
+    return _mapped(key, store)
+
+
+def _mapped(key: str, store: Callable[[str], tuple[ItemTable, bool]]) -> ItemTable:
     path = entry_path("catalog", f"{__version__} {VERSION} {key}")
-    computed: list[ItemTable] = []
-
-    def write(file: BinaryIO) -> None:
-        names = NameStore(file)
-        computed.append(compute(names))
-        _write(computed[0].stored, computed[0].header(), names.text, file)
-
     if (data := load_entry(path)) is None:
         with exclusively(path + ".lock"):
-            if (data := load_entry(path)) is None and store_entry(path, write, replace=False):
-                data = load_entry(path, just_stored=True)
-    if data is None:
-        return computed[0] if computed else compute(NameStore())
+            if (data := load_entry(path)) is None:
+                catalog, is_stored = store(path)
+                if not is_stored or (data := load_entry(path, just_stored=True)) is None:
+                    return catalog
     return ItemTable.restored(*_parse(data), _Entry(path, None))
 
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from avfeed._base.cores import usable_cores
 from avfeed._base.errors import AvfeedError, AvfeedWarning, warn
-from avfeed._base.spawning import START_SECONDS, Child, describe_exit, end_with_parent
+from avfeed._base.spawning import ONE_THREAD, START_SECONDS, Child, describe_exit, end_with_parent
 
 _BEAT_SECONDS = 0.05
 
@@ -31,10 +31,18 @@ class Fatal(NamedTuple):
 
     name: str
     cause: str
+    status: int = 0  # of a crashed child
 
 
-def each(function: Callable[[Any, "Pulse"], Any], items: Any, timeout: float) -> list[Any]:
-    """`function(item, pulse)` or a `Fatal` for each item. What the function raises is raised here."""
+class CannotStart(AvfeedError):
+    """No child process could be started."""
+
+
+def each(function: Callable[[Any, "Pulse"], Any], items: Any, timeout: float | None) -> list[Any]:
+    """`function(item, pulse)` or a `Fatal` for each item. What the function raises is raised here.
+
+    Without a `timeout`, nothing is a hang.
+    """
     results: list[Any] = []
     suspect = -1
     with _seats:
@@ -70,20 +78,22 @@ def _hire() -> "_Child":
 
 class _Child(Child):
     def __init__(self) -> None:
-        if os.name != "posix":
-            raise AvfeedError("a deep check needs Linux or macOS")
-        super().__init__(__name__, stdout=subprocess.DEVNULL)
+        try:
+            super().__init__(__name__, stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD)
+        except (OSError, TypeError) as error:  # the second, where `sys.executable` is None
+            raise CannotStart(f"a child process could not start: {error}") from error
         self._used = False
 
-    def run(self, function: Any, items: Any, results: list[Any], timeout: float) -> Fatal | None:
+    def run(self, function: Any, items: Any, results: list[Any], timeout: float | None) -> Fatal | None:
         """Add the results of the items that have none yet, until they are done or this child is."""
-        wait, fresh, started = START_SECONDS, not self._used, False
+        wait: float | None = START_SECONDS
+        fresh, started = not self._used, False
         self._used = True
         try:
             self.connection.send((function, items, len(results)))
             while len(results) < len(items) and self.connection.poll(wait):
                 what, value = self.connection.recv()
-                started, wait = True, timeout * (value if what == "alive" else 1)
+                started, wait = True, timeout and timeout * (value if what == "alive" else 1)
                 if what == "result":
                     results.append(value)
                 elif what == "warning":
@@ -95,13 +105,13 @@ class _Child(Child):
             self.end()
             fatal = Fatal("hang", f"the decoder made no progress for {wait:,.0f} s")
         except (EOFError, ConnectionError):
-            status = self.end(grace=timeout)
+            status = self.end(grace=timeout or START_SECONDS)
             if status == -signal.SIGINT:
                 raise KeyboardInterrupt from None
             hint = "; memory may have run out" if status == -signal.SIGKILL else ""
-            fatal = Fatal("crash", f"the decoder crashed ({describe_exit(status)}){hint}")
+            fatal = Fatal("crash", f"the decoder crashed ({describe_exit(status)}){hint}", status)
         if fresh and not started:
-            raise AvfeedError(f"a child process of the check could not start (exit status {self.process.returncode})")
+            raise CannotStart(f"a child process could not start (exit status {self.process.returncode})")
         return fatal
 
 

@@ -66,7 +66,7 @@ def scan_listing(root: str, files: pa.Table, kind: str, options: ScanOptions) ->
     others = rest.filter(pc.or_(ending_in(flat(rest["name"]), sidecars.SUFFIXES), transcripts))
     state = [digest(table[column]) for table in (media, others) for column in ("name", "stamp")]
 
-    def compute(_: object) -> ItemTable:
+    def compute() -> ItemTable:
         base, paths, stamps = root, flat(media["name"]), flat(media["stamp"])
         if kind == "frames":
             base, paths, stamps = _grouped(root, paths, stamps)
@@ -75,8 +75,8 @@ def scan_listing(root: str, files: pa.Table, kind: str, options: ScanOptions) ->
         rows = ItemTable(table, kind, root=base, meta={"warnings": warnings})
         return with_facts(rows, {}) if deferral.get() else with_probed_facts(rows, paths, stamps, options.ray)
 
-    key = json.dumps(["listing 2", root, kind, sorted(options.rename.items()), options.format, state])
-    catalog = compute(None) if deferral.get() else cached_catalog(key, compute)
+    key = json.dumps(["listing 3", root, kind, sorted(options.rename.items()), options.format, state])
+    catalog = compute() if deferral.get() else cached_catalog(key, compute)
     for message in catalog.meta.pop("warnings"):
         warn(message)
     unread = flat(rest["name"]).filter(pc.invert(transcripts))

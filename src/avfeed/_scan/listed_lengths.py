@@ -26,7 +26,8 @@ from avfeed._catalog.listing import (
 )
 from avfeed._scan.deferring import deferral, sample_probe
 from avfeed._scan.missing import ROOT_ADVICE, hopeful_rows, missing_files, source_name
-from avfeed._scan.probing import facts_of, map_files, stamp_if_present, stamps_of
+from avfeed._scan.probe_cache import facts_of
+from avfeed._scan.probing import map_files, stamp_if_present, stamps_of
 from avfeed._storage import cached_array
 
 _PROBES = 16  # files that stand for all of a manifest, or for all of its long rows

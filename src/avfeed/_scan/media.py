@@ -21,9 +21,10 @@ from avfeed._catalog.listing import with_errors
 from avfeed._catalog.path_cells import bases_of
 from avfeed._catalog.paths import REQUESTS_IN_FLIGHT, factor
 from avfeed._catalog.table import ABSENT, nullable
-from avfeed._scan.caching import cached_catalog
+from avfeed._scan.caching import cached_catalog, doubt_if_out_of_reach
 from avfeed._scan.metadata import kind_to_probe, video_if_all_are
-from avfeed._scan.probing import facts_of, map_files, stamp_if_present
+from avfeed._scan.probe_cache import facts_of
+from avfeed._scan.probing import map_files, stamp_if_present
 from avfeed._scan.sidecars import read_text
 from avfeed._storage import is_remote
 
@@ -61,9 +62,11 @@ def scan_medium(
     offset, duration = second_media.shared_spans(table)
     rates = second_media.shared_frame_rates(table)
 
-    def compute(_: object) -> ItemTable:
+    def compute() -> ItemTable:
         if kind == "text":
             facts = _texts(root, names)
+            with_stamp = facts["error"].filter(pc.binary_length(stamps).cast(pa.bool_()))
+            doubt_if_out_of_reach(with_stamp.drop_null().to_pylist())
         elif probe_files is not None:
             facts = probe_files(probed_kind, root, names)
         else:
@@ -85,9 +88,9 @@ def scan_medium(
         return video_if_all_are(medium)
 
     if probe_files is not None:
-        return compute(None)
+        return compute()
     inputs = [addresses, distinct, stamps, table.array("row_id"), *map(from_numbers, (offset, duration, rates))]
-    return cached_catalog(json.dumps(["medium", source, kind, several, *map(digest, inputs)]), compute)
+    return cached_catalog(json.dumps(["medium 2", source, kind, several, *map(digest, inputs)]), compute)
 
 
 def _packed_medium(table: ItemTable, source: str, kind: str) -> ItemTable:

@@ -8,11 +8,12 @@ from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import FACTS, SUFFIXES, VIDEO_OR_FRAMES, ending_in
 from avfeed._catalog.listing import audio_faults, played_facts, with_errors
-from avfeed._catalog.video_spans import with_checked_spans
-from avfeed._scan.caching import cached_catalog
+from avfeed._catalog.video_spans import lacks_span_frames, with_checked_spans
+from avfeed._scan.caching import cached_catalog, doubt
 from avfeed._scan.deferring import deferral
 from avfeed._scan.listed_lengths import trusted
-from avfeed._scan.probing import facts_of, stamps_of
+from avfeed._scan.probe_cache import facts_of
+from avfeed._scan.probing import stamps_of
 
 _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
 
@@ -30,8 +31,8 @@ def with_metadata(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTabl
     if key is None:
         catalog = with_probed_facts(rows, names, stamps, ray)
     else:
-        key = f"probed 2 {key} {rows.kind} {rows.root} {rows.names_digest()} {digest(stamps)}"
-        catalog = cached_catalog(key, lambda _: with_probed_facts(rows, names, stamps, ray))
+        key = f"probed 3 {key} {rows.kind} {rows.root} {rows.names_digest()} {digest(stamps)}"
+        catalog = cached_catalog(key, lambda: with_probed_facts(rows, names, stamps, ray))
         catalog.meta = rows.meta  # The cached one has the working directory of an earlier scan.
     return video_if_all_are(catalog) if asked == VIDEO_OR_FRAMES else catalog
 
@@ -56,7 +57,10 @@ def with_probed_facts(rows: ItemTable, names: pa.Array, stamps: pa.Array, ray: b
     by_row = facts_of(rows.kind, rows.root, names, stamps, ray).take(pc.index_in(rows.array("path"), names))
     facts = {name: flat(by_row[name]) for name in by_row.column_names}
     if rows.kind != "audio":
-        return with_checked_spans(with_facts(rows, facts))
+        catalog = with_checked_spans(with_facts(rows, facts))
+        if lacks_span_frames(catalog):
+            doubt()
+        return catalog
     catalog = with_facts(rows, played_facts(rows, facts))
     return catalog.with_stored(with_errors(catalog.stored, audio_faults(rows, facts)))
 

@@ -1,71 +1,92 @@
-"""Probing files in parallel, and the probe cache.
+"""Probing one file, its stamp, and mapping a function over many."""
 
-The cache holds one table for each root folder and kind, with a row for each file: its name, its stamp (size and
-modification time) and its facts. A scan probes only the files whose name and stamp are not in it.
-"""
-
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from avfeed import __version__
-from avfeed._base.arrow import from_strings, from_values
-from avfeed._base.arrow_files import parse_table, write_table
+from avfeed._base.arrow import from_strings
 from avfeed._base.cores import usable_cores
 from avfeed._base.errors import MediaError
 from avfeed._base.parallel import map_chunks
+from avfeed._base.shortage import AMPLE_BYTES, has_room, names_shortage
 from avfeed._catalog.arrays import digest, flat
-from avfeed._catalog.kinds import FACTS, SUFFIXES
+from avfeed._catalog.kinds import SUFFIXES
 from avfeed._catalog.paths import REQUESTS_IN_FLIGHT, any_remote
 from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
 from avfeed._media.video.frame_folder import is_picture, probe_frames, probe_picture
 from avfeed._storage import is_folder, list_files, open_blob
-from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
-from avfeed._storage.failures import Missing
+from avfeed._storage.failures import OUT_OF_REACH, Missing, refuse_shortage
+
+DOUBTFUL = "doubtful"
+"""A key among a file's facts: another probe may find otherwise, so they must not be cached."""
 
 
 def probe(kind: str, address: str, *, thorough: bool = False) -> dict[str, Any]:
-    """Read one file's metadata from its headers, or give its `error`. A storage outage is raised.
+    """Read one file's metadata from its headers, or give its `error`. An outage or a lack of memory is raised.
 
     A `thorough` probe of a video also decodes its first frame, or all if the container does not give their order.
     """
+    try:
+        return _read_facts(kind, address, thorough)
+    except MediaError as error:
+        refuse_shortage(error)
+        if kind in ("video", "audio") and is_picture(address) and "error" not in probe("image", address):
+            return {"error": f"it is a picture, and not {'a video' if kind == 'video' else 'audio'}"}
+        facts = {"error": error.cause or "unreadable"}
+        may_pass = re.search(OUT_OF_REACH, error.cause) or names_shortage(error) or not has_room(AMPLE_BYTES)
+        return {**facts, DOUBTFUL: True} if may_pass or isinstance(error, Missing) else facts
+
+
+def _read_facts(kind: str, address: str, thorough: bool) -> dict[str, Any]:
     from avfeed._media.audio.files import probe_audio
     from avfeed._media.video.files import probe_video
 
-    try:
-        if kind == "audio":
-            return dict(probe_audio(address))
-        if kind == "image":
-            return dict(probe_image(address))
-        if kind == "array":
-            return probe_array(address)
-        if kind == "frames" and is_picture(address):
-            return dict(probe_picture(address))
-        if _is_frame_folder(kind, address):
-            return dict(probe_frames(address))
-        return probe_video(address, thorough=thorough)
-    except MediaError as error:
-        if kind in ("video", "audio") and is_picture(address) and "error" not in probe("image", address):
-            return {"error": f"it is a picture, and not {'a video' if kind == 'video' else 'audio'}"}
-        return {"error": error.cause or "unreadable"}
+    if kind == "audio":
+        return dict(probe_audio(address))
+    if kind == "image":
+        return dict(probe_image(address))
+    if kind == "array":
+        return probe_array(address)
+    if kind == "frames" and is_picture(address):
+        return dict(probe_picture(address))
+    if _is_frame_folder(kind, address):
+        return dict(probe_frames(address))
+    return probe_video(address, thorough=thorough)
 
 
 def map_files(
-    function: Callable[[str], Any], root: str, names: pa.Array, description: str, ray: bool | str = False
+    function: Callable[[str], Any],
+    root: str,
+    names: pa.Array,
+    description: str,
+    ray: bool | str = False,
+    *,
+    most: int = 256,
 ) -> Any:
     """Yield `function(address)` for the names in order, in lists. Remote files get enough threads to hide latency."""
-    if not len(names):
-        return
-    workers = REQUESTS_IN_FLIGHT if any_remote(root, names) else usable_cores()
-    step = min(max(len(names) // (8 * workers), 1), 256)
+    if len(names):
+        workers = REQUESTS_IN_FLIGHT if any_remote(root, names) else usable_cores()
+        yield from map_slices(partial(_each, function, root), names, description, ray, workers=workers, most=most)
+
+
+def map_slices(
+    function: Callable[[list[str]], Any],
+    names: pa.Array,
+    description: str,
+    ray: bool | str = False,
+    *,
+    workers: int,
+    most: int,
+) -> Iterator[Any]:
+    """Yield `function(names)` for slices of at most `most` names."""
+    step = min(max(len(names) // (8 * workers), 1), most)
     slices = [range(start, min(start + step, len(names))) for start in range(0, len(names), step)]
-    yield from map_chunks(
-        partial(_each, function, root),
+    return map_chunks(
+        function,
         _NameSlices(names, slices),  # type: ignore[arg-type]
         ray=ray,
         workers=None if ray else workers,
@@ -108,36 +129,6 @@ def stamp_if_present(kind: str | None, address: str) -> str | None:
             return blob.stamp
     except MediaError as error:
         return None if isinstance(error, Missing) else ""
-
-
-def facts_of(
-    kind: str, root: str, names: pa.Array, stamps: pa.Array, ray: bool | str, *, thorough: bool = False
-) -> pa.Table:
-    """A row of facts for each of these distinct files. Results are cached even if the scan is interrupted."""
-    names = names.cast(pa.large_string())
-    keys = pc.binary_join_element_wise(names, stamps.cast(pa.large_string()), from_strings(["\0"])[0])
-    way = "thorough " if thorough and kind in ("video", "frames") else ""
-    path = entry_path("probes", f"{__version__} {way}{kind} {root}")
-    with exclusively(path + ".lock"):
-        data = load_entry(path)
-        known = pa.table({"_name": names[:0], "_key": keys[:0]}) if data is None else parse_table(data)
-        new = pc.invert(pc.is_in(keys, known["_key"]))
-        names, new_keys = names.filter(new), keys.filter(new)
-        tables, done = [], 0
-        try:
-            for found in map_files(partial(probe, kind, thorough=thorough), root, names, f"Probing {kind}", ray):
-                columns = {name: from_values([facts.get(name) for facts in found]) for name in set().union(*found)}
-                rows = slice(done, done + len(found))
-                tables.append(pa.table({"_name": names[rows], "_key": new_keys[rows], **columns}))
-                done += len(found)
-        finally:
-            if tables:
-                kept = known.filter(pc.invert(pc.is_in(known["_name"], names[:done])))
-                known = pa.concat_tables([kept, *tables], promote_options="permissive").combine_chunks()
-                store_entry(path, partial(write_table, known))
-    table = known.drop_columns(["_name", "_key"]).take(pc.index_in(keys, known["_key"]))
-    present = [name for name in table.column_names if table[name].null_count < len(table)]
-    return table.select(sorted(present, key=lambda name: (FACTS.index(name) if name in FACTS else np.inf, name)))
 
 
 def _each(function: Callable[[str], Any], root: str, names: list[str]) -> list[Any]:

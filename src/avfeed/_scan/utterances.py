@@ -28,6 +28,7 @@ from avfeed._ops import native
 from avfeed._scan.phones import PhoneTable, split_phones
 from avfeed._scan.probing import map_files
 from avfeed._storage import cached_table, is_folder, is_remote, join, list_files, read_bytes
+from avfeed._storage.failures import OUT_OF_REACH
 
 _PHONE_BYTES = 4096  # A longer phone file takes the plain path.
 
@@ -52,10 +53,24 @@ def probe_utterances(root: str, utterances: Utterances, ray: bool | str) -> pa.T
     if os.path.isdir(root):
         return _probe(root, utterances, None, ray)
     listing = _listing(root, pa.concat_arrays([utterances.codes, utterances.phones]))
-    compute = partial(_probe, root, utterances, listing, ray)
+
+    def compute() -> pa.Table:
+        table = _probe(root, utterances, listing, ray)
+        is_listed = pc.and_(*(pc.is_in(names, listing["name"]) for names in (utterances.codes, utterances.phones)))
+        if pc.any(pc.and_(is_listed, pc.match_substring_regex(table["error"], OUT_OF_REACH))).as_py():
+            raise _Doubtful(table)
+        return table
+
     parts = [digest(column) for column in (utterances.codes, utterances.phones, *listing.columns)]
     key = repr([root, parts, [table.symbols for table in utterances.tables]])
-    return cached_table("tokens", hashlib.sha256(key.encode()).hexdigest(), compute)
+    try:
+        return cached_table("tokens", hashlib.sha256(key.encode()).hexdigest(), compute)
+    except _Doubtful as doubtful:
+        return doubtful.args[0]
+
+
+class _Doubtful(Exception):
+    """Carries a table past the cache, since a listed file could not be reached."""
 
 
 def _listing(root: str, names: pa.Array) -> pa.Table:

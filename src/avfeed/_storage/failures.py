@@ -3,11 +3,14 @@
 import errno
 import os
 import random
+import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from avfeed._base.errors import MediaError, StorageError, warn
+from avfeed._base.shortage import raise_if_short
+from avfeed._storage.lockout import is_locked_out
 from avfeed._storage.waits import waiting_for_storage
 
 T = TypeVar("T")
@@ -22,7 +25,8 @@ _PERMANENT = {
 }
 _WARN_AFTER, _WARN_EVERY = 30.0, 600.0  # seconds
 _next_warning = 0.0
-OUT_OF_REACH = "(?i)no such (file|member|object|key)|not found|permission denied|access denied|forbidden"
+_LOCKED_OUT = "permission is denied for good files too; a login, such as a Kerberos ticket, may have expired"
+OUT_OF_REACH = "(?i)no such (file|object)|permission denied|is archived|changed while"
 """Matches the cause of a `MediaError` that says nothing of a file's contents, and so may pass."""
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
@@ -32,6 +36,12 @@ class Missing(MediaError):
 
     def __init__(self, path: str, cause: str = "no such file") -> None:
         super().__init__(path, cause)
+
+
+def refuse_shortage(error: MediaError) -> None:
+    """Call this before an item is called bad. It raises another error if the process is short of memory or the like."""
+    if not isinstance(error, Missing) and not re.search(OUT_OF_REACH, error.cause):
+        raise_if_short(error, error.path)
 
 
 def patience() -> float:
@@ -83,10 +93,11 @@ def retried(address: str, action: Callable[[], T]) -> T:
         except OSError as error:
             if error.errno in _ABSENT:
                 raise Missing(address) from None
-            if error.errno in _PERMANENT:
+            is_outage = isinstance(error, PermissionError) and is_locked_out(address)
+            if error.errno in _PERMANENT and not is_outage:
                 raise MediaError(address, _PERMANENT[error.errno]) from None
             if error.errno == errno.EBADF:
                 raise ValueError(f"{address} is closed") from None
-            cause = error.strerror or str(error)
+            cause = _LOCKED_OUT if is_outage else error.strerror or str(error)
         backoff = backoff or Backoff(address)
         backoff.wait(cause)

@@ -11,6 +11,7 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._storage.address import escaped, unescaped
 from avfeed._storage.blob import Blob, cut_short
 from avfeed._storage.failures import Missing, retried
+from avfeed._storage.lockout import note_opened
 
 
 def file_stamp(status: os.stat_result) -> str:
@@ -64,6 +65,7 @@ class LocalBlob(Blob):
     def _open(self) -> os.stat_result:
         self.close()
         self._fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)  # A pipe must not wait for a writer.
+        note_opened(self.path)
         return os.fstat(self._fd)
 
     def _read(self, offset: int, length: int) -> bytes:
@@ -150,6 +152,7 @@ def _is_listed(status: os.stat_result | None) -> bool:
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     def read() -> list[os.DirEntry[str]]:
         with os.scandir(folder) as entries:
+            note_opened(folder)
             return [entry for entry in entries if entry.name[0] != "." and entry.name != "__MACOSX"]
 
     return retried(escaped(folder), read)

@@ -8,6 +8,7 @@ from av.audio.codeccontext import AudioCodecContext
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import FIXED_FRAMES, LOSSLESS, can_enter, decoder_delay, open_decoder
 from avfeed._media.audio.index import SoundFormat
 from avfeed._media.audio.packets import Packets
@@ -61,7 +62,8 @@ def _by_decoding(
     for i in range(total):
         try:
             frames = [] if i in packets.broken else decode(i)
-        except av.FFmpegError:
+        except av.FFmpegError as error:
+            raise_if_short(error)
             if not decoder.is_open:  # The header is at fault, and PyAV 19.0 cannot try to open a decoder twice.
                 raise
             if counts is None and may_start_midway and i < _FIRST_PACKETS and format.codec not in LOSSLESS:

@@ -2,6 +2,7 @@
 
 import av
 
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import can_enter, open_decoder
 from avfeed._media.audio.flac_stream import possible_frame_sizes
 from avfeed._media.audio.frames import SYNTAXES
@@ -71,10 +72,12 @@ def _decodes(blob: Blob, format: SoundFormat, packets: Packets, last: bytes) -> 
         for i in range(max(total - 1 - lead, 0), total - 1):
             try:
                 decoder.decode(padded_packet(packets.read(blob, i)))
-            except av.FFmpegError:
+            except av.FFmpegError as error:
+                raise_if_short(error)
                 continue
         try:
             decoder.decode(padded_packet(last))
-        except av.FFmpegError:
+        except av.FFmpegError as error:
+            raise_if_short(error)
             return False
     return True

@@ -6,6 +6,7 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from avfeed._base.errors import MediaError
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio import flac_stream
 from avfeed._media.audio.clock import Source, follow_edits, time_packets
 from avfeed._media.audio.counting import Counts, count_samples
@@ -57,7 +58,8 @@ def index_whole_packets(blob: Blob, source: Source, format: SoundFormat, packets
     """Index the packets that a parser of headers has listed, unless they have a flaw. Call it in `unless_unusual`."""
     try:
         counts = count_samples(blob, format, packets, source.tick, may_start_midway=False)
-    except (av.FFmpegError, MediaError):
+    except (av.FFmpegError, MediaError) as error:
+        raise_if_short(error)
         raise Unusual from None
     timing, priming = time_packets(blob, source, packets, counts), _priming(packets, counts)
     require(not packets.broken and not timing.flaw and counts.can_enter and counts.format == format)

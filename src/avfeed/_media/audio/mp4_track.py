@@ -10,6 +10,7 @@ from typing import Any
 import av
 import numpy as np
 
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import can_enter, decoder_delay, open_decoder, preroll_packets
 from avfeed._media.audio.drift import TOLERANCE
 from avfeed._media.audio.index import Notes, SoundFormat, SoundIndex
@@ -115,7 +116,8 @@ def _decode_first(blob: Blob, stated: SoundFormat, samples: Samples) -> tuple[So
     with open_decoder(blob, stated) as decoder:
         try:
             frame = decoder.decode(packet)[0]
-        except av.FFmpegError:
+        except av.FFmpegError as error:
+            raise_if_short(error)
             raise Unusual from None
         layout = frame.layout
         format = stated._replace(sample_rate=frame.sample_rate, channels=layout.nb_channels, layout=layout.name)

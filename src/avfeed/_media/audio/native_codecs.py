@@ -14,6 +14,7 @@ import av.codec.context
 
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import open_decoder, to_samples
 from avfeed._media.audio.index import OFFSET, POSITION, SIZE, SoundIndex
 from avfeed._media.audio.indexing import index_container
@@ -129,7 +130,8 @@ def _agrees_with_python(codec: str, support: Support) -> bool:
             return False
         samples = decode_natively(clip, index, index.format.sample_rate, 0, index.num_samples, mono=False)
         return samples is not None and samples.tobytes() == _decode_with_pyav(clip, expected).tobytes()
-    except (MediaError, av.FFmpegError):
+    except (MediaError, av.FFmpegError) as error:
+        raise_if_short(error)
         return False
 
 

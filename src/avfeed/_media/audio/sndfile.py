@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from avfeed._base.errors import AvfeedError, MediaError
+from avfeed._base.errors import MediaError
 from avfeed._media.audio.pcm import Samples
 from avfeed._media.audio.reader import AudioReader
 from avfeed._storage import Blob
@@ -34,14 +34,14 @@ class _File:
 
     def __init__(self, blob: Blob, start: int) -> None:
         self._blob, self._start, self._size, self._position = blob, start, blob.size - start, 0
-        self.failure: AvfeedError | None = None
+        self.failure: BaseException | None = None
 
     def readinto(self, buffer: Any) -> int:
         count = max(min(len(buffer), self._size - self._position), 0)
         if count and self.failure is None:
             try:
                 self._blob.read_into(self._start + self._position, memoryview(buffer)[:count])
-            except AvfeedError as error:
+            except BaseException as error:  # noqa: BLE001 - `reporting` raises it
                 self.failure = error
         if self.failure is not None:
             return 0
@@ -57,7 +57,7 @@ class _File:
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
-        """Raise the recorded storage error in place of libsndfile's result or error."""
+        """Raise a read's recorded error in place of libsndfile's result or error."""
         try:
             yield
         finally:

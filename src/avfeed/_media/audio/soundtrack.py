@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError, warn
 from avfeed._base.lru import LRU
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import to_samples
 from avfeed._media.audio.packet_reader import PacketReader, open_packets
 from avfeed._media.audio.reader import checked_rate
@@ -85,7 +86,8 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
         may_jump = clock_may_jump(container)
         try:
             container.seek(0, unsupported_byte_offset=container_name(container) in ("mpegts", "mpeg"))
-        except av.FFmpegError:  # Some demuxers refuse a time before their first keyframe.
+        except av.FFmpegError as error:  # Some demuxers refuse a time before their first keyframe.
+            raise_if_short(error)
             container.seek(0, backward=False)
         rows = []
         for packet in container.demux(stream):

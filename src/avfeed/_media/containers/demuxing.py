@@ -15,7 +15,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
-from avfeed._base.errors import AvfeedError, MediaError
+from avfeed._base.errors import MediaError
 from avfeed._media.containers.mp4_framing import check_mp4, mended_mdat
 from avfeed._media.limits import MAX_PIXELS
 from avfeed._media.pyav_faults import PYAV_MAJOR
@@ -51,14 +51,14 @@ _NOT_MEDIA = {
 
 
 class _BlobFile:
-    """A file object with no name, which tolerates out-of-range seeks and records a storage error to raise later."""
+    """A file object with no name, which tolerates out-of-range seeks and records a read's error to raise later."""
 
     def __init__(self, blob: Blob, end: int | None) -> None:
         self._file = blob.file()
         self.size = blob.size if end is None else end
         self.mend: tuple[int, bytes] | None = None  # a position, and the bytes to give in place of the file's own there
         self._position = 0
-        self.failure: AvfeedError | None = None
+        self.failure: BaseException | None = None
 
     def read(self, count: int) -> bytes:
         if self.failure is not None or self._position >= self.size:
@@ -67,7 +67,7 @@ class _BlobFile:
             self._file.seek(self._position)
             count = min(count, self.size - self._position)
             data = self._file.read(count).ljust(count, b"\x00")
-        except AvfeedError as error:
+        except BaseException as error:
             self.failure = error
             raise
         if self.mend is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.framing import NO_END_MARKER, spare_bytes
 from avfeed._media.limits import check_picture_size
 
@@ -93,7 +94,8 @@ def decode_plain_png(data: bytes, address: str) -> NDArray[np.uint8] | None:
     packet.is_keyframe = True  # otherwise a reused decoder treats it as a delta from the previous image
     try:
         frames = _decoder.context.decode(packet)
-    except av.FFmpegError:
+    except av.FFmpegError as error:
+        raise_if_short(error)
         return None
     if len(frames) != 1 or frames[0].format.name != "rgb24":
         return None

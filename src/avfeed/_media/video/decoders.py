@@ -6,6 +6,7 @@ from typing import Any
 import av
 from av.video.codeccontext import VideoCodecContext
 
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.limits import MAX_PIXELS
 from avfeed._media.video.index import StreamInfo
 
@@ -41,7 +42,8 @@ def decode_leading(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list
     """Decode a leading packet, ignoring errors: a cut or a seek may have removed its reference frames."""
     try:
         return decoder.decode(packet)
-    except av.FFmpegError:
+    except av.FFmpegError as error:
+        raise_if_short(error)
         return []
 
 

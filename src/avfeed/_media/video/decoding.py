@@ -22,6 +22,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.demuxing import open_container
 from avfeed._media.containers.framing import ZEROS
 from avfeed._media.pyav_faults import padded_packet
@@ -203,6 +204,7 @@ def _decode(
             if number == last:
                 frames += decoder.decode(None)
         except av.FFmpegError as error:
+            raise_if_short(error)
             if number == last or not (is_unneeded(number) and is_b_frame(index.info.codec, bytes(packet))):
                 raise damage(number, error.strerror or "decoding failed") from error
             continue

@@ -5,6 +5,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.demuxing import UNKNOWN, container_name, open_container
 from avfeed._media.containers.framing import Framing
 from avfeed._media.containers.mpegts import ends_whole
@@ -83,7 +84,8 @@ def _decode_last(blob: Blob, end: int, packets: PacketList, suffix: bytes) -> by
         final.pts, final.is_keyframe = last, packet.is_keyframe
         try:
             frames = decoder.decode(final) + decoder.decode(None)
-        except av.FFmpegError:
+        except av.FFmpegError as error:
+            raise_if_short(error)
             return None
         own = [frame for frame in frames if frame.pts == last]
         if any(frame.is_corrupt for frame in own or frames if frame.pts in (last, last - 1)):

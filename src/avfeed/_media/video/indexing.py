@@ -10,6 +10,7 @@ from av.stream import Discard
 from av.video.stream import VideoStream
 
 from avfeed._base.errors import MediaError
+from avfeed._base.shortage import raise_if_short
 from avfeed._base.wording import counted
 from avfeed._media.audio.ogg import mend_ogg
 from avfeed._media.audio.soundtrack import probe_soundtrack
@@ -148,7 +149,8 @@ def _first_frame(stream: VideoStream, packets: PacketLister, address: str) -> _S
         started = started or packet.is_keyframe
         try:
             frames = decoder.decode(packet) if started else []
-        except av.FFmpegError:
+        except av.FFmpegError as error:
+            raise_if_short(error)
             frames = None
         if frames and not frames[0].is_corrupt:
             return _Start(frames[0], damaged)

@@ -13,6 +13,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from avfeed._base.errors import MediaError
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.demuxing import UNKNOWN, container_name, frame_seconds, open_container
 from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
 from avfeed._media.video.decoders import configure
@@ -153,7 +154,8 @@ def _decode_all(blob: Blob, end: int, packets: PacketList, *, strict: bool) -> _
         def decode(number: int, packet: "av.Packet[VideoStream] | None") -> None:
             try:
                 frames = decoder.decode(packet)
-            except av.FFmpegError:
+            except av.FFmpegError as error:
+                raise_if_short(error)
                 frames = []
                 result.failed.update({number} - headers)
             for frame in frames:

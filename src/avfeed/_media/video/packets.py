@@ -10,6 +10,7 @@ from av.packet import PacketSideData
 from av.video.stream import VideoStream
 
 from avfeed._base.errors import MediaError
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.demuxing import UNKNOWN
 from avfeed._media.containers.framing import ZEROS
 from avfeed._media.video.index import VideoIndex
@@ -119,6 +120,7 @@ def _seek(
         else:
             container.seek(int(table["stamp"][index.keys[max(gop, 0)]]), stream=stream)
     except av.FFmpegError as error:
+        raise_if_short(error)
         raise SeekMissed from error
     for packet in packets:
         if packet.pos is not None and packet.pos >= start:

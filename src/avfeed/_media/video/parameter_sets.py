@@ -10,6 +10,7 @@ from fractions import Fraction
 import av
 from av.video.codeccontext import VideoCodecContext
 
+from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.unusual import Unusual, require
 from avfeed._media.video.codec_headers import PIXEL_ASPECTS, UNSPECIFIED, Bits, Colours, PictureFormat, signal_type
 
@@ -191,7 +192,8 @@ def _hevc_sequence(extradata: bytes, stated: Colours) -> PictureFormat:
     decoder.color_range, decoder.color_trc, decoder.colorspace = stated
     try:
         decoder.open()
-    except av.FFmpegError:
+    except av.FFmpegError as error:
+        raise_if_short(error)
         raise Unusual from None
     colours = Colours(decoder.color_range, decoder.color_trc, decoder.colorspace)
     return PictureFormat((decoder.height, decoder.width), colours, decoder.sample_aspect_ratio, decoder.reorder_depth)

@@ -30,6 +30,7 @@ from avfeed._report.check.signals import THUMBNAIL, Finding, FreezeMeter, SoundM
 from avfeed._report.check.verifying import allow_for_size, timeout_for
 from avfeed._scan import children
 from avfeed._scan.children import Pulse
+from avfeed._storage.failures import refuse_shortage
 
 _SAMPLES = 1 << 21  # at a time, over all channels
 _FRAMES = 1 << 15  # to plan for at a time; each is let go as soon as it is seen
@@ -74,6 +75,7 @@ def _decode(decoding: Decoding, item: TableItem, pulse: Pulse) -> list[Finding]:
     try:
         return list(_findings(item, decoding, pulse))
     except MediaError as error:
+        refuse_shortage(error)
         inner = error.path.removeprefix(item.path).removeprefix("/" * error.path.startswith(item.path))
         return [("damaged", f"{inner}: {error.cause}" if inner else error.cause)]
 

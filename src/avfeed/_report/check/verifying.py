@@ -25,7 +25,8 @@ from avfeed._pack.verify import verify_pack
 from avfeed._prepare.losses import are_too_many
 from avfeed._report.check.findings import NOT_PACKED, Findings
 from avfeed._scan import children
-from avfeed._scan.probing import facts_of, map_files, probe, stamps_of
+from avfeed._scan.probe_cache import facts_of
+from avfeed._scan.probing import map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob
 from avfeed._storage.failures import OUT_OF_REACH, patience
 

@@ -1,0 +1,75 @@
+"""Where files are probed: on threads, on Ray, or on a large node in child processes.
+
+Parsing headers is mostly Python, so threads stop gaining after a few cores.
+"""
+
+import signal
+import threading
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from avfeed._base.cores import usable_cores
+from avfeed._base.errors import warn
+from avfeed._base.shortage import AMPLE_BYTES, has_room
+from avfeed._catalog.paths import any_remote
+from avfeed._scan import children
+from avfeed._scan.probing import DOUBTFUL, map_files, map_slices, probe
+
+MANY_CORES = 16
+FILES_A_PROCESS = {"video": 500, "frames": 500}  # What it probes in about the time that it takes to start.
+OTHER_FILES_A_PROCESS = 2000
+_MIN_PROCESSES, _MAX_PROCESSES = 4, 64
+_SLICE_FILES = {"video": 32, "frames": 32}  # A killed scan loses the slices that are under way.
+
+Facts = dict[str, Any]
+
+
+def probe_all(kind: str, root: str, names: pa.Array, ray: bool | str, *, thorough: bool) -> Generator[list[Facts]]:
+    """Yield the facts of these files in order, in lists."""
+    work, description = partial(probe, kind, thorough=thorough), f"Probing {kind}"
+    most = 256 if ray else _SLICE_FILES.get(kind, 128)
+    processes = 0 if ray else _process_count(kind, root, names)
+    if not processes:
+        yield from map_files(work, root, names, description, ray, most=most)
+        return
+    try:
+        in_children = partial(_in_children, work, root, threading.Event())
+        yield from map_slices(in_children, names, description, workers=processes, most=most)
+    finally:
+        children.dismiss()
+
+
+def _process_count(kind: str, root: str, names: pa.Array) -> int:
+    """0 means threads. Those serve remote files better, since they mostly wait."""
+    cores = usable_cores()
+    count = min(cores, _MAX_PROCESSES, len(names) // FILES_A_PROCESS.get(kind, OTHER_FILES_A_PROCESS))
+    return count if cores >= MANY_CORES and count >= _MIN_PROCESSES and not any_remote(root, names) else 0
+
+
+def _in_children(work: Callable[[str], Facts], root: str, gave_up: threading.Event, names: list[str]) -> list[Facts]:
+    addresses = [root + name for name in names]
+    if not gave_up.is_set():
+        try:
+            results = children.each(partial(_without_pulse, work), addresses, None)
+        except children.CannotStart:
+            gave_up.set()  # There may be no interpreter to start, or a limit on processes.
+        else:
+            return list(map(_facts, addresses, results))
+    return list(map(work, addresses))
+
+
+def _without_pulse(work: Callable[[str], Facts], address: str, pulse: children.Pulse) -> Facts:
+    return work(address)
+
+
+def _facts(address: str, result: Facts | children.Fatal) -> Facts:
+    if not isinstance(result, children.Fatal):
+        return result
+    if result.status == -signal.SIGKILL:
+        raise MemoryError(f"{address}: two processes were killed while they probed it; memory may have run out")
+    warn(f"{address}: {result.cause}")
+    is_crash = result.status < 0 and -result.status not in (signal.SIGTERM, signal.SIGHUP)
+    return {"error": result.cause} if is_crash and has_room(AMPLE_BYTES) else {"error": result.cause, DOUBTFUL: True}
