@@ -15,7 +15,7 @@ import avfeed
 from avfeed import scan
 from avfeed._base import shortage
 from avfeed._media.audio import files as audio
-from avfeed._storage import Blob
+from avfeed._storage import Blob, cached_array
 from avfeed.recipes import Waveform
 from tests.prepare.test_mending import away
 from tests.scan.corpus import column, write, write_ramp
@@ -157,6 +157,13 @@ def test_a_loader_and_a_pack_that_are_short_of_memory_call_no_item_bad(recording
     assert not loader.failures
     with pytest.raises(MemoryError, match=r"b\.wav"):
         avfeed.pack(catalog, tmp_path_factory.mktemp("pack"), Waveform())
+
+
+def test_an_index_that_was_made_without_room_is_not_cached(monkeypatch):
+    with monkeypatch.context() as patch:
+        limit_room(patch, 100 << 20)
+        assert cached_array("moments", "key", lambda: np.zeros(2)).tolist() == [0, 0]
+    assert cached_array("moments", "key", lambda: np.ones(2)).tolist() == [1, 1]
 
 
 def test_an_error_in_a_read_for_libsndfile_is_not_taken_for_the_end_of_the_file(tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arrow_files import parse_table, write_table
 from avfeed._base.lru import LRU
+from avfeed._base.shortage import WORKING_BYTES, has_room
 from avfeed._ops.npy_header import parse_header
 from avfeed._storage import cache_limit
 from avfeed._storage.cache_files import Kind, cache_root, create, digest_of, space, warn_unwritable
@@ -60,6 +61,8 @@ def cached_array(kind: Kind, key: str, compute: Callable[[], NDArray[Any]]) -> N
     """The array stored under `key`, computed and stored if need be. Treat it as read-only."""
     if (data := _load(kind, key)) is None:
         value = compute()
+        if not has_room(WORKING_BYTES):  # A decoder may have passed over what it had no memory for.
+            return value
         data = _store(kind, key, partial(_write_array, value), is_large=value.nbytes >= _LARGE_ARRAY)
     return value if data is None else _parse_array(data)
 
