@@ -9,7 +9,7 @@ TEST_TOOLS := hypothesis psutil pytest pytest-timeout
 # What the drop-ins' projects pin. PyPI has no small build of an old torch, and conda-forge does.
 OLDEST := python=3.10 numpy=1.26.4 'pytorch=2.0.0=cpu_generic*'
 
-.PHONY: demo test quick lint bench routes oldest lowest newest
+.PHONY: demo test quick lint bench gpu routes oldest lowest newest
 
 demo: .venv/core
 	$(BIN)/avfeed demo
@@ -31,6 +31,10 @@ lint: .venv/dev
 # For real media: make bench ARGS="--media FOLDER"
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The CUDA tests and benchmark, in under 8 minutes. It installs nothing: PYTHON must have a CUDA torch and the rest.
+gpu:
+	$(PYTHON) -m tests.gpu
 
 # Installs from a wheel, an sdist and a git URL, each into an empty environment, and runs the demo there.
 routes: .venv/dev

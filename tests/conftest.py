@@ -38,6 +38,11 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _cache_outside_home(tmp_path_factory):
     os.environ["AVFEED_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -12,7 +12,7 @@ from avfeed._loader.device import Mover
 from avfeed.recipes import AudioText, Clips, LipSync, Waveform
 from tests.support.loading import Noise
 
-CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 RECIPES = [LipSync(size=64), Clips(seconds=1.0, size=32), Waveform(normalize=True, masking={}), AudioText(), Noise()]
 
 
@@ -109,3 +109,27 @@ def test_a_copy_to_a_gpu_is_made_on_that_gpu_and_awaited_before_use(monkeypatch)
     cuda.Event().record.assert_called_once_with(cuda.Stream())
     for call in cuda.Event().wait, cuda.keep_for:
         call.assert_called_once_with(cuda.current_stream())
+
+
+@pytest.mark.parametrize("device", ["mps", "xpu", "hpu"])
+def test_a_kind_of_device_that_is_not_there_is_refused_at_once(catalog, device):
+    if getattr(getattr(torch, device, None), "is_available", torch.backends.mps.is_available)():
+        pytest.skip(f"there is a {device} device")
+    with pytest.raises(ValueError, match=f"device(='{device}', but torch cannot use it| must be one)"):
+        Loader(catalog, Noise(), device=device)
+
+
+def test_mps_gets_no_double_precision(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *to, **how: tensor)
+    mover = Mover("mps", lambda batch: batch)
+    host = {"start": np.array([0.5]), "more": [np.array([2j]), torch.ones(1).double()], "index": np.array([2**40])}
+    batch = mover.complete(*mover.start(host))
+    single = [torch.tensor([2j], dtype=torch.complex64), torch.ones(1)]
+    torch.testing.assert_close(batch, {"start": torch.tensor([0.5]), "more": single, "index": torch.tensor([2**40])})
+
+
+@pytest.mark.skipif(not hasattr(torch.cpu, "Event"), reason="this torch has no stand-in for CUDA's events")
+def test_copies_that_lag_count_against_prefetch_bytes(catalog, monkeypatch):
+    monkeypatch.setattr(torch.cpu.Event, "query", lambda event: False)
+    with Loader(catalog, Noise(), batch_size=2, remainder="drop", device="cpu", prefetch_bytes=1 << 20) as loader:
+        assert len({batch["noise"].data_ptr() for batch in islice(loader.forever(), 30)}) <= 7

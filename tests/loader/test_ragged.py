@@ -125,13 +125,17 @@ def test_rows_are_those_of_a_batch_of_one(corpus, name, kernels):
 @each_case
 @pytest.mark.parametrize(
     "options",
-    [{"workers": 3}, {"device": "cpu"}, {"device": "cuda"}, pytest.param({"processes": 1}, marks=pytest.mark.slow)],
+    [
+        {"workers": 3},
+        {"device": "cpu"},
+        pytest.param({"device": "cuda"}, marks=pytest.mark.gpu),
+        pytest.param({"processes": 1}, marks=pytest.mark.slow),
+    ],
     ids=str,
 )
 def test_workers_and_devices_change_nothing(corpus, name, options):
-    torch = pytest.importorskip("torch") if "device" in options else None
-    if options.get("device") == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
+    if "device" in options:
+        pytest.importorskip("torch")
     source, recipe, _ = CASES[name]
     both = mix({"a": corpus / source, "b": corpus / source})
     expected = list(Loader(both, recipe, batch_size=3, ragged=True, workers=0))

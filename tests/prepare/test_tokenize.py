@@ -83,7 +83,7 @@ def test_the_output_loads_with_the_recipe_and_the_drop_in(codec, manifest, tmp_p
         assert batch["speaker"] == [f"{n:03}"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.gpu
 def test_a_gpu_gives_the_codes_of_the_model_on_that_gpu(codec, manifest, tmp_path):
     avfeed.tokenize(manifest, dest := tmp_path / "toy", model=codec[1], phonemize=letters, device="cuda")
     model = copy.deepcopy(codec[0]).cuda()

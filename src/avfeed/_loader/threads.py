@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from avfeed._base.buffers import SMALL, Pool
+from avfeed._base.buffers import Pool
 from avfeed._base.errors import AvfeedError
 from avfeed._loader.account import Account, OverAllowance, Paused
 from avfeed._loader.adapters import PartialBatch
@@ -158,7 +158,7 @@ class BatchTask:
             outside *= 2
         result.nbytes = account.needs(outside)
         result.holds = result.nbytes + account.excess
-        result.sized_late = not account.planned or result.nbytes > 1.25 * account.planned + 2 * SMALL
+        result.sized_late = not account.planned or result.nbytes > 1.25 * account.planned + 64 * len(self.plan.rows)
         if result.sized_late or engine.late_sizes:
             engine.late_sizes.append(result.nbytes if result.sized_late else 0)
         result.fetch_ahead = engine.prefetcher.ahead

@@ -89,11 +89,9 @@ def test_workers_and_processes_give_the_same_batches(corpus, name, options):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_device_ends_with_the_same_bytes(corpus, name, device):
-    torch = pytest.importorskip("torch")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
+    pytest.importorskip("torch")
     moved = epochs(corpus / manifest(name), RECIPES[name], 2, batch_size=2, device=device)
     for got, host in zip(moved, reference(corpus, name), strict=True):
         assert got.keys() == host.keys()
