@@ -52,7 +52,7 @@ class _Commands(click.Group):
             ctx.exit(128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT))
         except click.UsageError as error:
             if error.ctx is None or error.message != error.ctx.get_help():  # A group without a command shows its help.
-                error.message = printable(error.message)
+                error.message = printable(error.message)  # type: ignore[misc]
             if error.message.startswith("Got unexpected extra argument"):
                 hint = "SOURCE is one argument: quote a glob, as in 'clips/*.mp4'."
                 raise click.UsageError(f"{error.message[:200]}\n{hint}", error.ctx) from None

@@ -66,7 +66,7 @@ def _decode_chunk(decoding: Decoding, timeout: float, chunk: Chunk) -> dict[str,
     problems: dict[str, dict[int, str]] = defaultdict(dict)
     results = children.each(partial(_decode, decoding), chunk.catalog, timeout_for(timeout, chunk.catalog[0].path))
     for row, result in zip(chunk.rows.tolist(), results, strict=True):
-        for name, detail in [result] if isinstance(result, children.Fatal) else result:
+        for name, detail in [(result.name, result.cause)] if isinstance(result, children.Fatal) else result:
             problems[name][row] = detail
     return problems
 
