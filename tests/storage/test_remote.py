@@ -302,7 +302,7 @@ def test_a_profile_assumes_its_role_after_an_outage_of_sts(s3, aws_config, monke
     ("config", "cause"),
     [
         ("[profile other]", "ProfileNotFound"),
-        ("[profile lab]\nregion = us-east-1", "boto3 failed"),
+        ("[profile lab]\nregion = us-east-1", "botocore found none"),
         ("[profile lab]\ncredential_process = sh -c 'echo hush >&2; exit 1'", "CredentialRetrievalError"),
         ("[profile lab]\nrole_arn = arn:aws:iam::123456789012:role/reader\nmfa_serial = phone", "an MFA code"),
     ],

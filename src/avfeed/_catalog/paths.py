@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avfeed._storage import absolute, exists, is_remote, join, split_range
+from avfeed._storage import absolute, exists, expect, is_remote, join, split_range
 
 _URL = r"^[A-Za-z][A-Za-z0-9+]+://"
 # SpeechBrain's stand-in for the root folder, such as "{data_root}/" or "$data_folder/".
 PLACEHOLDER = r"(?:\$?\{\w*(?:root|folder)\}|\$\w*(?:root|folder))/+"
 LOOKS = 256  # the size of the sample of files that decides the base of all
 _REMOTE_LOOKS = 4
+_EXPECTED = 8
 REQUESTS_IN_FLIGHT = 32  # threads for work on remote files, which is mostly waiting
 
 
@@ -24,6 +25,12 @@ def spread(names: pa.Array, count: int) -> list[str]:
     names = names.drop_null() if names.null_count else names
     rows = np.unique(np.linspace(0, len(names) - 1, min(count, len(names))).astype(np.int64))
     return [names[row].as_py() for row in rows.tolist()]
+
+
+def expect_some(root: str, names: pa.Array) -> None:
+    """Tell storage of a few of these files, by which it can tell a missing object from refused credentials."""
+    if not root or is_remote(root):
+        expect(f"{root}{name}" for name in spread(names, _EXPECTED))
 
 
 def folder_address(address: str) -> str:
@@ -77,6 +84,7 @@ def choose_base(names: pa.Array, bases: Sequence[str]) -> str | None:
     if len(bases) == 1:
         return bases[0]
     sample = spread(names, _REMOTE_LOOKS if any(map(is_remote, bases)) else LOOKS)
+    expect(join(base, name) for base in bases for name in sample)
     found = {base for name in sample if (base := find_base(name, bases))}
     return None if len(found) > 1 else next(iter(found), bases[0])
 

@@ -21,9 +21,10 @@ from avfeed._base.memo import Memoising
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
 from avfeed._catalog.frame_rows import SOURCE_FRAMES, file_seconds, frame_spans, has_frame_spans, is_picture
-from avfeed._catalog.paths import any_remote
+from avfeed._catalog.paths import any_remote, expect_some
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
+from avfeed._storage import expect, known_addresses
 
 ABSENT = "_absent"  # marks the rows that have no file
 ASSUMED_RATE = "_assumed_rate"  # in a joined catalog, marks the rows whose `sample_rate` is that of a few other files
@@ -72,6 +73,7 @@ class Table(Memoising):
         self.file: catalog_file.Reference | None = None  # where `stored` is mapped from
         self.digest: str | None = None  # `names_digest`, once it is known
         self._kind = kind
+        expect_some(self.root, self.stored["path"])
 
     @property
     def kind(self) -> str:
@@ -86,9 +88,10 @@ class Table(Memoising):
             state["stored"] = None
         else:
             state["file"] = None
-        return state
+        return state | {"known_addresses": known_addresses()}  # The receiver may be given only missing objects.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        expect(state.pop("known_addresses", ()))
         self.__dict__.update(state)
         if self.stored is None and self.file is not None:
             self.stored = self.file.open()

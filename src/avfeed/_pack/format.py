@@ -49,11 +49,11 @@ from avfeed._storage import (
     exists,
     is_remote,
     join,
-    list_files,
     map_file,
     open_blob,
     parent,
     read_bytes,
+    sizes_in,
 )
 
 FORMAT, VERSIONS = "avfeed-pack", (1, 2, 3, 4)
@@ -175,8 +175,7 @@ class Pack:
 
     def size_faults(self) -> dict[str, str]:
         """The files that are missing or of the wrong size, each with its fault."""
-        listing = list_files(self.folder)
-        sizes = dict(zip(listing["name"].to_pylist(), listing["size"].to_pylist(), strict=True))
+        sizes = sizes_in(self.folder, [file.name for file in (self.catalog_file, *self.shard_files)])
         return {
             file.name: _size_fault(file, sizes.get(file.name))
             for file in (self.catalog_file, *self.shard_files)

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from avfeed._base.errors import ManifestError
+from avfeed._base.errors import ManifestError, MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.catalog import ItemTable
 from avfeed._pack.format import CATALOG, Pack
@@ -51,21 +51,26 @@ def verify_pack(address: str, *, ray: bool | str = False) -> list[PackFault]:
         weigh=present.__getitem__,
     )
     sums = dict(zip(present, found, strict=True))
+    wrong |= {name: error.cause for name, error in sums.items() if isinstance(error, MediaError)}
     for number, file in enumerate(pack.shard_files):
         if sums.get(file.name) != file.sha256:
             rows = [] if catalog is None else np.flatnonzero(catalog.numbers("_shard", -1) == number).tolist()
-            if catalog is not None and file.name in present:
+            if catalog is not None and file.name not in wrong:
                 rows = [row for row in rows if not _intact(pack, catalog, row)]
             cause = wrong.get(file.name, "damaged: its checksum is wrong")
             faults.append(PackFault(pack.shards[number], cause, tuple(rows)))
     return faults
 
 
-def _sha256(folder: str, name: str) -> str:
+def _sha256(folder: str, name: str) -> str | MediaError:
+    """A file's checksum, or why it cannot be read."""
     checksum = hashlib.sha256()
-    with open_blob(join(folder, name)) as blob:
-        for offset in range(0, blob.size, _CHUNK):
-            checksum.update(blob.read(offset, min(_CHUNK, blob.size - offset)))
+    try:
+        with open_blob(join(folder, name)) as blob:
+            for offset in range(0, blob.size, _CHUNK):
+                checksum.update(blob.read(offset, min(_CHUNK, blob.size - offset)))
+    except MediaError as error:
+        return error
     return checksum.hexdigest()
 
 

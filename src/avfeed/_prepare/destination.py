@@ -65,7 +65,7 @@ def _resolved(address: str) -> str:
 
 def files_in(folder: str) -> dict[str, int]:
     """The size of each file below a folder, which need not exist."""
-    if not is_folder(folder):
+    if not is_remote(folder) and not is_folder(folder):  # A bucket that may not be listed must not pass for empty.
         return {}
     listing = list_files(folder)
     return dict(zip(listing["name"].to_pylist(), listing["size"].to_pylist(), strict=True))

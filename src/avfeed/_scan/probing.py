@@ -14,11 +14,11 @@ from avfeed._base.parallel import map_chunks
 from avfeed._base.shortage import AMPLE_BYTES, has_room, names_shortage
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.kinds import SUFFIXES
-from avfeed._catalog.paths import REQUESTS_IN_FLIGHT, any_remote
+from avfeed._catalog.paths import REQUESTS_IN_FLIGHT, any_remote, expect_some
 from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
 from avfeed._media.video.frame_folder import is_picture, probe_frames, probe_picture
-from avfeed._storage import is_folder, list_files, open_blob
+from avfeed._storage import is_folder, list_files, open_blob, with_known_objects
 from avfeed._storage.failures import OUT_OF_REACH, Missing, refuse_shortage
 
 DOUBTFUL = "doubtful"
@@ -69,6 +69,7 @@ def map_files(
 ) -> Any:
     """Yield `function(address)` for the names in order, in lists. Remote files get enough threads to hide latency."""
     if len(names):
+        expect_some(root, names)
         workers = REQUESTS_IN_FLIGHT if any_remote(root, names) else usable_cores()
         yield from map_slices(partial(_each, function, root), names, description, ray, workers=workers, most=most)
 
@@ -86,7 +87,7 @@ def map_slices(
     step = min(max(len(names) // (8 * workers), 1), most)
     slices = [range(start, min(start + step, len(names))) for start in range(0, len(names), step)]
     return map_chunks(
-        function,
+        with_known_objects(function),
         _NameSlices(names, slices),  # type: ignore[arg-type]
         ray=ray,
         workers=None if ray else workers,

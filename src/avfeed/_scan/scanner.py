@@ -56,12 +56,15 @@ from avfeed._storage import (
     is_folder,
     list_files,
     list_names,
+    locate,
     open_blob,
     parent,
+    refuse_unlistable,
     split_range,
 )
 
 _FIGURES = 20  # pictures that a README beside Parquet shards may have
+_INDEXES = (MANIFEST, "wav.scp", *hugging_face.NAMES, "train.json")  # Each stands for its folder.
 _NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in MANIFEST_SUFFIXES if suffix not in (".json", ".gz")))
 
 
@@ -103,10 +106,12 @@ class Scanner:
         return scan_rows(replace(rows, media_optional=chat), self.options)
 
     def address(self, address: str) -> ItemTable:
-        if not exists(address):
+        if (found := locate(address, _INDEXES)) is None:
+            refuse_unlistable(address)
             if not patterns.is_pattern(address):
                 raise ManifestError(f"{address}: no such file or folder")
             return self.pattern(address)
+        address = found
         magic = b""
         if not (folder := is_folder(address)):
             with open_blob(address) as blob:

@@ -53,6 +53,8 @@ def probe_utterances(root: str, utterances: Utterances, ray: bool | str) -> pa.T
     if os.path.isdir(root):
         return _probe(root, utterances, None, ray)
     listing = _listing(root, pa.concat_arrays([utterances.codes, utterances.phones]))
+    if not len(listing):  # Without the right to list, nothing would show that a cached result is out of date.
+        return _probe(root, utterances, listing, ray)
 
     def compute() -> pa.Table:
         table = _probe(root, utterances, listing, ray)

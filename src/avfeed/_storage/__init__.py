@@ -3,7 +3,8 @@
 from avfeed._storage.address import Address, absolute, is_remote, join, parent, split_range
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cached_table, stored_array
-from avfeed._storage.listing import exists, is_folder, list_files, list_names
+from avfeed._storage.known_objects import expect, known_addresses, with_known_objects
+from avfeed._storage.listing import exists, is_folder, list_files, list_names, locate, refuse_unlistable, sizes_in
 from avfeed._storage.memory_map import map_file
 from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, prefetch_if_small, read_bytes
 from avfeed._storage.remote import forget_remote
@@ -20,13 +21,16 @@ __all__ = [
     "cached_table",
     "delete",
     "exists",
+    "expect",
     "forget_remote",
     "is_folder",
     "is_remote",
     "join",
+    "known_addresses",
     "list_files",
     "list_names",
     "local_range",
+    "locate",
     "map_file",
     "open_blob",
     "parent",
@@ -34,10 +38,13 @@ __all__ = [
     "prefetch_all",
     "prefetch_if_small",
     "read_bytes",
+    "refuse_unlistable",
     "refuse_unwritable",
+    "sizes_in",
     "split_range",
     "stored_array",
     "traffic",
     "upload",
+    "with_known_objects",
     "write_bytes",
 ]

@@ -2,17 +2,22 @@
 
 import os
 import re
+from urllib.parse import unquote
 
 from avfeed._base.errors import StorageError
 
 Address = str | os.PathLike[str]
 
 ARCHIVE_SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|tar\.(?:gz|bz2|xz|zstd?|lz4))"
+ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 _RANGE = re.compile(r"(.+):([0-9]{1,18}):([0-9]{1,18})", re.DOTALL)
 # A Parquet file is an archive of its cells, but by itself it is a manifest and not a folder.
 _ARCHIVE = re.compile(rf"{ARCHIVE_SUFFIX}(?=/|\Z)|\.(?:parquet|parq|pq)(?=/)", re.IGNORECASE)
+# Servers tell "+", "/" and ";" from their escapes, and the client would send them bare.
+_RESERVED_ESCAPE = re.compile("%(?:2[BF]|3B)", re.IGNORECASE)
+_S3_HOST = re.compile(r"https://([a-z0-9-]+)\.s3(?:[.-][a-z0-9-]+)?\.amazonaws\.com")
 _ESCAPE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
@@ -84,6 +89,30 @@ def split_url(url: str) -> tuple[str, str]:
             "give the plain address, and the credentials in the environment"
         )
     return f"{scheme}://{host}", key
+
+
+def spellings(url: str) -> list[tuple[str, str]]:
+    """The `(root, key)` pairs under which a client may find an object, in the order to try them.
+
+    A web address has percent escapes, but a file's name that was joined to one may hold a plain percent sign.
+    """
+    root, key = split_url(url)
+    if not root.startswith(("http://", "https://")):
+        return [(root, key)]
+    options = [_decoded(root, key), (root, key)] if "%" in key else [(root, key)]
+    # A link to a private bucket needs a signature. Keys for another provider are not sent to AWS.
+    host = _S3_HOST.fullmatch(root)
+    if host and os.environ.get("AWS_ACCESS_KEY_ID") and not any(map(os.environ.get, ENDPOINT_VARIABLES)):
+        options.append((f"s3://{host[1]}", unquote(key)))
+    return list(dict.fromkeys(options))
+
+
+def _decoded(root: str, key: str) -> tuple[str, str]:
+    """Decode a key for the client, which encodes it again. Segments that would not survive that join the root."""
+    segments = key.split("/")
+    inexact = [n for n, text in enumerate(segments, 1) if _RESERVED_ESCAPE.search(text) or "\ufffd" in unquote(text)]
+    kept = max(inexact, default=0)
+    return "/".join([root, *segments[:kept]]).replace("#", "%23"), unquote("/".join(segments[kept:]))
 
 
 def escaped(path: str) -> str:

@@ -1,9 +1,11 @@
 """Listing the files in a folder, an archive or a URL prefix."""
 
+import contextlib
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +14,15 @@ import pyarrow.compute as pc
 from avfeed._base.arrow import from_numbers, from_strings
 from avfeed._base.errors import MediaError, warn
 from avfeed._base.wording import counted
-from avfeed._storage.address import ARCHIVE_SUFFIX, Address, is_remote, join, split_archives, split_range
+from avfeed._storage.address import ARCHIVE_SUFFIX, Address, is_remote, join, parent, split_archives, split_range
 from avfeed._storage.archive import members_of, open_inner
 from avfeed._storage.failures import Missing
+from avfeed._storage.known_objects import expect
 from avfeed._storage.local import folder_names, status_of, walk
 from avfeed._storage.members import REPEATED, UNFINISHED, Members, plain_name
 from avfeed._storage.opening import open_blob, open_file
 from avfeed._storage.remote import forget_version, has_objects, list_level, list_objects
+from avfeed._storage.stores import Unlistable
 
 _SCHEMA = pa.schema({"name": pa.large_string(), "size": pa.int64(), "stamp": pa.large_string()})
 _HIDDEN = r"(^|/)(\.|__MACOSX/)"
@@ -59,6 +63,45 @@ def exists(address: Address) -> bool:
     """Whether an address names a file or a folder. An object store is always asked."""
     text = os.fspath(address)
     return (not is_remote(text) and status_of(text) is not None) or _size(text) is not None or _has_files(text)
+
+
+def locate(address: str, indexes: Sequence[str]) -> str | None:
+    """The address if it exists. For a remote folder that cannot be listed, the first of the `indexes` that it holds."""
+    inside = [join(address, name) for name in indexes] if is_remote(address) else []
+    expect(inside)
+    return address if exists(address) else next((index for index in inside if _size(index) is not None), None)
+
+
+def refuse_unlistable(address: str) -> None:
+    """Of an address that was not found: raise if it may be a folder that there is no right to list."""
+    try:
+        if is_remote(address):
+            has_objects(address)
+    except Unlistable:
+        raise Unlistable(
+            f"{address}: no such object, and no right to list it as a folder; name its files in a manifest"
+        ) from None
+
+
+def sizes_in(folder: str, names: Sequence[str]) -> dict[str, int]:
+    """The sizes of those of the named files that a folder holds. It need not be one that can be listed."""
+    if not (is_remote(folder) and folder.lower().startswith("http")):
+        with contextlib.suppress(Unlistable):
+            listing = list_files(folder)
+            return dict(zip(listing["name"].to_pylist(), listing["size"].to_pylist(), strict=True))
+    with ThreadPoolExecutor(32) as pool:
+        sizes = pool.map(_stored_size, [join(folder, name) for name in names])
+        return {name: size for name, size in zip(names, sizes, strict=True) if size is not None}
+
+
+def _stored_size(address: str) -> int | None:
+    """The size of a remote file, which unlike its bytes is known even if it is archived."""
+    forget_version(address)
+    try:
+        with open_blob(address) if split_archives(parent(address)) else open_file(address, address) as blob:
+            return blob.size
+    except Missing:
+        return None
 
 
 def _archive_files(address: str, members: Members, folder: str, stamp: str) -> pa.Table:
@@ -118,7 +161,7 @@ def _some(names: list[str]) -> str:
 def _has_files(address: str) -> bool:
     try:
         return _in_archive(address, fresh=False) is not None or (is_remote(address) and has_objects(address))
-    except MediaError:
+    except (MediaError, Unlistable):
         return False
 
 

@@ -1,24 +1,28 @@
 """Blobs in object stores, fetched by range in as few requests as can be."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from avfeed._base import timing
-from avfeed._base.errors import MediaError
+from avfeed._base.errors import MediaError, warn
 from avfeed._base.lru import LRU
+from avfeed._base.wording import counted
 from avfeed._storage import disk_range_cache
 from avfeed._storage.address import split_url
 from avfeed._storage.blob import Blob
+from avfeed._storage.clients import Client, is_s3
 from avfeed._storage.failures import Missing
 from avfeed._storage.range_cache import memory
-from avfeed._storage.stores import BadRange, count, forget_stores, request
+from avfeed._storage.stores import BadRange, OddKey, Unsupported, count, forget_stores, request
 
 _PART = 8 << 20  # Longer reads are split into concurrent parts, and each part is retried on its own.
 _PARTS_AT_ONCE = 8
 _PAGE = 1000
+_ODD_KEY = re.compile(r"^/|//|(^|/)\.\.?(/|$)|[\x00-\x1f\x7f]")
 _READ_AHEAD = 64 << 10, 4 << 20
 _TRUST = 2.0
 """For how many seconds an object's cached version is used without asking the store again."""
@@ -36,7 +40,7 @@ class Changed(MediaError):
     """The object is no longer the version that was opened."""
 
 
-_versions = LRU(1 << 16)  # URL -> (Version or None if it is missing, expiry time)
+_versions = LRU(1 << 16)  # URL -> (Version or the reason that there is none, expiry time)
 
 
 def forget_remote() -> None:
@@ -69,12 +73,12 @@ class RemoteBlob(Blob):
     def __init__(self, url: str, address: str, first: tuple[int, int | None], *, shared: bool) -> None:
         self.address, self._url = address, url
         known = _versions.peek(url)
-        if known is None or (time.monotonic() > known[1] and not (shared and known[0])):
+        if known is None or (time.monotonic() > known[1] and not (shared and isinstance(known[0], Version))):
             with timing.stage("read"), memory.fetching(url, -1, 0):
                 latest = _versions.peek(url)
                 known = latest if latest and latest is not known else (_fetch_version(url, *first),)
-        if known[0] is None:
-            raise Missing(address, "no such object")
+        if isinstance(known[0], str):
+            raise Missing(address, known[0])
         self._version: Version = known[0]
         self._key = _cache_key(url, self._version)
         self.size = self._version.size
@@ -141,15 +145,15 @@ class RemoteBlob(Blob):
                 return data
         except BadRange:
             forget_version(self._url)
-        except Missing:
+        except Missing as error:
             forget_version(self._url)
-            raise Missing(self.address, "no such object") from None
+            raise Missing(self.address, error.cause) from None
         raise Changed(self.address, "the object changed while it was being read")
 
 
-def _fetch_version(url: str, offset: int, length: int | None) -> Version | None:
+def _fetch_version(url: str, offset: int, length: int | None) -> Version | str:
     if url.endswith("/") or not split_url(url)[1]:
-        return None
+        return "no such object"
     try:
         # With a disk cache the bytes may be here already, and only the version is needed to find them.
         if length != 0 and not disk_range_cache.disk_limit():
@@ -157,22 +161,31 @@ def _fetch_version(url: str, offset: int, length: int | None) -> Version | None:
                 return _get(url, offset, offset + min(length or _PART, _PART))[0]
             except BadRange:
                 pass
-        return _remember(url, request(url, lambda store, key: store.head(key)))
-    except Missing:
-        _versions.put(url, (None, time.monotonic() + _TRUST))
-        return None
+        return _head(url)
+    except Missing as error:
+        _versions.put(url, (error.cause, time.monotonic() + _TRUST))
+        return error.cause
+
+
+def _head(url: str) -> Version:
+    return _remember(url, request(url, lambda client, key: client.store.head(key), "read"))
 
 
 def _get(url: str, start: int, stop: int) -> tuple[Version, bytes]:
-    def get(store: Any, key: str) -> tuple[Any, bytes]:
-        reply = store.get(key, options={"range": (start, stop)})
+    def get(client: Client, key: str) -> tuple[Any, bytes]:
+        reply = client.store.get(key, options={"range": (start, stop)})
         meta, data = reply.meta, bytes(reply.bytes())
         count(size=len(data))
         if len(data) != min(stop, meta["size"]) - start:
             raise OSError("IncompleteBody")
         return meta, data
 
-    meta, data = request(url, get)
+    try:
+        meta, data = request(url, get, "read")
+    except Unsupported:
+        if _head(url).size:
+            raise
+        raise BadRange(url, "cut short") from None  # Some servers answer a range of an empty file with 200.
     version = _remember(url, meta)
     memory.add(_cache_key(url, version), start, data)
     if disk_range_cache.disk_limit():
@@ -203,39 +216,82 @@ def list_objects(url: str) -> Iterator[tuple[str, int, str]]:
     last = None
     skip = 0
 
-    def next_page(store: Any, key: str) -> Any:
+    def next_page(client: Client, key: str) -> Any:
         nonlocal pages, skip
         skip = len(key) + bool(key)
-        stream = pages or store.list(key or None, offset=last, chunk_size=_PAGE)
+        stream = pages or client.store.list(key or None, offset=last, chunk_size=_PAGE)
         pages = None  # If this page fails, the retry starts a new listing after `last`.
         page: list[Any] = next(stream, [])
         pages = stream
         return page
 
-    while True:
-        page = request(url, next_page)
-        for meta in page:
-            name, version = meta["path"][skip:], _version(meta)
-            if (known := _versions.peek(f"{url}/{name}")) and known[0] != version:
-                forget_version(f"{url}/{name}")
-            yield name, *version
-        if len(page) < _PAGE:
-            return
-        last = page[-1]["path"]
+    def objects() -> Iterator[Any]:
+        nonlocal last
+        try:
+            while len(page := request(url, next_page, "list")) == _PAGE:
+                yield from page
+                last = page[-1]["path"]
+        except OddKey:
+            if not is_s3(url):
+                raise
+            yield from _list_past_odd_keys(url, {"start-after": last} if last else {})
+        else:
+            yield from page
+
+    for meta in objects():
+        name, version = meta["path"][skip:], _version(meta)
+        if (known := _versions.peek(f"{url}/{name}")) and known[0] != version:
+            forget_version(f"{url}/{name}")
+        yield name, *version
 
 
 def list_level(url: str) -> list[str]:
     """The names of the objects directly below a prefix."""
+    url = url.rstrip("/")
 
-    def level(store: Any, key: str) -> list[str]:
-        objects = store.list_with_delimiter(key or None)["objects"]
-        return [os.path.basename(meta["path"]) for meta in objects if meta["path"] != key]
+    def level(client: Client, key: str) -> list[Any]:
+        return [meta for meta in client.store.list_with_delimiter(key or None)["objects"] if meta["path"] != key]
 
-    return request(url.rstrip("/"), level)
+    try:
+        objects = request(url, level, "list")
+    except OddKey:
+        if not is_s3(url):
+            raise
+        objects = [meta for meta in _list_past_odd_keys(url, {"delimiter": "/"}) if meta["path"] != split_url(url)[1]]
+    return [os.path.basename(meta["path"]) for meta in objects]
+
+
+def _list_past_odd_keys(url: str, query: dict[str, str]) -> Iterator[Any]:
+    """List an S3 prefix without obstore, which fails a whole page for one key that it could not read."""
+    prefix = split_url(url)[1]
+    query = {"prefix": f"{prefix}/" if prefix else "", **query}
+    odd = []
+    while True:
+        page, token = request(url, lambda client, key: client.list_page(query), "list")
+        for meta in page:
+            if not _ODD_KEY.search(meta["path"]):
+                yield meta | {"path": meta["path"].removesuffix("/")}
+            elif not meta["path"].endswith("/"):
+                odd.append(meta["path"])
+        if not token:
+            break
+        query["continuation-token"] = token
+    if odd:
+        warn(
+            f'{url}: left out {counted(len(odd), "object")} with a control character, "//", "." or ".." in the name, '
+            f"such as {odd[0]}"
+        )
 
 
 def has_objects(url: str) -> bool:
-    """Whether any object lies below a prefix. A web server cannot say."""
+    """Whether any object lies below a prefix. A web server cannot say. Without the right to list, `Unlistable`."""
     if url.lower().startswith("http"):
         return False
-    return bool(request(url.rstrip("/"), lambda store, key: next(store.list(key or None, chunk_size=1), None)))
+
+    def first(client: Client, key: str) -> Any:
+        return next(client.store.list(key or None, chunk_size=1), None)
+
+    try:
+        return bool(request(url.rstrip("/"), first, "list"))
+    except OddKey:
+        return True

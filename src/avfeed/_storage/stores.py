@@ -1,7 +1,7 @@
-"""Object stores: their clients and credentials, and requests with retries.
+"""Requests to object stores, with retries, and what each failure means.
 
 A client's own errors quote the server's reply, which may quote the credentials. So they never leave this module:
-only a status, an error code or one of a few fixed phrases does.
+only a status, an error code, a key or one of a few fixed phrases does.
 """
 
 import dataclasses
@@ -9,27 +9,28 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from avfeed._base.errors import MediaError, StorageError, require
+from avfeed._base.errors import MediaError, StorageError, printable
 from avfeed._base.lru import LRU
-from avfeed._storage.address import split_url
-from avfeed._storage.failures import Backoff, Missing, patience
+from avfeed._storage import known_objects
+from avfeed._storage.address import spellings
+from avfeed._storage.aws import PASSING_CODES
+from avfeed._storage.clients import Client, client_for, forget_clients, is_s3
+from avfeed._storage.failures import Backoff, Missing
 from avfeed._storage.obstore_fork import obstore
 
 T = TypeVar("T")
 
-_IDENTITY = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AVFEED_RETRY_SECONDS")
-_ROLE_VARIABLES = (
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-)
-_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_CREDENTIAL_SETTINGS = {"sso_account_id", "role_arn", "credential_process"}
-# botocore renews credentials that have under 10 minutes left, so whatever it returns is valid for that long.
-_CREDENTIAL_TTL = timedelta(minutes=10)
+Purpose = Literal["read", "list", "change", "upload", "probe"]
+"""An "upload" is a change with a large body. A "probe" is a read that takes the first refusal for an answer."""
+
+ARCHIVED = "the object is archived; restore it first"
+DENIED = "no such object, or no right to read it"
+_NO_BUCKET_CODES = ("NoSuchBucket", "ContainerNotFound", "FilesystemNotFound")
+_ARCHIVED_CODES = ("InvalidObjectState", "BlobArchived", "BlobBeingRehydrated")
+_REGION_CODES = ("", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
+_DENIED_CODES = ("", "AccessDenied", "AuthorizationPermissionMismatch")
 _PHRASES = {
     "TimedOut|kind: Timeout|timed out": "the request timed out",
     "ConnectionRefused": "the connection was refused",
@@ -37,8 +38,7 @@ _PHRASES = {
     "[Cc]ertificate": "the server's certificate is not trusted",
     "IncompleteBody|UnexpectedEof|IncompleteMessage|ConnectionReset": "the reply was cut short",
 }
-_stores = LRU(256)
-_inherited_stores: list[LRU] = []  # Never freed: that would call on threads which only the parent has.
+_spelled = LRU(1 << 16)  # URL -> the spelling that worked, if it was not the first
 
 
 @dataclasses.dataclass
@@ -67,152 +67,173 @@ def count(requests: int = 0, size: int = 0) -> None:
 
 
 def forget_stores() -> None:
-    """Drop the cached clients, so that the next request reads the settings again."""
-    _stores.clear()
+    """Drop the clients and all that was learnt about the stores."""
+    forget_clients()
+    known_objects.forget()
+    _spelled.clear()
 
 
 class BadRange(MediaError):
     """The object ends before the range that was asked for begins."""
 
 
-def request(url: str, action: Callable[[Any, str], T]) -> T:
-    """Run `action(store, key)` with retries. A failure that is not the object's fault raises a StorageError."""
-    root, key = split_url(url)
-    errors = obstore("exceptions")
-    backoff, renewed = None, False
-    while True:
-        identity = (root, *map(os.environ.get, _IDENTITY))
-        store = _stores.get(identity, lambda: _connect(root))
-        count(requests=1)
+class Refused(StorageError):
+    """The store does not take the credentials, or they lack a right."""
+
+
+class Unlistable(Refused):
+    """The credentials may read objects, but not list them."""
+
+
+class Unsupported(StorageError):
+    """The server does not know this kind of request, or answers a range with the whole object."""
+
+
+class OddKey(StorageError):
+    """A listing holds a key that the client cannot take."""
+
+
+class _Failure(NamedTuple):
+    kind: type[Exception]
+    text: str
+    status: int  # 0 if there was no reply
+    code: str  # the store's error code, which the reply to a HEAD lacks
+
+    @property
+    def cause(self) -> str:
+        if self.status:
+            return f"the server answered {self.status} {self.code}".rstrip()
+        found = (words for pattern, words in _PHRASES.items() if re.search(pattern, self.text))
+        return next(found, "the connection failed")
+
+    @property
+    def passes(self) -> bool:
+        return not 300 <= self.status < 500 or self.status in (408, 429) or bool(PASSING_CODES.search(self.code))
+
+
+def request(url: str, action: Callable[[Client, str], T], purpose: Purpose) -> T:
+    """Run `action(client, key)` with retries. A failure that is not the object's fault raises a StorageError."""
+    options = spellings(url)
+    if len(options) > 1 and (known := _spelled.peek(url)):
+        options = [known]
+    first_error = None
+    for root, key in options:
         try:
-            return action(store, key)
-        except (errors.BaseError, OSError, ValueError) as error:
-            kind, text = type(error), str(error)
-        status, code, cause = _summary(text)
-        if code == "NoSuchBucket":
-            raise StorageError(f"{url}: the bucket does not exist")
-        if issubclass(kind, FileNotFoundError):
-            raise Missing(url, "no such object")
-        if status == 416 or "Wanted range starting at" in text:
-            raise BadRange(url, "cut short")
-        if kind is errors.InvalidPathError or "Could not parse path" in text:
-            raise MediaError(url, 'an object name is not valid: it has a control character, "//", "." or ".."')
-        if "Received redirect" in text:
-            raise StorageError(f"{url}: the bucket is in another region: set AWS_REGION")
-        if kind is errors.NotSupportedError or "Range request not supported" in text or status == 501:
-            raise StorageError(f"{url}: the server does not support this request")
-        _stores.forget(identity)  # The credentials may have been renewed since they were read.
-        if 400 <= status < 500 and status not in (408, 429) and code != "RequestTimeout":
-            if renewed:
-                raise StorageError(f"{url}: {cause}; check the credentials, their rights, the region and the endpoint")
-            renewed = True
-        else:
+            result = _request(url, root, key, action, purpose)
+        except (Missing, Refused) as error:
+            first_error = error if first_error is None or is_s3(root) else first_error  # A signed request knows best.
+            continue
+        if first_error:
+            _spelled.put(url, (root, key))
+        if purpose in ("read", "probe"):
+            known_objects.note_read(url)
+        return result
+    assert first_error is not None
+    try:
+        raise first_error
+    finally:
+        del first_error  # Its traceback holds this frame.
+
+
+def _request(url: str, root: str, key: str, action: Callable[[Client, str], T], purpose: Purpose) -> T:
+    backoff = None
+    renewed = relocated = others_readable = False
+    while True:
+        client = client_for(root, uploads=purpose == "upload")
+        result, failure = _attempt(action, client, key)
+        if failure is None:
+            return result  # type: ignore[no-any-return]
+        if failure.status == 404 and not failure.code and purpose == "read" and _may_lack_bucket(url):
+            failure = _attempt(_first_byte, client, key)[1] or failure
+        _raise_if_final(url, failure, purpose)
+        redirected = "Received redirect" in failure.text or failure.status == 301
+        if (redirected or (failure.status == 400 and failure.code in _REGION_CODES)) and not relocated:
+            relocated, outage = _attempt(Client.learn_region, client, key)
+            if relocated:
+                continue
+            if outage:
+                failure, redirected = outage, False
+        if redirected:
+            raise StorageError(f"{url}: the bucket is in another region: set AWS_REGION, and any endpoint, to match")
+        if failure.passes:
             backoff = backoff or Backoff(url)
-            backoff.wait(cause)
+            backoff.wait(failure.cause)
+            renewed = others_readable = False
+            continue
+        if failure.status == 403 and failure.code in _DENIED_CODES and purpose in ("read", "list"):
+            # Only a second refusal counts, since the first may have come just before the credentials took effect.
+            if others_readable and purpose == "read":
+                raise Missing(url, DENIED)
+            if others_readable:
+                raise Unlistable(f"{url}: {failure.cause}: there is no right to list it; name its files in a manifest")
+            if others_readable := any(map(_is_readable, known_objects.beside(url))):
+                continue
+        if renewed or purpose == "probe":
+            raise Refused(f"{url}: {failure.cause}; {_advice(root, failure)}")
+        client.renew()
+        renewed, others_readable = True, False
 
 
-def _summary(text: str) -> tuple[int, str, str]:
-    """The HTTP status or 0, the store's error code or "", and the cause in words."""
-    match = re.search(r"<Code>((?:[A-Z][a-z]{1,15}){1,6})</Code>", text)
-    code = match[1] if match else ""
-    if match := re.search(r"status code: ([0-9]{3})\b", text):
-        return int(match[1]), code, f"the server answered {match[1]} {code}".rstrip()
-    phrase = next((words for pattern, words in _PHRASES.items() if re.search(pattern, text)), "the connection failed")
-    if "/latest/api/token" in text:
-        phrase = "no credentials were found in the environment, in ~/.aws or at the instance's metadata service"
-    return 0, code, phrase
-
-
-def _connect(root: str) -> Any:
-    stores, errors = obstore("store"), obstore("exceptions")
-    config = _s3_config(root) if root.startswith(("s3://", "s3a://")) else {}
-    options: dict[str, Any] = {
-        "read_timeout": timedelta(seconds=min(max(patience() / 4, 1), 15)),
-        "timeout": timedelta(minutes=5),
-    }
-    if config.get("endpoint", root).startswith("http://"):
-        options["allow_http"] = True
+def _attempt(action: Callable[[Client, str], Any], client: Client, key: str) -> tuple[Any, _Failure | None]:
+    count(requests=1)
     try:
-        if root == "file://":
-            return stores.LocalStore()
-        return stores.from_url(root, client_options=options, retry_config={"max_retries": 0}, **config)
-    except (errors.BaseError, ValueError):
-        pass
-    raise StorageError(
-        f"{root}: cannot connect: the scheme is not one of s3, gs, az, abfs, http, https and file, "
-        "or the store's settings in the environment are incomplete"
-    )
+        return action(client, key), None
+    except (obstore("exceptions").BaseError, OSError, ValueError) as error:
+        kind, text = type(error), str(error)
+    status = re.search(r"status code: ([0-9]{3})\b", text)
+    code = re.search(r"<Code>((?:[A-Z][a-z]{1,15}){1,6})</Code>", text)
+    return None, _Failure(kind, text, int(status[1]) if status else 0, code[1] if code else "")
 
 
-def _s3_config(root: str) -> dict[str, Any]:
-    """The S3 client's options from the AWS profile. The client handles keys and roles in the environment itself."""
-    env = os.environ
-    name = env.get("AWS_PROFILE") or "default"
-    profile = _read_profile(name)
-    endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL") or env.get("AWS_ENDPOINT")
-    endpoint = endpoint or profile.get("endpoint_url")
-    if endpoint and not re.fullmatch(r"https?://[!-~]+", endpoint):
-        raise StorageError(f"{root}: the S3 endpoint must begin with http:// or https://")
-    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or profile.get("region")
-    config: dict[str, Any] = {key: value for key, value in (("endpoint", endpoint), ("region", region)) if value}
-    for variable in _KEY_VARIABLES:
-        if not re.fullmatch(r"[ -~]*", env.get(variable, "")):
-            raise StorageError(f"{root}: {variable} holds a line break or another stray character")
-    if env.get("AWS_ACCESS_KEY_ID") or env.get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1"):
-        return config
-    has_keys = "aws_access_key_id" in profile
-    if not has_keys and any(map(env.get, _ROLE_VARIABLES)):
-        return config
-    if has_keys or env.get("AWS_PROFILE") or _CREDENTIAL_SETTINGS & profile.keys():
-        if "role_arn" in profile and "mfa_serial" in profile:  # boto3 would prompt for a code, on any thread.
-            raise _no_profile_credentials(root, name, "it needs an MFA code")
-        return config | {"credential_provider": _credential_provider(root, name, region)}
-    if env.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":  # The client would ask that service regardless.
-        raise StorageError(
-            f"{root}: no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "
-            "or AWS_SKIP_SIGNATURE=true for a public bucket"
-        )
-    return config
+def _raise_if_final(url: str, failure: _Failure, purpose: Purpose) -> None:
+    """Raise for a failure that neither time nor other credentials would mend."""
+    errors, (kind, text, status, code) = obstore("exceptions"), failure
+    if code in _NO_BUCKET_CODES:
+        raise StorageError(f"{url}: the bucket does not exist")
+    if issubclass(kind, FileNotFoundError) or status == 410:
+        raise Missing(url, "no such object")
+    if code in _ARCHIVED_CODES:
+        raise MediaError(url, ARCHIVED)
+    if status == 416 or "Wanted range starting at" in text:
+        raise BadRange(url, "cut short")
+    if kind is errors.InvalidPathError and purpose == "list":
+        name = re.search(r'Path "(.*?)"(?::| contained)', text, re.DOTALL)
+        which = f"the object {printable(name[1])}" if name else "an object"
+        raise OddKey(f'{url}: cannot list it, since {which} has a control character, "//", "." or ".."; rename that')
+    if kind is errors.InvalidPathError or "Could not parse path" in text:
+        raise MediaError(url, 'an object name is not valid: it has a control character, "//", "." or ".."')
+    if kind is errors.NotSupportedError or "Range request not supported" in text or status == 501:
+        raise Unsupported(f"{url}: the server does not support this request")
 
 
-def _read_profile(name: str) -> dict[str, Any]:
-    """A profile's settings from the AWS config and credentials files; empty if they do not have it."""
-    sessions, errors = require("botocore.session", "s3"), require("botocore.exceptions", "s3")
+def _may_lack_bucket(url: str) -> bool:
+    """The reply to a HEAD does not say whether the object or the bucket is missing. That to a GET does."""
+    return not url.lower().startswith(("http", "file")) and not known_objects.has_read(url)
+
+
+def _first_byte(client: Client, key: str) -> None:
+    client.store.get(key, options={"range": (0, 1)}).bytes()
+
+
+def _is_readable(url: str) -> bool:
     try:
-        return dict(sessions.Session().full_config["profiles"].get(name, {}))
-    except errors.ConfigParseError as error:
-        path = error.kwargs["path"]  # Raised outside the handler, since the parser's error quotes the line.
-    raise StorageError(f"{path}: this AWS settings file is malformed")
+        request(url, _first_byte, "probe")
+    except (BadRange, Unsupported):  # It is empty.
+        return True
+    except (MediaError, Refused):
+        return False
+    return True
 
 
-def _credential_provider(root: str, name: str, region: str | None) -> Any:
-    """Self-renewing credentials from a profile's keys, SSO, assumed role or `credential_process`."""
-    boto3, errors = require("boto3", "s3"), require("botocore.exceptions", "s3")
-    backoff = Backoff(root)
-    while True:
-        try:
-            session = boto3.Session(profile_name=name, region_name=region or "us-east-1")
-            provider = obstore("auth.boto3").Boto3CredentialProvider(session, ttl=_CREDENTIAL_TTL)
-            provider()  # A failure inside the client would look like an outage, and be retried.
-            return provider
-        except (errors.BotoCoreError, errors.ClientError, OSError, ValueError) as error:
-            kind = type(error)  # The message may quote a credential process's output.
-        if not issubclass(kind, (errors.ConnectionError, errors.HTTPClientError)):
-            raise _no_profile_credentials(root, name, f"boto3 failed with {kind.__name__}")
-        backoff.wait(f"the service that issues credentials for the AWS profile {name!r} cannot be reached")
-
-
-def _no_profile_credentials(root: str, name: str, cause: str) -> StorageError:
-    return StorageError(
-        f"{root}: the AWS profile {name!r} gives no credentials ({cause}): sign in with `aws sso login`, "
-        'or run `eval "$(aws configure export-credentials --format env)"` first'
-    )
+def _advice(root: str, failure: _Failure) -> str:
+    if root.startswith("http"):
+        return "check the address; a private bucket needs one that begins with s3://, gs:// or az://"
+    missing = ", and that the object exists" if failure.status == 403 and failure.code in _DENIED_CODES else ""
+    return f"check the credentials, their rights, the region and the endpoint{missing}"
 
 
 def _after_fork() -> None:
-    global _traffic_lock, _stores
-    _inherited_stores.append(_stores)
-    _stores = LRU(256)
+    global _traffic_lock
     _traffic_lock = threading.Lock()
 
 

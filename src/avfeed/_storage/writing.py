@@ -8,15 +8,17 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from avfeed._base.errors import StorageError
 from avfeed._storage.address import Address, is_remote
+from avfeed._storage.clients import Client
 from avfeed._storage.failures import Missing
 from avfeed._storage.remote import forget_version
-from avfeed._storage.stores import request
+from avfeed._storage.stores import Purpose, request
 
 _PART = 16 << 20  # S3 takes 10,000 parts.
+_SMALL = 64 << 10  # This much is sent within the time limit of a read, on any link.
 
 
 def refuse_unwritable(address: str) -> None:
@@ -36,7 +38,7 @@ def refuse_unwritable(address: str) -> None:
 def write_bytes(address: Address, data: bytes) -> None:
     """Write bytes to an address, replacing any existing file."""
     if is_remote(text := os.fspath(address)):
-        _change(text, lambda store, key: store.put(key, data, chunk_size=_PART))
+        _put(text, data, len(data))
     else:
         _replace(text, lambda file: file.write(data))
 
@@ -45,7 +47,7 @@ def upload(path: Address, address: Address) -> None:
     """Copy a local file to an address, in parts if it is large."""
     with open(path, "rb") as source:
         if is_remote(text := os.fspath(address)):
-            _change(text, lambda store, key: store.put(key, Path(path), chunk_size=_PART, max_concurrency=4))
+            _put(text, Path(path), os.fstat(source.fileno()).st_size)
         else:
             _replace(text, lambda file: shutil.copyfileobj(source, file))
 
@@ -54,7 +56,7 @@ def delete(address: Address) -> None:
     """Remove a file or object, if it is there."""
     try:
         if is_remote(text := os.fspath(address)):
-            _change(text, lambda store, key: store.delete(key))
+            _change(text, lambda client, key: client.store.delete(key), "change")
         else:
             os.unlink(text)
     except (Missing, FileNotFoundError):
@@ -63,9 +65,16 @@ def delete(address: Address) -> None:
         raise StorageError(f"{text}: cannot delete it: {error.strerror}") from error
 
 
-def _change(url: str, action: Callable[[Any, str], object]) -> None:
+def _put(url: str, body: bytes | Path, size: int) -> None:
+    def put(client: Client, key: str) -> None:
+        client.store.put(key, body, chunk_size=_PART, max_concurrency=4)
+
+    _change(url, put, "upload" if size > _SMALL else "change")
+
+
+def _change(url: str, action: Callable[[Client, str], object], purpose: Purpose) -> None:
     try:
-        request(url, action)
+        request(url, action, purpose)
     finally:
         forget_version(url)
 

@@ -34,7 +34,7 @@ from avfeed._scan.options import Labels
 from avfeed._scan.probing import probe
 from avfeed._scan.saved import holds_pack
 from avfeed._scan.scan import scan_table
-from avfeed._storage import Address, absolute, exists, is_folder
+from avfeed._storage import Address, absolute, is_folder, locate
 
 _ACCEPTED_KINDS = {"frames": ("frames", "video"), VIDEO_OR_FRAMES: PICTURE_KINDS}  # by what a recipe scans for
 
@@ -141,7 +141,8 @@ def _listed(
     """The rows as the source states them, and the archives that gave none."""
     if isinstance(source, str | os.PathLike) and os.fspath(source):
         address = absolute(os.path.expanduser(source))
-        if exists(address) and (is_folder(address) or address.endswith("/pack.json")) and holds_pack(address):
+        address = locate(address, ["pack.json"]) or ""
+        if address and (is_folder(address) or address.endswith("/pack.json")) and holds_pack(address):
             refuse_other_kind(pack := Pack(address), None if kind == VIDEO_OR_FRAMES else kind)
             source = pack_catalog(pack)  # `scan` would stop at the first shard that is missing.
     with deferring(prober) as deferred:

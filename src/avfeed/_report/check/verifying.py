@@ -27,7 +27,7 @@ from avfeed._report.check.findings import NOT_PACKED, Findings
 from avfeed._scan import children
 from avfeed._scan.probe_cache import facts_of
 from avfeed._scan.probing import map_files, probe, stamps_of
-from avfeed._storage import is_folder, is_remote, open_blob
+from avfeed._storage import is_folder, is_remote, open_blob, with_known_objects
 from avfeed._storage.failures import OUT_OF_REACH, patience
 
 _ROUNDING = 0.1  # seconds; a listed length that is further off is noted, although it loads
@@ -80,7 +80,8 @@ def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
 
 def probe_apart(timeout: float, kind: str, address: str) -> dict[str, Any]:
     """`probe`, in a child process."""
-    (facts,) = children.each(partial(_probe_in_child, kind), [address], timeout_for(timeout, address))
+    work = with_known_objects(partial(_probe_in_child, kind))
+    (facts,) = children.each(work, [address], timeout_for(timeout, address))
     return {"error": facts.cause} if isinstance(facts, children.Fatal) else facts
 
 
