@@ -104,6 +104,13 @@ def test_rows_that_another_process_has_stored_again_are_not_computed(tmp_path):
     assert source.computed == 2
 
 
+def test_rows_that_were_computed_while_memory_was_short_are_not_stored(tmp_path, monkeypatch):
+    source = Source(100, tmp_path)
+    monkeypatch.setattr(cached_rows, "has_room", lambda size: False)
+    np.testing.assert_array_equal(source.open().read(60, 52), source.rows[60:])
+    assert os.listdir(tmp_path) == []
+
+
 def test_rows_that_cannot_be_stored_are_kept_in_memory(tmp_path):
     (tmp_path / "file").touch()
     source = Source(100, tmp_path / "file")

@@ -68,7 +68,6 @@ class _Account:
 
 
 _accounts: dict[tuple[str, str, int], _Account] = {}
-os.register_at_fork(after_in_child=lambda: [setattr(account, "credit", 0) for account in _accounts.values()])
 
 
 def size_limit() -> int:
@@ -246,3 +245,11 @@ def _size_in(variable: str) -> int | None:
     if match is None:
         raise ValueError(f"{variable} must be a size such as 50GB, got {text!r}")
     return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _after_fork() -> None:
+    for account in _accounts.values():
+        account.credit = account.unreported = 0
+
+
+os.register_at_fork(after_in_child=_after_fork)

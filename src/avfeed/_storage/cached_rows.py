@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.lru import LRU
+from avfeed._base.shortage import WORKING_BYTES, has_room
 from avfeed._storage.cache_files import Kind
 from avfeed._storage.segment_index import Place
 from avfeed._storage.segments import Record
@@ -73,9 +74,10 @@ class CachedRows:
         return _Stored(place, (length - blocks * _CHECKSUM_SIZE) // self._row_size)
 
     def _store(self, rows: Rows) -> _Stored | Rows:
-        if not self._record.is_wanted():
+        # Short of memory, a decoder may have passed over part of the source.
+        if not (self._record.is_wanted() and has_room(WORKING_BYTES)):
             return rows
-        parts = []
+        parts: list[bytes] = []
         for number, start in enumerate(range(0, len(rows), _BLOCK_ROWS)):
             block = rows[start : start + _BLOCK_ROWS].astype("<f4", copy=False).tobytes()
             parts += block, self._checksum(block, number)
