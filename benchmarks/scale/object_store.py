@@ -1,10 +1,13 @@
 """Packs read from S3, with a delay added to each request, beside the same packs on the local disk.
 
     python -m benchmarks.scale.object_store [--media FOLDER] [--work FOLDER] [--delay-ms 30] [--rounds 3]
+    python -m benchmarks.scale.object_store --orders [--media FOLDER] [--work FOLDER] [--delay-ms 30]
 
 The server (SeaweedFS's `weed`, on loopback) and the delaying proxy have one core, and the loader with one worker has
 another. A round is a whole epoch from its first request, with nothing fetched beforehand and no disk cache. Bytes used
 are the distinct bytes that the recipe then read. This needs the `dev` extra.
+
+`--orders` sets a full shuffle beside `shuffle="blocks"`, for an audio pack and a token pack; see `block_order.py`.
 """
 
 import argparse
@@ -26,6 +29,7 @@ from avfeed._storage import forget_remote, traffic
 from avfeed._storage.remote import RemoteBlob
 from avfeed.recipes import AudioText, Clips, CodecTTS, Frames, Images, LipSync
 from benchmarks.harness.corpora import WORK, Corpora, corpora_for
+from benchmarks.scale import block_order
 from benchmarks.workloads import codec_tts, frames, waveform
 from tests.support.s3 import running_s3
 
@@ -108,6 +112,7 @@ def main():
     parser.add_argument("--media", type=Path)
     parser.add_argument("--work", type=Path, default=WORK)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--orders", action="store_true", help='compare a full shuffle with shuffle="blocks"')
     parser.add_argument("--delay-ms", type=float, default=30)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
@@ -118,6 +123,11 @@ def main():
         os.environ["AVFEED_CACHE"] = cache
         os.environ.pop("AVFEED_REMOTE_CACHE_SIZE", None)
         corpora = corpora_for(arguments.work, arguments.media)
+        if arguments.orders:
+            audio = pack_for("Waveform", corpora), *CASES["Waveform"][1:]
+            tokens = block_order.token_pack(corpora), *CASES["CodecTTS"][1:]
+            block_order.compare({"Waveform": audio, "CodecTTS": tokens}, cores, arguments.delay_ms / 1000)
+            return
         packs = {name: pack_for(name, corpora) for name in arguments.only}
         os.sched_setaffinity(0, {cores[0]})
         rates = "Local items a second | From S3 | Share | Server's core busy"

@@ -17,6 +17,7 @@ from avfeed._ops.tokens import CodeSource, PackedCodes, fill_codes, fill_phones
 from avfeed._pack.store import pack_of
 from avfeed._plan.widths import PadTo, round_up
 from avfeed._storage import local_range, prefetch
+from avfeed._storage.gathering import gathered
 
 
 class TokenCorpus:
@@ -45,6 +46,8 @@ class TokenCorpus:
         """Where the kernel finds each row's file. Empty bytes leave a row to the Python reader."""
         if self._in_folder:
             return [(self._path(row), 0, -1) for row in rows.tolist()]
+        if held := gathered():
+            return [held.get(self._path(row), (b"",))[0] for row in rows.tolist()]
         if self._pack is None:
             return [local_range(self._path(row)) or b"" for row in rows.tolist()]
         shards, starts, sizes = self._places

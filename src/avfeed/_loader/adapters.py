@@ -133,6 +133,10 @@ class Filler(ABC):
         """Take the last steps, once the batch is tensors on their device."""
         return batch
 
+    def tables(self, source: int) -> list[ItemTable]:
+        """The tables of the files that a source's items are read from."""
+        return [data for data in [self._data[source]] if isinstance(data, ItemTable)]
+
     def prefetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
         """Prefetch an item. Nothing says which bytes users' own code will read, so a small file is taken whole."""
         data = self._data[source]
@@ -294,6 +298,10 @@ class EngineFiller(RecipeFiller):
 
     def on_tensors(self, batch: Batch) -> Batch:
         return self.bound.on_tensors(batch) if self.bound.compact or self.needs_torch else batch
+
+    def tables(self, source: int) -> list[ItemTable]:
+        read = {output.source for output in self.bound.outputs if output.decodes}
+        return [table for name, table in self._media[source].tables.items() if name in read]
 
     def prefetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
         self.bound.prefetch(self._media[source], row, key, batch_key)

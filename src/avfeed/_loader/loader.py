@@ -234,7 +234,7 @@ class Loader:
     def _resolved(self) -> Resources:
         """The defaults are chosen late, when the other ranks on this machine have made themselves known."""
         if self._pipeline is None:
-            workers, processes = self._parallelism.resolve()
+            workers, processes = self._parallelism.resolve(self._schedule.own_lanes if self._builder.remote else 0)
             self._resources = dataclasses.replace(self._resources, workers=workers, processes=processes)
         return self._resources
 

@@ -1,4 +1,4 @@
-"""The advice to pack a loader's sources, with what that would cost."""
+"""The advice to pack a loader's sources, with what that would cost, or to read a remote pack in blocks."""
 
 from __future__ import annotations
 
@@ -7,10 +7,21 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from avfeed._loader.block_prefetch import can_gather
 from avfeed._loader.sources import Source
+from avfeed._plan.batching import Batching
 
 if TYPE_CHECKING:
     from avfeed._prepare.estimate import Estimate
+
+
+def block_advice(sources: Sequence[Source], batching: Batching) -> list[str]:
+    """A line if blocks would save requests, and can go with the loader's other options."""
+    if not batching.shuffle or batching.in_blocks or batching.shape_group > 1 or sources[0].weights is not None:
+        return []
+    if not any(source.catalog is not None and can_gather(source, [source.catalog]) for source in sources):
+        return []
+    return ['each item is a request to the object store; shuffle="blocks" fetches dozens of neighbours in one']
 
 
 class PackAdvice:

@@ -35,8 +35,8 @@ class Parallelism:
     processes: int | None
     recipe: Any  # None if a dataset or a transform brings code of its own
 
-    def resolve(self) -> tuple[int, int]:
-        """The numbers of threads and of worker processes."""
+    def resolve(self, lanes: int = 0) -> tuple[int, int]:
+        """The numbers of threads and of worker processes. A rank's `lanes` of blocks should divide among the latter."""
         share = default_workers()
         workers = share if self.workers is None else self.workers
         if self.processes is not None:
@@ -46,7 +46,8 @@ class Parallelism:
             return workers, 0
         if has_user_code((self.recipe, _picture_openers())):
             return workers, 0
-        return workers, min(-(-busy // _THREADS_PER_PROCESS), _MAX_PROCESSES)
+        most = min(-(-busy // _THREADS_PER_PROCESS), _MAX_PROCESSES)
+        return workers, next(count for count in range(most, 0, -1) if lanes % count == 0)
 
 
 def has_user_code(value: object) -> bool:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from avfeed._fill.protocol import Batch
 from avfeed._loader import arena
 from avfeed._loader.account import Account
 from avfeed._loader.backlog import HELD, Backlog, Workers
+from avfeed._loader.block_prefetch import horizon_of, with_tickets
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.device import Mover, Tensors, current_gpu
 from avfeed._loader.pinning import Pinner, gather
@@ -97,10 +99,11 @@ class Pipeline:
         return plan, result
 
     def _make_here(self, plan: BatchPlan) -> BatchResult:
-        if not self._mover:
-            return self._builder.make(plan, self._pool)
-        account = Account(self._pool, math.inf, is_lone=True)
-        result = self._builder.make(plan, account)
+        with self._prefetcher.claim(plan)() if self._prefetcher else nullcontext():
+            if not self._mover:
+                return self._builder.make(plan, self._pool)
+            account = Account(self._pool, math.inf, is_lone=True)
+            result = self._builder.make(plan, account)
         if self._pinner:
             result.batch = gather(result.batch, account.empty)
         result.holds = account.arrays + account.excess
@@ -163,7 +166,10 @@ class Pipeline:
                 self._prefetcher = self._prefetcher or Prefetcher(builder)
             fetcher = self._workers or self._prefetcher
             assert fetcher is not None
-            self._stream = prefetched(self._stream, fetcher.fetch, lambda: self._ahead)
+            if horizon := horizon_of(builder, self._schedule, resources.processes):
+                limit = min(resources.prefetch_bytes, arena.room() // 2) // max(resources.processes, 1)
+                self._stream = with_tickets(self._stream, self._schedule, horizon, limit)
+            self._stream = prefetched(self._stream, fetcher.fetch, lambda: 2 * horizon or self._ahead)
         if self._workers:
             self._backlog.top_up(self._workers, self._stream)
 

@@ -4,8 +4,10 @@ import resource
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 
+from avfeed._loader.block_prefetch import BlockPrefetcher, Supply
 from avfeed._loader.builder import BatchBuilder
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.thread_pool import ThreadPool
@@ -24,7 +26,7 @@ class Prefetcher:
         self._wanted = FIRST_AHEAD  # the look-ahead if the cache had no size limit
         self._builder = builder
         self._threads = ThreadPool(FIRST_AHEAD // 2 if builder.remote else 0, "avfeed-fetch")
-        self.stop = self._threads.stop
+        self._blocks: BlockPrefetcher | None = None
         self._asked = self._fetched = 0
         self._count_lock = threading.Lock()
         self._warm_at = FIRST_AHEAD  # Until this many are fetched, a backlog is only the warm-up.
@@ -33,11 +35,27 @@ class Prefetcher:
         self._max_threads = files // 8 if files > 0 else _MAX_AHEAD  # each holds a socket
 
     def fetch(self, plan: BatchPlan) -> None:
+        if plan.ticket is not None:
+            self._block_prefetcher().fetch(plan, plan.ticket)
+            return
         self._adapt()
         self._asked += len(plan.rows)
         for source, start, stop in plan.groups:
             for row, key in zip(plan.rows[start:stop].tolist(), plan.keys[start:stop].tolist(), strict=True):
                 self._threads.put(partial(self._fetch, source, row, key, plan.key))
+
+    def claim(self, plan: BatchPlan) -> Supply:
+        """Take over what is fetched for a batch in blocks. Items that were fetched alone are in the range cache."""
+        return nullcontext if plan.ticket is None else self._block_prefetcher().claim(plan, plan.ticket)
+
+    def stop(self) -> None:
+        self._threads.stop()
+        if self._blocks is not None:
+            self._blocks.stop()
+
+    def _block_prefetcher(self) -> BlockPrefetcher:
+        self._blocks = self._blocks or BlockPrefetcher(self._builder)
+        return self._blocks
 
     def _adapt(self) -> None:
         """Double the look-ahead if items are queueing for a thread, up to what the range cache holds."""

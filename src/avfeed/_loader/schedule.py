@@ -1,5 +1,6 @@
 """Turns a position in training into the endless stream of this rank's batches, as rows and sample keys."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -30,6 +31,16 @@ class Position(NamedTuple):
     draw: int  # the epoch whose order and sample keys are used: without shuffling, only `set_epoch` moves it
 
 
+class Ticket(NamedTuple):
+    """What the prefetching of blocks is told with each batch."""
+
+    stream: int  # differs after each seek
+    offset: int  # the items before this batch, in the rank's stream
+    horizon: int  # the most items between the first and the last use of a block
+    limit: int  # on the bytes that a process holds
+    block_size: int  # of the batch's source
+
+
 class BatchPlan(NamedTuple):
     """The rows and sample keys of one batch."""
 
@@ -39,6 +50,7 @@ class BatchPlan(NamedTuple):
     groups: tuple[tuple[int, int, int], ...]  # (source, start, stop): the rows of one source are contiguous
     after: Position  # the position once this batch has been handed out
     key: int | None = None  # under a budget, it is made of seed, epoch and the batch's place in the global sequence
+    ticket: Ticket | None = None
 
 
 class Schedule:
@@ -71,6 +83,12 @@ class Schedule:
                 f'remainder="drop" leaves nothing: there are {self.order.length} {unit}, and {world} rank(s) need '
                 f'{self.per_step * batching.step_multiple}; use remainder="pad" or smaller batches'
             )
+
+    @property
+    def own_lanes(self) -> int:
+        """How many lanes of blocks this rank takes batches from; 0 in any other order."""
+        lanes = self.batching.num_lanes
+        return lanes // math.gcd(lanes, self.world_size) if self.blocks else 0
 
     def steps(self, cursor: int = 0, step: int = 0) -> int:
         """The steps left in an epoch from this position."""

@@ -8,7 +8,7 @@ from avfeed._base import timing
 from avfeed._base.errors import printable
 from avfeed._base.wording import counted
 from avfeed._loader.builder import BatchResult
-from avfeed._loader.pack_advice import PackAdvice
+from avfeed._loader.pack_advice import PackAdvice, block_advice
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 from avfeed._plan.batching import Batching
@@ -196,7 +196,7 @@ class Meter:
             return ["data is not the bottleneck"]
         if starved > STARVED:
             return [STARVED_ADVICE]
-        advice = []
+        advice = block_advice(self._sources, self._batching)
         if workers < cores:
             advice.append(f"this rank has {cores} cores and workers={workers}; raise it")
         elif self._read > 0.5 * self._busy:

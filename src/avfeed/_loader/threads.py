@@ -56,7 +56,7 @@ class BatchTask:
         self.running: dict[int, int] = {}  # the position that each thread is at
         self.finished = threading.Lock()
         self.threads = 0  # that have yet to leave `run`
-        self._engine, self._done = engine, done
+        self._engine, self._done, self._supply = engine, done, engine.prefetcher.claim(plan)
         self._account = Account(engine.pool, allowance, is_lone=engine.is_lone)
         self._lock = threading.Lock()
         self._positions = iter(range(len(plan.rows)))
@@ -88,8 +88,11 @@ class BatchTask:
             self._wants = account.planned + (needs - account.planned) * len(self.plan.rows) // self._filled
 
     def run(self) -> None:
-        if self.cancelled:
-            return
+        if not self.cancelled:
+            with self._supply():
+                self._run()
+
+    def _run(self) -> None:
         engine, part = self._engine, BatchResult({}, [])
         try:
             limit_this_thread()

@@ -30,6 +30,7 @@ from avfeed._media.audio.reader import Channels
 from avfeed._ops.waveform import Moments, as_pcm, crop_range
 from avfeed._pack.store import pack_of
 from avfeed._storage import open_blob, prefetch
+from avfeed._storage.gathering import gathered
 
 PART = "audio"
 ROUNDED, CLIPPED, DECODED = "_rounded", "_clipped", "_decoded"
@@ -77,7 +78,10 @@ def wav_bytes(samples: NDArray[Any], rate: int) -> bytes:
 def packed_clips(
     table: Table, rows: NDArray[np.int64], firsts: list[int], counts: list[int], crop_keys: list[int]
 ) -> list[tuple[Any, ...] | None]:
-    """Describe the mono clips of a local pack to the `load_clips` kernel, as bare samples in mapped memory."""
+    """Describe a pack's mono clips to the `load_clips` kernel, as bare samples in memory.
+
+    Those of a local pack are mapped. A remote one is None unless it was fetched with its block.
+    """
     names = ("_shard", f"_{PART}_start", "num_samples", "_mean", "_variance")
 
     def read_columns() -> list[NDArray[Any]]:
@@ -85,6 +89,16 @@ def packed_clips(
         return [*(table.numbers(name, 0) for name in names), widths]
 
     columns = table.memo("packed clips", read_columns)
+    if table.remote:
+        held, path = gathered(), table.reader("path")
+        return [
+            (clip[0], HEADER_BYTES, width * total, first, count, key, mean, variance, width) if clip else None
+            for clip, first, count, key, total, mean, variance, width in zip(
+                [held.get(path(row)) for row in rows.tolist()],
+                *(firsts, counts, crop_keys, *[column[rows].tolist() for column in columns[2:]]),
+                strict=True,
+            )
+        ]
     views = pack_of(table).views
     return [
         (views[shard], start + HEADER_BYTES, width * total, first, count, key, mean, variance, width)

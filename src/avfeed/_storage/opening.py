@@ -9,6 +9,7 @@ from avfeed._storage.address import Address, is_remote, split_archives, split_ra
 from avfeed._storage.archive import open_member
 from avfeed._storage.blob import Blob
 from avfeed._storage.failures import Missing
+from avfeed._storage.gathering import HeldBlob, gathered
 from avfeed._storage.local import LocalBlob
 from avfeed._storage.remote import Changed, RemoteBlob, forget_version, trust_for_now
 
@@ -84,6 +85,8 @@ def open_file(path: str, address: str, first: Span = (0, 0), *, shared: bool = F
 
 
 def _open(address: str, first: Span) -> Blob:
+    if "://" in address and (held := gathered().get(address)):
+        return HeldBlob(address, *held)
     span = split_range(address)
     if span is None:
         return _open_named(address, address, first, shared=False)

@@ -93,6 +93,13 @@ class RemoteBlob(Blob):
         stop = min(stop, offset + memory.limit // 4)  # More would only push out what other items need.
         self._pieces(self._start + max(offset, 0), self._start + stop, 0)
 
+    def read_once(self, offset: int, length: int) -> bytes:
+        """`read` for a caller that keeps the bytes itself: one request, which leaves the memory cache alone."""
+        if disk_range_cache.disk_limit() or not length:
+            return self.read(offset, length)
+        self._check(offset, length)
+        return self._fetch(self._start + offset, self._start + offset + length, keep=False)
+
     def _read(self, offset: int, length: int) -> bytes:
         end, sequential = self._sequential
         sequential = sequential if offset == end else 0
@@ -134,13 +141,13 @@ class RemoteBlob(Blob):
         memory.add(self._key, start, data)
         return memoryview(data)[position - start :]
 
-    def _fetch(self, start: int, stop: int) -> bytes:
-        if stop - start > _PART:
+    def _fetch(self, start: int, stop: int, *, keep: bool = True) -> bytes:
+        if keep and stop - start > _PART:
             with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
                 edges = range(start, stop, _PART)
                 return b"".join(pool.map(lambda edge: self._fetch(edge, min(edge + _PART, stop)), edges))
         try:
-            version, data = _get(self._url, start, stop)
+            version, data = _get(self._url, start, stop, keep=keep)
             if version == self._version:
                 return data
         except BadRange:
@@ -171,7 +178,7 @@ def _head(url: str) -> Version:
     return _remember(url, request(url, lambda client, key: client.store.head(key), "read"))
 
 
-def _get(url: str, start: int, stop: int) -> tuple[Version, bytes]:
+def _get(url: str, start: int, stop: int, *, keep: bool = True) -> tuple[Version, bytes]:
     def get(client: Client, key: str) -> tuple[Any, bytes]:
         reply = client.store.get(key, options={"range": (start, stop)})
         meta, data = reply.meta, bytes(reply.bytes())
@@ -187,7 +194,8 @@ def _get(url: str, start: int, stop: int) -> tuple[Version, bytes]:
             raise
         raise BadRange(url, "cut short") from None  # Some servers answer a range of an empty file with 200.
     version = _remember(url, meta)
-    memory.add(_cache_key(url, version), start, data)
+    if keep:
+        memory.add(_cache_key(url, version), start, data)
     if disk_range_cache.disk_limit():
         disk_range_cache.store(_cache_key(url, version), start, data)
     return version, data

@@ -16,6 +16,7 @@ from avfeed._media.audio.reader import MAX_CHANNELS, Channels, sink_channel
 from avfeed._ops import native
 from avfeed._pack.audio import form_of, packed_clips
 from avfeed._storage import local_range, read_bytes
+from avfeed._storage.gathering import gathered
 from avfeed._waves import fast_path
 from avfeed._waves.decoding import is_long
 from avfeed._waves.rows import UNLIMITED, Reads
@@ -60,9 +61,11 @@ class WaveSource:
         """Describe each row to the kernel, and say by position why some are not. `counts` are the planned lengths."""
         rows, firsts = reads.rows, self.firsts[reads.rows].tolist()
         if self.packed:
-            if not self._table.remote:
-                with suppress(MediaError):  # A shard cannot be mapped: each row then reports that for itself.
-                    return packed_clips(self._table, rows, firsts, counts, reads.keys), {}
+            if self._table.remote:
+                found = packed_clips(self._table, rows, firsts, counts, reads.keys)
+                return found, {at: fast_path.READ_IN_PIECES for at, clip in enumerate(found) if clip is None}
+            with suppress(MediaError):  # A shard cannot be mapped: each row then reports that for itself.
+                return packed_clips(self._table, rows, firsts, counts, reads.keys), {}
             return [None] * len(counts), dict.fromkeys(range(len(counts)), fast_path.READ_IN_PIECES)
         spans = zip(rows.tolist(), firsts, counts, reads.keys, strict=True)
         if self._plain and not (self._normalize and is_long(max(counts), max_samples)):
@@ -142,6 +145,8 @@ class WaveSource:
         if item.stated(SPEED, 1) != 1:
             return fast_path.STATED_SPEED
         if not self.absent[item.index]:
+            if held := gathered().get(item.path):
+                return held[0], 0, len(held[0])
             if local := local_range(item.path):
                 return local
             # A remote or compressed file is read here only if the kernel is likely to take it.

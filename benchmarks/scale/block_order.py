@@ -1,0 +1,149 @@
+"""The tables of `python -m benchmarks.scale.object_store --orders`: a full shuffle beside `shuffle="blocks"`.
+
+Rates are timed from a cold start: of a full shuffle for some seconds, and of blocks for a whole epoch. Each batch is
+then held against the local one. Requests and bytes are those of the second epoch, so that what has been fetched ahead
+cancels out; for a full shuffle, those of the timed run. The server's limit is the rate of bare reads of 8 MB.
+"""
+
+import multiprocessing
+import os
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import avfeed
+from avfeed._storage import forget_remote, open_blob, traffic
+from avfeed.recipes import CodecTTS
+from benchmarks.workloads import codec_tts
+from tests.support.s3 import running_s3
+
+SECONDS = 5  # of a full shuffle, and of bare reads
+PART = 8 << 20
+TOKEN_ITEMS = 20_000  # enough for 64 lanes
+# Ranks, worker processes and lanes.
+SHARINGS = [
+    (1, 0, 8),
+    (2, 0, 8),
+    (3, 0, 8),
+    (3, 0, 24),
+    (8, 0, 8),
+    (64, 0, 8),
+    (64, 0, 64),
+    (1, 2, 8),
+    (8, 2, 8),
+    (8, 2, 16),
+]
+
+
+def token_pack(corpora):
+    def build(folder):
+        with tempfile.TemporaryDirectory() as source:
+            codec_tts.write_corpus(Path(source), TOKEN_ITEMS, corpora.num_clips)
+            avfeed.pack(source, folder, CodecTTS())
+
+    return corpora.once(f"pack-CodecTTS-{TOKEN_ITEMS}", build)
+
+
+def item_bytes(folder):
+    return np.array([int(path.rpartition(":")[2]) for path in avfeed.scan(folder).table["path"].to_pylist()])
+
+
+def when_settled(counts):
+    """The counts, once the requests that were sent ahead have been answered."""
+    before = None
+    while (now := counts()) != before:
+        before = now
+        time.sleep(0.7)
+    return np.array(now)
+
+
+def own_traffic():
+    return traffic().requests, traffic().bytes
+
+
+def timed(loader, seconds=np.inf):
+    """Items a second from a cold start, and the rows of each batch."""
+    start, rows = time.perf_counter(), []
+    for batch in loader:
+        rows.append(batch["index"])
+        if (elapsed := time.perf_counter() - start) > seconds:
+            break
+    return sum(map(len, rows)) / elapsed, np.concatenate(rows)
+
+
+def server_limit(folder, url):
+    """Bytes a second."""
+    size, start = (folder / "shard-00000.tar").stat().st_size, time.perf_counter()
+    with open_blob(f"{url}/shard-00000.tar") as blob, ThreadPoolExecutor(16) as pool:
+
+        def read(offset):
+            return len(blob.read_once(offset, PART)) if time.perf_counter() - start < SECONDS else 0
+
+        return sum(pool.map(read, [*range(0, size - PART, PART)] * 20)) / (time.perf_counter() - start)
+
+
+def measure(name, folder, recipe, batching, url, core):
+    os.sched_setaffinity(0, {core})
+    sizes, lines = item_bytes(folder), []
+    limit = server_limit(folder, url) / sizes.mean()
+    for shuffle in True, "blocks":
+        options = {"workers": 1, "on_error": "raise", "shuffle": shuffle, **batching}
+        with avfeed.Loader(folder, recipe, **options) as near, avfeed.Loader(url, recipe, **options) as far:
+            timed(near)
+            local, _ = timed(near)
+            forget_remote()
+            before = when_settled(own_traffic)
+            rate, rows = timed(far, np.inf if shuffle == "blocks" else SECONDS)
+            after = when_settled(own_traffic)
+            near.set_epoch(far.epoch)
+            deadline, checked = time.perf_counter() + (np.inf if shuffle == "blocks" else 1), []
+            for got, wanted in zip(far, near, strict=True):
+                np.testing.assert_equal(got, wanted)
+                checked.append(got["index"])
+                if time.perf_counter() > deadline:
+                    break
+            if shuffle == "blocks":
+                before, after, rows = after, when_settled(own_traffic), np.concatenate(checked)
+            requests, fetched = after - before
+            rates = f"{local:,.0f} | {rate:,.0f} | {limit:,.0f} | {1000 * requests / len(rows):,.0f}"
+            lines.append(
+                f"| `{name}` | `{shuffle!r}` | {rates} | {fetched / sizes[rows].sum():.2f} | {far.stats.padding:.1%} |"
+            )
+    return "\n".join(lines)
+
+
+def sharing(proxy, folder, recipe, batching, url, world, processes, lanes):
+    """The last rank's traffic, counted at the proxy."""
+    options = {"rank": world - 1, "world_size": world, "processes": processes, "lanes": lanes, "workers": 1}
+    counts, epochs = [], []
+    proxy.reset()
+    with warnings.catch_warnings(), avfeed.Loader(url, recipe, shuffle="blocks", **options, **batching) as loader:
+        warnings.simplefilter("ignore", avfeed.AvfeedWarning)
+        for _ in range(2):
+            epochs.append(np.concatenate([batch["index"] for batch in loader]))
+            counts.append(when_settled(lambda: (len(proxy.log), sum(request.size for request in list(proxy.log)))))
+    (requests, fetched), rows = counts[1] - counts[0], epochs[1]
+    excess = fetched / item_bytes(folder)[rows].sum()
+    return f"| {world} | {processes} | {lanes} | {1000 * requests / len(rows):,.0f} | {excess:.2f} |"
+
+
+def compare(cases, cores, delay):
+    """`cases` has each pack's folder, recipe and batching. The last one is also shared among ranks."""
+    os.sched_setaffinity(0, {cores[0]})
+    traffic_columns = "Requests per 1,000 items | Bytes fetched per byte used"
+    print(f"| Pack | `shuffle` | Local items a second | From S3 | Server's limit | {traffic_columns} | Padding |")
+    print("|" + "---|" * 8)
+    spawn = multiprocessing.get_context("spawn")
+    with running_s3() as server, server.client() as s3, ProcessPoolExecutor(1, spawn) as child:
+        s3.proxy.delay = delay
+        for name, case in cases.items():
+            url = s3.put_folder(case[0], name)
+            print(child.submit(measure, name, *case, url, cores[1]).result(), flush=True)
+        print(f"\n| `{name}`: ranks | Processes | `lanes` | {traffic_columns} |\n|{'---|' * 5}")
+        os.sched_setaffinity(0, cores)
+        for options in SHARINGS:
+            print(sharing(s3.proxy, *case, url, *options), flush=True)
