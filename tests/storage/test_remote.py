@@ -148,6 +148,14 @@ def test_a_listing_is_paged_and_goes_on_after_a_failed_page(s3):
     assert list_names(s3.url) == names
 
 
+def test_the_listing_that_takes_odd_keys_agrees_with_the_clients_own(s3):
+    for name in ("a b+%41é&=~", "b/c", "d"):
+        s3.put(f"x y+é/{name}", b"data")
+    url = f"{s3.url}/x y+é"
+    listed = [(meta["path"].split("/", 2)[2], *remote._version(meta)) for meta in remote._list_past_odd_keys(url, {})]
+    assert listed == list(remote.list_objects(url)) and len(listed) == 3
+
+
 @pytest.mark.parametrize("fault", [500, 503, 429, "cut", "drop", "hang"])
 def test_a_passing_fault_is_retried(s3, monkeypatch, fault):
     monkeypatch.setenv("AVFEED_RETRY_SECONDS", "6")
