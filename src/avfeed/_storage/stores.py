@@ -19,6 +19,7 @@ from avfeed._storage.aws import PASSING_CODES
 from avfeed._storage.clients import Client, client_for, forget_clients, is_s3
 from avfeed._storage.failures import Backoff, Missing
 from avfeed._storage.obstore_fork import obstore
+from avfeed._storage.waits import waiting_for_storage
 
 T = TypeVar("T")
 
@@ -177,7 +178,8 @@ def _request(url: str, root: str, key: str, action: Callable[[Client, str], T], 
 def _attempt(action: Callable[[Client, str], Any], client: Client, key: str) -> tuple[Any, _Failure | None]:
     count(requests=1)
     try:
-        return action(client, key), None
+        with waiting_for_storage():
+            return action(client, key), None
     except (obstore("exceptions").BaseError, OSError, ValueError) as error:
         kind, text = type(error), str(error)
     status = re.search(r"status code: ([0-9]{3})\b", text)
