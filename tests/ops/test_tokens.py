@@ -71,10 +71,11 @@ def test_c_refuses_rows_that_do_not_fit():
 
 
 @needs_c
-def test_packed_rows_are_read_only_from_within_their_shards():
+def test_packed_rows_are_read_only_from_within_their_shards(tmp_path):
     codes = np.arange(8).reshape(4, 2)
     size = len(saved(codes))
-    shards = {0: memoryview(saved(codes + 1)), 5: memoryview(b"xyz" + saved(codes))}
+    (tmp_path / "0").write_bytes(saved(codes + 1))
+    shards = {0: (str(tmp_path / "0"), 0), 5: (memoryview(b"before" + b"xyz" + saved(codes)), 6)}
     places = np.array([[0, 5, 5, 5, 5], [0, 3, 4, -1, 3], [size, size, size, size, -1]])
     out = np.empty((5, 4, 2), np.int64)
     assert fill_codes((shards, *places, np.array([1, 0, 2, 3, 4])), np.full(5, 4), out) == [2, 3, 4]

@@ -99,10 +99,10 @@ def test_a_pack_at_another_rate_is_resampled_like_any_file(packed):
         assert_same_batches(epoch(pack, recipe, batch_size=4), epoch(source, recipe, batch_size=4))
 
 
-def test_a_shard_cut_short_after_opening_is_a_bad_file(kernels, packed, tmp_path):
+def test_a_shard_cut_short_after_opening_ends_the_run(kernels, packed, tmp_path):
     catalog = avfeed.scan(shutil.copytree(packed[1], tmp_path / "pack"))
     (tmp_path / "pack/shard-00000.tar").write_bytes(b"\0" * 600)
-    with pytest.raises(avfeed.MediaError, match="shard-00000"):
+    with pytest.raises(avfeed.StorageError, match="changed after the pack was opened"):
         epoch(catalog, Waveform(), batch_size=2, on_error="raise")
 
 

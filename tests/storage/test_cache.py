@@ -7,7 +7,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pytest
 
@@ -105,18 +104,11 @@ def test_a_full_disk_leaves_no_partial_entry(empty_cache):
     assert entries(empty_cache) == []
 
 
-def test_mapped_arrays_hold_no_descriptor_and_are_unmapped_with_their_last_view(empty_cache):
-    def maps():
-        return sum(str(empty_cache) in part.path for part in psutil.Process().memory_maps(grouped=False))
-
-    before = psutil.Process().num_fds()
-    views = [cached_array("k", str(n), lambda: np.arange(140_000))[5:] for n in range(20)]
+def test_a_large_array_outlasts_the_truncation_of_its_entry(empty_cache):
+    array = cached_array("k", "large", lambda: np.arange(140_000))
     for entry in entries(empty_cache):
-        entry.unlink()
-    assert (maps(), views[7][0], views[7].flags.writeable) == (20, 5, False)
-    assert psutil.Process().num_fds() <= before
-    views.clear()
-    assert maps() == 0
+        os.truncate(entry, 0)
+    assert (array == np.arange(140_000)).all() and not array.flags.writeable
 
 
 def test_of_ranks_that_start_together_one_computes(empty_cache, tmp_path):

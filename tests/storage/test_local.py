@@ -27,6 +27,7 @@ from avfeed._storage import (
     upload,
     write_bytes,
 )
+from tests.support.nfs import go_stale
 
 DATA = bytes(range(256)) * 100
 
@@ -91,6 +92,35 @@ def test_a_file_that_shrinks_while_open_is_cut_short(path):
         os.truncate(path, 100)
         with pytest.raises(MediaError, match="cut short"):
             blob.read()
+
+
+def test_a_file_that_is_overwritten_while_open_is_not_mixed_with_what_was_read(path, kernels):
+    os.utime(path, ns=(0, 1))
+    with open_blob(path) as blob:
+        assert blob.read(0, 10) == DATA[:10]
+        with open(path, "r+b") as file:
+            file.write(DATA[::-1])
+        for read in lambda: blob.read(10, 10), lambda: blob.read_into(10, bytearray(10)):
+            with pytest.raises(MediaError, match="changed while it was being read"):
+                read()
+
+
+def test_a_stale_handle_is_opened_again_and_serves_if_the_file_is_the_same(path, monkeypatch):
+    with open_blob(path) as blob:
+        go_stale(monkeypatch, blob.local[0])
+        assert blob.read(5, 20) == DATA[5:25]
+
+
+def test_a_stale_handle_does_not_lead_to_another_version(path, monkeypatch):
+    os.utime(path, ns=(0, 1))
+    with open_blob(path) as blob:
+        go_stale(monkeypatch, blob.local[0])
+        write_bytes(path, DATA[::-1])
+        with pytest.raises(MediaError, match="changed while it was being read"):
+            blob.read(5, 20)
+        os.unlink(path)
+        with pytest.raises(MediaError, match="no such file"):
+            blob.read(5, 20)
 
 
 def test_the_stamp_is_the_listed_one_and_follows_changes(path):

@@ -23,10 +23,16 @@ class Child:
     """A process that runs the module's `main(connection, *descriptors, lifeline)`.
 
     `timeouts` maps `SO_SNDTIMEO` or `SO_RCVTIMEO` to seconds, for the parent's end. `options` go to `Popen`.
+    `inherit` are further descriptors that the child has open.
     """
 
     def __init__(
-        self, module: str, descriptors: Sequence[int] = (), timeouts: Mapping[int, float] | None = None, **options: Any
+        self,
+        module: str,
+        descriptors: Sequence[int] = (),
+        timeouts: Mapping[int, float] | None = None,
+        inherit: Sequence[int] = (),
+        **options: Any,
     ) -> None:
         ours, theirs = socket.socketpair()
         lifeline, write_end = os.pipe()
@@ -38,7 +44,7 @@ class Child:
                 ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(ceil(seconds * 1e6), 10**6)))
             passed = [theirs.fileno(), *descriptors, lifeline]
             command = child_command(module, passed)
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=passed, **options)
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[*passed, *inherit], **options)
         finally:
             theirs.close()
             os.close(lifeline)

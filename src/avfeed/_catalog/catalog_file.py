@@ -16,6 +16,7 @@ whose names start with an underscore are avfeed's own, such as `_absent`, `_file
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import zlib
@@ -25,39 +26,48 @@ from typing import Any
 import pyarrow as pa
 
 from avfeed._base.arrow_files import parse_table, table_buffer
-from avfeed._base.errors import ManifestError, StorageError
+from avfeed._base.errors import ManifestError, MediaError, StorageError
 from avfeed._catalog.arrays import one_chunk
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
-from avfeed._storage import absolute, exists, is_folder, map_file, open_blob, parent, write_bytes
+from avfeed._storage import Blob, absolute, exists, is_folder, parent, write_bytes
 from avfeed._storage.cache import load_entry
+from avfeed._storage.opening import Snapshot, read_one_version, snapshot_of
 
 VERSION = 1
 MAGIC = b"ARROW1"
 _KEY = b"avfeed"
 
 Header = dict[str, Any]
+Identity = tuple[int, int, int]  # a file's size, mtime and ctime
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The file that a table is mapped from, so that another process can map it too."""
+    """The file that a table was read from, which a pickle names in place of the table."""
 
     path: str
-    identity: tuple[int, int] | None  # of a saved catalog; None for a cache entry, whose name says what it holds
+    identity: Identity | None  # of a saved catalog; None for a cache entry, whose name says what it holds
+    checksum: int | None = None  # of a saved catalog
 
     def intact(self) -> bool:
-        try:
-            return self.identity in (None, _identity(os.stat(self.path)))
-        except OSError:
-            return False
+        identity = identity_at(self.path)
+        return identity is not None and self.identity in (None, identity)
 
     def open(self) -> pa.Table:
         if self.identity is None and (data := load_entry(self.path)) is not None:
             return self._parse(data)
-        if self.identity is not None and self.intact():  # It was verified when it was first opened.
-            with open(self.path, "rb") as file:
-                return self._parse(map_file(file.fileno(), self.identity[0]))
-        raise StorageError(f"{self.path}: this catalog was pickled by reference to a file that is gone or has changed")
+        if self.identity is not None:
+            with contextlib.suppress(MediaError, ManifestError):
+                table, _, now = read(self.path)
+                # Each rank may have saved the same rows again.
+                if now is not None and now.checksum == self.checksum:
+                    return one_chunk(table)
+        raise self._gone()
+
+    def _gone(self) -> StorageError:
+        return StorageError(
+            f"{self.path}: this catalog was pickled by reference to a file that is gone or has changed; scan it again"
+        )
 
     def _parse(self, data: Any) -> pa.Table:
         return one_chunk(parse_table(data))
@@ -82,15 +92,13 @@ def free_address(path: str) -> str:
 
 
 def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
-    """Open a saved catalog, mapped where it is a local file."""
-    reference = None
-    data: Any
-    with open_blob(address) as blob:
-        if blob.local is not None and os.path.isfile(address):
-            data = map_file(blob.local[0], blob.size)
-            reference = Reference(address, _identity(os.fstat(blob.local[0])))
-        else:
-            data = blob.read()
+    """Open a saved catalog. What becomes of the file afterwards does not affect the table."""
+
+    def snapshot(blob: Blob) -> tuple[Snapshot, Identity | None]:
+        identity = _identity(os.fstat(blob.local[0])) if blob.local and blob.path == address else None
+        return snapshot_of(blob), identity
+
+    data, identity = read_one_version(address, snapshot)
     try:
         table = parse_table(data)
         if _KEY not in (table.schema.metadata or {}):
@@ -103,6 +111,7 @@ def read(address: str) -> tuple[pa.Table, Header, Reference | None]:
         if header["checksum"] != _checksum(pa.py_buffer(data)):
             raise ValueError("its checksum is wrong")
         table.validate(full=True)  # Cells are read straight from the buffers, so their offsets must be valid.
+        reference = identity and Reference(address, identity, header["checksum"])
         header = {name: header[name] for name in ("kind", "root", "relative_root", "constants", "meta", "digest")}
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise ManifestError(f"{address}: the catalog is damaged ({error}); scan its source again") from error
@@ -125,18 +134,27 @@ def labelled(table: pa.Table, header: Header) -> pa.Table:
 
 
 def _is_catalog(path: str) -> bool:
-    if is_folder(path):
+    return not is_folder(path) and read_one_version(path, _holds_catalog)  # Other ranks may be saving it too.
+
+
+def _holds_catalog(blob: Blob) -> bool:
+    if not blob.size:  # as `mktemp` leaves it, unless it is one of a corpus's bad files
+        return not blob.address.lower().endswith(MEDIA_SUFFIXES)
+    if blob.read(0, min(blob.size, len(MAGIC))) != MAGIC:
         return False
-    with open_blob(path) as blob:
-        if not blob.size:  # as `mktemp` leaves it, unless it is one of a corpus's bad files
-            return not path.lower().endswith(MEDIA_SUFFIXES)
-        if blob.read(0, min(blob.size, len(MAGIC))) != MAGIC:
-            return False
-        try:  # A pack's table and a user's own are Arrow files too.
-            return _KEY in (pa.ipc.open_file(blob.file()).schema.metadata or {})
-        except (pa.ArrowException, OSError):
-            return _KEY in blob.read(0, min(blob.size, 1 << 16))  # a damaged catalog
+    try:  # A pack's table and a user's own are Arrow files too.
+        return _KEY in (pa.ipc.open_file(blob.file()).schema.metadata or {})
+    except (pa.ArrowException, OSError):
+        return _KEY in blob.read(0, min(blob.size, 1 << 16))  # a damaged catalog
 
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
+def identity_at(path: str) -> Identity | None:
+    """The identity of a local file, if there is one."""
+    try:
+        return _identity(os.stat(path))
+    except OSError:
+        return None
+
+
+def _identity(status: os.stat_result) -> Identity:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow as pa
 from avfeed._base.arrow import from_strings
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
+from avfeed._catalog.containers import Containers
 from avfeed._catalog.file_lists import FILES, ListedFrames
 from avfeed._catalog.frame_rows import frame_rates, frame_spans, is_video_file
 from avfeed._catalog.kinds import SUFFIXES
@@ -41,6 +42,9 @@ class FileStore:
 
     packed = False
 
+    def __init__(self, containers: Containers | None = None) -> None:
+        self._containers = containers
+
     @property
     def settings(self) -> Mapping[str, Any]:
         return {}
@@ -55,6 +59,16 @@ class FileStore:
 
     def medium(self, table: Table, source: str) -> Table | None:
         return None
+
+    def refuse_changed(self, table: Table, rows: Sequence[int]) -> None:
+        if self._containers is not None:
+            self._containers.refuse_changed(table, rows)
+
+
+def pin_containers(table: Table) -> None:
+    """Note the versions of a newly scanned table's archives. One that has a record of them keeps it."""
+    if isinstance(table.store, FileStore) and table.store._containers is None:
+        table.store = FileStore(Containers(table))
 
 
 def open_video_file(table: Table, row: int) -> VideoFile:
@@ -95,7 +109,11 @@ def open_second_video(table: Table, row: int, address: str) -> FrameSource:
     if not picture and (address.lower().endswith(SUFFIXES["video"]) or not is_folder(address)):
         with VideoFile(address) as whole:
             offset, duration = span_of(table, row, address, whole.duration)
-            return VideoFile(address, offset, duration, index=whole.index)
+            span = VideoFile(address, offset, duration, index=whole.index)
+        if span.stamp != whole.stamp:
+            span.close()
+            raise MediaError(address, "the file changed while it was being read")
+        return span
     facts: dict[str, Any] = probe_picture(address) if picture else probe_frames(address)
     fps = facts["fps"] = float(shared_frame_rates(table)[row])
     if facts["num_frames"] > 1:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,8 @@ from avfeed._storage import read_bytes
 
 if TYPE_CHECKING:  # It loads FFmpeg, which is slow.
     from avfeed._media.audio.files import AudioReader, DecodedAudio
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 DURATION_TOLERANCE = 0.1  # seconds by which one of a row's files may end before another
 
@@ -89,6 +92,19 @@ class Item(Mapping[str, Any]):
         """Read the item's whole file, undecoded."""
 
 
+def _of_scanned_version(read: Method) -> Method:
+    """Have a method that reads media raise if the row's shard or archive has changed."""
+
+    @functools.wraps(read)
+    def checked(item: TableItem, *arguments: Any, **options: Any) -> Any:
+        try:
+            return read(item, *arguments, **options)
+        finally:
+            item.catalog.store.refuse_changed(item.catalog, [item.index])
+
+    return cast(Method, checked)
+
+
 class TableItem(Item):
     """An item as avfeed's own code sees it. Only the members of `Item` are public."""
 
@@ -144,6 +160,7 @@ class TableItem(Item):
     def paths_of(self, source: str = "path") -> list[str]:
         return second_media.lister(self.catalog, source)(self._index)
 
+    @_of_scanned_version
     def open_video(self, *, source: str = "path", square_pixels: bool = True) -> FrameSource:
         video = self._open_video(source)
         if not square_pixels:
@@ -163,6 +180,7 @@ class TableItem(Item):
             return open_video_file(self.catalog, self._index)
         return self.catalog.store.open_frames(self.catalog, self._index)
 
+    @_of_scanned_version
     def read_audio(
         self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None, *, source: str = "path"
     ) -> DecodedAudio:
@@ -191,6 +209,7 @@ class TableItem(Item):
             samples = reader.read(begin, begin + count - silence, sample_rate=rate)
             return DecodedAudio(np.pad(samples, ((0, 0), (silence, 0))) if silence else samples, rate)
 
+    @_of_scanned_version
     def read_image(self, *, source: str = "path") -> NDArray[np.uint8]:
         address, medium = self.path_of(source), self.catalog.store.medium(self.catalog, source)
         table = self.catalog if medium is None else medium
@@ -199,9 +218,11 @@ class TableItem(Item):
             return picture
         return read_image(address)
 
+    @_of_scanned_version
     def read_bytes(self, *, source: str = "path") -> bytes:
         return read_bytes(self.path_of(source))
 
+    @_of_scanned_version
     def open_audio(self) -> AudioReader:
         """Open the audio of the row's own file, with the row's channel and speed, and validate the row against it."""
         from avfeed._catalog import row_audio

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -55,6 +55,12 @@ class Store(Protocol):
     def medium(self, table: Table, source: str) -> Table | None:
         """The table of a second medium that the store holds along with the rows. Only a pack holds any."""
 
+    def refuse_changed(self, table: Table, rows: Sequence[int]) -> None:
+        """After reading rows: raise `StorageError` if a shard or an archive of theirs is not the one that was scanned.
+
+        Call it when reading failed too, since that failure says nothing about the item.
+        """
+
 
 class Table(Memoising):
     """An Arrow table of items, with fast access to its cells and columns. It does not change once it is in use."""
@@ -70,7 +76,7 @@ class Table(Memoising):
         self.root = root if not root or root.endswith("/") else root + "/"  # what comes before each path
         self.meta = dict(meta)
         self.constants: dict[str, Any] = {}  # columns with one value throughout, which take no memory
-        self.file: catalog_file.Reference | None = None  # where `stored` is mapped from
+        self.file: catalog_file.Reference | None = None  # where `stored` was read from
         self.digest: str | None = None  # `names_digest`, once it is known
         self._kind = kind
         expect_some(self.root, self.stored["path"])

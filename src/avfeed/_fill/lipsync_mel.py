@@ -123,7 +123,7 @@ def open_mel(video: FrameSource, folder: str | None = None, *, keep: bool = True
 
 def _compute(video: VideoFile) -> NDArray[np.float32]:
     mix: Literal["ffmpeg"] | int = video.channel() if isinstance(video, ChannelVideo) else "ffmpeg"
-    samples = read_soundtrack(video.location, video.info.origin, 0.0, None, SAMPLE_RATE, mix=mix)
+    samples = read_soundtrack(video.location, video.info.origin, 0.0, None, SAMPLE_RATE, mix=mix, stamp=video.stamp)
     if not np.isfinite(samples).all():
         raise MediaError(video.address, "its sound has samples that are not finite numbers")
     with timing.stage("convert"):

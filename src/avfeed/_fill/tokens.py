@@ -51,7 +51,7 @@ class TokenCorpus:
         if self._pack is None:
             return [local_range(self._path(row)) or b"" for row in rows.tolist()]
         shards, starts, sizes = self._places
-        return self._pack.views, shards, starts, sizes, rows
+        return self._pack.maps, shards, starts, sizes, rows
 
 
 def token_corpus(media: Media) -> TokenCorpus:

@@ -100,6 +100,7 @@ class BatchBuilder:
             try:
                 return self.filler.begin(pending)
             except MediaError as error:
+                self._refuse_changed(pending, -1)
                 pending.errors = {at: error for at in range(len(pending.rows)) if self._path(pending, at) == error.path}
                 if not pending.errors:
                     raise
@@ -124,11 +125,20 @@ class BatchBuilder:
                     error, printable(f"while loading {self._path(pending, at) if at >= 0 else self.names(pending)}")
                 )
                 raise
+            finally:
+                self._refuse_changed(pending, at)
             start, seconds = (now := perf_counter()), now - start
             result.busy += seconds
             if seconds > result.slowest[0]:
                 result.slowest = seconds, at
         result.add_spent(*timing.take())
+
+    def _refuse_changed(self, pending: PartialBatch, position: int) -> None:
+        """End the run if the shard or the archive of a row that was just read has changed. -1 stands for all rows."""
+        groups = pending.groups if position < 0 else [(pending.source_at(position), position, position + 1)]
+        for number, start, stop in groups:
+            if (catalog := self.sources[number].catalog) is not None:
+                catalog.store.refuse_changed(catalog, pending.rows[start:stop].tolist())
 
     def finish(self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None) -> BatchResult:
         failed, valid, index = np.zeros(len(plan.rows), bool), plan.valid, plan.rows

@@ -9,15 +9,15 @@ Replies for earlier batches may be lost in a crash, so the arena's marker, not t
 import os
 import signal
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-import cloudpickle
-
 from avfeed._base.errors import AvfeedError, MediaError, StorageError, add_note, show_notes, warn
 from avfeed._base.memory import OutOfMemoryError
 from avfeed._base.spawning import ONE_THREAD, START_SECONDS, Child, describe_exit
+from avfeed._catalog.pickling import pickle_for_child
 from avfeed._loader.account import Paused
 from avfeed._loader.arena import Arena
 from avfeed._loader.builder import BatchBuilder, BatchResult
@@ -49,7 +49,7 @@ class Request:
 class _Process(Child):
     """One worker process, and the arrays borrowed from its arena."""
 
-    def __init__(self, timeout: float | None, pinner: Pinner | None = None) -> None:
+    def __init__(self, timeout: float | None, pinner: Pinner | None = None, snapshots: Sequence[int] = ()) -> None:
         timeouts = {}
         if timeout is not None:
             timeouts = {socket.SO_SNDTIMEO: timeout + _SEND_GRACE_SECONDS, socket.SO_RCVTIMEO: timeout}
@@ -58,7 +58,7 @@ class _Process(Child):
         self._borrower = Borrower(self.arena, pinner)
         # A new session shields it from the terminal's Ctrl-C: the trainer decides when workers exit.
         options = {"start_new_session": True, "env": os.environ | ONE_THREAD}
-        super().__init__("avfeed._loader.worker_process", [self.arena.fd], timeouts, **options)
+        super().__init__("avfeed._loader.worker_process", [self.arena.fd], timeouts, snapshots, **options)
         self.started = self.gone = self.stalled = self.has_cancelled = self._send_failed = False
 
     def send(self, message: object) -> None:
@@ -121,7 +121,7 @@ class Processes:
         self._last_slot = 0
         self._thread_counts = [max(len(range(slot, workers, processes)), 1) for slot in range(processes)]
         try:
-            self._pickled = cloudpickle.dumps(builder)
+            self._pickled = pickle_for_child(builder)
         except Exception as error:
             add_note(
                 error,
@@ -134,12 +134,12 @@ class Processes:
         self.patience = Patience()
         self._pending: dict[int, Request] = {}
         self._numbers = count()
-        self._processes = [_Process(timeout, pinner) for _ in range(processes)]
+        self._processes = [_Process(timeout, pinner, self._pickled.descriptors) for _ in range(processes)]
         for slot in range(processes):
             self._send_setup(slot)
 
     def _send_setup(self, slot: int) -> None:
-        self._processes[slot].send((self._pickled, self._thread_counts[slot], self._delivery, self._pool_limit))
+        self._processes[slot].send((self._pickled.data, self._thread_counts[slot], self._delivery, self._pool_limit))
         self._processes[slot].send(("ban", self._banned))
 
     def _slot(self, plan: BatchPlan) -> int:
@@ -243,7 +243,7 @@ class Processes:
                 f"no batch for {self._reply_timeout(old):g} s: the file system does not answer at "
                 f"{self._builder.names(due.plan)}; raise timeout= to wait longer"
             )
-        self._processes[due.slot] = new = _Process(self._timeout, self._pinner)
+        self._processes[due.slot] = new = _Process(self._timeout, self._pinner, self._pickled.descriptors)
         status = old.end(grace=1 if old.gone else 0)
         if old.gone:
             failure = f"crashed ({describe_exit(status)})"
@@ -260,9 +260,6 @@ class Processes:
             self._count_failure(due, failure, started=old.started)
         elif number in self._pending:
             self._count_failure(self._pending[number], failure, started=True)
-        files = [source.catalog.file for source in self._builder.sources if source.catalog is not None]
-        if not all(file.intact() for file in files if file):  # pickle such a catalog by value, not as a path
-            self._pickled = cloudpickle.dumps(self._builder)
         self._send_setup(due.slot)
         for request in self._pending.values():
             if request.slot == due.slot:

@@ -12,8 +12,8 @@ _Numbers = NDArray[np.int64]
 CodeSource = memoryview | bytes | tuple[str, int, int]
 """A `.npy` file: its bytes, or the `(path, start, length or -1)` of a local file."""
 
-PackedCodes = tuple[Mapping[int, memoryview], _Numbers, _Numbers, _Numbers, _Numbers]
-"""Files in a pack: the shards' bytes by number; all rows' shards, starts and sizes; and the wanted rows."""
+PackedCodes = tuple[Mapping[int, tuple[memoryview | str, int]], _Numbers, _Numbers, _Numbers, _Numbers]
+"""Files in a pack: each shard's (map or path, start); all rows' shards, starts and sizes; the wanted rows."""
 
 
 def fill_codes(sources: list[CodeSource] | PackedCodes, frames: NDArray[np.int64], out: NDArray[np.int64]) -> list[int]:

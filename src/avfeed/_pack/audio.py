@@ -99,12 +99,13 @@ def packed_clips(
                 strict=True,
             )
         ]
-    views = pack_of(table).views
+    maps = pack_of(table).maps
     return [
-        (views[shard], start + HEADER_BYTES, width * total, first, count, key, mean, variance, width)
+        (file, base + start + HEADER_BYTES, width * total, first, count, key, mean, variance, width)
         for first, count, key, shard, start, total, mean, variance, width in zip(
             firsts, counts, crop_keys, *[column[rows].tolist() for column in columns], strict=True
         )
+        for file, base in [maps[shard]]
     ]
 
 

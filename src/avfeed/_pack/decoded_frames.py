@@ -65,6 +65,11 @@ class RawFiles:
             data = self._pack.read(self._table, self._row, self._part, _HEADER_BYTES + first * size, count * size)
             yield np.ndarray((count, *self.shape), np.uint8, data)
 
+    def read_run_into(self, indices: Sequence[int], out: NDArray[Any]) -> None:
+        """Read frames that lie next to each other straight into a contiguous uint8 [T, C, H, W]."""
+        [(first, _)] = self._runs(indices)
+        self._pack.read_into(self._table, self._row, self._part, _HEADER_BYTES + first * self._size, out.data)
+
     def prefetch(self, indices: Sequence[int]) -> None:
         for first, count in self._runs(indices):
             prefetch(self._address, _HEADER_BYTES + first * self._size, count * self._size)
@@ -74,7 +79,7 @@ class RawFiles:
 
 
 class DecodedStills(PackedStills):
-    """A row of raw frames. Those of a local pack are copied straight from the mapped shard."""
+    """A row of raw frames."""
 
     files: RawFiles
 
@@ -91,8 +96,12 @@ class DecodedStills(PackedStills):
         return shape == self.files.shape
 
     def write_raw(self, start: int, out: NDArray[Any], masked: NDArray[Any] | None, mask: Mask | None) -> None:
-        [frames] = self.files.read_runs(range(start, start + len(out)))
-        if masked is None and out.dtype == np.uint8:
+        indices, is_copy = range(start, start + len(out)), masked is None and out.dtype == np.uint8
+        if is_copy and out.flags.c_contiguous:
+            self.files.read_run_into(indices, out)
+            return
+        [frames] = self.files.read_runs(indices)
+        if is_copy:
             out[...] = frames
         else:
             rgb_to_planes(frames, out, masked=masked, mask=mask)

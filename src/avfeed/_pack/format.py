@@ -33,28 +33,37 @@ import hashlib
 import json
 import os
 import re
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from avfeed._base import timing
 from avfeed._base.arrow_files import parse_table
-from avfeed._base.errors import ManifestError, MediaError
+from avfeed._base.errors import ManifestError, MediaError, StorageError
+from avfeed._base.lru import LRU
 from avfeed._catalog.table import Table
+from avfeed._ops import native
+from avfeed._pack.shard_maps import ShardMaps
 from avfeed._storage import (
+    Blob,
     absolute,
     cached_bytes,
     cached_table,
     exists,
     is_remote,
     join,
-    map_file,
     open_blob,
     parent,
     read_bytes,
-    sizes_in,
+    versions_in,
 )
+from avfeed._storage.opening import read_one_version, snapshot_of
+from avfeed._storage.pins import Pins
 
 FORMAT, VERSIONS = "avfeed-pack", (1, 2, 3, 4)
 MANIFEST, CATALOG, JOURNAL = "pack.json", "catalog.arrow", "unfinished"
@@ -150,32 +159,94 @@ class Pack:
         except (MediaError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise ManifestError(f"{address}: damaged, or not the manifest of a pack ({error!r})") from None
         self.shards = [join(folder, shard.name) for shard in self.shard_files]
+        self._stamps: dict[str, str] = {}  # by address, once the folder has been listed
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "views"}
+        return {name: value for name, value in self.__dict__.items() if name not in ("maps", "_verified")}
 
     @cached_property
-    def views(self) -> dict[int, memoryview]:
-        """The bytes of each local shard by its number, mapped on first use."""
-        return _Views(self.shards, self.shard_files)
+    def pins(self) -> Pins:
+        """The shards as they were when the pack was opened."""
+        return Pins(self.shards, self._stamps)
+
+    @cached_property
+    def maps(self) -> ShardMaps:
+        """Each local shard, by its number. What is read from one needs `refuse_changed`."""
+        return ShardMaps(self.shards, self.pins.versions)
+
+    @cached_property
+    def _verified(self) -> LRU:
+        """Rows of changed shards that were found intact."""
+        return LRU(4096)
 
     def address(self, catalog: Table, row: int, part: str) -> str:
         """The address of one part of a row."""
         shard, start, size = (catalog.reader(name)(row) or 0 for name in ("_shard", f"_{part}_start", f"_{part}_size"))
         return f"{self.shards[shard]}:{start}:{size}"
 
-    def read(self, catalog: Table, row: int, part: str, offset: int, length: int | None) -> bytes | memoryview:
-        """Bytes of one part of a row. Those of a local pack are a view of its mapped shard."""
-        if catalog.remote:
-            with open_blob(self.address(catalog, row, part)) as blob:
-                return blob.read(offset, length)
-        start = catalog.reader(f"_{part}_start")(row) + offset
+    def read(self, catalog: Table, row: int, part: str, offset: int, length: int | None) -> memoryview:
+        """Bytes of one part of a row."""
         size = catalog.reader(f"_{part}_size")(row) - offset if length is None else length
-        return self.views[catalog.reader("_shard")(row)][start : start + size]
+        data = np.empty(size, np.uint8).data
+        self.read_into(catalog, row, part, offset, data)
+        return data
+
+    def read_into(self, catalog: Table, row: int, part: str, offset: int, buffer: memoryview) -> None:
+        """Fill a contiguous buffer with bytes of one part of a row."""
+        try:
+            if catalog.remote or not self._read_directly(catalog, row, part, offset, buffer):
+                with open_blob(self.address(catalog, row, part)) as blob:
+                    blob.read_into(offset, buffer)
+        finally:
+            self.refuse_changed(catalog, [row])
+
+    def _read_directly(self, catalog: Table, row: int, part: str, offset: int, buffer: memoryview) -> bool:
+        file, start = self.maps[catalog.reader("_shard")(row)]
+        start += catalog.reader(f"_{part}_start")(row) + offset
+        if isinstance(file, str) or native.lib is None:
+            return False
+        with timing.stage("read"):
+            return bool(native.lib.copy_mapped(file, start, buffer))
+
+    def refuse_changed(self, catalog: Table, rows: Sequence[int]) -> None:
+        """Raise unless these rows, which have just been read, are still those that the pack was opened with.
+
+        A shard that was only touched, copied or added to has other times too. Its rows' checksums then decide.
+        """
+        numbers = catalog.numbers("_shard", 0).item
+        changed = self.pins.changed(set(map(numbers, rows)))
+        if not changed or not catalog.has("_crc32"):  # A second medium's table has none, and leaves it to its rows'.
+            return
+        for row in rows:
+            number = numbers(row)
+            if number not in changed or catalog.reader("_shard")(row) is None:
+                continue
+            if not catalog.remote:
+                self.maps.use_name(number)
+            version = changed[number]
+            key = catalog.reader("path")(row), version
+            if version is None or not self._verified.get(key, partial(self.is_intact, catalog, row)):
+                raise StorageError(
+                    f"{self.shards[number]}: it was {'deleted' if version is None else 'changed'} after the pack was "
+                    "opened; restart the run once the pack is whole, and give a pack that is made again a new name"
+                )
+
+    def is_intact(self, catalog: Table, row: int) -> bool:
+        """Whether a row's parts can be read, and have its checksum."""
+        checksum = 0
+        stored = [part for part in self.parts if catalog.reader(f"_{part}_size")(row)]
+        try:
+            for part in sorted(stored, key=lambda part: catalog.reader(f"_{part}_start")(row)):
+                checksum = zlib.crc32(read_bytes(self.address(catalog, row, part)), checksum)
+        except MediaError:
+            return False
+        return bool(checksum == catalog.reader("_crc32")(row))
 
     def size_faults(self) -> dict[str, str]:
         """The files that are missing or of the wrong size, each with its fault."""
-        sizes = sizes_in(self.folder, [file.name for file in (self.catalog_file, *self.shard_files)])
+        found = versions_in(self.folder, [file.name for file in (self.catalog_file, *self.shard_files)])
+        sizes = {name: size for name, (size, _) in found.items()}
+        self._stamps = {join(self.folder, name): stamp for name, (_, stamp) in found.items()}
         return {
             file.name: _size_fault(file, sizes.get(file.name))
             for file in (self.catalog_file, *self.shard_files)
@@ -191,31 +262,19 @@ class Pack:
                 raise ManifestError(f"{address}: damaged: its checksum is not the one in {MANIFEST}; copy it again")
             return data
 
+        def snapshot(blob: Blob) -> Any:
+            assert blob.local is not None
+            key = f"{address} {blob.stamp} {os.fstat(blob.local[0]).st_ctime_ns} {expected}"
+            data = snapshot_of(blob)
+            cached_bytes("packs", key, lambda: bytes(verified(data)[:1]))
+            return data
+
         try:
             if is_remote(address) or not os.path.isfile(address):
                 return cached_table("packs", expected, lambda: parse_table(verified(read_bytes(address))))
-            with open_blob(address) as blob:
-                assert blob.local is not None
-                data = map_file(blob.local[0], blob.size)
-                cached_bytes("packs", f"{address} {blob.stamp} {expected}", lambda: bytes(verified(data)[:1]))
-            return parse_table(data)
+            return parse_table(read_one_version(address, snapshot))
         except MediaError as error:
             raise ManifestError(str(error)) from None
-
-
-class _Views(dict[int, memoryview]):
-    def __init__(self, addresses: list[str], files: list[PackFile]) -> None:
-        self._addresses, self._files = addresses, files
-
-    def __missing__(self, number: int) -> memoryview:
-        address, file = self._addresses[number], self._files[number]
-        with open_blob(address) as blob:
-            if blob.size != file.size:  # Reading past the end of a mapped file would kill the process.
-                raise MediaError(address, _size_fault(file, blob.size))
-            if blob.local is None:
-                raise ValueError(f"{address} is not a local file, so it cannot be mapped")
-            fd, start = blob.local
-            return self.setdefault(number, map_file(fd, start + blob.size)[start:].data)
 
 
 def is_pack(address: str) -> bool:

@@ -9,6 +9,7 @@ In version 4 a row may hold only some frames. Its part `held` is then a `.npy` f
 import io
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,7 @@ class PackedFrames:
 
     def __init__(self, pack: Pack, table: Table, row: int) -> None:
         self._address = table.reader("path")(row)
+        self._refuse_changed = partial(pack.refuse_changed, table, [row])
         self._index = read_array(pack.address(table, row, "index"))
         self.held = held_frames(pack, table, row)
         self._count = len(self._index) if self.held is None else int(table.reader("num_frames")(row))
@@ -80,7 +82,11 @@ class PackedFrames:
         return self._count
 
     def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
-        with open_blob(self._address) as blob:
+        try:
+            blob = open_blob(self._address)
+        finally:
+            self._refuse_changed()
+        with blob:
             for start, size, members in self._runs(indices):
                 data = blob.read(start, size)
                 for offset, length in members:

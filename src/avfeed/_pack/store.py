@@ -1,18 +1,19 @@
 """A pack as a catalog, and as the store behind that catalog's media."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import one_chunk
 from avfeed._catalog.catalog import ItemTable
-from avfeed._catalog.catalog_file import Reference
+from avfeed._catalog.catalog_file import Reference, identity_at
 from avfeed._catalog.file_store import FileStore, open_frame_folder
 from avfeed._catalog.frame_rows import is_video_file
 from avfeed._catalog.second_media import holds_decoded_pictures, refuse_unheld
@@ -50,6 +51,9 @@ class PackStore:
                 return table.memo(("packed medium", number), partial(self._medium_table, table, number))
         return None
 
+    def refuse_changed(self, table: Table, rows: Sequence[int]) -> None:
+        self.pack.refuse_changed(table, rows)
+
     def _medium_table(self, table: Table, number: int) -> ItemTable:
         stated = self.pack.media[number - 1]
         medium = ItemTable(medium_columns(table.stored, number), stated["kind"], root=table.root)
@@ -75,10 +79,27 @@ def storage_places(table: Table) -> NDArray[np.int64]:
 
 def pack_catalog(pack: Pack) -> ItemTable:
     """A pack's rows, whatever state its shards are in."""
+    address = join(pack.folder, CATALOG)
+    identity = identity_at(address)
+    pack.pins  # noqa: B018 - Shards are pinned before the table is read, so a pack made again in between fails there.
     catalog = ItemTable(pack.read_table(), pack.kind, root=pack.folder, meta=pack.meta)
     catalog.store, catalog.digest = PackStore(pack, pack.settings), pack.names_digest
-    catalog.file = _PackReference(join(pack.folder, CATALOG), None, pack)
+    catalog.file = _PackReference(address, identity, pack=pack)
     return catalog
+
+
+def attach_pack(catalog: ItemTable, address: str) -> None:
+    """Give a saved part of a pack its store, if the pack still holds those rows in those places."""
+    whole = pack_catalog(Pack(catalog.root))
+    stored = catalog.stored.select(["path", "_crc32"]).drop_null()
+    paths = whole.array("path").cast(stored["path"].type)
+    checksums = whole.array("_crc32").take(pc.index_in(stored["path"], paths))
+    if checksums.null_count or not checksums.equals(stored["_crc32"].cast(checksums.type)):
+        raise ManifestError(
+            f"{address}: the pack {pack_of(whole).folder} was made again after this catalog of its rows was saved; "
+            "scan the pack, and save the catalog again"
+        )
+    catalog.store = whole.store
 
 
 def open_pack(address: str, kind: str | None = None) -> ItemTable:
@@ -92,14 +113,18 @@ def open_pack(address: str, kind: str | None = None) -> ItemTable:
     return pack_catalog(pack)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _PackReference(Reference):
     pack: Pack
     medium: int = 0  # the number of a second medium, or 0 for the catalog itself
 
     def intact(self) -> bool:
-        return True  # Opening validates the checksum.
+        """An object store is not asked. Opening validates the checksum."""
+        return self.identity is None or super().intact()
 
     def open(self) -> pa.Table:
-        table = self.pack.read_table()
+        try:
+            table = self.pack.read_table()
+        except ManifestError as error:
+            raise self._gone() from error
         return one_chunk(medium_columns(table, self.medium) if self.medium else table)

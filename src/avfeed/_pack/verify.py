@@ -1,7 +1,6 @@
 """Verifying every byte of a pack against its checksums."""
 
 import hashlib
-import zlib
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,10 +8,9 @@ import numpy as np
 
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._base.parallel import map_chunks
-from avfeed._catalog.catalog import ItemTable
 from avfeed._pack.format import CATALOG, Pack
 from avfeed._pack.store import pack_catalog
-from avfeed._storage import join, open_blob, read_bytes
+from avfeed._storage import join, open_blob
 
 _CHUNK = 16 << 20
 
@@ -56,7 +54,7 @@ def verify_pack(address: str, *, ray: bool | str = False) -> list[PackFault]:
         if sums.get(file.name) != file.sha256:
             rows = [] if catalog is None else np.flatnonzero(catalog.numbers("_shard", -1) == number).tolist()
             if catalog is not None and file.name not in wrong:
-                rows = [row for row in rows if not _intact(pack, catalog, row)]
+                rows = [row for row in rows if not pack.is_intact(catalog, row)]
             cause = wrong.get(file.name, "damaged: its checksum is wrong")
             faults.append(PackFault(pack.shards[number], cause, tuple(rows)))
     return faults
@@ -72,11 +70,3 @@ def _sha256(folder: str, name: str) -> str | MediaError:
     except MediaError as error:
         return error
     return checksum.hexdigest()
-
-
-def _intact(pack: Pack, catalog: ItemTable, row: int) -> bool:
-    checksum = 0
-    stored = [part for part in pack.parts if catalog.reader(f"_{part}_size")(row)]
-    for part in sorted(stored, key=lambda part: catalog.reader(f"_{part}_start")(row)):
-        checksum = zlib.crc32(read_bytes(pack.address(catalog, row, part)), checksum)
-    return bool(checksum == catalog.reader("_crc32")(row))

@@ -40,7 +40,7 @@ from avfeed._storage import prefetch
 
 
 class PackedVideo(VideoFile):
-    """A row of a pack. Raw frames of a local pack are converted straight from the mapped shard."""
+    """A row of a pack."""
 
     def __init__(self, pack: Pack, table: Table, row: int) -> None:
         self._pack = pack
@@ -122,7 +122,7 @@ class PackedVideo(VideoFile):
                 matrix, full_range = MATRIX_OF_TAG[self.stored.colorspace], self.stored.color_range == FULL_RANGE
                 yuv420_to_planes(y, u, v, out, matrix=matrix, full_range=full_range, masked=masked, mask=mask)
 
-    def read_part(self, part: str, offset: int = 0, length: int | None = None) -> bytes | memoryview:
+    def read_part(self, part: str, offset: int = 0, length: int | None = None) -> memoryview:
         return self._pack.read(self._item.catalog, self._item.index, part, offset, length)
 
     def prefetch_part(self, part: str, offset: int, length: int) -> None:

@@ -7,8 +7,8 @@ from avfeed._catalog import catalog_file
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.paths import choose_base, folder_address
 from avfeed._catalog.second_media import moved_bases
-from avfeed._pack.format import Pack, is_pack
-from avfeed._pack.store import PackStore
+from avfeed._pack.format import is_pack
+from avfeed._pack.store import attach_pack
 from avfeed._scan.missing import LISTED_BY
 from avfeed._storage import is_folder, join, list_names, parent
 from avfeed._storage.address import split_archives
@@ -21,8 +21,7 @@ def load(address: str) -> ItemTable:
     if header["relative_root"] is not None:
         catalog = _relocated(catalog, folder_address(join(parent(address), header["relative_root"])))
     if catalog.has("_shard") and is_pack(catalog.root):
-        pack = Pack(catalog.root)
-        catalog.store = PackStore(pack, pack.settings)
+        attach_pack(catalog, address)
     return catalog
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from avfeed._base.errors import ManifestError, MediaError
 from avfeed._catalog.catalog import Catalog, ItemTable
+from avfeed._catalog.file_store import pin_containers
 from avfeed._scan import classes, formats
 from avfeed._scan.missing import warn_if_missing
 from avfeed._scan.options import Labels, ScanOptions, checked_kind, checked_names, checked_rename, checked_root
@@ -76,4 +77,5 @@ def scan_table(
         catalog = Scanner(options).source(source)
     except MediaError as error:  # This is about a manifest or an archive. Items' errors stay in their rows.
         raise ManifestError(str(error)) from error
+    pin_containers(catalog)
     return catalog if labels is None else classes.labelled_by_folder(catalog, labels)

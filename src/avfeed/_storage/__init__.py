@@ -4,7 +4,7 @@ from avfeed._storage.address import Address, absolute, is_remote, join, parent, 
 from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cached_table, stored_array
 from avfeed._storage.known_objects import expect, known_addresses, with_known_objects
-from avfeed._storage.listing import exists, is_folder, list_files, list_names, locate, refuse_unlistable, sizes_in
+from avfeed._storage.listing import exists, is_folder, list_files, list_names, locate, refuse_unlistable, versions_in
 from avfeed._storage.memory_map import map_file
 from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, prefetch_if_small, read_bytes
 from avfeed._storage.remote import forget_remote
@@ -40,11 +40,11 @@ __all__ = [
     "read_bytes",
     "refuse_unlistable",
     "refuse_unwritable",
-    "sizes_in",
     "split_range",
     "stored_array",
     "traffic",
     "upload",
+    "versions_in",
     "with_known_objects",
     "write_bytes",
 ]

@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from avfeed._base.arrow_files import parse_table, write_table
 from avfeed._base.lru import LRU
 from avfeed._base.shortage import WORKING_BYTES, has_room
+from avfeed._ops.file_states import is_modified
 from avfeed._ops.npy_header import parse_header
 from avfeed._storage import cache_limit
 from avfeed._storage.cache_files import Kind, cache_root, create, digest_of, space, warn_unwritable
@@ -109,7 +110,8 @@ def load_entry(path: str, *, just_stored: bool = False) -> Payload | None:
                     return None
                 if time.time() - status.st_ctime > 0.1:  # Within one tick of the clock, a change would not show.
                     _verified.put(version, True)
-            return map_file(fd, length)
+            snapshot = map_file(fd, length)
+            return None if is_modified(fd, status) else snapshot
         finally:
             os.close(fd)
     except OSError:

@@ -83,23 +83,24 @@ def refuse_unlistable(address: str) -> None:
         ) from None
 
 
-def sizes_in(folder: str, names: Sequence[str]) -> dict[str, int]:
-    """The sizes of those of the named files that a folder holds. It need not be one that can be listed."""
+def versions_in(folder: str, names: Sequence[str]) -> dict[str, tuple[int, str]]:
+    """The size and the stamp of each named file that a folder holds. It need not be one that can be listed."""
     if not (is_remote(folder) and folder.lower().startswith("http")):
         with contextlib.suppress(Unlistable):
             listing = list_files(folder)
-            return dict(zip(listing["name"].to_pylist(), listing["size"].to_pylist(), strict=True))
+            rows = zip(*(listing[column].to_pylist() for column in ("name", "size", "stamp")), strict=True)
+            return {name: (size, stamp) for name, size, stamp in rows}
     with ThreadPoolExecutor(32) as pool:
-        sizes = pool.map(_stored_size, [join(folder, name) for name in names])
-        return {name: size for name, size in zip(names, sizes, strict=True) if size is not None}
+        versions = pool.map(_stored_version, [join(folder, name) for name in names])
+        return {name: version for name, version in zip(names, versions, strict=True) if version is not None}
 
 
-def _stored_size(address: str) -> int | None:
-    """The size of a remote file, which unlike its bytes is known even if it is archived."""
+def _stored_version(address: str) -> tuple[int, str] | None:
+    """The size and the stamp of a remote file, which unlike its bytes are known even if it is archived."""
     forget_version(address)
     try:
         with open_blob(address) if split_archives(parent(address)) else open_file(address, address) as blob:
-            return blob.size
+            return blob.size, blob.stamp
     except Missing:
         return None
 

@@ -1,17 +1,28 @@
 """Local files and folders."""
 
+import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
+from typing import TypeVar
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError, warn
+from avfeed._ops.file_states import is_modified
 from avfeed._storage.address import escaped, unescaped
 from avfeed._storage.blob import Blob, cut_short
 from avfeed._storage.failures import Missing, retried
 from avfeed._storage.lockout import note_opened
+
+T = TypeVar("T")
+
+_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY  # A pipe must not wait for a writer.
+
+
+class Replaced(MediaError):
+    """The file is no longer the version that was opened."""
 
 
 def file_stamp(status: os.stat_result) -> str:
@@ -30,7 +41,7 @@ def system_path(path: str) -> str:
 
 
 class LocalBlob(Blob):
-    """A regular file, or a range of one."""
+    """One version of a regular file, or a range of it. Each read is validated against the size and the mtime."""
 
     _fd = -1
 
@@ -62,16 +73,50 @@ class LocalBlob(Blob):
 
     __del__ = close
 
+    def with_descriptor(self, read: Callable[[int], T]) -> T:
+        """Call `read` with the descriptor, with retries. What it gives is of the version that was opened."""
+        is_stale = False
+
+        def attempt() -> T:
+            nonlocal is_stale
+            if is_stale:
+                self._reopen()
+            try:
+                result = read(self._fd)
+                self._refuse_modified(self._fd)
+            except OSError as error:
+                is_stale = error.errno == errno.ESTALE
+                raise
+            return result
+
+        return retried(self.address, attempt)
+
     def _open(self) -> os.stat_result:
         self.close()
-        self._fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)  # A pipe must not wait for a writer.
+        self._fd = os.open(self.path, _FLAGS)
         note_opened(self.path)
         return os.fstat(self._fd)
+
+    def _reopen(self) -> None:
+        """A stale NFS handle stays stale. The new one takes its number, which other threads may be using."""
+        fresh = os.open(self.path, _FLAGS)
+        try:
+            self._refuse_modified(fresh)
+            if self._fd >= 0:
+                os.dup2(fresh, self._fd, inheritable=False)
+        finally:
+            os.close(fresh)
+
+    def _refuse_modified(self, fd: int) -> None:
+        if is_modified(fd, self._status):
+            change = "was cut short" if os.fstat(fd).st_size < self._status.st_size else "changed"
+            raise Replaced(self.address, f"the file {change} while it was being read")
 
     def _read(self, offset: int, length: int) -> bytes:
         began = perf_counter()
         try:
             data = os.pread(self._fd, length, self._start + offset)
+            self._refuse_modified(self._fd)
         except OSError:
             data = b""
         timing.add("read", perf_counter() - began)
@@ -85,10 +130,14 @@ class LocalBlob(Blob):
         done = 0
         while done < len(view):
             with timing.stage("read"):
-                count = retried(self.address, partial(os.preadv, self._fd, [view[done:]], self._start + offset + done))
+                count = self.with_descriptor(partial(_read_at, view[done:], self._start + offset + done))
             if count == 0:
                 raise cut_short(self.address, offset, len(view), offset + done)
             done += count
+
+
+def _read_at(view: memoryview, offset: int, fd: int) -> int:
+    return os.preadv(fd, [view], offset)
 
 
 def status_of(path: str) -> os.stat_result | None:

@@ -1,14 +1,39 @@
-"""Memory maps that keep no file open."""
+"""Snapshots of files: their bytes as they were, whatever becomes of the files.
 
+A map of the file itself would show later writes, and end in SIGBUS once the file is truncated, or replaced by another
+NFS client. So a small file is read, and a large one is copied to a file with no name, which is mapped. That is a sealed
+memfd on Linux, and a temporary file elsewhere. It goes with the last process that uses it, after a crash too.
+
+Worker processes inherit its descriptor. Other ranks find it through a small directory of slots, each of which holds the
+`/proc` path of a descriptor. A slot is only a hint: a memfd's own name says what it holds.
+"""
+
+import contextlib
 import ctypes
+import errno
+import fcntl
+import functools
+import hashlib
 import mmap
 import os
+import sys
+import tempfile
+import time
 import weakref
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-# Before Python 3.13 the mmap module holds a descriptor for every map, and a corpus has more indexes than descriptors.
+_SHARE_FROM = 1 << 20  # bytes
+_MAX_DESCRIPTORS = 64  # A further snapshot is as safe, but other processes cannot have it.
+_CHUNK = 1 << 19
+_SLOTS, _SLOT_BYTES = 4096, 32
+_SLOWEST_COPY = 20e6  # bytes a second; a process that takes longer is not waited for
+_DIRECTORY = "/dev/shm/avfeed-snapshots-{user}"
+
+# Before Python 3.13 the mmap module holds a descriptor for every map.
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
@@ -16,18 +41,174 @@ _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _FAILED = ctypes.c_void_p(-1).value
 
 
+class Place(NamedTuple):
+    """Where some memory lies in a snapshot."""
+
+    descriptor: int
+    offset: int
+
+
 class _Map:
-    def __init__(self, pointer: int, size: int) -> None:
-        self.__array_interface__ = {"version": 3, "data": (pointer, True), "shape": (size,), "typestr": "|u1"}
-        weakref.finalize(self, _libc.munmap, pointer, size).atexit = False
+    def __init__(self, fd: int, size: int) -> None:
+        # Older kernels map a sealed file only privately. Its pages are shared all the same.
+        self.address, self.size = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, fd, 0), size
+        if self.address == _FAILED:
+            code = ctypes.get_errno()
+            raise OSError(code, os.strerror(code))
+        self.__array_interface__ = {"version": 3, "data": (self.address, True), "shape": (size,), "typestr": "|u1"}
+        weakref.finalize(self, _libc.munmap, self.address, size).atexit = False
+
+
+_shared: dict[int, weakref.ref[_Map]] = {}  # snapshots, by descriptor
+
+
+def map_live(fd: int, size: int) -> NDArray[np.uint8]:
+    """A map of the file itself, which outlasts the descriptor. Only C code that survives SIGBUS may read it."""
+    return np.asarray(_Map(fd, size))
 
 
 def map_file(fd: int, size: int) -> NDArray[np.uint8]:
-    """The first `size` bytes of an open file as a read-only array, which stays valid after the file is closed."""
-    if size == 0:
-        return np.frombuffer(b"", np.uint8)
-    pointer = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, fd, 0)
-    if pointer == _FAILED:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
-    return np.asarray(_Map(pointer, size))
+    """A read-only snapshot of the first `size` bytes of an open file. The caller sees to writes during the call.
+
+    A file that is shorter raises `OSError` with ESTALE. Processes share the snapshot of a large file that has the same
+    inode and times.
+    """
+    if size >= _SHARE_FROM:
+        status = os.fstat(fd)
+        version = f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        digest = hashlib.blake2b(f"{size} {version}".encode(), digest_size=16).hexdigest()
+        copy = _shared_copy(fd, size, digest)
+        if copy is not None:
+            return _map_snapshot(copy)
+    data = np.empty(size, np.uint8)
+    _read_into(data.data, fd, 0)
+    data.flags.writeable = False
+    return data
+
+
+def place_of(address: int, size: int) -> Place | None:
+    """The place of some memory, if a child process can inherit it. It is valid for as long as the memory is."""
+    for descriptor, reference in _shared.copy().items():
+        if (found := reference()) and found.address <= address <= found.address + found.size - size:
+            return Place(descriptor, address - found.address)
+    return None
+
+
+@functools.cache
+def inherited(descriptor: int) -> NDArray[np.uint8]:
+    """The snapshot whose descriptor this process's parent has passed to it."""
+    os.set_inheritable(descriptor, False)
+    return _map_snapshot(descriptor)
+
+
+def _map_snapshot(descriptor: int) -> NDArray[np.uint8]:
+    """Map the whole of a nameless file, and take over its descriptor."""
+    size = os.fstat(descriptor).st_size
+    try:
+        mapped = _Map(descriptor, size)
+    except OSError as error:
+        os.close(descriptor)
+        advice = "raise `ulimit -v`, if that is set"
+        raise MemoryError(f"cannot map a table of {size:,} bytes ({error.strerror}); {advice}") from None
+    if len(_shared) < _MAX_DESCRIPTORS:
+        _shared[descriptor] = weakref.ref(mapped)
+        weakref.finalize(mapped, _close, descriptor).atexit = False
+    else:
+        os.close(descriptor)
+    return np.asarray(mapped)
+
+
+def _close(descriptor: int) -> None:
+    del _shared[descriptor]
+    os.close(descriptor)
+
+
+def _read_into(view: memoryview, fd: int, offset: int) -> None:
+    while len(view):
+        count = os.preadv(fd, [view[: 1 << 30]], offset)
+        if not count:
+            raise OSError(errno.ESTALE, "it was cut short while it was being read")
+        view, offset = view[count:], offset + count
+
+
+def _shared_copy(fd: int, size: int, digest: str) -> int | None:
+    """The descriptor of a nameless copy: the one that the machine has, or a new one. None if there is no room."""
+    name, offset = f"avfeed-{digest}", int(digest, 16) % _SLOTS * _SLOT_BYTES
+    with _locked_slot(offset, 2 + size / _SLOWEST_COPY) as directory:
+        if directory is None:
+            return _copy(fd, size, name)
+        with contextlib.suppress(OSError, ValueError):
+            return _open_memfd(os.pread(directory, _SLOT_BYTES, offset).decode().strip(), name)
+        copy = _copy(fd, size, name)
+        with contextlib.suppress(OSError):
+            os.pwrite(directory, f"/proc/{os.getpid()}/fd/{copy}".ljust(_SLOT_BYTES).encode(), offset)
+        return copy
+
+
+@contextlib.contextmanager
+def _locked_slot(offset: int, patience: float) -> Iterator[int | None]:
+    """The directory's descriptor, if it can be had. With the lock, ranks that start together make one copy."""
+    try:
+        directory = os.open(_DIRECTORY.format(user=os.getuid()), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError:
+        directory = None
+    if directory is None:
+        yield None
+        return
+    try:
+        is_ours = os.fstat(directory).st_uid == os.geteuid()
+        deadline = time.monotonic() + patience
+        while is_ours and _is_taken(directory, offset) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        yield directory if is_ours else None
+    finally:
+        os.close(directory)
+
+
+def _is_taken(directory: int, offset: int) -> bool:
+    """Lock a slot, unless another process has."""
+    try:
+        fcntl.lockf(directory, fcntl.LOCK_EX | fcntl.LOCK_NB, _SLOT_BYTES, offset)
+    except OSError as error:
+        return error.errno in (errno.EAGAIN, errno.EACCES)
+    return False
+
+
+def _open_memfd(path: str, name: str) -> int:
+    """Open a descriptor of another process, if it still is that of the finished memfd with this name."""
+    link = f"/memfd:{name} (deleted)"
+    if sys.platform == "linux" and os.readlink(path) == link:
+        copy = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        if os.readlink(f"/proc/self/fd/{copy}") == link and fcntl.fcntl(copy, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
+            return copy
+        os.close(copy)
+    raise FileNotFoundError(path)
+
+
+def _copy(fd: int, size: int, name: str) -> int | None:
+    try:
+        with _nameless_file(name) as copy:
+            buffer = memoryview(bytearray(_CHUNK))
+            for offset in range(0, size, _CHUNK):
+                chunk = buffer[: size - offset]
+                _read_into(chunk, fd, offset)
+                if os.write(copy, chunk) != len(chunk):
+                    return None
+            return os.dup(copy)
+    except OSError:  # If the fault was the file's, reading it into memory raises it again.
+        return None
+
+
+@contextlib.contextmanager
+def _nameless_file(name: str) -> Iterator[int]:
+    """A descriptor to write to. Once the block ends, Linux lets nobody change the file."""
+    if sys.platform != "linux" or not hasattr(os, "memfd_create") or not hasattr(fcntl, "F_ADD_SEALS"):
+        with tempfile.TemporaryFile() as file:
+            yield file.fileno()
+        return
+    copy = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    try:
+        yield copy
+        fcntl.fcntl(copy, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    finally:
+        os.close(copy)

@@ -1,19 +1,26 @@
 """Opening, reading and prefetching the bytes at an address."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._storage.address import Address, is_remote, split_archives, split_range
 from avfeed._storage.archive import open_member
 from avfeed._storage.blob import Blob
-from avfeed._storage.failures import Missing
+from avfeed._storage.failures import Backoff, Missing
 from avfeed._storage.gathering import HeldBlob, gathered
-from avfeed._storage.local import LocalBlob
+from avfeed._storage.local import LocalBlob, Replaced
+from avfeed._storage.memory_map import map_file
 from avfeed._storage.remote import Changed, RemoteBlob, forget_version, trust_for_now
 
+T = TypeVar("T")
 Span = tuple[int, int | None]
+Snapshot = NDArray[np.uint8] | bytes
 
 _HEADER: Span = 0, 16 << 10
 _WHOLE: Span = 0, None
@@ -30,6 +37,25 @@ def read_bytes(address: Address) -> bytes:
     """All the bytes at an address."""
     with _open(os.fspath(address), _WHOLE) as blob:
         return blob.read()
+
+
+def read_one_version(address: str, read: Callable[[Blob], T]) -> T:
+    """Open an address and `read` it, and start again if the file is replaced meanwhile."""
+    backoff = None
+    while True:
+        try:
+            with open_blob(address) as blob:
+                return read(blob)
+        except (Changed, Replaced) as error:
+            backoff = backoff or Backoff(address)
+            backoff.wait(error.cause)
+
+
+def snapshot_of(blob: Blob) -> Snapshot:
+    """All of a blob's bytes. Those of a large local file are shared by the machine's processes."""
+    if isinstance(blob, LocalBlob) and not blob.local[1]:
+        return blob.with_descriptor(lambda fd: map_file(fd, blob.size))
+    return blob.read()
 
 
 def local_range(address: Address) -> tuple[str, int, int] | None:

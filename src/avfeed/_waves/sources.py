@@ -64,9 +64,7 @@ class WaveSource:
             if self._table.remote:
                 found = packed_clips(self._table, rows, firsts, counts, reads.keys)
                 return found, {at: fast_path.READ_IN_PIECES for at, clip in enumerate(found) if clip is None}
-            with suppress(MediaError):  # A shard cannot be mapped: each row then reports that for itself.
-                return packed_clips(self._table, rows, firsts, counts, reads.keys), {}
-            return [None] * len(counts), dict.fromkeys(range(len(counts)), fast_path.READ_IN_PIECES)
+            return packed_clips(self._table, rows, firsts, counts, reads.keys), {}
         spans = zip(rows.tolist(), firsts, counts, reads.keys, strict=True)
         if self._plain and not (self._normalize and is_long(max(counts), max_samples)):
             return [(self._path(row), 0, -1, first, count, key) for row, first, count, key in spans], {}

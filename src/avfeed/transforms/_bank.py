@@ -73,7 +73,9 @@ class Bank:
         """Each row's samples. A bad file has none."""
         assert reads.ranges is not None
         out = WaveArrays.separate([(count,) for count in reads.ranges[1].tolist()])
-        for error in reader.fill(table, reads, out, is_read_soon=True).values():
+        errors = reader.fill(table, reads, out, is_read_soon=True)
+        table.store.refuse_changed(table, reads.rows.tolist())
+        for error in errors.values():
             self._report(error)
         return map(out.samples, range(len(reads.rows)))
 

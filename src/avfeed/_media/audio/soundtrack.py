@@ -36,13 +36,14 @@ def read_soundtrack(
     sample_rate: int,
     *,
     mix: Literal["mean", "ffmpeg", "all"] | int = "mean",
+    stamp: str | None = None,
 ) -> NDArray[np.float32]:
     """Read mono audio `[round((stop - start) * sample_rate)]`, silent where the file has none.
 
     `start` and `stop` are seconds from `origin`, the container's time at the first frame; `stop=None` is the end of
     the audio. `mix="mean"` averages the channels and resamples with soxr. `mix="ffmpeg"` leaves both to libswresample,
     whose stereo is (L + R) / sqrt(2); it decodes the whole stream, whatever the window. A number picks one channel,
-    and "all" gives `[C, N]`.
+    and "all" gives `[C, N]`. `stamp` is that of the file whose frames the audio goes with.
     """
     rate = checked_rate(sample_rate)
     if mix not in ("mean", "ffmpeg", "all") and not isinstance(mix, int):
@@ -50,6 +51,8 @@ def read_soundtrack(
     if not math.isfinite(start) or not (stop is None or start <= stop < math.inf):
         raise ValueError(f"expected start <= stop, in seconds; got start={start!r}, stop={stop!r}")
     with open_blob(address) as blob:
+        if stamp not in (None, blob.stamp):
+            raise MediaError(address, "the file changed while it was being read")
         reader = open_packets(blob)
         ffmpeg_mix, first, length = np.zeros(0, np.float32), 0, 0
         if reader is not None:

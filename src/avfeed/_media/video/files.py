@@ -40,7 +40,7 @@ class VideoFile(FrameSource):
     ) -> None:
         self.location = absolute(os.fspath(address))
         self.blob = open_blob(os.fspath(address))
-        self.address = self.blob.address
+        self.address, self.stamp = self.blob.address, self.blob.stamp
         self._closed = False
         try:
             self.index = index or load_index(self.blob)
@@ -95,7 +95,7 @@ class VideoFile(FrameSource):
 
     def soundtrack(self, start: float, stop: float, sample_rate: int, channels: Channels) -> NDArray[np.float32]:
         self._check_open()
-        samples = read_soundtrack(self.location, self.origin, start, stop, sample_rate, mix=channels)
+        samples = read_soundtrack(self.location, self.origin, start, stop, sample_rate, mix=channels, stamp=self.stamp)
         if self.is_span:
             samples[..., : max(0, round(-start * sample_rate))] = 0
             samples[..., max(0, round((self._duration - start) * sample_rate)) :] = 0

@@ -10,6 +10,7 @@ int avfeed_avx2, avfeed_avx512;
 
 extern PyMethodDef avfeed_flac_methods[], avfeed_wave_methods[], avfeed_step_methods[], avfeed_pixel_methods[];
 extern PyMethodDef avfeed_token_methods[], avfeed_tsv_methods[], avfeed_mix_methods[], avfeed_lossy_methods[];
+extern PyMethodDef avfeed_file_methods[];
 
 static PyObject *use_avx512(PyObject *self, PyObject *wanted) {
     avfeed_avx512 = 0;
@@ -45,7 +46,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", "avfee
 PyMODINIT_FUNC PyInit__native(void) {
     PyMethodDef *areas[] = {
         avfeed_flac_methods, avfeed_wave_methods, avfeed_step_methods, avfeed_pixel_methods, avfeed_token_methods,
-        avfeed_tsv_methods, avfeed_mix_methods, avfeed_lossy_methods};
+        avfeed_tsv_methods, avfeed_mix_methods, avfeed_lossy_methods, avfeed_file_methods};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < sizeof areas / sizeof *areas; i++)
         if (PyModule_AddFunctions(module, areas[i]) < 0) Py_CLEAR(module);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common.h"
+#include "mapped.h"
 #include "npy.h"
 
 /* Where the .npy file of one row lies: in memory, or from `start` of the file at `path`. */
@@ -72,6 +73,18 @@ static int fill_row(const Source *source, uint8_t *scratch, size_t room, int64_t
     return 1;
 }
 
+typedef struct {
+    Source *source;
+    uint8_t *scratch;
+    size_t room;
+    int64_t frames, books, *out;
+} Fill;
+
+static void run_fill(void *context) {
+    Fill *fill = context;
+    fill->source->done = fill_row(fill->source, fill->scratch, fill->room, fill->frames, fill->books, fill->out);
+}
+
 static int take_source(PyObject *given, Source *source) {
     if (!PyTuple_Check(given)) {
         if (PyObject_GetBuffer(given, &source->view, PyBUF_SIMPLE) < 0) return 0;
@@ -96,7 +109,20 @@ static void release(Py_buffer *views, int count) {
         if (views[i].obj) PyBuffer_Release(&views[i]);
 }
 
-/* `given` is a `PackedCodes`. A row that does not lie within its shard stays empty, and so is left to Python. */
+/* `shard` is a map or a path, and where the shard starts in it. A row outside it stays empty, and so is left to Python. */
+static int take_packed_source(PyObject *shard, int64_t start, int64_t size, Source *source) {
+    PyObject *file = PyTuple_GetItem(shard, 0), *offset = file ? PyTuple_GetItem(shard, 1) : NULL;
+    long long base = offset ? PyLong_AsLongLong(offset) : -1;
+    if (base < 0 || start < 0 || size < 0 || start > INT64_MAX - base) return !PyErr_Occurred();
+    source->start = start += base, source->size = size;
+    if (PyUnicode_Check(file))
+        return PyUnicode_FSConverter(file, &source->encoded) && (source->path = PyBytes_AsString(source->encoded));
+    if (PyObject_GetBuffer(file, &source->view, PyBUF_SIMPLE) < 0) return 0;
+    if (size <= source->view.len - start) source->data = (const uint8_t *)source->view.buf + start, source->length = size;
+    return 1;
+}
+
+/* `given` is a `PackedCodes`. */
 static int take_packed_sources(PyObject *given, Source *sources, Py_ssize_t count) {
     PyObject *shards, *arrays[4];
     Py_buffer views[4] = {{0}};
@@ -111,12 +137,9 @@ static int take_packed_sources(PyObject *given, Source *sources, Py_ssize_t coun
             break;
         }
         PyObject *number = PyLong_FromLongLong(numbers[row]), *shard = number ? PyObject_GetItem(shards, number) : NULL;
-        Py_buffer *view = &sources[i].view;
-        taken = shard && PyObject_GetBuffer(shard, view, PyBUF_SIMPLE) == 0;
+        taken = shard && take_packed_source(shard, starts[row], sizes[row], sources + i);
         Py_XDECREF(number);
         Py_XDECREF(shard);
-        if (taken && starts[row] >= 0 && sizes[row] >= 0 && sizes[row] <= view->len - starts[row])
-            sources[i].data = (const uint8_t *)view->buf + starts[row], sources[i].length = sizes[row];
     }
     release(views, 4);
     return taken;
@@ -144,8 +167,9 @@ static PyObject *fill_codes(PyObject *self, PyObject *args) {
         goto end;
     }
     if (packed && !take_packed_sources(given, sources, count)) goto end;
-    for (Py_ssize_t i = 0; !packed && i < count; i++) {
-        if (!take_source(PyList_GetItem(given, i), &sources[i])) goto end;
+    if (packed) avfeed_watch_maps();
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!packed && !take_source(PyList_GetItem(given, i), &sources[i])) goto end;
         files |= sources[i].path != NULL;
     }
     Py_BEGIN_ALLOW_THREADS
@@ -156,7 +180,7 @@ static PyObject *fill_codes(PyObject *self, PyObject *args) {
         /* The hardware prefetcher works only within a page, and a packed row is about two. */
         const Source *next = &sources[i + 1];
         for (Py_ssize_t at = 0; at < next->length && at < 1 << 16; at += 64) __builtin_prefetch(next->data + at, 0, 2);
-        sources[i].done = fill_row(&sources[i], scratch, room, frames[i], books, out);
+        avfeed_read_mapped(run_fill, &(Fill){sources + i, scratch, room, frames[i], books, out});
         memset(out + frames[i] * books, 0, (width - frames[i]) * books * sizeof *out);
     }
     free(scratch);

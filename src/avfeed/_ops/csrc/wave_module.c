@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common.h"
+#include "mapped.h"
 #include "wave_arrays.h"
 #include "wave_clip.h"
 #include "wave_masks.h"
@@ -104,13 +105,24 @@ static int parse_cut(const double *numbers, Cut *cut) {
     return require(cut->speed > 0 && cut->per > 0, "a speed must be positive");
 }
 
+typedef struct {
+    Clip *clip;
+    Batch *batch;
+    Reader *reader;
+} Load;
+
+static void run_load(void *context) {
+    Load *load = context;
+    load->clip->outcome = load_clip(load->clip, load->batch, load->reader);
+}
+
 static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader) {
     /* Readahead costs a tenth more if a pack is already in the page cache, so it stops once the disk has long been idle. */
     static _Atomic unsigned idle_batches;
     long reads = disk_reads();
     for (Py_ssize_t i = 0; idle_batches < 32 && i < count; i++) readahead_crop(clips + i, batch);
     for (Py_ssize_t i = 0; i < count; i++) {
-        clips[i].outcome = load_clip(clips + i, batch, reader);
+        if (!avfeed_read_mapped(run_load, &(Load){clips + i, batch, reader})) clips[i].outcome = FAILED;
         close_source(reader);
     }
     free_reader(reader);
@@ -195,10 +207,13 @@ static PyObject *load_clips(PyObject *self, PyObject *args) {
         !borrow_optional(scaling, &arrays.scaling, "f", count, 2) || !borrow_optional(cuts, &arrays.cuts, "d", count, 5) ||
         !place_clips(clips, count, &batch, &arrays) || (masks != Py_None && !parse_mask_job(masks, &job)))
         goto done;
+    int is_packed = 0;
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *clip = PyList_GetItem(list, i);
         if (clip != Py_None && !parse_clip(clip, clips + i, held + i)) goto done;
+        is_packed |= clips[i].source.headerless && clips[i].source.memory;
     }
+    if (is_packed) avfeed_watch_maps();
     Py_BEGIN_ALLOW_THREADS
     load_all(clips, count, &batch, &reader);
     double started = seconds_now();
