@@ -63,6 +63,7 @@ def test_a_file_that_crashes_its_process_is_named_and_not_probed_again(tmp_path,
     for name in "A", "SIGUSR1":
         write_ramp(tmp_path / f"c/{name}.wav", 10)
     monkeypatch.setattr(probe_workers, "probe", dying)
+    monkeypatch.setattr(probe_workers, "map_slices", lambda work, names, *_, **__: [work(names.to_pylist())])
     with pytest.warns(AvfeedWarning, match=r"SIGUSR1\.wav: the decoder crashed"):
         assert scan(tmp_path / "c").errors().tolist() == [False, True]
     write_ramp(tmp_path / "c/B.wav", 10)
@@ -73,7 +74,7 @@ def test_a_file_that_crashes_its_process_is_named_and_not_probed_again(tmp_path,
 
 def test_a_process_that_is_killed_is_no_verdict_on_its_file():
     with pytest.raises(MemoryError, match=r"a\.wav"):
-        probe_workers._facts("a.wav", children.Fatal("crash", "", -signal.SIGKILL))
+        probe_workers._crash_facts("a.wav", children.Fatal("crash", "", -signal.SIGKILL))
 
 
 @pytest.mark.parametrize("executable", ["/no/such/python", "/bin/false", None])

@@ -19,9 +19,9 @@ from avfeed._scan import children
 from avfeed._scan.probing import DOUBTFUL, map_files, map_slices, probe
 
 MANY_CORES = 16
-FILES_A_PROCESS = {"video": 500, "frames": 500}  # What it probes in about the time that it takes to start.
+FILES_A_PROCESS = {"video": 500, "frames": 500}
 OTHER_FILES_A_PROCESS = 2000
-_MIN_PROCESSES, _MAX_PROCESSES = 4, 64
+_MIN_PROCESSES, _MAX_PROCESSES = 8, 64  # With work for fewer, threads are done before processes have started.
 _SLICE_FILES = {"video": 32, "frames": 32}  # A killed scan loses the slices that are under way.
 
 Facts = dict[str, Any]
@@ -53,21 +53,27 @@ def _in_children(work: Callable[[str], Facts], root: str, gave_up: threading.Eve
     addresses = [root + name for name in names]
     if not gave_up.is_set():
         try:
-            results = children.each(partial(_without_pulse, work), addresses, None)
+            return _apart(work, addresses)
         except children.CannotStart:
             gave_up.set()  # There may be no interpreter to start, or a limit on processes.
-        else:
-            return list(map(_facts, addresses, results))
     return list(map(work, addresses))
 
 
-def _without_pulse(work: Callable[[str], Facts], address: str, pulse: children.Pulse) -> Facts:
-    return work(address)
-
-
-def _facts(address: str, result: Facts | children.Fatal) -> Facts:
+def _apart(work: Callable[[str], Facts], addresses: list[str]) -> list[Facts]:
+    """A message for each file would cost this process most of a probe, so files go singly only after a crash."""
+    (result,) = children.each(partial(_each, work), [addresses], None)
     if not isinstance(result, children.Fatal):
-        return result
+        return list(result)
+    if len(addresses) == 1:
+        return [_crash_facts(addresses[0], result)]
+    return [_apart(work, [address])[0] for address in addresses]
+
+
+def _each(work: Callable[[str], Facts], addresses: list[str], pulse: children.Pulse) -> list[Facts]:
+    return list(map(work, addresses))
+
+
+def _crash_facts(address: str, result: children.Fatal) -> Facts:
     if result.status == -signal.SIGKILL:
         raise MemoryError(f"{address}: two processes were killed while they probed it; memory may have run out")
     warn(f"{address}: {result.cause}")
