@@ -2,8 +2,8 @@
 
 import math
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from avfeed._base.buffers import SMALL, Pool, block_size, root_of
 from avfeed._fill.output import Slots
+from avfeed._fill.protocol import Allocate
 
 _MAX_DEPTH = 6  # of containers within containers
+_SCALARS = frozenset({int, float, str, bool, type(None)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +31,12 @@ class OverAllowance(BaseException):
 
 def layout_bytes(layout: Slots, rows: int) -> int:
     """The memory that the arrays of a layout take."""
-    sizes = (rows * math.prod(slot[0]) * np.dtype(slot[1]).itemsize for slot in layout.values() if slot and slot[0])
-    return sum(block_size(int(size)) for size in sizes)
+    total = 0
+    for slot in layout.values():
+        if slot and slot[0]:
+            size = rows * int(math.prod(slot[0])) * np.dtype(slot[1]).itemsize
+            total += size if size < SMALL else block_size(size)
+    return total
 
 
 class Account:
@@ -52,11 +58,15 @@ class Account:
         """The batch's bytes at its peak, if it gets `more` arrays."""
         return max(self.arrays + more, self.rows) if self.is_lone else self.arrays + more + self.rows
 
-    def plan(self, size: int) -> None:
-        """Announce arrays of so many bytes in all."""
+    def plan(self, size: int) -> Allocate:
+        """Announce arrays of so many bytes in all. Returns what allocates them."""
         self.planned = self.arrays + size
         if self.strict and self.planned > self.allowance:
             raise OverAllowance(self.planned)
+        if size >= SMALL:
+            return self.empty
+        self.arrays += size
+        return np.empty
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """As `Pool.empty`."""
@@ -76,31 +86,39 @@ class Account:
     def close(self) -> None:
         self._owners.clear()
 
-    def outside(self, value: Any, depth: int = _MAX_DEPTH) -> int:
-        """The bytes of the arrays, tensors and byte strings in a value that are not in this account's blocks."""
-        kind = type(value)
-        if kind is int or kind is float or kind is str or value is None:
-            return 0
-        if isinstance(value, np.ndarray):
-            root = value if value.base is None else root_of(value)
-            return 0 if id(root) in self._owners or id(root.base) in self._owners else value.nbytes
-        if kind is dict or isinstance(value, Mapping):
-            value = value.values()
-        elif isinstance(value, list | tuple):
+    def outside(self, values: Iterable[Any], depth: int = _MAX_DEPTH) -> int:
+        """The bytes of the arrays, tensors and byte strings in these values that are not this account's."""
+        size, owners = 0, self._owners
+        for value in values:  # This runs for each row, so the usual types come first.
+            kind = type(value)
+            if kind in _SCALARS:
+                continue
+            if kind is np.ndarray:
+                if not owners or not (id(root := root_of(value)) in owners or id(root.base) in owners):
+                    size += value.nbytes
+            elif kind is dict:
+                size += self.outside(value.values(), depth - 1) if depth else 0
+            else:
+                size += self._inside(value, depth - 1) if depth else 0
+        return size
+
+    def _inside(self, value: Any, depth: int) -> int:
+        if isinstance(value, list | tuple):
             if not value or type(value[0]) in (int, float, str):
                 return 8 * len(value)
-        elif isinstance(value, bytes | bytearray):
+            base = getattr(value[0], "base", None)
+            if type(base) is np.ndarray and base is getattr(value[-1], "base", None) and not self.outside([base]):
+                return 0  # the rows of a ragged array
+            return self.outside(value, depth)
+        if isinstance(value, Mapping):
+            return self.outside(value.values(), depth)
+        if isinstance(value, np.ndarray):
+            return value.nbytes
+        if isinstance(value, bytes | bytearray):
             return len(value)
-        elif _is_tensor(value):
+        if _is_tensor(value):
             return int(value.numel() * value.element_size()) if value.is_cpu else 0
-        elif hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__"):
-            value = vars(value).values()
-        else:
-            return 0
-        size = 0
-        for inner in value if depth else ():
-            size += self.outside(inner, depth - 1)
-        return size
+        return self.outside(vars(value).values(), depth) if is_dataclass(value) and hasattr(value, "__dict__") else 0
 
 
 def _is_tensor(value: object) -> bool:

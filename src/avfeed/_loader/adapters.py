@@ -63,10 +63,9 @@ class PartialBatch:
         """Make room for a layout. Returns whether the rows filled so far are still in place."""
         if layout == self.layout:
             return True
-        count, empty = len(self.rows) * samples_per_item, self.pool.empty
+        count, pool = len(self.rows) * samples_per_item, self.pool
         self.layout, self.loose = layout, [None] * len(self.rows)
-        if isinstance(self.pool, Account):
-            self.pool.plan(layout_bytes(layout, count))
+        empty = pool.plan(layout_bytes(layout, count)) if isinstance(pool, Account) else pool.empty
         batch: Batch = {}
         try:
             for name, slot in layout.items():
@@ -87,6 +86,7 @@ class Filler(ABC):
     """Whatever the user gave as a recipe, together with the catalogs or datasets that it reads."""
 
     by_row = True  # threads may share the items of a batch
+    is_built_in = False  # no user's code sees the batch, so all its large arrays are from the pool
     has_layout = True  # False if nothing is known of a batch's shapes until its samples are there
     samples_per_item = 1
     needs_torch = False
@@ -230,7 +230,7 @@ class EngineFiller(RecipeFiller):
         self.samples_per_item = self.bound.declaration.samples_per_item or 1
         self.needs_torch = any(output.needs_torch for output in self.bound.outputs)
         self.size_rate = self.bound.declaration.size_rate
-        self._media = context.sources
+        self._media, self.is_built_in = context.sources, context.unseen
 
     @property
     def remote(self) -> bool:

@@ -74,7 +74,8 @@ class BatchTask:
                 break
             self.running[me] = position
             yield position
-            size = account.outside(pending.loose[position])
+            row = pending.loose[position]
+            size = account.outside(row.values() if type(row) is dict else (row,))
             for rows in self._lists:
                 size += account.outside(rows[position * samples : (position + 1) * samples])
             self._count_rows(1, size)
@@ -84,7 +85,10 @@ class BatchTask:
         account = self._account
         account.rows += size
         self._filled += count
-        if (needs := account.needs(account.rows)) > account.allowance:  # stacking the rows takes as much again
+        # Stacking the rows takes as much again.
+        if account.arrays + 2 * account.rows <= account.allowance:
+            return
+        if (needs := account.needs(account.rows)) > account.allowance:
             self._wants = account.planned + (needs - account.planned) * len(self.plan.rows) // self._filled
 
     def run(self) -> None:
@@ -154,7 +158,7 @@ class BatchTask:
 
     def _deliver(self, result: BatchResult) -> BatchResult:
         engine, account = self._engine, self._account
-        outside = account.outside(result.batch)
+        outside = 0 if engine.builder.filler.is_built_in else account.outside(result.batch.values())
         if engine.delivery.pinned:
             result.batch = gather(result.batch, account.empty)
         elif engine.delivery.shared:
