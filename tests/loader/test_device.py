@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from avfeed import Loader, MediaError
-from avfeed._loader.device import Mover
+from avfeed._loader.device import Mover, select_gpu, select_gpu_later
 from avfeed.recipes import AudioText, Clips, LipSync, Waveform
 from tests.support.loading import Noise
 
@@ -133,3 +133,16 @@ def test_copies_that_lag_count_against_prefetch_bytes(catalog, monkeypatch):
     monkeypatch.setattr(torch.cpu.Event, "query", lambda event: False)
     with Loader(catalog, Noise(), batch_size=2, remainder="drop", device="cpu", prefetch_bytes=1 << 20) as loader:
         assert len({batch["noise"].data_ptr() for batch in islice(loader.forever(), 30)}) <= 7
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="another test may have started CUDA")
+def test_a_worker_process_selects_its_gpu_only_if_its_code_starts_cuda(monkeypatch):
+    selected = []
+    monkeypatch.setattr(torch.cuda, "set_device", selected.append)
+    monkeypatch.setattr(torch.cuda, "_queued_calls", at_start := [])
+    select_gpu_later(3)
+    select_gpu(3)
+    assert selected == []
+    for call, _ in at_start:
+        call()
+    assert selected == [3]

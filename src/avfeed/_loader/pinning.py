@@ -74,8 +74,9 @@ class Pinner:
 
     def wait(self) -> None:
         """Wait for all that `pin_later` was given."""
-        while self._pending:
-            self._pending.popleft().result()
+        errors = [self._pending.popleft().exception() for _ in range(len(self._pending))]
+        for error in filter(None, errors):
+            raise error
 
     def _pin(self, block: Block) -> None:
         pages, cuda = block.pages, self._torch.cuda
