@@ -2,8 +2,10 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections import UserDict
+from collections.abc import Iterable
 from dataclasses import dataclass, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -110,15 +112,16 @@ class Account:
             if type(base) is np.ndarray and base is getattr(value[-1], "base", None) and not self.outside([base]):
                 return 0  # the rows of a ragged array
             return self.outside(value, depth)
-        if isinstance(value, Mapping):
-            return self.outside(value.values(), depth)
+        if isinstance(value, dict):  # not by a subclass's `values`, which might load what nobody asks for
+            return self.outside(dict.values(value), depth)
         if isinstance(value, np.ndarray):
             return value.nbytes
         if isinstance(value, bytes | bytearray):
             return len(value)
         if _is_tensor(value):
             return int(value.numel() * value.element_size()) if value.is_cpu else 0
-        return self.outside(vars(value).values(), depth) if is_dataclass(value) and hasattr(value, "__dict__") else 0
+        is_record = isinstance(value, UserDict | SimpleNamespace) or is_dataclass(value)
+        return self.outside(getattr(value, "__dict__", {}).values(), depth) if is_record else 0
 
 
 def _is_tensor(value: object) -> bool:

@@ -89,7 +89,7 @@ class Pinner:
                 weakref.finalize(block, self._unpin_later, weakref.ref(pages)).atexit = False
                 return
             # CUDA keeps the error for this thread, and torch would blame it on the next kernel.
-            with suppress(RuntimeError):
+            with suppress(Exception):
                 self._torch.ones(1, device=self._torch.device("cuda", self._gpu))
             if status == _OUT_OF_MEMORY:
                 raise OSError(errno.ENOMEM, "CUDA cannot pin it")
