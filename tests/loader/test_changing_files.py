@@ -26,7 +26,7 @@ from avfeed._pack import shard_maps
 from avfeed._pack.store import pack_of
 from avfeed._prepare import synthetic
 from avfeed._storage import opening, upload
-from avfeed.outputs import Audio
+from avfeed.outputs import Audio, Video
 from avfeed.recipes import CodecTTS, Frames, LipSync, Waveform
 from tests.storage.archives import tar_bytes, zip_bytes
 from tests.support.loading import digests
@@ -221,15 +221,15 @@ with open(sys.argv[1] + "/catalog.arrow", "r+b") as file:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("was_read", [False, True])
-def test_a_pack_in_an_object_store_that_is_made_again_ends_the_run(packs, s3, was_read):
+@pytest.mark.parametrize(("was_read", "processes"), [(False, 0), (True, 0), (False, 1)])
+def test_a_pack_in_an_object_store_that_is_made_again_ends_the_run(packs, s3, was_read, processes):
     def put(folder):
         for file in folder.iterdir():
             upload(file, f"{s3.url}/pack/{file.name}")
 
     _, old, new = packs["pcm"]
     put(old)
-    batches = loader(f"{s3.url}/pack")
+    batches = loader(f"{s3.url}/pack", processes=processes, workers=processes)
     if was_read:
         assert digests(batches) == digests(loader(old))
     put(new)
@@ -279,6 +279,23 @@ def test_a_video_that_is_replaced_while_open_does_not_get_the_new_ones_audio(tmp
         assert (video.frames([0, 5]) == frames).all()
         with pytest.raises(MediaError, match="changed while it was being read"):
             video.audio(0, 0.2, 16000)
+
+
+def test_a_video_that_is_replaced_by_one_of_another_size_is_a_bad_item(tmp_path):
+    paths = [tmp_path / "a.mp4", tmp_path / "b.mp4"]
+    for path in paths:
+        synthetic.write_face_clip(path, seconds=0.4, size=32)
+    batches = loader(paths, avfeed.Sample(avfeed.Window(0.2), video=Video()), on_error="raise")
+    synthetic.write_face_clip(paths[1], seconds=0.4, size=48)
+    with pytest.raises(MediaError, match=r"b\.mp4: its size is not the listed one"):
+        list(batches)
+
+
+def test_packing_stops_if_its_source_archive_changes(tmp_path):
+    catalog = avfeed.scan(write_container(tmp_path / "clips.tar", 0))
+    write_container(tmp_path / "clips.tar", 100)
+    with pytest.raises(StorageError, match=CHANGED):
+        avfeed.pack(catalog, tmp_path / "pack", Waveform())
 
 
 def save_labelled(clips, path, label, width):

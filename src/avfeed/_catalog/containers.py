@@ -3,6 +3,7 @@
 When one is made again, a row's name or place may lead to another item's media, and nothing in that media shows it.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -15,9 +16,9 @@ from avfeed._catalog.table import Table
 from avfeed._storage.address import ARCHIVE_SUFFIX, split_archives
 from avfeed._storage.pins import Pins, Version
 
-# What follows the container's own name in an address. Arrow and Python read it alike.
-_INSIDE = rf"(?is)({ARCHIVE_SUFFIX}|\.(?:parquet|parq|pq))/.*|:[0-9]+:[0-9]+$"
-_PATTERN = re.compile(_INSIDE)
+# The end of a container's name, and the start of what lies in it.
+_PATTERN = re.compile(rf"({ARCHIVE_SUFFIX}|\.(?:parquet|parq|pq))/|:[0-9]+:[0-9]+\Z", re.IGNORECASE)
+_MAX_CONTAINERS = 1 << 16  # More would take too long to look at, so they are taken as loose files are.
 _CHUNK_ROWS = 1 << 16
 
 
@@ -63,20 +64,16 @@ def _container_name(name: str) -> str | None:
 
 
 def _container_names(names: pa.Array) -> list[str]:
-    """The distinct containers. A table is searched only if a sample of its rows has any."""
-    if not any(map(_container_name, spread(names, LOOKS))):
-        return []
-    found: dict[str, None] = {}
-    for start in range(0, len(names), _CHUNK_ROWS):
-        found.update(dict.fromkeys(_chunk_containers(names.slice(start, _CHUNK_ROWS).drop_null())))
-    return list(found)
-
-
-def _chunk_containers(names: pa.Array) -> list[str]:
-    found = []
-    # Rows tend to come container by container, and a prefix is much quicker to test than a pattern.
-    while len(names) and len(found) < 16 and (name := _container_name(first := names[0].as_py())):
-        found.append(name)
-        names = names.filter(pc.invert(pc.starts_with(names, first[: len(name) + 1])))
-    stripped = pc.replace_substring_regex(names, _INSIDE, r"\1", max_replacements=1)
-    return found + list(pc.unique(stripped.filter(pc.not_equal(stripped, names))).to_pylist())
+    """The distinct containers. Only the forms of address that a sample of the rows has are searched for."""
+    matches = filter(None, map(_PATTERN.search, spread(names, LOOKS)))
+    tails = {"/" if match[1] else ":0:0" for match in matches}
+    found: set[str | None] = set()
+    for tail, start in itertools.product(tails, range(0, len(names), _CHUNK_ROWS)):
+        # Splitting is several times as fast as a pattern, and leaves few distinct heads for that.
+        splits = tail.count(tail[0])
+        parts = pc.split_pattern(names.slice(start, _CHUNK_ROWS), tail[0], max_splits=splits, reverse=True)
+        heads = pc.unique(pc.list_element(parts.filter(pc.greater(pc.list_value_length(parts), splits)), 0))
+        found.update(_container_name(head + tail) for head in heads.to_pylist())
+        if len(found) > _MAX_CONTAINERS:
+            return []
+    return sorted(filter(None, found))

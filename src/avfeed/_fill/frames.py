@@ -19,6 +19,8 @@ from avfeed._media.limits import check_decoded_size
 from avfeed._ops.normalize import BFLOAT16_BITS, Scaler
 from avfeed._ops.pixels import Levels, Mask, mask_tensor, normalise_tensor
 
+_OTHER_SIZE = "its size is not the listed one; scan it again"
+
 
 @dataclass(frozen=True, eq=False)
 class PictureOutput(Output):
@@ -132,9 +134,12 @@ class SteppedFrameOutput(PictureOutput):
             view = stacker.view(part.batch, row)
             out = view[None] if self.still else view[:count]
             if stacker.any_shape and out.shape[2:] != read.size:
-                raise MediaError(part.video(self.source).address, "its size is not the listed one; scan it again")
+                raise MediaError(part.video(self.source).address, _OTHER_SIZE)
             then = partial(stacker.mark_written, part.batch, row, count)
         else:
+            is_fixed = not (stacker.any_shape or (stacker.steps and stacker.steps.chain.rest))
+            if is_fixed and stacker.shape[-2:] != read.size:
+                raise MediaError(part.video(self.source).address, _OTHER_SIZE)
             dtype = np.dtype(np.uint8 if scaler is None else scaler.dtype)
             check_decoded_size(
                 part.video(self.source).address, count * self.channels * read.size[0] * read.size[1] * dtype.itemsize

@@ -233,4 +233,7 @@ def _add_all(writer: ShardWriter, waiting: list[tuple[int, Packed]]) -> None:
 
 
 def _pack_chunk(contents: Contents, chunk: Chunk) -> list[Packed]:
-    return [(parts, {"error": None, **columns}) for parts, columns in contents.pack(chunk.catalog, chunk.media)]
+    try:
+        return [(parts, {"error": None, **columns}) for parts, columns in contents.pack(chunk.catalog, chunk.media)]
+    finally:
+        chunk.catalog.store.refuse_changed(chunk.catalog, range(len(chunk)))

@@ -6,17 +6,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "common.h"
-#include "mapped.h"
-
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#define st_ctim st_ctimespec
-#endif
-
-static long long nanoseconds(struct timespec time) { return (long long)(time.tv_sec * 1000000000ull + time.tv_nsec); }
+#include "changing_files.h"
 
 static PyObject *open_file_state(PyObject *self, PyObject *descriptor) {
     struct stat status;

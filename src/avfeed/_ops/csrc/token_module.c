@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "changing_files.h"
 #include "common.h"
-#include "mapped.h"
 #include "npy.h"
 
 /* Where the .npy file of one row lies: in memory, or from `start` of the file at `path`. */

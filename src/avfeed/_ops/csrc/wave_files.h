@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "changing_files.h"
 #include "flac.h"
 #include "lossy.h"
 #include "scratch.h"
@@ -43,6 +44,7 @@ typedef struct {
 
 typedef struct {
     int file;
+    struct stat status; /* of `file`, when it was opened */
     Facts facts;
     uint64_t start;
     avfeed_source bytes;
@@ -71,13 +73,12 @@ static int read_file(void *context, uint64_t offset, void *into, size_t count) {
 }
 
 static int open_file(Reader *reader, Source source) {
-    struct stat status;
     double started = seconds_now();
     reader->file = open(source.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block. */
-    int opened = reader->file >= 0 && fstat(reader->file, &status) == 0 && S_ISREG(status.st_mode);
+    int opened = reader->file >= 0 && fstat(reader->file, &reader->status) == 0 && S_ISREG(reader->status.st_mode);
     reader->reading += seconds_now() - started;
     if (!opened) return 0;
-    int64_t rest = status.st_size - source.start, size = source.size < 0 ? rest : source.size;
+    int64_t rest = reader->status.st_size - source.start, size = source.size < 0 ? rest : source.size;
     if (size <= 0 || size > rest) return 0;
     reader->start = source.start;
     reader->bytes = (avfeed_source){size, reader->head, smaller(size, sizeof reader->head), read_file, reader};
@@ -151,6 +152,13 @@ static int read_floats(Reader *reader, uint32_t rate, int64_t first, int64_t cou
     if (reader->facts.format == LOSSY) return avfeed_lossy_decode(&reader->lossy, rate, first, count, sink);
     if (reader->facts.format == FLAC) return avfeed_flac_decode_floats(&reader->bytes, &reader->flac, first, count, sink);
     return avfeed_wav_decode_floats(&reader->bytes, &reader->wav, first, count, sink);
+}
+
+/* Whether the file was written to since it was opened, so that two versions of it may have been mixed. */
+static int was_modified(const Reader *reader) {
+    struct stat now;
+    if (reader->file < 0) return 0;
+    return fstat(reader->file, &now) < 0 || now.st_size != reader->status.st_size || nanoseconds(now.st_mtim) != nanoseconds(reader->status.st_mtim);
 }
 
 static void close_source(Reader *reader) {

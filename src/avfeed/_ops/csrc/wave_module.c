@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "common.h"
-#include "mapped.h"
 #include "wave_arrays.h"
 #include "wave_clip.h"
 #include "wave_masks.h"
@@ -114,6 +113,7 @@ typedef struct {
 static void run_load(void *context) {
     Load *load = context;
     load->clip->outcome = load_clip(load->clip, load->batch, load->reader);
+    if (was_modified(load->reader)) load->clip->outcome = FAILED;
 }
 
 static void load_all(Clip *clips, Py_ssize_t count, Batch *batch, Reader *reader) {
