@@ -74,7 +74,8 @@ def storage_places(table: Table) -> NDArray[np.int64]:
     starts = np.zeros(len(table), np.int64)
     for part in pack_of(table).parts:
         np.maximum(starts, table.numbers(f"_{part}_start", 0), out=starts)
-    return table.numbers("_shard", 0).astype(np.int64) * (starts.max(initial=0) + 1) + starts
+    starts += table.numbers("_shard", 0).astype(np.int64) * (starts.max(initial=0) + 1)
+    return starts
 
 
 def pack_catalog(pack: Pack) -> ItemTable:

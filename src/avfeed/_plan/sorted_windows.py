@@ -105,11 +105,12 @@ class SortedWindows:
         ends = bounds.cumsum()
 
         def rows_from(firsts: Ints) -> Ints:
-            cap = caps[owners[firsts]]
             if ragged:
-                return np.minimum(ends.searchsorted(ends[firsts] - bounds[firsts] + budget, "right") - firsts, cap)
-            rows = np.minimum(budget // bounds[firsts], cap)
-            return np.where(rows > multiple, rows - rows % multiple, rows)
+                fitting = ends.searchsorted(ends[firsts] - bounds[firsts] + budget, "right") - firsts
+            else:
+                fitting = budget // bounds[firsts]
+            rows = np.minimum(fitting, caps[owners[firsts]])
+            return np.asarray(np.where(rows > multiple, rows - rows % multiple, rows))
 
         firsts = _first_slots(starts, starts + lengths, rows_from)
         rows = np.diff(firsts, append=len(items))
@@ -142,7 +143,8 @@ class SortedWindows:
         found = ends.searchsorted(places, "right")
         windows = windows[found]
         counts = self._counts[windows]
-        return self._firsts[windows] + permute(ends[found] - 1 - places, counts, derive_each(derive(key, -1), windows))
+        within = permute(ends[found] - 1 - places, counts, derive_each(derive(key, -1), windows))
+        return np.asarray(self._firsts[windows] + within)
 
 
 def _shuffled_blocks(population: Population, size: int, key: int) -> Ints:
@@ -199,4 +201,4 @@ def _balanced_lanes(counts: Ints, lanes: int) -> Ints:
     """[lanes, windows of each]: windows dealt back and forth by their number of batches. Longer lanes come first."""
     dealt = counts.argsort(kind="stable").reshape(-1, lanes)
     dealt[1::2] = dealt[1::2, ::-1].copy()
-    return dealt.T[(-counts[dealt].sum(axis=0)).argsort(kind="stable")]
+    return np.asarray(dealt.T[(-counts[dealt].sum(axis=0)).argsort(kind="stable")])
