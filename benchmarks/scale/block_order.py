@@ -1,8 +1,8 @@
 """The tables of `python -m benchmarks.scale.object_store --orders`: a full shuffle beside `shuffle="blocks"`.
 
-Rates are timed from a cold start: of a full shuffle for some seconds, and of blocks for a whole epoch. Each batch is
-then held against the local one. Requests and bytes are those of the second epoch, so that what has been fetched ahead
-cancels out; for a full shuffle, those of the timed run. The server's limit is the rate of bare reads of 8 MB.
+Rates are timed from a cold start: of a full shuffle for some seconds, and of blocks for a whole epoch. As many batches
+again are then held against the local ones. Requests and bytes are counted over those, so that what is fetched ahead
+cancels out. The server's limit is the rate of bare reads of 8 MB.
 """
 
 import multiprocessing
@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,7 @@ def when_settled(counts):
     before = None
     while (now := counts()) != before:
         before = now
-        time.sleep(0.7)
+        time.sleep(0.5)
     return np.array(now)
 
 
@@ -65,14 +66,14 @@ def own_traffic():
     return traffic().requests, traffic().bytes
 
 
-def timed(loader, seconds=np.inf):
-    """Items a second from a cold start, and the rows of each batch."""
+def timed(batches, seconds=np.inf):
+    """Items a second, and the number of batches."""
     start, rows = time.perf_counter(), []
-    for batch in loader:
+    for batch in batches:
         rows.append(batch["index"])
         if (elapsed := time.perf_counter() - start) > seconds:
             break
-    return sum(map(len, rows)) / elapsed, np.concatenate(rows)
+    return sum(map(len, rows)) / elapsed, len(rows)
 
 
 def server_limit(folder, url):
@@ -86,33 +87,31 @@ def server_limit(folder, url):
         return sum(pool.map(read, [*range(0, size - PART, PART)] * 20)) / (time.perf_counter() - start)
 
 
+def checked_traffic(batches, local, count):
+    """Hold the next batches against the local ones. Give their rows, and the requests and bytes meanwhile."""
+    before, rows = when_settled(own_traffic), []
+    for got in islice(batches, count):
+        np.testing.assert_equal(got, next(local))
+        rows.append(got["index"])
+    return np.concatenate(rows), *(when_settled(own_traffic) - before)
+
+
 def measure(name, folder, recipe, batching, url, core):
     os.sched_setaffinity(0, {core})
     sizes, lines = item_bytes(folder), []
     limit = server_limit(folder, url) / sizes.mean()
-    for shuffle in True, "blocks":
+    for shuffle, seconds in (True, SECONDS), ("blocks", np.inf):
         options = {"workers": 1, "on_error": "raise", "shuffle": shuffle, **batching}
         with avfeed.Loader(folder, recipe, **options) as near, avfeed.Loader(url, recipe, **options) as far:
-            timed(near)
-            local, _ = timed(near)
+            local = max(timed(near)[0] for _ in range(3))
             forget_remote()
-            before = when_settled(own_traffic)
-            rate, rows = timed(far, np.inf if shuffle == "blocks" else SECONDS)
-            after = when_settled(own_traffic)
-            near.set_epoch(far.epoch)
-            deadline, checked = time.perf_counter() + (np.inf if shuffle == "blocks" else 1), []
-            for got, wanted in zip(far, near, strict=True):
-                np.testing.assert_equal(got, wanted)
-                checked.append(got["index"])
-                if time.perf_counter() > deadline:
-                    break
-            if shuffle == "blocks":
-                before, after, rows = after, when_settled(own_traffic), np.concatenate(checked)
-            requests, fetched = after - before
-            rates = f"{local:,.0f} | {rate:,.0f} | {limit:,.0f} | {1000 * requests / len(rows):,.0f}"
-            lines.append(
-                f"| `{name}` | `{shuffle!r}` | {rates} | {fetched / sizes[rows].sum():.2f} | {far.stats.padding:.1%} |"
-            )
+            batches = far.forever()
+            rate, steps = timed(islice(batches, len(far)), seconds)
+            near.load_state_dict(far.state_dict())
+            rows, requests, fetched = checked_traffic(batches, near.forever(), steps)
+            rates = f"{local:,.0f} | {rate:,.0f} | {limit:,.0f}"
+            costs = f"{1000 * requests / len(rows):,.0f} | {fetched / sizes[rows].sum():.2f} | {far.stats.padding:.1%}"
+            lines.append(f"| `{name}` | `{shuffle!r}` | {rates} | {costs} |")
     return "\n".join(lines)
 
 

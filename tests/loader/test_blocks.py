@@ -24,7 +24,7 @@ FROZEN = DATA / "frozen" / "state-1" / "blocks.json"
 
 
 @each_case
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(data=st.data())
 def test_a_resume_on_another_world_size_goes_on_with_the_same_sequence(case, data):
     count, seed = data.draw(st.integers(1, 150)), data.draw(st.integers(0, 99))

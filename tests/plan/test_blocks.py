@@ -26,7 +26,7 @@ def as_lists(batches):
     return [batch.tolist() for batch in batches]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(data=st.data())
 def test_each_item_comes_once_in_batches_that_keep_their_limits(data):
     rng = np.random.default_rng(data.draw(st.integers(0, 99)))

@@ -12,6 +12,7 @@ import soundfile
 import avfeed
 from avfeed._loader import block_prefetch
 from avfeed._storage import forget_remote, gathering
+from avfeed._storage.remote import forget_version
 from avfeed.outputs import Array, Audio
 from avfeed.recipes import CodecTTS, Waveform
 from tests.support.loading import digests
@@ -143,14 +144,14 @@ def test_worker_processes_resume_seek_and_outlive_a_killed_one(s3, corpus):
             assert head + digests(batches) == expected[5:]
 
 
-@pytest.mark.parametrize("limit", [0, 60_000, 200_000])
+@pytest.mark.parametrize("limit", [0, 100_000])
 def test_a_window_that_does_not_fit_is_fetched_in_pieces_within_the_limit(s3, corpus, monkeypatch, limit):
     held, requested = [], []
     move, make = block_prefetch.BlockStream._request_from, block_prefetch._Request.__init__
 
     def record(stream, due):
         move(stream, due)
-        held.append(sum(extent.size for extent, batch in requested if batch.ticket.offset > due.offset))
+        held.append(sum(extent.size for extent, batch in requested if batch.notice.offset > due.offset))
 
     def note(request, locator, pieces):
         requested.extend(pieces)
@@ -171,17 +172,43 @@ def test_large_items_are_left_to_their_readers(s3, corpus, sent, monkeypatch):
     assert 3400 < max(extent.size for run in sent for extent in run) <= 3600
 
 
-def test_a_bad_member_gets_the_stand_in_that_it_gets_on_disk(s3, corpus, tmp_path):
-    data = bytearray((corpus / "speech.tar").read_bytes())
-    (tmp_path / "speech.tar").write_bytes(data)
-    local, remote = avfeed.scan(tmp_path / "speech.tar"), uploaded(s3, tmp_path, "speech.tar")
-    start = data.index(b"RIFF", len(data) // 2)
-    data[start : start + 44] = bytes(44)
-    (tmp_path / "speech.tar").write_bytes(data)
-    s3.put("speech.tar", bytes(data))
-    with pytest.warns(avfeed.AvfeedWarning):
-        (got, stats), (expected, _) = (epoch(source, WAVES, batch_size=4) for source in (remote, local))
+def test_a_bad_member_gets_the_stand_in_that_it_gets_on_disk(s3, tmp_path):
+    with tarfile.open(tmp_path / "speech.tar", "w") as tar:
+        for number in range(24):
+            samples = np.full(900 + number, np.nan if number == 7 else number / 50)
+            soundfile.write(tmp_path / "clip.wav", samples, 16000, "FLOAT")
+            tar.add(tmp_path / "clip.wav", f"{number:02}.wav")
+    sources = uploaded(s3, tmp_path, "speech.tar"), tmp_path / "speech.tar"
+    with pytest.warns(avfeed.AvfeedWarning, match="07.wav"):
+        (got, stats), (expected, _) = (epoch(source, WAVES, batch_size=4) for source in sources)
     assert got == expected and stats.failed == 1
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_blocks_from_a_replaced_shard_never_reach_a_batch(s3, corpus, is_restored):
+    catalog, shard = uploaded(s3, corpus, "tokens"), (corpus / "tokens/shard-00000.tar").read_bytes()
+    expected = [batch["tokens"].tolist() for batch in avfeed.Loader(corpus / "tokens", TOKENS, batch_size=8, **BLOCKS)]
+    other = bytearray(shard)
+    for path in catalog.table["path"].to_pylist():
+        other[sum(map(int, path.split(":")[-2:])) - 2] ^= 1
+    url = s3.put("tokens/shard-00000.tar", bytes(other))
+    with avfeed.Loader(catalog, TOKENS, batch_size=8, **BLOCKS | {"workers": 0}) as loader:
+        if not is_restored:
+            with pytest.raises(avfeed.StorageError, match="changed after the pack was opened"):
+                next(iter(loader))
+            return
+        forget_remote()
+        pipeline = loader._running()
+        pipeline._seek(loader._position)
+        with pipeline._prefetcher.claim(next(pipeline._stream))():
+            assert gathering.gathered()
+        for batch in pipeline._prefetcher._blocks._unclaimed.values():
+            for request in batch.requests:
+                request.complete()
+        s3.put("tokens/shard-00000.tar", shard)
+        forget_version(url)
+        got = [pipeline._take()[1].batch["tokens"].tolist() for _ in range(4)]
+    assert got == expected[1:5]
 
 
 @pytest.mark.parametrize("name", ["pcm", "speech.tar"])

@@ -130,7 +130,7 @@ def test_the_look_ahead_doubles_only_while_items_queue():
 
     def ask(count):
         rows = np.arange(count)
-        prefetcher.fetch(SimpleNamespace(groups=[(0, 0, count)], rows=rows, keys=rows, key=None, ticket=None))
+        prefetcher.fetch(SimpleNamespace(groups=[(0, 0, count)], rows=rows, keys=rows, key=None, notice=None))
 
     def drain():
         gate.set()

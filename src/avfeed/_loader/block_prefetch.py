@@ -18,11 +18,11 @@ from avfeed._base import timing
 from avfeed._base.errors import warn
 from avfeed._catalog.table import Table
 from avfeed._loader.builder import BatchBuilder
-from avfeed._loader.schedule import BatchPlan, Schedule, Ticket
+from avfeed._loader.schedule import BatchPlan, Notice, Schedule
 from avfeed._loader.sources import Source
 from avfeed._loader.thread_pool import ThreadPool
 from avfeed._storage import is_remote
-from avfeed._storage.gathering import Extent, Gathered, Locator, lies_in_object, requests, supplying
+from avfeed._storage.gathering import Extent, Gathered, Locator, is_current, lies_in_object, request_runs, supplying
 
 _MIN_HORIZON, _MAX_HORIZON = 256, 1 << 16  # items
 _ALONE_AHEAD = 64  # the look-ahead for items that are fetched one by one, into the range cache
@@ -68,11 +68,11 @@ def horizon_of(builder: BatchBuilder, schedule: Schedule, processes: int) -> int
     return min(max(*spans, _MIN_HORIZON), _MAX_HORIZON)
 
 
-def with_tickets(stream: Iterator[BatchPlan], schedule: Schedule, horizon: int, limit: int) -> Iterator[BatchPlan]:
+def with_notices(stream: Iterator[BatchPlan], schedule: Schedule, horizon: int, limit: int) -> Iterator[BatchPlan]:
     """The same batches, each with what a process's `BlockStream` needs to know. It may hold `limit` bytes."""
     number, offset, sizes = next(_streams), 0, [blocks.size for blocks in schedule.blocks]
     for plan in stream:
-        yield plan._replace(ticket=Ticket(number, offset, horizon, limit, sizes[plan.groups[0][0]]))
+        yield plan._replace(notice=Notice(number, offset, horizon, limit, sizes[plan.groups[0][0]]))
         offset += len(plan.rows)
 
 
@@ -82,6 +82,7 @@ class _Request:
     def __init__(self, locator: Locator, pieces: Sequence[tuple[Extent, "_Batch"]]) -> None:
         self._locator, self._lock = locator, threading.Lock()
         self._pieces = [(extent, batch.items) for extent, batch in pieces]
+        self.version: tuple[str, str] | None = None  # the object that answered, and its stamp
 
     def complete(self) -> None:
         """Fetch them, unless that is done. After an outage, the next call tries again."""
@@ -90,7 +91,8 @@ class _Request:
                 found = self._locator.read([extent for extent, _ in self._pieces])
                 for extent, items in self._pieces:
                     if extent.address in found:
-                        items[extent.address] = found[extent.address]
+                        items[extent.address] = held = found[extent.address]
+                        self.version = extent.url, held[1]
                 self._pieces = []
 
     def send(self, dropped: threading.Event) -> None:
@@ -102,7 +104,7 @@ class _Request:
 @dataclass(eq=False)
 class _Batch:
     plan: BatchPlan
-    ticket: Ticket
+    notice: Notice
     items: _Items = field(default_factory=dict)
     requests: list[_Request] = field(default_factory=list)
     size: int = 0  # of its items, in bytes
@@ -112,10 +114,13 @@ class _Batch:
     def wait(self) -> Gathered:
         if self.error is not None:
             raise self.error
-        if self.requests:
+        if requests := self.requests:
             with timing.stage("read"):
-                for request in self.requests:
+                for request in requests:
                     request.complete()
+                # A catalog checks an object's latest version, which says nothing of bytes from another.
+                if not all(is_current(*version) for version in {request.version for request in requests} if version):
+                    self.items = {}
             self.requests = []
         return self.items
 
@@ -140,21 +145,21 @@ class BlockPrefetcher:
         self.small, self.large = ThreadPool(_SMALL_AT_ONCE, "avfeed-fetch"), ThreadPool(_LARGE_AT_ONCE, "avfeed-block")
         self._gathers: dict[int, bool] = {}
         self._stream: BlockStream | None = None
-        self._unclaimed: dict[Ticket, _Batch] = {}
+        self._unclaimed: dict[Notice, _Batch] = {}
 
-    def fetch(self, plan: BatchPlan, ticket: Ticket) -> None:
+    def fetch(self, plan: BatchPlan, notice: Notice) -> None:
         """Announce a batch. The first of a new stream drops the old one's."""
-        if self._stream is None or self._stream.number != ticket.stream:
+        if self._stream is None or self._stream.number != notice.stream:
             self._drop()
-            self._stream = BlockStream(self, ticket.stream)
-        self._unclaimed[ticket] = batch = _Batch(plan, ticket)
+            self._stream = BlockStream(self, notice.stream)
+        self._unclaimed[notice] = batch = _Batch(plan, notice)
         self._stream.announced.append(batch)
 
-    def claim(self, plan: BatchPlan, ticket: Ticket) -> Supply:
+    def claim(self, plan: BatchPlan, notice: Notice) -> Supply:
         """Hand over a batch's items. They are freed with what this returns."""
-        stream, batch = self._stream, self._unclaimed.pop(ticket, None)
+        stream, batch = self._stream, self._unclaimed.pop(notice, None)
         if stream is None or batch is None:  # It was announced to a process that this one replaces.
-            stream, batch = BlockStream(self, ticket.stream), _Batch(plan, ticket)
+            stream, batch = BlockStream(self, notice.stream), _Batch(plan, notice)
             stream.announced.append(batch)
         return partial(stream.supply, batch)
 
@@ -200,7 +205,7 @@ class BlockStream:
         try:
             if not (is_waiting and batch.is_requested):
                 self._locate([self.announced.popleft() for _ in range(len(self.announced))])
-                self._request_from(batch.ticket)
+                self._request_from(batch.notice)
         except Exception as error:  # noqa: BLE001 - it is raised where the batch is filled
             batch.error = error
         finally:
@@ -216,7 +221,7 @@ class BlockStream:
             if not own:
                 self._alone.extend((batch, at) for at in range(len(rows)))
                 continue
-            blocks = self._owner.builder.sources[source].stored_at(rows) // batch.ticket.block_size
+            blocks = self._owner.builder.sources[source].stored_at(rows) // batch.notice.block_size
             for at, (row, block, wanted) in enumerate(zip(rows.tolist(), blocks.tolist(), own, strict=True)):
                 found = [extent for _ in wanted if (extent := next(extents))]
                 if len(found) < len(wanted):
@@ -233,15 +238,15 @@ class BlockStream:
         return [[found for path in paths if is_remote(found := path(row) or "")] for row in plan.rows.tolist()]
 
     def _add(self, batch: _Batch, block: tuple[int, int], row: int, extents: list[Extent]) -> None:
-        ticket, group = batch.ticket, self._open.get(block)
-        if group is None or row in group.rows or ticket.offset > group.offset + ticket.horizon:
+        notice, group = batch.notice, self._open.get(block)
+        if group is None or row in group.rows or notice.offset > group.offset + notice.horizon:
             group = None
-        elif self._bytes > group.byte_offset + ticket.limit:
+        elif self._bytes > group.byte_offset + notice.limit:
             # Everything held when a group is due then lies within the limit of the stream after it, and so fits.
             group = None
-            self._warn_of_limit(ticket)
+            self._warn_of_limit(notice)
         if group is None:
-            group = self._open[block] = _Group(block, ticket.offset, self._bytes)
+            group = self._open[block] = _Group(block, notice.offset, self._bytes)
             self._waiting.append(group)
         group.rows.add(row)
         for extent in extents:
@@ -250,18 +255,18 @@ class BlockStream:
             batch.size += extent.size
             self._bytes += extent.size
 
-    def _warn_of_limit(self, ticket: Ticket) -> None:
+    def _warn_of_limit(self, notice: Notice) -> None:
         if not self._has_warned:
             self._has_warned = True
             warn(
-                f"the windows of this process's lanes do not fit in its {ticket.limit / 1e6:,.0f} MB, so blocks are "
+                f"the windows of this process's lanes do not fit in its {notice.limit / 1e6:,.0f} MB, so blocks are "
                 "fetched in pieces; raise prefetch_bytes, or lower lanes or block_size"
             )
 
-    def _request_from(self, due: Ticket) -> None:
+    def _request_from(self, due: Notice) -> None:
         while self._waiting and self._waiting[0].offset <= due.offset:
             self._request(self._waiting.popleft())
-        while self._located and self._located[0].ticket.offset <= due.offset:
+        while self._located and self._located[0].notice.offset <= due.offset:
             begun = self._located.popleft()
             begun.is_requested = True
             self._held -= begun.size
@@ -269,7 +274,7 @@ class BlockStream:
             if self._held + self._waiting[0].size > due.limit:
                 break
             self._request(self._waiting.popleft())
-        while self._alone and self._alone[0][0].ticket.offset <= due.offset + _ALONE_AHEAD:
+        while self._alone and self._alone[0][0].notice.offset <= due.offset + _ALONE_AHEAD:
             batch, at = self._alone.popleft()
             plan, fetch = batch.plan, self._owner.builder.fetch
             self._owner.small.put(partial(fetch, plan.groups[0][0], plan.rows.item(at), plan.keys.item(at), plan.key))
@@ -279,7 +284,7 @@ class BlockStream:
             del self._open[group.block]
         self._held += group.size
         pieces = sorted(group.pieces, key=itemgetter(0))
-        for run in requests([extent for extent, _ in pieces]):
+        for run in request_runs([extent for extent, _ in pieces]):
             own = pieces[run]
             request = _Request(self._owner.locator, own)
             for batch in {batch for _, batch in own}:

@@ -15,7 +15,7 @@ from avfeed._fill.protocol import Batch
 from avfeed._loader import arena
 from avfeed._loader.account import Account
 from avfeed._loader.backlog import HELD, Backlog, Workers
-from avfeed._loader.block_prefetch import horizon_of, with_tickets
+from avfeed._loader.block_prefetch import horizon_of, with_notices
 from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.device import Mover, Tensors, current_gpu
 from avfeed._loader.pinning import Pinner, gather
@@ -168,7 +168,7 @@ class Pipeline:
             assert fetcher is not None
             if horizon := horizon_of(builder, self._schedule, resources.processes):
                 limit = min(resources.prefetch_bytes, arena.room() // 2) // max(resources.processes, 1)
-                self._stream = with_tickets(self._stream, self._schedule, horizon, limit)
+                self._stream = with_notices(self._stream, self._schedule, horizon, limit)
             self._stream = prefetched(self._stream, fetcher.fetch, lambda: 2 * horizon or self._ahead)
         if self._workers:
             self._backlog.top_up(self._workers, self._stream)

@@ -35,8 +35,8 @@ class Prefetcher:
         self._max_threads = files // 8 if files > 0 else _MAX_AHEAD  # each holds a socket
 
     def fetch(self, plan: BatchPlan) -> None:
-        if plan.ticket is not None:
-            self._block_prefetcher().fetch(plan, plan.ticket)
+        if plan.notice is not None:
+            self._block_prefetcher().fetch(plan, plan.notice)
             return
         self._adapt()
         self._asked += len(plan.rows)
@@ -46,7 +46,7 @@ class Prefetcher:
 
     def claim(self, plan: BatchPlan) -> Supply:
         """Take over what is fetched for a batch in blocks. Items that were fetched alone are in the range cache."""
-        return nullcontext if plan.ticket is None else self._block_prefetcher().claim(plan, plan.ticket)
+        return nullcontext if plan.notice is None else self._block_prefetcher().claim(plan, plan.notice)
 
     def stop(self) -> None:
         self._threads.stop()

@@ -31,7 +31,7 @@ class Position(NamedTuple):
     draw: int  # the epoch whose order and sample keys are used: without shuffling, only `set_epoch` moves it
 
 
-class Ticket(NamedTuple):
+class Notice(NamedTuple):
     """What the prefetching of blocks is told with each batch."""
 
     stream: int  # differs after each seek
@@ -50,7 +50,7 @@ class BatchPlan(NamedTuple):
     groups: tuple[tuple[int, int, int], ...]  # (source, start, stop): the rows of one source are contiguous
     after: Position  # the position once this batch has been handed out
     key: int | None = None  # under a budget, it is made of seed, epoch and the batch's place in the global sequence
-    ticket: Ticket | None = None
+    notice: Notice | None = None
 
 
 class Schedule:

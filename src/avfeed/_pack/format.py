@@ -62,6 +62,7 @@ from avfeed._storage import (
     read_bytes,
     versions_in,
 )
+from avfeed._storage.gathering import only_from
 from avfeed._storage.opening import read_one_version, snapshot_of
 from avfeed._storage.pins import Pins
 
@@ -225,7 +226,9 @@ class Pack:
                 self.maps.use_name(number)
             version = changed[number]
             key = catalog.reader("path")(row), version
-            if version is None or not self._verified.get(key, partial(self.is_intact, catalog, row)):
+            with only_from(version):
+                is_intact = version is not None and self._verified.get(key, partial(self.is_intact, catalog, row))
+            if not is_intact:
                 raise StorageError(
                     f"{self.shards[number]}: it was {'deleted' if version is None else 'changed'} after the pack was "
                     "opened; restart the run once the pack is whole, and give a pack that is made again a new name"

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
 
 from avfeed._base.errors import MediaError, StorageError
@@ -73,7 +73,7 @@ class Locator:
         return None
 
     def read(self, extents: Sequence[Extent]) -> Gathered:
-        """Fetch one of the `requests`. Items that fail are missing from the result, but an outage is raised."""
+        """Fetch one of the `request_runs`. Items that fail are missing from the result, but an outage is raised."""
         url, start = extents[0].url, extents[0].start
         found = {}
         with suppress(MediaError):
@@ -85,7 +85,7 @@ class Locator:
             data = blob.read_once(start, max((extent.stop for extent in whole), default=start) - start)
             for extent in whole:
                 if not extent.zipped:
-                    found[extent.address] = data[extent.start - start : extent.stop - start], blob.stamp
+                    found[extent.address] = bytes(data[extent.start - start : extent.stop - start]), blob.stamp
                     continue
                 with suppress(MediaError):
                     archive = HeldBlob(extent.address, data, blob.stamp, start)
@@ -93,7 +93,7 @@ class Locator:
         return found
 
 
-def requests(extents: Sequence[Extent]) -> Iterator[slice]:
+def request_runs(extents: Sequence[Extent]) -> Iterator[slice]:
     """Cut sorted extents into the runs that one request each should fetch."""
     first = reached = 0
     for at, extent in enumerate(extents):
@@ -105,6 +105,13 @@ def requests(extents: Sequence[Extent]) -> Iterator[slice]:
         reached = max(reached, extent.stop)
     if extents:
         yield slice(first, len(extents))
+
+
+def is_current(url: str, stamp: str) -> bool:
+    """Whether an object had this stamp in the latest reply."""
+    with suppress(MediaError):
+        return RemoteBlob(url, url, (0, 0), shared=True).stamp == stamp
+    return False
 
 
 def _member_name(address: str) -> tuple[str, str] | None:
@@ -125,7 +132,7 @@ class HeldBlob(Blob):
 
     remote = True
 
-    def __init__(self, address: str, data: bytes, stamp: str, first: int = 0) -> None:
+    def __init__(self, address: str, data: bytes | memoryview, stamp: str, first: int = 0) -> None:
         self.address, self.size, self._start = address, first + len(data), -first
         self._data, self._stamp = data, stamp
 
@@ -134,7 +141,7 @@ class HeldBlob(Blob):
         return self._stamp
 
     def _read(self, offset: int, length: int) -> bytes:
-        return self._data[self._start + offset : self._start + offset + length]
+        return bytes(self._data[self._start + offset : self._start + offset + length])
 
 
 class _Supply(threading.local):
@@ -147,6 +154,11 @@ _supply = _Supply()
 def gathered() -> Gathered:
     """The items that were fetched for the batch that this thread is making, once they are here."""
     return _supply.wait()
+
+
+def only_from(stamp: object) -> AbstractContextManager[None]:
+    """Within this, the thread's readers find only the items that came from an object with this stamp."""
+    return supplying({address: held for address, held in gathered().items() if held[1] == stamp}.copy)
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from avfeed._base import timing
 from avfeed._base.errors import MediaError, warn
@@ -18,6 +18,8 @@ from avfeed._storage.clients import Client, is_s3
 from avfeed._storage.failures import Missing
 from avfeed._storage.range_cache import memory
 from avfeed._storage.stores import BadRange, OddKey, Unsupported, count, forget_stores, request
+
+T = TypeVar("T")
 
 _PART = 8 << 20  # Longer reads are split into concurrent parts, and each part is retried on its own.
 _PARTS_AT_ONCE = 8
@@ -93,12 +95,12 @@ class RemoteBlob(Blob):
         stop = min(stop, offset + memory.limit // 4)  # More would only push out what other items need.
         self._pieces(self._start + max(offset, 0), self._start + stop, 0)
 
-    def read_once(self, offset: int, length: int) -> bytes:
-        """`read` for a caller that keeps the bytes itself: one request, which leaves the memory cache alone."""
+    def read_once(self, offset: int, length: int) -> memoryview:
+        """`read` for a caller that keeps the bytes itself: one request, with no copy and no use of the memory cache."""
         if disk_range_cache.disk_limit() or not length:
-            return self.read(offset, length)
+            return memoryview(self.read(offset, length))
         self._check(offset, length)
-        return self._fetch(self._start + offset, self._start + offset + length, keep=False)
+        return self._checked(_request_range, self._start + offset, self._start + offset + length)
 
     def _read(self, offset: int, length: int) -> bytes:
         end, sequential = self._sequential
@@ -141,13 +143,16 @@ class RemoteBlob(Blob):
         memory.add(self._key, start, data)
         return memoryview(data)[position - start :]
 
-    def _fetch(self, start: int, stop: int, *, keep: bool = True) -> bytes:
-        if keep and stop - start > _PART:
+    def _fetch(self, start: int, stop: int) -> bytes:
+        if stop - start > _PART:
             with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
                 edges = range(start, stop, _PART)
                 return b"".join(pool.map(lambda edge: self._fetch(edge, min(edge + _PART, stop)), edges))
+        return self._checked(_get, start, stop)
+
+    def _checked(self, get: Callable[[str, int, int], tuple[Version, T]], start: int, stop: int) -> T:
         try:
-            version, data = _get(self._url, start, stop, keep=keep)
+            version, data = get(self._url, start, stop)
             if version == self._version:
                 return data
         except BadRange:
@@ -178,10 +183,20 @@ def _head(url: str) -> Version:
     return _remember(url, request(url, lambda client, key: client.store.head(key), "read"))
 
 
-def _get(url: str, start: int, stop: int, *, keep: bool = True) -> tuple[Version, bytes]:
-    def get(client: Client, key: str) -> tuple[Any, bytes]:
+def _get(url: str, start: int, stop: int) -> tuple[Version, bytes]:
+    """Fetch a range, and cache it."""
+    version, view = _request_range(url, start, stop)
+    data = bytes(view)
+    memory.add(_cache_key(url, version), start, data)
+    if disk_range_cache.disk_limit():
+        disk_range_cache.store(_cache_key(url, version), start, data)
+    return version, data
+
+
+def _request_range(url: str, start: int, stop: int) -> tuple[Version, memoryview]:
+    def get(client: Client, key: str) -> tuple[Any, memoryview]:
         reply = client.store.get(key, options={"range": (start, stop)})
-        meta, data = reply.meta, bytes(reply.bytes())
+        meta, data = reply.meta, memoryview(reply.bytes())
         count(size=len(data))
         if len(data) != min(stop, meta["size"]) - start:
             raise OSError("IncompleteBody")
@@ -193,12 +208,7 @@ def _get(url: str, start: int, stop: int, *, keep: bool = True) -> tuple[Version
         if _head(url).size:
             raise
         raise BadRange(url, "cut short") from None  # Some servers answer a range of an empty file with 200.
-    version = _remember(url, meta)
-    if keep:
-        memory.add(_cache_key(url, version), start, data)
-    if disk_range_cache.disk_limit():
-        disk_range_cache.store(_cache_key(url, version), start, data)
-    return version, data
+    return _remember(url, meta), data
 
 
 def _version(meta: Any) -> Version:
