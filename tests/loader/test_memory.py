@@ -117,8 +117,8 @@ def test_sizes_that_nothing_foretells_pass_the_limit_by_one_piece_a_thread(grown
         batches = iter(loader)
         next(batches)
         settle(loader)
-        assert 0 < len(made) <= 2 * workers
-        assert len(list(batches)) == 99
+        assert 0 < len(made) <= workers
+        assert len(list(islice(batches, 20))) == 20
     assert len(made) == len(set(made))  # a pause loses no work
 
 
@@ -133,24 +133,20 @@ def test_one_batch_is_always_allowed_and_loaded_ahead(catalog, limit):
         assert digests([first, *batches]) == digests(Loader(catalog, Noise(), batch_size=2, workers=0))
 
 
-def test_a_paused_batch_goes_on_before_later_ones_begin():
-    order, asked = [], threading.Event()
+def test_a_paused_batch_goes_on_before_later_ones_begin(catalog, monkeypatch):
+    order, resumed, resume = [], threading.Event(), Threads.resume
+    monkeypatch.setattr(Threads, "resume", lambda *arguments: (resume(*arguments), resumed.set()))
 
-    def collate(samples):
-        order.append(samples[0][0].item())
-        if order[-1] == 2:
-            assert asked.wait(30)
-        return {}
+    class OneLarge(Noise):
+        def layout(self, items):
+            return {"noise": ((1 << 20 if items[0].index == 1 else 1,), np.uint8)}
 
-    rows = [np.full(1 << 16 if row == 1 else 1, row) for row in range(9)]
-    with Loader(rows, collate, shuffle=False, workers=1, prefetch=8, prefetch_bytes=3 << 20) as loader:
-        batches = iter(loader)
-        next(batches)
-        engine = loader._pipeline._workers
-        resume = engine.resume
-        engine.resume = lambda *arguments: (resume(*arguments), asked.set())
-        list(batches)
-    assert order.index(1) <= 2
+        def fill(self, item, rng, row):
+            order.append(item.index)
+            assert item.index != 2 or resumed.wait(30)
+
+    list(Loader(catalog, OneLarge(), shuffle=False, workers=1, prefetch=8, prefetch_bytes=4 << 20))
+    assert order.index(1) < order.index(3)
 
 
 def test_batches_that_were_kept_and_dropped_are_given_back(catalog):

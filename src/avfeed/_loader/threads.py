@@ -90,6 +90,7 @@ class BatchTask:
             return
         if (needs := account.needs(account.rows)) > account.allowance:
             self._wants = account.planned + (needs - account.planned) * len(self.plan.rows) // self._filled
+            self._engine.late_sizes.append(self._wants)
 
     def run(self) -> None:
         if not self.cancelled:
@@ -102,10 +103,13 @@ class BatchTask:
             limit_this_thread()
             if engine.delivery.gpu:
                 select_gpu(engine.delivery.gpu)
+            # Batches may have grown in a way that no layout shows, since this one got its allowance.
+            if engine.late_sizes and (likely := max(engine.late_sizes.copy())) > self._account.allowance:
+                self._wants = likely
             with self._lock:
                 if self._begun is None and self.outcome is None and not self._wants:
                     self._begin()
-            if self._begun is not None and self._filled < len(self.plan.rows):
+            if self._begun is not None and self._filled < len(self.plan.rows) and not self._wants:
                 engine.builder.fill(self._begun[0], part, self._claim(self._begun[0]))
                 if not engine.builder.filler.by_row:
                     self._count_rows(len(self.plan.rows), self._account.outside(self._lists) if self._lists else 0)
@@ -125,10 +129,6 @@ class BatchTask:
 
     def _begin(self) -> None:
         engine, account = self._engine, self._account
-        # Batches have just grown in a way that no layout shows, and this one was submitted before that was known.
-        if engine.late_sizes and (likely := max(engine.late_sizes.copy())) > account.allowance:
-            self._wants = likely
-            return
         try:
             self._begun = pending, _ = engine.builder.begin(self.plan, account, engine.screen)
         except OverAllowance as over:
@@ -140,8 +140,6 @@ class BatchTask:
     def _finish(self) -> None:
         engine, account = self._engine, self._account
         if self.outcome is None and self._wants and not self.cancelled:
-            if self._begun is not None:
-                engine.late_sizes.append(self._wants)
             self.outcome, self.paused = Paused(self._wants, account.needs() + account.excess), True
         else:
             if self.outcome is None and self._begun is not None and not self.cancelled:
