@@ -64,6 +64,8 @@ def test_descriptors_are_bounded_and_go_with_the_last_view(save, monkeypatch):
     views = [snapshot(save(str(number), LARGE))[number:] for number in range(5)]
     assert psutil.Process().num_fds() <= before + 2
     assert [view.tobytes() for view in views] == [LARGE[number:] for number in range(5)]
+    monkeypatch.setattr(memory_map, "_LARGE", len(LARGE))
+    assert descriptor_of(snapshot(save("catalog", LARGE))) > 0
     views.clear()
     assert psutil.Process().num_fds() <= before
 

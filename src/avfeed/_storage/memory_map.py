@@ -28,6 +28,7 @@ from numpy.typing import NDArray
 
 _SHARE_FROM = 1 << 20  # bytes
 _MAX_DESCRIPTORS = 64  # A further snapshot is as safe, but other processes cannot have it.
+_LARGE = 32 << 20  # bytes, from which twice as many are allowed, so that archives' tables leave room for a catalog
 _CHUNK = 1 << 19
 _SLOTS, _SLOT_BYTES = 4096, 32
 _SLOWEST_COPY = 20e6  # bytes a second; a process that takes longer is not waited for
@@ -110,7 +111,7 @@ def _map_snapshot(descriptor: int) -> NDArray[np.uint8]:
         os.close(descriptor)
         advice = "raise `ulimit -v`, if that is set"
         raise MemoryError(f"cannot map a table of {size:,} bytes ({error.strerror}); {advice}") from None
-    if len(_shared) < _MAX_DESCRIPTORS:
+    if len(_shared) < _MAX_DESCRIPTORS * (2 if size >= _LARGE else 1):
         _shared[descriptor] = weakref.ref(mapped)
         weakref.finalize(mapped, _close, descriptor).atexit = False
     else:
