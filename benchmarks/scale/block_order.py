@@ -49,6 +49,14 @@ def token_pack(corpora):
     return corpora.once(f"pack-CodecTTS-{TOKEN_ITEMS}", build)
 
 
+def upload(s3, folder, name):
+    """Upload a pack as SeaweedFS serves it fastest. It would gzip tokens, and unzip megabytes for each small read."""
+    for path in folder.iterdir():
+        options = {"use_multipart": False, "attributes": {"Content-Type": "image/png"}}
+        s3.server.store.put(f"{s3.key}/{name}/{path.name}", path, **options)
+    return f"{s3.url}/{name}"
+
+
 def item_bytes(folder):
     return np.array([int(path.rpartition(":")[2]) for path in avfeed.scan(folder).table["path"].to_pylist()])
 
@@ -140,7 +148,7 @@ def compare(cases, cores, delay):
     with running_s3() as server, server.client() as s3, ProcessPoolExecutor(1, spawn) as child:
         s3.proxy.delay = delay
         for name, case in cases.items():
-            url = s3.put_folder(case[0], name)
+            url = upload(s3, case[0], name)
             print(child.submit(measure, name, *case, url, cores[1]).result(), flush=True)
         print(f"\n| `{name}`: ranks | Processes | `lanes` | {traffic_columns} |\n|{'---|' * 5}")
         os.sched_setaffinity(0, cores)
