@@ -66,6 +66,29 @@ def restarts():
     return found
 
 
+def without_the_store():
+    """Loaders in a forked child, and after the store has gone. Returns the child's status and the batches."""
+    dist.init_process_group("gloo")
+    shared, inherited, alone = (avfeed.Loader(range(8), world_size=size) for size in (None, None, 1))
+    list(shared)
+    dist.barrier()
+    uses = []
+
+    def gone():
+        uses.append(1)
+        raise RuntimeError("Broken pipe")
+
+    dist.distributed_c10d._get_default_store = gone
+    if not (child := os.fork()):
+        try:
+            os._exit(len(list(inherited)) + len(list(avfeed.Loader(range(8)))) + 10 * len(uses))
+        finally:
+            os._exit(99)
+    shared.close()
+    assert shared.stats.batches == 4 and not uses
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), len(list(alone))
+
+
 def one_rank_never_builds():
     dist.init_process_group("gloo")
     agreement._WAIT_SECONDS = 0

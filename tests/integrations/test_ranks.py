@@ -29,6 +29,10 @@ def test_after_a_restart_plans_are_compared_with_those_of_the_same_round():
         assert "different plans: seed (" in third
 
 
+def test_a_forked_child_and_a_rank_that_outlives_the_store_do_without_it():
+    assert launch(2, "plain_runs:without_the_store")[0] == [(8, 8)] * 2
+
+
 def test_a_rank_that_waits_in_vain_says_so():
     (waited,), silent = launch(2, "plain_runs:one_rank_never_builds")[0]
     assert "only 1 of 2 ranks have built this loader" in waited and not silent

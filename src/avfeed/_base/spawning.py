@@ -45,6 +45,10 @@ class Child:
             passed = [theirs.fileno(), *descriptors, lifeline]
             command = child_command(module, passed)
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[*passed, *inherit], **options)
+        except BaseException:
+            ours.close()
+            self._lifeline.close()
+            raise
         finally:
             theirs.close()
             os.close(lifeline)
@@ -69,10 +73,11 @@ def child_command(module: str, descriptors: Sequence[int]) -> list[str]:
     """The command that calls the module's `main(*descriptors)`. It does not run the user's script again."""
     stop = 1 + len(descriptors)
     program = f"""
-import signal, sys
+import sys
+sys.path[:] = sys.argv[{stop}:]  # first, since the current folder may have a signal.py
+import signal
 if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # no traceback for Ctrl-C, during the imports either
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-sys.path[:] = sys.argv[{stop}:]
 from {module} import main
 main(*map(int, sys.argv[1:{stop}]))
 """

@@ -22,6 +22,22 @@ _WAIT_SECONDS = 60.0
 _NONCE = uuid.uuid4().hex
 _loaders = count()
 _joined: set[int] = set()  # process ids
+_inherited: Any = None  # in a forked child, the parent's process group, whose connection it must not use
+
+
+def _note_fork() -> None:
+    global _inherited
+    group = process_group()
+    _inherited = group and group.group.WORLD
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def _own_group() -> Any:
+    group = process_group()
+    return None if group is None or group.group.WORLD is _inherited else group
 
 
 class Agreement:
@@ -40,7 +56,7 @@ class Agreement:
 
     def _publish(self) -> Any:
         """Publish the plan, unless that is done for the current round. Returns the store if plans are compared."""
-        group = process_group()
+        group = _own_group()
         if group is None or self._world_size == 1:
             return None
         store, round_key = _join_round(group)
@@ -82,13 +98,16 @@ class Agreement:
 
 def local_affinities() -> list[set[int]]:
     """The affinity mask of each rank on this machine that has built a loader so far."""
-    group = process_group()
-    if group is None or os.getpid() not in _joined:  # a forked child must not use its parent's connection
+    group = _own_group()
+    if group is None or os.getpid() not in _joined:
         return []
-    store, round_key = _join_round(group)
-    host = _host_key(round_key)
-    keys = [f"{host}{slot + 1}" for slot in range(store.add(host + "count", 0))]
-    return [set(json.loads(store.get(key))) for key in keys if store.check([key])]
+    try:
+        store, round_key = _join_round(group)
+        host = _host_key(round_key)
+        keys = [f"{host}{slot + 1}" for slot in range(store.add(host + "count", 0))]
+        return [set(json.loads(store.get(key))) for key in keys if store.check([key])]
+    except RuntimeError:  # The rank that served the store has finished.
+        return []
 
 
 def _join_round(group: Any) -> tuple[Any, str]:

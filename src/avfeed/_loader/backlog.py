@@ -26,6 +26,7 @@ class Workers(Protocol):
     """Makes batches in the background."""
 
     lasting: bool  # too slow to start for it to be stopped at a `break`
+    started: bool  # whether any worker has come to life
     starved: float
     patience: Patience
 

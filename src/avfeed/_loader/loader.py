@@ -23,7 +23,6 @@ from avfeed._loader.agreement import Agreement
 from avfeed._loader.arguments import as_recipe, check_item_values, check_options, in_items, which_are_datasets
 from avfeed._loader.builder import BatchBuilder, BatchResult, Transform
 from avfeed._loader.collate import budget_warning
-from avfeed._loader.core_share import default_workers
 from avfeed._loader.device import check_device
 from avfeed._loader.failures import Failure, Failures
 from avfeed._loader.item_values import TICKS_PER_SECOND
@@ -149,8 +148,6 @@ class Loader:
             None if transform is not None or any(datasets) else chosen,
         )
         self._resources = Resources(
-            workers=0,  # these two are set in `_resolved`
-            processes=0,
             prefetch=max(check_count("prefetch", prefetch, 0), 1),
             prefetch_bytes=check_count("prefetch_bytes", prefetch_bytes, 0),
             timeout=timeout,
@@ -232,16 +229,19 @@ class Loader:
             raise
 
     def _resolved(self) -> Resources:
+        """The resources of the latest run, or else those that a run would have now."""
+        return self._resources if self._resources.cores else self._resolve()
+
+    def _resolve(self) -> Resources:
         """The defaults are chosen late, when the other ranks on this machine have made themselves known."""
-        if self._pipeline is None:
-            workers, processes = self._parallelism.resolve(self._schedule.own_lanes if self._builder.remote else 0)
-            self._resources = dataclasses.replace(self._resources, workers=workers, processes=processes)
-        return self._resources
+        cores, workers, processes = self._parallelism.resolve(self._schedule.own_lanes if self._builder.remote else 0)
+        return dataclasses.replace(self._resources, cores=cores, workers=workers, processes=processes)
 
     def _running(self) -> Pipeline:
         pipeline = self._pipeline
         if pipeline is None or pipeline.pid != os.getpid():
-            pipeline = Pipeline(self._builder, self._schedule, self._resolved())
+            self._resources = self._resolve()
+            pipeline = Pipeline(self._builder, self._schedule, self._resources)
             self._closer, self._taking = weakref.finalize(self, pipeline.close), threading.Lock()
             self._pipeline = pipeline
         return pipeline
@@ -250,9 +250,18 @@ class Loader:
         try:
             with self._taking:
                 return pipeline.take(self._position)
+        except Exception as error:
+            if self._parallelism.processes is not None or self._pipeline is not pipeline:
+                raise
+            if not pipeline.awaits_processes:
+                raise
+            warn(f"worker processes cannot start ({error}), so the loader runs on threads, as with processes=0")
         finally:
             if self._pipeline is not pipeline:  # closed meanwhile, by another thread or a signal handler
                 pipeline.close()
+        self._parallelism = dataclasses.replace(self._parallelism, processes=0)
+        self.close()
+        return self._take(self._running())
 
     def _next(self) -> Batch:
         asked, pipeline, meter = perf_counter(), self._running(), self._meter
@@ -361,7 +370,7 @@ class Loader:
         return self._meter.report(
             failed=self._failures.count,
             workers=max(resources.workers, resources.processes),
-            cores=default_workers(),
+            cores=resources.cores,
             starved=1.0 if self._told_of_starving else 0.0,
         )
 

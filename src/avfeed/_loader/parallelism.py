@@ -1,6 +1,7 @@
 """How many threads and worker processes a loader runs, where the user does not say."""
 
 import io
+import multiprocessing
 import pickle
 import sys
 from dataclasses import dataclass
@@ -35,19 +36,20 @@ class Parallelism:
     processes: int | None
     recipe: Any  # None if a dataset or a transform brings code of its own
 
-    def resolve(self, lanes: int = 0) -> tuple[int, int]:
-        """The numbers of threads and of worker processes. A rank's `lanes` of blocks should divide among the latter."""
-        share = default_workers()
-        workers = share if self.workers is None else self.workers
-        if self.processes is not None:
-            return workers, self.processes
-        busy = min(workers, share)
-        if busy < LARGE_SHARE or self.recipe is None or not _can_start_processes():
-            return workers, 0
+    def resolve(self, lanes: int = 0) -> tuple[int, int, int]:
+        """The rank's cores, threads and worker processes. Its `lanes` of blocks should divide among the processes."""
+        cores = default_workers()
+        workers = cores if self.workers is None else self.workers
+        processes = self._default_processes(min(workers, cores), lanes) if self.processes is None else self.processes
+        return cores, workers, processes
+
+    def _default_processes(self, busy_cores: int, lanes: int) -> int:
+        if busy_cores < LARGE_SHARE or self.recipe is None or not _can_start_processes():
+            return 0
         if has_user_code((self.recipe, _picture_openers())):
-            return workers, 0
-        most = min(-(-busy // _THREADS_PER_PROCESS), _MAX_PROCESSES)
-        return workers, next(count for count in range(most, 0, -1) if lanes % count == 0)
+            return 0
+        most = min(-(-busy_cores // _THREADS_PER_PROCESS), _MAX_PROCESSES)
+        return next(count for count in range(most, 0, -1) if lanes % count == 0)
 
 
 def has_user_code(value: object) -> bool:
@@ -74,4 +76,6 @@ def _picture_openers() -> list[Any]:
 
 
 def _can_start_processes() -> bool:
+    if multiprocessing.current_process().daemon:  # one of many workers already, as a DataLoader's is
+        return False
     return sys.platform == "linux" and bool(sys.executable) and not getattr(sys, "frozen", False)

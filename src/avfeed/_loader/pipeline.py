@@ -29,13 +29,15 @@ from avfeed._loader.threads import Delivery, Threads
 class Resources:
     """The options of `Loader` that say how batches are made and handed over, but not what they hold."""
 
-    workers: int
-    processes: int
     prefetch: int
     prefetch_bytes: int
     timeout: float | None
     torch: bool
     device: Any
+    # These are chosen at the first batch.
+    cores: int = 0
+    workers: int = 0
+    processes: int = 0
 
 
 class Pipeline:
@@ -61,6 +63,11 @@ class Pipeline:
     @property
     def starved(self) -> float:
         return self._workers.starved if self._workers else 0.0
+
+    @property
+    def awaits_processes(self) -> bool:
+        """Whether it is to use worker processes, of which none has started."""
+        return self._resources.processes > 0 and not (self._workers and self._workers.started)
 
     def take(self, position: Position) -> tuple[BatchPlan, BatchResult]:
         """The batch at `position`, in the form that the user gets."""

@@ -9,6 +9,7 @@ Replies for earlier batches may be lost in a crash, so the arena's marker, not t
 import os
 import signal
 import socket
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -28,11 +29,13 @@ from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.threads import Delivery, batches_to_fill
 
 STARTED = -1  # the request number of a worker process's reply to the builder itself
-TRIMMED = -2  # and of one that only tells of freed blocks
+TRIMMED = -2  # of one that only tells of freed blocks
+WARNED = -3  # and of a warning's text
 
 _SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a worker reads nothing while it starts
 _MAX_ATTEMPTS = 3  # worker processes that one batch may crash or hang before it is an error
 _MAX_DOUBTFUL = 3  # items that are blamed in doubt, with no batch between them, before it is an outage
+_PILLOW_SETTINGS = {"PIL.Image": "MAX_IMAGE_PIXELS", "PIL.ImageFile": "LOAD_TRUNCATED_IMAGES"}
 
 
 @dataclass(eq=False)
@@ -103,6 +106,7 @@ class Processes:
 
     lasting = True
     starved = 0.0
+    started = False
 
     def __init__(
         self,
@@ -134,13 +138,25 @@ class Processes:
         self.patience = Patience()
         self._pending: dict[int, Request] = {}
         self._numbers = count()
-        self._processes = [_Process(timeout, pinner, self._pickled.descriptors) for _ in range(processes)]
-        for slot in range(processes):
-            self._send_setup(slot)
+        self._processes: list[_Process] = []
+        try:
+            for _ in range(processes):
+                self._processes.append(_Process(timeout, pinner, self._pickled.descriptors))
+            for slot in range(processes):
+                self._send_setup(slot)
+        except BaseException:
+            self.close()
+            raise
 
     def _send_setup(self, slot: int) -> None:
-        self._processes[slot].send((self._pickled.data, self._thread_counts[slot], self._delivery, self._pool_limit))
-        self._processes[slot].send(("ban", self._banned))
+        settings = [
+            (module, name, getattr(sys.modules[module], name))
+            for module, name in _PILLOW_SETTINGS.items()
+            if hasattr(sys.modules.get(module), name)
+        ]
+        worker = self._processes[slot]
+        worker.send((self._pickled.data, settings, self._thread_counts[slot], self._delivery, self._pool_limit))
+        worker.send(("ban", self._banned))
 
     def _slot(self, plan: BatchPlan) -> int:
         return plan.after.step % len(self._processes)
@@ -224,11 +240,14 @@ class Processes:
         if reply is None:
             return False
         number, outcome = reply
+        if number == WARNED:
+            warn(outcome)
+            return True
         if isinstance(outcome, BaseException):
             show_notes(outcome)
         if number == STARTED and outcome is not None:
             raise outcome
-        worker.started = True
+        worker.started = self.started = True
         if request := self._pending.pop(number, None):
             request.outcome = outcome
             self._doubtful = 0

@@ -175,6 +175,7 @@ class Threads:
     """Makes batches on threads of this process."""
 
     lasting = False
+    started = True
 
     def __init__(self, builder: BatchBuilder, pool: Pool, workers: int, timeout: float | None, to: Delivery) -> None:
         self.builder, self.pool, self.delivery = builder, pool, to

@@ -8,18 +8,22 @@ blocks that it has freed.
 
 import os
 import pickle
+import signal
 import threading
 import time
 import traceback
+import warnings
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
+from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from avfeed._base.buffers import Pool
-from avfeed._base.errors import AvfeedError, MediaError, add_note
+from avfeed._base.errors import AvfeedError, AvfeedWarning, MediaError, add_note
 from avfeed._base.spawning import end_with_parent
 from avfeed._loader.account import Paused
 from avfeed._loader.arena import Arena
@@ -27,7 +31,7 @@ from avfeed._loader.builder import BatchBuilder, BatchResult
 from avfeed._loader.device import select_gpu_later
 from avfeed._loader.lending import Lender
 from avfeed._loader.pinning import gather
-from avfeed._loader.processes import STARTED, TRIMMED
+from avfeed._loader.processes import STARTED, TRIMMED, WARNED
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.thread_pool import ThreadPool
 from avfeed._loader.threads import BatchTask, Threads
@@ -45,8 +49,10 @@ class _Worker:
         self._banned: dict[tuple[int, int], MediaError] = {}
 
     def serve(self) -> None:
-        pickled, workers, self._delivery, self._pool.limit = self._connection.recv()
+        pickled, settings, workers, self._delivery, self._pool.limit = self._connection.recv()
         try:
+            for module, name, value in settings:
+                setattr(import_module(module), name, value)
             self._builder: BatchBuilder = pickle.loads(pickled)
         except Exception as error:  # noqa: BLE001 - unpickling runs users' code; the trainer's side raises it
             self._answer(STARTED, error)
@@ -57,6 +63,7 @@ class _Worker:
         threads = Threads(self._builder, self._pool, workers, None, self._delivery)
         threading.Thread(target=self._report_outages, name="avfeed-heartbeat", daemon=True).start()
         self._send(STARTED, pickle.dumps(None))  # sent directly, before any work that could crash or hang
+        self._forward_warnings()
         while True:
             match self._connection.recv():
                 case "make", request, _, allowance if request in self._tasks:
@@ -80,6 +87,18 @@ class _Worker:
                 case "ban", banned:
                     self._banned = banned
                     threads.screen = self._screen if self._banned else None
+
+    def _forward_warnings(self) -> None:
+        """Issue avfeed's warnings in the trainer, where the user's filters and logging are."""
+        show_here = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+            if category is AvfeedWarning:
+                self._sender.put(partial(self._send, WARNED, pickle.dumps(str(message))))
+            else:
+                show_here(message, category, *where)
+
+        warnings.showwarning = show  # type: ignore[assignment]
 
     def _report_outages(self) -> None:
         """Count waiting for storage as progress, so that the trainer's side does not take it for a hang."""
@@ -157,6 +176,11 @@ def _picklable(error: BaseException) -> BaseException:
 
 def main(connection: int, arena: int, lifeline: int) -> None:
     end_with_parent(lifeline)
+    # A scheduler may send these to every process of a job, whose trainer then needs its last batches to save a
+    # checkpoint. Unlike SIG_IGN, a handler is not inherited by programs that users' code starts.
+    for number in signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
+        signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)
     with suppress(EOFError, ConnectionError):
         _Worker(Connection(connection), Arena(arena)).serve()
     os._exit(0)
