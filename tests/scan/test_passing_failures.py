@@ -15,6 +15,7 @@ import avfeed
 from avfeed import scan
 from avfeed._base import shortage
 from avfeed._media.audio import files as audio
+from avfeed._scan import caching
 from avfeed._storage import Blob, cached_array
 from avfeed.recipes import Waveform
 from tests.prepare.test_mending import away
@@ -217,3 +218,19 @@ def test_real_decoders_under_a_memory_limit_leave_no_verdict(tmp_path, suffix, c
     environment = {**os.environ, "MALLOC_ARENA_MAX": "1"}
     lines = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.splitlines()
     assert set(lines) == {"None None", "short"} and lines[-1] == "None None"
+
+
+def test_a_catalog_is_not_cached_if_a_doubt_came_before_another_that_it_holds(recordings):
+    def compute():
+        calls.append(caching.doubt())
+        return caching.cached_catalog("inner", lambda: catalog)
+
+    catalog, calls = scan(recordings), []
+    for _ in range(2):
+        caching.cached_catalog("outer", compute)
+    assert len(calls) == 2
+
+
+def test_a_cache_that_is_cleared_just_after_a_catalog_is_stored_costs_time_only(recordings, monkeypatch):
+    monkeypatch.setattr(caching, "load_entry", lambda *_, **__: None)
+    assert column(scan(recordings), "num_samples")[0] == 8000

@@ -46,7 +46,8 @@ def never():
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_damaged_entry_is_computed_again_and_mended(empty_cache, kind, damage):
+def test_a_damaged_entry_is_computed_again_and_mended(empty_cache, monkeypatch, kind, damage):
+    monkeypatch.setattr(cache, "_TWO_THREADS_FROM", 1 << 20)  # which the mapped array passes, and the table does not
     cached, value = KINDS[kind]
     assert same(cached("k", "key", lambda: value), value)
     (entry,) = entries(empty_cache)

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from avfeed._storage import map_file, memory_map
+from avfeed._storage import memory_map
 from avfeed._storage.memory_map import place_of
 
 LARGE = np.random.default_rng(0).bytes((1 << 20) + 12345)
@@ -23,7 +23,7 @@ def directory(tmp_path, monkeypatch):
 
 def snapshot(path, size=None):
     with open(path, "rb") as file:
-        return map_file(file.fileno(), os.path.getsize(path) if size is None else size)
+        return memory_map.map_file(file.fileno(), os.path.getsize(path) if size is None else size)
 
 
 def descriptor_of(data):

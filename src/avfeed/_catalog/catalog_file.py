@@ -55,7 +55,7 @@ class Reference:
 
     def open(self) -> pa.Table:
         if self.identity is None and (data := load_entry(self.path)) is not None:
-            return self._parse(data)
+            return one_chunk(parse_table(data))
         if self.identity is not None:
             with contextlib.suppress(MediaError, ManifestError):
                 table, _, now = read(self.path)
@@ -68,9 +68,6 @@ class Reference:
         return StorageError(
             f"{self.path}: this catalog was pickled by reference to a file that is gone or has changed; scan it again"
         )
-
-    def _parse(self, data: Any) -> pa.Table:
-        return one_chunk(parse_table(data))
 
 
 def write(path: str, table: pa.Table, header: Header) -> None:

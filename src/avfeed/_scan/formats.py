@@ -49,7 +49,7 @@ _JSON = Format("json", lambda manifest: json_entries.read(manifest.address, mani
 _PARQUET = Format("parquet", lambda file: parquet.read(file.address, file.options.kind, file.options.rename))
 _FAIRSEQ = Format(
     "fairseq",
-    lambda manifest: fairseq_tsv.read(manifest.address, manifest.store),
+    lambda manifest: fairseq_tsv.read(manifest.address),
     companions=lambda manifest: fairseq_tsv.companions(manifest.address),
 )
 _BINARIZED = Format(

@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +25,7 @@ from avfeed._catalog.paths import (
     spread,
 )
 from avfeed._scan import sample_spans
-from avfeed._scan.caching import cached_manifest
+from avfeed._scan.caching import cached_catalog
 from avfeed._scan.columns import catalog_names, normalise
 from avfeed._scan.corpora.chat import as_chat
 from avfeed._scan.deferring import sample_probe
@@ -48,7 +47,7 @@ def scan_manifest(address: str, magic: bytes, options: ScanOptions) -> ItemTable
     reader = detect(manifest, magic)
     stamps = [stamp(None, file) for file in (address, *reader.companions(manifest))]
     key = json.dumps(["manifest 4", address, reader.name, stamps, options.cache_key()])
-    rows = cached_manifest(key, lambda store: _parsed(reader.read(replace(manifest, store=store)), options))
+    rows = cached_catalog(key, lambda: _parsed(reader.read(manifest), options))
     return _completed(_located(rows, parent(address), options.root), address, key, options)
 
 

@@ -5,7 +5,6 @@ from avfeed._storage.blob import Blob
 from avfeed._storage.cache import cache_folder, cached_array, cached_bytes, cached_table, stored_array
 from avfeed._storage.known_objects import expect, known_addresses, with_known_objects
 from avfeed._storage.listing import exists, is_folder, list_files, list_names, locate, refuse_unlistable, versions_in
-from avfeed._storage.memory_map import map_file
 from avfeed._storage.opening import local_range, open_blob, prefetch, prefetch_all, prefetch_if_small, read_bytes
 from avfeed._storage.remote import forget_remote
 from avfeed._storage.stores import traffic
@@ -31,7 +30,6 @@ __all__ = [
     "list_names",
     "local_range",
     "locate",
-    "map_file",
     "open_blob",
     "parent",
     "prefetch",

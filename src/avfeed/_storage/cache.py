@@ -15,6 +15,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -41,6 +42,7 @@ _TRAILER = struct.Struct("<8s16sQI")
 _MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a process has only so many maps.
 # From these sizes on a value gets a file, so that processes share its memory. Tables stay open, so theirs is lower.
 _LARGE_ARRAY, _LARGE_TABLE = 1 << 20, 64 << 10
+_TWO_THREADS_FROM = 16 << 20  # From this size on, the checksum is computed while the snapshot is made.
 _verified = LRU(4096)  # Large entries are checksummed once in a process, however often they are mapped.
 
 
@@ -105,12 +107,14 @@ def load_entry(path: str, *, just_stored: bool = False) -> Payload | None:
                 intact = data[length:] == _trailer(path, length, zlib.crc32(memoryview(data)[:length]))
                 return np.frombuffer(data, np.uint8, length) if intact else None
             version = path, status.st_ino, status.st_size, status.st_ctime_ns
-            if not just_stored and not _verified.peek(version):
-                if os.pread(fd, _TRAILER.size, length) != _trailer(path, length, _checksum(fd, length)):
+            if just_stored or _verified.peek(version):
+                snapshot = map_file(fd, length)
+            else:
+                snapshot, checksum = _snapshot_and_checksum(fd, length)
+                if os.pread(fd, _TRAILER.size, length) != _trailer(path, length, checksum):
                     return None
                 if time.time() - status.st_ctime > 0.1:  # Within one tick of the clock, a change would not show.
                     _verified.put(version, True)
-            snapshot = map_file(fd, length)
             return None if is_modified(fd, status) else snapshot
         finally:
             os.close(fd)
@@ -177,6 +181,14 @@ def _trailer(path: str, length: int, checksum: int) -> bytes:
     return _TRAILER.pack(
         _MAGIC, hashlib.blake2b(os.fsencode(os.path.basename(path)), digest_size=16).digest(), length, checksum
     )
+
+
+def _snapshot_and_checksum(fd: int, length: int) -> tuple[Payload, int]:
+    if length >= _TWO_THREADS_FROM:
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(1) as pool:  # No thread may be left to start.
+            checksum = pool.submit(_checksum, fd, length)
+            return map_file(fd, length), checksum.result()
+    return map_file(fd, length), _checksum(fd, length)
 
 
 def _checksum(fd: int, length: int) -> int:

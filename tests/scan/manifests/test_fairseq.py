@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avfeed import AvfeedWarning, ManifestError, scan
-from avfeed._scan.caching import NameStore
 from avfeed._scan.manifests import fairseq_tsv
 from avfeed._scan.manifests.fairseq_binarized import read_binarized
 from tests.scan.corpus import column, names, samples, write
@@ -63,7 +62,7 @@ def test_fast_reader_equals_a_plain_one_wherever_blocks_end(tmp_path, monkeypatc
     monkeypatch.setattr(fairseq_tsv, "_BLOCK", block)
     text = end.join(["root", *(f"{name}\t{length}" for name, length in rows)]) + end * last_end
     path = str(write(tmp_path / "a.tsv", text))
-    assert listed(fairseq_tsv._read_clean(path, NameStore())) == listed(fairseq_tsv._read_any(path)) == ("root", rows)
+    assert listed(fairseq_tsv._read_clean(path)) == listed(fairseq_tsv._read_any(path)) == ("root", rows)
 
 
 def test_labels_beside_a_tsv_become_columns(recordings, tmp_path):

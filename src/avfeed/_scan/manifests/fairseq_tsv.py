@@ -19,7 +19,6 @@ from avfeed._base.errors import ManifestError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._ops.tsv import Lines, split_lines
-from avfeed._scan.caching import NameStore
 from avfeed._scan.cells import numbers
 from avfeed._scan.manifests.rows import Rows, is_total
 from avfeed._scan.manifests.text import each_line, filled_lines, read_lines, refuse_unmatched, unquoted
@@ -43,14 +42,14 @@ def looks_like(lines: list[str]) -> bool:
     return first is not None and (first > 0 or _separator(lines[0]) == "\t")
 
 
-def read_tsv(address: str, store: NameStore | None = None) -> Tsv:
+def read_tsv(address: str) -> Tsv:
     """Parse a tsv, touching none of the files that it names."""
-    return _read_clean(address, store or NameStore()) or _read_any(address)
+    return _read_clean(address) or _read_any(address)
 
 
 def read_tsv_strictly(address: str) -> Tsv:
     """Parse a tsv in which row k must be line k + 2, since label files are matched to it by line number."""
-    if tsv := _read_clean(address, NameStore()):
+    if tsv := _read_clean(address):
         return tsv
     root, *lines = [line.strip() for line in each_line(address)] or [""]
     while lines and not lines[-1]:
@@ -69,8 +68,8 @@ def companions(address: str) -> list[str]:
     return [f"{stem}.{suffix}" for suffix in _LABELS]
 
 
-def read(address: str, store: NameStore | None) -> Rows:
-    return labelled(address, read_tsv(address, store))
+def read(address: str) -> Rows:
+    return labelled(address, read_tsv(address))
 
 
 def labelled(address: str, tsv: Tsv) -> Rows:
@@ -94,7 +93,7 @@ def read_labels(address: str, count: int) -> dict[str, pa.Array]:
     return columns
 
 
-def _read_clean(address: str, store: NameStore) -> Tsv | None:
+def _read_clean(address: str) -> Tsv | None:
     """The fast path for a well-formed file: parse blocks on all cores. None if it needs the tolerant parser."""
     with open_blob(address) as blob:
         head, newline, _ = blob.read(0, min(blob.size, 4096)).partition(b"\n")
@@ -104,7 +103,7 @@ def _read_clean(address: str, store: NameStore) -> Tsv | None:
         # Page faults cost more than parsing, so blocks go straight into the final arrays. Untouched pages are free.
         max_rows = blob.size // len("a\t1\n") + 1
         count = 0
-        lengths = np.empty(max_rows, np.int64)
+        text, lengths = np.empty(blob.size, np.uint8), np.empty(max_rows, np.int64)
         offsets: NDArray[Any] = np.zeros(max_rows + 1, np.int32 if blob.size < 2**31 else np.int64)
         starts = range(len(head) + 1, blob.size, _BLOCK)
         with closing(map_chunks(partial(_read_block, blob), starts, description="Reading")) as blocks:  # type: ignore[type-var]
@@ -112,11 +111,11 @@ def _read_clean(address: str, store: NameStore) -> Tsv | None:
                 if lines is None:
                     return None
                 rows = slice(count, count + len(lines.ends))
-                store.add(lines.text.data)
+                text[offsets[count] :][: len(lines.text)] = lines.text
                 lengths[rows] = lines.numbers
                 np.add(lines.ends, offsets[count], out=offsets[1:][rows], dtype=offsets.dtype)
                 count = rows.stop
-    names = text_array(offsets[: count + 1], store.finish())
+    names = text_array(offsets[: count + 1], pa.py_buffer(text[: offsets[count]]))
     return None if is_total(names[-1].as_py()) else Tsv(root, names, lengths[:count])
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from avfeed._scan.caching import NameStore
 from avfeed._scan.manifests.delimited import Header, find_header
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.manifests.text import read_head
@@ -18,7 +17,6 @@ class Manifest:
 
     address: str
     options: ScanOptions
-    store: NameStore | None = None  # where a reader of very many paths may put them as it goes
 
     @property
     def name(self) -> str:
