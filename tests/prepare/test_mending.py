@@ -95,6 +95,24 @@ def test_rows_that_the_recipe_leaves_out_are_no_loss(catalog, tmp_path):
     assert avfeed.pack(catalog, tmp_path / "pack", Waveform(min_samples=825), max_failure_share=0).items == 5
 
 
+def test_files_that_the_scan_found_damaged_count_only_towards_a_stated_share(files, tmp_path):
+    for path in files[:20]:
+        path.write_bytes(b"junk")
+    with pytest.raises(avfeed.ManifestError, match="20 of 30 items"):
+        make(files, tmp_path / "pack", max_failure_share=0.5)
+    report = make(files, tmp_path / "pack")
+    assert (report.items, len(report.left_out)) == (10, 20)
+
+
+def test_a_users_own_pack_named_mending_is_not_moved_over_the_files_beside_it(catalog, tmp_path):
+    inner = make(catalog, tmp_path / "packs/mending").path
+    before = contents(inner)
+    (tmp_path / "packs/catalog.arrow").write_text("mine")
+    with pytest.raises(ValueError, match="not a pack's"):
+        make(catalog, tmp_path / "packs")
+    assert (contents(inner), (tmp_path / "packs/catalog.arrow").read_text()) == (before, "mine")
+
+
 def test_a_small_loss_is_mended_as_its_files_come_back(source, files, tmp_path):
     dest = tmp_path / "pack"
     with away([files[20]]):

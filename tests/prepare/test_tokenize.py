@@ -233,3 +233,13 @@ def test_on_ray_each_task_asks_for_a_gpu_and_the_driver_needs_none(codec, manife
         avfeed.scan(manifest), tmp_path / "toy", model=codec[1], phonemize=letters, device="cuda:3", ray=True
     )
     assert (report.items, asked[-1], devices) == (8, (1, 0), {"cuda"})
+
+
+def test_files_that_the_scan_found_damaged_do_not_stop_it_by_default(codec, manifest, tmp_path):
+    manifest = shutil.copytree(manifest.parent, tmp_path / "speech") / manifest.name
+    manifest.with_name("junk.wav").write_bytes(b"junk")
+    good = json.loads(manifest.read_text().splitlines()[0])
+    junk = {name: "junk.wav" if str(value).endswith(".wav") else value for name, value in good.items()}
+    manifest.write_text("\n".join(map(json.dumps, [junk] * 12 + [good])))
+    report = avfeed.tokenize(manifest, tmp_path / "a/toy", model=codec[1], phonemize=letters)
+    assert (report.items, len(report.left_out)) == (1, 12)

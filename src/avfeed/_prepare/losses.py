@@ -1,6 +1,7 @@
 """Items whose files a job could not read: how many it may lose, and how a later run knows its source again."""
 
 import base64
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from avfeed._base.arguments import check_number
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.catalog import ItemTable
 from avfeed._prepare.chunks import commonest
+from avfeed._storage.failures import OUT_OF_REACH
 
 _DEFAULT_SHARE, _ALWAYS_TOLERATED = 0.05, 10
 
@@ -23,6 +25,11 @@ Digest = Callable[[Mask], str]  # of what a source says of some of its rows
 def check_failure_share(share: float | None) -> None:
     if share is not None:
         check_number("max_failure_share", share, 0, 1)
+
+
+def counts_if_known(cause: str, share: float | None) -> bool:
+    """Whether a failure that the scan found is a loss. Damage is one only for a stated share; loaders skip it too."""
+    return share is not None or bool(re.search(OUT_OF_REACH, cause))
 
 
 def are_too_many(lost: int, total: int, share: float | None = None) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._pack.format import CATALOG, FORMAT, JOURNAL, MANIFEST, Pack, Parts, part_names, path_column, shard_name
-from avfeed._prepare.destination import Journal, files_in
+from avfeed._prepare.destination import Journal, files_in, read_json
 from avfeed._prepare.packers.packer import Packed
 from avfeed._prepare.shards import shards_from
 from avfeed._storage import delete, exists, is_remote, join, open_blob, upload
@@ -70,10 +70,11 @@ class EarlierRows:
 
 def install_mended(folder: str) -> None:
     """If the mended pack is whole, put it in the place of the folder's own. This may be cut off and run again."""
-    mended = join(folder, MENDING)
+    mended, journal = join(folder, MENDING), Journal(join(folder, JOURNAL))
+    if FORMAT not in (read_json(join(folder, MANIFEST)).get("format"), journal.job().get("format")):
+        return  # Only in a pack is a folder of that name ours.
     if exists(join(mended, MANIFEST)):
         shards = Pack(mended).shard_files
-        journal = Journal(join(folder, JOURNAL))
         if not journal.started():
             journal.open(folder, {"format": FORMAT})  # Readers are told that the pack is unfinished.
         delete(join(folder, MANIFEST))

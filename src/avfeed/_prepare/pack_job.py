@@ -21,7 +21,7 @@ from avfeed._prepare.chunks import Chunk, commonest, cut
 from avfeed._prepare.contents import Contents
 from avfeed._prepare.destination import Journal, read_json, refuse_other_job, source_digest
 from avfeed._prepare.estimate import Tables
-from avfeed._prepare.losses import LossLimit, Mask, free_rows, loss_record, only
+from avfeed._prepare.losses import LossLimit, Mask, counts_if_known, free_rows, loss_record, only
 from avfeed._prepare.mending import MENDING, EarlierRows, install_mended
 from avfeed._prepare.pack_table import LEFT_OUT, pack_table
 from avfeed._prepare.packers.packer import Packed
@@ -87,7 +87,8 @@ class PackJob:
         """A row that names no file is no loss, and nor is one that a source pack already lacks."""
         errors = [table.errors() & ~table.absent() for table in (self.catalog, *self.media.values())]
         lost = np.logical_or.reduce(errors) & ~self._wanted & (not self.catalog.store.packed)
-        return {row: self.reasons[row] for row in np.flatnonzero(lost).tolist()}
+        causes = {row: self.reasons[row] for row in np.flatnonzero(lost).tolist()}
+        return {row: cause for row, cause in causes.items() if counts_if_known(cause, self.max_failure_share)}
 
     @cached_property
     def _limit(self) -> LossLimit:

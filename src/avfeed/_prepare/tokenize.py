@@ -36,7 +36,7 @@ from avfeed._prepare.destination import (
     writing_to,
 )
 from avfeed._prepare.espeak import Espeak
-from avfeed._prepare.losses import LossLimit, Mask, check_failure_share, free_rows, loss_record, only
+from avfeed._prepare.losses import LossLimit, Mask, check_failure_share, counts_if_known, free_rows, loss_record, only
 from avfeed._scan.manifests.amphion import PHONE_FOLDER, SYMBOLS, TOKEN_FOLDER
 from avfeed._scan.options import Labels
 from avfeed._scan.phones import read_symbols, symbols_bytes
@@ -123,7 +123,8 @@ def tokenize(
     limit = LossLimit("tokenize", catalog, len(catalog), max_failure_share)
     if not catalog.errors().all() and not catalog.store.packed:
         error = catalog.reader("error")
-        limit.enforce({row: error(row) for row in np.flatnonzero(catalog.errors()).tolist()})
+        known = {row: error(row) for row in np.flatnonzero(catalog.errors()).tolist()}
+        limit.enforce({row: cause for row, cause in known.items() if counts_if_known(cause, max_failure_share)})
     with writing_to(dest, "tokenize"):
         marker = _claim(dest, how)
         made = marker["splits"].get(split)
@@ -246,6 +247,7 @@ def _run(
     pending: list[dict[str, Any]] = []
     writes: list[Future[None]] = []
     lost: dict[int, str] = {}
+    is_known = limit.catalog.errors()
 
     def record() -> float:
         while writes:
@@ -261,7 +263,7 @@ def _run(
             for each in utterances:
                 if each.error is None:
                     writes.append(pool.submit(_write, dest, _uid(split, each.row_id), each))
-                elif each.is_lost:
+                elif each.is_lost and (not is_known[each.row] or counts_if_known(each.error, limit.share)):
                     lost[each.row] = each.error
                 if each.error is None or each.error != progress.errors.get(each.row):
                     symbols = " ".join(set(each.phones))
