@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from avfeed._base.errors import AvfeedWarning
+from avfeed._report.cache_usage import cache_usage
 from avfeed._storage import cache, cache_files, cache_limit, cached_array, cached_bytes, cached_rows
 from avfeed._storage.cached_rows import CachedRows
 from avfeed._storage.segments import Record
@@ -102,6 +103,27 @@ def test_only_abandoned_partial_files_go_whatever_this_machines_clock_says(empty
     monkeypatch.setattr(cache_limit, "time", SimpleNamespace(time=lambda: time.time() + skew))
     flood(150)
     assert growing.exists() and not left.exists()
+
+
+def test_a_partial_file_of_a_killed_process_goes_before_any_entry(empty_cache):
+    left = old_entry(empty_cache, "catalog", 0, f".{'0' * 32}.partial", size=900_000, days_old=1 / 48)
+    flood(50)
+    assert not left.exists() and Record("lipsync-mel", "mel0").load()
+
+
+def test_by_default_parquet_cells_have_half_of_the_disk_to_themselves(empty_cache, monkeypatch):
+    def store_cells(numbers):
+        for number in numbers:
+            cache.store_entry(cache.entry_path("parquet-1", str(number)), lambda file: file.write(bytes(200_000)))
+
+    monkeypatch.delenv("AVFEED_CACHE_SIZE")
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=10_000, f_frsize=1000))
+    store_cells(range(20))
+    flood(200)
+    assert len(files_in(empty_cache / "parquet-1")) == 20 and bytes_in(empty_cache / "lipsync-mel") <= LIMIT
+    store_cells(range(20, 40))
+    assert 4 * LIMIT < bytes_in(empty_cache / "parquet-1") <= 5 * LIMIT and Record("lipsync-mel", "mel199").load()
+    assert "of 6.00 MB" in str(cache_usage())
 
 
 def test_a_ledger_that_has_missed_writes_is_corrected(empty_cache):

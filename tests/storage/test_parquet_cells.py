@@ -116,6 +116,13 @@ def test_cells_are_read_without_a_cache(compressed, empty_cache, monkeypatch, fa
     assert not entries(empty_cache) and local_range(f"{compressed}/audio/1.flac") is None
 
 
+def test_a_cache_that_is_too_small_for_its_job_need_not_take_a_row_group(compressed, empty_cache, monkeypatch):
+    contents(f"{compressed}/")
+    shutil.rmtree(empty_cache / "parquet-1")
+    monkeypatch.setattr(spill.cache_limit, "admits", lambda _: False)
+    assert contents(f"{compressed}/") == MEMBERS and not entries(empty_cache)
+
+
 def test_a_changed_file_gives_its_new_cells(compressed):
     contents(f"{compressed}/")
     write(compressed, CELLS[1:3], compression="snappy")

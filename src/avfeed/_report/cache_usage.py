@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from avfeed._base.errors import StorageError, printable
 from avfeed._base.wording import byte_size, counted
-from avfeed._storage.cache_files import RANGES, USAGE, cache_files, cache_root, remove
-from avfeed._storage.cache_limit import remote_limit, size_limit
+from avfeed._storage.cache_files import CELLS, RANGES, USAGE, cache_files, cache_root, remove
+from avfeed._storage.cache_limit import cells_limit, remote_limit, size_limit
 
 
 @dataclass
@@ -24,6 +24,7 @@ class CacheUsage:
     folder: str
     limit_bytes: int
     remote_limit_bytes: int  # the part of the limit that fetched ranges may take
+    parquet_limit_bytes: int  # the part that Parquet cells have to themselves, if there are any
     total: Amount
     kinds: dict[str, Amount]
     cleared: Amount | None
@@ -37,6 +38,8 @@ class CacheUsage:
             line = f"  {label:<17}{byte_size(amount.bytes):>8} in {counted(amount.files, 'file')}"
             if label == RANGES and self.remote_limit_bytes:
                 line += f", of {byte_size(self.remote_limit_bytes)} (AVFEED_REMOTE_CACHE_SIZE)"
+            if label == CELLS and self.parquet_limit_bytes:
+                line += f", of {byte_size(self.parquet_limit_bytes)} that only they may take"
             lines.append(line)
         return "\n".join(lines)
 
@@ -55,7 +58,8 @@ def cache_usage(*, clear: bool = False) -> CacheUsage:
         total.add(file.size)
         kinds.setdefault(file.label, Amount()).add(file.size)
     kinds = dict(sorted(kinds.items(), key=lambda pair: -pair[1].bytes))
-    return CacheUsage(root, limit, min(ranges_limit, limit), total, kinds, cleared)
+    for_cells = cells_limit() if CELLS in kinds else 0
+    return CacheUsage(root, limit + for_cells, min(ranges_limit, limit), for_cells, total, kinds, cleared)
 
 
 def _clear(root: str) -> Amount:

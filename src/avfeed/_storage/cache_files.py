@@ -25,7 +25,7 @@ Kind = Literal[
     "moments", "lipsync-mel", "remote-2",
 ]  # fmt: skip
 
-RANGES = "remote ranges"
+RANGES, CELLS = "remote ranges", "Parquet cells"
 # What a user calls the contents of a kind's folder, by its name less the format's version.
 _LABELS = {
     "catalog": "catalogs",
@@ -35,7 +35,7 @@ _LABELS = {
     "probes": "probes",
     "tokens": "probes",
     "members": "archive tables",
-    "parquet": "Parquet cells",
+    "parquet": CELLS,
     "video-index": "video indexes",
     "sound-index": "audio indexes",
     "moments": "audio statistics",

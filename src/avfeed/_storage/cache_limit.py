@@ -12,12 +12,14 @@ import random
 import re
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from avfeed._base.errors import warn
 from avfeed._base.wording import byte_size
 from avfeed._storage.cache_files import (
+    CELLS,
     INDEX,
     RANGES,
     USAGE,
@@ -30,12 +32,13 @@ from avfeed._storage.cache_files import (
 )
 from avfeed._storage.cache_lock import exclusively
 
-_MAX_DEFAULT = 100 * 10**9
+_MAX_DEFAULT, _MAX_CELLS = 100 * 10**9, 10**12
 _EVICT_TO = 0.9  # of the limit
 _SMALL_SHARE = 0.1  # A kind that takes less of the limit is evicted last, so that mels do not push out a scan.
 _MAX_CREDIT = 16 << 20
 _SAMPLE = 20_000  # files of a kind that one survey looks at; earlier versions may have left millions
 _HOUR, _DAY = 3600, 24 * 3600
+_ABANDONED_SECONDS = 600  # An unfinished file that has not changed for so long was left by a process that was killed.
 # A shuffled epoch over a corpus larger than the cache would evict nearly every entry before its next use. A full cache
 # that admits only a few new entries keeps nearly all its hits, and still adapts when the corpus changes.
 _ADMITTED_WHEN_OUTGROWN = 1 / 8
@@ -71,9 +74,19 @@ _accounts: dict[tuple[str, str, int], _Account] = {}
 
 
 def size_limit() -> int:
-    """The most bytes that the cache folder may hold."""
+    """The most bytes that the cache folder may hold, besides `cells_limit`."""
     limit = _size_in("AVFEED_CACHE_SIZE")
-    return _default_limit(cache_root()) + remote_limit() if limit is None else limit
+    if limit is not None:
+        return limit
+    return (min(_disk_size(cache_root()) // 10, _MAX_DEFAULT) or _MAX_DEFAULT) + remote_limit()
+
+
+def cells_limit() -> int:
+    """The bytes that Parquet cells have to themselves where no limit is stated; 0 if they share the limit.
+
+    Their copy is as large as the corpus, and one that is evicted costs a whole row group for each item.
+    """
+    return min(_disk_size(cache_root()) // 2, _MAX_CELLS) if _size_in("AVFEED_CACHE_SIZE") is None else 0
 
 
 def remote_limit() -> int:
@@ -83,7 +96,10 @@ def remote_limit() -> int:
 
 def limit_for(kind: str) -> int:
     """The most bytes that one kind may take."""
-    return min(size_limit(), remote_limit()) if label_of(kind) == RANGES else size_limit()
+    label = label_of(kind)
+    if label == RANGES:
+        return min(size_limit(), remote_limit())
+    return cells_limit() or size_limit() if label == CELLS else size_limit()
 
 
 def fits(kind: str, size: int) -> bool:
@@ -128,9 +144,9 @@ def charge(kind: str, size: int, path: str) -> None:
         account.outgrown = _written(ledger, label) - account.first_written > limit_for(kind)
         ledger.used[label] += added
         ledger.unsurveyed += added
-        is_full = ledger.used.total() > limit
+        is_full = any(_total(ledger.used, labels) > most for labels, most in _pools(ledger.used))
         is_old = ledger.unsurveyed > limit / 8 or abs(time.time() - ledger.surveyed_at) > _HOUR
-        if is_full or is_old or 0 < remote_limit() < ledger.used[RANGES]:
+        if is_full or is_old:
             ledger.used = _survey(root, path)
             ledger.used[label] += credit
             ledger.unsurveyed, ledger.surveyed_at = 0, time.time()
@@ -152,16 +168,25 @@ def _survey(root: str, newest: str) -> Counter[str]:
         return is_spared, file.path.endswith(INDEX), file.last_used, file.path
 
     unfinished = [file for file in files if file.path.endswith((".lock", ".partial"))]
-    abandoned = [file for file in unfinished if now - file.last_used > _DAY]
+    abandoned = [file for file in unfinished if now - file.last_used > _ABANDONED_SECONDS]
     queue = sorted(set(files).difference(unfinished), key=turn)
     queue = [file for file in queue if file.path != newest]
     _evict(root, abandoned, used, float("inf"))
-    if ranges_limit := remote_limit():
-        ranges = [file for file in queue if file.label == RANGES]
-        evicted = _evict(root, ranges, used, _excess(used[RANGES], ranges_limit))
+    for labels, most in _pools(used):
+        candidates = [file for file in queue if file.label in labels]
+        evicted = _evict(root, candidates, used, _excess(_total(used, labels), most))
         queue = [file for file in queue if file not in evicted]
-    _evict(root, queue, used, _excess(used.total(), limit))
     return used
+
+
+def _pools(labels: Iterable[str]) -> list[tuple[set[str], int]]:
+    """Each set of labels that has a limit, with that limit. The last is the folder's own."""
+    pools = [({label}, most) for label, most in ((RANGES, remote_limit()), (CELLS, cells_limit())) if most]
+    return [*pools, (set(labels) - ({CELLS} if cells_limit() else set()), size_limit())]
+
+
+def _total(amounts: Counter[str], labels: set[str]) -> int:
+    return sum(amounts[label] for label in labels)
 
 
 def _excess(used: int, limit: int) -> float:
@@ -192,8 +217,8 @@ def _modified(path: str) -> float:
 
 def _written(ledger: _Ledger, label: str) -> int:
     """The bytes written that compete with this label's for room."""
-    ranges = ledger.written[RANGES]
-    return ranges if label == RANGES else ledger.written.total() - ranges
+    apart = {RANGES, CELLS} if cells_limit() else {RANGES}
+    return _total(ledger.written, {label} if label in apart else set(ledger.written) - apart)
 
 
 def _read_ledger(root: str) -> _Ledger:
@@ -222,26 +247,27 @@ def _account(kind: str) -> _Account:
 
 def _warn_once(kind: str, problem: str) -> None:
     root, limit = cache_root(), limit_for(kind)
-    variable = "AVFEED_CACHE_SIZE" if limit == size_limit() else "AVFEED_REMOTE_CACHE_SIZE"
+    variable = "AVFEED_REMOTE_CACHE_SIZE" if _label(kind) == RANGES and limit < size_limit() else "AVFEED_CACHE_SIZE"
     if (root, variable) not in _warned:
         _warned.add((root, variable))
         warn(f"the limit of {byte_size(limit)} on the cache folder {root} {problem}: raise {variable}")
 
 
 @functools.lru_cache(16)
-def _default_limit(root: str) -> int:
+def _disk_size(root: str) -> int:
+    """0 if the file system does not say."""
     for folder in Path(root), *Path(root).parents:
         with contextlib.suppress(OSError):
             disk = os.statvfs(folder)
-            return min(disk.f_blocks * disk.f_frsize // 10, _MAX_DEFAULT) or _MAX_DEFAULT
-    return _MAX_DEFAULT
+            return disk.f_blocks * disk.f_frsize
+    return 0
 
 
 def _size_in(variable: str) -> int | None:
     text = os.environ.get(variable)
     if not text:
         return None
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([kmgt]i?|)b?", text.strip().lower())
+    match = re.fullmatch(r"([0-9]{1,30}(?:\.[0-9]+)?) *([kmgt]i?|)b?", text.strip().lower())
     if match is None:
         raise ValueError(f"{variable} must be a size such as 50GB, got {text!r}")
     return int(float(match[1]) * _UNITS[match[2]])

@@ -119,7 +119,8 @@ class SpilledCell(Blob):
                     return data
                 cache_limit.note_loss(_KIND)
                 file = ParquetFile(self._parquet)
-                stored = store(self._entry, file.cells(leaf, group), file.chunk(leaf, group).total_uncompressed_size)
+                size = file.chunk(leaf, group).total_uncompressed_size
+                stored = cache_limit.admits(_KIND) and store(self._entry, file.cells(leaf, group), size)
                 if stored and (data := self._stored(blocks)):
                     return data
             chunk = _in_memory.get(self._entry, lambda: b"".join(_with_checksums(file.cells(leaf, group))))
