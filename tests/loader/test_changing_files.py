@@ -203,11 +203,19 @@ def test_shards_are_read_by_name_where_there_is_no_room_to_map_them(packs, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("faulthandler", ["pass", "faulthandler.enable(); list(loader)"])
-def test_a_bus_error_in_other_code_still_ends_the_process(pack, faulthandler):
+@pytest.mark.parametrize(
+    ("faulthandler", "is_reported"),
+    [
+        ("pass", False),
+        ("faulthandler.enable(); list(loader)", True),
+        ("faulthandler.enable(); list(loader); faulthandler.disable()", False),
+    ],
+)
+def test_a_bus_error_in_other_code_still_ends_the_process(pack, faulthandler, is_reported):
     program = f"""
 import avfeed, faulthandler, mmap, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))  # A fault that nobody deals with comes again for ever.
 list(loader := avfeed.Loader(sys.argv[1], avfeed.recipes.Waveform(), batch_size=4, workers=0))
 {faulthandler}
 with open(sys.argv[1] + "/catalog.arrow", "r+b") as file:
@@ -217,7 +225,7 @@ with open(sys.argv[1] + "/catalog.arrow", "r+b") as file:
 """
     ended = subprocess.run([sys.executable, "-c", program, pack], capture_output=True, text=True)
     assert ended.returncode == -signal.SIGBUS
-    assert ("Bus error" in ended.stderr) == (faulthandler != "pass")
+    assert ("Bus error" in ended.stderr) == is_reported
 
 
 @pytest.mark.slow
@@ -267,6 +275,14 @@ def test_an_archive_that_changes_ends_the_run(tmp_path, suffix, change, is_alone
     with pytest.raises(StorageError, match=rf"old\{suffix}: {CHANGED} it was scanned"):
         list(batches)
     assert not batches.failures
+
+
+def test_so_does_another_file_with_its_size_and_modification_time(tmp_path):
+    batches = loader(write_container(old := tmp_path / "old.tar", 0))
+    os.utime(write_container(new := tmp_path / "new.tar", 100), ns=(0, old.stat().st_mtime_ns))
+    os.replace(new, old)
+    with pytest.raises(StorageError, match=rf"old\.tar: {CHANGED} it was scanned.*`touch`"):
+        list(batches)
 
 
 def test_a_video_that_is_replaced_while_open_does_not_get_the_new_ones_audio(tmp_path):

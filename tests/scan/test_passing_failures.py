@@ -160,6 +160,13 @@ def test_a_loader_and_a_pack_that_are_short_of_memory_call_no_item_bad(recording
         avfeed.pack(catalog, tmp_path_factory.mktemp("pack"), Waveform())
 
 
+@pytest.mark.parametrize("size", [0, 30])
+def test_a_file_that_no_decoder_saw_is_bad_however_short_memory_is(recordings, monkeypatch, size):
+    os.truncate(recordings / "b.wav", size)
+    limit_room(monkeypatch, 100 << 20)
+    assert scan(recordings).errors().tolist() == [False, True, False]
+
+
 def test_an_index_that_was_made_without_room_is_not_cached(monkeypatch):
     with monkeypatch.context() as patch:
         limit_room(patch, 100 << 20)

@@ -4,6 +4,7 @@ When one is made again, a row's name or place may lead to another item's media, 
 """
 
 import itertools
+import os
 import re
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from avfeed._base.errors import StorageError
 from avfeed._catalog.paths import LOOKS, spread
 from avfeed._catalog.table import Table
 from avfeed._storage.address import ARCHIVE_SUFFIX, split_archives
+from avfeed._storage.local import status_of
 from avfeed._storage.pins import Pins, Version
 
 # The end of a container's name, and the start of what lies in it.
@@ -35,6 +37,7 @@ class Containers:
             self._numbers = {name: number for number, name in enumerate(names)}
             self._addresses = [self._root + name for name in names]
             self._pins = Pins(self._addresses)
+        self._inodes = list(map(_inode, self._pins.versions))
 
     def refuse_changed(self, table: Table, rows: Sequence[int]) -> None:
         if not self._addresses:
@@ -46,16 +49,29 @@ class Containers:
             numbers = {self._numbers[name] for name in names if name in self._numbers}
         for number, version in self._pins.changed(numbers).items():
             pinned = self._pins.versions[number]
-            if pinned is not None and _content(pinned) != _content(version):
+            if pinned is None:
+                continue
+            if _content(pinned) != _content(version):
                 raise StorageError(
                     f"{self._addresses[number]}: it was {'deleted' if version is None else 'changed'} after it was "
                     "scanned, so its items may not be those in the catalog; scan it again, or restart the run"
+                )
+            if _inode(version) != self._inodes[number]:
+                raise StorageError(
+                    f"{self._addresses[number]}: it was changed after it was scanned, for a file of the same size and "
+                    "modification time; `touch` it if it holds other items, as scans go by those, and restart the run"
                 )
 
 
 def _content(version: Version) -> object:
     """A version without its ctime, which a `chmod` or a new hard link moves too."""
     return version[:3] if isinstance(version, tuple) else version
+
+
+def _inode(version: Version) -> int | None:
+    """It tells another file only once the ctime has moved too, since some mounts renumber their files."""
+    status = status_of(os.fsdecode(version[0])) if isinstance(version, tuple) else None
+    return None if status is None else status.st_ino
 
 
 def _container_name(name: str) -> str | None:

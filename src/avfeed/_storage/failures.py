@@ -28,6 +28,7 @@ _next_warning = 0.0
 _LOCKED_OUT = "permission is denied for good files too; a login, such as a Kerberos ticket, may have expired"
 OUT_OF_REACH = "(?i)no such (file|object)|permission denied|is archived|changed while"
 """Matches the cause of a `MediaError` that says nothing of a file's contents, and so may pass."""
+_BEFORE_DECODING = "^(the file is empty|not a regular file|a WAV file that)"  # No lack of memory looks like these.
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
 
@@ -40,7 +41,7 @@ class Missing(MediaError):
 
 def refuse_shortage(error: MediaError) -> None:
     """Call this before an item is called bad. It raises another error if the process is short of memory or the like."""
-    if not isinstance(error, Missing) and not re.search(OUT_OF_REACH, error.cause):
+    if not isinstance(error, Missing) and not re.search(f"{OUT_OF_REACH}|{_BEFORE_DECODING}", error.cause):
         raise_if_short(error, error.path)
 
 

@@ -57,14 +57,21 @@ end:
 static _Thread_local sigjmp_buf *volatile escape; /* set while this thread reads a map */
 static struct sigaction displaced;
 
-static void on_bus_error(int number, siginfo_t *info, void *unused) {
+static void on_bus_error(int number, siginfo_t *info, void *context) {
     static const struct sigaction by_default = {.sa_handler = SIG_DFL};
     static volatile sig_atomic_t is_passed_on;
     int is_fault = info->si_code == BUS_ADRERR || info->si_code == BUS_OBJERR || info->si_code == BUS_ADRALN;
     if (escape && is_fault) siglongjmp(*escape, 1);
-    /* It is someone else's. Their handler may hand it back to us, as faulthandler does. */
-    sigaction(SIGBUS, is_passed_on ? &by_default : &displaced, NULL);
-    is_passed_on = 1;
+    /* It is someone else's. faulthandler hands it back to us, or does nothing if it has been disabled since. */
+    if (displaced.sa_handler == SIG_IGN && !is_fault) return;
+    if (displaced.sa_handler != SIG_DFL && displaced.sa_handler != SIG_IGN && !is_passed_on) {
+        int can_mend = displaced.sa_flags & SA_SIGINFO; /* Only such a handler is told where the fault was. */
+        is_passed_on = 1;
+        can_mend ? displaced.sa_sigaction(number, info, context) : displaced.sa_handler(number);
+        is_passed_on = 0;
+        if (can_mend || !is_fault) return;
+    }
+    sigaction(SIGBUS, &by_default, NULL);
     if (!is_fault) raise(SIGBUS); /* A fault comes again by itself. */
 }
 
