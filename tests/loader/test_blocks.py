@@ -86,7 +86,7 @@ def test_the_default_number_of_processes_divides_a_ranks_lanes(monkeypatch):
     monkeypatch.setattr("avfeed._loader.parallelism.default_workers", lambda: 12)
     monkeypatch.setattr("avfeed._loader.parallelism._can_start_processes", lambda: True)
     monkeypatch.setattr("avfeed._loader.parallelism._picture_openers", list)
-    assert [Parallelism(None, None, Waveform()).resolve(lanes)[1] for lanes in (0, 1, 8, 24)] == [3, 1, 2, 3]
+    assert [Parallelism(None, None, Waveform()).resolve(99, lanes)[2] for lanes in (0, 1, 8, 24)] == [3, 1, 2, 3]
 
 
 def frozen_run(case, options, state=None):

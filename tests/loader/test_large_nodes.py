@@ -16,6 +16,8 @@ from avfeed import AvfeedWarning, Loader
 from avfeed._base.errors import warn
 from avfeed._catalog.pickling import pickle_for_child
 from avfeed._loader import parallelism
+from avfeed._loader.inspection import parts_of
+from avfeed._report import bench
 from avfeed._storage import known_objects
 from avfeed.recipes import Waveform
 from tests.support.loading import digests, draw
@@ -38,6 +40,12 @@ def test_a_loader_whose_processes_cannot_start_runs_on_threads(catalog, monkeypa
         assert "runs on threads" in str(caught[-1].message)
     with pytest.warns(AvfeedWarning), pytest.raises(avfeed.AvfeedError, match="at its start"):
         list(Loader(catalog, Waveform(), processes=1))
+
+
+def test_bench_tries_threads_where_processes_are_the_default(catalog, monkeypatch):
+    monkeypatch.setattr(bench, "_measure", lambda *arguments, warm: 1.0)
+    trials = bench._try_settings(catalog, Waveform(), {}, parts_of(Loader(catalog, Waveform())), 1, 1)
+    assert trials[-1].change == "processes=0"
 
 
 def test_a_daemonic_process_stays_on_threads(catalog, monkeypatch):

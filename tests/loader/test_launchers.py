@@ -106,6 +106,10 @@ def test_a_large_share_of_cores_gets_worker_processes(catalog, monkeypatch, shar
     assert processes_of(share, monkeypatch, catalog, Waveform()) == processes
 
 
+def test_a_short_epoch_gets_no_more_processes_than_steps(catalog, monkeypatch):
+    assert processes_of(192, monkeypatch, catalog, Waveform(), batch_size=8) == 3
+
+
 @pytest.mark.parametrize("options", [{"processes": 0}, {"workers": 0}, {"workers": 4}, {"transform": lambda b, r: b}])
 def test_options_keep_a_large_node_on_threads(catalog, monkeypatch, options):
     assert processes_of(96, monkeypatch, catalog, Waveform(), **options) == 0

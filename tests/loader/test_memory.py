@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 from itertools import islice
 
 import numpy as np
@@ -202,8 +203,19 @@ assert digests(load(processes=1)) == digests(load())
 
 @linux
 @pytest.mark.slow
+def test_the_limit_on_kept_blocks_is_for_all_workers_together(catalog, monkeypatch):
+    monkeypatch.setattr(lending, "_MAX_LOANS", 8)
+    monkeypatch.setattr(lending, "_borrowers", weakref.WeakSet())
+    with Loader(catalog, Noise(), processes=2, workers=2) as loader:
+        kept = list(loader)
+    assert sum(hasattr(buffers.root_of(batch["noise"]).base, "pages") for batch in kept) == 8
+
+
+@linux
+@pytest.mark.slow
 def test_kept_batches_hold_only_their_own_shared_memory(catalog, monkeypatch):
     monkeypatch.setattr(lending, "_MAX_LOANS", 8)
+    monkeypatch.setattr(lending, "_borrowers", weakref.WeakSet())
     options = {"batch_size": 2, "remainder": "drop"}
     with Loader(catalog, Noise(), processes=1, workers=1, **options) as loader:
         kept = list(islice(loader.forever(), 30))

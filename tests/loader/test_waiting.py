@@ -9,9 +9,10 @@ import time
 import pytest
 
 from avfeed import AvfeedError, AvfeedWarning, Loader, StorageError
+from avfeed._base import spawning
 from avfeed._loader import patience, processes
 from avfeed._storage import failures
-from tests.support.loading import counted, draw
+from tests.support.loading import counted, digests, draw
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 ON_THREADS_AND_PROCESSES = pytest.mark.parametrize("processes", [0, pytest.param(1, marks=pytest.mark.slow)])
@@ -53,6 +54,37 @@ def test_a_file_system_that_does_not_answer_is_no_bad_item(catalog, monkeypatch)
     with pytest.raises(StorageError, match=r"the file system does not answer at \S+000.wav"):
         list(loader)
     assert not loader.failures
+
+
+@pytest.mark.slow
+def test_a_process_that_cannot_die_does_not_hold_up_the_trainer(monkeypatch):
+    monkeypatch.setattr(spawning, "_DYING_SECONDS", 0.01)
+    worker = processes._Process(timeout=None)
+    worker.process.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch:
+        patch.setattr(worker.process, "kill", lambda: None)
+        try:
+            assert worker.end() == -signal.SIGKILL
+        finally:
+            os.kill(worker.process.pid, signal.SIGKILL)
+    worker.process.wait()
+
+
+@pytest.mark.slow
+def test_the_loop_goes_on_after_batch_at_was_interrupted_within_a_reply(catalog):
+    with Loader(catalog, draw, batch_size=4, processes=1) as loader:
+        seen = [next(batches := iter(loader))]
+        connection = loader._pipeline._workers._processes[0].connection
+
+        def interrupted():
+            del connection.recv
+            os.read(connection.fileno(), 4)
+            raise KeyboardInterrupt
+
+        connection.recv = interrupted
+        with pytest.raises(KeyboardInterrupt):
+            loader.batch_at(0, 0)
+        assert digests([*seen, *batches]) == digests(Loader(catalog, draw, batch_size=4))
 
 
 def test_a_process_in_uninterruptible_sleep_is_told_from_one_that_runs(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ START_SECONDS = 300.0
 """How long a child may take to send its first message."""
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 """The environment of a worker process."""
+_DYING_SECONDS = 5.0
 
 
 class Child:
@@ -61,7 +62,10 @@ class Child:
         self.process.kill()
         self.connection.close()
         self._lifeline.close()
-        return self.process.wait()
+        try:
+            return self.process.wait(_DYING_SECONDS)
+        except subprocess.TimeoutExpired:  # It is in a call to a file system that does not answer.
+            return -signal.SIGKILL
 
 
 def describe_exit(status: int) -> str | None:

@@ -31,6 +31,7 @@ class LoaderParts:
     schedule: Schedule
     samples_per_item: int
     workers: int
+    processes: int
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ class TracedBatch:
 def parts_of(loader: Loader) -> LoaderParts:
     filler = loader._builder.filler
     bound = filler.bound if isinstance(filler, EngineFiller) else None
-    workers = loader._resolved().workers
-    return LoaderParts(loader._recipe, bound, loader._sources, loader._schedule, filler.samples_per_item, workers)
+    resources = loader._resolved()
+    counts = filler.samples_per_item, resources.workers, resources.processes
+    return LoaderParts(loader._recipe, bound, loader._sources, loader._schedule, *counts)
 
 
 def trace_batches(loader: Loader, count: int) -> Iterator[TracedBatch]:

@@ -26,7 +26,8 @@ from avfeed._loader.host_arrays import as_array, as_tensor
 from avfeed._loader.pages import punch_hole
 from avfeed._loader.pinning import Pinner
 
-_MAX_LOANS = 2048  # Linux allows a process 65,530 maps, so a trainer that keeps more blocks than this gets copies.
+# Linux allows a process 65,530 maps, so a trainer that keeps more blocks than this, from all workers, gets copies.
+_MAX_LOANS = 8192
 
 
 class Lender:
@@ -110,12 +111,17 @@ class Borrower:
                 if self._pinner:
                     self._pinner.pin_later(block)
             root: NDArray[Any] = np.ndarray((size,), np.uint8, block)
-            if len(self._loans) >= _MAX_LOANS and not self._pinner:
+            if self._has_too_many_loans():
                 self._ended.append(number)
                 return root.copy()
             reference = weakref.ref(root, self._dropped.append)
             self._loans[id(reference)] = reference, number
         return root
+
+    def _has_too_many_loans(self) -> bool:
+        if self._pinner or len(self._loans) * len(_borrowers) < _MAX_LOANS:
+            return False
+        return sum(len(borrower._loans) for borrower in list(_borrowers)) >= _MAX_LOANS
 
     def forget(self, serials: list[int]) -> None:
         """Unmap blocks that the worker has freed."""

@@ -234,7 +234,8 @@ class Loader:
 
     def _resolve(self) -> Resources:
         """The defaults are chosen late, when the other ranks on this machine have made themselves known."""
-        cores, workers, processes = self._parallelism.resolve(self._schedule.own_lanes if self._builder.remote else 0)
+        lanes = self._schedule.own_lanes if self._builder.remote else 0
+        cores, workers, processes = self._parallelism.resolve(len(self), lanes)
         return dataclasses.replace(self._resources, cores=cores, workers=workers, processes=processes)
 
     def _running(self) -> Pipeline:

@@ -36,20 +36,21 @@ class Parallelism:
     processes: int | None
     recipe: Any  # None if a dataset or a transform brings code of its own
 
-    def resolve(self, lanes: int = 0) -> tuple[int, int, int]:
-        """The rank's cores, threads and worker processes. Its `lanes` of blocks should divide among the processes."""
+    def resolve(self, steps: int, lanes: int) -> tuple[int, int, int]:
+        """The rank's cores, threads and worker processes, for so many steps an epoch and lanes of remote blocks."""
         cores = default_workers()
         workers = cores if self.workers is None else self.workers
-        processes = self._default_processes(min(workers, cores), lanes) if self.processes is None else self.processes
-        return cores, workers, processes
+        if self.processes is not None:
+            return cores, workers, self.processes
+        return cores, workers, self._default_processes(min(workers, cores), steps, lanes)
 
-    def _default_processes(self, busy_cores: int, lanes: int) -> int:
+    def _default_processes(self, busy_cores: int, steps: int, lanes: int) -> int:
         if busy_cores < LARGE_SHARE or self.recipe is None or not _can_start_processes():
             return 0
         if has_user_code((self.recipe, _picture_openers())):
             return 0
-        most = min(-(-busy_cores // _THREADS_PER_PROCESS), _MAX_PROCESSES)
-        return next(count for count in range(most, 0, -1) if lanes % count == 0)
+        most = min(-(-busy_cores // _THREADS_PER_PROCESS), _MAX_PROCESSES, max(steps, 1))
+        return next(count for count in range(most, 0, -1) if lanes % count == 0)  # so that no two share a block
 
 
 def has_user_code(value: object) -> bool:

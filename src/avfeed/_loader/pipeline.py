@@ -192,8 +192,11 @@ class Pipeline:
             result = workers.result(workers.submit(plan, math.inf)) if workers else self._make_here(plan)
             if self._pinner:
                 self._pinner.wait()
-        except MemoryError as error:
-            self._raise_named(error, plan)
+        except BaseException as error:
+            self.rest(failed=True)  # It may have come in the middle of a message, or of a worker's restart.
+            if isinstance(error, MemoryError):
+                self._raise_named(error, plan)
+            raise
         assert isinstance(result, BatchResult)
         batch = result.batch
         if self._mover:

@@ -226,7 +226,8 @@ class Threads:
 
     def result(self, work: BatchTask) -> BatchResult | Paused:
         finished = work.finished.acquire
-        while not (finished(False) or any(finished(timeout=wait) for wait in self.patience.waits(self._timeout))):
+        # Most waits end within the first call, which costs less than counting down the timeout.
+        while not (finished(True, 0.01) or any(finished(True, wait) for wait in self.patience.waits(self._timeout))):
             if waited_within(self._timeout or 0):  # an outage, which ends with its own error
                 continue
             names = self.builder.names(work.plan, [*work.running.values()] or None)

@@ -14,7 +14,7 @@ from avfeed._base.errors import AvfeedError, muted, printable
 from avfeed._catalog.catalog import ItemTable, table_of
 from avfeed._fill.ragged import is_ragged
 from avfeed._loader.core_share import default_workers
-from avfeed._loader.inspection import parts_of
+from avfeed._loader.inspection import LoaderParts, parts_of
 from avfeed._loader.loader import Loader
 from avfeed._loader.stats import WAITING, Stats, stats_lines
 from avfeed._pack.audio import AudioForm
@@ -88,21 +88,21 @@ def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.
     options = default_options(recipe) | options
     with Loader(source, recipe, **options) as loader:
         shapes = _drive(loader, seconds, step_ms)
-    stats, workers = loader.stats, parts_of(loader).workers
+    stats, parts = loader.stats, parts_of(loader)
     catalog: ItemTable | None = getattr(loader, "catalog", None)
     if catalog is not None:  # It stands in for the source from here on, and has been read already.
         options = {name: value for name, value in options.items() if name not in READING}
     trials: list[Trial] = []
     if stats.wait_share >= WAITING:
         with muted():  # Each warning has been given once.
-            trials = _try_settings(catalog or source, recipe, options, workers, seconds / 4, step_ms)
+            trials = _try_settings(catalog or source, recipe, options, parts, seconds / 4, step_ms)
             if catalog is not None and not catalog.store.packed and hasattr(recipe, "select"):
                 trials += _try_pack(loader, recipe, options, seconds / 4)
     return BenchReport(
         items_per_second=_rate(stats),
         batch_ms=stats.elapsed_seconds / (stats.batches - 1) * 1e3,
         step_ms=step_ms,
-        workers=workers,
+        workers=parts.workers,
         epochs=stats.batches / len(loader),
         wait_share=stats.wait_share,
         stats=stats,
@@ -139,15 +139,17 @@ def _measure(source: Any, recipe: Any, options: dict[str, Any], seconds: float, 
 
 
 def _try_settings(
-    source: Any, recipe: Any, options: dict[str, Any], workers: int, seconds: float, step_ms: float
+    source: Any, recipe: Any, options: dict[str, Any], parts: LoaderParts, seconds: float, step_ms: float
 ) -> list[Trial]:
     """Each setting against a rerun of the user's, since by now the first files are cached for all of them."""
-    cores = default_workers()
+    cores, workers = default_workers(), parts.workers
     changes = [{"workers": cores if workers < cores else 2 * workers}]
     if workers and not step_ms:
         changes.append({"workers": 0})
-    if not options.get("processes"):
+    if not parts.processes:
         changes.append({"processes": min(cores, 4), "workers": max(workers, cores)})
+    elif options.get("processes") is None:
+        changes.append({"processes": 0})
     usual, *rates = (_measure(source, recipe, options | c, seconds, step_ms, warm=False) for c in [{}, *changes])
     names = ["{}={}".format(*next(iter(change.items()))) for change in changes]
     return [Trial(name, rate / usual) for name, rate in zip(names, rates, strict=True)]
