@@ -200,6 +200,23 @@ def test_mending_that_is_cut_off_anywhere_leaves_a_true_pack_or_none_and_goes_on
     assert count > 15
 
 
+def test_mending_that_is_cut_off_twice_leaves_nothing_behind(catalog, files, tmp_path):
+    def stop_after_manifest(source, target, replace=os.replace):
+        replace(source, target)
+        if str(target).endswith("pack.json"):
+            raise KeyboardInterrupt
+
+    with away(files[:1]):
+        make(catalog, dest := tmp_path / "pack")
+    for _ in "once the mended pack is whole", "once it is in place":
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(os, "replace", stop_after_manifest)
+            make(catalog, dest)
+    make(catalog, dest)
+    assert not (dest / "mending").exists()
+    assert_as_clean(catalog, dest)
+
+
 @pytest.mark.parametrize("name", PACKS)
 def test_packs_of_every_kind_are_mended(name, sources, tmp_path):
     recipe, folder, lossless = PACKS[name]

@@ -75,6 +75,7 @@ def install_mended(folder: str) -> None:
         return  # Only in a pack is a folder of that name ours.
     if exists(join(mended, MANIFEST)):
         shards = Pack(mended).shard_files
+        Journal(join(mended, JOURNAL)).remove()  # Without its manifest, it would pass for unfinished.
         if not journal.started():
             journal.open(folder, {"format": FORMAT})  # Readers are told that the pack is unfinished.
         delete(join(folder, MANIFEST))
