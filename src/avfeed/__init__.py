@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Each name is imported on first use, so that `avfeed --help` loads neither FFmpeg nor Arrow.
 _HOMES = {
