@@ -6,6 +6,8 @@ import shutil
 import signal
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -46,6 +48,16 @@ def test_bench_tries_threads_where_processes_are_the_default(catalog, monkeypatc
     monkeypatch.setattr(bench, "_measure", lambda *arguments, warm: 1.0)
     trials = bench._try_settings(catalog, Waveform(), {}, parts_of(Loader(catalog, Waveform())), 1, 1)
     assert trials[-1].change == "processes=0"
+
+
+def test_batch_at_may_run_beside_a_loop_on_another_thread(catalog):
+    plain = Loader(catalog, Waveform(), batch_size=2, workers=0)
+    expected = digests(islice(plain.forever(), 60)), digests([plain.batch_at(0, 3)] * 60)
+    with Loader(catalog, Waveform(), batch_size=2, timeout=20) as loader, ThreadPoolExecutor(1) as thread:
+        first = next(batches := loader.forever())
+        rest = thread.submit(list, islice(batches, 59))
+        aside = digests(loader.batch_at(0, 3) for _ in range(60))
+        assert (digests([first, *rest.result()]), aside) == expected
 
 
 def test_a_daemonic_process_stays_on_threads(catalog, monkeypatch):

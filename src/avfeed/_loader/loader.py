@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from typing_extensions import Self
 
@@ -21,7 +21,7 @@ from avfeed._loader import state, stats
 from avfeed._loader.adapters import filler_for
 from avfeed._loader.agreement import Agreement
 from avfeed._loader.arguments import as_recipe, check_item_values, check_options, in_items, which_are_datasets
-from avfeed._loader.builder import BatchBuilder, BatchResult, Transform
+from avfeed._loader.builder import BatchBuilder, Transform
 from avfeed._loader.collate import budget_warning
 from avfeed._loader.device import check_device
 from avfeed._loader.failures import Failure, Failures
@@ -30,7 +30,7 @@ from avfeed._loader.mix import Mix
 from avfeed._loader.parallelism import Parallelism
 from avfeed._loader.pipeline import Pipeline, Resources
 from avfeed._loader.ranks import find_rank
-from avfeed._loader.schedule import BatchPlan, Position, Schedule
+from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source
 from avfeed._plan.batching import Batching, BatchSize, Shuffle
 from avfeed._plan.plan import Remainder
@@ -38,6 +38,8 @@ from avfeed._plan.widths import PadToByKey, check_pad_to_by_key
 from avfeed._scan.options import Labels
 from avfeed._scan.scan import scan_table
 from avfeed._storage import Address
+
+T = TypeVar("T")
 
 
 class Loader:
@@ -247,14 +249,14 @@ class Loader:
             self._pipeline = pipeline
         return pipeline
 
-    def _take(self, pipeline: Pipeline) -> tuple[BatchPlan, BatchResult]:
+    def _await(self, pipeline: Pipeline, make: Callable[[Pipeline, Position], T], position: Position) -> T:
+        """Wait for a batch, one thread at a time."""
         try:
             with self._taking:
-                return pipeline.take(self._position)
+                return make(pipeline, position)
         except Exception as error:
-            if self._parallelism.processes is not None or self._pipeline is not pipeline:
-                raise
-            if not pipeline.awaits_processes:
+            is_optional = self._parallelism.processes is None and self._pipeline is pipeline
+            if not (is_optional and pipeline.failed_to_start):
                 raise
             warn(f"worker processes cannot start ({error}), so the loader runs on threads, as with processes=0")
         finally:
@@ -262,12 +264,12 @@ class Loader:
                 pipeline.close()
         self._parallelism = dataclasses.replace(self._parallelism, processes=0)
         self.close()
-        return self._take(self._running())
+        return self._await(self._running(), make, position)
 
     def _next(self) -> Batch:
         asked, pipeline, meter = perf_counter(), self._running(), self._meter
         try:
-            plan, result = self._take(pipeline)
+            plan, result = self._await(pipeline, Pipeline.take, self._position)
             if result.failures:
                 self._failures.add(result.failures, result.bad_stand_ins, meter.items + len(plan.rows))
         except MediaError as error:
@@ -354,7 +356,7 @@ class Loader:
         if step >= (steps := start.step + schedule.steps(start.cursor, start.step)):
             raise IndexError(f"step {step} of an epoch of {steps} steps")
         cursor = start.cursor + (step - start.step) * schedule.per_step
-        return self._running().make_aside(start._replace(cursor=cursor, step=step))
+        return self._await(self._running(), Pipeline.make_aside, start._replace(cursor=cursor, step=step))
 
     @property
     def catalog(self) -> Catalog:

@@ -59,15 +59,16 @@ class Pipeline:
         self._moving: tuple[BatchPlan, BatchResult | Exception, Any] | None = None
         self._ahead = FIRST_AHEAD
         self._handed = 0
+        self._is_spawning = False
 
     @property
     def starved(self) -> float:
         return self._workers.starved if self._workers else 0.0
 
     @property
-    def awaits_processes(self) -> bool:
-        """Whether it is to use worker processes, of which none has started."""
-        return self._resources.processes > 0 and not (self._workers and self._workers.started)
+    def failed_to_start(self) -> bool:
+        """After an error: whether worker processes were being started, and none has."""
+        return self._is_spawning and not (self._workers and self._workers.started)
 
     def take(self, position: Position) -> tuple[BatchPlan, BatchResult]:
         """The batch at `position`, in the form that the user gets."""
@@ -163,6 +164,7 @@ class Pipeline:
         gpu = current_gpu() if self._mover is None or self._mover.gpu is None else self._mover.gpu
         to = Delivery(gpu, pinned=self._pinner is not None, shared=resources.processes > 0)
         if self._workers is None and resources.processes:
+            self._is_spawning = True
             counts, limit = (resources.processes, resources.workers), self._backlog.limit
             self._workers = Processes(builder, *counts, resources.timeout, to, limit, self._pinner)
         elif self._workers is None and resources.workers:
@@ -209,6 +211,7 @@ class Pipeline:
         if self.pid != os.getpid():  # a forked copy: the workers are the parent's
             return
         self._cancel()
+        self._is_spawning = False
         if self._workers and (failed or not self._workers.lasting):
             workers, self._workers = self._workers, None
             workers.close()

@@ -7,6 +7,8 @@ Replies for earlier batches may be lost in a crash, so the arena's marker, not t
 """
 
 import os
+import pickle
+import select
 import signal
 import socket
 import sys
@@ -58,22 +60,24 @@ class _Process(Child):
             timeouts = {socket.SO_SNDTIMEO: timeout + _SEND_GRACE_SECONDS, socket.SO_RCVTIMEO: timeout}
         self.arena = Arena.create()
         self.arena.marker[()] = -1, 0, -1, 0
-        self._borrower = Borrower(self.arena, pinner)
+        self.borrower = Borrower(self.arena, pinner)
         # A new session shields it from the terminal's Ctrl-C: the trainer decides when workers exit.
         options = {"start_new_session": True, "env": os.environ | ONE_THREAD}
         super().__init__("avfeed._loader.worker_process", [self.arena.fd], timeouts, snapshots, **options)
+        self._poller = select.poll()  # `Connection.poll` would build one for each call
+        self._poller.register(self.connection, select.POLLIN)
         self.started = self.gone = self.stalled = self.has_cancelled = self._send_failed = False
 
     def send(self, message: object) -> None:
         try:
             if not self._send_failed:
-                self.connection.send(message)
+                self.connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
         except OSError:  # a worker that is dead, or has stopped reading, is noticed when its batch is due
             self._send_failed = True
 
     def receive(self, wait: float | None) -> tuple[int, Any] | None:
         """Return the next reply, or None unless it starts within `wait` seconds and arrives complete."""
-        if self.gone or self.stalled or not self.connection.poll(wait):
+        if self.gone or self.stalled or not self._poller.poll(wait and wait * 1e3):
             return None
         try:
             number, data, freed = self.connection.recv()
@@ -82,22 +86,16 @@ class _Process(Child):
         except (EOFError, OSError):
             self.gone = True
         else:
-            self._borrower.forget(freed)
+            self.borrower.forget(freed)
             try:
-                return number, self._borrower.loads(data)
+                return number, self.borrower.loads(data)
             except OutOfMemoryError as error:
                 return number, error
         return None
 
-    def release(self) -> bool:
-        """Tell the worker which blocks the user no longer holds, so that it can reuse them. Returns whether any."""
-        if numbers := self._borrower.ended_loans():
-            self.send(("release", numbers))
-        return bool(numbers)
-
     def end(self, grace: float = 0.0) -> int:
         status = super().end(grace)
-        self._borrower.close()
+        self.borrower.close()
         return status
 
 
@@ -193,16 +191,15 @@ class Processes:
         while worker.has_cancelled and self._receive(worker, 0):  # their unread replies hold memory
             pass
         worker.has_cancelled = False
-        worker.release()
-        worker.send(("make", request.number, request.plan, allowance))
+        worker.send(("make", worker.borrower.ended_loans(), request.number, request.plan, allowance))
 
     def trim(self, spare: int) -> None:
         """Have the workers free their idle blocks, down to `spare` bytes in all, unless they are about to use them."""
         for slot, worker in enumerate(self._processes):
             while self._receive(worker, 0):
                 pass
-            if worker.release() and slot != self._last_slot:
-                worker.send(("trim", spare // len(self._processes)))
+            if ended := worker.borrower.ended_loans():
+                worker.send(("release", ended, None if slot == self._last_slot else spare // len(self._processes)))
 
     def ready(self, request: Request) -> bool:
         worker = self._processes[request.slot]

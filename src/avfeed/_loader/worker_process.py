@@ -1,9 +1,9 @@
 """The program that a worker process runs: the same threads as in the trainer, filling shared memory.
 
 It reads messages from the trainer's side, each a tuple that starts with its kind:
-`make` a batch or go on with it, `isolate` its items, `release` blocks, `trim` the pool, `fetch` ahead, `cancel` a
-batch, and `ban` rows that crashed or hung a worker. It answers with a request number, the pickled outcome, and the
-blocks that it has freed.
+`make` a batch or go on with it, `isolate` its items, `release` blocks and trim the pool, `fetch` ahead, `cancel` a
+batch, and `ban` rows that crashed or hung a worker. `make` releases blocks too, which saves a message for each batch.
+It answers with a request number, the pickled outcome, and the blocks that it has freed.
 """
 
 import os
@@ -66,19 +66,15 @@ class _Worker:
         self._forward_warnings()
         while True:
             match self._connection.recv():
-                case "make", request, _, allowance if request in self._tasks:
-                    threads.resume(self._tasks[request], allowance)
-                case "make", request, plan, allowance:
-                    self._tasks = {n: work for n, work in self._tasks.items() if not threads.ready(work) or work.paused}
-                    self._tasks[request] = threads.submit(plan, allowance, partial(self._done, request))
+                case "make", loans, request, plan, allowance:
+                    self._lender.release(loans)
+                    self._make(threads, request, plan, allowance)
                 case "isolate", request, plan:
                     self._make_isolated(request, plan)
-                case "release", numbers:
-                    self._lender.release(numbers)
-                case "trim", spare:
-                    self._pool.trim(spare, 0)
-                    if self._arena.freed:
-                        self._answer(TRIMMED, None)
+                case "release", loans, spare:
+                    self._lender.release(loans)
+                    if spare is not None:
+                        self._trim(spare)
                 case "fetch", plan:
                     threads.fetch(plan)
                 case "cancel", request:
@@ -87,6 +83,18 @@ class _Worker:
                 case "ban", banned:
                     self._banned = banned
                     threads.screen = self._screen if self._banned else None
+
+    def _make(self, threads: Threads, request: int, plan: BatchPlan, allowance: float) -> None:
+        if request in self._tasks:
+            threads.resume(self._tasks[request], allowance)
+        else:
+            self._tasks = {n: work for n, work in self._tasks.items() if not threads.ready(work) or work.paused}
+            self._tasks[request] = threads.submit(plan, allowance, partial(self._done, request))
+
+    def _trim(self, spare: int) -> None:
+        self._pool.trim(spare, 0)
+        if self._arena.freed:
+            self._answer(TRIMMED, None)
 
     def _forward_warnings(self) -> None:
         """Issue avfeed's warnings in the trainer, where the user's filters and logging are."""
