@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -58,6 +59,18 @@ def test_batch_at_may_run_beside_a_loop_on_another_thread(catalog):
         rest = thread.submit(list, islice(batches, 59))
         aside = digests(loader.batch_at(0, 3) for _ in range(60))
         assert (digests([first, *rest.result()]), aside) == expected
+
+
+def test_worker_processes_start_where_stdin_is_closed(speech_folder):
+    program = f"""
+import os, warnings, avfeed
+from avfeed.recipes import Waveform
+loader = avfeed.Loader({str(speech_folder)!r}, Waveform(), batch_size=8, processes=1)
+warnings.simplefilter("error", avfeed.AvfeedWarning)
+os.close(0)
+assert len(list(loader)) == 3
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_daemonic_process_stays_on_threads(catalog, monkeypatch):

@@ -45,7 +45,8 @@ class Child:
                 ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(ceil(seconds * 1e6), 10**6)))
             passed = [theirs.fileno(), *descriptors, lifeline]
             command = child_command(module, passed)
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[*passed, *inherit], **options)
+            stdin = None if 0 in (*passed, *inherit) else subprocess.DEVNULL  # 0 is free where stdin was closed
+            self.process = subprocess.Popen(command, stdin=stdin, pass_fds=[*passed, *inherit], **options)
         except BaseException:
             ours.close()
             self._lifeline.close()
