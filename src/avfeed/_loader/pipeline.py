@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -107,11 +106,16 @@ class Pipeline:
         return plan, result
 
     def _make_here(self, plan: BatchPlan) -> BatchResult:
-        with self._prefetcher.claim(plan)() if self._prefetcher else nullcontext():
-            if not self._mover:
-                return self._builder.make(plan, self._pool)
-            account = Account(self._pool, math.inf, is_lone=True)
-            result = self._builder.make(plan, account)
+        if self._prefetcher is None:
+            return self._make(plan)
+        with self._prefetcher.claim(plan)():
+            return self._make(plan)
+
+    def _make(self, plan: BatchPlan) -> BatchResult:
+        if not self._mover:
+            return self._builder.make(plan, self._pool)
+        account = Account(self._pool, math.inf, is_lone=True)
+        result = self._builder.make(plan, account)
         if self._pinner:
             result.batch = gather(result.batch, account.empty)
         result.holds = account.arrays + account.excess

@@ -214,6 +214,8 @@ class Pack:
 
         A shard that was only touched, copied or added to has other times too. Its rows' checksums then decide.
         """
+        if len(self.shards) == 1 and not self.pins.changed((0,)):
+            return
         numbers = catalog.numbers("_shard", 0).item
         changed = self.pins.changed(set(map(numbers, rows)))
         if not changed or not catalog.has("_crc32"):  # A second medium's table has none, and leaves it to its rows'.

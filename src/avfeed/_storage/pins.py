@@ -43,7 +43,9 @@ class Pins:
         """
         suspects = list(positions)
         if len(self._states) == len(self.versions):
-            found = changed_files([self._states[at] for at in suspects], self._may_block)
+            found = changed_files(list(map(self._states.__getitem__, suspects)), self._may_block)
+            if not found:
+                return {}
             suspects = [suspects[at] for at in found]
         present = {at: _version(self._addresses[at]) for at in suspects}
         return {at: version for at, version in present.items() if version != self.versions[at]}
