@@ -194,7 +194,7 @@ def soak(job, processes, epochs, seed, folder):
             seen = []
             for step in range(len(clean)):
                 batch = run.next()
-                assert digest(batch) == expected[epoch][step], (epoch, step)
+                assert digest(batch) == expected[epoch][step], (epoch, step, run.loader.failures)
                 seen += counted([batch])
                 if fault := schedule.get(epoch * len(clean) + step):
                     getattr(run, fault)(batch)

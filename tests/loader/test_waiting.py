@@ -112,6 +112,19 @@ def test_an_item_whose_process_was_killed_is_tried_again_in_the_next_epoch(catal
 
 
 @pytest.mark.slow
+def test_a_second_kill_during_the_retry_costs_no_item(catalog, tmp_path):
+    def load(item, rng):
+        if item.index == 7 and len(kills := list(tmp_path.iterdir())) < 2:
+            (tmp_path / str(len(kills))).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return draw(item, rng)
+
+    with Loader(catalog, load, shuffle=False, processes=1, workers=1) as loader:
+        assert counted(loader) == list(range(23))
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.slow
 def test_when_every_item_ends_its_process_none_is_blamed(catalog):
     loader = Loader(catalog, lambda item, rng: os.kill(os.getpid(), signal.SIGKILL), batch_size=4, processes=1)
     with pytest.raises(StorageError, match="as on the 2 items before it"):

@@ -133,6 +133,7 @@ class Processes:
         self._banned: dict[tuple[int, int], MediaError] = {}
         self._banned_in_epoch: dict[tuple[int, int], int] = {}  # the bans that last only until that epoch ends
         self._doubtful = 0
+        self._killed_at: set[tuple[int, int]] = set()
         self.patience = Patience()
         self._pending: dict[int, Request] = {}
         self._numbers = count()
@@ -248,6 +249,7 @@ class Processes:
         if request := self._pending.pop(number, None):
             request.outcome = outcome
             self._doubtful = 0
+            self._killed_at.clear()
         return True
 
     def _replace(self, due: Request) -> None:
@@ -266,7 +268,9 @@ class Processes:
         else:
             failure = f"was stuck for over {self._reply_timeout(old):g} s"
         number, source, row, _ = old.arena.marker.item()
-        if row >= 0:
+        if row >= 0 and old.gone and status == -signal.SIGKILL and (source, row) not in self._killed_at:
+            self._killed_at.add((source, row))  # a kill comes from outside, so it takes two at one item to blame it
+        elif row >= 0:
             error = MediaError(self._builder.sources[source].path(row), f"the process that was loading it {failure}")
             self._banned[source, row] = error
             if status == -signal.SIGKILL and doing != "work":  # it slept, or the kernel was short of memory
