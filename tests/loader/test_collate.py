@@ -139,6 +139,6 @@ def test_ordinary_use_gets_no_warning(catalog, function, options):
     assert warnings_of(Loader(catalog, function, **options)) == []
 
 
-def test_a_worker_process_prints_the_padding_warning_once(catalog, capfd):
-    warnings_of(Loader(catalog.filter(np.arange(23) < 4), speech, pad_to=80, processes=1))
-    assert capfd.readouterr().err.count("98.8% padding") == 1
+def test_a_worker_process_gives_the_padding_warning_once(catalog, capfd):
+    (warning,) = warnings_of(Loader(catalog.filter(np.arange(23) < 4), speech, pad_to=80, processes=1))
+    assert "98.8% padding" in warning and "padding" not in capfd.readouterr().err

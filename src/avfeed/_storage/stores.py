@@ -9,7 +9,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from avfeed._base.errors import MediaError, StorageError, printable
 from avfeed._base.lru import LRU
@@ -143,7 +143,7 @@ def _request(url: str, root: str, key: str, action: Callable[[Client, str], T], 
         client = client_for(root, uploads=purpose == "upload")
         result, failure = _attempt(action, client, key)
         if failure is None:
-            return result  # type: ignore[no-any-return]
+            return cast(T, result)
         if failure.status == 404 and not failure.code and purpose == "read" and _may_lack_bucket(url):
             failure = _attempt(_first_byte, client, key)[1] or failure
         _raise_if_final(url, failure, purpose)
