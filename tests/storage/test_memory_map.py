@@ -8,11 +8,12 @@ import numpy as np
 import psutil
 import pytest
 
+from avfeed._base import nameless_files
 from avfeed._storage import memory_map
 from avfeed._storage.memory_map import place_of
 
 LARGE = np.random.default_rng(0).bytes((1 << 20) + 12345)
-on_linux = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs memfd")
+on_linux = pytest.mark.skipif(not nameless_files.HAS_MEMFD, reason="needs memfd")
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +40,7 @@ def no_room(*_):
 def test_a_snapshot_outlasts_overwriting_and_truncation(save, monkeypatch, data, machine):
     path = save("table", data + b"trailer")
     if machine == "no memfd":
-        monkeypatch.delattr(os, "memfd_create", raising=False)
+        monkeypatch.setattr(nameless_files, "HAS_MEMFD", False)
     elif machine == "no /dev/shm":
         monkeypatch.setattr(memory_map, "_DIRECTORY", path + "/absent")
     elif machine == "no room":

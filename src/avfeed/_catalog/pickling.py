@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import pyarrow as pa
 
+from avfeed._base import nameless_files
 from avfeed._base.memo import Memoising
 from avfeed._catalog.table import Table
 from avfeed._storage.known_objects import known_addresses
@@ -58,7 +59,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if place := place_of(buffer.address, buffer.size):
             self.shared[place.descriptor] = buffer
             return place
-        if buffer.size < _COPY_FROM or not hasattr(os, "memfd_create"):
+        if buffer.size < _COPY_FROM:
             return None
         with suppress(OSError):  # as under `ulimit -f`
             self._copies = self._copies or _Copies()
@@ -69,7 +70,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _Copies:
     def __init__(self) -> None:
-        self._fd = os.memfd_create("avfeed-catalogs")
+        self._fd = nameless_files.create("avfeed-catalogs")
         weakref.finalize(self, os.close, self._fd).atexit = False
 
     def append(self, buffer: pa.Buffer) -> Place:

@@ -8,7 +8,6 @@ Linux it is a memfd, which the size of /dev/shm does not limit.
 import errno
 import mmap
 import os
-import tempfile
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avfeed._base import nameless_files
 from avfeed._base.buffers import Block, PrivateMemory
 from avfeed._base.errors import AvfeedError
 from avfeed._base.memory import room as room
@@ -47,11 +47,7 @@ class Arena:
 
     @classmethod
     def create(cls) -> "Arena":
-        if hasattr(os, "memfd_create"):
-            fd = os.memfd_create("avfeed")
-        else:
-            with tempfile.TemporaryFile() as file:
-                fd = os.dup(file.fileno())
+        fd = nameless_files.create("avfeed")
         try:
             os.ftruncate(fd, _MARKER.itemsize)
         except OSError as error:

@@ -16,8 +16,6 @@ import functools
 import hashlib
 import mmap
 import os
-import sys
-import tempfile
 import time
 import weakref
 from collections.abc import Iterator
@@ -25,6 +23,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from avfeed._base import nameless_files
 
 _SHARE_FROM = 1 << 20  # bytes
 _MAX_DESCRIPTORS = 64  # A further snapshot is as safe, but other processes cannot have it.
@@ -178,9 +178,9 @@ def _is_taken(directory: int, offset: int) -> bool:
 def _open_memfd(path: str, name: str) -> int:
     """Open a descriptor of another process, if it still is that of the finished memfd with this name."""
     link = f"/memfd:{name} (deleted)"
-    if sys.platform == "linux" and os.readlink(path) == link:
+    if nameless_files.HAS_MEMFD and os.readlink(path) == link:
         copy = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        if os.readlink(f"/proc/self/fd/{copy}") == link and fcntl.fcntl(copy, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
+        if os.readlink(f"/proc/self/fd/{copy}") == link and nameless_files.is_sealed(copy):
             return copy
         os.close(copy)
     raise FileNotFoundError(path)
@@ -188,28 +188,14 @@ def _open_memfd(path: str, name: str) -> int:
 
 def _copy(fd: int, size: int, name: str) -> int | None:
     try:
-        with _nameless_file(name) as copy:
+        with open(nameless_files.create(name), "wb", buffering=0) as copy:
             buffer = memoryview(bytearray(_CHUNK))
             for offset in range(0, size, _CHUNK):
                 chunk = buffer[: size - offset]
                 _read_into(chunk, fd, offset)
-                if os.write(copy, chunk) != len(chunk):
+                if os.write(copy.fileno(), chunk) != len(chunk):
                     return None
-            return os.dup(copy)
+            nameless_files.seal(copy.fileno())
+            return os.dup(copy.fileno())
     except OSError:  # If the fault was the file's, reading it into memory raises it again.
         return None
-
-
-@contextlib.contextmanager
-def _nameless_file(name: str) -> Iterator[int]:
-    """A descriptor to write to. Once the block ends, Linux lets nobody change the file."""
-    if sys.platform != "linux" or not hasattr(os, "memfd_create") or not hasattr(fcntl, "F_ADD_SEALS"):
-        with tempfile.TemporaryFile() as file:
-            yield file.fileno()
-        return
-    copy = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    try:
-        yield copy
-        fcntl.fcntl(copy, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-    finally:
-        os.close(copy)

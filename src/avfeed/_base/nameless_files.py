@@ -1,0 +1,39 @@
+"""Files that no other program can find or change, and that go with their last user, after a crash too.
+
+On Linux they are memfds, and elsewhere temporary files. conda's builds of Python lack `os.memfd_create` and the
+constants for seals, so the C library is called instead.
+"""
+
+import ctypes
+import fcntl
+import os
+import sys
+import tempfile
+
+_libc = ctypes.CDLL(None, use_errno=True)
+HAS_MEMFD = sys.platform == "linux" and hasattr(_libc, "memfd_create")
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
+_NO_CHANGE = 2 | 4 | 8  # F_SEAL_SHRINK, F_SEAL_GROW and F_SEAL_WRITE
+
+
+def create(name: str) -> int:
+    """The descriptor of a new, empty file. A memfd shows `name` in /proc."""
+    if not HAS_MEMFD:
+        with tempfile.TemporaryFile() as file:
+            return os.dup(file.fileno())
+    fd: int = _libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
+def seal(fd: int) -> None:
+    """Forbid any further change, where the system can."""
+    if HAS_MEMFD:
+        fcntl.fcntl(fd, _F_ADD_SEALS, _NO_CHANGE)
+
+
+def is_sealed(fd: int) -> bool:
+    """Whether a memfd can no longer change."""
+    return fcntl.fcntl(fd, _F_GET_SEALS) & _NO_CHANGE == _NO_CHANGE
