@@ -14,8 +14,9 @@ OLDEST := python=3.10 numpy=1.26.4 'pytorch=2.0.0=cpu_generic*'
 demo: .venv/core
 	$(BIN)/avfeed demo
 
+# Three processes keep two cores busy, since many tests wait for a server or a timeout.
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 quick: .venv/dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
