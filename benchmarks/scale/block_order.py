@@ -1,8 +1,9 @@
 """The tables of `python -m benchmarks.scale.object_store --orders`: a full shuffle beside `shuffle="blocks"`.
 
-Rates are timed from a cold start: of a full shuffle for some seconds, and of blocks for a whole epoch. As many batches
-again are then held against the local ones. Requests and bytes are counted over those, so that what is fetched ahead
-cancels out. The server's limit is the rate of bare reads of 8 MB.
+Rates are timed from a cold start: of a full shuffle for some seconds, and of blocks for a whole epoch. That includes
+filling the look-ahead, so three times as many batches are timed next. Then as many as at first are held against the
+local ones. Requests and bytes are counted over those, so that what is fetched ahead cancels out.
+Bare reads of 8 MB show roughly what the server can give.
 """
 
 import multiprocessing
@@ -15,6 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import avfeed
 from avfeed._storage import forget_remote, open_blob, traffic
@@ -104,8 +106,8 @@ def checked_traffic(batches, local, count):
     return np.concatenate(rows), *(when_settled(own_traffic) - before)
 
 
-def measure(name, folder, recipe, batching, url, core):
-    os.sched_setaffinity(0, {core})
+def measure(name, folder, recipe, batching, url, cores):
+    os.sched_setaffinity(0, {cores[1]})
     sizes, lines = item_bytes(folder), []
     limit = server_limit(folder, url) / sizes.mean()
     for shuffle, seconds in (True, SECONDS), ("blocks", np.inf):
@@ -115,9 +117,12 @@ def measure(name, folder, recipe, batching, url, core):
             forget_remote()
             batches = far.forever()
             rate, steps = timed(islice(batches, len(far)), seconds)
+            psutil.cpu_percent(percpu=True)
+            later, _ = timed(islice(batches, 3 * steps))
+            busy = " | ".join(f"{share:.0f}%" for share in np.array(psutil.cpu_percent(percpu=True))[cores])
             near.load_state_dict(far.state_dict())
             rows, requests, fetched = checked_traffic(batches, near.forever(), steps)
-            rates = f"{local:,.0f} | {rate:,.0f} | {limit:,.0f}"
+            rates = f"{local:,.0f} | {rate:,.0f} | {later:,.0f} | {limit:,.0f} | {busy}"
             costs = f"{1000 * requests / len(rows):,.0f} | {fetched / sizes[rows].sum():.2f} | {far.stats.padding:.1%}"
             lines.append(f"| `{name}` | `{shuffle!r}` | {rates} | {costs} |")
     return "\n".join(lines)
@@ -142,14 +147,15 @@ def compare(cases, cores, delay):
     """`cases` has each pack's folder, recipe and batching. The last one is also shared among ranks."""
     os.sched_setaffinity(0, {cores[0]})
     traffic_columns = "Requests per 1,000 items | Bytes fetched per byte used"
-    print(f"| Pack | `shuffle` | Local items a second | From S3 | Server's limit | {traffic_columns} | Padding |")
-    print("|" + "---|" * 8)
+    rates = "Local items a second | From S3, at first | Later | Bare reads | Server's core busy | Loader's"
+    print(f"| Pack | `shuffle` | {rates} | {traffic_columns} | Padding |")
+    print("|" + "---|" * 11)
     spawn = multiprocessing.get_context("spawn")
     with running_s3() as server, server.client() as s3, ProcessPoolExecutor(1, spawn) as child:
         s3.proxy.delay = delay
         for name, case in cases.items():
             url = upload(s3, case[0], name)
-            print(child.submit(measure, name, *case, url, cores[1]).result(), flush=True)
+            print(child.submit(measure, name, *case, url, cores).result(), flush=True)
         print(f"\n| `{name}`: ranks | Processes | `lanes` | {traffic_columns} |\n|{'---|' * 5}")
         os.sched_setaffinity(0, cores)
         for options in SHARINGS:

@@ -4,7 +4,7 @@
 
 The revision is exported from git and compiled. Each side is a process with one loader that has no workers, and both are
 pinned to one core. They take turns at the same batches, and their first batches are compared: against a revision they
-must be equal, but for Whisper's mel, and otherwise within 1e-6. On a memory-bound job, two processes with the same code
+must be equal, but for the mels, and otherwise within 1e-6. On a memory-bound job, two processes with the same code
 can differ by 30% for as long as they live. So the figure is the median ratio of CPU times over several fresh pairs of
 processes.
 """
@@ -102,7 +102,8 @@ def measure(theirs, ours, tolerance):
                 if isinstance(expected[name], list):
                     assert batch[name] == expected[name], name
                 else:
-                    np.testing.assert_allclose(batch[name], expected[name], atol=tolerance, rtol=0, err_msg=name)
+                    allowed = MEL_TOLERANCE if name == "mel" else tolerance
+                    np.testing.assert_allclose(batch[name], expected[name], atol=allowed, rtol=0, err_msg=name)
         count = max(round(ROUND_SECONDS * 4 / (theirs.ask(4)[0] + ours.ask(4)[0]) * 2), 1)
         costs = []
         for number in range(ROUNDS):
