@@ -17,7 +17,6 @@ PLACEHOLDER = r"(?:\$?\{\w*(?:root|folder)\}|\$\w*(?:root|folder))/+"
 LOOKS = 256  # the size of the sample of files that decides the base of all
 _REMOTE_LOOKS = 4
 _EXPECTED = 8
-REQUESTS_IN_FLIGHT = 32  # threads for work on remote files, which is mostly waiting
 
 
 def spread(names: pa.Array, count: int) -> list[str]:

@@ -14,9 +14,9 @@ from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import with_column
 from avfeed._catalog.frame_rows import file_seconds, has_frame_spans, is_picture
 from avfeed._catalog.listing import TOLERANCE, overshoot, with_errors
-from avfeed._catalog.paths import REQUESTS_IN_FLIGHT
 from avfeed._catalog.table import SPAN_FRAMES, Table, nullable
 from avfeed._media.video.rounded_times import span_frames
+from avfeed._storage.remote import REQUESTS_IN_FLIGHT
 
 T = TypeVar("T", bound=Table)
 

@@ -19,7 +19,7 @@ from avfeed._catalog.frame_rows import file_seconds, is_picture
 from avfeed._catalog.kinds import PICTURE_KINDS, VIDEO_OR_FRAMES
 from avfeed._catalog.listing import with_errors
 from avfeed._catalog.path_cells import bases_of
-from avfeed._catalog.paths import REQUESTS_IN_FLIGHT, factor
+from avfeed._catalog.paths import factor
 from avfeed._catalog.table import ABSENT, nullable
 from avfeed._scan.caching import cached_catalog, doubt_if_out_of_reach
 from avfeed._scan.metadata import kind_to_probe, video_if_all_are
@@ -27,6 +27,7 @@ from avfeed._scan.probe_cache import facts_of
 from avfeed._scan.probing import map_files, stamp_if_present
 from avfeed._scan.sidecars import read_text
 from avfeed._storage import is_remote
+from avfeed._storage.remote import REQUESTS_IN_FLIGHT
 
 _KINDS = ("audio", "image", "array", "text", VIDEO_OR_FRAMES)
 

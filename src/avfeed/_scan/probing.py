@@ -14,12 +14,13 @@ from avfeed._base.parallel import map_chunks
 from avfeed._base.shortage import AMPLE_BYTES, has_room, names_shortage
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.kinds import SUFFIXES
-from avfeed._catalog.paths import REQUESTS_IN_FLIGHT, any_remote, expect_some
+from avfeed._catalog.paths import any_remote, expect_some
 from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
 from avfeed._media.video.frame_folder import is_picture, probe_frames, probe_picture
 from avfeed._storage import is_folder, list_files, open_blob, with_known_objects
 from avfeed._storage.failures import OUT_OF_REACH, Missing, refuse_shortage
+from avfeed._storage.remote import REQUESTS_IN_FLIGHT
 
 DOUBTFUL = "doubtful"
 """A key among a file's facts: another probe may find otherwise, so they must not be cached."""

@@ -12,13 +12,12 @@ from avfeed._storage.address import is_remote, split_archives, split_range
 from avfeed._storage.archive import members_of, open_member
 from avfeed._storage.blob import Blob
 from avfeed._storage.members import DEFLATED, STORED, Members
-from avfeed._storage.remote import RemoteBlob
+from avfeed._storage.remote import REQUESTS_IN_FLIGHT, RemoteBlob
 from avfeed._storage.zip_table import is_zip
 
 _MAX_ITEM = 4 << 20  # A larger item is worth its own request, and its reader may want only a part.
 _MAX_GAP = 128 << 10  # bytes between two items that are fetched, unused, to save a request
 _MAX_REQUEST = 32 << 20
-_OPENED_AT_ONCE = 32
 
 Gathered = Mapping[str, tuple[bytes, str]]
 """By address: an item's bytes, and the stamp of the object that they came from."""
@@ -53,7 +52,7 @@ class Locator:
         names = [None if span else _member_name(address) for address, span in zip(addresses, spans, strict=True)]
         archives = {name[0]: self._archives.peek(name[0]) for name in names if name}
         if unknown := [url for url, known in archives.items() if known is None]:
-            with ThreadPoolExecutor(min(len(unknown), _OPENED_AT_ONCE)) as pool:
+            with ThreadPoolExecutor(min(len(unknown), REQUESTS_IN_FLIGHT)) as pool:
                 archives.update(zip(unknown, pool.map(self._open, unknown), strict=True))
         found: list[Extent | None] = []
         for address, span, name in zip(addresses, spans, names, strict=True):

@@ -21,7 +21,7 @@ from avfeed._storage.known_objects import expect
 from avfeed._storage.local import folder_names, status_of, walk
 from avfeed._storage.members import REPEATED, UNFINISHED, Members, plain_name
 from avfeed._storage.opening import open_blob, open_file
-from avfeed._storage.remote import forget_version, has_objects, list_level, list_objects
+from avfeed._storage.remote import REQUESTS_IN_FLIGHT, forget_version, has_objects, list_level, list_objects
 from avfeed._storage.stores import Unlistable
 
 _SCHEMA = pa.schema({"name": pa.large_string(), "size": pa.int64(), "stamp": pa.large_string()})
@@ -90,7 +90,7 @@ def versions_in(folder: str, names: Sequence[str]) -> dict[str, tuple[int, str]]
             listing = list_files(folder)
             rows = zip(*(listing[column].to_pylist() for column in ("name", "size", "stamp")), strict=True)
             return {name: (size, stamp) for name, size, stamp in rows}
-    with ThreadPoolExecutor(32) as pool:
+    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
         versions = pool.map(_stored_version, [join(folder, name) for name in names])
         return {name: version for name, version in zip(names, versions, strict=True) if version is not None}
 

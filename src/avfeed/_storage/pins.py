@@ -10,12 +10,10 @@ from avfeed._ops.file_states import FileState, changed_files, file_state
 from avfeed._storage.address import is_remote, split_archives
 from avfeed._storage.local import status_of, system_path
 from avfeed._storage.opening import open_file
-from avfeed._storage.remote import forget_version
+from avfeed._storage.remote import REQUESTS_IN_FLIGHT, forget_version
 
 Version = FileState | str | None
 """A local file's state, or an object's stamp. None if there is no such file."""
-
-_REQUESTS_IN_FLIGHT = 32
 
 
 class Pins:
@@ -29,7 +27,7 @@ class Pins:
         versions: dict[str, Version] = {name: stamp for name, stamp in (stamps or {}).items() if is_remote(name)}
         unknown = [address for address in dict.fromkeys(self._addresses) if address not in versions]
         remote = list(filter(is_remote, unknown))
-        with ThreadPoolExecutor(_REQUESTS_IN_FLIGHT) as pool:
+        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
             versions.update(zip(remote, pool.map(_fresh_version, remote), strict=True))
         versions.update((address, _version(address)) for address in unknown if address not in versions)
         self.versions = [versions[address] for address in self._addresses]

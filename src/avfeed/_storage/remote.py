@@ -22,6 +22,7 @@ from avfeed._storage.stores import BadRange, OddKey, Unsupported, count, forget_
 T = TypeVar("T")
 
 _PART = 8 << 20  # Longer reads are split into concurrent parts, and each part is retried on its own.
+REQUESTS_IN_FLIGHT = 32  # threads for work on remote files, which is mostly waiting
 _PARTS_AT_ONCE = 8
 _PAGE = 1000
 _ODD_KEY = re.compile(r"^/|//|(^|/)\.\.?(/|$)|[\x00-\x1f\x7f]")
