@@ -14,6 +14,7 @@ from avfeed import Catalog, ManifestError, MediaError, open_video, scan
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest
 from avfeed._catalog.paths import factor
+from avfeed._storage import known_objects
 from tests.scan.corpus import column, json_lines, names, ramp, samples, write, write_ramp
 from tests.support import AWKWARD, DATA
 
@@ -68,6 +69,12 @@ def test_pickle_refers_to_the_mapped_file_while_that_lasts(recordings, empty_cac
     assert pickle.loads(pickle.dumps(catalog)).table == catalog.table
     shutil.rmtree(empty_cache)
     assert pickle.loads(pickle.dumps(catalog)).table == catalog.table
+
+
+def test_a_local_catalogs_pickle_names_no_remote_object(recordings, monkeypatch):
+    monkeypatch.setattr(known_objects, "_expected", {})
+    known_objects.expect(["s3://elsewhere/a.wav"])
+    assert b"s3://" not in pickle.dumps(scan(recordings))
 
 
 def test_saved_catalog_follows_its_corpus_or_stays_with_it(recordings, tmp_path):

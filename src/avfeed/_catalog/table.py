@@ -24,7 +24,7 @@ from avfeed._catalog.frame_rows import SOURCE_FRAMES, file_seconds, frame_spans,
 from avfeed._catalog.paths import any_remote, expect_some
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
-from avfeed._storage import expect, known_addresses
+from avfeed._storage import expect, is_remote, known_addresses
 
 ABSENT = "_absent"  # marks the rows that have no file
 ASSUMED_RATE = "_assumed_rate"  # in a joined catalog, marks the rows whose `sample_rate` is that of a few other files
@@ -94,7 +94,9 @@ class Table(Memoising):
             state["stored"] = None
         else:
             state["file"] = None
-        return state | {"known_addresses": known_addresses()}  # The receiver may be given only missing objects.
+        if not self.root or is_remote(self.root):  # The receiver may be given only missing objects.
+            return state | {"known_addresses": known_addresses()}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         expect(state.pop("known_addresses", ()))
