@@ -34,10 +34,6 @@ NOT_CALLED = {
 }
 # Members with plain names that only avfeed's own modules use, by the start of their class's public name.
 INTERNAL = {
-    "avfeed.transforms.": {
-        *("size_for", "part", "draw", "num_draws", "gives_buckets", "pack_settings", "scaled_size"),
-        *("channels_for", "write"),
-    },
     "avfeed.Mix": {"sources", "weights", "batches_per_epoch", "temperature"},
 }
 SPECIAL = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}

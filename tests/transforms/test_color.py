@@ -52,7 +52,7 @@ def test_every_order_gives_the_definition_rounded_once(kernels, channels):
     step, levels, rng = T.ColorJitter(0.8, 0.8, 1.5, 0.5), frame()[:channels], np.random.default_rng(1)
     for order in itertools.permutations([0.1, 0.3, 0.5, 0.7]):
         draws, out = [*rng.random(4).tolist(), *order], np.empty_like(levels)
-        step.write(levels, out, draws)
+        step._write(levels, out, draws)
         assert np.abs(out - 255 * jittered(levels / 255, step, draws)).max() <= ROUNDING
 
 
@@ -89,7 +89,7 @@ def test_a_frame_is_written_in_place_and_padding_is_left_alone(kernels, step, wi
     padded = noise(3, 6, width + 2)
     levels, expected = padded[:, :5, :width], padded.copy()
     expected[:, :5, :width] = step(levels.copy(), np.random.default_rng(2))
-    step.write(levels, levels, step.draw(np.random.default_rng(2)))
+    step._write(levels, levels, step._draw(np.random.default_rng(2)))
     np.testing.assert_array_equal(padded, expected)
 
 
@@ -98,7 +98,7 @@ def test_any_strides_and_an_empty_clip_are_taken(kernels, step):
     clip = noise(2, 5, 40, 3).transpose(0, 3, 1, 2)[..., ::-1]
     clip.flags.writeable = False
     np.testing.assert_array_equal(step(clip, np.random.default_rng(0)), step(clip.copy(), np.random.default_rng(0)))
-    assert step(clip[:0], np.random.default_rng(0)).shape == (0, step.channels_for(3), 5, 40)
+    assert step(clip[:0], np.random.default_rng(0)).shape == (0, step._channels_for(3), 5, 40)
 
 
 @pytest.mark.parametrize("array", [frame(), frame() / 50 - 2])
@@ -109,7 +109,7 @@ def test_jitter_of_nothing_copies_and_does_not_clip(kernels, array):
 
 def test_all_orders_are_drawn_alike_and_factors_fill_their_ranges():
     step, rng = T.ColorJitter(1.5, 0.25, (2, 3), 0.1), np.random.default_rng(0)
-    drawn = [step._adjustments(step.draw(rng)) for _ in range(2400)]
+    drawn = [step._adjustments(step._draw(rng)) for _ in range(2400)]
     orders = Counter(tuple(kind for kind, _ in adjustments) for adjustments in drawn)
     assert len(orders) == 24 and min(orders.values()) > 65 and max(orders.values()) < 135
     factors = np.array([[factor for _, factor in sorted(adjustments)] for adjustments in drawn])

@@ -18,7 +18,7 @@ SHAPES = [(480, 832), (832, 480), (624, 624), (240, 416)]
     [((1080, 1920), (480, 832)), ((360, 640), (240, 416)), ((90, 160), (240, 416)), ((500, 600), (624, 624))],
 )
 def test_buckets_take_the_nearest_aspect_and_enlarge_only_if_they_must(source, shape):
-    assert T.Buckets(SHAPES).size_for(*source) == shape
+    assert T.Buckets(SHAPES)._size_for(*source) == shape
 
 
 def test_buckets_cover_and_crop_at_the_centre():
@@ -33,13 +33,13 @@ def test_buckets_cover_and_crop_at_the_centre():
     [((720, 1280), (224, 420)), ((256, 340), (252, 336)), ((10, 10), (28, 28)), ((28, 9000), (28, 3584))],
 )
 def test_fit_pixels_shrinks_to_the_budget_or_only_rounds(source, size):
-    assert T.FitPixels(100_352, multiple=28).size_for(*source) == size
+    assert T.FitPixels(100_352, multiple=28)._size_for(*source) == size
 
 
 @settings(derandomize=True, deadline=None)
 @given(SIDES, SIDES, st.integers(1, 32), st.integers(1024, 500_000))
 def test_fit_pixels_never_passes_its_budget(height, width, multiple, budget):
-    rows, columns = T.FitPixels(budget, multiple).size_for(height, width)
+    rows, columns = T.FitPixels(budget, multiple)._size_for(height, width)
     assert 0 < rows * columns <= budget and rows % multiple == columns % multiple == 0
 
 

@@ -140,7 +140,7 @@ class Steps(Framing):
     @property
     def settings(self) -> dict[str, Any]:
         resize = self.chain.leading_resize
-        settings = {"recipe": "sample", **({"size": None} if resize is None else resize.pack_settings)}
+        settings = {"recipe": "sample", **({"size": None} if resize is None else resize._pack_settings)}
         return settings if self.square_pixels else {**settings, "square_pixels": False}
 
     def picture_size(self, video: FrameSource) -> Size:

@@ -88,7 +88,7 @@ class Chain:
                 self.normalize = step
             elif self.normalize is None and isinstance(step, Color) and type(step).__call__ is Color.__call__:
                 self._colors.append((step, parts))
-                self.channels = step.channels_for(self.channels)
+                self.channels = step._channels_for(self.channels)
             elif _can_fold(step, [earlier for earlier, _ in self._geometry], [color for color, _ in self._colors]):
                 self._geometry.append((step, parts))
             else:
@@ -101,7 +101,7 @@ class Chain:
         geometry = [step for step, _ in self._geometry]
         _check_crops(geometry, self.rest)
         self.fixed_size: Size | None = _fixed_size(geometry)
-        self.gives_buckets = any(step.gives_buckets for step in geometry)
+        self.gives_buckets = any(step._gives_buckets for step in geometry)
         self.crops = 3 if any(isinstance(step, ThreeCrop) for step in geometry) else 1  # views of each window
         self.box_crop = next((step for step in geometry if isinstance(step, BoxCrop)), None)
         first = next(iter(geometry), None)
@@ -113,7 +113,7 @@ class Chain:
         """The size of a picture after the folded geometry. Raises `TooSmall`."""
         size = int(height), int(width)
         for step, _ in self._geometry:
-            size = step.size_for(*size)
+            size = step._size_for(*size)
         return size
 
     def stored_size(self, height: int, width: int) -> Size:
@@ -121,8 +121,8 @@ class Chain:
         source, step = (int(height), int(width)), self.leading_resize
         if step is None:
             return source
-        scaled = step.scaled_size(*source)
-        is_stable = step.size_for(*scaled) == step.size_for(*source)
+        scaled = step._scaled_size(*source)
+        is_stable = step._size_for(*scaled) == step._size_for(*source)
         return scaled if is_stable and scaled[0] <= height and scaled[1] <= width else source
 
     def view(self, height: int, width: int, key: int, crop: int = 0) -> View:
@@ -130,9 +130,9 @@ class Chain:
         height, width = int(height), int(width)
         top, left, box_height, box_width, flip = 0.0, 0.0, 1.0, 1.0, False
         for step, parts in self._geometry:
-            size = step.size_for(height, width)
-            draws = step.draw(generator(derive(key, *parts))) if step.num_draws else []
-            part = step.part(height, width, [crop] if isinstance(step, ThreeCrop) else draws)
+            size = step._size_for(height, width)
+            draws = step._draw(generator(derive(key, *parts))) if step._num_draws else []
+            part = step._part(height, width, [crop] if isinstance(step, ThreeCrop) else draws)
             unmirrored_left = width - part.left - part.width if flip else part.left
             top += box_height * part.top / height
             left += box_width * unmirrored_left / width
@@ -146,12 +146,12 @@ class Chain:
         """Draw the folded colour steps for the sample with this key. The function gives a new uint8 [C, H, W]."""
         if not self._colors:
             return None
-        drawn = [(step, step.draw(generator(derive(key, *parts)))) for step, parts in self._colors]
+        drawn = [(step, step._draw(generator(derive(key, *parts)))) for step, parts in self._colors]
 
         def recolor(levels: Levels) -> Levels:
             for step, draws in drawn:
-                source, levels = levels, np.empty((step.channels_for(len(levels)), *levels.shape[1:]), np.uint8)
-                step.write(source, levels, draws)
+                source, levels = levels, np.empty((step._channels_for(len(levels)), *levels.shape[1:]), np.uint8)
+                step._write(source, levels, draws)
             return levels
 
         return recolor
@@ -256,7 +256,7 @@ def _can_fold(step: Step, earlier: Sequence[Geometry], colors: Sequence[Color]) 
         size = _fixed_size(earlier)
         if size is None:
             return int(np.max(step.size)) <= _max_shorter_side(earlier)
-        height, width = step.size_for(*size)
+        height, width = step._size_for(*size)
         return height <= size[0] and width <= size[1]
     return True
 
@@ -290,7 +290,7 @@ def _fixed_size(steps: Sequence[Geometry]) -> Size | None:
             if not fits:
                 raise ValueError(f"{step} is larger than any picture that {', '.join(map(repr, steps[:number]))} gives")
         if size is not None:
-            size = step.size_for(*size)
+            size = step._size_for(*size)
         elif isinstance(step, BoxCrop | Crop | RandomResizedCrop | Resize) and isinstance(step.size, tuple):
             size = step.size
     return size

@@ -27,20 +27,20 @@ class Color(ABC):
     Users only call it. Its other members are for `Chain`, and may change in any release.
     """
 
-    num_draws = 0
+    _num_draws = 0
 
-    def channels_for(self, channels: int) -> int:
+    def _channels_for(self, channels: int) -> int:
         """The number of channels of the result."""
         if channels not in (1, 3):
             raise ValueError(f"{type(self).__name__} takes pictures of 1 or 3 channels, got {channels}")
         return channels
 
-    def draw(self, rng: Generator | None) -> list[float]:
-        """The numbers that `write` takes."""
-        return uniform_draws(self, rng, self.num_draws)
+    def _draw(self, rng: Generator | None) -> list[float]:
+        """The numbers that `_write` takes."""
+        return uniform_draws(self, rng, self._num_draws)
 
     @abstractmethod
-    def write(self, levels: Levels, out: Levels, draws: Sequence[float]) -> None:
+    def _write(self, levels: Levels, out: Levels, draws: Sequence[float]) -> None:
         """Write uint8 [C, H, W] or [T, C, H, W] into `out`, which may be `levels`. Both have contiguous rows."""
 
     @abstractmethod
@@ -51,11 +51,11 @@ class Color(ABC):
         """Apply the step to `[..., C, H, W]`, uint8 or float from 0 to 1. The result is a new array of that type."""
         array = as_pictures(self, array)
         channels, height, width = array.shape[-3:]
-        out = np.empty((*array.shape[:-3], self.channels_for(channels), height, width), array.dtype)
-        draws = self.draw(rng)
+        out = np.empty((*array.shape[:-3], self._channels_for(channels), height, width), array.dtype)
+        draws = self._draw(rng)
         if array.dtype == np.uint8:
             levels = array.reshape(-1, channels, height, width)
-            self.write(levels if levels.strides[-1] == 1 else levels.copy(), out.reshape(-1, *out.shape[-3:]), draws)
+            self._write(levels if levels.strides[-1] == 1 else levels.copy(), out.reshape(-1, *out.shape[-3:]), draws)
         else:
             out[...] = self._on_floats(array.astype(np.promote_types(array.dtype, np.float32), copy=False), draws)
         return out
@@ -73,11 +73,11 @@ class Grayscale(Color):
             raise ValueError(f"num_output_channels must be 1 or 3, got {count}")
         object.__setattr__(self, "num_output_channels", count)
 
-    def channels_for(self, channels: int) -> int:
-        super().channels_for(channels)
+    def _channels_for(self, channels: int) -> int:
+        super()._channels_for(channels)
         return self.num_output_channels
 
-    def write(self, levels: Levels, out: Levels, draws: Sequence[float]) -> None:
+    def _write(self, levels: Levels, out: Levels, draws: Sequence[float]) -> None:
         grey_levels(levels, out)
 
     def _on_floats(self, values: Floats, draws: Sequence[float]) -> Floats:
@@ -97,7 +97,7 @@ class ColorJitter(Color):
     saturation: Range
     hue: Range
 
-    num_draws = 8  # a factor for each adjustment, then a number for each, by which they are sorted
+    _num_draws = 8  # a factor for each adjustment, then a number for each, by which they are sorted
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class ColorJitter(Color):
             object.__setattr__(self, name, _range(name, value, centre=1, least=0, most=math.inf))
         object.__setattr__(self, "hue", _range("hue", hue, centre=0, least=-0.5, most=0.5))
 
-    def write(self, levels: Levels, out: Levels, draws: Sequence[float]) -> None:
+    def _write(self, levels: Levels, out: Levels, draws: Sequence[float]) -> None:
         jitter_levels(levels, out, self._adjustments(draws))
 
     def _on_floats(self, values: Floats, draws: Sequence[float]) -> Floats:

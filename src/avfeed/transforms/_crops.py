@@ -18,9 +18,9 @@ class ThreeCrop(Crop):
     In an output they are three views of each window. Called on an array, it gives them on a new first axis.
     """
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         """The one draw is the crop's number."""
-        centre = CenterCrop(self.size).part(height, width, ())
+        centre = CenterCrop(self.size)._part(height, width, ())
         down, across = height - self.size[0], width - self.size[1]
         if down > across:
             return centre._replace(top=(0, centre.top, down)[int(draws[0])])
@@ -47,10 +47,10 @@ class BoxCrop(Geometry):
         object.__setattr__(self, "source", source)
         object.__setattr__(self, "size", checked_size(size))
 
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         return self.size
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         """The whole, for which the reader then puts in each frame's box."""
         return Part(0, 0, height, width)
 

@@ -24,7 +24,7 @@ class Buckets(Scaling):
 
     shapes: tuple[Size, ...]
 
-    gives_buckets = True
+    _gives_buckets = True
 
     def __init__(self, shapes: Sequence[Sequence[int]]) -> None:
         shapes = shapes.tolist() if isinstance(shapes, np.ndarray) else shapes
@@ -33,10 +33,10 @@ class Buckets(Scaling):
         object.__setattr__(self, "shapes", tuple(map(height_and_width, shapes)))
 
     @property
-    def pack_settings(self) -> dict[str, Any]:
+    def _pack_settings(self) -> dict[str, Any]:
         return {"size": {"buckets": [list(shape) for shape in self.shapes]}}
 
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         def distance(shape: Size) -> float:
             return round(abs(math.log(shape[0] * width / (shape[1] * height))), 9)
 
@@ -44,20 +44,20 @@ class Buckets(Scaling):
         alike = sorted(shape for shape in self.shapes if shape[0] * nearest[1] == shape[1] * nearest[0])
         return max((shape for shape in alike if shape[0] <= height and shape[1] <= width), default=alike[0])
 
-    def scaled_size(self, height: int, width: int) -> Size:
-        rows, columns = self.size_for(height, width)
+    def _scaled_size(self, height: int, width: int) -> Size:
+        rows, columns = self._size_for(height, width)
         scale = max(rows / height, columns / width)
         return round(height * scale), round(width * scale)
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        rows, columns = self.scaled_size(height, width)
-        crop = CenterCrop(self.size_for(height, width)).part(rows, columns, draws)
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        rows, columns = self._scaled_size(height, width)
+        crop = CenterCrop(self._size_for(height, width))._part(rows, columns, draws)
         down, across = height / rows, width / columns
         return Part(crop.top * down, crop.left * across, crop.height * down, crop.width * across)
 
     def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:
         source = as_pictures(self, array).shape[-2:]
-        return CenterCrop(self.size_for(*source))(Resize(self.scaled_size(*source))(array))
+        return CenterCrop(self._size_for(*source))(Resize(self._scaled_size(*source))(array))
 
 
 @dataclass(frozen=True)
@@ -70,17 +70,17 @@ class FitPixels(Scaling):
     budget: int
     multiple: int = 1
 
-    gives_buckets = True
+    _gives_buckets = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "multiple", check_count("multiple", self.multiple))
         object.__setattr__(self, "budget", check_count("budget", self.budget, least=self.multiple**2))
 
     @property
-    def pack_settings(self) -> dict[str, Any]:
+    def _pack_settings(self) -> dict[str, Any]:
         return {"size": {"pixels": self.budget, "multiple": self.multiple}}
 
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         step, patches = self.multiple, self.budget // self.multiple**2
         rows, columns = max(round(height / step), 1), max(round(width / step), 1)
         if rows * columns > patches:

@@ -45,33 +45,33 @@ class Geometry(ABC):
     Users only call it. Its other members are for `Chain`, and may change in any release.
     """
 
-    num_draws = 0
-    gives_buckets = False  # whether the sizes that it gives are meant to differ between batches
+    _num_draws = 0
+    _gives_buckets = False  # whether the sizes that it gives are meant to differ between batches
 
     @abstractmethod
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         """The size of the result, which no draw changes. Raises `TooSmall`."""
 
     @abstractmethod
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        """The part for a picture that `size_for` accepts, given `num_draws` numbers in [0, 1)."""
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+        """The part for a picture that `_size_for` accepts, given `_num_draws` numbers in [0, 1)."""
 
-    def draw(self, rng: Generator | None) -> list[float]:
-        """The numbers that `part` takes."""
-        return uniform_draws(self, rng, self.num_draws)
+    def _draw(self, rng: Generator | None) -> list[float]:
+        """The numbers that `_part` takes."""
+        return uniform_draws(self, rng, self._num_draws)
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
         """Apply the step to uint8 or float `[..., C, H, W]`. The result has that type, and may be a view."""
         return self._apply(array, rng)
 
     def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:
-        return self._take(array, self.draw(rng))
+        return self._take(array, self._draw(rng))
 
     def _take(self, array: NDArray[Any], draws: Sequence[float]) -> NDArray[Any]:
         """Cut out a part of whole pixels, and resize it."""
         array = as_pictures(self, array)
-        size = self.size_for(*array.shape[-2:])
-        part = self.part(array.shape[-2], array.shape[-1], draws)
+        size = self._size_for(*array.shape[-2:])
+        part = self._part(array.shape[-2], array.shape[-1], draws)
         top, left, height, width = map(int, part[:4])
         array = array[..., top : top + height, left : left + width]
         if array.shape[-2:] != size:
@@ -85,14 +85,14 @@ class Scaling(Geometry):
 
     @property
     @abstractmethod
-    def pack_settings(self) -> dict[str, Any]:
+    def _pack_settings(self) -> dict[str, Any]:
         """What a pack records of the step, as JSON values."""
 
-    def scaled_size(self, height: int, width: int) -> Size:
+    def _scaled_size(self, height: int, width: int) -> Size:
         """The size of the whole picture at the result's scale."""
-        return self.size_for(height, width)
+        return self._size_for(height, width)
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return Part(0, 0, height, width)
 
 
@@ -117,10 +117,10 @@ class Resize(Scaling):
         object.__setattr__(self, "max_size", max_size)
 
     @property
-    def pack_settings(self) -> dict[str, Any]:
+    def _pack_settings(self) -> dict[str, Any]:
         return {"size": list(self.size) if isinstance(self.size, tuple) else self.size, "max_size": self.max_size}
 
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         if isinstance(self.size, tuple):
             return self.size
         shorter, longer = self.size, self.size * max(height, width) // min(height, width)
@@ -138,7 +138,7 @@ class Crop(Geometry):
     def __init__(self, size: int | Sequence[int]) -> None:
         object.__setattr__(self, "size", checked_size(size))
 
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         crop_height, crop_width = self.size
         if height < crop_height or width < crop_width:
             raise TooSmall(f"its {width}x{height} picture is smaller than the crop of {crop_width}x{crop_height}")
@@ -149,7 +149,7 @@ class Crop(Geometry):
 class CenterCrop(Crop):
     """The central `size` pixels: `(height, width)`, or one number for a square. A smaller picture is an error."""
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return Part(round((height - self.size[0]) / 2), round((width - self.size[1]) / 2), *self.size)
 
 
@@ -157,9 +157,9 @@ class CenterCrop(Crop):
 class RandomCrop(Crop):
     """`size` pixels at a random place: `(height, width)`, or one number for a square. A smaller picture is an error."""
 
-    num_draws = 2
+    _num_draws = 2
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return _placed(height, width, self.size, draws)
 
 
@@ -175,7 +175,7 @@ class RandomResizedCrop(Geometry):
     scale: tuple[float, float]
     ratio: tuple[float, float]
 
-    num_draws = 2 + 2 * _ATTEMPTS
+    _num_draws = 2 + 2 * _ATTEMPTS
 
     def __init__(
         self, size: int | Sequence[int], scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3)
@@ -188,10 +188,10 @@ class RandomResizedCrop(Geometry):
         check_positive("the upper bound of scale", self.scale[1])
         check_positive("the lower bound of ratio", self.ratio[0])
 
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         return self.size
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         (min_scale, max_scale), (min_ratio, max_ratio) = self.scale, self.ratio
         for for_area, for_aspect in zip(draws[2::2], draws[3::2], strict=True):
             area = height * width * (min_scale + for_area * (max_scale - min_scale))
@@ -210,17 +210,17 @@ class RandomHorizontalFlip(Geometry):
 
     p: float = 0.5
 
-    num_draws = 1
+    _num_draws = 1
 
     def __post_init__(self) -> None:
         if not _is_number(self.p) or not 0 <= self.p <= 1:
             raise ValueError(f"p must be a number from 0 to 1, got {self.p!r}")
         object.__setattr__(self, "p", float(self.p))
 
-    def size_for(self, height: int, width: int) -> Size:
+    def _size_for(self, height: int, width: int) -> Size:
         return height, width
 
-    def part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         return Part(0, 0, height, width, flip=draws[0] < self.p)
 
 
