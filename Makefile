@@ -9,13 +9,13 @@ TEST_TOOLS := hypothesis psutil pytest pytest-timeout
 # What the drop-ins' projects pin. PyPI has no small build of an old torch, and conda-forge does.
 OLDEST := python=3.10 numpy=1.26.4 'pytorch=2.0.0=cpu_generic*'
 
-.PHONY: demo test quick lint bench gpu routes oldest lowest newest
+.PHONY: demo test quick lint docs bench gpu routes oldest lowest newest
 
 demo: .venv/core
 	$(BIN)/avfeed demo
 
 # Three processes keep two cores busy, since many tests wait for a server or a timeout.
-test: lint
+test: lint docs
 	$(BIN)/pytest -n 3 --dist worksteal
 
 quick: .venv/dev
@@ -28,6 +28,10 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/mypy --python-version 3.10 --no-warn-return-any
 	$(BIN)/lint-imports
+
+# The manual and the API reference, as a site in site/. A warning is an error.
+docs: .venv/dev
+	$(BIN)/mkdocs build
 
 # For real media: make bench ARGS="--media FOLDER"
 bench: .venv/bench

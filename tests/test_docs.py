@@ -47,6 +47,9 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
         assert path.exists(), target
-        if anchor:
+        if anchor.startswith("avfeed."):  # a name in the API reference; `make docs` checks its members too
+            names = re.findall(r"^::: (\S+)", path.read_text(), re.MULTILINE)
+            assert any(f"{anchor}.".startswith(f"{name}.") for name in names), anchor
+        elif anchor:
             headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
