@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from avfeed._ops.lipsync_mel import lipsync_mel, window_columns
+from avfeed._ops.lipsync_mel import lipsync_mel, num_mel_frames
 from benchmarks.video.reads import CLIP_SECONDS, SAMPLE_RATE, BatchForm, Read, Row, VideoFacts
 
-MEL_COLUMNS = window_columns(16)
+MEL_COLUMNS = num_mel_frames(16)
 _HOP, _MEL_MARGIN = 200, 8  # The margin, in mel frames, covers the FFT's window and the AAC frame that a seek garbles.
 
 

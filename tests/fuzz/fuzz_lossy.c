@@ -10,7 +10,7 @@ enum { MAX_SAMPLES = 1 << 13 };
 
 static long accepted[AVFEED_CODECS];
 
-int avfeed_decoder_open(avfeed_decoder *decoder, const avfeed_sound_format *format, uint32_t rate, uint32_t channels) {
+int avfeed_decoder_open(avfeed_decoder *decoder, const avfeed_audio_format *format, uint32_t rate, uint32_t channels) {
     require(!decoder->sample_rate && !decoder->samples, "a decoder is closed before it is opened");
     *decoder = (avfeed_decoder){.sample_rate = rate, .channels = channels, .step = format->codec == AVFEED_OPUS ? channels : 1};
     return 1;

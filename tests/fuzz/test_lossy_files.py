@@ -7,7 +7,7 @@ from avfeed._ops import native
 from tests.fuzz import test_audio_files, test_c_parsers
 from tests.support.lossy_files import native_index, outcome, with_right_crcs, without_c, write_ordinary_files
 
-SOURCES = "lossy.c", "packet_window.c", "sound_index.c", "index_frames.c", "index_ogg.c", "index_m4a.c"
+SOURCES = "lossy.c", "packet_window.c", "audio_index.c", "index_frames.c", "index_ogg.c", "index_m4a.c"
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import pytest
 
 from avfeed import MediaError, open_video, read_audio
 from avfeed._media.audio import packet_reader
-from avfeed._media.audio.decoders import can_enter
+from avfeed._media.audio.decoders import can_seek
 from avfeed._media.audio.files import open_audio, probe_audio
-from avfeed._media.audio.index import SoundFormat
+from avfeed._media.audio.index import AudioFormat
 from tests.support.sound_files import MARK, Kind, marked_channels, write_kind
 from tests.support.sound_marks import assert_marked
 
@@ -142,4 +142,4 @@ def test_further_windows_of_a_codec_that_cannot_be_entered_decode_nothing_again(
 @pytest.mark.parametrize(("extradata", "enterable"), [("1408", True), ("f9464322", False)])
 def test_usac_is_not_entered_like_other_aac(extradata, enterable):
     decoder = av.CodecContext.create("aac", "r")
-    assert can_enter(SoundFormat("aac", 16000, 1, "mono", None, extradata), decoder) == enterable
+    assert can_seek(AudioFormat("aac", 16000, 1, "mono", None, extradata), decoder) == enterable

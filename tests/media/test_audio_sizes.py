@@ -9,7 +9,7 @@ import soundfile
 
 import avfeed
 from avfeed._base.errors import MediaError
-from avfeed._media.audio.chunks import find_data_chunk
+from avfeed._media.audio.data_chunk import find_data_chunk
 from avfeed._media.audio.files import open_audio, probe_audio, read_audio
 from avfeed._ops import native
 from avfeed._storage import open_blob

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from avfeed._base.errors import MediaError
-from avfeed._media.audio.chunked import open_chunked
+from avfeed._media.audio.chunked_formats import open_chunked
 from avfeed._media.audio.files import open_audio, read_audio
 from avfeed._media.audio.pcm import convert
 from avfeed._media.audio.reader import native_file

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from avfeed._ops.lipsync_mel import lipsync_mel, window_columns
+from avfeed._ops.lipsync_mel import lipsync_mel, num_mel_frames
 from avfeed._ops.mel_filters import slaney_filters
 from tests.support.lipsync_cases import CASES, FOLDER, INDEX, assert_mel, expected_of
 
@@ -37,4 +37,4 @@ def test_samples_far_beyond_full_scale_give_the_ceiling(kernels):
 
 def test_silence_is_the_floor_and_windows_round_up(kernels):
     assert (lipsync_mel(np.zeros(1000, np.float32)) == -4).all()
-    assert [window_columns(frames) for frames in (5, 16, 25)] == [16, 52, 80]
+    assert [num_mel_frames(frames) for frames in (5, 16, 25)] == [16, 52, 80]

@@ -9,7 +9,7 @@ from avfeed._ops.pixels import (
     MATRICES,
     crop_yuv420_to_planes,
     interleaved_to_planes,
-    normalise_tensor,
+    normalize_tensor,
     resize_yuv420_to_planes,
     rgb_to_planes,
     yuv420_to_planes,
@@ -103,7 +103,7 @@ def test_torch_normalises_to_the_same_bytes():
     torch = pytest.importorskip("torch")
     levels, out = noise(3, 16, 256), np.empty((3, 16, 256), np.float32)
     rgb_to_planes(levels, out)
-    np.testing.assert_array_equal(normalise_tensor(torch.from_numpy(levels)).numpy(), out)
+    np.testing.assert_array_equal(normalize_tensor(torch.from_numpy(levels)).numpy(), out)
 
 
 def test_turned_mirrored_and_interleaved_views_are_read_right(kernels):

@@ -17,7 +17,7 @@ from avfeed._fill.protocol import Allocate, Batch
 from avfeed._fill.stacker import Stacker
 from avfeed._media.limits import check_decoded_size
 from avfeed._ops.normalize import BFLOAT16_BITS, Scaler
-from avfeed._ops.pixels import Levels, Mask, mask_tensor, normalise_tensor
+from avfeed._ops.pixels import Levels, Mask, mask_tensor, normalize_tensor
 
 _OTHER_SIZE = "its size is not the listed one; scan it again"
 
@@ -71,7 +71,7 @@ class FrameOutput(PictureOutput):
         if not compact:
             return
         if self.dtype == "float32":
-            batch[self.name] = normalise_tensor(batch[self.name])
+            batch[self.name] = normalize_tensor(batch[self.name])
         if self.mask is not None:
             frames = batch[self.name]
             if frames.device not in self._masks:

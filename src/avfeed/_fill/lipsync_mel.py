@@ -19,7 +19,7 @@ from avfeed._fill.part import Part
 from avfeed._media.audio.soundtrack import read_soundtrack
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.reader import FrameSource
-from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
+from avfeed._ops.lipsync_mel import MEL_FRAMES_PER_SECOND, NUM_MELS, SAMPLE_RATE, lipsync_mel
 from avfeed._pack.video_index import MEL
 from avfeed._pack.video_reader import PackedVideo
 from avfeed._storage.cached_rows import CachedRows
@@ -40,7 +40,7 @@ class MelTrack:
 
     def column(self, frame: int, fps: float) -> int:
         """The column at which a frame begins."""
-        return math.floor(self.zero + COLUMNS_PER_SECOND * frame / fps + 1e-6)
+        return math.floor(self.zero + MEL_FRAMES_PER_SECOND * frame / fps + 1e-6)
 
     def starts_that_fit(self, starts: int, fps: float, width: int) -> int:
         """How many of the first `starts` frames have `width` columns from their own on."""
@@ -54,7 +54,7 @@ class MelTrack:
 
 class _Whole(MelTrack):
     def __init__(self, video: VideoFile, mel: NDArray[np.float32]) -> None:
-        self._mel, self.columns, self.zero = mel, len(mel), COLUMNS_PER_SECOND * video.start
+        self._mel, self.columns, self.zero = mel, len(mel), MEL_FRAMES_PER_SECOND * video.start
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         return self._mel[first : first + count]
@@ -62,7 +62,7 @@ class _Whole(MelTrack):
 
 class _Cached(MelTrack):
     def __init__(self, video: VideoFile, mel: CachedRows) -> None:
-        self._mel, self.columns, self.zero = mel, len(mel), COLUMNS_PER_SECOND * video.start
+        self._mel, self.columns, self.zero = mel, len(mel), MEL_FRAMES_PER_SECOND * video.start
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         return self._mel.read(first, count)

@@ -11,7 +11,7 @@ def lower_half_mask(size: int) -> NDArray[np.float32]:
     return mask
 
 
-def picture_mask(picture: NDArray[np.uint8], size: int) -> NDArray[np.float32]:
+def image_mask(picture: NDArray[np.uint8], size: int) -> NDArray[np.float32]:
     """Resize an RGB picture [3, H, W] as OpenCV's INTER_LANCZOS4 does. A grey one gives a mask of one channel."""
     if (picture == picture[0]).all():
         picture = picture[:1]

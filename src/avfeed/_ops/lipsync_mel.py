@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._ops.mel_filters import slaney_filters
-from avfeed._ops.spectrogram import Analysis, write_spectrograms
+from avfeed._ops.spectrogram import SpectrogramSpec, write_spectrograms
 
 SAMPLE_RATE = 16000
 NUM_MELS = 80
-COLUMNS_PER_SECOND = 80
+MEL_FRAMES_PER_SECOND = 80
 
-_HOP = SAMPLE_RATE // COLUMNS_PER_SECOND
+_HOP = SAMPLE_RATE // MEL_FRAMES_PER_SECOND
 _WINDOW = 800
 
 
@@ -22,19 +22,19 @@ def lipsync_mel(samples: NDArray[np.float32]) -> NDArray[np.float32]:
     np.multiply(samples[:-1], -0.97, out=emphasised[1:])
     emphasised += samples
     mel = np.empty((1 + len(samples) // _HOP, NUM_MELS), np.float32)
-    write_spectrograms(_analysis(), [emphasised], [mel], np.array([[len(samples), len(mel)]]))
+    write_spectrograms(_spec(), [emphasised], [mel], np.array([[len(samples), len(mel)]]))
     np.fmin(mel, 4, out=mel)  # This also takes the NaN of samples so large that their squares overflow.
     return np.maximum(mel, -4, out=mel)
 
 
-def window_columns(num_frames: int) -> int:
+def num_mel_frames(num_frames: int) -> int:
     """The number of mel frames for `num_frames` video frames, counted at 25 fps whatever the video's rate."""
     return -(-16 * num_frames // 5)
 
 
 @cache
-def _analysis() -> Analysis:
-    return Analysis(
+def _spec() -> SpectrogramSpec:
+    return SpectrogramSpec(
         hop=_HOP,
         lead=_WINDOW // 2,
         pad_mode="constant",

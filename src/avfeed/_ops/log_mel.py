@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._ops.mel_filters import slaney_filters
-from avfeed._ops.spectrogram import Analysis, write_spectrograms
+from avfeed._ops.spectrogram import SpectrogramSpec, write_spectrograms
 
 SAMPLE_RATE, N_FFT, HOP, NUM_FRAMES = 16000, 400, 160, 3000
 NUM_SAMPLES = NUM_FRAMES * HOP
-MOST_MELS = 256
+MAX_MELS = 256
 
 
 @lru_cache(maxsize=8)
-def whisper_analysis(num_mels: int) -> Analysis:
+def whisper_spec(num_mels: int) -> SpectrogramSpec:
     """(log10 of the mel + 4) / 4, within 80 dB of the clip's highest."""
-    if not 1 <= num_mels <= MOST_MELS:
-        raise ValueError(f"num_mels must be between 1 and {MOST_MELS}, got {num_mels}")
-    return Analysis(
+    if not 1 <= num_mels <= MAX_MELS:
+        raise ValueError(f"num_mels must be between 1 and {MAX_MELS}, got {num_mels}")
+    return SpectrogramSpec(
         hop=HOP,
         lead=N_FFT // 2,
         pad_mode="reflect",
@@ -52,4 +52,4 @@ def log_mel(wave: NDArray[Any], num_mels: int = 80) -> NDArray[np.float32]:
 def write_log_mels(waves: Sequence[NDArray[Any]], out: NDArray[np.float32]) -> None:
     """Fill `out`, `[B, M, 3000]`, from contiguous float32 or int16 waves of at most 30 s, without their padding."""
     sizes = whisper_sizes(np.array(list(map(len, waves)), np.int64))
-    write_spectrograms(whisper_analysis(out.shape[1]), waves, list(out), sizes, bins_first=True)
+    write_spectrograms(whisper_spec(out.shape[1]), waves, list(out), sizes, bins_first=True)

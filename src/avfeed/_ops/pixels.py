@@ -117,7 +117,7 @@ def interleaved_to_planes(hwc: Levels, out: Levels, *, flip: bool = False) -> No
     out[...] = planes
 
 
-def normalise_tensor(levels: Any) -> Any:
+def normalize_tensor(levels: Any) -> Any:
     """Map a uint8 torch tensor onto -1..1 on its own device, to the same bytes as the kernels give."""
     return levels.float().sub_(MID_LEVEL).mul_(1 / MID_LEVEL)
 

@@ -1,4 +1,4 @@
-"""Mel spectrograms of any definition: Kaldi's, librosa's and Whisper's are all an `Analysis`."""
+"""Mel spectrograms of any definition: Kaldi's, librosa's and Whisper's are all an `SpectrogramSpec`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _BLOCK = 64  # frames that the twin transforms at a time, so that they stay in t
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Analysis:
+class SpectrogramSpec:
     """How a frame becomes features, in the order of the fields."""
 
     hop: int
@@ -67,7 +67,7 @@ class Analysis:
 
 
 def write_spectrograms(
-    analysis: Analysis,
+    spec: SpectrogramSpec,
     waves: Sequence[NDArray[Any]],
     outs: Sequence[NDArray[np.float32]],
     sizes: NDArray[np.int64],
@@ -79,45 +79,43 @@ def write_spectrograms(
     `sizes` [waves, 2] has each wave's length once zeros are appended, and the number of frames to compute; any
     further frames of the output are silence. With `bins_first` the outputs are `[bins, frames]`, for a multiple of 8.
     """
-    if analysis.is_native:
-        native.lib.spectrograms(analysis.fields, list(waves), list(outs), sizes.astype(np.float64), bins_first)
+    if spec.is_native:
+        native.lib.spectrograms(spec.fields, list(waves), list(outs), sizes.astype(np.float64), bins_first)
         return
     for wave, out, (extent, active) in zip(waves, outs, sizes.tolist(), strict=True):
-        features, by_bin = _features(analysis, wave, extent, active), out if bins_first else out.T
-        lowest = analysis.silence
-        if analysis.range:
-            lowest = max(lowest, features.max(initial=-np.inf) - analysis.range)
+        features, by_bin = _features(spec, wave, extent, active), out if bins_first else out.T
+        lowest = spec.silence
+        if spec.range:
+            lowest = max(lowest, features.max(initial=-np.inf) - spec.range)
             features = np.maximum(features, lowest)
         by_bin[:, :active] = features[:, : by_bin.shape[1]]
         by_bin[:, active:] = lowest
 
 
-def _features(analysis: Analysis, wave: NDArray[Any], extent: int, count: int) -> NDArray[np.float64]:
+def _features(spec: SpectrogramSpec, wave: NDArray[Any], extent: int, count: int) -> NDArray[np.float64]:
     """`[bins, count]`."""
-    spectra = np.empty((analysis.fft_size // 2 + 1, count))
-    frames = _frames(analysis, wave, extent, count)
+    spectra = np.empty((spec.fft_size // 2 + 1, count))
+    frames = _frames(spec, wave, extent, count)
     for start in range(0, count, _BLOCK):
         block = frames[start : start + _BLOCK].astype(np.float64)
-        if analysis.remove_dc:
+        if spec.remove_dc:
             block -= block.mean(axis=1, keepdims=True)
-        if analysis.preemphasis:
-            block -= analysis.preemphasis * np.concatenate([block[:, :1], block[:, :-1]], axis=1)
-        bins = np.fft.rfft(block * analysis.window, analysis.fft_size)
-        spectra[:, start : start + _BLOCK] = (
-            (bins.real**2 + bins.imag**2 + analysis.epsilon) ** (analysis.power / 2)
-        ).T
-    mels = np.empty((len(analysis.filters), count))
-    for row, weights, (first, width) in zip(mels, analysis.filters, analysis.bands.tolist(), strict=True):
+        if spec.preemphasis:
+            block -= spec.preemphasis * np.concatenate([block[:, :1], block[:, :-1]], axis=1)
+        bins = np.fft.rfft(block * spec.window, spec.fft_size)
+        spectra[:, start : start + _BLOCK] = ((bins.real**2 + bins.imag**2 + spec.epsilon) ** (spec.power / 2)).T
+    mels = np.empty((len(spec.filters), count))
+    for row, weights, (first, width) in zip(mels, spec.filters, spec.bands.tolist(), strict=True):
         np.einsum("k,kt->t", weights[first : first + width], spectra[first : first + width], out=row)
-    if analysis.log_scale:
-        mels = np.log(np.maximum(mels, analysis.floor)) * analysis.log_scale + analysis.log_shift
-    return mels if analysis.dct is None else np.einsum("cm,mt->ct", analysis.dct, mels)
+    if spec.log_scale:
+        mels = np.log(np.maximum(mels, spec.floor)) * spec.log_scale + spec.log_shift
+    return mels if spec.dct is None else np.einsum("cm,mt->ct", spec.dct, mels)
 
 
-def _frames(analysis: Analysis, wave: NDArray[Any], extent: int, count: int) -> NDArray[np.float32]:
-    size, lead = len(analysis.window), analysis.lead
-    stop = max(count - 1, 0) * analysis.hop + size - lead
+def _frames(spec: SpectrogramSpec, wave: NDArray[Any], extent: int, count: int) -> NDArray[np.float32]:
+    size, lead = len(spec.window), spec.lead
+    stop = max(count - 1, 0) * spec.hop + size - lead
     extended = np.zeros(max(min(extent, max(stop, lead + 1, len(wave))), 1), np.float32)
     extended[: len(wave)] = wave * np.float32(1 / 32768) if wave.dtype == np.int16 else wave
-    padded = np.pad(extended, (max(lead, 0), max(stop - len(extended), 0)), analysis.pad_mode)
-    return sliding_window_view(padded[max(-lead, 0) :], size)[:: analysis.hop][:count]
+    padded = np.pad(extended, (max(lead, 0), max(stop - len(extended), 0)), spec.pad_mode)
+    return sliding_window_view(padded[max(-lead, 0) :], size)[:: spec.hop][:count]

@@ -57,12 +57,12 @@ def read_crop(
         return read(start, start + length), (mean, variance)
 
 
-def read_played(item: TableItem, rate: int, channels: Channels, crop: Crop, speed: Fraction) -> NDArray[np.float32]:
+def read_at_speed(item: TableItem, rate: int, channels: Channels, crop: Crop, speed: Fraction) -> NDArray[np.float32]:
     """Read a crop as `Audio` has it: Opus is decoded at the rate, and one FFT changes both the rate and the speed."""
     with item.open_audio() as file:
         first, count = item.span_in(file, rate)
         start, length = crop_range(count, *crop) if speed == 1 else crop_range(count, UNLIMITED, 0, crop.skip)
-        start, length = first + start, min(played_count(length, speed), crop.max_samples)
+        start, length = first + start, min(length_at_speed(length, speed), crop.max_samples)
         reader = file.at_rate(rate)
 
         def read(begin: int, end: int) -> NDArray[np.float32]:
@@ -78,7 +78,7 @@ def read_played(item: TableItem, rate: int, channels: Channels, crop: Crop, spee
         return fft_resample_window(read, reader.num_samples, start, start + length, from_rate, to_rate, origin)
 
 
-def played_count(count: Count, speed: Fraction) -> Count:
+def length_at_speed(count: Count, speed: Fraction) -> Count:
     """How many samples `count` become at a speed."""
     return resampled_length(count, speed.numerator, speed.denominator)
 

@@ -21,7 +21,7 @@ from avfeed._ops.block_masks import Masking, mask_job, write_block_masks
 from avfeed._ops.waveform import Moments, as_pcm, scaling, write_scaled
 from avfeed._pack.audio import channel_setting, prefetch_packed, read_packed
 from avfeed._storage import prefetch
-from avfeed._waves.decoding import read_crop, read_joined_item, read_played
+from avfeed._waves.decoding import read_at_speed, read_crop, read_joined_item
 from avfeed._waves.fast_path import NO_KERNELS
 from avfeed._waves.rows import NORMAL_SPEED, UNLIMITED, Crop, Reads, WaveArrays
 from avfeed._waves.sources import WaveSource
@@ -39,7 +39,7 @@ class WaveReader:
     joined: bool = False  # the start of the clip and its `expand_wav` files, in place of a random crop
     normalize: bool = False
     masking: Masking | None = None
-    by_fft: bool = False  # as `read_played`; the seven recipes keep soxr's samples
+    by_fft: bool = False  # as `read_at_speed`; the seven recipes keep soxr's samples
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class WaveReader:
         if self.joined:
             return read_joined_item(item, self.sample_rate, crop.max_samples), None
         if self.by_fft:
-            return read_played(item, self.sample_rate, source.channels, crop, speed), None
+            return read_at_speed(item, self.sample_rate, source.channels, crop, speed), None
         return read_crop(item, self.sample_rate, source.channels, crop, self.normalize)
 
     def prefetch(self, table: Table, reads: Reads) -> None:

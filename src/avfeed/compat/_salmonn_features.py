@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from avfeed._base.buffers import empty_array
 from avfeed._base.errors import require
-from avfeed._ops.log_mel import HOP, MOST_MELS, N_FFT, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
+from avfeed._ops.log_mel import HOP, MAX_MELS, N_FFT, NUM_FRAMES, NUM_SAMPLES, SAMPLE_RATE, write_log_mels
 from avfeed._scan.manifests.json_entries import read_document
 
 if TYPE_CHECKING:
@@ -68,8 +68,8 @@ def load_features(whisper_path: str) -> WhisperFeatures:
         if settings.get(name, value) != value:
             raise ValueError(f"{file}: {name} is {settings[name]!r}, but only Whisper's own {value} is supported")
     size = settings.get("feature_size", 80)
-    if type(size) is not int or not 1 <= size <= MOST_MELS:
-        raise ValueError(f"{file}: feature_size must be an integer from 1 to {MOST_MELS}, got {size!r}")
+    if type(size) is not int or not 1 <= size <= MAX_MELS:
+        raise ValueError(f"{file}: feature_size must be an integer from 1 to {MAX_MELS}, got {size!r}")
     return WhisperFeatures(size)
 
 

@@ -12,7 +12,7 @@ from avfeed._fill.binding import bind
 from avfeed._fill.lipsync_mel import open_mel
 from avfeed._fill.part import Part
 from avfeed._media.video.files import VideoFile
-from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE, window_columns
+from avfeed._ops.lipsync_mel import MEL_FRAMES_PER_SECOND, SAMPLE_RATE, num_mel_frames
 from avfeed._plan.keys import derive
 from avfeed._scan.manifests.text import each_line
 from avfeed.compat._random import fresh_rng
@@ -37,7 +37,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         self.audio_sample_rate, self.audio_mel_cache_dir = data.audio_sample_rate, data.audio_mel_cache_dir
         self._recipe = LipSync(self.resolution, num_frames=self.num_frames, fps=self.video_fps, **options)
         self._bound = bind(self._recipe, [])
-        self.mel_window_length = window_columns(self.num_frames)
+        self.mel_window_length = num_mel_frames(self.num_frames)
         if self._recipe.audio:
             self._check_sample_rate()
         if self.audio_mel_cache_dir:
@@ -60,7 +60,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
 
     def crop_audio_window(self, original_mel: torch.Tensor, start_index: int) -> torch.Tensor:
         """The mel frames of the clip that starts at frame `start_index`: [1, 80, W], or fewer where the mel ends."""
-        first = int(COLUMNS_PER_SECOND * start_index / self.video_fps + 1e-6)
+        first = int(MEL_FRAMES_PER_SECOND * start_index / self.video_fps + 1e-6)
         return original_mel[None, :, first : first + self.mel_window_length]
 
     def _check_sample_rate(self) -> None:

@@ -16,7 +16,7 @@ from avfeed._fill.declaration import Context, Declaration
 from avfeed._fill.media import Media
 from avfeed._fill.protocol import Batch, Reasons
 from avfeed._fill.waves.outputs import CropOutput, trim_joined
-from avfeed._ops.log_mel import MOST_MELS, NUM_SAMPLES, SAMPLE_RATE
+from avfeed._ops.log_mel import MAX_MELS, NUM_SAMPLES, SAMPLE_RATE
 from avfeed._plan.widths import PadTo, check_pad_to, round_up
 from avfeed._waves.reader import WaveReader
 
@@ -41,8 +41,8 @@ class AudioText(DeclaredRecipe):
 
     def __post_init__(self) -> None:
         is_integer = isinstance(self.num_mels, Integral) and not isinstance(self.num_mels, bool)
-        if not is_integer or not 1 <= int(self.num_mels) <= MOST_MELS:
-            raise ValueError(f"num_mels must be an integer from 1 to {MOST_MELS}, as a rule 80; got {self.num_mels!r}")
+        if not is_integer or not 1 <= int(self.num_mels) <= MAX_MELS:
+            raise ValueError(f"num_mels must be an integer from 1 to {MAX_MELS}, as a rule 80; got {self.num_mels!r}")
         object.__setattr__(self, "pad_to", check_pad_to(self.pad_to))
 
     def __declare__(self, context: Context) -> Declaration:

@@ -26,9 +26,9 @@ from avfeed._fill.soundtrack import lacks_audio
 from avfeed._media.image.files import read_image
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.reader import FrameSource
-from avfeed._ops.face_mask import lower_half_mask, picture_mask
+from avfeed._ops.face_mask import image_mask, lower_half_mask
 from avfeed._ops.frame_sampling import too_short
-from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, SAMPLE_RATE, window_columns
+from avfeed._ops.lipsync_mel import MEL_FRAMES_PER_SECOND, SAMPLE_RATE, num_mel_frames
 from avfeed._ops.pixels import Mask
 from avfeed.recipes._lipsync_windows import (
     ConstantRateView,
@@ -95,7 +95,7 @@ class LipSync(DeclaredRecipe):
         if not isinstance(self.mask, str | os.PathLike):
             raise TypeError(f"{wanted}, got {self.mask!r}")
         try:
-            return picture_mask(read_image(self.mask), self.size)
+            return image_mask(read_image(self.mask), self.size)
         except MediaError as error:
             raise ValueError(f"{wanted}: {error}") from None
 
@@ -105,7 +105,7 @@ class LipSyncDeclaration(Declaration):
 
     def __init__(self, recipe: LipSync, mask: Mask | None) -> None:
         self._recipe, self.samples_per_item = recipe, recipe.samples_per_item
-        self._framing, self._mel_width = Stretch((recipe.size, recipe.size)), window_columns(recipe.num_frames)
+        self._framing, self._mel_width = Stretch((recipe.size, recipe.size)), num_mel_frames(recipe.num_frames)
         self._needed = frames_needed(recipe.num_frames, reference=recipe.reference, mismatched=recipe.mismatched)
 
         def frames(name: str, mask: Mask | None) -> FrameOutput:
@@ -132,7 +132,7 @@ class LipSyncDeclaration(Declaration):
             too_little = (first > 0) & too_short(seconds - first / fps, fps, self._recipe.num_frames)
             if not table.has("source_offset"):  # A packed span's mel reaches beyond its audio.
                 end = start + table.numbers("audio_duration", np.nan)
-                too_little |= end - first / fps < (self._mel_width - 1) / COLUMNS_PER_SECOND
+                too_little |= end - first / fps < (self._mel_width - 1) / MEL_FRAMES_PER_SECOND
             reasons["too little sound for a window"] = too_little
         rates = table.numbers("fps", np.nan)
         steady = matches_fps(rates, seconds, fps) & ~table.numbers("variable_rate", False)

@@ -13,7 +13,7 @@ from avfeed._waves.rows import NORMAL_SPEED
 from avfeed.transforms._audio import AudioStep
 from avfeed.transforms._chain import Chain, Step, Stepped, step_name
 from avfeed.transforms._features import FeatureStep
-from avfeed.transforms._waveform import Level, Speed, played
+from avfeed.transforms._waveform import Level, Speed, change_speed
 
 
 class AudioChain(Chain):
@@ -104,7 +104,9 @@ class AudioChain(Chain):
                 if isinstance(step, FeatureStep) and step._fixed_frames:
                     lengths = [step._num_frames(array.shape[-1]) for array in arrays]
                 if isinstance(step, Speed) and speeds is not None:
-                    arrays = [played(array, speed)[..., :window] for array, speed in zip(arrays, speeds, strict=True)]
+                    arrays = [
+                        change_speed(array, speed)[..., :window] for array, speed in zip(arrays, speeds, strict=True)
+                    ]
                 elif step._takes_features and lengths is not None:  # It is given each row without its padding.
                     step._apply([array[..., :n, :] for array, n in zip(arrays, lengths, strict=True)], step_keys)
                 else:

@@ -25,7 +25,7 @@ _MAX_WARNINGS = 10
 Use = Callable[[list[int], list[Floats], list[int]], list[bool]]
 
 
-class Bank:
+class ClipBank:
     """A source that is scanned once, on first use. The copies of a step for other rates share it."""
 
     def __init__(self, source: Any, owner: str) -> None:

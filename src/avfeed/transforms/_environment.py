@@ -9,7 +9,7 @@ from avfeed._ops.augment import add_noises, reverberate
 from avfeed._plan.keys import derive, uniforms
 from avfeed._waves.reader import WaveReader
 from avfeed.transforms._audio import Floats, RatedStep, decibel_range, with_channels
-from avfeed.transforms._bank import Bank
+from avfeed.transforms._bank import ClipBank
 
 _MAX_RESPONSE_SECONDS = 20
 
@@ -17,13 +17,13 @@ _MAX_RESPONSE_SECONDS = 20
 @dataclass(frozen=True, eq=False)
 class _FileStep(RatedStep):
     source: Any
-    _bank: Bank = field(init=False, repr=False)
+    _bank: ClipBank = field(init=False, repr=False)
 
     def _set_up(self, p: float) -> None:
         check_number("p", p, 0, 1)
         if self.source is None or isinstance(self.source, float | int):
             raise ValueError(f"source must be a folder, a manifest or whatever else scan takes, got {self.source!r}")
-        object.__setattr__(self, "_bank", Bank(self.source, type(self).__name__))
+        object.__setattr__(self, "_bank", ClipBank(self.source, type(self).__name__))
 
     def _prepare(self) -> None:
         self._bank.files()

@@ -12,7 +12,7 @@ from typing_extensions import Self
 from avfeed._base.buffers import empty_array
 from avfeed._ops.resample import Count
 from avfeed._ops.rows import empty_rows
-from avfeed._ops.spectrogram import Analysis, write_spectrograms
+from avfeed._ops.spectrogram import SpectrogramSpec, write_spectrograms
 from avfeed.transforms._audio import Floats, RatedStep, planes
 
 MAX_FFT_SIZE = 1 << 16
@@ -25,7 +25,7 @@ class FeatureStep(RatedStep):
     _in_place: ClassVar[bool] = False
 
     @abstractmethod
-    def _analyse(self) -> Analysis:
+    def _make_spec(self) -> SpectrogramSpec:
         """The definition at `_rate`. Raises if an option does not fit that rate."""
 
     @abstractmethod
@@ -43,8 +43,8 @@ class FeatureStep(RatedStep):
         return None
 
     @cached_property
-    def _analysis(self) -> Analysis:
-        return self._analyse()
+    def _spec(self) -> SpectrogramSpec:
+        return self._make_spec()
 
     @property
     def _draws(self) -> bool:
@@ -52,7 +52,7 @@ class FeatureStep(RatedStep):
 
     def _at_rate(self, sample_rate: int) -> Self:
         bound = super()._at_rate(sample_rate)
-        vars(bound)["_analysis"] = bound._analyse()
+        vars(bound)["_spec"] = bound._make_spec()
         return bound
 
     def _sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -61,9 +61,9 @@ class FeatureStep(RatedStep):
 
     def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
         counts = self._num_frames(np.array([array.shape[-1] for array in arrays], np.int64)).tolist()
-        bins = self._analysis.num_bins
+        bins = self._spec.num_bins
         shapes = [(*array.shape[:-1], self._fixed_frames or n, bins) for array, n in zip(arrays, counts, strict=True)]
         results = empty_rows(empty_array, shapes, np.float32)
         waves, outs = planes(arrays, 1), planes(results, 2)
-        write_spectrograms(self._analysis, waves, outs, self._sizes(np.array(list(map(len, waves)), np.int64)))
+        write_spectrograms(self._spec, waves, outs, self._sizes(np.array(list(map(len, waves)), np.int64)))
         return results

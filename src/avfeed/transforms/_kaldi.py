@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from avfeed._base.arguments import check_choice, check_count, check_flag, check_number, check_positive
 from avfeed._ops.mel_filters import kaldi_filters
 from avfeed._ops.resample import Count
-from avfeed._ops.spectrogram import Analysis
+from avfeed._ops.spectrogram import SpectrogramSpec
 from avfeed._plan.keys import generator
 from avfeed.transforms._audio import Floats
 from avfeed.transforms._features import MAX_FFT_SIZE, FeatureStep
@@ -57,7 +57,7 @@ class _KaldiStep(FeatureStep):
         return self.dither > 0
 
     def _num_frames(self, num_samples: Count) -> Count:
-        hop, size = self._analysis.hop, len(self._analysis.window)
+        hop, size = self._spec.hop, len(self._spec.window)
         if self.snip_edges:
             return (num_samples >= size) * ((num_samples - size) // hop + 1)
         return (num_samples + hop // 2) // hop
@@ -72,7 +72,7 @@ class _KaldiStep(FeatureStep):
             ]
         return super()._apply(arrays, keys)
 
-    def _filter_bank(self, num_bins: int) -> Analysis:
+    def _filter_bank(self, num_bins: int) -> SpectrogramSpec:
         rate = self._rate
         size, hop = math.floor(self.frame_length * rate), math.floor(self.frame_shift * rate)
         if not (2 <= size <= MAX_FFT_SIZE and 1 <= hop <= MAX_FFT_SIZE):
@@ -84,7 +84,7 @@ class _KaldiStep(FeatureStep):
         if not self.low_freq < high <= rate / 2:
             raise ValueError(f"the filters must lie within 0 to {rate / 2:g} Hz, got {self.low_freq:g} to {high:g} Hz")
         fft_size = 1 << (size - 1).bit_length() if self.round_to_power_of_two else size
-        return Analysis(
+        return SpectrogramSpec(
             hop=hop,
             lead=0 if self.snip_edges else (size - hop) // 2,
             pad_mode="symmetric",
@@ -125,7 +125,7 @@ class Fbank(_KaldiStep):
     def __post_init__(self) -> None:
         self._check(self.num_bins)
 
-    def _analyse(self) -> Analysis:
+    def _make_spec(self) -> SpectrogramSpec:
         return self._filter_bank(self.num_bins)
 
 
@@ -144,7 +144,7 @@ class Mfcc(_KaldiStep):
         if check_count("num_ceps", self.num_ceps) > self.num_bins:
             raise ValueError(f"num_ceps must be at most num_bins, {self.num_bins}; got {self.num_ceps}")
 
-    def _analyse(self) -> Analysis:
+    def _make_spec(self) -> SpectrogramSpec:
         orders, lifter = np.arange(self.num_ceps)[:, None], self.cepstral_lifter
         dct = np.cos(np.pi * orders * (np.arange(self.num_bins) + 0.5) / self.num_bins)
         dct *= np.sqrt(np.where(orders, 2, 1) / self.num_bins)

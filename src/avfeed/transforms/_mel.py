@@ -12,7 +12,7 @@ from avfeed._base.arguments import check_choice, check_count, check_flag, check_
 from avfeed._ops import log_mel
 from avfeed._ops.mel_filters import librosa_filters
 from avfeed._ops.resample import Count
-from avfeed._ops.spectrogram import Analysis, PadMode
+from avfeed._ops.spectrogram import PadMode, SpectrogramSpec
 from avfeed.transforms._audio import Floats
 from avfeed.transforms._features import MAX_FFT_SIZE, FeatureStep
 
@@ -110,7 +110,7 @@ class Mel(FeatureStep):
 
     @property
     def _padding(self) -> float:
-        return self._analysis.silence
+        return self._spec.silence
 
     @property
     def _margin(self) -> int:
@@ -129,7 +129,7 @@ class Mel(FeatureStep):
             raise ValueError(f"window must be a name, or {size} finite numbers; got {len(self.window)} numbers")
         return np.array(self.window)
 
-    def _analyse(self) -> Analysis:
+    def _make_spec(self) -> SpectrogramSpec:
         rate, window = self._rate, self._taper()
         high = rate / 2 if self.fmax is None else self.fmax
         if not self.fmin < high <= rate / 2:
@@ -137,7 +137,7 @@ class Mel(FeatureStep):
         per_decibel = self.power / 20 * math.log(10)  # of the natural logarithm
         log_scale = 1 / per_decibel if self.log == "db" else _LOG_SCALES[self.log]
         equal_area = self.norm is not None
-        return Analysis(
+        return SpectrogramSpec(
             hop=self.hop_length,
             lead=self._margin - (self.n_fft - len(window)) // 2,
             pad_mode=self.pad_mode,
@@ -174,8 +174,8 @@ class WhisperMel(Mel):
         frames = -(-num_samples // log_mel.HOP)
         return frames - (frames - log_mel.NUM_FRAMES) * ((frames > log_mel.NUM_FRAMES) & self.fixed_length)
 
-    def _analyse(self) -> Analysis:
-        return log_mel.whisper_analysis(self.n_mels)
+    def _make_spec(self) -> SpectrogramSpec:
+        return log_mel.whisper_spec(self.n_mels)
 
     def _sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
         return log_mel.whisper_sizes(lengths)

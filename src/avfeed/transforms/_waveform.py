@@ -13,7 +13,7 @@ from avfeed._ops.augment import scale_waves
 from avfeed._ops.levels import MIN_LOUDNESS_RATE, loudness_levels, peak_levels
 from avfeed._ops.resample import fft_resample_window
 from avfeed._plan.keys import uniforms
-from avfeed._waves.decoding import played_count
+from avfeed._waves.decoding import length_at_speed
 from avfeed.transforms._audio import AudioStep, Floats, decibel_range, with_channels
 
 _MAX_DENOMINATOR = 1000
@@ -42,15 +42,15 @@ class Speed(AudioStep):
         return [self._fractions[number] for number in (uniforms(keys, 1)[:, 0] * len(self.factors)).astype(int)]
 
     def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
-        return list(map(played, arrays, self._choose(keys)))
+        return list(map(change_speed, arrays, self._choose(keys)))
 
 
-def played(wave: Floats, speed: Fraction) -> Floats:
+def change_speed(wave: Floats, speed: Fraction) -> Floats:
     """A new array with the wave at another speed."""
     size = wave.shape[-1]
     if speed == 1 or not size:
         return wave.copy()
-    count, rates = played_count(size, speed), speed.as_integer_ratio()
+    count, rates = length_at_speed(size, speed), speed.as_integer_ratio()
     return fft_resample_window(lambda start, stop: wave[..., start:stop], size, 0, count, *rates)
 
 

@@ -26,7 +26,7 @@ from avfeed._media.limits import MAX_DECODED_BYTES
 from avfeed._ops.log_mel import NUM_FRAMES, write_log_mels
 from avfeed._ops.rows import empty_rows
 from avfeed._plan.widths import PadTo, round_up
-from avfeed._waves.decoding import JOIN_GAP, played_count
+from avfeed._waves.decoding import JOIN_GAP, length_at_speed
 from avfeed._waves.reader import WaveReader
 from avfeed._waves.rows import Reads, WaveArrays
 
@@ -222,7 +222,7 @@ class SpanOutput(WaveOutput):
         channels = (self.num_channels,) if self.reader.channels == "all" else ()
         widths = self.widths(part.media, part.rows)
         if reads.speeds is not None:
-            widths = list(map(played_count, widths, reads.speeds))
+            widths = list(map(length_at_speed, widths, reads.speeds))
         return [(*channels, width) for width in np.minimum(reads.ranges[1], widths).tolist()]
 
     def _runs(self, shapes: list[tuple[int, ...]]) -> Iterator[tuple[int, int]]:

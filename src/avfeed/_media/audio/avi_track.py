@@ -9,11 +9,11 @@ from fractions import Fraction
 from struct import unpack_from
 from typing import Any
 
-from avfeed._media.audio.clock import Source
-from avfeed._media.audio.index import SoundFormat, SoundIndex
+from avfeed._media.audio.index import AudioFormat, AudioIndex
 from avfeed._media.audio.indexing import index_whole_packets
 from avfeed._media.audio.mp3 import COMPARED_FRAMES, MPEG_AUDIO, is_zero_filled
 from avfeed._media.audio.packets import Packets
+from avfeed._media.audio.timestamps import ContainerInfo
 from avfeed._media.containers.avi import AudioChunk, Avi, Header
 from avfeed._media.containers.unusual import Unusual, require
 from avfeed._storage import Blob
@@ -36,7 +36,7 @@ def soundtrack_columns(header: Header, chunks: list[AudioChunk], origin: float) 
     }
 
 
-def index_avi_track(blob: Blob) -> SoundIndex:
+def index_avi_track(blob: Blob) -> AudioIndex:
     """What `index_container` gives, for MP3 with a frame in each chunk."""
     file = Avi(blob)
     if (header := file.audio) is None:
@@ -45,27 +45,27 @@ def index_avi_track(blob: Blob) -> SoundIndex:
     require(format.codec == "mp3")
     chunks: list[AudioChunk] = []
     deque(file.walk(chunks), maxlen=0)
-    stamps = range(header.start, header.start + _count_ticks(format, block, chunks))
+    pts = range(header.start, header.start + _count_ticks(format, block, chunks))
     require(not is_zero_filled(blob, [blob.read(chunk.position, chunk.size) for chunk in chunks[-COMPARED_FRAMES:]]))
     positions, sizes, _ = zip(*chunks, strict=True)
-    packets = Packets(array("q", positions), array("q", sizes), array("q", stamps))
-    source = Source("avi", 0, float(header.tick), is_joinable=False, has_video=True)
+    packets = Packets(array("q", positions), array("q", sizes), array("q", pts))
+    source = ContainerInfo("avi", 0, float(header.tick), may_be_spliced=False, has_video=True)
     return index_whole_packets(blob, source, format, packets)
 
 
-def _stated_format(header: Header) -> tuple[SoundFormat, int]:
+def _stated_format(header: Header) -> tuple[AudioFormat, int]:
     """The format, and the most bytes that a tick may have."""
     tag, channels, rate, block, bits = unpack_from("<HHI4xHH", header.format)
     require(rate and channels in (1, 2))
     layout = "mono" if channels == 1 else "stereo"
     if (tag, bits) == (_PCM, 16):
         require(header.sample_size == block == 2 * channels and header.tick == Fraction(1, rate))
-        return SoundFormat("pcm_s16le", rate, channels, layout, bits), block
+        return AudioFormat("pcm_s16le", rate, channels, layout, bits), block
     require(tag == _MP3 and not header.sample_size and header.tick == Fraction(1152 if rate >= 32000 else 576, rate))
-    return SoundFormat("mp3", rate, channels, layout, None, header.format[_WAVE_HEADER:].hex()), block
+    return AudioFormat("mp3", rate, channels, layout, None, header.format[_WAVE_HEADER:].hex()), block
 
 
-def _count_ticks(format: SoundFormat, block: int, chunks: list[AudioChunk]) -> int:
+def _count_ticks(format: AudioFormat, block: int, chunks: list[AudioChunk]) -> int:
     require(chunks)
     if format.codec == "mp3":
         distinct = {(head, size) for _, size, head in chunks}
@@ -75,7 +75,7 @@ def _count_ticks(format: SoundFormat, block: int, chunks: list[AudioChunk]) -> i
     return sum(chunk.size for chunk in chunks) // block
 
 
-def _is_mp3_frame(head: bytes, size: int, format: SoundFormat) -> bool:
+def _is_mp3_frame(head: bytes, size: int, format: AudioFormat) -> bool:
     if size < 4 or MPEG_AUDIO.frame_size(head[:3]) != size or head[1] >> 1 & 3 != 1:
         return False
     halvings = (2, 0, 1, 0)[head[1] >> 3 & 3]

@@ -13,7 +13,7 @@ from av.audio.codeccontext import AudioCodecContext
 from av.audio.plane import AudioPlane
 from av.sidedata.sidedata import Type
 
-from avfeed._media.audio.index import SoundFormat
+from avfeed._media.audio.index import AudioFormat
 from avfeed._media.audio.pcm import Samples
 from avfeed._media.containers.demuxing import open_container
 from avfeed._media.pyav_faults import check_decodable
@@ -37,7 +37,7 @@ _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960
 
 
 @contextlib.contextmanager
-def open_decoder(blob: Blob, format: SoundFormat) -> Iterator[AudioCodecContext]:
+def open_decoder(blob: Blob, format: AudioFormat) -> Iterator[AudioCodecContext]:
     """A new decoder, which trims nothing.
 
     One that is flushed and used again would keep the state of its noise generator, and so give other bytes for the
@@ -96,7 +96,7 @@ def decoder_delay(first_frame: av.AudioFrame) -> int:
     return 0 if trims is None else int(struct.unpack_from("<I", bytes(trims))[0])
 
 
-def can_enter(format: SoundFormat, decoder: AudioCodecContext) -> bool:
+def can_seek(format: AudioFormat, decoder: AudioCodecContext) -> bool:
     """Whether decoding may begin at any packet, given a pre-roll. For AAC, `decoder` must have decoded a frame."""
     if format.codec in ("aac", "aac_latm"):
         is_usac = int(format.extradata[:4] or "0", 16) >> 5 == _USAC
@@ -111,7 +111,7 @@ def _is_independent(codec: str) -> bool:
     return codec in _INDEPENDENT or (codec.startswith("pcm_") and codec != "pcm_dvd")  # DVDs split samples.
 
 
-def preroll_packets(format: SoundFormat, count: int, smallest: int) -> int:
+def preroll_packets(format: AudioFormat, count: int, smallest: int) -> int:
     """How many packets, of `count` samples and at least `smallest` bytes, to decode before a window."""
     if _is_independent(format.codec):
         return 0

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._media.audio.chunked import open_chunked
-from avfeed._media.audio.chunks import SIGNATURES
-from avfeed._media.audio.edited import EditedBlob
+from avfeed._media.audio.chunked_formats import open_chunked
+from avfeed._media.audio.data_chunk import SIGNATURES
+from avfeed._media.audio.edited_blob import EditedBlob
 from avfeed._media.audio.flac import open_flac
 from avfeed._media.audio.mp3 import first_frame
 from avfeed._media.audio.packet_reader import open_packets

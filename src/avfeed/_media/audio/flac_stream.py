@@ -7,7 +7,7 @@ its number (or its first sample's, if the block size varies) and a CRC-8, then t
 import re
 from collections.abc import Iterator
 
-from avfeed._media.audio.edited import Edits, Piece
+from avfeed._media.audio.edited_blob import Edits, Piece
 from avfeed._media.audio.tags import end_of_audio
 from avfeed._media.containers.framing import REPEATED
 from avfeed._storage import Blob
@@ -75,7 +75,7 @@ def is_joined(blob: Blob, start: int) -> bool:
     return False
 
 
-def mend_flac(blob: Blob, start: int) -> Edits:
+def repair_flac(blob: Blob, start: int) -> Edits:
     """Leave out the stated number of samples, repeated headers and tags."""
     field = range(start + _COUNT_FIELD.start, start + _COUNT_FIELD.stop)
     uncounted = int.from_bytes(blob.read(field.start, len(field)), "big") & ~_COUNT_MASK

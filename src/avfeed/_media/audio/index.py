@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from avfeed._media.audio.edited import Piece
+from avfeed._media.audio.edited_blob import Piece
 
 # The table's columns. OFFSET is of the packet's bytes in the file; if negative, ~OFFSET is their place in the spill.
 # A packet decodes to COUNT samples from POSITION on. REACH is the running maximum of POSITION + COUNT.
 OFFSET, SIZE, POSITION, COUNT, REACH = COLUMNS = range(5)
 
 
-class SoundFormat(NamedTuple):
+class AudioFormat(NamedTuple):
     """A decoder's parameters and its output format."""
 
     codec: str
@@ -37,8 +37,8 @@ class Notes(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class SoundIndex:
-    format: SoundFormat
+class AudioIndex:
+    format: AudioFormat
     start: float  # the container's time at sample 0, in seconds
     num_samples: int
     preroll: int  # packets to decode before the first that is wanted
@@ -50,7 +50,7 @@ class SoundIndex:
     @classmethod
     def build(
         cls,
-        format: SoundFormat,
+        format: AudioFormat,
         *,
         offsets: Any,
         sizes: Any,
@@ -93,4 +93,4 @@ class SoundIndex:
         flaw, broken, is_out_of_sync, stored = notes
         pieces = [bytes.fromhex(each) if isinstance(each, str) else range(*each) for each in stored]
         notes = Notes(flaw, broken, is_out_of_sync, pieces)
-        return cls(SoundFormat(*fields), start, num_samples, preroll, table, data[end:], notes)
+        return cls(AudioFormat(*fields), start, num_samples, preroll, table, data[end:], notes)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._media.audio.avi_track import index_avi_track
-from avfeed._media.audio.index import SoundIndex
+from avfeed._media.audio.index import AudioIndex
 from avfeed._media.audio.indexing import index_container
 from avfeed._media.audio.mp3 import index_mp3
 from avfeed._media.audio.mp4_track import index_mp4_track
@@ -34,11 +34,11 @@ _NATIVE_LOCAL, _NATIVE_REMOTE = 1 << 26, 1 << 20
 class _ShortClip(Exception):
     """Carries an index past the cache, which stores nothing if computing raises."""
 
-    def __init__(self, index: SoundIndex) -> None:
+    def __init__(self, index: AudioIndex) -> None:
         self.index = index
 
 
-def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) -> SoundIndex | None:
+def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) -> AudioIndex | None:
     """The index of the first audio stream, if any. `key` names the file's bytes. The rest is as in `open_packets`."""
     is_small = blob.size < _SMALL
     if is_small and (index := _build_natively(blob, head)) is not None:
@@ -64,10 +64,10 @@ def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) 
         data = cached_array(_KIND, key, serialise)
     except _ShortClip as clip:
         return clip.index
-    return SoundIndex.from_array(data) if len(data) else None
+    return AudioIndex.from_array(data) if len(data) else None
 
 
-def _from_headers(blob: Blob, head: bytes | None) -> tuple[SoundIndex | None, bool]:
+def _from_headers(blob: Blob, head: bytes | None) -> tuple[AudioIndex | None, bool]:
     """The index of an ordinary video's audio, if it is one; and whether that is too cheap to be worth caching."""
     drops_padding = drops_mp4_padding()
     if drops_padding is None:  # This FFmpeg is not known to give the same.
@@ -83,7 +83,7 @@ def _from_headers(blob: Blob, head: bytes | None) -> tuple[SoundIndex | None, bo
     return index, index is not None and index.table.shape[1] <= _SHORT_WALK
 
 
-def _build_natively(blob: Blob, head: bytes | None) -> SoundIndex | None:
+def _build_natively(blob: Blob, head: bytes | None) -> AudioIndex | None:
     if head is None or blob.size > (_NATIVE_REMOTE if blob.remote else _NATIVE_LOCAL):
         return None
     return index_natively(blob, head, native_support())

@@ -8,20 +8,20 @@ from av.container import InputContainer
 from avfeed._base.errors import MediaError
 from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio import flac_stream
-from avfeed._media.audio.clock import Source, follow_edits, time_packets
-from avfeed._media.audio.counting import Counts, count_samples
-from avfeed._media.audio.damage import check_packets, check_unstamped, mark_damaged, mark_missing_frames
 from avfeed._media.audio.decoders import FROM_START, LOSSLESS, preroll_packets
-from avfeed._media.audio.edited import Edits, edit
-from avfeed._media.audio.ending import trim_last_packet
-from avfeed._media.audio.frames import SYNTAXES
-from avfeed._media.audio.index import Notes, SoundFormat, SoundIndex
+from avfeed._media.audio.edited_blob import Edits, edit
+from avfeed._media.audio.elementary_stream import SYNTAXES
+from avfeed._media.audio.index import AudioFormat, AudioIndex, Notes
+from avfeed._media.audio.last_packet import trim_last_packet
+from avfeed._media.audio.missing_packets import check_packets, check_unstamped, mark_damaged, mark_missing_frames
 from avfeed._media.audio.mp3 import index_mp3
-from avfeed._media.audio.ogg import mend_ogg
+from avfeed._media.audio.ogg import repair_ogg
 from avfeed._media.audio.packets import Packets, list_frames, list_packets
 from avfeed._media.audio.pcm import PCM_TYPES, pcm_bits
 from avfeed._media.audio.reader import check_format
+from avfeed._media.audio.sample_counts import Counts, count_samples
 from avfeed._media.audio.tags import end_of_audio, start_of_audio
+from avfeed._media.audio.timestamps import ContainerInfo, follow_edits, time_packets
 from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import clock_may_jump, container_name, first_video_stream, open_container
 from avfeed._media.containers.edit_list import audio_corrections
@@ -37,24 +37,24 @@ _UNSTAMPED = ("dts", "truehd", "wav", "w64")  # Their timestamps are only counte
 _COUNTED = ("nistsphere", "tta", "ape", "tak", "wv")  # Their header states the number of samples.
 
 
-def index_container(blob: Blob) -> SoundIndex | None:
+def index_container(blob: Blob) -> AudioIndex | None:
     """Index the first audio stream, if there is one with any packets."""
-    edits = _mend(blob)
-    mended = edit(blob, edits.pieces)
-    with open_container(mended) as container:
+    edits = _repair(blob)
+    repaired = edit(blob, edits.pieces)
+    with open_container(repaired) as container:
         if not container.streams.audio:
             return None
         name = container_name(container)
         if name == "mp3" and (index := index_mp3(blob, None)) is not None:
             return index
-        framing = check_framing(mended, name)
-        if framing.end == mended.size:
-            return _index_stream(mended, container, edits, framing)
-    with open_container(mended, framing.end) as container:
-        return _index_stream(mended, container, edits, framing) if container.streams.audio else None
+        framing = check_framing(repaired, name)
+        if framing.end == repaired.size:
+            return _index_stream(repaired, container, edits, framing)
+    with open_container(repaired, framing.end) as container:
+        return _index_stream(repaired, container, edits, framing) if container.streams.audio else None
 
 
-def index_whole_packets(blob: Blob, source: Source, format: SoundFormat, packets: Packets) -> SoundIndex:
+def index_whole_packets(blob: Blob, source: ContainerInfo, format: AudioFormat, packets: Packets) -> AudioIndex:
     """Index the packets that a parser of headers has listed, unless they have a flaw. Call it in `unless_unusual`."""
     try:
         counts = count_samples(blob, format, packets, source.tick, may_start_midway=False)
@@ -62,8 +62,8 @@ def index_whole_packets(blob: Blob, source: Source, format: SoundFormat, packets
         raise_if_short(error)
         raise Unusual from None
     timing, priming = time_packets(blob, source, packets, counts), _priming(packets, counts)
-    require(not packets.broken and not timing.flaw and counts.can_enter and counts.format == format)
-    return SoundIndex.build(
+    require(not packets.broken and not timing.flaw and counts.can_seek and counts.format == format)
+    return AudioIndex.build(
         format,
         offsets=packets.offsets,
         sizes=packets.sizes,
@@ -77,17 +77,17 @@ def index_whole_packets(blob: Blob, source: Source, format: SoundFormat, packets
     )
 
 
-def _mend(blob: Blob) -> Edits:
+def _repair(blob: Blob) -> Edits:
     head = blob.read(0, min(blob.size, 64))
     start, body = start_of_audio(blob, head)
     if body.startswith(flac_stream.SIGNATURE):
-        return flac_stream.mend_flac(blob, start)
+        return flac_stream.repair_flac(blob, start)
     if body.startswith(b"OggS"):
-        return mend_ogg(blob, start)
-    return _mend_wavpack(blob, start) if body.startswith(b"wvpk") else Edits([range(start, blob.size)])
+        return repair_ogg(blob, start)
+    return _repair_wavpack(blob, start) if body.startswith(b"wvpk") else Edits([range(start, blob.size)])
 
 
-def _mend_wavpack(blob: Blob, start: int) -> Edits:
+def _repair_wavpack(blob: Blob, start: int) -> Edits:
     """Leave out what follows the last block, which FFmpeg refuses. A block is "wvpk" and the size of its rest."""
     end, file = start, blob.file()
     while True:
@@ -101,16 +101,16 @@ def _mend_wavpack(blob: Blob, start: int) -> Edits:
     return Edits([range(start, end)], spare_bytes(end_of_audio(blob) - end))
 
 
-def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: Framing) -> SoundIndex | None:
+def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: Framing) -> AudioIndex | None:
     stream, name = container.streams.audio[0], container_name(container)
     format = _stated_format(blob.address, stream)
     video = first_video_stream(container)
-    source = Source(name, stream.id, float(stream.time_base or 0), clock_may_jump(container), video is not None)
+    source = ContainerInfo(name, stream.id, float(stream.time_base or 0), clock_may_jump(container), video is not None)
     packets, flaw = _list(blob, container, format, source, framing)
     if not packets.sizes or not source.tick:
         return None
     mark_damaged(packets, edits.damaged)
-    may_start_midway = source.is_joinable or name in (*_BARE, "mp3", "dts")
+    may_start_midway = source.may_be_spliced or name in (*_BARE, "mp3", "dts")
     counts = count_samples(blob, format, packets, source.tick, may_start_midway=may_start_midway)
     format, samples = counts.format, counts.samples
     check_format(blob.address, format.sample_rate, format.channels)
@@ -122,7 +122,7 @@ def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: 
     if (name, format.codec) == ("ogg", "vorbis") and stated:
         # If all the audio is in one page, FFmpeg counts the silent first packet, and so trims the end too much.
         padding = max(int(samples[1:].sum()) - stated, 0)
-        if packets.stamps[0] == 0 or packets.padding == padding + samples[0]:
+        if packets.pts[0] == 0 or packets.padding == padding + samples[0]:
             packets.padding = padding
     timing = time_packets(blob, source, packets, counts)
     if name == "mov" and video is not None:
@@ -135,8 +135,8 @@ def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: 
     if damaged:
         flaw = f"its audio is damaged at {max(timing.positions[damaged[0]] - priming, 0) / format.sample_rate:.2f} s"
     flaw = timing.flaw or flaw or edits.flaw or framing.flaw
-    preroll = preroll_packets(format, int(np.median(samples)), min(packets.sizes)) if counts.can_enter else FROM_START
-    return SoundIndex.build(
+    preroll = preroll_packets(format, int(np.median(samples)), min(packets.sizes)) if counts.can_seek else FROM_START
+    return AudioIndex.build(
         format,
         offsets=packets.offsets,
         sizes=packets.sizes,
@@ -152,7 +152,7 @@ def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: 
 
 
 def _list(
-    blob: Blob, container: InputContainer, format: SoundFormat, source: Source, framing: Framing
+    blob: Blob, container: InputContainer, format: AudioFormat, source: ContainerInfo, framing: Framing
 ) -> tuple[Packets, str | None]:
     """The whole packets, and the flaw that listing them shows."""
     if source.name in _BARE and format.codec in SYNTAXES:
@@ -161,21 +161,21 @@ def _list(
             return packets, flaw
     is_cut_mp4 = source.name == "mov" and framing.ending == "cut"
     packets, flaw = list_packets(blob, container, container.streams.audio[0], is_cut_mp4=is_cut_mp4), None
-    if is_cut_mp4 and packets.flawed == [len(packets.sizes) - 1]:
+    if is_cut_mp4 and packets.flagged == [len(packets.sizes) - 1]:
         packets.drop_last()
     if source.name in _OPEN_ENDED and len(packets.sizes) > 1:
         last = len(packets.sizes) - 1
-        ends_early = any(packets.places[i] == packets.places[last] for i in packets.flawed[-1:])
+        ends_early = any(packets.byte_positions[i] == packets.byte_positions[last] for i in packets.flagged[-1:])
         flaw = trim_last_packet(blob, format, packets, is_cut=ends_early)
-        packets.flawed = [i for i in packets.flawed if i != last]
+        packets.flagged = [i for i in packets.flagged if i != last]
     if source.name in _UNSTAMPED and packets.sizes:
         check_unstamped(blob, packets, is_contiguous=source.name in ("dts", "truehd"))
-    if not source.is_joinable:
+    if not source.may_be_spliced:
         check_packets(blob, packets)
     return packets, flaw
 
 
-def _stated_format(address: str, stream: AudioStream) -> SoundFormat:
+def _stated_format(address: str, stream: AudioStream) -> AudioFormat:
     """The format as the container states it. Rate and channels are 0 if the audio starts beyond FFmpeg's probe."""
     context = stream.codec_context
     if context is None:
@@ -192,7 +192,7 @@ def _stated_format(address: str, stream: AudioStream) -> SoundFormat:
     elif (codec in LOSSLESS or codec.startswith("pcm_")) and context.format and context.format.name[0] in "su":
         bits = context.format.bits
     channels, layout = take_layout(context)
-    return SoundFormat(codec, context.sample_rate, channels, layout, bits, extradata.hex())
+    return AudioFormat(codec, context.sample_rate, channels, layout, bits, extradata.hex())
 
 
 def _priming(packets: Packets, counts: Counts) -> int:

@@ -14,8 +14,8 @@ import numpy as np
 
 from avfeed._base.errors import MediaError
 from avfeed._media.audio.decoders import preroll_packets
-from avfeed._media.audio.frames import Frames, Syntax, walk_frames
-from avfeed._media.audio.index import Notes, SoundFormat, SoundIndex
+from avfeed._media.audio.elementary_stream import Frames, Syntax, walk_frames
+from avfeed._media.audio.index import AudioFormat, AudioIndex, Notes
 from avfeed._media.containers.framing import CUT, REPEATED
 from avfeed._storage import Blob
 
@@ -74,7 +74,7 @@ def first_frame(head: bytes) -> int | None:
     return start if _has_consecutive_frames(head, start, 2) else None
 
 
-def index_mp3(blob: Blob, start: int | None) -> SoundIndex | None:
+def index_mp3(blob: Blob, start: int | None) -> AudioIndex | None:
     """Index the frames from byte `start` on, or from the first that is found. None if there are none."""
     frames = walk_frames(blob, MPEG_AUDIO, start)
     if not frames.offsets:
@@ -106,8 +106,8 @@ def index_mp3(blob: Blob, start: int | None) -> SoundIndex | None:
     if stated and count > stated + 1 and size != stated_size:  # The padding is not that of the last of joined files.
         padding = 0
     channels = 1 if first[3] >> 6 == 3 else 2
-    format = SoundFormat(f"mp{layer}", rate, channels, "mono" if channels == 1 else "stereo")
-    return SoundIndex.build(
+    format = AudioFormat(f"mp{layer}", rate, channels, "mono" if channels == 1 else "stereo")
+    return AudioIndex.build(
         format,
         offsets=frames.offsets,
         sizes=frames.sizes,

@@ -11,9 +11,9 @@ import av
 import numpy as np
 
 from avfeed._base.shortage import raise_if_short
-from avfeed._media.audio.decoders import can_enter, decoder_delay, open_decoder, preroll_packets
+from avfeed._media.audio.decoders import can_seek, decoder_delay, open_decoder, preroll_packets
 from avfeed._media.audio.drift import TOLERANCE
-from avfeed._media.audio.index import Notes, SoundFormat, SoundIndex
+from avfeed._media.audio.index import AudioFormat, AudioIndex, Notes
 from avfeed._media.containers.mp4_movie import Samples, Track, box_types, decoder_set_up, read_movie, split_boxes
 from avfeed._media.containers.unusual import Unusual, require
 from avfeed._media.pyav_faults import padded_packet
@@ -51,7 +51,7 @@ def soundtrack_columns(blob: Blob, track: Track, origin: float) -> dict[str, Any
     }
 
 
-def index_mp4_track(blob: Blob, *, drops_padding: bool) -> SoundIndex:
+def index_mp4_track(blob: Blob, *, drops_padding: bool) -> AudioIndex:
     """What `index_container` gives. `drops_padding` is whether this FFmpeg drops the padding of the last frame."""
     track = read_movie(blob).audio
     if track is None or track.display_offsets() is not None:
@@ -76,7 +76,7 @@ def index_mp4_track(blob: Blob, *, drops_padding: bool) -> SoundIndex:
         require(is_regular and not delay and frame == _FRAME and 0 <= padding < frame and (track.edit or not padding))
     start = (delay - priming) * (1 / rate)
     priming = priming or own_priming
-    return SoundIndex.build(
+    return AudioIndex.build(
         format,
         offsets=samples.offset[:count],
         sizes=samples.size[:count],
@@ -89,7 +89,7 @@ def index_mp4_track(blob: Blob, *, drops_padding: bool) -> SoundIndex:
     )
 
 
-def _stated_format(track: Track) -> tuple[SoundFormat, bool]:
+def _stated_format(track: Track) -> tuple[AudioFormat, bool]:
     """The format by the header, and whether that is certain. HE-AAC may show its rate and channels only in a packet."""
     (version,) = unpack_from(">8xH", track.description)
     require(track.codec_tag == b"mp4a")
@@ -100,17 +100,17 @@ def _stated_format(track: Track) -> tuple[SoundFormat, bool]:
 
 
 @functools.lru_cache(64)
-def _parse_set_up(set_up: bytes) -> tuple[SoundFormat, bool]:
+def _parse_set_up(set_up: bytes) -> tuple[AudioFormat, bool]:
     """Its first bits are the profile (5), the rate (4), the channels (4) and three flags."""
     (bits,) = unpack_from(">H", set_up)
     profile, rate, channels = bits >> 11, _RATES[bits >> 7 & 15], bits >> 3 & 15
     require(profile in _PROFILES)
     is_plain = profile == _LOW_COMPLEXITY and not bits & 7 and channels <= 2
     is_certain = is_plain and (set_up[2:] == _NO_SBR or (not any(set_up[2:]) and rate > _MAX_CORE_RATE))
-    return SoundFormat("aac", rate, channels, _LAYOUTS[channels], None, set_up.hex()), is_certain
+    return AudioFormat("aac", rate, channels, _LAYOUTS[channels], None, set_up.hex()), is_certain
 
 
-def _decode_first(blob: Blob, stated: SoundFormat, samples: Samples) -> tuple[SoundFormat, int, int]:
+def _decode_first(blob: Blob, stated: AudioFormat, samples: Samples) -> tuple[AudioFormat, int, int]:
     """The format as it is decoded, the samples in a packet, and the priming that the decoder reports."""
     packet = padded_packet(blob.read(samples.offset.item(0), samples.size.item(0)))
     with open_decoder(blob, stated) as decoder:
@@ -121,5 +121,5 @@ def _decode_first(blob: Blob, stated: SoundFormat, samples: Samples) -> tuple[So
             raise Unusual from None
         layout = frame.layout
         format = stated._replace(sample_rate=frame.sample_rate, channels=layout.nb_channels, layout=layout.name)
-        require(can_enter(format, decoder))
+        require(can_seek(format, decoder))
         return format, frame.samples, decoder_delay(frame)

@@ -16,7 +16,7 @@ from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import open_decoder, to_samples
-from avfeed._media.audio.index import OFFSET, POSITION, SIZE, SoundIndex
+from avfeed._media.audio.index import OFFSET, POSITION, SIZE, AudioIndex
 from avfeed._media.audio.indexing import index_container
 from avfeed._media.audio.mp3 import index_mp3
 from avfeed._media.audio.native_packets import CODEC_BITS, Support, decode_natively, index_natively
@@ -135,11 +135,11 @@ def _agrees_with_python(codec: str, support: Support) -> bool:
         return False
 
 
-def _facts(index: SoundIndex) -> tuple[object, ...]:
+def _facts(index: AudioIndex) -> tuple[object, ...]:
     return index.format, index.num_samples, index.preroll, index.table.tolist()
 
 
-def _decode_with_pyav(clip: Blob, index: SoundIndex) -> Samples:
+def _decode_with_pyav(clip: Blob, index: AudioIndex) -> Samples:
     packets = [padded_packet(clip.read(offset, size)) for offset, size in index.table[[OFFSET, SIZE]].T.tolist()]
     with open_decoder(clip, index.format) as decoder:
         samples = to_samples([frame for packet in packets for frame in decoder.decode(packet)])

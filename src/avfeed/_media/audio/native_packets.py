@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avfeed._media.audio.index import COLUMNS, Notes, SoundFormat, SoundIndex
+from avfeed._media.audio.index import COLUMNS, AudioFormat, AudioIndex, Notes
 from avfeed._media.audio.pcm import Samples
 from avfeed._media.audio.reader import native_file, sink_channel
 from avfeed._ops import native
@@ -34,19 +34,19 @@ def max_gap(blob: Blob) -> int:
     return _REMOTE_GAP if blob.remote else _LOCAL_GAP
 
 
-def index_natively(blob: Blob, head: bytes, support: Support) -> SoundIndex | None:
+def index_natively(blob: Blob, head: bytes, support: Support) -> AudioIndex | None:
     """Index an MP3, Ogg Opus, ADTS or M4A file that starts with `head`. All but M4A are read into memory for it."""
     fields = support.codecs and native.lib.lossy_index(native_file(blob, head), support)
     if not fields:
         return None
     codec, rate, channels, layout, extradata, start, num_samples, preroll, table, spill = fields
-    format = SoundFormat(codec, rate, channels, layout, None, extradata.hex())
+    format = AudioFormat(codec, rate, channels, layout, None, extradata.hex())
     columns = np.frombuffer(table, np.int64).reshape(len(COLUMNS), -1)
-    return SoundIndex(format, start / rate, num_samples, preroll, columns, np.frombuffer(spill, np.uint8), Notes())
+    return AudioIndex(format, start / rate, num_samples, preroll, columns, np.frombuffer(spill, np.uint8), Notes())
 
 
 def decode_natively(
-    blob: Blob, index: SoundIndex, sample_rate: int, start: int, stop: int, *, mono: bool
+    blob: Blob, index: AudioIndex, sample_rate: int, start: int, stop: int, *, mono: bool
 ) -> Samples | None:
     """Decode `[start, stop)`, counted at `sample_rate`, as float32 `[C, N]`, or their mean as `[1, N]`."""
     codec, own_rate, channels, layout, _, extradata = index.format

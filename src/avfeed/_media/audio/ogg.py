@@ -9,7 +9,7 @@ import zlib
 from typing import NamedTuple
 
 from avfeed._base.errors import MediaError
-from avfeed._media.audio.edited import Edits, Piece
+from avfeed._media.audio.edited_blob import Edits, Piece
 from avfeed._media.audio.tags import end_of_audio
 from avfeed._media.containers.framing import CUT, REPEATED, broken, occurs_after, spare_bytes
 from avfeed._storage import Blob
@@ -32,7 +32,7 @@ class _Page(NamedTuple):
     is_intact: bool
 
 
-def mend_ogg(blob: Blob, start: int) -> Edits:
+def repair_ogg(blob: Blob, start: int) -> Edits:
     """Leave out repeated headers and an unfinished end, and let FFmpeg list the packets of a page with a wrong CRC."""
     pieces: list[Piece] = []
     damaged, flaw = [], None

@@ -15,8 +15,8 @@ from numpy.typing import DTypeLike
 from avfeed._base.errors import MediaError
 from avfeed._base.lru import LRU
 from avfeed._media.audio.decoders import FROM_START, open_decoder, to_samples
-from avfeed._media.audio.edited import edit
-from avfeed._media.audio.index import COUNT, OFFSET, POSITION, REACH, SIZE, SoundIndex
+from avfeed._media.audio.edited_blob import edit
+from avfeed._media.audio.index import COUNT, OFFSET, POSITION, REACH, SIZE, AudioIndex
 from avfeed._media.audio.index_cache import load_index
 from avfeed._media.audio.native_codecs import native_support
 from avfeed._media.audio.native_packets import CODEC_BITS, OPUS_RATES, decode_natively, max_gap
@@ -33,7 +33,7 @@ _FEW_PACKETS = 8
 _OPUS_HEAD_SIZE = 19  # bytes, of mono or stereo in one stream
 
 
-def _weight(index: SoundIndex | None) -> int:
+def _weight(index: AudioIndex | None) -> int:
     """A weight that limits the LRU to 1,024 indexes and 256 MiB. A large index is usually memory-mapped."""
     return (1 << 18) + (index.table.nbytes + index.spill.nbytes if index else 0)
 
@@ -43,7 +43,7 @@ _decoded = LRU(_DECODED_BYTES, weigh=lambda samples: samples.nbytes + (1 << 10))
 
 
 class PacketReader(AudioReader):
-    def __init__(self, blob: Blob, index: SoundIndex, key: str) -> None:
+    def __init__(self, blob: Blob, index: AudioIndex, key: str) -> None:
         blob = edit(blob, list(index.notes.pieces))
         codec, sample_rate, channels, _, bits, _ = index.format
         super().__init__(

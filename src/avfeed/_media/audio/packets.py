@@ -13,7 +13,7 @@ from av.stream import Discard
 
 from avfeed._base.errors import MediaError
 from avfeed._media.audio.decoders import opus_samples
-from avfeed._media.audio.frames import Frames, Syntax, walk_frames
+from avfeed._media.audio.elementary_stream import Frames, Syntax, walk_frames
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name
 from avfeed._media.containers.framing import CUT, broken
 from avfeed._storage import Blob
@@ -29,16 +29,16 @@ def _integers() -> "array.array[int]":
 
 @dataclasses.dataclass
 class Packets:
-    """A row for each packet, in decoding order. `offsets` and `spill` are as in `SoundIndex`."""
+    """A row for each packet, in decoding order. `offsets` and `spill` are as in `AudioIndex`."""
 
     offsets: "array.array[int]" = dataclasses.field(default_factory=_integers)
     sizes: "array.array[int]" = dataclasses.field(default_factory=_integers)
-    stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # in the stream's time base
+    pts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # in the stream's time base
     counts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # samples, if the packets say: Opus
-    flawed: list[int] = dataclasses.field(default_factory=list)  # packets that the demuxer flagged as corrupt
+    flagged: list[int] = dataclasses.field(default_factory=list)  # packets that the demuxer flagged as corrupt
     broken: set[int] = dataclasses.field(default_factory=set)  # packets that must not be decoded
-    video_stamps: "array.array[int]" = dataclasses.field(default_factory=_integers)  # DTS, in broadcast streams
-    places: "array.array[int]" = dataclasses.field(default_factory=_integers)  # demuxer's byte position
+    video_dts: "array.array[int]" = dataclasses.field(default_factory=_integers)  # DTS, in broadcast streams
+    byte_positions: "array.array[int]" = dataclasses.field(default_factory=_integers)  # demuxer's byte position
     spill: bytearray = dataclasses.field(default_factory=bytearray)
     priming: int | None = None  # samples to drop at the start
     padding: int = 0  # and at the end
@@ -49,8 +49,8 @@ class Packets:
 
     def drop_last(self) -> None:
         count = len(self.sizes) - 1
-        del self.offsets[count:], self.sizes[count:], self.stamps[count:], self.counts[count:], self.places[count:]
-        self.flawed = [i for i in self.flawed if i < count]
+        del self.offsets[count:], self.sizes[count:], self.pts[count:], self.counts[count:], self.byte_positions[count:]
+        self.flagged = [i for i in self.flagged if i < count]
         self.padding = 0
 
 
@@ -68,8 +68,8 @@ def list_frames(blob: Blob, syntax: Syntax) -> tuple[Packets, str | None]:
             raise broken(blob, frames.breaks[0][1].start)
         _join_substreams(blob, frames)
     numbers = frames.restore_broken(blob)
-    stamps = array.array("q", [UNKNOWN]) * len(frames.sizes)
-    return Packets(frames.offsets, frames.sizes, stamps, broken=set(numbers)), frames.flaw
+    pts = array.array("q", [UNKNOWN]) * len(frames.sizes)
+    return Packets(frames.offsets, frames.sizes, pts, broken=set(numbers)), frames.flaw
 
 
 def _continues_packet(header: bytes) -> bool:
@@ -116,7 +116,7 @@ def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             begun = not entry.is_discard
             packets.offsets.append(entry.pos)
             packets.sizes.append(entry.size)
-            packets.stamps.append(entry.timestamp)
+            packets.pts.append(entry.timestamp)
     if not packets.sizes:
         return packets
     offsets = np.asarray(packets.offsets)
@@ -124,7 +124,7 @@ def _from_tables(blob: Blob, container: InputContainer, stream: AudioStream) -> 
     if needed > blob.size or offsets.min() < 0:
         raise MediaError(blob.address, f"cut off: its index needs {needed} bytes, and there are {blob.size}")
     packets.priming = _trims(next(container.demux(stream)))[0]
-    container.seek(packets.stamps[-1], stream=stream)
+    container.seek(packets.pts[-1], stream=stream)
     for packet in container.demux(stream):
         if packet.size and not packet.is_discard:
             if packet.pos not in packets.offsets[-64:]:
@@ -142,13 +142,13 @@ def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             continue
         if packet.stream_index != stream.index:
             if packet.dts is not None and packet.stream.discard != Discard.all:
-                packets.video_stamps.append(packet.dts)
+                packets.video_dts.append(packet.dts)
             continue
         if has_edits and begun and packet.is_discard:  # as in `_from_tables`
             continue
         begun = not packet.is_discard
         if packet.is_corrupt:
-            packets.flawed.append(len(packets.sizes))
+            packets.flagged.append(len(packets.sizes))
         data = bytes(packet)
         begin = max(packet.pos or 0, end)
         file.seek(begin)
@@ -169,8 +169,8 @@ def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             packets.priming = priming
         packets.padding = packets.padding + padding if padding else 0
         packets.sizes.append(len(data))
-        packets.places.append(max(packet.pos or 0, packets.places[-1] if packets.places else 0))
-        packets.stamps.append(UNKNOWN if packet.pts is None else packet.pts)
+        packets.byte_positions.append(max(packet.pos or 0, packets.byte_positions[-1] if packets.byte_positions else 0))
+        packets.pts.append(UNKNOWN if packet.pts is None else packet.pts)
         if is_opus:
             packets.counts.append(opus_samples(data[:2]))
     return packets

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avfeed._media.audio.chunks import DataChunk
+from avfeed._media.audio.data_chunk import DataChunk
 from avfeed._media.audio.pcm import Samples, from_bytes, pcm_bits
 from avfeed._media.audio.reader import AudioReader, check_format, native_file
 from avfeed._ops import native

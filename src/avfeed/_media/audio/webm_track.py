@@ -7,11 +7,11 @@ import struct
 from array import array
 from typing import Any
 
-from avfeed._media.audio.clock import Source
 from avfeed._media.audio.decoders import opus_samples
-from avfeed._media.audio.index import SoundFormat, SoundIndex
+from avfeed._media.audio.index import AudioFormat, AudioIndex
 from avfeed._media.audio.indexing import index_whole_packets
 from avfeed._media.audio.packets import Packets
+from avfeed._media.audio.timestamps import ContainerInfo
 from avfeed._media.containers.ebml import Elements, number_in, split_elements
 from avfeed._media.containers.timeline import is_rising
 from avfeed._media.containers.unusual import Unusual, require
@@ -43,7 +43,7 @@ def soundtrack_columns(track: Elements, scale: int, blocks: Blocks, origin: floa
     }
 
 
-def index_webm_track(blob: Blob) -> SoundIndex:
+def index_webm_track(blob: Blob) -> AudioIndex:
     """What `index_container` gives."""
     file = Webm(blob)
     if file.audio is None:
@@ -55,15 +55,17 @@ def index_webm_track(blob: Blob) -> SoundIndex:
     packets = Packets(
         offsets=array("q", blocks.start.tolist()),
         sizes=array("q", blocks.size.tolist()),
-        stamps=array("q", (blocks.time - _ticks(priming)).tolist()),
+        pts=array("q", (blocks.time - _ticks(priming)).tolist()),
         counts=array("q", map(_samples, blocks.head.tolist())),
         priming=priming,
         padding=(blocks.padding.item(-1) * _RATE + NANOSECONDS // 2) // NANOSECONDS,
     )
-    return index_whole_packets(blob, Source("matroska", 0, _TICK, is_joinable=False, has_video=True), format, packets)
+    return index_whole_packets(
+        blob, ContainerInfo("matroska", 0, _TICK, may_be_spliced=False, has_video=True), format, packets
+    )
 
 
-def _stated_format(track: Elements, scale: int) -> tuple[SoundFormat, int]:
+def _stated_format(track: Elements, scale: int) -> tuple[AudioFormat, int]:
     """The format, and the samples of priming."""
     require(track[CODEC] == b"A_OPUS" and track.keys() <= _IN_AUDIO_TRACK and scale == _SCALE)
     audio, opus_head = split_elements(track[_AUDIO]), track[EXTRADATA]
@@ -71,7 +73,7 @@ def _stated_format(track: Elements, scale: int) -> tuple[SoundFormat, int]:
     require(0 < channels == number_in(audio, _CHANNELS, 1) <= 2 and not mapping)
     require(audio[_SAMPLE_RATE] in (struct.pack(">d", _RATE), struct.pack(">f", _RATE)))
     require(number_in(track, _CODEC_DELAY) * _RATE == priming * NANOSECONDS)
-    return SoundFormat("opus", _RATE, channels, "mono" if channels == 1 else "stereo", None, opus_head.hex()), priming
+    return AudioFormat("opus", _RATE, channels, "mono" if channels == 1 else "stereo", None, opus_head.hex()), priming
 
 
 def _require_plain(blocks: Blocks) -> None:

@@ -12,7 +12,7 @@ from av.video.stream import VideoStream
 from avfeed._base.errors import MediaError
 from avfeed._base.shortage import raise_if_short
 from avfeed._base.wording import counted
-from avfeed._media.audio.ogg import mend_ogg
+from avfeed._media.audio.ogg import repair_ogg
 from avfeed._media.audio.soundtrack import probe_soundtrack
 from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, frame_seconds, open_container
@@ -62,7 +62,7 @@ def _framing(blob: Blob, container: InputContainer) -> Framing:
     context = stream.codec_context
     if context.width and context.height:  # a broadcast stream may tell them only later
         check_picture_size(blob.address, context.width, context.height)
-    if name == "ogg" and (damaged := mend_ogg(blob, 0).damaged):  # FFmpeg would skip the page and its frames.
+    if name == "ogg" and (damaged := repair_ogg(blob, 0).damaged):  # FFmpeg would skip the page and its frames.
         raise broken(blob, damaged[0].start)
     try:
         return check_framing(blob, name)

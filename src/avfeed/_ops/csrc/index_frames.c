@@ -6,7 +6,7 @@
 
    ADTS's has 56: sync (12), version (1), layer (2), no CRC (1), profile (2), sample rate (4), private (1), channels (3),
    4 more, size (13), buffer fullness (11), and the number of blocks less one (2). */
-#include "sound_index.h"
+#include "audio_index.h"
 
 enum { DECODER_DELAY = 529, RESERVOIR = 511, LARGEST_HEADER = 38, XING_SIZE = 192, ADTS_HEADER = 7 };
 
@@ -49,7 +49,7 @@ static Xing read_xing(const uint8_t *bytes, Frame frame) {
     return xing;
 }
 
-int avfeed_index_mp3(const uint8_t *file, size_t start, size_t end, avfeed_sound_index *index) {
+int avfeed_index_mp3(const uint8_t *file, size_t start, size_t end, avfeed_audio_index *index) {
     if (end - start < 4) return 0;
     Frame first = mp3_frame(file + start);
     if (!first.size || first.size >= end - start) return 0;
@@ -69,7 +69,7 @@ int avfeed_index_mp3(const uint8_t *file, size_t start, size_t end, avfeed_sound
     return avfeed_index_trim(index, xing.delay, xing.padding);
 }
 
-int avfeed_index_adts(const uint8_t *file, size_t start, size_t end, avfeed_sound_index *index) {
+int avfeed_index_adts(const uint8_t *file, size_t start, size_t end, avfeed_audio_index *index) {
     if (end - start < ADTS_HEADER) return 0;
     uint32_t fixed = big_endian(file + start, 4) >> 6; /* up to the channels */
     uint32_t rate = avfeed_aac_rate(fixed >> 4), channels = fixed & 7;

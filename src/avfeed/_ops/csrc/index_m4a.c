@@ -8,7 +8,7 @@
    FFmpeg gives a meaning to over a hundred types of box, wherever they lie. So any that is not listed here declines. */
 #include <stdlib.h>
 
-#include "sound_index.h"
+#include "audio_index.h"
 
 enum { MAX_TOP_BOXES = 16, MAX_HEADER = 1 << 24, MAX_PACKET = 1 << 14, MAX_TAGGED_PRIMING = 16383 };
 
@@ -101,7 +101,7 @@ static Box next_descriptor(Box *rest, unsigned tag) {
 }
 
 /* The set-up is within three descriptors. Its bits are the profile (5), rate (4), channels (4) and three flags. */
-static int read_format(Box stsd, avfeed_sound_index *index) {
+static int read_format(Box stsd, avfeed_audio_index *index) {
     enum { STREAM = 3, DECODER, SET_UP, MPEG4_AUDIO = 0x40, LOW_COMPLEXITY = 2 };
     Box mp4a, parts[2];
     if (field(stsd, 0, 8) != 1 || !split(after(stsd, 8), "mp4a", &mp4a)) return 0;
@@ -136,7 +136,7 @@ static int64_t total_duration(Box stts, size_t packets) {
     return counted == packets ? (int64_t)total : 0;
 }
 
-static int list_packets(Box stsz, Box stsc, Box offsets, int offset_size, Range mdat, avfeed_sound_index *index) {
+static int list_packets(Box stsz, Box stsc, Box offsets, int offset_size, Range mdat, avfeed_audio_index *index) {
     size_t packets = count_entries(after(stsz, 4), 4); /* Its first field is 0 unless all have one size. */
     size_t runs = count_entries(stsc, 12), chunks = count_entries(offsets, offset_size);
     if (field(stsc, 8, 4) != 1) return 0;
@@ -160,7 +160,7 @@ static int list_packets(Box stsz, Box stsc, Box offsets, int offset_size, Range 
 }
 
 /* Returns the packets' duration, or 0. */
-static int64_t read_sample_table(Box stbl, Range mdat, avfeed_sound_index *index) {
+static int64_t read_sample_table(Box stbl, Range mdat, avfeed_audio_index *index) {
     enum { STSD, STTS, STSZ, STSC, STCO, CO64, SGPD, SBGP, TYPES };
     Box tables[TYPES];
     if (!split(stbl, "stsdsttsstszstscstcoco64sgpdsbgp", tables) || !read_format(tables[STSD], index)) return 0;
@@ -173,7 +173,7 @@ static int64_t read_sample_table(Box stbl, Range mdat, avfeed_sound_index *index
 }
 
 /* Returns the track's duration in samples, or 0. */
-static int64_t read_media(Box mdia, Range mdat, avfeed_sound_index *index) {
+static int64_t read_media(Box mdia, Range mdat, avfeed_audio_index *index) {
     enum { MDHD, HDLR, MINF };
     enum { SMHD, DINF, STBL };
     static const char in_this_file[] = "\0\0\0\34dref\0\0\0\0\0\0\0\1\0\0\0\14url \0\0\0\1";
@@ -250,7 +250,7 @@ static int read_edit(Box edts, uint64_t *duration, uint64_t *start) {
 }
 
 /* Leaves out the packets after the edit, and moves `end` up to its end. Returns the priming, or -1. */
-static int64_t apply_edit(Box edts, int64_t movie_rate, int64_t *end, avfeed_sound_index *index) {
+static int64_t apply_edit(Box edts, int64_t movie_rate, int64_t *end, avfeed_audio_index *index) {
     uint64_t ticks, start, rate = index->format.sample_rate;
     if (!read_edit(edts, &ticks, &start) || start > rate) return -1; /* FFmpeg keeps only a second before the start. */
     int64_t stop = start + (ticks * rate + movie_rate / 2) / movie_rate;
@@ -262,13 +262,13 @@ static int64_t apply_edit(Box edts, int64_t movie_rate, int64_t *end, avfeed_sou
 }
 
 /* The padding that libavformat 63 drops, given what follows the track's end. -1 where its releases disagree. */
-static int64_t dropped_padding(int64_t beyond_end, int has_edit, Gapless tag, const avfeed_sound_index *index) {
+static int64_t dropped_padding(int64_t beyond_end, int has_edit, Gapless tag, const avfeed_audio_index *index) {
     if (has_edit) return tag.is_present ? -1 : beyond_end;
     int is_tag_valid = tag.samples < (uint64_t)index->num_samples && tag.padding < AVFEED_AAC_SAMPLES;
     return !beyond_end && is_tag_valid ? tag.padding : -1;
 }
 
-static int read_movie(Box moov, Range mdat, int drops_padding, avfeed_sound_index *index) {
+static int read_movie(Box moov, Range mdat, int drops_padding, avfeed_audio_index *index) {
     enum { MVHD, TRAK, UDTA, IODS };
     enum { TKHD, EDTS, MDIA };
     Box movie[4], track[3];
@@ -314,7 +314,7 @@ static int walk_file(const avfeed_source *source, Range *moov, Range *mdat) {
     return moov->end > moov->start && mdat->end;
 }
 
-int avfeed_index_m4a(const avfeed_source *source, int drops_padding, avfeed_sound_index *index) {
+int avfeed_index_m4a(const avfeed_source *source, int drops_padding, avfeed_audio_index *index) {
     Range moov = {0}, mdat = {0};
     if (!walk_file(source, &moov, &mdat) || moov.end - moov.start > MAX_HEADER) return 0;
     size_t size = moov.end - moov.start;

@@ -6,13 +6,13 @@
    none. On the last page it leaves out the padding. The first two packets, "OpusHead" and "OpusTags", each end a page. */
 #include <stdlib.h>
 
-#include "sound_index.h"
+#include "audio_index.h"
 
 enum { PAGE_HEADER = 27, CRC_OFFSET = 22, CONTINUED = 1, FIRST_PAGE = 2, LAST_PAGE = 4, SHORTEST_FRAME = 120 };
 
 typedef struct {
     const uint8_t *file;
-    avfeed_sound_index *index;
+    avfeed_audio_index *index;
     size_t packets; /* whole ones so far, with the two headers */
     size_t pending; /* bytes at the end of the spill, of a packet that goes on */
     size_t spill_capacity;
@@ -55,7 +55,7 @@ static size_t page_size(const uint8_t *page, size_t room) {
 }
 
 /* "OpusHead", a version, channels, samples to skip (2 bytes), the source's rate (4), a gain (2), a channel mapping. */
-static int read_head(const uint8_t *packet, size_t size, avfeed_sound_index *index) {
+static int read_head(const uint8_t *packet, size_t size, avfeed_audio_index *index) {
     if (size != AVFEED_OPUS_HEAD_SIZE || memcmp(packet, "OpusHead\1", 9)) return 0;
     if (packet[9] < 1 || packet[9] > 2 || packet[18]) return 0;
     avfeed_index_set_format(index, AVFEED_OPUS, AVFEED_OPUS_RATE, packet[9]);
@@ -86,7 +86,7 @@ static unsigned packet_samples(const uint8_t *packet, size_t size) {
 }
 
 static int add_to_spill(Stream *stream, const uint8_t *bytes, size_t size) {
-    avfeed_sound_index *index = stream->index;
+    avfeed_audio_index *index = stream->index;
     if (index->spill_size + size > stream->spill_capacity) {
         stream->spill_capacity = 2 * (index->spill_size + size);
         uint8_t *spill = realloc(index->spill, stream->spill_capacity);
@@ -101,7 +101,7 @@ static int add_to_spill(Stream *stream, const uint8_t *bytes, size_t size) {
 
 /* These bytes end a packet. */
 static int end_packet(Stream *stream, const uint8_t *packet, size_t size) {
-    avfeed_sound_index *index = stream->index;
+    avfeed_audio_index *index = stream->index;
     int64_t offset = packet - stream->file;
     if (stream->pending) {
         if (!add_to_spill(stream, packet, size)) return 0;
@@ -133,7 +133,7 @@ static int read_packets(Stream *stream, const uint8_t *page) {
 }
 
 /* Half a second, in packets of the median length. */
-static int64_t preroll_packets(const avfeed_sound_index *index) {
+static int64_t preroll_packets(const avfeed_audio_index *index) {
     size_t tally[AVFEED_MAX_OPUS_SAMPLES / SHORTEST_FRAME + 1] = {0}, seen = 0;
     for (size_t i = 0; i < index->packets; i++) tally[index_column(index, AVFEED_COUNT)[i] / SHORTEST_FRAME]++;
     int64_t lower = 0, upper = 0;
@@ -145,7 +145,7 @@ static int64_t preroll_packets(const avfeed_sound_index *index) {
     return (AVFEED_OPUS_RATE / 2 + median - 1) / median;
 }
 
-int avfeed_index_ogg_opus(const uint8_t *file, size_t size, avfeed_sound_index *index) {
+int avfeed_index_ogg_opus(const uint8_t *file, size_t size, avfeed_audio_index *index) {
     Stream stream = {file, index, 0, 0, 0};
     int64_t granule = 0;
     for (size_t at = 0, number = 0; at < size; number++) {

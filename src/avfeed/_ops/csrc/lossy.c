@@ -85,7 +85,7 @@ static int index_file(avfeed_lossy *file, avfeed_lossy_support support) {
 
 int avfeed_lossy_open_with(const avfeed_source *source, avfeed_lossy_support support, avfeed_lossy *file) {
     *file = (avfeed_lossy){.packets = {.source = *source, .max_gap = MAX_GAP}};
-    const avfeed_sound_index *index = &file->packets.index;
+    const avfeed_audio_index *index = &file->packets.index;
     /* Python takes the format of AAC and Opus from their first packet, as a header does not always tell HE-AAC. */
     if (!index_file(file, support) || (index->format.codec != AVFEED_MP3 && !avfeed_packets_begin(&file->packets))) {
         avfeed_lossy_close(file);

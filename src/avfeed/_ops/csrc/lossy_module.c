@@ -16,7 +16,7 @@ static PyObject *lossy_enable(PyObject *self, PyObject *args) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *table_bytes(const avfeed_sound_index *index) {
+static PyObject *table_bytes(const avfeed_audio_index *index) {
     size_t size = index->packets * sizeof *index->table;
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, AVFEED_COLUMNS * size);
     for (int column = 0; bytes && column < AVFEED_COLUMNS; column++)
@@ -34,7 +34,7 @@ static PyObject *lossy_index(PyObject *self, PyObject *args) {
     ok = avfeed_lossy_open_with(&f.source, support, &lossy);
     Py_END_ALLOW_THREADS
     if (!ok) return declined();
-    const avfeed_sound_index *index = &lossy.packets.index;
+    const avfeed_audio_index *index = &lossy.packets.index;
     PyObject *fields = Py_BuildValue(
         "sIIsNLLLNN", lossy.codec, lossy.sample_rate, lossy.channels, index->format.layout,
         PyBytes_FromStringAndSize((const char *)index->format.extradata, index->format.extradata_size),
@@ -50,7 +50,7 @@ static avfeed_sink whole_sink(Py_buffer out, int channel, uint32_t channels, siz
     return (avfeed_sink){out.buf, *count, channel};
 }
 
-static int set_format(avfeed_sound_format *format, const char *codec, PyObject *extradata) {
+static int set_format(avfeed_audio_format *format, const char *codec, PyObject *extradata) {
     format->codec = 0;
     while (format->codec < AVFEED_CODECS && strcmp(codec, avfeed_codec_names[format->codec])) format->codec++;
     format->extradata_size = (size_t)PyBytes_Size(extradata);
@@ -62,7 +62,7 @@ static int set_format(avfeed_sound_format *format, const char *codec, PyObject *
 static PyObject *lossy_decode_packets(PyObject *self, PyObject *args) {
     file f;
     avfeed_packets packets = {0};
-    avfeed_sound_index *index = &packets.index;
+    avfeed_audio_index *index = &packets.index;
     const char *codec;
     PyObject *extradata;
     long long num_samples, preroll;

@@ -101,7 +101,7 @@ unsigned avfeed_bind_decoders(const char *library) {
 }
 
 /* FFmpeg's wrapper of libopus would only add copies, and cannot choose the rate. */
-static int open_opus(avfeed_decoder *decoder, const avfeed_sound_format *format) {
+static int open_opus(avfeed_decoder *decoder, const avfeed_audio_format *format) {
     const uint8_t *head = format->extradata;
     int has_one_stream = format->extradata_size == AVFEED_OPUS_HEAD_SIZE && head[9] == format->channels && !head[18];
     if (!has_one_stream || format->sample_rate != AVFEED_OPUS_RATE) return 0;
@@ -114,7 +114,7 @@ static int open_opus(avfeed_decoder *decoder, const avfeed_sound_format *format)
            !opus_decoder_ctl(decoder->opus, OPUS_SET_PHASE_INVERSION_DISABLED, (int32_t)0);
 }
 
-static int set_extradata(void *context, const avfeed_sound_format *format) {
+static int set_extradata(void *context, const avfeed_audio_format *format) {
     AVCodecParameters *parameters = avcodec_parameters_alloc();
     int ok = parameters && avcodec_parameters_from_context(parameters, context) >= 0 &&
              (parameters->extradata = av_mallocz(format->extradata_size + INPUT_PADDING));
@@ -127,7 +127,7 @@ static int set_extradata(void *context, const avfeed_sound_format *format) {
     return ok;
 }
 
-static int open_ffmpeg(avfeed_decoder *decoder, const avfeed_sound_format *format) {
+static int open_ffmpeg(avfeed_decoder *decoder, const avfeed_audio_format *format) {
     void *context = decoder->context = avcodec_alloc_context3(codecs[format->codec]);
     decoder->packet = av_packet_alloc();
     decoder->frame = av_frame_alloc();
@@ -138,7 +138,7 @@ static int open_ffmpeg(avfeed_decoder *decoder, const avfeed_sound_format *forma
            av_opt_set_int(context, "ar", format->sample_rate, 0) >= 0 && avcodec_open2(context, codecs[format->codec], NULL) >= 0;
 }
 
-int avfeed_decoder_open(avfeed_decoder *decoder, const avfeed_sound_format *format, uint32_t rate, uint32_t channels) {
+int avfeed_decoder_open(avfeed_decoder *decoder, const avfeed_audio_format *format, uint32_t rate, uint32_t channels) {
     if (!(bound >> format->codec & 1) || channels < 1 || channels > MAX_PLANES) return 0;
     decoder->sample_rate = rate;
     decoder->channels = channels;

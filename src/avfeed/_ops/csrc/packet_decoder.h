@@ -2,7 +2,7 @@
 #ifndef AVFEED_PACKET_DECODER_H
 #define AVFEED_PACKET_DECODER_H
 
-#include "sound_index.h"
+#include "audio_index.h"
 
 /* For one thread at a time. A zeroed one is closed. */
 typedef struct {
@@ -21,7 +21,7 @@ unsigned avfeed_bind_decoders(const char *library);
 
 /* Sets a zeroed decoder up as `open_decoder` of _media/audio/decoders.py does. Only Opus can give another rate, or
    fewer channels, than its format's. Closing must follow, whatever it returns. */
-int avfeed_decoder_open(avfeed_decoder *decoder, const avfeed_sound_format *format, uint32_t rate, uint32_t channels);
+int avfeed_decoder_open(avfeed_decoder *decoder, const avfeed_audio_format *format, uint32_t rate, uint32_t channels);
 /* Returns 0 unless the packet gives exactly `count` samples, at the decoder's rate and in its channels. */
 int avfeed_decoder_decode(avfeed_decoder *decoder, const uint8_t *packet, size_t size, size_t count);
 void avfeed_decoder_close(avfeed_decoder *decoder);

@@ -20,7 +20,7 @@ typedef struct {
     avfeed_sink sink;
 } Window;
 
-int avfeed_decodes_at(const avfeed_sound_format *format, uint32_t rate) {
+int avfeed_decodes_at(const avfeed_audio_format *format, uint32_t rate) {
     if (rate == format->sample_rate) return 1;
     int is_opus = format->codec == AVFEED_OPUS && format->sample_rate == AVFEED_OPUS_RATE;
     return is_opus && (rate == 8000 || rate == 12000 || rate == 16000 || rate == 24000);
@@ -34,7 +34,7 @@ static int64_t reduced(int64_t position, int64_t ratio) {
 }
 
 /* The first packet that reaches beyond a sample, or the number of packets. */
-static size_t packet_beyond(const avfeed_sound_index *index, int64_t sample, int64_t ratio) {
+static size_t packet_beyond(const avfeed_audio_index *index, int64_t sample, int64_t ratio) {
     size_t low = 0, high = index->packets;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
@@ -123,7 +123,7 @@ static int place(Window *window, const avfeed_decoder *decoder, int64_t position
 }
 
 int avfeed_packets_begin(avfeed_packets *file) {
-    const avfeed_sound_format *format = &file->index.format;
+    const avfeed_audio_format *format = &file->index.format;
     Run run = {0};
     int ok = avfeed_decoder_open(&file->decoder, format, format->sample_rate, format->channels) &&
              decode_packet(file, &run, 0, 1, 1) && !file->decoder.reports_delay;
@@ -132,7 +132,7 @@ int avfeed_packets_begin(avfeed_packets *file) {
 }
 
 static int decode_window(avfeed_packets *file, Run *run, uint32_t rate, Window window) {
-    const avfeed_sound_index *index = &file->index;
+    const avfeed_audio_index *index = &file->index;
     int64_t ratio = index->format.sample_rate / rate;
     size_t first = packet_beyond(index, window.next, ratio), last = packet_beyond(index, window.stop - 1, ratio) + 1;
     if (last > index->packets || index->preroll < 0) return 0;
@@ -156,7 +156,7 @@ static int decode_window(avfeed_packets *file, Run *run, uint32_t rate, Window w
 }
 
 int avfeed_packets_decode(avfeed_packets *file, uint32_t rate, uint64_t start, size_t count, avfeed_sink sink) {
-    const avfeed_sound_format *format = &file->index.format;
+    const avfeed_audio_format *format = &file->index.format;
     Run run = {0};
     int ok = rate && avfeed_decodes_at(format, rate) && sink_fits(sink, format->channels);
     uint64_t length = ok ? reduced(file->index.num_samples, format->sample_rate / rate) : 0;

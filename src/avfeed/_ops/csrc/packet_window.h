@@ -7,13 +7,13 @@
 
 /* An indexed file. */
 typedef struct {
-    avfeed_sound_index index;
+    avfeed_audio_index index;
     avfeed_source source;
     uint64_t max_gap;       /* bytes between packets that are cheaper to read than to step over */
     avfeed_decoder decoder; /* closed, or it has decoded the first packet and no other */
 } avfeed_packets;
 
-int avfeed_decodes_at(const avfeed_sound_format *format, uint32_t rate);
+int avfeed_decodes_at(const avfeed_audio_format *format, uint32_t rate);
 
 /* Decodes the first packet, and returns whether it is what the index states. Decoding from the start carries on from it. */
 int avfeed_packets_begin(avfeed_packets *file);

@@ -67,7 +67,7 @@ static int may_have_trailer(const avfeed_source *source, uint64_t header_size, c
     return !avfeed_source_read(source, source->size - header_size, copy, 4) || !memcmp(copy, signature, 4);
 }
 
-/* Corrects the stated size of the samples. Returns 0 for the rare cases, which `avfeed._media.audio.sizes` judges. */
+/* Corrects the stated size of the samples. Returns 0 for the rare cases, which `avfeed._media.audio.data_size` judges. */
 static int measure_samples(const avfeed_source *source, const uint8_t *signature, uint64_t offset, uint64_t file_size,
                            int may_wrap, uint64_t *size) {
     uint64_t stated = *size, left = source->size - offset;

@@ -19,7 +19,7 @@ from avfeed._fill.part import Wanted
 from avfeed._fill.soundtrack import SoundtrackOutput
 from avfeed._media.audio.reader import Channels
 from avfeed._media.video.files import VideoFile
-from avfeed._ops.lipsync_mel import COLUMNS_PER_SECOND, NUM_MELS, SAMPLE_RATE
+from avfeed._ops.lipsync_mel import MEL_FRAMES_PER_SECOND, NUM_MELS, SAMPLE_RATE
 from avfeed._pack.audio import channel_setting, codec_name, narrowed, wav_bytes
 from avfeed._pack.format import Parts
 from avfeed._pack.planes_writer import PlanesWriter
@@ -86,7 +86,7 @@ class VideoPacker(FramePacker):
         areas = catalog.numbers("height", 1) * catalog.numbers("width", 1)
         pixels = stored_pixels(self._framing, catalog)
         frame_bytes = pixels * np.where(pixels == areas, self._bytes_per_pixel(False), self._bytes_per_pixel(True))
-        values = np.full(len(catalog), (self._rate or 0) + bool(self._mel_width) * COLUMNS_PER_SECOND * NUM_MELS)
+        values = np.full(len(catalog), (self._rate or 0) + bool(self._mel_width) * MEL_FRAMES_PER_SECOND * NUM_MELS)
         for rate, channels in self._more_audio:
             values += rate * (catalog.numbers("channels", 1) if channels == "all" else 1)
         video_bytes = catalog.numbers("fps", 25.0) * frame_bytes * self.shares.frames
@@ -204,7 +204,7 @@ class VideoPacker(FramePacker):
         """The part of the file's mel that the item's windows can reach, as a .npy file, and its place in that."""
         track = open_mel(video, keep=video.is_span)  # Other spans of the file will want it too.
         first = min(math.floor(track.zero), track.columns)
-        end = min(math.ceil(track.zero + COLUMNS_PER_SECOND * video.duration) + self._mel_width, track.columns)
+        end = min(math.ceil(track.zero + MEL_FRAMES_PER_SECOND * video.duration) + self._mel_width, track.columns)
         columns, file = track.read(first, end - first), io.BytesIO()
         np.save(file, columns.astype("<f4"))
         return file.getvalue(), (file.tell() - columns.nbytes, len(columns), track.zero - first)

@@ -233,7 +233,7 @@ class _Viewer:
     # Audio
 
     def _add_lipsync_mel(self, output: LipSyncMelOutput) -> None:
-        self._views[output.name] = View("spectrum", self._value(output.name)[0], lipsync_mel.COLUMNS_PER_SECOND)
+        self._views[output.name] = View("spectrum", self._value(output.name)[0], lipsync_mel.MEL_FRAMES_PER_SECOND)
         matched = self._row.values.get("matched")
         if isinstance(matched, np.bool_):
             self.result.badges.append(("good", "matched pair") if matched else ("odd", "mismatched pair"))

@@ -24,7 +24,7 @@ from avfeed._fill.waves.outputs import MAX_WIDTH, SpanOutput
 from avfeed._pack.audio import keeps_all_channels
 from avfeed._plan.widths import round_up
 from avfeed._scan.probing import probe
-from avfeed._waves.decoding import played_count
+from avfeed._waves.decoding import length_at_speed
 from avfeed._waves.reader import WaveReader
 from avfeed.outputs import Array, Audio
 from avfeed.recipes._sample.draws import Cut, FixedWindow, duration_of, fixed_seconds
@@ -121,13 +121,13 @@ class AudioTrack(RateTrack):
         return reasons
 
     def _longest(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
-        return counts if self.chain.speed is None else played_count(counts, min(self.chain.factors))
+        return counts if self.chain.speed is None else length_at_speed(counts, min(self.chain.factors))
 
     def _padded(self, counts: NDArray[np.int64], stacker: Stacker) -> NDArray[np.integer]:
         """Sizes are in samples, but features are padded in frames."""
         if (features := self.chain.features) is None:
             return super()._padded(counts, stacker)
-        hop = features._analysis.hop
+        hop = features._spec.hop
         if features._fixed_frames:
             return np.full(len(counts), features._fixed_frames * hop)
         if stacker.pad_to is None:
@@ -241,7 +241,7 @@ class WaveTrack(AudioTrack):
         reasons, counts = super().unusable(media), self.counts(media)
         reasons[f"no samples in {self.name!r}"] = self.readable(media) & (counts < 1)
         if self.chain.features is not None and not (self.width and self.window.short != "pad"):
-            is_tiny = self.chain.gives_no_frame(played_count(counts, max(self.chain.factors)))
+            is_tiny = self.chain.gives_no_frame(length_at_speed(counts, max(self.chain.factors)))
             reasons[f"{self.name!r} too short for one frame"] = self.readable(media) & (counts > 0) & is_tiny
         if self.window.seconds is None and self.window.frames is None:
             reasons[f"{self.name!r} longer than {MAX_WIDTH:,} samples; a Window crops them"] = counts > MAX_WIDTH

@@ -3,11 +3,11 @@
 import struct
 
 from avfeed._base.errors import MediaError
-from avfeed._media.audio.chunks import RIFF, DataChunk, find_data_chunk
-from avfeed._media.audio.edited import EditedBlob, Piece
+from avfeed._media.audio.data_chunk import RIFF, DataChunk, find_data_chunk
+from avfeed._media.audio.data_size import is_followed_by_chunk, measure_samples
+from avfeed._media.audio.edited_blob import EditedBlob, Piece
 from avfeed._media.audio.packet_reader import open_packets
 from avfeed._media.audio.reader import HEAD_SIZE, AudioReader
-from avfeed._media.audio.sizes import is_followed_by_chunk, measure_samples
 from avfeed._media.audio.sndfile import open_headerless, open_sndfile
 from avfeed._media.audio.tags import end_of_audio
 from avfeed._media.audio.wav import WavReader, format_flaw, is_wav, plain_header

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avfeed._media.audio.counting import Counts
-from avfeed._media.audio.damage import check_joins, check_pauses
 from avfeed._media.audio.drift import TOLERANCE, Clock, place_packets
+from avfeed._media.audio.missing_packets import check_joins, check_pauses
 from avfeed._media.audio.packets import Packets
+from avfeed._media.audio.sample_counts import Counts
 from avfeed._media.containers.demuxing import UNKNOWN, first_video_stream, frame_seconds, open_container
 from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks, splice
 from avfeed._storage import Blob
@@ -22,13 +22,13 @@ _INTERLEAVING = 1.0  # seconds by which the video's reset may be apart from the 
 _MAX_POSITION = 1 << 48
 
 
-class Source(NamedTuple):
+class ContainerInfo(NamedTuple):
     """The container of an audio stream."""
 
     name: str
     stream_id: int
     tick: float  # seconds
-    is_joinable: bool  # whether it may consist of spliced segments, as a broadcast does
+    may_be_spliced: bool  # whether it may consist of spliced segments, as a broadcast does
     has_video: bool
 
 
@@ -39,37 +39,37 @@ class Timing(NamedTuple):
     is_out_of_sync: bool = False
 
 
-def time_packets(blob: Blob, source: Source, packets: Packets, counts: Counts) -> Timing:
+def time_packets(blob: Blob, source: ContainerInfo, packets: Packets, counts: Counts) -> Timing:
     """Give each packet's position. Raises if a transport stream has lost packets."""
     samples, rate, tick = counts.samples, counts.format.sample_rate, source.tick
     positions = np.cumsum(samples) - samples
-    stamped = np.flatnonzero((np.asarray(packets.stamps) != UNKNOWN) & (samples > 0))
+    stamped = np.flatnonzero((np.asarray(packets.pts) != UNKNOWN) & (samples > 0))
     stamped = stamped[~np.isin(stamped, list(packets.broken))]
-    stamps = np.asarray(packets.stamps)[stamped]
+    pts = np.asarray(packets.pts)[stamped]
     if not len(stamped):
         return Timing(positions)
     # A run of packets may share one time: the first one's, or that at which they all arrived.
-    firsts = np.flatnonzero(np.diff(stamps, prepend=stamps[0] - 1))
-    run_seconds = (positions[stamped[np.append(firsts[1:], len(stamps)) - 1]] - positions[stamped[firsts]]) / rate
-    stamped, stamps = stamped[firsts], stamps[firsts]
+    firsts = np.flatnonzero(np.diff(pts, prepend=pts[0] - 1))
+    run_seconds = (positions[stamped[np.append(firsts[1:], len(pts)) - 1]] - positions[stamped[firsts]]) / rate
+    stamped, pts = stamped[firsts], pts[firsts]
     counted = positions[stamped] / rate
     durations = np.diff(counted, append=samples.sum() / rate)
-    if source.is_joinable:
+    if source.may_be_spliced:
         lost = np.zeros(len(samples))
-        lost[stamped[1:]] = np.diff(stamps) * tick - durations[:-1]
+        lost[stamped[1:]] = np.diff(pts) * tick - durations[:-1]
         check_joins(blob, packets, lost)
         if source.name == "mpegts":
             frames = np.where(lost <= JUMP_SECONDS, lost, 0) * rate / samples.max()
             check_pauses(blob, source.stream_id, packets, frames)
-        stamps = stamps + _splice(stamps, np.rint(durations / tick).astype(np.int64), packets, tick)
+        pts = pts + _splice(pts, np.rint(durations / tick).astype(np.int64), packets, tick)
     elif source.has_video:
-        stamps = stamps + _undo_resets(blob, stamps, tick)
-    start = float(stamps[0] * tick - counted[0])
+        pts = pts + _undo_resets(blob, pts, tick)
+    start = float(pts[0] * tick - counted[0])
     # Muxers differ on which part of a Vorbis packet's overlap its timestamp means.
     tolerance = max(TOLERANCE, int(samples.max()) / rate if counts.format.codec == "vorbis" else 0)
-    stored_stamps = len(set(packets.places)) or len(stamped)
+    stored_stamps = len(set(packets.byte_positions)) or len(stamped)
     clock = Clock(tick, int(samples.sum()) / rate / stored_stamps, tolerance)
-    drift = stamps * tick - start - counted
+    drift = pts * tick - start - counted
     drift[(drift > tolerance) & (drift - run_seconds <= tolerance)] = 0  # The run's last packet is on time.
     placed = place_packets(counted - counted[0], drift, clock, has_video=source.has_video)
     steps = np.zeros(len(samples), np.int64)
@@ -86,17 +86,17 @@ def follow_edits(
     timing: Timing, packets: Packets, corrections: list[tuple[float, float]], tick: float, rate: int
 ) -> Timing:
     """Start each later edit of an MP4 at its right time. `corrections` are as `audio_corrections` gives them."""
-    positions, times = timing.positions.copy(), np.asarray(packets.stamps) * tick
+    positions, times = timing.positions.copy(), np.asarray(packets.pts) * tick
     for stated, right in corrections:
         first = int(np.abs(times - stated).argmin())
         positions[first:] += round((right - timing.start) * rate) - positions[first]
     return timing._replace(positions=positions)
 
 
-def _splice(stamps: Ticks, durations: Ticks, packets: Packets, tick: float) -> Ticks:
+def _splice(pts: Ticks, durations: Ticks, packets: Packets, tick: float) -> Ticks:
     """Offsets that remove timestamp discontinuities: the video's if possible, or each splice would shift A/V sync."""
-    own = splice(stamps, durations, tick)
-    video_dts = np.asarray(packets.video_stamps)
+    own = splice(pts, durations, tick)
+    video_dts = np.asarray(packets.video_dts)
     if len(video_dts) < 2:  # A step back moves nothing in audio alone, and may be jitter, so only those forward count.
         return np.cumsum(np.diff(own, prepend=0).clip(max=0))
     video_offsets = splice(video_dts, np.full(len(video_dts), int(np.median(np.diff(video_dts)))), tick)
@@ -107,16 +107,16 @@ def _splice(stamps: Ticks, durations: Ticks, packets: Packets, tick: float) -> T
     return offsets[segment] if len(offsets) == segment[-1] + 1 else own
 
 
-def _undo_resets(blob: Blob, stamps: Ticks, tick: float) -> Ticks:
+def _undo_resets(blob: Blob, pts: Ticks, tick: float) -> Ticks:
     """The offset to add to each audio timestamp, in a container that is not a broadcast stream."""
-    steps = np.diff(stamps)
+    steps = np.diff(pts)
     resets = np.flatnonzero(steps * tick < -_RESET)
-    shifts = np.zeros(len(stamps), np.int64)
+    shifts = np.zeros(len(pts), np.int64)
     if not len(resets):
         return shifts
     video_resets = _video_resets(blob)
     for i in resets.tolist():
-        if near := [each for each in video_resets if abs(each[0] - stamps[i] * tick) <= _INTERLEAVING]:
+        if near := [each for each in video_resets if abs(each[0] - pts[i] * tick) <= _INTERLEAVING]:
             video_resets.remove(near[0])
             shifts[i + 1] = round(near[0][1] / tick)
     return np.cumsum(shifts)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
-from avfeed._media.audio.chunks import RIFF, DataChunk
+from avfeed._media.audio.data_chunk import RIFF, DataChunk
 from avfeed._media.audio.tags import end_of_audio, tag_size
 from avfeed._storage import Blob
 

@@ -1,15 +1,15 @@
-#include "sound_index.h"
+#include "audio_index.h"
 
 #include <stdlib.h>
 
-void avfeed_index_set_format(avfeed_sound_index *index, int codec, uint32_t sample_rate, uint32_t channels) {
+void avfeed_index_set_format(avfeed_audio_index *index, int codec, uint32_t sample_rate, uint32_t channels) {
     index->format.codec = codec;
     index->format.sample_rate = sample_rate;
     index->format.channels = channels;
     index->format.layout = channels == 1 ? "mono" : "stereo";
 }
 
-static int grow(avfeed_sound_index *index) {
+static int grow(avfeed_audio_index *index) {
     size_t capacity = index->capacity ? 2 * index->capacity : 512;
     int64_t *table = malloc(AVFEED_COLUMNS * capacity * sizeof *table);
     if (!table) return 0;
@@ -21,7 +21,7 @@ static int grow(avfeed_sound_index *index) {
     return 1;
 }
 
-int avfeed_index_append(avfeed_sound_index *index, int64_t offset, int64_t size, int64_t count) {
+int avfeed_index_append(avfeed_audio_index *index, int64_t offset, int64_t size, int64_t count) {
     if (index->packets == index->capacity && !grow(index)) return 0;
     int64_t row[AVFEED_COLUMNS] = {offset, size, index->num_samples, count, index->num_samples + count};
     for (int column = 0; column < AVFEED_COLUMNS; column++) index_column(index, column)[index->packets] = row[column];
@@ -30,7 +30,7 @@ int avfeed_index_append(avfeed_sound_index *index, int64_t offset, int64_t size,
     return 1;
 }
 
-int avfeed_index_trim(avfeed_sound_index *index, int64_t priming, int64_t padding) {
+int avfeed_index_trim(avfeed_audio_index *index, int64_t priming, int64_t padding) {
     for (size_t i = 0; i < index->packets; i++) {
         index_column(index, AVFEED_POSITION)[i] -= priming;
         index_column(index, AVFEED_REACH)[i] -= priming;
@@ -39,10 +39,10 @@ int avfeed_index_trim(avfeed_sound_index *index, int64_t priming, int64_t paddin
     return index->num_samples > 0;
 }
 
-void avfeed_index_free(avfeed_sound_index *index) {
+void avfeed_index_free(avfeed_audio_index *index) {
     free(index->table);
     free(index->spill);
-    *index = (avfeed_sound_index){0};
+    *index = (avfeed_audio_index){0};
 }
 
 uint32_t avfeed_aac_rate(unsigned code) {

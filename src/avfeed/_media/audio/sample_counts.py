@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._base.shortage import raise_if_short
-from avfeed._media.audio.decoders import FIXED_FRAMES, LOSSLESS, can_enter, decoder_delay, open_decoder
-from avfeed._media.audio.index import SoundFormat
+from avfeed._media.audio.decoders import FIXED_FRAMES, LOSSLESS, can_seek, decoder_delay, open_decoder
+from avfeed._media.audio.index import AudioFormat
 from avfeed._media.audio.packets import Packets
 from avfeed._media.audio.pcm import PCM_TYPES, pcm_width
 from avfeed._media.audio.reader import check_format
@@ -26,13 +26,13 @@ _STAMPS_COMPARED = 1024  # on each side of broken packets
 
 
 class Counts(NamedTuple):
-    format: SoundFormat  # as decoded
+    format: AudioFormat  # as decoded
     samples: Integers  # in each packet
     delay: int = 0  # samples that the decoder reports as priming
-    can_enter: bool = True  # whether decoding may begin at any packet
+    can_seek: bool = True  # whether decoding may begin at any packet
 
 
-def count_samples(blob: Blob, format: SoundFormat, packets: Packets, tick: float, *, may_start_midway: bool) -> Counts:
+def count_samples(blob: Blob, format: AudioFormat, packets: Packets, tick: float, *, may_start_midway: bool) -> Counts:
     """Count by decoding where need be. Packets that fail are added to `packets.broken`."""
     if format.codec in PCM_TYPES:
         check_format(blob.address, format.sample_rate, format.channels)
@@ -48,7 +48,7 @@ def count_samples(blob: Blob, format: SoundFormat, packets: Packets, tick: float
 
 
 def _by_decoding(
-    blob: Blob, decoder: AudioCodecContext, format: SoundFormat, packets: Packets, tick: float, may_start_midway: bool
+    blob: Blob, decoder: AudioCodecContext, format: AudioFormat, packets: Packets, tick: float, may_start_midway: bool
 ) -> Counts:
     total, failures = len(packets.sizes), 0
     samples = np.zeros(total, np.int64)
@@ -77,7 +77,7 @@ def _by_decoding(
         if counts is not None or not frames:
             continue
         counts = _from_first_frame(format, frames[0], samples, decoder)
-        if format.codec in FIXED_FRAMES and counts.can_enter:
+        if format.codec in FIXED_FRAMES and counts.can_seek:
             samples[i:] = samples[i]
             return counts
         if format.codec == "opus" and decoder.name == "libopus":
@@ -96,22 +96,22 @@ def _by_decoding(
         return counts
     packets.offsets.append(0)
     packets.sizes.append(0)
-    packets.stamps.append(UNKNOWN)
+    packets.pts.append(UNKNOWN)
     return counts._replace(samples=np.append(samples, sum(frame.samples for frame in held_back)))
 
 
 def _from_first_frame(
-    stated: SoundFormat, frame: av.AudioFrame, samples: Integers, decoder: AudioCodecContext
+    stated: AudioFormat, frame: av.AudioFrame, samples: Integers, decoder: AudioCodecContext
 ) -> Counts:
     layout = frame.layout
     format = stated._replace(sample_rate=frame.sample_rate, channels=layout.nb_channels, layout=layout.name)
-    return Counts(format, samples, decoder_delay(frame), can_enter(format, decoder))
+    return Counts(format, samples, decoder_delay(frame), can_seek(format, decoder))
 
 
 def _evenly_stamped(packets: Packets, seconds: float, tick: float) -> bool:
     """Whether the timestamps, to within their rounding, show that each packet lasts `seconds`."""
-    stamps = np.asarray(packets.stamps).astype(np.float64)
-    return len(stamps) > 1 and bool(np.abs(stamps - stamps[0] - np.arange(len(stamps)) * seconds / tick).max() <= 1)
+    pts = np.asarray(packets.pts).astype(np.float64)
+    return len(pts) > 1 and bool(np.abs(pts - pts[0] - np.arange(len(pts)) * seconds / tick).max() <= 1)
 
 
 def _count_broken(blob: Blob, counts: Counts, packets: Packets, tick: float) -> None:
@@ -119,7 +119,7 @@ def _count_broken(blob: Blob, counts: Counts, packets: Packets, tick: float) -> 
 
     If neither tells, no later sample has a known position.
     """
-    samples, stamps, sizes = counts.samples, np.asarray(packets.stamps), np.asarray(packets.sizes)
+    samples, pts, sizes = counts.samples, np.asarray(packets.pts), np.asarray(packets.sizes)
     broken = np.array(sorted(packets.broken))
     lost = MediaError(blob.address, f"cut off or damaged: audio packet {broken[0]} cannot be decoded")
     is_good = sizes > 0
@@ -132,10 +132,10 @@ def _count_broken(blob: Blob, counts: Counts, packets: Packets, tick: float) -> 
     if samples_per_tick > 1.001:
         raise lost
     samples[broken] = 0
-    stamped = np.flatnonzero(is_good & (stamps != UNKNOWN) & (samples > 0))
+    stamped = np.flatnonzero(is_good & (pts != UNKNOWN) & (samples > 0))
     runs = np.split(broken, np.flatnonzero(np.diff(broken) > 1) + 1)
     for run, stop in zip(runs, [*(run[0] for run in runs[1:]), len(samples)], strict=True):
-        drift = stamps * samples_per_tick - (np.cumsum(samples) - samples)
+        drift = pts * samples_per_tick - (np.cumsum(samples) - samples)
         before = stamped[stamped < run[0]][-_STAMPS_COMPARED:]
         after = stamped[(stamped > run[-1]) & (stamped < stop)][:_STAMPS_COMPARED]
         if run[-1] == len(samples) - 1 and len(before):  # No sample's position depends on these.

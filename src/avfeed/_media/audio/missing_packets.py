@@ -19,8 +19,8 @@ _NEARBY = 64  # packets: a transport stream flags only the first of those in one
 
 def check_packets(blob: Blob, packets: Packets) -> None:
     """Raise if the demuxer found a packet incomplete. In a stream of spliced segments, that is not yet damage."""
-    if packets.flawed:
-        raise _missing(blob, packets.flawed[0])
+    if packets.flagged:
+        raise _missing(blob, packets.flagged[0])
 
 
 def check_unstamped(blob: Blob, packets: Packets, *, is_contiguous: bool) -> None:
@@ -39,12 +39,12 @@ def mark_missing_frames(blob: Blob, packets: Packets, samples: NDArray[np.int64]
     FFmpeg's parser makes one packet of a damaged frame and its neighbours, and its decoder skips that frame.
     """
     stop = last_frame_stop(blob, blob.read(0, STREAMINFO_END))
-    stamps = np.append(packets.stamps, UNKNOWN if stop is None else stop)
-    stamped = np.flatnonzero(stamps != UNKNOWN)
+    pts = np.append(packets.pts, UNKNOWN if stop is None else stop)
+    stamped = np.flatnonzero(pts != UNKNOWN)
     positions = np.concatenate([[0], np.cumsum(samples)])
-    jumps = np.diff(stamps[stamped] - positions[stamped])
+    jumps = np.diff(pts[stamped] - positions[stamped])
     for following, missing in zip(stamped[1:][jumps > 0].tolist(), jumps[jumps > 0].tolist(), strict=True):
-        is_unfinished_frame = following == len(samples) and stamps[following - 1] != UNKNOWN
+        is_unfinished_frame = following == len(samples) and pts[following - 1] != UNKNOWN
         if not is_unfinished_frame:
             packets.broken.add(following - 1)
             samples[following - 1] += missing
@@ -52,15 +52,15 @@ def mark_missing_frames(blob: Blob, packets: Packets, samples: NDArray[np.int64]
 
 def mark_damaged(packets: Packets, pages: Sequence[range]) -> None:
     """Mark as broken the packets that may lie partly in these Ogg pages. A packet's place is its first page's."""
-    places = np.asarray(packets.places)
+    byte_positions = np.asarray(packets.byte_positions)
     for page in pages:
-        first, stop = np.searchsorted(places, [page.start, page.stop]).tolist()
+        first, stop = np.searchsorted(byte_positions, [page.start, page.stop]).tolist()
         packets.broken.update(range(max(first - 1, 0), stop))
 
 
 def check_joins(blob: Blob, packets: Packets, lost_seconds: NDArray[np.float64]) -> None:
     """Raise if a packet flagged as corrupt is next to a timestamp gap. Without a gap it only marks a splice."""
-    for i in packets.flawed:
+    for i in packets.flagged:
         near = lost_seconds[max(i - _NEARBY, 0) : i + _NEARBY]
         if ((near > 0.005) & (near <= JUMP_SECONDS)).any():
             raise _missing(blob, i)
@@ -68,11 +68,11 @@ def check_joins(blob: Blob, packets: Packets, lost_seconds: NDArray[np.float64])
 
 def check_pauses(blob: Blob, stream_id: int, packets: Packets, lost_frames: NDArray[np.float64]) -> None:
     """Raise if a transport stream lost packets in a timestamp gap. The demuxer flags only partial PES packets."""
-    places = np.asarray(packets.places)
-    pauses = 1 + np.flatnonzero(lost_frames[1 : len(places)] > 0.9)
+    byte_positions = np.asarray(packets.byte_positions)
+    pauses = 1 + np.flatnonzero(lost_frames[1 : len(byte_positions)] > 0.9)
     # A frame that straddles two PES packets may be listed with either.
-    stops = places[np.minimum(pauses + 1, len(places) - 1)]
-    holes = pauses[lost_between(blob, stream_id, places[pauses - 1], stops)]
+    stops = byte_positions[np.minimum(pauses + 1, len(byte_positions) - 1)]
+    holes = pauses[lost_between(blob, stream_id, byte_positions[pauses - 1], stops)]
     if len(holes):
         raise _missing(blob, int(holes[0]))
 

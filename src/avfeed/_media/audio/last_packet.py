@@ -3,10 +3,10 @@
 import av
 
 from avfeed._base.shortage import raise_if_short
-from avfeed._media.audio.decoders import can_enter, open_decoder
+from avfeed._media.audio.decoders import can_seek, open_decoder
+from avfeed._media.audio.elementary_stream import SYNTAXES
 from avfeed._media.audio.flac_stream import possible_frame_sizes
-from avfeed._media.audio.frames import SYNTAXES
-from avfeed._media.audio.index import SoundFormat
+from avfeed._media.audio.index import AudioFormat
 from avfeed._media.audio.mp3 import COMPARED_FRAMES, MPEG_AUDIO, is_zero_filled
 from avfeed._media.audio.packets import Packets
 from avfeed._media.audio.pcm import PCM_TYPES, pcm_width
@@ -18,7 +18,7 @@ _MPEG_CODECS = ("mp2", "mp3")
 _LEAD = 130  # packets decoded before the last one; TrueHD can be entered at one in 128
 
 
-def trim_last_packet(blob: Blob, format: SoundFormat, packets: Packets, *, is_cut: bool) -> str | None:
+def trim_last_packet(blob: Blob, format: AudioFormat, packets: Packets, *, is_cut: bool) -> str | None:
     """Trim or drop the last packet unless it is whole, and give the flaw. `is_cut` is what the container shows."""
     flaw = _trim(blob, format, packets, is_cut)
     if format.codec not in _MPEG_CODECS:
@@ -30,7 +30,7 @@ def trim_last_packet(blob: Blob, format: SoundFormat, packets: Packets, *, is_cu
     return CUT
 
 
-def _trim(blob: Blob, format: SoundFormat, packets: Packets, is_cut: bool) -> str | None:
+def _trim(blob: Blob, format: AudioFormat, packets: Packets, is_cut: bool) -> str | None:
     data = packets.read(blob, len(packets.sizes) - 1)
     size = _whole_size(blob, format, packets, data, is_cut)
     if size == len(data):
@@ -44,7 +44,7 @@ def _trim(blob: Blob, format: SoundFormat, packets: Packets, is_cut: bool) -> st
     return spare_bytes(len(data) - size) if size and format.codec not in PCM_TYPES else CUT
 
 
-def _whole_size(blob: Blob, format: SoundFormat, packets: Packets, data: bytes, is_cut: bool) -> int:
+def _whole_size(blob: Blob, format: AudioFormat, packets: Packets, data: bytes, is_cut: bool) -> int:
     """How many of the last packet's bytes are whole frames."""
     if format.codec in PCM_TYPES:
         return len(data) - len(data) % max(format.channels * pcm_width(format.codec), 1)
@@ -64,11 +64,11 @@ def _whole_size(blob: Blob, format: SoundFormat, packets: Packets, data: bytes, 
     return next((size for size in sizes if _decodes(blob, format, packets, data[:size])), 0)
 
 
-def _decodes(blob: Blob, format: SoundFormat, packets: Packets, last: bytes) -> bool:
+def _decodes(blob: Blob, format: AudioFormat, packets: Packets, last: bytes) -> bool:
     """Whether `last` decodes in place of the last packet."""
     total = len(packets.sizes)
     with open_decoder(blob, format) as decoder:
-        lead = 0 if format.codec == "flac" else _LEAD if can_enter(format, decoder) else total
+        lead = 0 if format.codec == "flac" else _LEAD if can_seek(format, decoder) else total
         for i in range(max(total - 1 - lead, 0), total - 1):
             try:
                 decoder.decode(padded_packet(packets.read(blob, i)))
