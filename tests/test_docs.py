@@ -1,12 +1,11 @@
 """Runs the Python examples of each page, in order, in a folder with a small corpus."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
 import pytest
-
-from avfeed._prepare import synthetic
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -25,18 +24,25 @@ def examples(page):
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
+    """What `python examples/make_data.py example-data` writes."""
     folder = tmp_path_factory.mktemp("manual")
-    synthetic.write_faces(folder / "clips", 8)
-    synthetic.write_frame_folders(folder / "frames", 6)
+    runpy.run_path(str(ROOT / "examples/make_data.py"))["write_all"](folder)
     return folder
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
-def test_examples_run(page, corpus, tmp_path, monkeypatch):
+@pytest.fixture
+def in_corpus(corpus, tmp_path, monkeypatch):
+    """Work in a copy of the corpus, which the test may change."""
     shutil.copytree(corpus, tmp_path, dirs_exist_ok=True)
-    synthetic.write_speech(tmp_path / "speech", 24)
+    manifest = tmp_path / "speech/train.tsv"  # Its first line is an absolute path.
+    manifest.write_text(manifest.read_text().replace(str(corpus), str(tmp_path), 1))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_corpus")
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
+def test_examples_run(page):
     names = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, str(page), "exec"), names)

@@ -25,7 +25,8 @@ def rows_of(manifest):
 
 @pytest.fixture(scope="module")
 def actions(tmp_path_factory):
-    example("make_data")["write_actions"](folder := tmp_path_factory.mktemp("actions"))
+    make_data, folder = example("make_data"), tmp_path_factory.mktemp("actions")
+    make_data["write_captioned"](folder, make_data["write_actions"](folder))
     return folder
 
 
