@@ -33,9 +33,7 @@ NOT_CALLED = {
     *("PackReport", "TokenizeReport", "BenchReport", "Trial", "CheckReport", "Problem"),
 }
 # Members with plain names that only avfeed's own modules use, by the start of their class's public name.
-INTERNAL = {
-    "avfeed.Mix": {"sources", "weights", "batches_per_epoch", "temperature"},
-}
+INTERNAL = {}
 SPECIAL = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
 

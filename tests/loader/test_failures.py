@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from avfeed import AvfeedError, AvfeedWarning, Loader, ManifestError, MediaError, StorageError
-from avfeed._loader.stand_ins import stand_in
+from avfeed._loader.replacements import pick_replacement
 from avfeed.recipes import Waveform
 from tests.support.loading import Noise, counted, digests, draw
 
@@ -144,7 +144,7 @@ def test_finding_a_rare_small_stand_in_takes_little_memory():
     source = Loader(range(len(sizes)), sizes=sizes)._sources[0]
     tracemalloc.start()
     try:
-        assert [stand_in(source, row, 1, {row}) for row in (7, 500_000)] == [900_000, 900_000]
+        assert [pick_replacement(source, row, 1, {row}) for row in (7, 500_000)] == [900_000, 900_000]
         assert tracemalloc.get_traced_memory()[1] < 4 * len(sizes)
     finally:
         tracemalloc.stop()

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from avfeed import AvfeedError, Loader, MediaError
-from avfeed._loader import arena, processes
+from avfeed._loader import pipeline, processes
 from avfeed.recipes import LipSync, Waveform
 from tests.support.loading import Noise, counted, digests, draw
 
@@ -92,8 +92,8 @@ def test_a_collate_functions_tensors_come_back_as_tensors():
 
 
 def test_too_little_shared_memory_is_said_at_the_start(catalog, monkeypatch):
-    assert arena.room() > 1 << 20
-    monkeypatch.setattr(arena, "room", lambda: 1 << 20)
+    assert pipeline.available_bytes() > 1 << 20
+    monkeypatch.setattr(pipeline, "available_bytes", lambda: 1 << 20)
     with pytest.raises(AvfeedError, match=r"needs about \d+ MB of shared memory"):
         next(iter(Loader(catalog, Noise(), batch_size=4, processes=1)))
 

@@ -148,6 +148,17 @@ def test_the_look_ahead_doubles_only_while_items_queue():
     assert seen == [64, 64, 64, 128, 128, 256, 256, 256, 256]
 
 
+def test_the_threads_for_single_items_start_only_with_the_first_item():
+    before = set(threading.enumerate())
+    prefetcher = Prefetcher(SimpleNamespace(remote=True, fetch=lambda *_: None))
+    assert set(threading.enumerate()) <= before
+    rows = np.arange(1)
+    prefetcher.fetch(SimpleNamespace(groups=[(0, 0, 1)], rows=rows, keys=rows, key=None, notice=None))
+    started = [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("avfeed-fetch")]
+    prefetcher.stop()
+    assert len(started) == 32
+
+
 def test_large_items_are_fetched_no_further_ahead_than_memory_holds(s3, tmp_path, monkeypatch):
     catalog = noise_files(s3, tmp_path / "large", 200, 8000)
     monkeypatch.setattr(memory, "limit", 64 * 16000)

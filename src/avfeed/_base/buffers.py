@@ -18,7 +18,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from avfeed._base.memory import OutOfMemoryError, room
+from avfeed._base.memory import OutOfMemoryError, available_bytes
 from avfeed._base.wording import byte_size
 
 SMALL = 1 << 17  # below this, malloc reuses memory by itself
@@ -153,7 +153,7 @@ class Pool:
         self._unchecked += size
         if self._unchecked >= _CHECK_EVERY:
             self._unchecked = 0
-            if size + _CHECK_EVERY > (left := room()):
+            if size + _CHECK_EVERY > (left := available_bytes()):
                 raise OSError(errno.ENOMEM, f"only {byte_size(left)} are left")
         return self._memory.allocate(size)
 

@@ -23,7 +23,7 @@ class OutOfMemoryError(AvfeedError, MemoryError):
         return cls(f"cannot get {byte_size(size)} of {kind} ({cause}{ulimit})")
 
 
-def room() -> int:
+def available_bytes() -> int:
     """The bytes that this process can still take: on the machine, in its control groups and under `ulimit -v`."""
     machine = _figures("/proc/meminfo")
     available = machine.get("MemAvailable") or os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE

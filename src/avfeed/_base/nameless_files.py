@@ -4,14 +4,14 @@ On Linux they are memfds, and elsewhere temporary files. conda's builds of Pytho
 constants for seals, so the C library is called instead.
 """
 
-import ctypes
 import fcntl
 import os
 import sys
 import tempfile
 
-_libc = ctypes.CDLL(None, use_errno=True)
-HAS_MEMFD = sys.platform == "linux" and hasattr(_libc, "memfd_create")
+from avfeed._base.libc import checked, libc
+
+HAS_MEMFD = sys.platform == "linux" and hasattr(libc, "memfd_create")
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
 _NO_CHANGE = 2 | 4 | 8  # F_SEAL_SHRINK, F_SEAL_GROW and F_SEAL_WRITE
@@ -22,10 +22,7 @@ def create(name: str) -> int:
     if not HAS_MEMFD:
         with tempfile.TemporaryFile() as file:
             return os.dup(file.fileno())
-    fd: int = _libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
-    if fd < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return fd
+    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
 
 
 def seal(fd: int) -> None:

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from avfeed._base import nameless_files
 from avfeed._base.buffers import Block, PrivateMemory
 from avfeed._base.errors import AvfeedError
-from avfeed._base.memory import room as room
 from avfeed._loader.pages import Pages, punch_hole
 
 # While a worker process retries items one at a time: its current request and item (-1 for none), and a step counter.

@@ -259,8 +259,8 @@ class BlockStream:
         if not self._has_warned:
             self._has_warned = True
             warn(
-                f"the windows of this process's lanes do not fit in its {notice.limit / 1e6:,.0f} MB, so blocks are "
-                "fetched in pieces; raise prefetch_bytes, or lower lanes or block_size"
+                f"the blocks that this process reads at one time do not fit in its {notice.limit / 1e6:,.0f} MB, so "
+                "they are fetched in pieces; raise prefetch_bytes, or lower lanes or block_size"
             )
 
     def _request_from(self, due: Notice) -> None:

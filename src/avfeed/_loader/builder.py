@@ -14,10 +14,10 @@ from avfeed._base.errors import MediaError, add_note, printable
 from avfeed._fill.columns import column_type
 from avfeed._fill.protocol import Batch
 from avfeed._loader.account import Account
-from avfeed._loader.adapters import Filler, PartialBatch
+from avfeed._loader.fillers import Filler, PartialBatch
+from avfeed._loader.replacements import pick_replacement, rows_that_fit
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
-from avfeed._loader.stand_ins import rows_that_fit, stand_in
 from avfeed._plan.batching import Batching
 from avfeed._plan.keys import derive, generator
 from avfeed._storage.failures import refuse_shortage
@@ -26,7 +26,7 @@ Transform = Callable[[Batch, np.random.Generator], Batch]
 # Asked about each (source, row, key) before it is loaded; an error marks the row bad without loading it.
 Screen = Callable[[int, int, int], MediaError | None]
 
-_STAND_IN_ROUNDS = 32
+_REPLACEMENT_ROUNDS = 32
 _BUCKET_TRIES = 16  # bad stand-ins, after which a batch stops looking in its own bucket
 
 
@@ -36,7 +36,7 @@ class BatchResult:
 
     batch: Batch
     failures: list[tuple[int, int, MediaError]]  # (source, row, error), stand-ins that failed included
-    bad_stand_ins: int = 0  # how many of those are stand-ins
+    bad_replacements: int = 0  # how many of those are stand-ins
     busy: float = 0.0
     read: float = 0.0
     convert: float = 0.0
@@ -127,7 +127,8 @@ class BatchBuilder:
                 raise
             finally:
                 self._refuse_changed(pending, at)
-            start, seconds = (now := perf_counter()), now - start
+            now = perf_counter()
+            seconds, start = now - start, now
             result.busy += seconds
             if seconds > result.slowest[0]:
                 result.slowest = seconds, at
@@ -143,7 +144,7 @@ class BatchBuilder:
     def finish(self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None) -> BatchResult:
         failed, valid, index = np.zeros(len(plan.rows), bool), plan.valid, plan.rows
         if pending.errors:
-            failed[self._stand_in(plan, pending, result, screen)] = True
+            failed[self._replace_bad_rows(plan, pending, result, screen)] = True
             valid = valid & ~failed
             if pending.places is not None:
                 index, valid, failed = index[pending.places], valid[pending.places], failed[pending.places]
@@ -160,17 +161,18 @@ class BatchBuilder:
             if not isinstance(batch, dict):
                 raise TypeError(f"transform must return the batch, a dict, got {type(batch).__name__}")
         result.batch = batch
-        result.busy += (seconds := perf_counter() - start)
+        seconds = perf_counter() - start
+        result.busy += seconds
         result.convert += seconds
         return result
 
-    def _stand_in(
+    def _replace_bad_rows(
         self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None
     ) -> list[int]:
         """Replace bad rows until none is left. Returns their positions in the plan."""
         pending.rows, pending.keys = pending.rows.copy(), pending.keys.copy()
         replaced: set[int] = set()
-        for attempt in range(_STAND_IN_ROUNDS + 1):
+        for attempt in range(_REPLACEMENT_ROUNDS + 1):
             # Not every error is raised, so drop the frames that it holds, and the batch memory with them.
             for error in pending.errors.values():
                 refuse_shortage(error)
@@ -180,17 +182,17 @@ class BatchBuilder:
             if not self._replace:
                 raise next(iter(errors.values()))
             result.failures += [(pending.source_at(at), pending.rows.item(at), error) for at, error in errors.items()]
-            result.bad_stand_ins += len(errors) if attempt else 0
+            result.bad_replacements += len(errors) if attempt else 0
             places, fresh = pending.places or range(len(pending.rows)), list(errors)
             for at in errors:
                 planned, key = plan.rows.item(places[at]), derive(plan.keys.item(places[at]), -3, attempt)
-                if attempt == _STAND_IN_ROUNDS or not self._replace_row(pending, at, planned, key, result):
-                    raise _hopeless(result, "no good item was found to stand in for it")
+                if attempt == _REPLACEMENT_ROUNDS or not self._replace_row(pending, at, planned, key, result):
+                    raise _no_replacement_error(result)
                 replaced.add(places[at])
                 del pending.errors[at]
             if self._batching.counts_batches:
-                stand_ins = [at for at, place in enumerate(places) if place in replaced]
-                fitting = rows_that_fit(self.sources[pending.source_at(0)], pending.rows, stand_ins, self._batching)
+                positions = [at for at, place in enumerate(places) if place in replaced]
+                fitting = rows_that_fit(self.sources[pending.source_at(0)], pending.rows, positions, self._batching)
                 if len(fitting) < len(places):
                     pending.keep(fitting)
                     fresh = list(range(len(fitting)))
@@ -205,14 +207,14 @@ class BatchBuilder:
         # A whole bucket can be bad, such as one of a lost shard, and it would take too long to try all its items.
         gives_up = source.buckets is not None and len(bad) >= _BUCKET_TRIES + len(pending.rows)
         has_moved = source.bucket_of(pending.rows.item(at)) != source.bucket_of(planned)
-        row = None if gives_up or has_moved else stand_in(source, planned, key, bad)
+        row = None if gives_up or has_moved else pick_replacement(source, planned, key, bad)
         if row is None and source.buckets is not None:
             # To stay one bucket, the batch repeats a row that is not known to fail. If it has none, it moves.
             model = next((other for other in range(len(pending.rows)) if other not in pending.errors), None)
             if model is not None:
                 row, pending.keys[at] = pending.rows.item(model), pending.keys[model]
-            elif (row := stand_in(source, planned, key, bad, same_bucket=False)) is None:
-                row = stand_in(source, planned, key, bad)
+            elif (row := pick_replacement(source, planned, key, bad, same_bucket=False)) is None:
+                row = pick_replacement(source, planned, key, bad)
         if row is not None:
             pending.rows[at] = row
         return row is not None
@@ -258,10 +260,10 @@ class BatchBuilder:
         return ", ".join(self.sources[n].path(plan.rows.item(at)) for n, at in found[:16]) + more
 
 
-def _hopeless(result: BatchResult, why: str) -> MediaError:
+def _no_replacement_error(result: BatchResult) -> MediaError:
     first, *others = dict.fromkeys((error.path, error.cause) for _, _, error in result.failures)
     also = "".join(f"\n  also bad: {path}: {cause}" for path, cause in others[:5])
-    return MediaError(first[0], f"{first[1]}; {why}{also}")
+    return MediaError(first[0], f"{first[1]}; no good item was found to replace it{also}")
 
 
 def _column_type(name: str, sources: Sequence[Source]) -> np.dtype[Any] | None:

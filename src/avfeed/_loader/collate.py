@@ -91,7 +91,8 @@ class Samples:
     def collate(self, samples: list[Any], allocate: Allocate, key: int) -> tuple[Batch, tuple[int, int] | None]:
         """The batch; and where no sizes tell its padding, the used and the total bytes of its largest array."""
         padding = None
-        if self.of_dataset and self.function is not None:
+        if self.collates:
+            assert self.function is not None
             token = sample_key.set(derive(key, -4))  # fairseq's collater draws its crops.
             try:
                 batch = self.function(samples)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from avfeed._base.errors import MediaError, warn
+from avfeed._base.failure_limit import ALWAYS_TOLERATED
 from avfeed._loader.sources import Source
 
-_ALWAYS_TOLERATED = 10
 _WINDOW = 100_000  # the latest items tried, so that a good week cannot hide a disk that fails today
 
 
@@ -28,16 +28,16 @@ class Failures:
     rate then counts only the planned items, and only once several batches have had a failure.
     """
 
-    def __init__(self, sources: Sequence[Source], most: float, *, bucketed: bool) -> None:
+    def __init__(self, sources: Sequence[Source], max_share: float, *, bucketed: bool) -> None:
         self.listed: dict[tuple[int, int], Failure] = {}
         self.count = self._counted = self._batches = 0
         self._bucketed = bucketed
-        self._sources, self._max_share = sources, most
+        self._sources, self._max_share = sources, max_share
         self._warned: set[str] = set()
         self._recent: deque[int] = deque()  # for each failure in the window, the items tried up to it
 
-    def add(self, failures: Sequence[tuple[int, int, MediaError]], stand_ins: int, items: int) -> None:
-        """Record a batch's failures, of which some are `stand_ins`. `items` counts those yielded, this batch's too."""
+    def add(self, failures: Sequence[tuple[int, int, MediaError]], replacements: int, items: int) -> None:
+        """Record a batch's failures. `replacements` of them were replacements; `items` is the total yielded so far."""
         self.count += len(failures)
         for number, row, error in failures:
             source = self._sources[number]
@@ -45,8 +45,8 @@ class Failures:
             self.listed.setdefault((number, row), Failure(path, cause, row, source.name or None))
             if path not in self._warned:
                 self._warned.add(path)
-                warn(f"{path}: {cause}; another item stands in for it, marked `failed`")
-        counted = len(failures) - (stand_ins if self._bucketed else 0)
+                warn(f"{path}: {cause}; it is replaced with another item, and its row is marked `failed`")
+        counted = len(failures) - (replacements if self._bucketed else 0)
         self._counted += counted
         self._batches += 1
         tried = items + self._counted
@@ -54,7 +54,7 @@ class Failures:
         while self._recent and self._recent[0] < tried - _WINDOW:
             self._recent.popleft()
         failed, tried = len(self._recent), min(tried, _WINDOW)
-        is_early = len(self.listed) <= _ALWAYS_TOLERATED or (self._bucketed and self._batches <= _ALWAYS_TOLERATED)
+        is_early = len(self.listed) <= ALWAYS_TOLERATED or (self._bucketed and self._batches <= ALWAYS_TOLERATED)
         if not is_early and failed > self._max_share * tried:
             raise MediaError(
                 path,

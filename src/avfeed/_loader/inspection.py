@@ -13,8 +13,8 @@ from avfeed._base.errors import MediaError
 from avfeed._fill.binding import BoundRecipe, overrides, touches_batches
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Batch
-from avfeed._loader.adapters import EngineFiller, PartialBatch
 from avfeed._loader.device import Tensors
+from avfeed._loader.fillers import EngineFiller, PartialBatch
 from avfeed._loader.loader import Loader
 from avfeed._loader.schedule import Schedule
 from avfeed._loader.sources import Source

@@ -14,19 +14,20 @@ from typing_extensions import Self
 
 from avfeed._base.arguments import check_count
 from avfeed._base.errors import MediaError, StateError, require, warn
+from avfeed._base.failure_limit import DEFAULT_FAILURE_SHARE
 from avfeed._catalog.catalog import Catalog
 from avfeed._fill.binding import samples_per_item, scan_kind
 from avfeed._fill.protocol import Batch, Recipe
 from avfeed._loader import state, stats
-from avfeed._loader.adapters import filler_for
 from avfeed._loader.agreement import Agreement
 from avfeed._loader.arguments import as_recipe, check_item_values, check_options, in_items, which_are_datasets
 from avfeed._loader.builder import BatchBuilder, Transform
 from avfeed._loader.collate import budget_warning
 from avfeed._loader.device import check_device
 from avfeed._loader.failures import Failure, Failures
+from avfeed._loader.fillers import filler_for
 from avfeed._loader.item_values import TICKS_PER_SECOND
-from avfeed._loader.mix import Mix
+from avfeed._loader.mix import options_of
 from avfeed._loader.parallelism import Parallelism
 from avfeed._loader.pipeline import Pipeline, Resources
 from avfeed._loader.ranks import find_rank
@@ -107,7 +108,7 @@ class Loader:
         output: Literal["numpy", "torch"] = "numpy",
         device: Any = None,
         on_error: Literal["replace", "raise"] = "replace",
-        max_failure_share: float = 0.05,
+        max_failure_share: float = DEFAULT_FAILURE_SHARE,
         timeout: float | None = 300.0,
         columns: Sequence[str] = (),
         transform: Transform | None = None,
@@ -125,13 +126,13 @@ class Loader:
             check_device(device)
         elif output == "torch":
             require("torch", "torch")
-        mix = source if isinstance(source, Mix) else None
+        mix = options_of(source)
         named = mix.sources if mix else {"": source}
         self._recipe = recipe
         pad_to = check_pad_to_by_key(pad_to)
-        reading: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels}
-        reading |= {"spans": spans, "rename": rename}
-        datasets = which_are_datasets(named, recipe, reading)
+        scan_options: dict[str, Any] = {"root": root, "format": format, "names": names, "labels": labels}
+        scan_options |= {"spans": spans, "rename": rename}
+        datasets = which_are_datasets(named, recipe, scan_options)
         check_item_values(mix is not None, weights=weights, buckets=buckets)
         batching = Batching(
             *(batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple),
@@ -158,7 +159,7 @@ class Loader:
         )
 
         kind = scan_kind(chosen)
-        scanned = [data if any(datasets) else scan_table(data, kind=kind, **reading) for data in named.values()]
+        scanned = [data if any(datasets) else scan_table(data, kind=kind, **scan_options) for data in named.values()]
         filler = filler_for(
             chosen,
             scanned,
@@ -220,7 +221,7 @@ class Loader:
         try:
             while not over:
                 if mine != self._passes:
-                    raise RuntimeError("a newer loop has taken over this loader; for two loops at once, build two")
+                    raise RuntimeError("a newer loop is iterating over this loader; two loops at once need two loaders")
                 # Popped as it is yielded, so that this frame does not keep the batch from the pool.
                 held = [self._next()]
                 over = not (endless or self._position.step)
@@ -271,7 +272,7 @@ class Loader:
         try:
             plan, result = self._await(pipeline, Pipeline.take, self._position)
             if result.failures:
-                self._failures.add(result.failures, result.bad_stand_ins, meter.items + len(plan.rows))
+                self._failures.add(result.failures, result.bad_replacements, meter.items + len(plan.rows))
         except MediaError as error:
             # A manifest that states its lengths is not probed, so this is the first sign that its files are elsewhere.
             if missing := next(filter(None, (source.missing_files() for source in self._sources)), None):

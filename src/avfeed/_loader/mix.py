@@ -10,13 +10,28 @@ from avfeed._base.arguments import check_count, check_positive
 
 
 @dataclass(frozen=True)
-class Mix:
-    """What `mix` returns. Names are sorted, so the order in which they were given changes nothing."""
+class MixOptions:
+    """The validated arguments of `mix`. Names are sorted, so the order in which they were given changes nothing."""
 
     sources: dict[str, Any]
     weights: dict[str, float]
     batches_per_epoch: int | None
     temperature: float | None = None  # if set, the sources' sizes decide, and not `weights`
+
+
+@dataclass(frozen=True, repr=False)
+class Mix:
+    """Several named sources with their sampling weights. `mix` creates one, and `Loader` accepts it as a source."""
+
+    _options: MixOptions
+
+    def __repr__(self) -> str:
+        return repr(self._options).replace(MixOptions.__name__, "Mix", 1)
+
+
+def options_of(source: object) -> MixOptions | None:
+    """Return the options of a mix, or None for any other source."""
+    return source._options if isinstance(source, Mix) else None
 
 
 def mix(
@@ -56,4 +71,6 @@ def mix(
     if batches_per_epoch is not None:
         batches_per_epoch = check_count("batches_per_epoch", batches_per_epoch)
     names = sorted(name for name in sources if weights[name])
-    return Mix({n: sources[n] for n in names}, {n: float(weights[n]) for n in names}, batches_per_epoch, temperature)
+    used_sources = {name: sources[name] for name in names}
+    used_weights = {name: float(weights[name]) for name in names}
+    return Mix(MixOptions(used_sources, used_weights, batches_per_epoch, temperature))

@@ -21,7 +21,7 @@ def block_advice(sources: Sequence[Source], batching: Batching) -> list[str]:
         return []
     if not any(source.catalog is not None and can_gather(source, [source.catalog]) for source in sources):
         return []
-    return ['each item is a request to the object store; shuffle="blocks" fetches dozens of neighbours in one']
+    return ['each item is a request to the object store; shuffle="blocks" fetches dozens of items per request']
 
 
 class PackAdvice:

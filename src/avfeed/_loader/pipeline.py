@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 
 from avfeed._base.buffers import SMALL, Pool, PrivateMemory
 from avfeed._base.errors import add_note
-from avfeed._base.memory import OutOfMemoryError
+from avfeed._base.memory import OutOfMemoryError, available_bytes
 from avfeed._base.wording import byte_size, counted
 from avfeed._fill.protocol import Batch
-from avfeed._loader import arena
 from avfeed._loader.account import Account
 from avfeed._loader.backlog import HELD, Backlog, Workers
 from avfeed._loader.block_prefetch import horizon_of, with_notices
@@ -143,13 +142,13 @@ class Pipeline:
         """Once the first batch is there, load no further ahead than the memory that is left allows."""
         if (self._backlog.depth + HELD) * size < SMALL:
             return
-        room = arena.room()
-        if self._resources.processes and HELD * size > room:
+        available = available_bytes()
+        if self._resources.processes and HELD * size > available:
             raise OutOfMemoryError(
                 f"processes= needs about {HELD * size >> 20} MB of shared memory for {HELD} more batches like that of "
-                f"{self._builder.names(plan)}, but only {room >> 20} MB are free; lower the batch size"
+                f"{self._builder.names(plan)}, but only {available >> 20} MB are free; lower the batch size"
             )
-        self._pool.limit = self._backlog.limit = min(self._backlog.limit, max(room - HELD * size, 0) // 2)
+        self._pool.limit = self._backlog.limit = min(self._backlog.limit, max(available - HELD * size, 0) // 2)
 
     def _raise_named(self, error: MemoryError, plan: BatchPlan) -> NoReturn:
         batch = f"the batch of {counted(len(plan.rows), 'item')} ({self._builder.names(plan)})"
@@ -166,13 +165,13 @@ class Pipeline:
         self._cancel()
         builder, resources = self._builder, self._resources
         gpu = current_gpu() if self._mover is None or self._mover.gpu is None else self._mover.gpu
-        to = Delivery(gpu, pinned=self._pinner is not None, shared=resources.processes > 0)
+        delivery = Delivery(gpu, pinned=self._pinner is not None, shared=resources.processes > 0)
         if self._workers is None and resources.processes:
             self._is_spawning = True
             counts, limit = (resources.processes, resources.workers), self._backlog.limit
-            self._workers = Processes(builder, *counts, resources.timeout, to, limit, self._pinner)
+            self._workers = Processes(builder, *counts, resources.timeout, delivery, limit, self._pinner)
         elif self._workers is None and resources.workers:
-            self._workers = Threads(builder, self._pool, resources.workers, resources.timeout, to)
+            self._workers = Threads(builder, self._pool, resources.workers, resources.timeout, delivery)
         self._stream = self._schedule.stream(position)
         if builder.remote:
             if self._workers is None:
@@ -180,7 +179,7 @@ class Pipeline:
             fetcher = self._workers or self._prefetcher
             assert fetcher is not None
             if horizon := horizon_of(builder, self._schedule, resources.processes):
-                limit = min(resources.prefetch_bytes, arena.room() // 2) // max(resources.processes, 1)
+                limit = min(resources.prefetch_bytes, available_bytes() // 2) // max(resources.processes, 1)
                 self._stream = with_notices(self._stream, self._schedule, horizon, limit)
             self._stream = prefetched(self._stream, fetcher.fetch, lambda: 2 * horizon or self._ahead)
         if self._workers:

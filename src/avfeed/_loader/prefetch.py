@@ -25,7 +25,7 @@ class Prefetcher:
         self.ahead = FIRST_AHEAD  # the look-ahead, in items
         self._wanted = FIRST_AHEAD  # the look-ahead if the cache had no size limit
         self._builder = builder
-        self._threads = ThreadPool(FIRST_AHEAD // 2 if builder.remote else 0, "avfeed-fetch")
+        self._threads = ThreadPool(0, "avfeed-fetch")  # started on first use, since blocks have their own threads
         self._blocks: BlockPrefetcher | None = None
         self._asked = self._fetched = 0
         self._count_lock = threading.Lock()
@@ -38,6 +38,7 @@ class Prefetcher:
         if plan.notice is not None:
             self._block_prefetcher().fetch(plan, plan.notice)
             return
+        self._threads.grow(FIRST_AHEAD // 2)
         self._adapt()
         self._asked += len(plan.rows)
         for source, start, stop in plan.groups:

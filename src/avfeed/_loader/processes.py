@@ -36,7 +36,7 @@ WARNED = -3  # and of a warning's text
 
 _SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a worker reads nothing while it starts
 _MAX_ATTEMPTS = 3  # worker processes that one batch may crash or hang before it is an error
-_MAX_DOUBTFUL = 3  # items that are blamed in doubt, with no batch between them, before it is an outage
+_MAX_TEMPORARY_BANS = 3  # with no batch between them, before it counts as an outage
 _PILLOW_SETTINGS = {"PIL.Image": "MAX_IMAGE_PIXELS", "PIL.ImageFile": "LOAD_TRUNCATED_IMAGES"}
 
 
@@ -112,14 +112,14 @@ class Processes:
         processes: int,
         workers: int,
         timeout: float | None,
-        to: Delivery,
+        delivery: Delivery,
         limit: int,
         pinner: Pinner | None,
     ) -> None:
         if os.name != "posix":
             raise AvfeedError("processes= needs Linux or macOS")
         self._builder, self._timeout, self._pinner = builder, timeout, pinner
-        self._delivery, self._pool_limit = to, limit // processes
+        self._delivery, self._pool_limit = delivery, limit // processes
         self._last_slot = 0
         self._thread_counts = [max(len(range(slot, workers, processes)), 1) for slot in range(processes)]
         try:
@@ -132,7 +132,7 @@ class Processes:
             raise
         self._banned: dict[tuple[int, int], MediaError] = {}
         self._banned_in_epoch: dict[tuple[int, int], int] = {}  # the bans that last only until that epoch ends
-        self._doubtful = 0
+        self._temporary_bans_in_a_row = 0
         self._killed_at: set[tuple[int, int]] = set()
         self.patience = Patience()
         self._pending: dict[int, Request] = {}
@@ -248,7 +248,7 @@ class Processes:
         worker.started = self.started = True
         if request := self._pending.pop(number, None):
             request.outcome = outcome
-            self._doubtful = 0
+            self._temporary_bans_in_a_row = 0
             self._killed_at.clear()
         return True
 
@@ -274,7 +274,7 @@ class Processes:
             error = MediaError(self._builder.sources[source].path(row), f"the process that was loading it {failure}")
             self._banned[source, row] = error
             if status == -signal.SIGKILL and doing != "work":  # it slept, or the kernel was short of memory
-                self._ban_in_doubt(source, row, self._pending.get(number, due).plan)
+                self._ban_for_epoch(source, row, self._pending.get(number, due).plan)
             self._send_bans(skip=new)
         elif number < 0:
             self._count_failure(due, failure, started=old.started)
@@ -285,13 +285,13 @@ class Processes:
             if request.slot == due.slot:
                 new.send(("isolate", request.number, request.plan))
 
-    def _ban_in_doubt(self, source: int, row: int, plan: BatchPlan) -> None:
+    def _ban_for_epoch(self, source: int, row: int, plan: BatchPlan) -> None:
         self._banned_in_epoch[source, row] = _epoch(plan)
-        self._doubtful += 1
-        if self._doubtful == _MAX_DOUBTFUL:
+        self._temporary_bans_in_a_row += 1
+        if self._temporary_bans_in_a_row == _MAX_TEMPORARY_BANS:
             raise StorageError(
-                f"{self._banned[source, row]}, as on the {_MAX_DOUBTFUL - 1} items before it. That points to an outage "
-                "or a lack of memory, and not to bad files; if loading is only slow, raise timeout="
+                f"{self._banned[source, row]}, as on the {_MAX_TEMPORARY_BANS - 1} items before it. That points to "
+                "an outage or a lack of memory, and not to bad files; if loading is only slow, raise timeout="
             )
 
     def _count_failure(self, request: Request, failure: str, *, started: bool) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import warn
 from avfeed._base.wording import counted
-from avfeed._loader.mix import Mix
+from avfeed._loader.mix import MixOptions
 from avfeed._loader.sources import Source
 from avfeed._ops.mix_turns import block_turns
 from avfeed._plan.batching import Batching, RankBatches
@@ -56,7 +56,9 @@ class BatchPlan(NamedTuple):
 class Schedule:
     """The plan of one or several sources, for one rank."""
 
-    def __init__(self, sources: Sequence[Source], mix: Mix | None, batching: Batching, rank: int, world: int) -> None:
+    def __init__(
+        self, sources: Sequence[Source], mix: MixOptions | None, batching: Batching, rank: int, world: int
+    ) -> None:
         self.batching, self.rank, self.world_size = batching, rank, world
         self._sources = sources
         seeds = [derive(0, batching.seed, SOURCES, n) for n in range(len(sources))] if mix else [batching.seed]

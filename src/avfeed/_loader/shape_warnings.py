@@ -111,7 +111,7 @@ class PaddingWarning:
                 "choose the one that is time"
             )
         elif self._padded_batches >= _MIN_BATCHES and 2 * self._padded_batches > self._batches:
-            way_out = "Most batches are like it; pass max_tokens= to batch items of like length, or a smaller pad_to"
+            way_out = "Most batches are similar; pass max_tokens= to batch items of similar length, or a smaller pad_to"
         else:
             return
         try:

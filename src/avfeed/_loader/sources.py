@@ -132,7 +132,7 @@ class Source:
         own = None if shapes is None else Buckets.of(shapes, len(self.data)).of_rows(rows, self.path)
         if stated is True and own is None:
             raise ValueError(
-                "buckets=True takes the recipe's own buckets, such as the sizes of a Sample's uncropped pictures, and "
+                "buckets=True takes the recipe's own buckets, such as the sizes of a Sample's uncropped images, and "
                 "this one has none; give a column's name or an array"
             )
         if stated is None or stated is True:

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base.errors import StateError
-from avfeed._loader.mix import Mix
+from avfeed._loader.mix import MixOptions
 from avfeed._loader.schedule import Position, Schedule
 from avfeed._loader.sources import Source
 from avfeed._plan.batching import Batching
@@ -64,7 +64,7 @@ def _names_digest(source: Source) -> str:
     return _array_digest(source.selection.rows, names)
 
 
-def describe(sources: Sequence[Source], mix: Mix | None, schedule: Schedule) -> dict[str, Any]:
+def describe(sources: Sequence[Source], mix: MixOptions | None, schedule: Schedule) -> dict[str, Any]:
     """What the order depends on. The world size is not part of it, nor is `batch_size` where the order is of items.
 
     An option that is not used adds no entry, so states that were saved before it existed still fit.

@@ -167,7 +167,7 @@ class Meter:
         padding = padding_share(self._used, self._width)
         advice = self._advice_on_waiting(workers, cores, starved) if self.batches > 1 else []
         if padding > 0.15 and not self._batching.budgeted:
-            advice.append(f"{padding:.0%} of each batch is padding; max_tokens= batches items of like length")
+            advice.append(f"{padding:.0%} of each batch is padding; max_tokens= batches items of similar length")
         return Stats(
             batches=self.batches,
             items=self.items,
@@ -203,4 +203,4 @@ class Meter:
             advice.append("most of the work is reading; if storage is slow, more workers than cores will hide that")
         if self._convert < 0.7 * self._busy:
             advice += self._pack_advice.lines(self._read / self.items)
-        return advice or [f"all {cores} cores are at work; loading faster takes more cores or less work per item"]
+        return advice or [f"all {cores} cores are busy; loading faster takes more cores or less work per item"]

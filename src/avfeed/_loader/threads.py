@@ -15,10 +15,10 @@ from typing import Any
 from avfeed._base.buffers import Pool
 from avfeed._base.errors import AvfeedError
 from avfeed._loader.account import Account, OverAllowance, Paused
-from avfeed._loader.adapters import PartialBatch
 from avfeed._loader.backlog import HELD
 from avfeed._loader.builder import BatchBuilder, BatchResult, Screen
 from avfeed._loader.device import select_gpu
+from avfeed._loader.fillers import PartialBatch
 from avfeed._loader.patience import Patience
 from avfeed._loader.pinning import gather
 from avfeed._loader.prefetch import Prefetcher
@@ -48,7 +48,7 @@ class BatchTask:
     """One batch being built. Each thread that runs the task claims rows until none is left, or no allowance."""
 
     def __init__(
-        self, engine: "Threads", plan: BatchPlan, allowance: float, done: Callable[["BatchTask"], None] | None
+        self, owner: "Threads", plan: BatchPlan, allowance: float, done: Callable[["BatchTask"], None] | None
     ) -> None:
         self.plan = plan
         self.outcome: BatchResult | Paused | BaseException | None = None
@@ -56,8 +56,8 @@ class BatchTask:
         self.running: dict[int, int] = {}  # the position that each thread is at
         self.finished = threading.Lock()
         self.threads = 0  # that have yet to leave `run`
-        self._engine, self._done, self._supply = engine, done, engine.prefetcher.claim(plan)
-        self._account = Account(engine.pool, allowance, is_lone=engine.is_lone)
+        self._owner, self._done, self._supply = owner, done, owner.prefetcher.claim(plan)
+        self._account = Account(owner.pool, allowance, is_lone=owner.is_lone)
         self._lock = threading.Lock()
         self._positions = iter(range(len(plan.rows)))
         self._begun: tuple[PartialBatch, BatchResult] | None = None
@@ -68,7 +68,7 @@ class BatchTask:
         self._account.allowance, self._wants, self.outcome, self.paused = allowance, 0, None, False
 
     def _claim(self, pending: PartialBatch) -> Iterator[int]:
-        me, account, samples = threading.get_ident(), self._account, self._engine.builder.filler.samples_per_item
+        me, account, samples = threading.get_ident(), self._account, self._owner.builder.filler.samples_per_item
         while not (self.cancelled or self._wants) and self.outcome is None:
             if (position := next(self._positions, None)) is None:
                 break
@@ -90,7 +90,7 @@ class BatchTask:
             return
         if (needs := account.needs(account.rows)) > account.allowance:
             self._wants = account.planned + (needs - account.planned) * len(self.plan.rows) // self._filled
-            self._engine.late_sizes.append(self._wants)
+            self._owner.late_sizes.append(self._wants)
 
     def run(self) -> None:
         if not self.cancelled:
@@ -98,24 +98,24 @@ class BatchTask:
                 self._run()
 
     def _run(self) -> None:
-        engine, part = self._engine, BatchResult({}, [])
+        owner, part = self._owner, BatchResult({}, [])
         try:
             limit_this_thread()
-            if engine.delivery.gpu:
-                select_gpu(engine.delivery.gpu)
+            if owner.delivery.gpu:
+                select_gpu(owner.delivery.gpu)
             # Batches may have grown in a way that no layout shows, since this one got its allowance.
-            if engine.late_sizes and (likely := max(engine.late_sizes.copy())) > self._account.allowance:
+            if owner.late_sizes and (likely := max(owner.late_sizes.copy())) > self._account.allowance:
                 self._wants = likely
             with self._lock:
                 if self._begun is None and self.outcome is None and not self._wants:
                     self._begin()
             if self._begun is not None and self._filled < len(self.plan.rows) and not self._wants:
-                engine.builder.fill(self._begun[0], part, self._claim(self._begun[0]))
-                if not engine.builder.filler.by_row:
+                owner.builder.fill(self._begun[0], part, self._claim(self._begun[0]))
+                if not owner.builder.filler.by_row:
                     self._count_rows(len(self.plan.rows), self._account.outside(self._lists) if self._lists else 0)
         except OverAllowance as over:  # it will start again
             self._begun, self._lists, self._wants = None, [], over.args[0]
-            self._account = Account(engine.pool, self._account.allowance, is_lone=engine.is_lone)
+            self._account = Account(owner.pool, self._account.allowance, is_lone=owner.is_lone)
         except BaseException as error:  # noqa: BLE001 - it is raised again, on the consumer's thread
             self.outcome = self.outcome or error
         with self._lock:
@@ -125,27 +125,27 @@ class BatchTask:
                 self._begun[1].add(part)
         if last:
             self._finish()
-        engine.probe()
+        owner.probe()
 
     def _begin(self) -> None:
-        engine, account = self._engine, self._account
+        owner, account = self._owner, self._account
         try:
-            self._begun = pending, _ = engine.builder.begin(self.plan, account, engine.screen)
+            self._begun = pending, _ = owner.builder.begin(self.plan, account, owner.screen)
         except OverAllowance as over:
             self._wants = over.args[0]
             return
         self._lists = [value for value in pending.batch.values() if type(value) is list]
-        account.strict = not engine.builder.filler.by_row
+        account.strict = not owner.builder.filler.by_row
 
     def _finish(self) -> None:
-        engine, account = self._engine, self._account
+        owner, account = self._owner, self._account
         if self.outcome is None and self._wants and not self.cancelled:
             self.outcome, self.paused = Paused(self._wants, account.needs() + account.excess), True
         else:
             if self.outcome is None and self._begun is not None and not self.cancelled:
                 try:
                     account.strict = False
-                    self.outcome = self._deliver(engine.builder.finish(self.plan, *self._begun, engine.screen))
+                    self.outcome = self._deliver(owner.builder.finish(self.plan, *self._begun, owner.screen))
                 except BaseException as error:  # noqa: BLE001 - as above
                     self.outcome = error
             self._begun, self._lists = None, []
@@ -155,19 +155,19 @@ class BatchTask:
             self._done(self)
 
     def _deliver(self, result: BatchResult) -> BatchResult:
-        engine, account = self._engine, self._account
-        outside = 0 if engine.builder.filler.is_built_in else account.outside(result.batch.values())
-        if engine.delivery.pinned:
+        owner, account = self._owner, self._account
+        outside = 0 if owner.builder.filler.is_built_in else account.outside(result.batch.values())
+        if owner.delivery.pinned:
             result.batch = gather(result.batch, account.empty)
-        elif engine.delivery.shared:
+        elif owner.delivery.shared:
             outside *= 2
         result.nbytes = account.needs(outside)
         result.holds = result.nbytes + account.excess
         result.sized_late = not account.planned or result.nbytes > 1.25 * account.planned + 64 * len(self.plan.rows)
-        if result.sized_late or engine.late_sizes:
-            engine.late_sizes.append(result.nbytes if result.sized_late else 0)
-        result.fetch_ahead = engine.prefetcher.ahead
-        engine.pool.trim(HELD * result.holds)
+        if result.sized_late or owner.late_sizes:
+            owner.late_sizes.append(result.nbytes if result.sized_late else 0)
+        result.fetch_ahead = owner.prefetcher.ahead
+        owner.pool.trim(HELD * result.holds)
         return result
 
 
@@ -177,10 +177,12 @@ class Threads:
     lasting = False
     started = True
 
-    def __init__(self, builder: BatchBuilder, pool: Pool, workers: int, timeout: float | None, to: Delivery) -> None:
-        self.builder, self.pool, self.delivery = builder, pool, to
+    def __init__(
+        self, builder: BatchBuilder, pool: Pool, workers: int, timeout: float | None, delivery: Delivery
+    ) -> None:
+        self.builder, self.pool, self.delivery = builder, pool, delivery
         self.screen: Screen | None = None
-        self.is_lone = workers == 1 and not to.shared
+        self.is_lone = workers == 1 and not delivery.shared
         self.late_sizes: deque[int] = deque(maxlen=8)  # of recent batches that were larger than their layouts
         self.starved = 0.0  # a moving average of the share of probes that had to wait for the GIL
         self._workers, self._timeout = workers, timeout
@@ -194,55 +196,55 @@ class Threads:
         return batches_to_fill(self.builder, self._workers, rows)
 
     def submit(self, plan: BatchPlan, allowance: float, done: Callable[[BatchTask], None] | None = None) -> BatchTask:
-        work = BatchTask(self, plan, allowance, done)
-        for _ in range(self._arm(work)):
-            self._threads.put(partial(self._run, work))
-        return work
+        task = BatchTask(self, plan, allowance, done)
+        for _ in range(self._arm(task)):
+            self._threads.put(partial(self._run, task))
+        return task
 
-    def resume(self, work: BatchTask, allowance: float) -> None:
+    def resume(self, task: BatchTask, allowance: float) -> None:
         """Go on with a paused batch before any that has not begun, so that the pause does not count as a hang."""
-        work.allow(allowance)
-        for _ in range(self._arm(work)):
-            (self._resumed.appendleft if allowance == math.inf else self._resumed.append)(work)
+        task.allow(allowance)
+        for _ in range(self._arm(task)):
+            (self._resumed.appendleft if allowance == math.inf else self._resumed.append)(task)
             self._threads.put(partial(self._run, None))
 
-    def _arm(self, work: BatchTask) -> int:
-        work.finished.acquire(False)
-        work.threads = threads = min(self._workers, len(work.plan.rows)) if self.builder.filler.by_row else 1
+    def _arm(self, task: BatchTask) -> int:
+        task.finished.acquire(False)
+        task.threads = threads = min(self._workers, len(task.plan.rows)) if self.builder.filler.by_row else 1
         return threads
 
-    def _run(self, work: BatchTask | None) -> None:
+    def _run(self, task: BatchTask | None) -> None:
         while self._resumed:
             with suppress(IndexError):  # another thread took the last
                 self._resumed.popleft().run()
-        if work is not None:
-            work.run()
+        if task is not None:
+            task.run()
 
     def trim(self, spare: int) -> None:
         """Nothing to do: there is one pool, which trims itself after each batch."""
 
-    def ready(self, work: BatchTask) -> bool:
-        return not work.finished.locked()
+    def ready(self, task: BatchTask) -> bool:
+        return not task.finished.locked()
 
-    def result(self, work: BatchTask) -> BatchResult | Paused:
-        finished = work.finished.acquire
+    def result(self, task: BatchTask) -> BatchResult | Paused:
+        finished = task.finished.acquire
         # Most waits end within the first call, which costs less than counting down the timeout.
         while not (finished(True, 0.01) or any(finished(True, wait) for wait in self.patience.waits(self._timeout))):
             if waited_within(self._timeout or 0):  # an outage, which ends with its own error
                 continue
-            names = self.builder.names(work.plan, [*work.running.values()] or None)
+            names = self.builder.names(task.plan, [*task.running.values()] or None)
             raise AvfeedError(
                 f"no batch for {self._timeout:g} s: stuck on {names}. "
                 "If loading is only slow, raise timeout=; with processes=1 a stuck item is skipped as bad"
             )
-        outcome, work.outcome = work.outcome, None
+        outcome, task.outcome = task.outcome, None
         if isinstance(outcome, BaseException):
             raise outcome
         assert outcome is not None
         return outcome
 
-    def cancel(self, work: BatchTask) -> None:
-        work.cancelled = True
+    def cancel(self, task: BatchTask) -> None:
+        task.cancelled = True
 
     def probe(self) -> None:
         """Sample GIL contention by timing a short sleep: waking takes a switch interval if the GIL is held."""

@@ -88,7 +88,7 @@ class _Worker:
         if request in self._tasks:
             threads.resume(self._tasks[request], allowance)
         else:
-            self._tasks = {n: work for n, work in self._tasks.items() if not threads.ready(work) or work.paused}
+            self._tasks = {n: task for n, task in self._tasks.items() if not threads.ready(task) or task.paused}
             self._tasks[request] = threads.submit(plan, allowance, partial(self._done, request))
 
     def _trim(self, spare: int) -> None:
@@ -149,9 +149,9 @@ class _Worker:
         self._answer(request, outcome)
         marker["request"] = -1
 
-    def _done(self, request: int, work: BatchTask) -> None:
-        outcome, work.outcome = work.outcome, None
-        if not work.cancelled:
+    def _done(self, request: int, task: BatchTask) -> None:
+        outcome, task.outcome = task.outcome, None
+        if not task.cancelled:
             self._answer(request, outcome)
 
     def _answer(self, request: int, outcome: BatchResult | Paused | BaseException | None) -> None:

@@ -83,7 +83,7 @@ class Batching:
         if self.max_tokens is not None and self.max_seconds is not None:
             raise ValueError("max_tokens and max_seconds are one budget in two units; give only one of them")
         if self.ragged and self.shape_group > 1:
-            raise ValueError("shape_group gives batches like padded shapes, so it cannot go with ragged=True")
+            raise ValueError("shape_group gives batches similar padded shapes, so it cannot go with ragged=True")
         if self.in_blocks and self.shape_group > 1:
             raise ValueError('shuffle="blocks" gives each rank its own items to sort, so it cannot go with shape_group')
         if not self.in_blocks and (self.block_size or self.lanes):
@@ -159,7 +159,7 @@ class Batching:
                 "buckets; batch_size alone has neither"
             )
         if self.budgeted and any(population.sizes is None for population in populations):
-            raise ValueError("max_tokens needs items that have sizes; these are all alike, so use batch_size")
+            raise ValueError("max_tokens needs items that have sizes; these all have the same shape, so use batch_size")
         if self.in_blocks:
             return BlockOrders(list(map(self._block_order, populations, seeds)))
         lengths, shuffle = [population.length for population in populations], bool(self.shuffle)

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from avfeed._base.arguments import check_number
 from avfeed._base.errors import ManifestError
+from avfeed._base.failure_limit import ALWAYS_TOLERATED, DEFAULT_FAILURE_SHARE
 from avfeed._catalog.catalog import ItemTable
 from avfeed._prepare.chunks import commonest
 from avfeed._storage.failures import OUT_OF_REACH
-
-_DEFAULT_SHARE, _ALWAYS_TOLERATED = 0.05, 10
 
 Mask = NDArray[np.bool_]
 Digest = Callable[[Mask], str]  # of what a source says of some of its rows
@@ -34,7 +33,9 @@ def counts_if_known(cause: str, share: float | None) -> bool:
 
 def are_too_many(lost: int, total: int, share: float | None = None) -> bool:
     """Without a `share`, the limit is the loader's."""
-    return lost / max(total, 1) > share if share is not None else lost > max(_DEFAULT_SHARE * total, _ALWAYS_TOLERATED)
+    if share is None:
+        return lost > max(DEFAULT_FAILURE_SHARE * total, ALWAYS_TOLERATED)
+    return lost / max(total, 1) > share
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class LossLimit:
     def enforce(self, lost: Mapping[int, str]) -> None:
         """Raise if these rows, each with its cause, are too many."""
         if self.is_passed(lost):
-            share = _DEFAULT_SHARE if self.share is None else self.share
+            share = DEFAULT_FAILURE_SHARE if self.share is None else self.share
             raise ManifestError(
                 f"{len(lost):,} of {self.total:,} items cannot be read, which is over max_failure_share={share:g}: "
                 f"{commonest(lost.values())}; the first is {self.catalog[min(lost)].path}. Once they are back, the "

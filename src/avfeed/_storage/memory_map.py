@@ -9,7 +9,6 @@ Worker processes inherit its descriptor. Other ranks find it through a small dir
 """
 
 import contextlib
-import ctypes
 import errno
 import fcntl
 import functools
@@ -25,6 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._base import nameless_files
+from avfeed._base.libc import map_memory
 
 _SHARE_FROM = 1 << 20  # bytes
 _MAX_DESCRIPTORS = 64  # A further snapshot is as safe, but other processes cannot have it.
@@ -33,13 +33,6 @@ _CHUNK = 1 << 19
 _SLOTS, _SLOT_BYTES = 4096, 32
 _SLOWEST_COPY = 20e6  # bytes a second; a process that takes longer is not waited for
 _DIRECTORY = "/dev/shm/avfeed-snapshots-{user}"
-
-# Before Python 3.13 the mmap module holds a descriptor for every map.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_void_p
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-_FAILED = ctypes.c_void_p(-1).value
 
 
 class Place(NamedTuple):
@@ -52,12 +45,8 @@ class Place(NamedTuple):
 class _Map:
     def __init__(self, fd: int, size: int) -> None:
         # Older kernels map a sealed file only privately. Its pages are shared all the same.
-        self.address, self.size = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, fd, 0), size
-        if self.address == _FAILED:
-            code = ctypes.get_errno()
-            raise OSError(code, os.strerror(code))
+        self.address, self.size = map_memory(self, size, mmap.PROT_READ, mmap.MAP_PRIVATE, fd), size
         self.__array_interface__ = {"version": 3, "data": (self.address, True), "shape": (size,), "typestr": "|u1"}
-        weakref.finalize(self, _libc.munmap, self.address, size).atexit = False
 
 
 _shared: dict[int, weakref.ref[_Map]] = {}  # snapshots, by descriptor

@@ -131,7 +131,7 @@ class WaveReader:
                 is_read_soon,
             )
             totals, lengths, formats = source.load(arguments)
-            fallbacks = source.fallbacks(reads.rows, totals, formats, counts) | fallbacks
+            fallbacks = source.fallbacks(reads.rows, clips, totals, formats, counts) | fallbacks
         for position, reason in fallbacks.items():
             item = TableItem(table, reads.rows.item(position))
             crop = reads.crop(position, min(max_samples, out.audio[position].shape[-1]))

@@ -106,14 +106,19 @@ class WaveSource:
         return self.load(arguments)
 
     def fallbacks(
-        self, rows: NDArray[np.int64], totals: list[int], formats: dict[int, tuple[Any, ...]], counts: list[int]
+        self,
+        rows: NDArray[np.int64],
+        clips: list[Clip],
+        totals: list[int],
+        formats: dict[int, tuple[Any, ...]],
+        counts: list[int],
     ) -> dict[int, str]:
         """Why the kernel left rows alone, by position. A file that is not what the catalog says is among them."""
         if self._whole and totals == counts and not formats:
             return {}
         listing, reasons = listings(self._table), {}
         for at, (row, total) in enumerate(zip(rows.tolist(), totals, strict=True)):
-            if total == fast_path.FAILED and not _is_plain(self._path(row)):
+            if total == fast_path.FAILED and self._was_taken_for_a_file(row, clips[at]):
                 self._plain = False
                 reasons[at] = fast_path.FIRST_MEMBERS
             elif total < 0:
@@ -130,6 +135,11 @@ class WaveSource:
         count = int(self.counts[item.index])
         is_span = item.stated("offset") is not None
         return not (is_span or self._is_expanded(item) or is_long(count, min(count, max_samples)))
+
+    def _was_taken_for_a_file(self, row: int, clip: Clip) -> bool:
+        """Whether the kernel was given the address of an archive member or a remote object as a local file's name."""
+        address = self._path(row)
+        return clip is not None and isinstance(clip[0], str) and clip[0] == address and not _is_plain(address)
 
     def _is_expanded(self, item: TableItem) -> bool:
         return self._expands and bool(item.get("expand_wav"))

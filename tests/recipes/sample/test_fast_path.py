@@ -1,6 +1,7 @@
 """The batch's one native call gives what Python gives for each row, and says why it leaves a row to Python."""
 
 import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import avfeed
 from avfeed import Loader, Sample, Window
 from avfeed import transforms as T
 from avfeed._ops import native
+from avfeed._waves import fast_path
 from avfeed._waves.sources import WaveSource
 from avfeed.outputs import Audio
 from avfeed.recipes import Waveform
@@ -120,6 +122,14 @@ def test_archive_members_after_a_loose_file_return_to_the_fast_path(files, tmp_p
     source = [files[KINDS[0]], *[tmp_path / "a.tar/x.wav"] * 5]
     batches, slow_path = run(source, Sample(x=Audio(16000)), batch_size=2, shuffle=False)
     assert [count for count, _ in slow_path.values()] == [1] and np.array_equal(batches[0]["x"], batches[2]["x"])
+
+
+def test_a_zipped_file_that_the_kernel_fails_on_is_not_blamed_on_loose_files(files, tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(files[KINDS[0]], "x.wav")
+    monkeypatch.setattr(WaveSource, "load", lambda *_: ([fast_path.FAILED], [0], {}))
+    _, slow_path = run([tmp_path / "a.zip/x.wav"], Sample(x=Audio(16000)))
+    assert list(slow_path) == [fast_path.declined(fast_path.FAILED, by_fft=True)]
 
 
 def test_a_damaged_or_changed_file_is_still_caught(files, tmp_path):

@@ -13,7 +13,9 @@ _CANDIDATES = np.arange(256)
 _CHUNK_ITEMS = 1 << 16  # searched at a time, so that finding a stand-in takes bounded memory
 
 
-def stand_in(source: Source, row: int, key: int, avoid: Collection[int], *, same_bucket: bool = True) -> int | None:
+def pick_replacement(
+    source: Source, row: int, key: int, avoid: Collection[int], *, same_bucket: bool = True
+) -> int | None:
     """Choose a usable row of nearly `row`'s size and no larger; failing that, the smallest.
 
     Its weight is not 0, and it is from `row`'s bucket or else from any other.
@@ -42,8 +44,8 @@ def stand_in(source: Source, row: int, key: int, avoid: Collection[int], *, same
     return int(found[0]) if len(found) else None
 
 
-def rows_that_fit(source: Source, rows: NDArray[np.int64], stand_ins: Collection[int], batching: Batching) -> list[int]:
-    """The positions to keep of a batch from one source, whose `stand_ins` may be larger than what was planned.
+def rows_that_fit(source: Source, rows: NDArray[np.int64], replaced: Collection[int], batching: Batching) -> list[int]:
+    """The positions to keep of a batch from one source, whose `replaced` may be larger than what was planned.
 
     Those are left out, the last first, until the batch is within its budget and its bucket's `batch_size`.
     """
@@ -56,7 +58,7 @@ def rows_that_fit(source: Source, rows: NDArray[np.int64], stand_ins: Collection
         own = sizes[rows[kept]].tolist()
         return len(kept) <= max_rows and (sum(own) if batching.ragged else max(own) * len(own)) <= budget
 
-    kept, spare = list(range(len(rows))), sorted(stand_ins)
+    kept, spare = list(range(len(rows))), sorted(replaced)
     while not fits(kept):
         kept.remove(spare.pop())
     surplus = len(kept) % batching.batch_multiple
