@@ -13,7 +13,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._media.containers.demuxing import frame_seconds, open_container
-from avfeed._media.containers.mp4 import Edit, shown_edits
+from avfeed._media.containers.mp4_timing import Edit, shown_edits
 from avfeed._media.containers.timeline import make_increasing
 from avfeed._storage import Blob
 

@@ -1,6 +1,4 @@
-"""Walks an MP4's top-level boxes: a 32-bit size (1: a 64-bit one follows the type; 0: to the end) and a type."""
-
-import struct
+"""Validates an MP4's top-level boxes, and repairs a wrong size of `mdat`."""
 
 from avfeed._media.containers.framing import (
     MISCOUNTED,
@@ -12,6 +10,7 @@ from avfeed._media.containers.framing import (
     padded_from,
     spare_bytes,
 )
+from avfeed._media.containers.mp4_boxes import box_at
 from avfeed._storage import Blob
 
 _FRAGMENT_BOXES = (b"moof", b"mdat", b"styp", b"sidx", b"prft", b"emsg")
@@ -24,7 +23,7 @@ def check_mp4(blob: Blob) -> Framing:
     position, flaw = 0, None
     first_boxes: dict[bytes, int] = {}  # where each type is first found
     while position < blob.size:
-        kind, size, header = _box_at(blob, position)
+        kind, size, header = box_at(blob, position)
         excess = position + size - blob.size
         if not (kind.isalnum() and size >= header and excess <= 0):
             if b"moof" in first_boxes or kind == b"moof":
@@ -46,7 +45,7 @@ def mended_mdat(blob: Blob) -> tuple[int, bytes] | None:
     """If a wrong size of `mdat` hides the `moov` after it: where that size is stored, and its right bytes."""
     position = 0
     while position + 16 <= blob.size:
-        kind, size, header = _box_at(blob, position)
+        kind, size, header = box_at(blob, position)
         if kind == b"mdat":
             break
         if size < header or kind == b"moov" or not kind.isalnum():
@@ -56,7 +55,7 @@ def mended_mdat(blob: Blob) -> tuple[int, bytes] | None:
         return None
     tail_start = max(position + header, blob.size - _MAX_HEADER)
     found = blob.read(tail_start).rfind(b"mvhd") - 12
-    if found < 0 or _box_at(blob, tail_start + found)[0] != b"moov":
+    if found < 0 or box_at(blob, tail_start + found)[0] != b"moov":
         return None
     true_size = tail_start + found - position
     is_placeholder = size == header or blob.read(position, 4) in (bytes(4), b"\xff" * 4) or size == 0
@@ -65,18 +64,9 @@ def mended_mdat(blob: Blob) -> tuple[int, bytes] | None:
     return (position + 8, true_size.to_bytes(8, "big")) if header == 16 else (position, true_size.to_bytes(4, "big"))
 
 
-def _box_at(blob: Blob, position: int) -> tuple[bytes, int, int]:
-    """A box's type, its size and the size of its header. The type is empty if the file ends too soon for one."""
-    head = blob.read(position, min(16, blob.size - position))
-    if len(head) < 8:
-        return b"", 0, 8
-    size, kind = struct.unpack_from(">I4s", head)
-    return (kind, int.from_bytes(head[8:], "big"), 16) if size == 1 else (kind, size or blob.size - position, 8)
-
-
 def _after_fragments(blob: Blob, position: int, first_fragment: int) -> Framing:
     """A fragmented file whose last whole box ends at `position`."""
-    kind, size, header = _box_at(blob, position)
+    kind, size, header = box_at(blob, position)
     excess = position + size - blob.size
     is_cut = kind in _FRAGMENT_BOXES or (not kind and any(blob.read(position)))
     if not is_cut:

@@ -17,7 +17,7 @@ from avfeed._media.audio.soundtrack import probe_soundtrack
 from avfeed._media.containers.checks import check_framing
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, frame_seconds, open_container
 from avfeed._media.containers.framing import CUT, MISCOUNTED, Framing, broken
-from avfeed._media.containers.mp4 import edit_lead
+from avfeed._media.containers.mp4_timing import edit_lead
 from avfeed._media.containers.timeline import Ticks, make_increasing, splice
 from avfeed._media.limits import check_picture_size
 from avfeed._media.pyav_faults import codec_tag

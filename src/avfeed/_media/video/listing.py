@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from avfeed._base.errors import MediaError
 from avfeed._media.containers.demuxing import UNKNOWN, clock_may_jump, container_name, first_video_stream
 from avfeed._media.containers.framing import Framing
-from avfeed._media.containers.mp4 import sample_timing
+from avfeed._media.containers.mp4_timing import sample_timing
 from avfeed._media.containers.mpegts import lost_between, packet_grid
 from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
 from avfeed._media.video.nal import NAL_CODECS, NalReader

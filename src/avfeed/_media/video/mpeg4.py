@@ -5,37 +5,27 @@ A stream begins with a layer's header (VOL), and each frame (VOP) with a start c
 holds it back until the next packet, so each later B-frame is one packet late too, until an N-VOP fills the gap.
 """
 
-import functools
 import re
-from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avfeed._media.containers.timeline import Ticks
 from avfeed._media.containers.unusual import require
-from avfeed._media.video.codec_headers import PIXEL_ASPECTS, Bits, Colours, PictureFormat, signal_type
+from avfeed._media.video.mpeg4_headers import IS_PACKED, parse_headers, time_bits
 from avfeed._media.video.ordering import SHORT_PACKET
-from avfeed._media.video.picture_headers import IS_PACKED
 from avfeed._media.video.tables import Packets
 
-_START, _VOP, _GOP = b"\x00\x00\x01", b"\x00\x00\x01\xb6", b"\x00\x00\x01\xb3"
+_VOP, _GOP = b"\x00\x00\x01\xb6", b"\x00\x00\x01\xb3"
 _GOP_SIZE = 7
 _HEAD = 8  # bytes of a VOP that hold all that is needed
 _I, _B = 0, 2
-_SIMPLE_OBJECTS = (1, 17)  # Without a word on B-frames, FFmpeg takes these to have none.
 _MAX_PLACEHOLDER = 7  # bytes; the decoder of a packed stream holds back nothing so short
 _NO_FRAME = b"\x40\x00\x00\x00\x00\x00\x00\x00"  # reads as a VOP that is not coded
 _IS_DIVX_OR_XVID = re.compile(rb"\x00\x00\x01\xb2(?:DivX\d+(?:b|Build)|XviD)\d")
 _LEADING_ONES = np.array([8 - (255 - byte).bit_length() for byte in range(256)], np.uint64)
 
 _Piece = tuple[int, int, bytes]  # its position in the file, its size, and the first bytes of its VOP
-
-
-class _Layer(NamedTuple):
-    format: PictureFormat
-    clock_rate: int  # ticks in a second
 
 
 class Mpeg4Stream:
@@ -45,8 +35,8 @@ class Mpeg4Stream:
         """`extradata` is the container's, if it has any."""
         self._headers = _headers_of(first_packet[: max(first_packet.find(_VOP), 0)])
         self.extradata = extradata or self._headers
-        self.format, self._clock_rate = _parse_headers(self.extradata)
-        require(not self._headers or _parse_headers(self._headers) == (self.format, self._clock_rate))
+        self.format, self._clock_rate = parse_headers(self.extradata)
+        require(not self._headers or parse_headers(self._headers) == (self.format, self._clock_rate))
         self._is_packed = bool(IS_PACKED.search(extradata + self._headers))
         self._has_delays = bool(_IS_DIVX_OR_XVID.search(extradata + self._headers))  # which are packets of one byte
         self._pieces: list[_Piece] = []  # for each packet, what the decoder takes up then
@@ -107,47 +97,9 @@ def _headers_of(prefix: bytes) -> bytes:
 
 def _parse_vops(heads: bytes, clock_rate: int) -> tuple[Ticks, Ticks, NDArray[np.bool_]]:
     """A VOP has its type (2 bits), a 1 for each second passed, a 0, a 1, the ticks, a 1, and whether it is coded."""
-    bits, width = np.frombuffer(heads, ">u8").astype(np.uint64), max((clock_rate - 1).bit_length(), 1)
+    bits, width = np.frombuffer(heads, ">u8").astype(np.uint64), time_bits(clock_rate)
     seconds = _LEADING_ONES[(bits >> np.uint64(54)).astype(np.uint8)]
     fields = (bits << (seconds + np.uint64(3)) >> np.uint64(61 - width)).astype(np.int64)
     markers = 1 << (width + 2) | 2
     require(((fields & markers == markers) | (fields == 0)).all() and seconds.max() < 8)
     return (bits >> np.uint64(62)).astype(np.int64), fields >> 2 & ((1 << width) - 1), fields & 1 == 1
-
-
-@functools.lru_cache(256)
-def _parse_headers(headers: bytes) -> _Layer:
-    colours, layers = Colours(), []
-    for unit in headers.split(_START)[1:]:
-        bits = Bits(unit[1:40])
-        if unit[0] == 0xB5:  # a visual object
-            bits.take(7 * bits.take())
-            require(bits.take(4) == 1)
-            colours = signal_type(bits, colours)
-        elif 0x20 <= unit[0] <= 0x2F:
-            layers.append(_parse_layer(bits, colours))
-    require(len(layers) == 1)
-    return layers[0]
-
-
-def _parse_layer(bits: Bits, colours: Colours) -> _Layer:
-    object_type = bits.take(9) & 255
-    require(object_type not in (14, 15))  # The studio profiles have another syntax.
-    bits.take(7 * bits.take())
-    code = bits.take(4)
-    across, down = divmod(bits.take(16), 256) if code == 15 else PIXEL_ASPECTS[:6][code]
-    if bits.take():  # vol_control_parameters
-        require(bits.take(2) == 1)  # 4:2:0
-        depth = 1 - bits.take()
-        bits.take(79 * bits.take())
-    else:
-        require(object_type in _SIMPLE_OBJECTS)
-        depth = 0
-    require(bits.take(3) == 1)  # rectangular
-    clock_rate = bits.take(17) >> 1
-    require(clock_rate)
-    bits.take(max((clock_rate - 1).bit_length(), 1) * bits.take())
-    width, height = bits.take(14) & 0x1FFF, bits.take(14) & 0x1FFF
-    require(bits.take(2) == 2)  # not interlaced
-    aspect = Fraction(across, down) if across and down else None
-    return _Layer(PictureFormat((height, width), colours, aspect, depth), clock_rate)

@@ -6,12 +6,10 @@ A decoder orders these frames by their type alone, so a damaged header moves its
 import re
 from itertools import pairwise
 
+from avfeed._media.video.mpeg4_headers import find_clock_rate, time_bits
+
 _PICTURE = re.compile(rb"\x00\x00\x01\x00(..)", re.DOTALL)
-_LAYER = re.compile(rb"\x00\x00\x01[\x20-\x2f](.{4,20})", re.DOTALL)
 _PLANE = re.compile(rb"\x00\x00\x01\xb6(.{1,4})", re.DOTALL)
-# A layer's header in bits: flags, an optional version, the aspect, optional controls, the shape, then the clock rate.
-_CLOCK_RATE = re.compile(r".{9}(?:0|1.{7})(?:1111.{16}|(?!1111)....)(?:0|1...(?:0|1.{79}))..1(.{16})")
-IS_PACKED = re.compile(rb"\x00\x00\x01\xb2DivX\d+(?:b|Build)\d+p")  # MPEG-4 that stores two frames in some packets
 _PLANE_OR_LEADER = re.compile(rb"\x00\x00\x01(?:[\x00-\x2f\xb0-\xb5]|\xb6(?!.\x00\x00))", re.DOTALL)
 
 
@@ -20,15 +18,15 @@ class HeaderTimes:
 
     def __init__(self, codec: str, extradata: bytes, fps: float) -> None:
         self._codec, self._fps = codec, fps
-        self._clock_rate = _clock_rate(extradata)
+        self._clock_rate = find_clock_rate(extradata)
         self._times: dict[int, float] = {}  # by packet, in frames, from the start of a GOP or of a second
 
     def add(self, number: int, packet: bytes) -> None:
         if self._codec in ("mpeg1video", "mpeg2video") and (header := _PICTURE.search(packet)):
             self._times[number] = int.from_bytes(header[1], "big") >> 6
         elif self._codec == "mpeg4":
-            self._clock_rate = _clock_rate(packet) or self._clock_rate
-            header, width = _PLANE.search(packet), max((self._clock_rate - 1).bit_length(), 1)
+            self._clock_rate = find_clock_rate(packet) or self._clock_rate
+            header, width = _PLANE.search(packet), time_bits(self._clock_rate)
             if header and self._clock_rate and (ticks := re.match(f"..1*01(.{{{width}}})", _bits(header[1]))):
                 self._times[number] = int(ticks[1], 2) * self._fps / self._clock_rate
 
@@ -50,13 +48,6 @@ def is_b_frame(codec: str, packet: bytes) -> bool:
 def starts_with_header(packet: bytes) -> bool:
     """Whether a packet of MPEG-4 starts with a header that has not been destroyed."""
     return bool(_PLANE_OR_LEADER.match(packet))
-
-
-def _clock_rate(data: bytes) -> int:
-    """The ticks in a second, by an MPEG-4 layer's header; 0 if there is none."""
-    layer = _LAYER.search(data)
-    rate = _CLOCK_RATE.match(_bits(layer[1])) if layer else None
-    return int(rate[1], 2) if rate else 0
 
 
 def _bits(data: bytes) -> str:
