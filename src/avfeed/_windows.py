@@ -84,7 +84,7 @@ class Spread:
         check_flag("jitter", self.jitter)
         check_flag("keyframes", self.keyframes)
         if (self.frames is None) == (self.fps is None and self.max_frames is None):
-            raise ValueError("give a Spread either a number of frames, or fps and max_frames, or one of those two")
+            raise ValueError("Spread takes either a number of frames, or at least one of fps and max_frames")
         if self.frames is not None and self.frames % self.multiple:
             raise ValueError(f"frames={self.frames} is not a multiple of {self.multiple}")
         if self.max_frames is not None and self.max_frames < self.multiple:
@@ -111,5 +111,5 @@ def _frame_counts(frames: int | Sequence[int]) -> int | tuple[int, ...]:
     if not isinstance(frames, Sequence) or isinstance(frames, str):
         return check_count("frames", frames)
     if not frames:
-        raise ValueError("a list of frames must hold a number, got none")
+        raise ValueError("frames must be a number or a list of numbers, got an empty list")
     return tuple(sorted({check_count("frames", count) for count in frames}))

@@ -9,7 +9,7 @@ from PIL import Image
 
 from avfeed import Loader, MediaError, Sample, outputs, read_image
 from avfeed import transforms as T
-from avfeed._media.video.stills import HalvedStill, OneFile, Still, Stills
+from avfeed._media.video.image_sequence import HalfSizeImageFrame, ImageFrame, ImageSequence, OneFile
 from avfeed.recipes import Images
 
 PARTS = (0, 0, 1, 1), (0.45, 0.5, 0.55, 0.5), (0, 0, 0.5, 0.6)
@@ -33,7 +33,7 @@ def shrunk(tmp_path, data, size, channels=3):
     """The type of frame that `decode_to_shrink` gives, and the most that its parts differ from those of `decode`."""
     path = tmp_path / "picture"
     path.write_bytes(data)
-    stills, results = Stills(OneFile(str(path)), str(path), size, math.nan), []
+    stills, results = ImageSequence(OneFile(str(path)), str(path), size, math.nan), []
     for decode in stills.decode, stills.decode_to_shrink:
         [(_, frame)] = decode([0], channels)
         out = np.empty((len(PARTS) + 1, channels, 30, 34), np.uint8)
@@ -50,7 +50,7 @@ def shrunk(tmp_path, data, size, channels=3):
 def test_parts_stay_in_place_at_odd_sizes_and_in_every_orientation(tmp_path, size, orientation):
     data = encoded(waves(*size), orientation=orientation)
     kind, difference = shrunk(tmp_path, data, size[::-1] if orientation >= 5 else size)
-    assert kind is HalvedStill and difference <= 4
+    assert kind is HalfSizeImageFrame and difference <= 4
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -60,7 +60,7 @@ def test_parts_stay_in_place_at_odd_sizes_and_in_every_orientation(tmp_path, siz
 )
 def test_every_kind_of_jpeg_keeps_its_colours(tmp_path, mode, options, channels):
     kind, difference = shrunk(tmp_path, encoded(waves(161, 203).convert(mode), **options), (161, 203), channels)
-    assert kind is HalvedStill and difference <= 4
+    assert kind is HalfSizeImageFrame and difference <= 4
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_every_kind_of_jpeg_keeps_its_colours(tmp_path, mode, options, channels)
     ids=["png", "webp", "small", "smaller than its folder's first", "no end marker"],
 )
 def test_other_pictures_are_decoded_whole(tmp_path, data, size):
-    assert shrunk(tmp_path, data, size) == (Still, 0)
+    assert shrunk(tmp_path, data, size) == (ImageFrame, 0)
 
 
 @pytest.mark.parametrize("progressive", [False, True])
@@ -84,8 +84,8 @@ def test_a_damaged_jpeg_is_refused_by_name(tmp_path, progressive):
     middle = len(data) // 2
     for damaged in data[:middle], data[:middle] + data[-2:], data[:middle] + bytes(2000) + data[middle + 2000 :]:
         path.write_bytes(damaged)
-        with pytest.raises(MediaError, match=r"bad\.jpg: the picture is (cut off|damaged)"):
-            list(Stills(OneFile(str(path)), str(path), (160, 192), math.nan).decode_to_shrink([0]))
+        with pytest.raises(MediaError, match=r"bad\.jpg: the image is (cut off|damaged)"):
+            list(ImageSequence(OneFile(str(path)), str(path), (160, 192), math.nan).decode_to_shrink([0]))
 
 
 def test_only_sample_halves_and_only_where_it_shrinks_enough(tmp_path):

@@ -123,7 +123,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path):
 
 @pytest.mark.parametrize("data", [b"<html>404</html>", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n%%EOF\n"])
 def test_what_is_no_picture_is_refused_and_never_run(tmp_path, data):
-    with pytest.raises(MediaError, match="not a picture"):
+    with pytest.raises(MediaError, match="not an image"):
         read_image(saved(tmp_path, data))
 
 
@@ -141,7 +141,7 @@ def test_garbled_files_give_a_picture_or_a_media_error():
 
 
 def test_a_folder_of_frames_is_counted_without_its_stray_files(tmp_path):
-    with pytest.raises(MediaError, match="no pictures"):
+    with pytest.raises(MediaError, match="no images"):
         probe_frames(str(tmp_path))
     for name in ("0.JPG", "1.png", "._0.JPG", "notes.txt"):
         (tmp_path / name).write_bytes(encoded(PICTURE, "PNG"))

@@ -8,8 +8,8 @@ import pytest
 import avfeed
 from avfeed import Sample, Window
 from avfeed._media.video.files import VideoFile
+from avfeed._media.video.image_sequence import FolderFiles, ImageSequence
 from avfeed._media.video.rounded_times import span_frames, span_frames_at_rate
-from avfeed._media.video.stills import FolderFiles, Stills
 from avfeed.outputs import Video
 from tests.support.marked_videos import write_marked
 from tests.support.picture_marks import read_marks
@@ -32,7 +32,7 @@ def clip(request, tmp_path_factory):
 
 
 def folder(count, fps):
-    return Stills(FolderFiles("frames", ["a.png"] * count), "frames", (8, 8), fps)
+    return ImageSequence(FolderFiles("frames", ["a.png"] * count), "frames", (8, 8), fps)
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from avfeed import open_video
 from avfeed._media.video import decoding as video_decoding
-from avfeed._media.video import listing as video_listing
+from avfeed._media.video import packet_list
 from avfeed._media.video.indexing import build_index
 from avfeed._storage import Blob, open_blob
 from tests.media.video_kinds import FRAMES, KINDS, PYRAMID, x264
@@ -163,9 +163,9 @@ def test_an_edit_list_chooses_the_frames(stretches, tmp_path):
 def test_an_mp4s_header_gives_the_same_index_as_reading_it_through(name, monkeypatch):
     with open_blob(str(AWKWARD / name)) as blob:
         with monkeypatch.context() as patch:
-            patch.delattr(video_listing.PacketLister, "_check_length")  # only reading through calls it
+            patch.delattr(packet_list.PacketLister, "_check_length")  # only reading through calls it
             from_header = build_index(blob)
-        monkeypatch.setattr(video_listing, "sample_timing", lambda *_: None)
+        monkeypatch.setattr(packet_list, "sample_timing", lambda *_: None)
         assert np.array_equal(build_index(blob).to_bytes(), from_header.to_bytes())
 
 

@@ -67,7 +67,7 @@ def test_random_crop_takes_each_place_equally_often():
 )
 def test_random_resized_crop_draws_boxes_as_torchvision_does(height, width, scale, ratio):
     step, rng, count = T.RandomResizedCrop(8, scale, ratio), default_rng(0), 4000
-    ours = np.array([step._part(height, width, step._draw(rng))[:4] for _ in range(count)])
+    ours = np.array([step._region(height, width, step._draw(rng))[:4] for _ in range(count)])
     theirs = np.array([reference.random_box(height, width, scale, ratio, rng) for _ in range(count)])
     for a, b in zip(ours.T, theirs.T, strict=True):
         # Kolmogorov-Smirnov: like samples of this size pass 0.044 once in 1,000 tries.
@@ -81,13 +81,13 @@ def test_random_resized_crop_draws_boxes_as_torchvision_does(height, width, scal
 def test_random_resized_crop_takes_the_centre_when_no_box_fits(height, width, box):
     scale, ratio = (1, 1), (0.6, 1.7)
     step = T.RandomResizedCrop(8, scale, ratio)
-    assert step._part(height, width, [0.9] * step._num_draws)[:4] == box
+    assert step._region(height, width, [0.9] * step._num_draws)[:4] == box
 
 
 def test_random_resized_crop_resizes_its_box():
     clip, step = noise(2, 3, 40, 50), T.RandomResizedCrop((12, 17))
     for seed in range(5):
-        top, left, height, width, _ = step._part(40, 50, step._draw(default_rng(seed)))
+        top, left, height, width, _ = step._region(40, 50, step._draw(default_rng(seed)))
         exact = reference.resize(clip[..., top : top + height, left : left + width], (12, 17))
         assert np.abs(step(clip, default_rng(seed)) - exact.clip(0, 255)).max() < 0.501
 
@@ -135,7 +135,7 @@ def test_a_step_is_a_frozen_value_that_pickles(step):
         (lambda: T.Resize(8, max_size=8), "max_size must be at least 9"),
         (lambda: T.RandomResizedCrop(8, scale=0.5), r"scale must be \(low, high\)"),
         (lambda: T.RandomResizedCrop(8, scale=(0.9, 0.1)), r"scale must be \(low, high\)"),
-        (lambda: T.RandomResizedCrop(8, scale=(8, 100)), "share of the picture's area"),
+        (lambda: T.RandomResizedCrop(8, scale=(8, 100)), "fraction of the image's area"),
         (lambda: T.RandomResizedCrop(8, scale=(0, 0)), "upper bound of scale"),
         (lambda: T.RandomResizedCrop(8, ratio=(0, 1)), "lower bound of ratio"),
         (lambda: T.RandomResizedCrop(8, ratio=(1, np.nan)), r"ratio must be \(low, high\)"),

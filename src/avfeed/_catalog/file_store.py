@@ -27,8 +27,8 @@ from avfeed._media.video.frame_folder import (
     probe_picture,
     warn_of_order,
 )
+from avfeed._media.video.image_sequence import FolderFiles, FrameFiles, ImageSequence, OneFile
 from avfeed._media.video.reader import FrameSource
-from avfeed._media.video.stills import FolderFiles, FrameFiles, OneFile, Stills
 from avfeed._storage import is_folder
 
 if TYPE_CHECKING:  # It loads FFmpeg, which is slow.
@@ -52,7 +52,7 @@ class FileStore:
     def open_frames(self, table: Table, row: int) -> FrameSource:
         if table.kind == "image":
             address = table.reader("path")(row)
-            return Stills(OneFile(address), address, _size(table, row), math.nan)
+            return ImageSequence(OneFile(address), address, _size(table, row), math.nan)
         if table.kind != "frames" or is_video_file(table, row):
             return open_video_file(table, row)
         return open_frame_folder(table, row, lambda: _list_frames(table, row))
@@ -94,7 +94,9 @@ def first_frame_time(table: Table, row: int) -> float:
     return frame_spans(table)[0].item(row) / fps if fps > 0 else table.reader("offset")(row) or 0.0
 
 
-def open_frame_folder(table: Table, row: int, find: Callable[[], FrameFiles], stills: type[Stills] = Stills) -> Stills:
+def open_frame_folder(
+    table: Table, row: int, find: Callable[[], FrameFiles], stills: type[ImageSequence] = ImageSequence
+) -> ImageSequence:
     """Open a row of pictures. What `find` gives is cached."""
     files = table.memo("frame files", lambda: LRU(_REMEMBERED_FRAMES, len)).get(row, find)
     fps = _frame_rate(table, row)
@@ -127,7 +129,7 @@ def open_second_video(table: Table, row: int, address: str) -> FrameSource:
 def frame_files(table: Table, row: int) -> FrameFiles:
     """The encoded frames of a row that is a frame folder or a picture."""
     stills = table.store.open_frames(table, row)
-    assert isinstance(stills, Stills)
+    assert isinstance(stills, ImageSequence)
     return stills.files
 
 

@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 from avfeed._base.errors import MediaError
 from avfeed._catalog.table import Table
 from avfeed._media.image.files import with_channels
+from avfeed._media.video.image_sequence import distinct_numbers
 from avfeed._media.video.reader import WHOLE, Frame, in_pixels
-from avfeed._media.video.stills import distinct_numbers
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes
 from avfeed._ops.resize import Box, resize_bicubic
 from avfeed._pack.format import Pack
-from avfeed._pack.frames import PackedStills, adjacent_runs, held_frames
+from avfeed._pack.frames import PackedImageSequence, adjacent_runs, held_frames
 from avfeed._storage import prefetch
 
 _HEADER_BYTES = 128  # of a .npy file of any such shape
@@ -78,7 +78,7 @@ class RawFiles:
         return adjacent_runs(indices if self.held is None else self.held.positions(indices))
 
 
-class DecodedStills(PackedStills):
+class DecodedStills(PackedImageSequence):
     """A row of raw frames."""
 
     files: RawFiles

@@ -19,7 +19,7 @@ from avfeed._catalog.second_media import not_stored
 from avfeed._catalog.table import Table
 from avfeed._media.image.files import image_suffix
 from avfeed._media.npy import array_bytes, read_array
-from avfeed._media.video.stills import Stills
+from avfeed._media.video.image_sequence import ImageSequence
 from avfeed._pack.format import Pack, Parts
 from avfeed._storage import open_blob, prefetch
 
@@ -103,7 +103,7 @@ class PackedFrames:
             yield members[0][0], sum(members[-1]) - members[0][0], members
 
 
-class PackedStills(Stills):
+class PackedImageSequence(ImageSequence):
     """A packed frame folder, which may hold only some of its frames."""
 
     files: Any  # with `held`

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from avfeed._base.errors import MediaError
-from avfeed._media.video.picture import Picture, Yuv420, upright
+from avfeed._media.video.decoded_frame import DecodedFrame, Yuv420, upright
 from avfeed._media.video.reader import in_pixels
 from avfeed._ops.pixels import Levels, rgb_to_yuv
 from avfeed._ops.resize import Box, resize_bicubic
@@ -33,14 +33,14 @@ class PlanesWriter(Writer):
             cause = f'a compact video has at most {_MAX_SIDE} pixels a side; resize it, or pack with video="fine"'
             raise MediaError(job.video.address, cause)
 
-    def _choose_colours(self, first: Picture) -> Colours:
+    def _choose_colours(self, first: DecodedFrame) -> Colours:
         yuv = first.planes()
         return DEFAULT_COLOURS if yuv is None else (yuv.matrix, yuv.full_range)
 
     def _encoder(self) -> tuple[str, dict[str, str], Fraction | None]:
         return "mpeg4", dict(_MPEG4), Fraction(1, 25)  # Its clock is too coarse for the frames' times.
 
-    def _frame(self, picture: Picture) -> tuple[av.VideoFrame, Levels]:
+    def _frame(self, picture: DecodedFrame) -> tuple[av.VideoFrame, Levels]:
         yuv = picture.planes()
         if yuv is not None and (yuv.matrix, yuv.full_range) == self._colours:
             planes = self._resized(yuv)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from avfeed._media.video.picture import Picture, Yuv420
+from avfeed._media.video.decoded_frame import DecodedFrame, Yuv420
 from avfeed._ops.pixels import Levels, rgb_to_yuv
 from avfeed._pack.video_writer import DEFAULT_COLOURS, Colours, Encoded, Job, Writer
 
@@ -60,7 +60,7 @@ class _Attempt(Writer):
         self._crf = setting.crf
         self._info = replace(job.video.info, stored=job.size, shown=job.size, turn=(False, False, False))
 
-    def _choose_colours(self, first: Picture) -> Colours:
+    def _choose_colours(self, first: DecodedFrame) -> Colours:
         yuv = self._as_stored(first)
         # QuickTime has no tag for the range of raw frames.
         return (yuv.matrix, yuv.full_range) if yuv and (self._crf or not yuv.full_range) else DEFAULT_COLOURS
@@ -68,7 +68,7 @@ class _Attempt(Writer):
     def _encoder(self) -> tuple[str, dict[str, str], Fraction | None]:
         return "libx264", {**_X264, "crf": str(self._crf)}, None
 
-    def _frame(self, picture: Picture) -> tuple[av.VideoFrame, Levels]:
+    def _frame(self, picture: DecodedFrame) -> tuple[av.VideoFrame, Levels]:
         levels = self._rgb(picture)
         if self._pixels == "rgb24":
             array = levels.transpose(1, 2, 0).copy()
@@ -81,11 +81,11 @@ class _Attempt(Writer):
         return av.VideoFrame.from_ndarray(array, self._pixels), levels
 
     def _compare(self, decoded: av.VideoFrame, expected: Levels) -> None:
-        self._measure(self._rgb(Picture(decoded, self._info, self._job.video.address)), expected)
+        self._measure(self._rgb(DecodedFrame(decoded, self._info, self._job.video.address)), expected)
         if self._worst <= MIN_PSNR or (self._is_raw and self._worst < np.inf):
             raise _NotGoodEnough
 
-    def _as_stored(self, picture: Picture) -> Yuv420 | None:
+    def _as_stored(self, picture: DecodedFrame) -> Yuv420 | None:
         """The picture's own planes, if they can be kept."""
         yuv = picture.planes() if self._pixels == "yuv420p" and picture.plain else None
         return yuv if yuv is not None and yuv.y.shape == self._size else None

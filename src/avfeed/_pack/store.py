@@ -21,7 +21,7 @@ from avfeed._catalog.table import Table
 from avfeed._media.video.reader import FrameSource
 from avfeed._pack.decoded_frames import DecodedStills, RawFiles
 from avfeed._pack.format import CATALOG, Pack, medium_columns, refuse_other_kind
-from avfeed._pack.frames import PackedFrames, PackedStills
+from avfeed._pack.frames import PackedFrames, PackedImageSequence
 from avfeed._storage import join
 
 
@@ -42,7 +42,7 @@ class PackStore:
         if holds_decoded_pictures(table):
             return open_frame_folder(table, row, partial(RawFiles, self.pack, table, row), DecodedStills)
         if table.kind == "frames":
-            return open_frame_folder(table, row, partial(PackedFrames, self.pack, table, row), PackedStills)
+            return open_frame_folder(table, row, partial(PackedFrames, self.pack, table, row), PackedImageSequence)
         return FileStore().open_frames(table, row)
 
     def medium(self, table: Table, source: str) -> Table | None:

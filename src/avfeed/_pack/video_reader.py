@@ -28,10 +28,10 @@ from avfeed._catalog.table import Table
 from avfeed._media.audio.pcm import convert
 from avfeed._media.audio.reader import Channels
 from avfeed._media.video.codec_headers import FULL_RANGE
+from avfeed._media.video.decoded_frame import MATRIX_OF_TAG, DecodedFrame, Yuv420
 from avfeed._media.video.decoding import decode_frames, plan_runs
 from avfeed._media.video.files import VideoFile
 from avfeed._media.video.index import VideoIndex
-from avfeed._media.video.picture import MATRIX_OF_TAG, Picture, Yuv420
 from avfeed._ops.pixels import Levels, Mask, rgb_to_planes, yuv420_to_planes
 from avfeed._pack.audio import channel_setting
 from avfeed._pack.format import Pack
@@ -88,7 +88,7 @@ class PackedVideo(VideoFile):
                 offset, size, _ = self._byte_range(form, start, stop)
                 self.prefetch_part(form.part, offset, size)
 
-    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Picture]]:
+    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, DecodedFrame]]:
         if self.stored.format == "h264":
             yield from super().decode(indices)
             return
@@ -101,7 +101,7 @@ class PackedVideo(VideoFile):
         shapes = _plane_shapes(self.info.stored)
         for number, frame in decode_frames(self.blob, self.index, numbers):
             if (frame.height, frame.width) != even(self.info.stored) or frame.format.name != "yuv420p":
-                raise MediaError(self.address, f"the picture is damaged near frame {number} (it has another size)")
+                raise MediaError(self.address, f"the video is damaged near frame {number} (it has another size)")
             buffers: Any = frame.planes  # Their stubs do not say that they are buffers.
             pairs = zip(shapes, buffers, strict=True)
             planes = [np.ndarray(shape, np.uint8, buffer, 0, (buffer.line_size, 1)) for shape, buffer in pairs]
@@ -189,7 +189,7 @@ def _plane_shapes(size: tuple[int, int]) -> list[tuple[int, int]]:
     return [size, (rows // 2, columns // 2), (rows // 2, columns // 2)]
 
 
-class _StoredPicture(Picture):
+class _StoredPicture(DecodedFrame):
     """One array of RGB, or three planes in the colours that the index states."""
 
     __slots__ = ("_planes",)

@@ -19,8 +19,8 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from avfeed._media.video.codec_headers import FULL_RANGE, LIMITED_RANGE
+from avfeed._media.video.decoded_frame import MATRIX_OF_TAG, DecodedFrame
 from avfeed._media.video.files import VideoFile
-from avfeed._media.video.picture import MATRIX_OF_TAG, Picture
 from avfeed._ops.pixels import Levels
 from avfeed._ops.resize import Box
 from avfeed._pack.audio import codec_name
@@ -43,7 +43,7 @@ class Job:
     keyframes: frozenset[int]  # frames that must be keyframes, if they are stored
     size: tuple[int, int]
     box: Box  # the part of the picture that fills `size`, in fractions
-    render: Callable[[Picture, Levels], None]  # writes that part in RGB, as the recipe would
+    render: Callable[[DecodedFrame, Levels], None]  # writes that part in RGB, as the recipe would
     audio: NDArray[Any] | None
     sample_rate: int
 
@@ -72,7 +72,7 @@ class Writer(ABC):
         self._worst = math.inf
 
     @abstractmethod
-    def _choose_colours(self, first: Picture) -> Colours:
+    def _choose_colours(self, first: DecodedFrame) -> Colours:
         """The stream's colours, given its first picture."""
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Writer(ABC):
         """The encoder's name and options, and a time base if it is to count frames and not to see their times."""
 
     @abstractmethod
-    def _frame(self, picture: Picture) -> tuple[av.VideoFrame, Levels]:
+    def _frame(self, picture: DecodedFrame) -> tuple[av.VideoFrame, Levels]:
         """The frame to encode, and what to compare its decoded form with."""
 
     @abstractmethod
@@ -142,7 +142,7 @@ class Writer(ABC):
         return stream
 
     def _packets(
-        self, stream: VideoStream, pictures: Iterable[tuple[int, Picture]], ticks: list[int]
+        self, stream: VideoStream, pictures: Iterable[tuple[int, DecodedFrame]], ticks: list[int]
     ) -> Iterator["av.Packet[Any]"]:
         decoder = av.CodecContext.create("rawvideo" if self._is_raw else self._format, "r")
         assert isinstance(decoder, VideoCodecContext)
@@ -171,7 +171,7 @@ class Writer(ABC):
         yield from checked(None)
         assert not waiting
 
-    def _rgb(self, picture: Picture) -> Levels:
+    def _rgb(self, picture: DecodedFrame) -> Levels:
         levels = np.empty((3, *self._job.size), np.uint8)
         self._job.render(picture, levels)
         return levels

@@ -132,13 +132,13 @@ class Chain:
         for step, parts in self._geometry:
             size = step._size_for(height, width)
             draws = step._draw(generator(derive(key, *parts))) if step._num_draws else []
-            part = step._part(height, width, [crop] if isinstance(step, ThreeCrop) else draws)
-            unmirrored_left = width - part.left - part.width if flip else part.left
-            top += box_height * part.top / height
+            region = step._region(height, width, [crop] if isinstance(step, ThreeCrop) else draws)
+            unmirrored_left = width - region.left - region.width if flip else region.left
+            top += box_height * region.top / height
             left += box_width * unmirrored_left / width
-            box_height *= part.height / height
-            box_width *= part.width / width
-            flip ^= part.flip
+            box_height *= region.height / height
+            box_width *= region.width / width
+            flip ^= region.flip
             height, width = size
         return View((top, left, box_height, box_width), (height, width), flip)
 
@@ -221,9 +221,9 @@ def _check_step(step: object, pixels: bool) -> Step:
             "function of the array alone in Seeded(...)"
         )
     if not pixels and isinstance(step, Geometry | Color | Normalize):
-        raise ValueError(f"{name} is a step for pictures, and this output has none")
+        raise ValueError(f"{name} is a step for video and images, and this output is neither")
     if pixels and isinstance(step, AudioStep):
-        raise ValueError(f"{name} is a step for audio, and this output has pictures")
+        raise ValueError(f"{name} is a step for audio, but this output is a video or an image")
     return step
 
 
@@ -288,7 +288,7 @@ def _fixed_size(steps: Sequence[Geometry]) -> Size | None:
             else:
                 fits = height <= size[0] and width <= size[1]
             if not fits:
-                raise ValueError(f"{step} is larger than any picture that {', '.join(map(repr, steps[:number]))} gives")
+                raise ValueError(f"{step} is larger than any frame that {', '.join(map(repr, steps[:number]))} gives")
         if size is not None:
             size = step._size_for(*size)
         elif isinstance(step, BoxCrop | Crop | RandomResizedCrop | Resize) and isinstance(step.size, tuple):

@@ -14,7 +14,7 @@ from avfeed._base.arguments import check_count, check_number
 from avfeed._ops.color import Adjustments, Floats, grey_floats, grey_levels, jitter_floats, jitter_levels
 from avfeed._ops.pixels import Levels
 from avfeed.transforms._geometry import uniform_draws
-from avfeed.transforms._pixels import as_pictures
+from avfeed.transforms._pixels import checked_images
 
 Range = tuple[float, float]  # low, high
 
@@ -32,7 +32,7 @@ class Color(ABC):
     def _channels_for(self, channels: int) -> int:
         """The number of channels of the result."""
         if channels not in (1, 3):
-            raise ValueError(f"{type(self).__name__} takes pictures of 1 or 3 channels, got {channels}")
+            raise ValueError(f"{type(self).__name__} takes images of 1 or 3 channels, got {channels}")
         return channels
 
     def _draw(self, rng: Generator | None) -> list[float]:
@@ -49,7 +49,7 @@ class Color(ABC):
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
         """Apply the step to `[..., C, H, W]`, uint8 or float from 0 to 1. The result is a new array of that type."""
-        array = as_pictures(self, array)
+        array = checked_images(self, array)
         channels, height, width = array.shape[-3:]
         out = np.empty((*array.shape[:-3], self._channels_for(channels), height, width), array.dtype)
         draws = self._draw(rng)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from avfeed.transforms._geometry import CenterCrop, Crop, Geometry, Part, Size, checked_size
+from avfeed.transforms._geometry import CenterCrop, Crop, Geometry, Region, Size, checked_size
 
 
 @dataclass(frozen=True, init=False)
@@ -18,9 +18,9 @@ class ThreeCrop(Crop):
     In an output they are three views of each window. Called on an array, it gives them on a new first axis.
     """
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
         """The one draw is the crop's number."""
-        centre = CenterCrop(self.size)._part(height, width, ())
+        centre = CenterCrop(self.size)._region(height, width, ())
         down, across = height - self.size[0], width - self.size[1]
         if down > across:
             return centre._replace(top=(0, centre.top, down)[int(draws[0])])
@@ -50,9 +50,9 @@ class BoxCrop(Geometry):
     def _size_for(self, height: int, width: int) -> Size:
         return self.size
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
         """The whole, for which the reader then puts in each frame's box."""
-        return Part(0, 0, height, width)
+        return Region(0, 0, height, width)
 
     def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:
         raise ValueError("BoxCrop reads an item's boxes, so it works only in an output; use video.frames(crop=) here")

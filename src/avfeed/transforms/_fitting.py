@@ -10,8 +10,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from avfeed._base.arguments import check_count, height_and_width
-from avfeed.transforms._geometry import CenterCrop, Part, Resize, Scaling, Size
-from avfeed.transforms._pixels import as_pictures
+from avfeed.transforms._geometry import CenterCrop, Region, Resize, Scaling, Size
+from avfeed.transforms._pixels import checked_images
 
 
 @dataclass(frozen=True, init=False)
@@ -49,14 +49,14 @@ class Buckets(Scaling):
         scale = max(rows / height, columns / width)
         return round(height * scale), round(width * scale)
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
         rows, columns = self._scaled_size(height, width)
-        crop = CenterCrop(self._size_for(height, width))._part(rows, columns, draws)
+        crop = CenterCrop(self._size_for(height, width))._region(rows, columns, draws)
         down, across = height / rows, width / columns
-        return Part(crop.top * down, crop.left * across, crop.height * down, crop.width * across)
+        return Region(crop.top * down, crop.left * across, crop.height * down, crop.width * across)
 
     def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:
-        source = as_pictures(self, array).shape[-2:]
+        source = checked_images(self, array).shape[-2:]
         return CenterCrop(self._size_for(*source))(Resize(self._scaled_size(*source))(array))
 
 

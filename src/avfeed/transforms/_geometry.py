@@ -1,7 +1,7 @@
 """Steps that crop, resize and mirror, with torchvision's definitions.
 
-Each step only says which part of a picture it takes. So one definition serves both a call on an array and `Chain`,
-which folds several parts into one before any pixel is decoded. Draws use nothing but `Generator.random`, whose values
+Each step only says which region of a picture it takes. So one definition serves both a call on an array and `Chain`,
+which folds several regions into one before any pixel is decoded. Draws use nothing but `Generator.random`, whose values
 do not change with NumPy's version.
 """
 
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.arguments import check_count, check_positive, height_and_width
 from avfeed._ops.resize import resize_bicubic, resize_floats
-from avfeed.transforms._pixels import as_pictures
+from avfeed.transforms._pixels import checked_images
 
 Size = tuple[int, int]  # height, width
 
@@ -29,7 +29,7 @@ class TooSmall(ValueError):
     """A picture is smaller than a crop."""
 
 
-class Part(NamedTuple):
+class Region(NamedTuple):
     """The pixels that a step takes. They are resized to the step's size, then mirrored if `flip`."""
 
     top: float
@@ -40,7 +40,7 @@ class Part(NamedTuple):
 
 
 class Geometry(ABC):
-    """A step that takes one part of a picture, the same in all frames.
+    """A step that takes one region of a picture, the same in all frames.
 
     Users only call it. Its other members are for `Chain`, and may change in any release.
     """
@@ -53,11 +53,11 @@ class Geometry(ABC):
         """The size of the result, which no draw changes. Raises `TooSmall`."""
 
     @abstractmethod
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        """The part for a picture that `_size_for` accepts, given `_num_draws` numbers in [0, 1)."""
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
+        """The region for a picture that `_size_for` accepts, given `_num_draws` numbers in [0, 1)."""
 
     def _draw(self, rng: Generator | None) -> list[float]:
-        """The numbers that `_part` takes."""
+        """The numbers that `_region` takes."""
         return uniform_draws(self, rng, self._num_draws)
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
@@ -68,16 +68,16 @@ class Geometry(ABC):
         return self._take(array, self._draw(rng))
 
     def _take(self, array: NDArray[Any], draws: Sequence[float]) -> NDArray[Any]:
-        """Cut out a part of whole pixels, and resize it."""
-        array = as_pictures(self, array)
+        """Cut out a region of whole pixels, and resize it."""
+        array = checked_images(self, array)
         size = self._size_for(*array.shape[-2:])
-        part = self._part(array.shape[-2], array.shape[-1], draws)
-        top, left, height, width = map(int, part[:4])
+        region = self._region(array.shape[-2], array.shape[-1], draws)
+        top, left, height, width = map(int, region[:4])
         array = array[..., top : top + height, left : left + width]
         if array.shape[-2:] != size:
             array = _resize(array, size)
         # A copy, because torch refuses negative strides.
-        return array[..., ::-1].copy() if part.flip else array
+        return array[..., ::-1].copy() if region.flip else array
 
 
 class Scaling(Geometry):
@@ -92,8 +92,8 @@ class Scaling(Geometry):
         """The size of the whole picture at the result's scale."""
         return self._size_for(height, width)
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        return Part(0, 0, height, width)
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
+        return Region(0, 0, height, width)
 
 
 @dataclass(frozen=True, init=False)
@@ -131,7 +131,7 @@ class Resize(Scaling):
 
 @dataclass(frozen=True, init=False)
 class Crop(Geometry):
-    """A part of a given size, not resized."""
+    """A region of a given size, not resized."""
 
     size: Size
 
@@ -149,8 +149,8 @@ class Crop(Geometry):
 class CenterCrop(Crop):
     """The central `size` pixels: `(height, width)`, or one number for a square. A smaller picture is an error."""
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        return Part(round((height - self.size[0]) / 2), round((width - self.size[1]) / 2), *self.size)
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
+        return Region(round((height - self.size[0]) / 2), round((width - self.size[1]) / 2), *self.size)
 
 
 @dataclass(frozen=True, init=False)
@@ -159,7 +159,7 @@ class RandomCrop(Crop):
 
     _num_draws = 2
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
         return _placed(height, width, self.size, draws)
 
 
@@ -184,14 +184,14 @@ class RandomResizedCrop(Geometry):
         object.__setattr__(self, "scale", _bounds("scale", scale))
         object.__setattr__(self, "ratio", _bounds("ratio", ratio))
         if self.scale[0] > 1:
-            raise ValueError(f"scale is a share of the picture's area, so it must start at 1 or below, got {scale!r}")
+            raise ValueError(f"scale is a fraction of the image's area, so it must start at 1 or below, got {scale!r}")
         check_positive("the upper bound of scale", self.scale[1])
         check_positive("the lower bound of ratio", self.ratio[0])
 
     def _size_for(self, height: int, width: int) -> Size:
         return self.size
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
         (min_scale, max_scale), (min_ratio, max_ratio) = self.scale, self.ratio
         for for_area, for_aspect in zip(draws[2::2], draws[3::2], strict=True):
             area = height * width * (min_scale + for_area * (max_scale - min_scale))
@@ -201,7 +201,7 @@ class RandomResizedCrop(Geometry):
                 return _placed(height, width, (box_height, box_width), draws)
         box_height = min(max(round(width / min_ratio), 1), height)
         box_width = min(max(round(height * max_ratio), 1), width)
-        return Part((height - box_height) // 2, (width - box_width) // 2, box_height, box_width)
+        return Region((height - box_height) // 2, (width - box_width) // 2, box_height, box_width)
 
 
 @dataclass(frozen=True)
@@ -220,8 +220,8 @@ class RandomHorizontalFlip(Geometry):
     def _size_for(self, height: int, width: int) -> Size:
         return height, width
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
-        return Part(0, 0, height, width, flip=draws[0] < self.p)
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
+        return Region(0, 0, height, width, flip=draws[0] < self.p)
 
 
 def uniform_draws(step: object, rng: Generator | None, count: int) -> list[float]:
@@ -238,9 +238,9 @@ def check_rng(step: object, rng: Generator | None) -> Generator:
     return rng
 
 
-def _placed(height: int, width: int, box: Size, draws: Sequence[float]) -> Part:
+def _placed(height: int, width: int, box: Size, draws: Sequence[float]) -> Region:
     """Map the first two draws to a place where the box fits."""
-    return Part(int(draws[0] * (height - box[0] + 1)), int(draws[1] * (width - box[1] + 1)), *box)
+    return Region(int(draws[0] * (height - box[0] + 1)), int(draws[1] * (width - box[1] + 1)), *box)
 
 
 def _resize(array: NDArray[Any], size: Size) -> NDArray[Any]:

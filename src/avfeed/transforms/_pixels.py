@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from avfeed._ops.normalize import Scaler, per_channel
 
 
-def as_pictures(step: object, array: NDArray[Any]) -> NDArray[Any]:
+def checked_images(step: object, array: NDArray[Any]) -> NDArray[Any]:
     """Validate the input of a step for pictures."""
     array = np.asarray(array)
     if array.ndim < 3 or 0 in array.shape[-3:] or not (array.dtype == np.uint8 or array.dtype.kind == "f"):
@@ -40,7 +40,7 @@ class Normalize:
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[np.float32]:
         """Normalise `[..., C, H, W]`."""
-        array = as_pictures(self, array)
+        array = checked_images(self, array)
         channels = array.shape[-3]
         if array.dtype == np.uint8:
             levels = array.reshape(-1, *array.shape[-3:])

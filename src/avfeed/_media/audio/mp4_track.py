@@ -14,7 +14,7 @@ from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import can_seek, decoder_delay, open_decoder, preroll_packets
 from avfeed._media.audio.drift import TOLERANCE
 from avfeed._media.audio.index import AudioFormat, AudioIndex, Notes
-from avfeed._media.containers.mp4_movie import Samples, Track, box_types, decoder_set_up, read_movie, split_boxes
+from avfeed._media.containers.mp4_movie import Samples, Track, box_types, esds_extradata, read_movie, split_boxes
 from avfeed._media.containers.unusual import Unusual, require
 from avfeed._media.pyav_faults import padded_packet
 from avfeed._storage import Blob
@@ -41,7 +41,7 @@ def soundtrack_columns(blob: Blob, track: Track, origin: float) -> dict[str, Any
         require(track.edit.start < track.duration)
         delay, duration = track.edit.delay, min(duration, track.edit.delay + track.edit.duration)
     require(duration)
-    tick = 1 / track.ticks_a_second
+    tick = 1 / track.timescale
     return {
         "sample_rate": format.sample_rate,
         "channels": format.channels,
@@ -63,7 +63,7 @@ def index_mp4_track(blob: Blob, *, drops_padding: bool) -> AudioIndex:
     if not (is_certain and priming):  # Without the container's word on priming, the decoder's counts.
         format, frame, own_priming = _decode_first(blob, format, samples)
     rate, end = format.sample_rate, priming + duration
-    require(rate == track.ticks_a_second and priming <= rate)  # FFmpeg keeps only a second before the edit's start.
+    require(rate == track.timescale and priming <= rate)  # FFmpeg keeps only a second before the edit's start.
     count = int(samples.dts.searchsorted(end))
     positions = np.arange(count) * frame
     # Timestamps that stray further move the samples.
@@ -96,7 +96,7 @@ def _stated_format(track: Track) -> tuple[AudioFormat, bool]:
     boxes = split_boxes(track.description[_DESCRIPTION_SIZES[version] :], _IN_DESCRIPTION)
     if b"wave" in boxes:
         boxes = split_boxes(boxes[b"wave"], _IN_WAVE)
-    return _parse_set_up(decoder_set_up(boxes[b"esds"], _MPEG4_AUDIO))
+    return _parse_set_up(esds_extradata(boxes[b"esds"], _MPEG4_AUDIO))
 
 
 @functools.lru_cache(64)

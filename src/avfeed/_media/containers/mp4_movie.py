@@ -29,7 +29,7 @@ _BOX = Struct(">I4s")
 _MATRIX = Struct(">9i")
 _ONE = 1 << 16
 _IDENTITY = _MATRIX.pack(_ONE, 0, 0, 0, _ONE, 0, 0, 0, 1 << 30)
-_STREAM, _DECODER, _SET_UP = 3, 4, 5  # descriptors, each within the one before
+_STREAM, _DECODER, _EXTRADATA = 3, 4, 5  # descriptors, each within the one before
 _PADDING = (b"free", b"skip", b"wide")
 
 
@@ -71,8 +71,8 @@ class Track:
         information = split_boxes(media[b"minf"], _IN_INFORMATION)
         self._tables = split_boxes(information[b"stbl"], _IN_TABLE)
         self._header, self._file_size = track[b"tkhd"], file_size
-        self.ticks_a_second, self.stated_duration = _clock(media[b"mdhd"])
-        self.edit = _edit(track[b"edts"], movie_rate, self.ticks_a_second) if b"edts" in track else None
+        self.timescale, self.stated_duration = _clock(media[b"mdhd"])
+        self.edit = _edit(track[b"edts"], movie_rate, self.timescale) if b"edts" in track else None
         references, descriptions = information[b"dinf"], self._tables[b"stsd"]
         require(len(references) == 28 and references[-1] == 1)  # one, which says that the samples are in this file
         count, size, self.codec_tag = unpack_from(">4xII4s", descriptions)
@@ -202,12 +202,12 @@ def split_boxes(data: bytes, known: frozenset[bytes], tracks: list[bytes] | None
     return boxes
 
 
-def decoder_set_up(esds: bytes, object_type: int) -> bytes:
+def esds_extradata(esds: bytes, object_type: int) -> bytes:
     """The extradata of MPEG-4 audio or video, from the body of an `esds` box."""
     stream = _descriptor(esds[4:], _STREAM)
     decoder = _descriptor(stream[3:], _DECODER)
     require(stream[2] < 32 and decoder[0] == object_type)
-    return _descriptor(decoder[13:], _SET_UP)
+    return _descriptor(decoder[13:], _EXTRADATA)
 
 
 def _descriptor(data: bytes, tag: int) -> bytes:

@@ -261,11 +261,11 @@ def _opened(file: BinaryIO, address: str, size: int) -> Iterator[ImageFile.Image
             check_picture_size(address, *image.size)
             yield image
     except UnidentifiedImageError:
-        raise MediaError(address, "it is not a picture in any known format" if size else "it is empty") from None
+        raise MediaError(address, "it is not an image in any known format" if size else "it is empty") from None
     except Image.DecompressionBombError:
         raise MediaError(address, f"its picture is over the limit of {MAX_PIXELS:,} pixels") from None
     except _PILLOW_ERRORS as error:
-        raise MediaError(address, f"the picture is cut off or damaged ({error})") from None
+        raise MediaError(address, f"the image is cut off or damaged ({error})") from None
 
 
 def _stored_channels(image: Image.Image) -> int:

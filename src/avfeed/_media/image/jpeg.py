@@ -28,7 +28,7 @@ def colour_space(data: bytes, address: str) -> str | None:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
     except (ValueError, KeyError) as error:  # KeyError: a rare chroma subsampling
         if _extraneous(str(error)):  # This warning would hide any later one.
-            raise MediaError(address, f"the picture is damaged ({error})") from None
+            raise MediaError(address, f"the image is damaged ({error})") from None
         return None
     check_picture_size(address, width, height)
     return str(space)
@@ -41,9 +41,9 @@ def decode(data: bytes, address: str, space: str) -> NDArray[np.uint8] | None:
     except ValueError as error:
         message = str(error)
         if "Premature end" in message:
-            raise MediaError(address, "the picture is cut off") from None
+            raise MediaError(address, "the image is cut off") from None
         if "Corrupt JPEG data" in message and not 0 < _extraneous(message) <= _MAX_PADDING:
-            raise MediaError(address, f"the picture is damaged ({message})") from None
+            raise MediaError(address, f"the image is damaged ({message})") from None
         return None
     return pixels
 

@@ -34,10 +34,10 @@ def check_chunks(data: bytes, address: str) -> set[bytes]:
     while b"IEND" not in kinds:
         stop = at + 8 + int.from_bytes(view[at : at + 4], "big")
         if stop + 4 > len(data):
-            raise MediaError(address, "the picture is cut off")
+            raise MediaError(address, "the image is cut off")
         kind = data[at + 4 : at + 8]
         if kind[:1].isupper() and zlib.crc32(view[at + 4 : stop]) != int.from_bytes(view[stop : stop + 4], "big"):
-            raise MediaError(address, f"the picture is damaged (a wrong checksum at byte {stop})")
+            raise MediaError(address, f"the image is damaged (a wrong checksum at byte {stop})")
         kinds.add(kind)
         at = stop + 4
     return kinds

@@ -7,8 +7,8 @@ import numpy as np
 from avfeed._media.audio.avi_track import soundtrack_columns
 from avfeed._media.containers.avi import AudioChunk, Avi
 from avfeed._media.containers.unusual import Unusual, require, unless_unusual
-from avfeed._media.video.codec_headers import Colours
-from avfeed._media.video.from_headers import Listing, Stream, frame_times, index_from_headers
+from avfeed._media.video.codec_headers import ColorTags
+from avfeed._media.video.from_headers import HeaderIndex, Stream, frame_times, index_from_headers
 from avfeed._media.video.mpeg4 import Mpeg4Stream
 from avfeed._storage import Blob
 
@@ -17,7 +17,7 @@ _BITMAP_HEADER = 40
 _GUESSED_FROM = 20  # packets by which FFmpeg guesses a frame rate
 
 
-def index_avi(blob: Blob) -> Listing:
+def index_avi(blob: Blob) -> HeaderIndex:
     """Call it within `unless_unusual`."""
     file = Avi(blob)
     video = file.video
@@ -46,6 +46,6 @@ def index_avi(blob: Blob) -> Listing:
     origin = stamps.item(0) * float(video.tick)
     soundtrack = {} if file.audio is None else unless_unusual(soundtrack_columns, file.audio, audio_chunks, origin)
     format = pictures.format._replace(pixel_aspect=video.pixel_aspect or pictures.format.pixel_aspect)
-    stream = Stream("mpeg4", tag.decode(), pictures.extradata, format, Colours(), origin, soundtrack or {})
+    stream = Stream("mpeg4", tag.decode(), pictures.extradata, format, ColorTags(), origin, soundtrack or {})
     index = index_from_headers(blob, stream, packets, order, order, timing)
-    return Listing(index, reads_all=True, lacks_soundtrack=soundtrack is None)
+    return HeaderIndex(index, reads_all=True, lacks_soundtrack=soundtrack is None)

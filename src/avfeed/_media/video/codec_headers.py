@@ -17,14 +17,14 @@ PIXEL_ASPECTS = (  # by H.264's number; MPEG-4 has the first six
 )
 
 
-class Colours(NamedTuple):
+class ColorTags(NamedTuple):
     """Colour tags, by FFmpeg's numbers. The defaults mean that none is stated."""
 
     range: int = 0
     transfer: int = UNSPECIFIED
     matrix: int = UNSPECIFIED
 
-    def checked(self) -> "Colours":
+    def checked(self) -> "ColorTags":
         """Declines numbers that are reserved, which FFmpeg may or may not replace."""
         require(0 < self.transfer <= 18 and self.matrix <= 14 and 3 not in (self.transfer, self.matrix))
         return self
@@ -34,7 +34,7 @@ class PictureFormat(NamedTuple):
     """The pictures of a stream, as its decoder will give them."""
 
     size: tuple[int, int]  # height and width
-    colours: Colours
+    colors: ColorTags
     pixel_aspect: Fraction | None = None
     reorder_depth: int | None = 0  # None if only decoding shows it
 
@@ -62,23 +62,23 @@ class Bits:
         return (number + 1) // 2 if number & 1 else -number // 2
 
 
-def signal_type(bits: Bits, colours: Colours) -> Colours:
-    """The colours after the optional `video_signal_type` of H.264 or MPEG-4."""
+def signal_type(bits: Bits, colors: ColorTags) -> ColorTags:
+    """The colors after the optional `video_signal_type` of H.264 or MPEG-4."""
     if bits.take():
-        colours = colours._replace(range=FULL_RANGE if bits.take(4) & 1 else LIMITED_RANGE)
+        colors = colors._replace(range=FULL_RANGE if bits.take(4) & 1 else LIMITED_RANGE)
         if bits.take():
-            colours = Colours(colours.range, *divmod(bits.take(24) & 0xFFFF, 256)).checked()
-    return colours
+            colors = ColorTags(colors.range, *divmod(bits.take(24) & 0xFFFF, 256)).checked()
+    return colors
 
 
-def vp8_format(keyframe: bytes, stated: Colours) -> PictureFormat:
+def vp8_format(keyframe: bytes, stated: ColorTags) -> PictureFormat:
     """A keyframe has three bytes of flags, a start code, and each side in 14 bits."""
     require(keyframe[0] & 0x11 == 0x10 and keyframe[3:6] == b"\x9d\x01\x2a")  # a keyframe that is shown
     width, height = (int.from_bytes(keyframe[at : at + 2], "little") & 0x3FFF for at in (6, 8))
     return PictureFormat((height, width), stated)
 
 
-def vp9_format(keyframe: bytes, stated: Colours) -> PictureFormat:
+def vp9_format(keyframe: bytes, stated: ColorTags) -> PictureFormat:
     """From the uncompressed header of a keyframe. `stated` are the container's tags."""
     bits = Bits(keyframe[:16])
     require(bits.take(2) == 2)  # frame_marker
@@ -89,13 +89,13 @@ def vp9_format(keyframe: bytes, stated: Colours) -> PictureFormat:
     require(bits.take(24) == 0x498342)
     bits.take(profile >= 2)  # ten_or_twelve_bit
     matrix = (2, 5, 1, 6, 7, 9)[bits.take(3)]
-    colours = Colours(FULL_RANGE if bits.take() else LIMITED_RANGE, stated.transfer, matrix)
+    colors = ColorTags(FULL_RANGE if bits.take() else LIMITED_RANGE, stated.transfer, matrix)
     bits.take(3 * (profile & 1))  # subsampling
     width, height = bits.take(16) + 1, bits.take(16) + 1
-    return PictureFormat((height, width), colours)
+    return PictureFormat((height, width), colors)
 
 
-def av1_format(first_packet: bytes, stated: Colours) -> PictureFormat:
+def av1_format(first_packet: bytes, stated: ColorTags) -> PictureFormat:
     """A packet is a run of units: a type, and a size in groups of 7 bits. A sequence header precedes the keyframe."""
     position, sequence = 0, None
     while True:
@@ -115,7 +115,7 @@ def av1_format(first_packet: bytes, stated: Colours) -> PictureFormat:
             require(kind == 2 or (kind == 5 and body[0] != 4))  # a delimiter, or metadata that is not Dolby Vision's
 
 
-def _av1_keyframe(bits: Bits, frame: Bits, stated: Colours) -> PictureFormat:
+def _av1_keyframe(bits: Bits, frame: Bits, stated: ColorTags) -> PictureFormat:
     profile = bits.take(3)
     require(not bits.take(3))  # neither a still picture, nor timing_info
     has_delays = bits.take()
@@ -136,7 +136,7 @@ def _av1_keyframe(bits: Bits, frame: Bits, stated: Colours) -> PictureFormat:
     bits.take(profile != 1)  # mono_chrome
     transfer, matrix = divmod(bits.take(24) & 0xFFFF, 256) if bits.take() else stated[1:]
     require(matrix)  # RGB states no range.
-    colours = Colours(FULL_RANGE if bits.take() else LIMITED_RANGE, transfer, matrix)
+    colors = ColorTags(FULL_RANGE if bits.take() else LIMITED_RANGE, transfer, matrix)
 
     require(frame.take(4) == 0b0001)  # not show_existing_frame; a keyframe; show_frame
     frame.take()
@@ -145,4 +145,4 @@ def _av1_keyframe(bits: Bits, frame: Bits, stated: Colours) -> PictureFormat:
     frame.take(hint_bits)
     frame.take(3 * (has_superres and frame.take()))
     require(not frame.take())  # render_and_frame_size_different
-    return PictureFormat((height, width), colours.checked())
+    return PictureFormat((height, width), colors.checked())

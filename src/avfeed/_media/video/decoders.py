@@ -47,7 +47,7 @@ def decode_leading(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list
         return []
 
 
-def take_decoder(info: StreamInfo) -> VideoCodecContext:
+def acquire_decoder(info: StreamInfo) -> VideoCodecContext:
     """A decoder for a direct stream, which is the caller's alone until it is given back."""
     if kept := _idle.decoders.pop(_key(info), None):
         if info.codec == "libdav1d":  # A sequence header that describes no colours would inherit the last one's.
@@ -64,7 +64,7 @@ def take_decoder(info: StreamInfo) -> VideoCodecContext:
     return configure(decoder)
 
 
-def give_back(info: StreamInfo, decoder: VideoCodecContext) -> None:
+def release_decoder(info: StreamInfo, decoder: VideoCodecContext) -> None:
     """Keep a decoder for reuse. It must have seen no error, and no in-band parameter sets of H.264 or HEVC."""
     if info.codec not in _REUSABLE:
         return

@@ -26,10 +26,10 @@ from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.demuxing import open_container
 from avfeed._media.containers.framing import ZEROS
 from avfeed._media.pyav_faults import padded_packet
-from avfeed._media.video.decoders import configure, decode_leading, give_back, take_decoder
+from avfeed._media.video.decoders import acquire_decoder, configure, decode_leading, release_decoder
 from avfeed._media.video.index import VideoIndex
-from avfeed._media.video.listing import video_stream
 from avfeed._media.video.nal import NAL_CODECS, NalReader
+from avfeed._media.video.packet_list import video_stream
 from avfeed._media.video.packets import SeekMissed, demux_packets, read_packets, runs_into_zeros
 from avfeed._media.video.picture_headers import is_b_frame
 from avfeed._storage import Blob
@@ -75,7 +75,7 @@ def plan_runs(index: VideoIndex, frames: NDArray[np.integer], *, tight: bool = F
 def decode_frames(blob: Blob, index: VideoIndex, frames: NDArray[np.integer]) -> Frames:
     """Yield each of these frames, which are distinct and ascending, with its number."""
     if index.info.misplaced and len(refused := np.intersect1d(frames, index.info.misplaced)):
-        raise MediaError(blob.address, f"the picture is damaged near frame {refused[0]} (a frame is missing)")
+        raise MediaError(blob.address, f"the video is damaged near frame {refused[0]} (a frame is missing)")
     runs, latest = plan_runs(index, frames), -1
     try:
         for latest, frame in _decode_runs(blob, index, runs):
@@ -105,7 +105,7 @@ def _decode_runs(blob: Blob, index: VideoIndex, runs: list[Run]) -> Frames:
 
 def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
     info = index.info
-    decoder = take_decoder(info)
+    decoder = acquire_decoder(info)
     reader = NalReader(info.codec, bytes.fromhex(info.extradata)) if info.codec in NAL_CODECS else None
     unwanted = _b_frames(index, run) - run.wanted if info.codec == "mpeg4" and info.from_headers else ()
 
@@ -128,7 +128,7 @@ def _decode_direct(blob: Blob, index: VideoIndex, run: Run) -> Frames:
     while batch := list(islice(frames, count)):
         yield from batch
     if not (reader is not None and reader.saw_parameters) and not info.headers:
-        give_back(info, decoder)
+        release_decoder(info, decoder)
 
 
 class _Demuxed:
@@ -232,7 +232,7 @@ def _decode(
 
 def _damaged(address: str, index: VideoIndex, number: int, cause: str) -> MediaError:
     frame = index.packets["frame"][: number + 1].max(initial=0)
-    return MediaError(address, f"the picture is damaged near frame {frame} ({cause})")
+    return MediaError(address, f"the video is damaged near frame {frame} ({cause})")
 
 
 def _b_frames(index: VideoIndex, run: Run) -> set[int]:

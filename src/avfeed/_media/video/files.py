@@ -14,12 +14,12 @@ from avfeed._base.errors import MediaError
 from avfeed._media.audio.packet_reader import PacketReader
 from avfeed._media.audio.reader import AudioReader, Channels
 from avfeed._media.audio.soundtrack import read_soundtrack
+from avfeed._media.video.decoded_frame import DecodedFrame
 from avfeed._media.video.decoding import decode_frames, plan_runs
 from avfeed._media.video.index import StreamInfo, VideoIndex
 from avfeed._media.video.index_cache import load_index, scan_index
 from avfeed._media.video.indexing import build_index
 from avfeed._media.video.packets import prefetch_packets
-from avfeed._media.video.picture import Picture
 from avfeed._media.video.reader import FrameSource, VideoReader
 from avfeed._media.video.rounded_times import is_rounding_of, span_frames
 from avfeed._storage import absolute, open_blob
@@ -110,7 +110,7 @@ class VideoFile(FrameSource):
         self._closed = True
         self.blob.close()
 
-    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Picture]]:
+    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, DecodedFrame]]:
         self._check_open()
         info, address, frames = self.info, self.address, self._distinct(indices)
         if info.direct and info.codec == "rawvideo":
@@ -118,12 +118,12 @@ class VideoFile(FrameSource):
             for frame, start, size in zip(
                 frames.tolist(), table["start"].tolist(), table["size"].tolist(), strict=True
             ):
-                yield frame - self._first, Picture(self.blob.read(start, size), info, address)
+                yield frame - self._first, DecodedFrame(self.blob.read(start, size), info, address)
         else:
             for frame, decoded in decode_frames(self.blob, self.index, frames):
                 if frame == 0 and info.from_headers:
                     _check_first_frame(address, info, decoded)
-                yield frame - self._first, Picture(decoded, info, address)
+                yield frame - self._first, DecodedFrame(decoded, info, address)
 
     def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
         times = np.asarray(seconds, np.float64) + (self.start + self.info.slack)

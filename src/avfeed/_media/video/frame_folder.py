@@ -50,5 +50,5 @@ def probe_frames(address: str) -> dict[str, Any]:
     """Count a folder's frames, and probe the first."""
     names = frame_names(address)
     if not names:
-        raise MediaError(address, "it holds no pictures")
+        raise MediaError(address, "it holds no images")
     return {"num_frames": len(names), **probe_image(join(address, names[0]))}

@@ -12,7 +12,7 @@ from avfeed._media.containers.timeline import Ticks, may_have_rate, rate_fits
 from avfeed._media.containers.unusual import require
 from avfeed._media.limits import MAX_PIXELS
 from avfeed._media.video.appearance import HDR_TRANSFERS
-from avfeed._media.video.codec_headers import UNSPECIFIED, Colours, PictureFormat, av1_format, vp8_format, vp9_format
+from avfeed._media.video.codec_headers import UNSPECIFIED, ColorTags, PictureFormat, av1_format, vp8_format, vp9_format
 from avfeed._media.video.index import StreamInfo, VideoIndex
 from avfeed._media.video.parameter_sets import h264_format, hevc_format
 from avfeed._media.video.tables import Packets, Timing, build_tables, timing_of
@@ -30,14 +30,14 @@ class Stream(NamedTuple):
     codec_tag: str
     extradata: bytes
     format: PictureFormat
-    stated: Colours  # by the container
+    stated: ColorTags  # by the container
     origin: float  # the container's time at the first frame, seconds
     soundtrack: dict[str, Any]
     turn: tuple[bool, bool, bool] = (False, False, False)
 
 
 @dataclass(frozen=True)
-class Listing:
+class HeaderIndex:
     """An index that was read from headers."""
 
     index: VideoIndex
@@ -45,7 +45,7 @@ class Listing:
     lacks_soundtrack: bool = False  # whether the file has audio that only FFmpeg can describe
 
 
-def picture_format(blob: Blob, codec: str, extradata: bytes, stated: Colours, start: int, size: int) -> PictureFormat:
+def picture_format(blob: Blob, codec: str, extradata: bytes, stated: ColorTags, start: int, size: int) -> PictureFormat:
     """The format of the stream whose first packet has `size` bytes from `start`. `stated` are the container's tags."""
     head = blob.read(start, min(size, _HEAD))
 
@@ -79,10 +79,10 @@ def index_from_headers(
     blob: Blob, stream: Stream, packets: Packets, order: Ticks, shown: Ticks, timing: Timing
 ) -> VideoIndex:
     """`order` has the packets that give frames, in display order, and `shown` those of them that no edit hides."""
-    (height, width), colours, aspect, depth = stream.format
+    (height, width), colors, aspect, depth = stream.format
     stated = stream.stated
     oddities: dict[str, Any] = {}
-    if hdr := HDR_TRANSFERS.get(colours.transfer) or HDR_TRANSFERS.get(stated.transfer):
+    if hdr := HDR_TRANSFERS.get(colors.transfer) or HDR_TRANSFERS.get(stated.transfer):
         oddities["_hdr"] = hdr
     shown_width = width
     if aspect and aspect != 1:
@@ -96,8 +96,8 @@ def index_from_headers(
         codec_tag=stream.codec_tag,
         extradata=stream.extradata.hex(),
         stored=(height, width),
-        color_range=stated.range or colours.range,
-        colorspace=colours.matrix if stated.matrix == UNSPECIFIED else stated.matrix,
+        color_range=stated.range or colors.range,
+        colorspace=colors.matrix if stated.matrix == UNSPECIFIED else stated.matrix,
         reorder_depth=depth or 0,
         direct=True,
         seek="time",

@@ -18,7 +18,7 @@ from avfeed._media.containers.read_ahead import is_quick_to_read
 from avfeed._media.containers.unusual import unless_unusual
 from avfeed._media.containers.webm import SIGNATURE
 from avfeed._media.video.avi_index import index_avi
-from avfeed._media.video.from_headers import Listing
+from avfeed._media.video.from_headers import HeaderIndex
 from avfeed._media.video.index import VERSION, VideoIndex
 from avfeed._media.video.indexing import build_index
 from avfeed._media.video.mp4_index import index_mp4
@@ -40,11 +40,11 @@ def load_index(blob: Blob) -> VideoIndex:
 
 def scan_index(blob: Blob) -> VideoIndex:
     """`load_index` for a scan, which sees each file once. It stores nothing that an MP4's header alone gives."""
-    listing = read_headers(blob)
-    return listing.index if listing and not listing.reads_all else _complete(blob, listing)
+    header_index = read_headers(blob)
+    return header_index.index if header_index and not header_index.reads_all else _complete(blob, header_index)
 
 
-def read_headers(blob: Blob) -> Listing | None:
+def read_headers(blob: Blob) -> HeaderIndex | None:
     """The index of an ordinary file, for which nothing is decoded. None for any other."""
     head = blob.read(0, min(blob.size, 12))
     if head[4:8] == b"ftyp":
@@ -54,10 +54,10 @@ def read_headers(blob: Blob) -> Listing | None:
     return unless_unusual(index_webm, blob) if head.startswith(SIGNATURE) else None
 
 
-def with_soundtrack(blob: Blob, listing: Listing) -> VideoIndex:
+def with_soundtrack(blob: Blob, header_index: HeaderIndex) -> VideoIndex:
     """The index, complete with the columns of its audio."""
-    index = listing.index
-    if not listing.lacks_soundtrack:
+    index = header_index.index
+    if not header_index.lacks_soundtrack:
         return index
     with open_container(blob) as container:
         return replace(index, info=replace(index.info, soundtrack=probe_soundtrack(container, index.info.origin)))
@@ -73,21 +73,21 @@ def _stored(key: str) -> VideoIndex | None:
     return None if data is None else VideoIndex.from_bytes(data)
 
 
-def _complete(blob: Blob, listing: Listing | None) -> VideoIndex:
+def _complete(blob: Blob, header_index: HeaderIndex | None) -> VideoIndex:
     """Do what the headers leave to be done, and cache the index unless it is cheap."""
-    if listing is not None and _is_cheap(blob, listing):
-        return listing.index
+    if header_index is not None and _is_cheap(blob, header_index):
+        return header_index.index
 
     def serialise() -> NDArray[np.uint8]:
-        return (build_index(blob) if listing is None else with_soundtrack(blob, listing)).to_bytes()
+        return (build_index(blob) if header_index is None else with_soundtrack(blob, header_index)).to_bytes()
 
     index = VideoIndex.from_bytes(cached_array(_KIND, _key(blob), serialise))
     assert index is not None
     return index
 
 
-def _is_cheap(blob: Blob, listing: Listing) -> bool:
-    packets = len(listing.index.packets)
-    if not listing.reads_all:
+def _is_cheap(blob: Blob, header_index: HeaderIndex) -> bool:
+    packets = len(header_index.index.packets)
+    if not header_index.reads_all:
         return packets <= _SHORT
-    return packets <= _SHORT_WALK and is_quick_to_read(blob) and not listing.lacks_soundtrack
+    return packets <= _SHORT_WALK and is_quick_to_read(blob) and not header_index.lacks_soundtrack

@@ -23,9 +23,7 @@ from avfeed._media.limits import check_picture_size
 from avfeed._media.pyav_faults import codec_tag
 from avfeed._media.video.appearance import oddity_columns, orientation
 from avfeed._media.video.decoders import DIRECT_CODECS, configure, decode_leading
-from avfeed._media.video.ending import ends_in_partial_packet, frames_before_cut
 from avfeed._media.video.index import StreamInfo, VideoIndex
-from avfeed._media.video.listing import PacketList, PacketLister, video_stream
 from avfeed._media.video.ordering import (
     Order,
     order_by_decoding,
@@ -34,7 +32,9 @@ from avfeed._media.video.ordering import (
     stores_display_times,
     times_are_trusted,
 )
+from avfeed._media.video.packet_list import PacketList, PacketLister, video_stream
 from avfeed._media.video.tables import Packets, Timing, build_tables, timing_of
+from avfeed._media.video.truncation import ends_in_partial_packet, frames_before_cut
 from avfeed._storage import Blob
 
 _FEW_PACKETS = 8  # too few to show how far frames are reordered
@@ -89,10 +89,11 @@ def _index(blob: Blob, container: InputContainer, framing: Framing) -> VideoInde
     shown = order[~packets.hidden[order]]
     depth = max(context.reorder_depth, reorder_depth(order))
     count = len(shown)
-    if framing.ending == "cut" or (framing.ending == "unknown" and framing.flaw and stores_display_times(container)):
+    has_pts = stores_display_times(container)
+    if framing.ending == "cut" or (framing.ending == "unknown" and framing.flaw and has_pts):
         partial = len(pts) - 1 if packets.ends_partial else None
         held = reorder_depth(order) if len(order) > _FEW_PACKETS else depth
-        count = frames_before_cut(shown, partial, pts if stores_display_times(container) else None, held)
+        count = frames_before_cut(shown, partial, pts if has_pts else None, held)
     if not count:
         raise MediaError(blob.address, "the file is cut off before its first whole frame")
     stamps, shown = _stamps(container, packets, pts, shown, found.misplaced)[:count], shown[:count]

@@ -9,16 +9,16 @@ from struct import unpack_from
 import numpy as np
 
 from avfeed._media.audio.mp4_track import soundtrack_columns
-from avfeed._media.containers.mp4_movie import Boxes, Samples, Track, box_types, decoder_set_up, read_movie, split_boxes
+from avfeed._media.containers.mp4_movie import Boxes, Samples, Track, box_types, esds_extradata, read_movie, split_boxes
 from avfeed._media.containers.read_ahead import ReadAhead
 from avfeed._media.containers.timeline import Ticks, is_rising
 from avfeed._media.containers.unusual import require
 from avfeed._media.video.appearance import right_angles
-from avfeed._media.video.codec_headers import FULL_RANGE, LIMITED_RANGE, Colours, PictureFormat
-from avfeed._media.video.from_headers import Listing, Stream, frame_times, index_from_headers, picture_format
-from avfeed._media.video.listing import MAX_HEADERS
+from avfeed._media.video.codec_headers import FULL_RANGE, LIMITED_RANGE, ColorTags, PictureFormat
+from avfeed._media.video.from_headers import HeaderIndex, Stream, frame_times, index_from_headers, picture_format
 from avfeed._media.video.mpeg4 import Mpeg4Stream
 from avfeed._media.video.ordering import MAX_REORDER, reorder_depth
+from avfeed._media.video.packet_list import MAX_HEADERS
 from avfeed._media.video.tables import Packets
 from avfeed._storage import Blob
 
@@ -35,16 +35,16 @@ _DESCRIPTION_SIZE = 78  # before its boxes
 _MPEG4_VIDEO = 0x20
 
 
-def index_mp4(blob: Blob) -> Listing:
+def index_mp4(blob: Blob) -> HeaderIndex:
     """Call it within `unless_unusual`."""
     track, audio = read_movie(blob)
     samples = track.samples()
     codec, extradata_box = _CODECS[track.codec_tag]
     boxes = split_boxes(track.description[_DESCRIPTION_SIZE:], _IN_DESCRIPTION)
     extradata = boxes[extradata_box] if extradata_box else b""
-    stated = _stated_colours(boxes)
+    stated = _stated_colors(boxes)
     if codec == "mpeg4":
-        extradata = decoder_set_up(extradata, _MPEG4_VIDEO)
+        extradata = esds_extradata(extradata, _MPEG4_VIDEO)
         format, coded_order = _walk_mpeg4(blob, extradata, samples)
     else:
         format = picture_format(blob, codec, extradata, stated, samples.offset.item(0), samples.size.item(0))
@@ -66,8 +66,8 @@ def index_mp4(blob: Blob) -> Listing:
     shown, stamps = order[first:stop], stamps[first:stop]
     timing = frame_times(
         stamps - stamps[0],
-        Fraction(1, track.ticks_a_second),
-        Fraction(track.ticks_a_second * track.count, track.duration),
+        Fraction(1, track.timescale),
+        Fraction(track.timescale * track.count, track.duration),
         _base_rate(track),
         samples.duration.item(shown[-1]),
     )
@@ -76,14 +76,14 @@ def index_mp4(blob: Blob) -> Listing:
         codec=codec,
         codec_tag=track.codec_tag.decode(),
         extradata=extradata,
-        format=PictureFormat(format.size, format.colours, aspect, max(format.reorder_depth or 0, depth)),
+        format=PictureFormat(format.size, format.colors, aspect, max(format.reorder_depth or 0, depth)),
         stated=stated,
         turn=right_angles(*track.matrix()),
         origin=origin,
         soundtrack={} if audio is None else soundtrack_columns(blob, audio, origin),
     )
     packets = Packets(samples.offset, samples.size, samples.dts, key)
-    return Listing(index_from_headers(blob, stream, packets, order, shown, timing), reads_all=codec == "mpeg4")
+    return HeaderIndex(index_from_headers(blob, stream, packets, order, shown, timing), reads_all=codec == "mpeg4")
 
 
 def _walk_mpeg4(blob: Blob, extradata: bytes, samples: Samples) -> tuple[PictureFormat, Ticks]:
@@ -99,17 +99,19 @@ def _walk_mpeg4(blob: Blob, extradata: bytes, samples: Samples) -> tuple[Picture
     return pictures.format, order
 
 
-def _stated_colours(boxes: Boxes) -> Colours:
+def _stated_colors(boxes: Boxes) -> ColorTags:
     """The last of the boxes that state any has its way."""
-    colours = Colours()
+    colors = ColorTags()
     for kind, body in boxes.items():
         if kind == b"vpcC":
             require(body[0] == 1)
-            colours = Colours(FULL_RANGE if body[6] & 1 else LIMITED_RANGE, body[8], body[9])
+            colors = ColorTags(FULL_RANGE if body[6] & 1 else LIMITED_RANGE, body[8], body[9])
         elif kind == b"colr" and body[:4] in (b"nclx", b"nclc"):
-            color_range = colours.range if body[:4] == b"nclc" else FULL_RANGE if body[10] >> 7 else LIMITED_RANGE
-            colours = Colours(color_range, *unpack_from(">6xHH", body))
-    return colours.checked()
+            color_range = colors.range
+            if body[:4] == b"nclx":
+                color_range = FULL_RANGE if body[10] >> 7 else LIMITED_RANGE
+            colors = ColorTags(color_range, *unpack_from(">6xHH", body))
+    return colors.checked()
 
 
 def _pixel_aspect(track: Track, boxes: Boxes, format: PictureFormat) -> Fraction | None:
@@ -135,7 +137,7 @@ def _require_pictures(track: Track, samples: Samples) -> None:
 
 def _shown_range(track: Track, stamps: Ticks, key_ends: Ticks, passes_last_key: bool) -> tuple[int, int, float]:
     """Which of the frames at these ascending times the edit shows, and the movie's time at the first of them."""
-    tick = 1 / track.ticks_a_second
+    tick = 1 / track.timescale
     if track.edit is None:
         return 0, len(stamps), stamps.item(0) * tick
     delay, start, duration = track.edit
@@ -152,4 +154,4 @@ def _base_rate(track: Track) -> Fraction | None:
     """The frame rate, if all frames but the last have one duration."""
     (_, duration), *others = track.duration_runs
     is_steady = not others or (len(others) == 1 and others[0][0] == 1)
-    return Fraction(track.ticks_a_second, duration) if is_steady else None
+    return Fraction(track.timescale, duration) if is_steady else None

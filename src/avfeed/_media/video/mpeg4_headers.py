@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from avfeed._media.containers.unusual import require, unless_unusual
-from avfeed._media.video.codec_headers import PIXEL_ASPECTS, Bits, Colours, PictureFormat, signal_type
+from avfeed._media.video.codec_headers import PIXEL_ASPECTS, Bits, ColorTags, PictureFormat, signal_type
 
 IS_PACKED = re.compile(rb"\x00\x00\x01\xb2DivX\d+(?:b|Build)\d+p")  # some packets of such a stream hold two frames
 
@@ -38,15 +38,15 @@ class _LayerStart(NamedTuple):
 @functools.lru_cache(256)
 def parse_headers(headers: bytes) -> Layer:
     """Parse the headers that precede the first frame. Call it within `unless_unusual`."""
-    colours, layers = Colours(), []
+    colors, layers = ColorTags(), []
     for unit in headers.split(_START_CODE)[1:]:
         bits = Bits(unit[1:40])
         if unit[0] == _VISUAL_OBJECT:
             bits.take(7 * bits.take())
             require(bits.take(4) == 1)
-            colours = signal_type(bits, colours)
+            colors = signal_type(bits, colors)
         elif 0x20 <= unit[0] <= 0x2F:
-            layers.append(_parse_layer(bits, colours))
+            layers.append(_parse_layer(bits, colors))
     require(len(layers) == 1)
     return layers[0]
 
@@ -77,7 +77,7 @@ def _parse_layer_start(bits: Bits) -> _LayerStart:
     return _LayerStart(object_type, aspect_code, extended_aspect, chroma_format, low_delay, shape, bits.take(16))
 
 
-def _parse_layer(bits: Bits, colours: Colours) -> Layer:
+def _parse_layer(bits: Bits, colors: ColorTags) -> Layer:
     start = _parse_layer_start(bits)
     require(start.object_type not in _STUDIO_OBJECTS and start.shape == 0 and start.clock_rate)  # 0: rectangular
     if start.aspect_code == _EXTENDED_ASPECT:
@@ -95,4 +95,4 @@ def _parse_layer(bits: Bits, colours: Colours) -> Layer:
     width, height = bits.take(14) & 0x1FFF, bits.take(14) & 0x1FFF
     require(bits.take(2) == 2)  # not interlaced
     aspect = Fraction(across, down) if across and down else None
-    return Layer(PictureFormat((height, width), colours, aspect, reorder_depth), start.clock_rate)
+    return Layer(PictureFormat((height, width), colors, aspect, reorder_depth), start.clock_rate)

@@ -21,14 +21,18 @@ def _h264_role(header: int) -> int:
     kind = header & 0x9F  # with the forbidden bit
     if kind == 1:
         return _NEEDED if header & 0x60 else _NON_REFERENCE
-    return _PARAMETERS if kind in (7, 8, 13, 15) else _METADATA if kind in (6, 9, 12) else _NEEDED
+    if kind in (7, 8, 13, 15):
+        return _PARAMETERS
+    return _METADATA if kind in (6, 9, 12) else _NEEDED
 
 
 def _hevc_role(header: int) -> int:
     kind = header >> 1  # with the forbidden bit
     if kind in (0, 2, 4, 6, 8):
         return _NEEDED if header & 1 else _NON_REFERENCE
-    return _PARAMETERS if kind in (32, 33, 34) else _METADATA if kind in (35, 38, 39, 40, 62) else _NEEDED
+    if kind in (32, 33, 34):
+        return _PARAMETERS
+    return _METADATA if kind in (35, 38, 39, 40, 62) else _NEEDED
 
 
 _ROLES = {"h264": bytes(map(_h264_role, range(256))), "hevc": bytes(map(_hevc_role, range(256)))}
@@ -78,7 +82,7 @@ class NalReader:
     def holds_no_picture(self, packet: bytes) -> bool:
         """Whether a packet has only parameter sets, delimiters and well-formed SEI: not even a damaged slice."""
         starts = self._unit_starts(packet)
-        ends = [start - (self._length_size or 3) for start in starts[1:]] + [len(packet)]
+        ends = self._unit_ends(packet, starts)
         roles = [self._roles[packet[start]] for start in starts if start < len(packet)]
         if roles.count(_PARAMETERS) == 1 and len(packet) > _MAX_LONE_PARAMETERS:  # more likely a damaged slice
             return False
@@ -97,8 +101,12 @@ class NalReader:
         if ZEROS not in packet:
             return False
         starts = self._unit_starts(packet)
-        ends = [start - (self._length_size or 3) for start in starts[1:]] + [len(packet)]
+        ends = self._unit_ends(packet, starts)
         return any(ZEROS in packet[start:end].rstrip(b"\x00") for start, end in zip(starts, ends, strict=False))
+
+    def _unit_ends(self, packet: bytes, starts: list[int]) -> list[int]:
+        """Each unit ends where the next one's length, or its start code, begins."""
+        return [start - (self._length_size or 3) for start in starts[1:]] + [len(packet)]
 
     def _unit_starts(self, packet: bytes | memoryview) -> list[int]:
         """Where each unit's header lies. If the lengths do not add up, the last entry is the packet's end."""

@@ -17,9 +17,9 @@ from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.demuxing import UNKNOWN, container_name, frame_seconds, open_container
 from avfeed._media.containers.timeline import JUMP_SECONDS, Ticks
 from avfeed._media.video.decoders import configure
-from avfeed._media.video.listing import PacketList, video_stream
 from avfeed._media.video.mpeg4_headers import IS_PACKED
 from avfeed._media.video.nal import NAL_CODECS, NalReader
+from avfeed._media.video.packet_list import PacketList, video_stream
 from avfeed._media.video.picture_headers import HeaderTimes, starts_with_header
 from avfeed._storage import Blob
 

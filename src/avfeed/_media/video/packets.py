@@ -14,7 +14,7 @@ from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.demuxing import UNKNOWN
 from avfeed._media.containers.framing import ZEROS
 from avfeed._media.video.index import VideoIndex
-from avfeed._media.video.listing import SETTINGS
+from avfeed._media.video.packet_list import SETTINGS
 from avfeed._storage import Blob
 
 _MAX_READ = 1 << 20

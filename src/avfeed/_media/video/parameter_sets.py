@@ -12,7 +12,7 @@ from av.video.codeccontext import VideoCodecContext
 
 from avfeed._base.shortage import raise_if_short
 from avfeed._media.containers.unusual import Unusual, require
-from avfeed._media.video.codec_headers import PIXEL_ASPECTS, UNSPECIFIED, Bits, Colours, PictureFormat, signal_type
+from avfeed._media.video.codec_headers import PIXEL_ASPECTS, UNSPECIFIED, Bits, ColorTags, PictureFormat, signal_type
 
 Read = Callable[[int, int], bytes]  # up to so many bytes of the first packet, from an offset
 
@@ -22,7 +22,7 @@ _TIMING, _ORIENTATION, _OTHER_TRANSFER = 1, 47, 147  # types of SEI message
 _HIGH_PROFILES = (100, 110, 122, 244, 44)
 
 
-def h264_format(extradata: bytes, stated: Colours, read: Read) -> PictureFormat:
+def h264_format(extradata: bytes, stated: ColorTags, read: Read) -> PictureFormat:
     """`extradata` is an `avcC` record, and `stated` are the container's tags."""
     format, timing_bits = _h264_sequence(extradata, stated)
     has_keyframe = False
@@ -40,7 +40,7 @@ def h264_format(extradata: bytes, stated: Colours, read: Read) -> PictureFormat:
     return format
 
 
-def hevc_format(extradata: bytes, stated: Colours, read: Read) -> PictureFormat:
+def hevc_format(extradata: bytes, stated: ColorTags, read: Read) -> PictureFormat:
     """`extradata` is an `hvcC` record, and `stated` are the container's tags."""
     format, has_keyframe = _hevc_sequence(extradata, stated), False
     for header, unit in _units(read, lambda header: header >> 1 in (32, 33, 34, 39)):
@@ -59,7 +59,7 @@ def _amended(format: PictureFormat, message: int, body: bytes) -> PictureFormat:
     require(message != _ORIENTATION)
     if message != _OTHER_TRANSFER or body[0] == UNSPECIFIED:
         return format
-    return format._replace(colours=format.colours._replace(transfer=body[0]).checked())
+    return format._replace(colors=format.colors._replace(transfer=body[0]).checked())
 
 
 def _units(read: Read, is_wanted: Callable[[int], bool]) -> Iterator[tuple[int, bytes]]:
@@ -98,7 +98,7 @@ def _unescaped(unit: bytes) -> bytes:
 
 
 @functools.lru_cache(1024)  # The clips of a corpus share a few.
-def _h264_sequence(extradata: bytes, stated: Colours) -> tuple[PictureFormat, int | None]:
+def _h264_sequence(extradata: bytes, stated: ColorTags) -> tuple[PictureFormat, int | None]:
     """The format; and the bits before `pic_struct` in a timing message, if those have one."""
     require(extradata[0] == 1 and extradata[4] & 3 == 3 and extradata[5] & 31 == 1 and extradata[8] & 0x9F == 7)
     end = 8 + int.from_bytes(extradata[6:8], "big")
@@ -143,13 +143,13 @@ def _skip_scaling_list(bits: Bits, length: int) -> None:
 
 def _h264_usability(bits: Bits, format: PictureFormat) -> tuple[PictureFormat, int | None]:
     """Add what `vui_parameters` state."""
-    size, colours, aspect, depth = format
+    size, colors, aspect, depth = format
     if bits.take():
         code = bits.take(8)
         across, down = divmod(bits.take(32), 1 << 16) if code == 255 else PIXEL_ASPECTS[code]
         aspect = Fraction(across, down) if across and down else None
     bits.take(bits.take())  # overscan
-    colours = signal_type(bits, colours)
+    colors = signal_type(bits, colors)
     for _ in range(2 * bits.take()):  # chroma_sample_loc_type
         bits.golomb()
     bits.take(65 * bits.take())  # timing_info
@@ -168,11 +168,11 @@ def _h264_usability(bits: Bits, format: PictureFormat) -> tuple[PictureFormat, i
         bits.take()
         *_, depth, _ = (bits.golomb() for _ in range(6))
         require(depth <= 16)
-    return PictureFormat(size, colours, aspect, depth), delay_bits if has_structure else None
+    return PictureFormat(size, colors, aspect, depth), delay_bits if has_structure else None
 
 
 @functools.lru_cache(1024)
-def _hevc_sequence(extradata: bytes, stated: Colours) -> PictureFormat:
+def _hevc_sequence(extradata: bytes, stated: ColorTags) -> PictureFormat:
     """FFmpeg's decoder reads the parameter sets when it is opened, and needs no packet for that."""
     require(extradata[0] == 1 and extradata[21] & 3 == 3)
     position, counts = 23, [0] * 64
@@ -195,5 +195,5 @@ def _hevc_sequence(extradata: bytes, stated: Colours) -> PictureFormat:
     except av.FFmpegError as error:
         raise_if_short(error)
         raise Unusual from None
-    colours = Colours(decoder.color_range, decoder.color_trc, decoder.colorspace)
-    return PictureFormat((decoder.height, decoder.width), colours, decoder.sample_aspect_ratio, decoder.reorder_depth)
+    colors = ColorTags(decoder.color_range, decoder.color_trc, decoder.colorspace)
+    return PictureFormat((decoder.height, decoder.width), colors, decoder.sample_aspect_ratio, decoder.reorder_depth)

@@ -134,7 +134,7 @@ class FrameSource(VideoReader):
     def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
         """Each distinct frame once, in ascending order. Damage may show only at the last one, so take them all.
 
-        Picture files are decoded to so many `channels`, and each is valid only until the next.
+        Image files are decoded to so many `channels`, and each is valid only until the next.
         """
 
     def decode_to_shrink(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
@@ -215,7 +215,8 @@ class FrameSource(VideoReader):
         if times.ndim != 1:
             raise TypeError(f"seconds must be a sequence of times, got {seconds!r}")
         self._check_timed()
-        if len(outside := times[~((times >= -self.slack) & (times <= self.duration + self.slack))]):
+        is_inside = (times >= -self.slack) & (times <= self.duration + self.slack)
+        if len(outside := times[~is_inside]):
             raise IndexError(f"{self.address}: no frame at {outside[0]:g} s; it lasts {self.duration:g} s")
         indices = self.indices_near(times) if nearest else self.indices_at(self.unrounded(times))
         return self.frames(indices, size, crop=crop)
@@ -236,12 +237,12 @@ class FrameSource(VideoReader):
             self._check_timed()
             stop = self.duration
         if not (math.isfinite(start) and start <= stop < math.inf and sample_rate > 0):
-            raise ValueError(f"cannot read sound from {start} s to {stop} s at {sample_rate} Hz")
+            raise ValueError(f"cannot read audio from {start} s to {stop} s at {sample_rate} Hz")
         return self.soundtrack(start, stop, sample_rate, "mean")
 
     def __repr__(self) -> str:
-        picture = f"{len(self)} frames of {self.width}x{self.height}, {self.fps:.4g} fps, {self.duration:.2f} s"
-        return f"<Video {self.address!r}: {picture}, {'with' if self.has_audio else 'no'} sound>"
+        frames = f"{len(self)} frames of {self.width}x{self.height}, {self.fps:.4g} fps, {self.duration:.2f} s"
+        return f"<VideoReader {self.address!r}: {frames}, {'with' if self.has_audio else 'no'} audio>"
 
     def _part(self, crop: Sequence[float]) -> Box:
         left, top, right, bottom = map(float, crop if len(crop) == 4 else (0, 0, 0, 0))

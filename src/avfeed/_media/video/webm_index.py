@@ -19,8 +19,8 @@ from avfeed._media.containers.webm import (
     NANOSECONDS,
     Webm,
 )
-from avfeed._media.video.codec_headers import Colours
-from avfeed._media.video.from_headers import Listing, Stream, frame_times, index_from_headers, picture_format
+from avfeed._media.video.codec_headers import ColorTags
+from avfeed._media.video.from_headers import HeaderIndex, Stream, frame_times, index_from_headers, picture_format
 from avfeed._media.video.tables import Packets
 from avfeed._storage import Blob
 
@@ -32,14 +32,15 @@ _CODECS = {b"V_VP8": "vp8", b"V_VP9": "vp9", b"V_AV1": "av1"}
 _MAX_RATE_TERM = 30000  # FFmpeg rounds a frame rate to a ratio of such numbers.
 
 
-def index_webm(blob: Blob) -> Listing:
+def index_webm(blob: Blob) -> HeaderIndex:
     """Call it within `unless_unusual`."""
     file = Webm(blob)
     track, audio, scale = file.video, file.audio, file.scale
-    codec, picture, frame_time = _CODECS[track[CODEC]], split_elements(track[_VIDEO]), number_in(track, FRAME_TIME)
+    codec, picture = _CODECS[track[CODEC]], split_elements(track[_VIDEO])
+    frame_time = number_in(track, FRAME_TIME)
     require(track.keys() <= _IN_VIDEO_TRACK and picture.keys() <= _IN_VIDEO)
     require(10**6 < frame_time < NANOSECONDS and number_in(picture, _INTERLACED) != 1)
-    blocks, *sound = file.blocks(track) if audio is None else file.blocks(track, audio)
+    blocks, *audio_blocks = file.blocks(track) if audio is None else file.blocks(track, audio)
     start, size, pts, duration, _, key, flags, head = blocks
     require(len(size) > 1 and size.min() > 0 and not (flags & (LACED | INVISIBLE)).any())
 
@@ -49,26 +50,28 @@ def index_webm(blob: Blob) -> Listing:
         require((first_byte & 0x11).all())  # A keyframe that is not shown is a destroyed header.
     stamps = pts[order]
     require(len(stamps) > 1 and key[0] and stamps[0] >= 0 and is_rising(stamps))
-    tick, rate = Fraction(scale, NANOSECONDS), 1 / Fraction(frame_time, NANOSECONDS).limit_denominator(_MAX_RATE_TERM)
+    tick = Fraction(scale, NANOSECONDS)
+    rate = 1 / Fraction(frame_time, NANOSECONDS).limit_denominator(_MAX_RATE_TERM)
     last = duration.item(order[-1]) or frame_time // scale
     timing = frame_times(stamps - stamps[0], tick, rate, rate if rate > 5 else None, last)
 
-    extradata, stated = track.get(EXTRADATA, b"") if codec == "av1" else b"", _stated_colours(picture)
+    extradata = track.get(EXTRADATA, b"") if codec == "av1" else b""
+    stated = _stated_colors(picture)
     format = picture_format(blob, codec, extradata, stated, start.item(0), size.item(0))
     require(format.size == (number_in(picture, _HEIGHT), number_in(picture, _WIDTH)))
     format = format._replace(pixel_aspect=_pixel_aspect(picture, *format.size))
     origin = stamps.item(0) * float(tick)
-    soundtrack = {} if audio is None else unless_unusual(soundtrack_columns, audio, scale, sound[0], origin)
+    soundtrack = {} if audio is None else unless_unusual(soundtrack_columns, audio, scale, audio_blocks[0], origin)
     stream = Stream(codec, "\0\0\0\0", extradata, format, stated, origin, soundtrack or {})
     index = index_from_headers(blob, stream, Packets(start, size, pts, key > 0), order, order, timing)
-    return Listing(index, reads_all=True, lacks_soundtrack=soundtrack is None)
+    return HeaderIndex(index, reads_all=True, lacks_soundtrack=soundtrack is None)
 
 
-def _stated_colours(picture: Elements) -> Colours:
-    colour, unstated = split_elements(picture.get(_COLOUR, b"")), Colours()
+def _stated_colors(picture: Elements) -> ColorTags:
+    colour, unstated = split_elements(picture.get(_COLOUR, b"")), ColorTags()
     color_range = number_in(colour, _RANGE)
     transfer, matrix = number_in(colour, _TRANSFER, unstated.transfer), number_in(colour, _MATRIX, unstated.matrix)
-    return Colours(color_range if color_range <= 2 else unstated.range, transfer, matrix).checked()
+    return ColorTags(color_range if color_range <= 2 else unstated.range, transfer, matrix).checked()
 
 
 def _pixel_aspect(picture: Elements, height: int, width: int) -> Fraction | None:

@@ -11,7 +11,7 @@ from avfeed._catalog.frame_rows import frame_spans
 from avfeed._catalog.item import TableItem
 from avfeed._fill.part import Wanted
 from avfeed._media.image.files import decode_image, image_suffix
-from avfeed._media.video.stills import FrameFiles
+from avfeed._media.video.image_sequence import FrameFiles
 from avfeed._pack.frames import frame_parts, held_part
 from avfeed._prepare.packers.packer import FramePacker, Packed
 from avfeed._storage import open_blob, read_bytes

@@ -13,22 +13,21 @@ from avfeed._fill.media import Media
 from avfeed._fill.part import Part
 from avfeed._fill.protocol import Reasons
 from avfeed._media.video.reader import FrameSource
-from avfeed.recipes._sample.draws import FixedWindow
 from avfeed.recipes._sample.number_lists import holds_numbers, number_lists
-from avfeed.recipes._sample.track import Track
+from avfeed.recipes._sample.track import Input
 from avfeed.recipes._sample.video_rows import file_frames, frame_counts, is_span
 
 Boxes = NDArray[np.float64]  # [n, 4]
 
 
-class BoxSource(Track):
+class BoxSource(Input):
     """The boxes in `source`, for the frames of the medium `pictures`. It fills no key of the batch.
 
     A row has one box for all frames, or one for each frame: of its item, or of the whole file that it is a span of.
     """
 
     def __init__(self, source: str, pictures: str, sources: Sequence[Media]) -> None:
-        super().__init__(source, source, False, FixedWindow())
+        super().__init__(source, optional=False)
         self._pictures = pictures
         self._in_rows = {media for media in sources if holds_numbers(media.table, source)}
         self.scan([media for media in sources if media not in self._in_rows], "array")

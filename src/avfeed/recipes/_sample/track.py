@@ -39,16 +39,14 @@ class Shaping:
     free_length: bool  # or may list frames, beside which audio and arrays are the whole item's
 
 
-class Track:
-    """An output that reads the files, or the column, of `source`."""
+class Input:
+    """The files, or the column, named by `source`, and which catalog rows have a readable one."""
 
-    is_timed = False  # whether a window cuts it
-
-    def __init__(self, name: str, source: str, optional: bool, window: FixedWindow) -> None:
-        self.name, self.source, self.optional, self.window = name, source, optional, window
+    def __init__(self, source: str, optional: bool) -> None:
+        self.source, self.optional = source, optional
 
     def scan(self, sources: Sequence[Media], kind: str) -> None:
-        """Probe the track's files in each source. An optional column need not be in all sources of a mix."""
+        """Probe the files in each source. An optional column need not be in all sources of a mix."""
         having = [media for media in sources if _has_source(media.table, self.source)]
         for media in sources:
             if self.source in media.tables:
@@ -68,7 +66,7 @@ class Track:
         return media.tables[self.source].absent()
 
     def unusable(self, media: Media) -> Reasons:
-        """The rows that this track cannot read, whatever the window."""
+        """The rows that cannot be read, whatever the window."""
         reasons = {} if self.optional else {self.lacking: self.absent(media)}
         if (broken := self._broken(media)) is not None:
             reasons[f"{self.source!r} could not be read"] = broken
@@ -80,6 +78,26 @@ class Track:
             table, row = media.tables[self.source], int(broken.argmax())
             first = f"{table.reader('path')(row)}: {table.reader('error')(row)}"
             warn(f"{np.count_nonzero(broken):,} of the files in {self.source!r} could not be read, such as {first}")
+
+    def readable(self, media: Media) -> NDArray[np.bool_]:
+        """The rows whose own file and whose medium could be probed."""
+        return ~(media.table.errors() | media.tables.get(self.source, media.table).errors() | self.absent(media))
+
+    def _broken(self, media: Media) -> NDArray[np.bool_] | None:
+        table: Table | None = media.tables.get(self.source)
+        if table is None or table is media.table:
+            return None
+        return table.errors() & ~table.absent() & ~media.table.errors()
+
+
+class Track(Input):
+    """An input that fills the batch key `name`."""
+
+    is_timed = False  # whether a window cuts it
+
+    def __init__(self, name: str, source: str, optional: bool, window: FixedWindow) -> None:
+        super().__init__(source, optional)
+        self.name, self.window = name, window
 
     def seconds(self, media: Media) -> NDArray[np.float64]:
         """Each row's length, for a timed track."""
@@ -104,16 +122,6 @@ class Track:
     def read(self, part: Part, cut: Cut | None) -> Any:
         """The read for that output. Without a cut it is of whole items."""
         return None
-
-    def readable(self, media: Media) -> NDArray[np.bool_]:
-        """The rows whose own file and whose medium could be probed."""
-        return ~(media.table.errors() | media.tables.get(self.source, media.table).errors() | self.absent(media))
-
-    def _broken(self, media: Media) -> NDArray[np.bool_] | None:
-        table: Table | None = media.tables.get(self.source)
-        if table is None or table is media.table:
-            return None
-        return table.errors() & ~table.absent() & ~media.table.errors()
 
 
 def _has_source(table: Table, source: str) -> bool:

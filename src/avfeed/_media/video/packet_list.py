@@ -71,7 +71,7 @@ def video_stream(container: InputContainer, address: str) -> VideoStream:
 def _declared_packets(container_name: str, stream: VideoStream) -> int:
     if container_name in ("mov", "avi"):  # their headers also count frames that are empty or never shown
         return len(stream.index_entries)
-    return stream.duration or 0 if container_name == "mxf" else 0
+    return (stream.duration or 0) if container_name == "mxf" else 0
 
 
 class PacketLister:

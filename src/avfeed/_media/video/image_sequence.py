@@ -63,7 +63,7 @@ class OneFile:
         prefetch(self._address)
 
 
-class Still(Frame):
+class ImageFrame(Frame):
     """A decoded picture file."""
 
     __slots__ = ("_pixels", "address")
@@ -101,7 +101,7 @@ class Still(Frame):
             resize_bicubic(self._pixels.transpose(2, 0, 1), out.shape[1:], out, box=box, flip=flip)
 
 
-class HalvedStill(Still):
+class HalfSizeImageFrame(ImageFrame):
     """A JPEG that was decoded at half its size. Its size, and boxes in it, are still those of the whole."""
 
     __slots__ = ("_extent",)
@@ -122,8 +122,8 @@ class HalvedStill(Still):
         super()._write_box(out, (self._extent[0] + top, self._extent[1] + left, height, width), flip)
 
 
-class Stills(FrameSource):
-    """Picture files, shown at `fps`. If that is NaN, only the first has a time."""
+class ImageSequence(FrameSource):
+    """Image files, shown at `fps`. If that is NaN, only the first has a time."""
 
     def __init__(self, files: FrameFiles, address: str, size: tuple[int, int], fps: float) -> None:
         self.files, self.address, self._size, self._fps = files, address, size, fps
@@ -156,11 +156,11 @@ class Stills(FrameSource):
     def close(self) -> None:
         """No file stays open."""
 
-    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Still]]:
+    def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, ImageFrame]]:
         for wanted, files in self._read(indices):
             decoded = decode_each(files, (channels, *self._size))
             for number, pixels, (_, address) in zip(wanted, decoded, files, strict=True):
-                yield number, Still(pixels, address)
+                yield number, ImageFrame(pixels, address)
 
     def decode_to_shrink(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
         shape = channels, *self._size
@@ -168,9 +168,9 @@ class Stills(FrameSource):
             for number, (data, address) in zip(wanted, files, strict=True):
                 halved = decode_halved(data, address, shape)
                 if halved is None:
-                    yield number, Still(next(decode_each([(data, address)], shape)), address)
+                    yield number, ImageFrame(next(decode_each([(data, address)], shape)), address)
                 else:
-                    yield number, HalvedStill(halved, address)
+                    yield number, HalfSizeImageFrame(halved, address)
 
     def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
         found = np.nan_to_num((np.asarray(seconds, np.float64) + self.slack) * self._fps)

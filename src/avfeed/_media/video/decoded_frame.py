@@ -48,7 +48,7 @@ class Yuv420(NamedTuple):
     full_range: bool
 
 
-class Picture(Frame):
+class DecodedFrame(Frame):
     """A frame of a video. It stays valid for as long as it is held."""
 
     __slots__ = ("_info", "_source", "address")

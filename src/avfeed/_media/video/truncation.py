@@ -12,7 +12,7 @@ from avfeed._media.containers.mpegts import ends_whole
 from avfeed._media.containers.timeline import Ticks
 from avfeed._media.pyav_faults import forget_transfer, padded_packet
 from avfeed._media.video.decoders import configure, decode_leading
-from avfeed._media.video.listing import PacketList, video_stream
+from avfeed._media.video.packet_list import PacketList, video_stream
 from avfeed._storage import Blob
 
 _SHORT_PACKET = 32  # bytes; MPEG-4 repeats a frame with fewer
