@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,11 +16,15 @@ import avfeed
 from avfeed import scan
 from avfeed._base import shortage
 from avfeed._media.audio import files as audio
-from avfeed._scan import caching
+from avfeed._scan import caching, media, utterances
 from avfeed._storage import Blob, cached_array
+from avfeed._storage.cache import do_not_cache
+from avfeed._storage.failures import Unavailable
+from avfeed._storage.local import Replaced
 from avfeed.recipes import Waveform
 from tests.prepare.test_mending import away
 from tests.scan.corpus import column, write, write_ramp
+from tests.support.token_corpus import write_tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 
@@ -96,6 +101,35 @@ def test_a_sidecar_that_was_out_of_reach_is_read_again(recordings):
         denying(patch, "a.txt")
         assert "text" not in scan(recordings)[0]
     assert scan(recordings)[0]["text"] == "hello"
+
+
+def test_a_text_medium_that_was_unavailable_is_read_again(recordings, monkeypatch):
+    write(recordings / "a.caption", "hello")
+    catalog = scan(recordings)
+
+    def replaced(address):
+        raise Replaced(address, "the file was cut short while it was being read")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(media, "read_text", replaced)
+        assert "cut short" in media.scan_medium(catalog, ".caption", "text")[0]["error"]
+    assert media.scan_medium(catalog, ".caption", "text")[0]["text"] == "hello"
+
+
+@pytest.mark.parametrize("reader", ["probe_codes", "read_bytes"])
+def test_archived_tokens_that_were_unavailable_are_probed_again_and_then_cached(tmp_path, monkeypatch, reader):
+    write_tokens(tmp_path / "toy", 2)
+    source = shutil.make_archive(tmp_path / "tokens", "zip", tmp_path, "toy") + "/toy"
+
+    def denied(address):
+        raise Unavailable(address, "not today")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(utterances, reader, denied)
+        assert scan(source).errors().all()
+    assert not scan(source).errors().any()
+    monkeypatch.setattr(utterances, reader, denied)
+    assert not scan(source).errors().any()
 
 
 def test_damage_is_probed_once(recordings, probes):
@@ -227,9 +261,9 @@ def test_real_decoders_under_a_memory_limit_leave_no_verdict(tmp_path, suffix, c
     assert set(lines) == {"None None", "short"} and lines[-1] == "None None"
 
 
-def test_a_catalog_is_not_cached_if_a_doubt_came_before_another_that_it_holds(recordings):
+def test_a_catalog_is_not_cached_if_a_veto_came_before_another_that_it_holds(recordings):
     def compute():
-        calls.append(caching.doubt())
+        calls.append(do_not_cache())
         return caching.cached_catalog("inner", lambda: catalog)
 
     catalog, calls = scan(recordings), []

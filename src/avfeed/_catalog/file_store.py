@@ -30,6 +30,7 @@ from avfeed._media.video.frame_folder import (
 from avfeed._media.video.image_sequence import FolderFiles, FrameFiles, ImageSequence, OneFile
 from avfeed._media.video.reader import FrameSource
 from avfeed._storage import is_folder
+from avfeed._storage.failures import Unavailable
 
 if TYPE_CHECKING:  # It loads FFmpeg, which is slow.
     from avfeed._media.video.files import VideoFile
@@ -114,7 +115,7 @@ def open_second_video(table: Table, row: int, address: str) -> FrameSource:
             span = VideoFile(address, offset, duration, index=whole.index)
         if span.stamp != whole.stamp:
             span.close()
-            raise MediaError(address, "the file changed while it was being read")
+            raise Unavailable(address, "the file changed while it was being read")
         return span
     facts: dict[str, Any] = probe_picture(address) if picture else probe_frames(address)
     fps = facts["fps"] = float(shared_frame_rates(table)[row])

@@ -7,7 +7,7 @@ from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat, is_text, prefixed
 from avfeed._scan import corpora
-from avfeed._scan.caching import doubt_if_out_of_reach
+from avfeed._scan.caching import do_not_cache_if_unavailable
 from avfeed._scan.corpora.transcripts import Transcripts
 from avfeed._scan.formats import FOLDER
 
@@ -46,7 +46,7 @@ def read(root: str, media: pa.Array, found: Found, *, strict: bool) -> pa.Table:
         except (ManifestError, MediaError) as error:
             if strict:
                 raise
-            doubt_if_out_of_reach([error])
+            do_not_cache_if_unavailable([error])
             warn(f"{error}. So the {layout.name} transcripts are not read, and their columns are missing")
             continue
         if table.num_columns and own.false_count:

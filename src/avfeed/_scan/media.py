@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +22,14 @@ from avfeed._catalog.listing import with_errors
 from avfeed._catalog.path_cells import bases_of
 from avfeed._catalog.paths import factor
 from avfeed._catalog.table import ABSENT, nullable
-from avfeed._scan.caching import cached_catalog, doubt_if_out_of_reach
+from avfeed._scan.caching import cached_catalog
 from avfeed._scan.metadata import kind_to_probe, video_if_all_are
 from avfeed._scan.probe_cache import facts_of
 from avfeed._scan.probing import map_files, stamp_if_present
 from avfeed._scan.sidecars import read_text
 from avfeed._storage import is_remote
+from avfeed._storage.cache import do_not_cache
+from avfeed._storage.failures import Unavailable
 from avfeed._storage.remote import REQUESTS_IN_FLIGHT
 
 _KINDS = ("audio", "image", "array", "text", VIDEO_OR_FRAMES)
@@ -65,9 +68,7 @@ def scan_medium(
 
     def compute() -> ItemTable:
         if kind == "text":
-            facts = _texts(root, names)
-            with_stamp = facts["error"].filter(pc.binary_length(stamps).cast(pa.bool_()))
-            doubt_if_out_of_reach(with_stamp.drop_null().to_pylist())
+            facts = _texts(root, names, stamps)
         elif probe_files is not None:
             facts = probe_files(probed_kind, root, names)
         else:
@@ -126,19 +127,31 @@ def _text_column(parts: list[pa.Array]) -> pa.Array:
     return flat(pa.chunked_array([part.cast(pa.large_string()) for part in parts], pa.large_string()))
 
 
-def _texts(root: str, names: pa.Array) -> pa.Table:
-    texts, errors = [], []
-    for part in map_files(_text_or_cause, root, names, "Reading text"):
-        texts.append(from_values([text for text, _ in part]))
-        errors.append(from_values([cause for _, cause in part]))
+def _texts(root: str, names: pa.Array, stamps: pa.Array) -> pa.Table:
+    """The `text` or the `error` of each file."""
+    texts, errors, is_unavailable = [], [], []
+    for part in map_files(_read_text, root, names, "Reading text"):
+        texts.append(from_values([result.text for result in part]))
+        errors.append(from_values([result.error for result in part]))
+        is_unavailable += [result.is_unavailable for result in part]
+    # The cache key has the stamps, so the error of a file that has no stamp may be cached.
+    if any(stamps[row].as_py() for row in np.flatnonzero(is_unavailable).tolist()):
+        do_not_cache()
     return pa.table({"text": _text_column(texts), "error": _text_column(errors).cast(pa.string())})
 
 
-def _text_or_cause(address: str) -> tuple[str | None, str | None]:
+class _TextResult(NamedTuple):
+    text: str | None
+    error: str | None = None
+    is_unavailable: bool = False
+
+
+def _read_text(address: str) -> _TextResult:
     try:
-        return read_text(address), None
+        return _TextResult(read_text(address))
     except (ManifestError, MediaError) as error:
-        return None, str(error).removeprefix(address).lstrip(",: ")
+        cause = str(error).removeprefix(address).lstrip(",: ")
+        return _TextResult(None, cause, isinstance(error, Unavailable))
 
 
 def _with_spans(medium: ItemTable, offset: second_media.Seconds, duration: second_media.Seconds) -> ItemTable:

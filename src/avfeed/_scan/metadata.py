@@ -9,11 +9,12 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import FACTS, SUFFIXES, VIDEO_OR_FRAMES, ending_in
 from avfeed._catalog.listing import audio_faults, played_facts, with_errors
 from avfeed._catalog.video_spans import lacks_span_frames, with_checked_spans
-from avfeed._scan.caching import cached_catalog, doubt
+from avfeed._scan.caching import cached_catalog
 from avfeed._scan.deferring import deferral
 from avfeed._scan.listed_lengths import trusted
 from avfeed._scan.probe_cache import facts_of
 from avfeed._scan.probing import stamps_of
+from avfeed._storage.cache import do_not_cache
 
 _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
 
@@ -59,7 +60,7 @@ def with_probed_facts(rows: ItemTable, names: pa.Array, stamps: pa.Array, ray: b
     if rows.kind != "audio":
         catalog = with_checked_spans(with_facts(rows, facts))
         if lacks_span_frames(catalog):
-            doubt()
+            do_not_cache()
         return catalog
     catalog = with_facts(rows, played_facts(rows, facts))
     return catalog.with_stored(with_errors(catalog.stored, audio_faults(rows, facts)))

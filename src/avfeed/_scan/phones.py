@@ -5,7 +5,6 @@ line has the integer 0, are sorted by code point and numbered from 3, after padd
 A `.phone` file is one line of symbols separated by spaces.
 """
 
-import codecs
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError, MediaError
-from avfeed._scan.manifests.text import read_lines
+from avfeed._scan.manifests.text import encoding_of, read_lines
 
 
 class PhoneTable:
@@ -49,7 +48,7 @@ class PhoneTable:
 
 def split_phones(address: str, data: bytes) -> list[bytes]:
     """The phones of a `.phone` file."""
-    line = _as_utf8(data).strip()
+    line = data.decode(encoding_of(data), "backslashreplace").encode().strip()
     if not line:
         raise MediaError(address, "there are no phones in it")
     if b"\n" in line:
@@ -87,10 +86,3 @@ def symbols_bytes(symbols: Iterable[str]) -> bytes:
     """The `symbols.dict` of these symbols."""
     ordered = ["<eps>", *sorted(set(symbols) - {"<eps>"})]
     return "".join(f"{symbol} {number}\n" for number, symbol in enumerate(ordered)).encode()
-
-
-def _as_utf8(data: bytes) -> bytes:
-    """Undo what editors do on saving: a byte-order mark, or UTF-16."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)

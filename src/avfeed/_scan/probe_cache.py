@@ -1,7 +1,7 @@
 """The facts of many files, of which only the new and the changed are probed.
 
 The cache holds one table for each root folder and kind, with a row for each file: its name, its stamp (size and
-modification time) and its facts. It is saved as the scan goes, and holds no failure that may pass.
+modification time) and its facts. It is saved as the scan goes, and holds no transient failure.
 """
 
 import contextlib
@@ -18,10 +18,9 @@ from avfeed._base.arrow import from_strings, from_values, to_numbers
 from avfeed._base.arrow_files import parse_table, write_table
 from avfeed._base.shortage import WORKING_BYTES, has_room
 from avfeed._catalog.kinds import FACTS
-from avfeed._scan.caching import doubt
 from avfeed._scan.probe_workers import probe_all
-from avfeed._scan.probing import DOUBTFUL
-from avfeed._storage.cache import entry_path, exclusively, load_entry, store_entry
+from avfeed._scan.probing import TRANSIENT
+from avfeed._storage.cache import do_not_cache, entry_path, exclusively, load_entry, store_entry
 
 SAVE_SECONDS = 2.0
 _SAVING_SHARE = 0.05  # of a scan's time, at most: each save writes the whole table
@@ -60,13 +59,13 @@ class _Results:
         self.new_names, self._new_keys = names.filter(is_new), keys.filter(is_new)
         if len(self.new_names):
             known = known.filter(pc.invert(pc.is_in(known["_name"], self.new_names)))
-        self._path, self._settled, self._passing = path, [known], list[pa.Table]()
+        self._path, self._cacheable, self._uncacheable = path, [known], list[pa.Table]()
         self._pending: list[dict[str, Any]] = []
-        self._was_short = False
+        self._lacked_memory = False
         self._done, self._is_saved, self._due = 0, True, time.monotonic() + SAVE_SECONDS
 
     def add(self, found: list[dict[str, Any]]) -> None:
-        self._was_short |= not has_room(WORKING_BYTES)
+        self._lacked_memory |= not has_room(WORKING_BYTES)
         self._pending += found
         if time.monotonic() >= self._due:
             self.save()
@@ -77,14 +76,14 @@ class _Results:
         began = time.monotonic()
         self._convert()
         if not self._is_saved:
-            self._settled = [pa.concat_tables(self._settled, promote_options="permissive").combine_chunks()]
-            store_entry(self._path, partial(write_table, self._settled[0]))
+            self._cacheable = [pa.concat_tables(self._cacheable, promote_options="permissive").combine_chunks()]
+            store_entry(self._path, partial(write_table, self._cacheable[0]))
             self._is_saved = True
         now = time.monotonic()
         self._due = now + max(SAVE_SECONDS, (now - began) / _SAVING_SHARE)
 
     def table(self) -> pa.Table:
-        return pa.concat_tables([*self._settled, *self._passing], promote_options="permissive")
+        return pa.concat_tables([*self._cacheable, *self._uncacheable], promote_options="permissive")
 
     def _convert(self) -> None:
         # A signal may cut this off anywhere. Rows may then be missed, but none gets another file's facts.
@@ -92,18 +91,18 @@ class _Results:
         if not found:
             return
         rows = slice(first, first + len(found))
-        columns = {name: from_values([f.get(name) for f in found]) for name in set().union(*found) - {DOUBTFUL}}
+        columns = {name: from_values([f.get(name) for f in found]) for name in set().union(*found) - {TRANSIENT}}
         table = pa.table({"_name": self.new_names[rows], "_key": self._new_keys[rows], **columns})
         # Short of memory, FFmpeg may also succeed with less than it would have found.
-        is_doubtful = np.array([DOUBTFUL in facts for facts in found]) | self._was_short
+        is_transient = np.array([TRANSIENT in facts for facts in found]) | self._lacked_memory
         has_no_stamp = to_numbers(pc.ends_with(self._new_keys[rows], "\0"))
         # A catalog's key has the stamps, so it may keep the error of a file that has none.
-        if np.where(has_no_stamp, ["error" not in facts for facts in found], is_doubtful).any():
-            doubt()
-        may_pass = is_doubtful | has_no_stamp
-        if may_pass.any():
-            self._passing.append(table.filter(from_values(may_pass.tolist())))
-            table = table.filter(from_values((~may_pass).tolist()))
+        if np.where(has_no_stamp, ["error" not in facts for facts in found], is_transient).any():
+            do_not_cache()
+        is_uncacheable = is_transient | has_no_stamp
+        if is_uncacheable.any():
+            self._uncacheable.append(table.filter(from_values(is_uncacheable.tolist())))
+            table = table.filter(from_values((~is_uncacheable).tolist()))
         if len(table):
             self._is_saved = False
-            self._settled.append(table)
+            self._cacheable.append(table)

@@ -16,7 +16,7 @@ from avfeed._base.errors import warn
 from avfeed._base.shortage import AMPLE_BYTES, has_room
 from avfeed._catalog.paths import any_remote
 from avfeed._scan import children
-from avfeed._scan.probing import DOUBTFUL, map_files, map_slices, probe
+from avfeed._scan.probing import TRANSIENT, map_files, map_slices, probe
 
 MANY_CORES = 16
 FILES_A_PROCESS = {"video": 500, "frames": 500}
@@ -78,4 +78,4 @@ def _crash_facts(address: str, result: children.Fatal) -> Facts:
         raise MemoryError(f"{address}: two processes were killed while they probed it; memory may have run out")
     warn(f"{address}: {result.cause}")
     is_crash = result.status < 0 and -result.status not in (signal.SIGTERM, signal.SIGHUP)
-    return {"error": result.cause} if is_crash and has_room(AMPLE_BYTES) else {"error": result.cause, DOUBTFUL: True}
+    return {"error": result.cause} if is_crash and has_room(AMPLE_BYTES) else {"error": result.cause, TRANSIENT: True}

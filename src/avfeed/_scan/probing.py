@@ -1,6 +1,5 @@
 """Probing one file, its stamp, and mapping a function over many."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -19,11 +18,11 @@ from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
 from avfeed._media.video.frame_folder import is_picture, probe_frames, probe_picture
 from avfeed._storage import is_folder, list_files, open_blob, with_known_objects
-from avfeed._storage.failures import OUT_OF_REACH, Missing, refuse_shortage
+from avfeed._storage.failures import Missing, Unavailable, refuse_shortage
 from avfeed._storage.remote import REQUESTS_IN_FLIGHT
 
-DOUBTFUL = "doubtful"
-"""A key among a file's facts: another probe may find otherwise, so they must not be cached."""
+TRANSIENT = "transient"
+"""A key among a file's facts. It marks an error that another probe may not meet, which must not be cached."""
 
 
 def probe(kind: str, address: str, *, thorough: bool = False) -> dict[str, Any]:
@@ -38,8 +37,8 @@ def probe(kind: str, address: str, *, thorough: bool = False) -> dict[str, Any]:
         if kind in ("video", "audio") and is_picture(address) and "error" not in probe("image", address):
             return {"error": f"it is a picture, and not {'a video' if kind == 'video' else 'audio'}"}
         facts = {"error": error.cause or "unreadable"}
-        may_pass = re.search(OUT_OF_REACH, error.cause) or names_shortage(error) or not has_room(AMPLE_BYTES)
-        return {**facts, DOUBTFUL: True} if may_pass or isinstance(error, Missing) else facts
+        is_transient = isinstance(error, Unavailable) or names_shortage(error) or not has_room(AMPLE_BYTES)
+        return {**facts, TRANSIENT: True} if is_transient else facts
 
 
 def _read_facts(kind: str, address: str, thorough: bool) -> dict[str, Any]:

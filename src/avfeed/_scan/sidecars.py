@@ -15,7 +15,7 @@ from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog import paths
 from avfeed._catalog.arrays import flat, is_text
 from avfeed._catalog.kinds import IN_ARCHIVE
-from avfeed._scan.caching import doubt_if_out_of_reach
+from avfeed._scan.caching import do_not_cache_if_unavailable
 from avfeed._scan.cells import inferred
 from avfeed._scan.column_names import recognise, renamed, with_synonyms_merged
 from avfeed._scan.manifests.json_entries import read_document
@@ -100,7 +100,7 @@ def _records(root: str, files: pa.Array, owners: pa.Array) -> Iterator[dict[str,
     if last is not None:
         yield record
     if failures:
-        doubt_if_out_of_reach(failures)
+        do_not_cache_if_unavailable(failures)
         warn(f"{len(failures)} sidecar(s) cannot be read, so their columns are empty; {failures[0]}")
 
 

@@ -28,7 +28,8 @@ from avfeed._ops import native
 from avfeed._scan.phones import PhoneTable, split_phones
 from avfeed._scan.probing import map_files
 from avfeed._storage import cached_table, is_folder, is_remote, join, list_files, read_bytes
-from avfeed._storage.failures import OUT_OF_REACH
+from avfeed._storage.cache import do_not_cache
+from avfeed._storage.failures import Unavailable
 
 _PHONE_BYTES = 4096  # A longer phone file takes the plain path.
 
@@ -56,23 +57,10 @@ def probe_utterances(root: str, utterances: Utterances, ray: bool | str) -> pa.T
     if not len(listing):  # Without the right to list, nothing would show that a cached result is out of date.
         return _probe(root, utterances, listing, ray)
 
-    def compute() -> pa.Table:
-        table = _probe(root, utterances, listing, ray)
-        is_listed = pc.and_(*(pc.is_in(names, listing["name"]) for names in (utterances.codes, utterances.phones)))
-        if pc.any(pc.and_(is_listed, pc.match_substring_regex(table["error"], OUT_OF_REACH))).as_py():
-            raise _Doubtful(table)
-        return table
-
     parts = [digest(column) for column in (utterances.codes, utterances.phones, *listing.columns)]
     key = repr([root, parts, [table.symbols for table in utterances.tables]])
-    try:
-        return cached_table("tokens", hashlib.sha256(key.encode()).hexdigest(), compute)
-    except _Doubtful as doubtful:
-        return doubtful.args[0]
-
-
-class _Doubtful(Exception):
-    """Carries a table past the cache, since a listed file could not be reached."""
+    compute = partial(_probe, root, utterances, listing, ray)
+    return cached_table("tokens", hashlib.sha256(key.encode()).hexdigest(), compute)
 
 
 def _listing(root: str, names: pa.Array) -> pa.Table:
@@ -98,7 +86,13 @@ def _probe(root: str, given: Utterances, listing: pa.Table | None, ray: bool | s
         map_chunks(work, slices, ray=ray, workers=workers, description="Scanning", total=len(given))
     )
     sizes = found["size"] if listing is None else listing["size"].take(pc.index_in(given.codes, listing["name"]))
-    shapes, errors = _shapes(root, given, sizes.fill_null(-1).to_numpy(), ray)
+    shapes, errors, is_unavailable = _shapes(root, given, sizes.fill_null(-1).to_numpy(), ray)
+    is_unavailable |= found["is_unavailable"].to_numpy()
+    if listing is not None and is_unavailable.any():
+        # The cache key has the listing, so the error of a file that is not listed may be cached.
+        is_listed = pc.and_(*(pc.is_in(names, listing["name"]) for names in (given.codes, given.phones)))
+        if is_listed.filter(is_unavailable).true_count:
+            do_not_cache()
     columns = {
         "error": pc.coalesce(errors, flat(found["error"])),
         "num_frames": shapes[:, 0],
@@ -111,14 +105,21 @@ def _probe(root: str, given: Utterances, listing: pa.Table | None, ray: bool | s
 
 def _shapes(
     root: str, given: Utterances, sizes: NDArray[np.int64], ray: bool | str
-) -> tuple[NDArray[np.int64], pa.Array]:
-    """Open one token file of each size and duration; and all of those whose size is unknown or whose example is bad."""
+) -> tuple[NDArray[np.int64], pa.Array, NDArray[np.bool_]]:
+    """Each token file's shape, its error, and whether that error is `Unavailable`.
+
+    One file of each size and duration is opened, and so is every file whose size is unknown or whose example is bad.
+    """
     shapes, errors = np.zeros((len(given), 2), np.int64), np.full(len(given), None)
+    is_unavailable = np.zeros(len(given), bool)
 
     def open_each(rows: NDArray[np.integer]) -> None:
-        found = map_files(_shape_or_cause, root, given.codes.take(rows), "Reading headers", ray)
+        found = map_files(_shape_or_error, root, given.codes.take(rows), "Reading headers", ray)
         for row, result in zip(rows.tolist(), (each for part in found for each in part), strict=True):
-            (errors if isinstance(result, str) else shapes)[row] = result
+            if isinstance(result, MediaError):
+                errors[row], is_unavailable[row] = result.cause, isinstance(result, Unavailable)
+            else:
+                shapes[row] = result
 
     quarters = np.clip(np.nan_to_num(4 * given.seconds), 0, 0xFFFF).astype(np.int64)
     keys = np.where(sizes < 0, -1 - np.arange(len(given)), sizes << 16 | quarters)
@@ -126,14 +127,14 @@ def _shapes(
     open_each(examples)
     shapes[:] = shapes[examples[groups]]
     open_each(np.setdiff1d(np.flatnonzero(shapes[:, 0] == 0), examples))
-    return shapes, pa.array(errors, pa.string())
+    return shapes, pa.array(errors, pa.string()), is_unavailable
 
 
-def _shape_or_cause(address: str) -> tuple[int, ...] | str:
+def _shape_or_error(address: str) -> tuple[int, ...] | MediaError:
     try:
         return probe_codes(address)
     except MediaError as error:
-        return error.cause
+        return error
 
 
 def _visit(root: str, piece: Utterances) -> pa.Table:
@@ -146,7 +147,9 @@ def _visit(root: str, piece: Utterances) -> pa.Table:
     offsets = pa.py_buffer(np.append(0, np.maximum(lengths, 0).cumsum()))
     lines = pa.Array.from_buffers(pa.large_binary(), len(piece), [None, offsets, pa.py_buffer(data)])
     ids, errors = piece.tables[piece.owners[0]].encode_lines(lines), np.full(len(piece), None)
-    if len(odd := np.flatnonzero(ids.is_null().to_numpy(zero_copy_only=False) | (piece.owners != piece.owners[0]))):
+    is_unavailable = np.zeros(len(piece), bool)
+    odd = np.flatnonzero(ids.is_null().to_numpy(zero_copy_only=False) | (piece.owners != piece.owners[0]))
+    if len(odd):
         rows: list[Any] = ids.to_pylist()
         for row, name in zip(odd.tolist(), piece.phones.take(odd).to_pylist(), strict=True):
             try:
@@ -154,8 +157,11 @@ def _visit(root: str, piece: Utterances) -> pa.Table:
                 rows[row] = piece.tables[piece.owners[row]].encode(name, split_phones(name, line))
             except MediaError as error:
                 rows[row], errors[row] = [], f"{name}: {error.cause}"
+                is_unavailable[row] = isinstance(error, Unavailable)
         ids = pa.array(rows, ids.type)
-    return pa.table({"size": sizes, "ids": ids, "error": pa.array(errors, pa.string())})
+    return pa.table(
+        {"size": sizes, "ids": ids, "error": pa.array(errors, pa.string()), "is_unavailable": is_unavailable}
+    )
 
 
 @contextlib.contextmanager

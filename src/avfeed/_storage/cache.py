@@ -16,9 +16,10 @@ import uuid
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +37,7 @@ from avfeed._storage.memory_map import map_file
 from avfeed._storage.segments import Record
 
 Payload = NDArray[np.uint8]
+T = TypeVar("T")
 
 _MAGIC = b"avfeed\x00\x01"
 _TRAILER = struct.Struct("<8s16sQI")
@@ -44,11 +46,24 @@ _MAP_FROM = 64 << 10  # A smaller entry is cheaper to read than to map, and a pr
 _LARGE_ARRAY, _LARGE_TABLE = 1 << 20, 64 << 10
 _TWO_THREADS_FROM = 16 << 20  # From this size on, the checksum is computed while the snapshot is made.
 _verified = LRU(4096)  # Large entries are checksummed once in a process, however often they are mapped.
+_vetoes = ContextVar("vetoes", default=0)  # calls of `do_not_cache`; a count, so that nested computations all see one
 
 
 def cache_folder() -> Path:
     """`AVFEED_CACHE`, or `avfeed` in the user's cache folder. It need not exist."""
     return Path(cache_root())
+
+
+def do_not_cache() -> None:
+    """Keep the tables and catalogs that this thread is computing out of the cache: they hold a transient failure."""
+    _vetoes.set(_vetoes.get() + 1)
+
+
+def compute_for_cache(compute: Callable[[], T]) -> tuple[T, bool]:
+    """Return `compute()`, and whether it may be cached. It may not if `compute` called `do_not_cache`."""
+    before = _vetoes.get()
+    value = compute()
+    return value, _vetoes.get() == before
 
 
 def cached_bytes(kind: Kind, key: str, compute: Callable[[], bytes]) -> bytes:
@@ -82,8 +97,9 @@ def cached_table(kind: Kind, key: str, compute: Callable[[], pa.Table]) -> pa.Ta
         return parse_table(data)
     with exclusively(f"{cache_root()}/{kind}/{digest_of(key).hex()}.lock"):
         if (data := _load(kind, key)) is None:
-            table = compute()
-            data = _store(kind, key, partial(write_table, table), is_large=table.nbytes >= _LARGE_TABLE)
+            table, is_cacheable = compute_for_cache(compute)
+            if is_cacheable:
+                data = _store(kind, key, partial(write_table, table), is_large=table.nbytes >= _LARGE_TABLE)
     return table if data is None else parse_table(data)
 
 

@@ -18,21 +18,23 @@ T = TypeVar("T")
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 _PERMANENT = {
     errno.EISDIR: "this is a folder, not a file",
-    errno.EACCES: "permission denied",
-    errno.EPERM: "permission denied",
     errno.ELOOP: "a loop of symbolic links",
     errno.ENXIO: "not a regular file",
 }
 _WARN_AFTER, _WARN_EVERY = 30.0, 600.0  # seconds
 _next_warning = 0.0
 _LOCKED_OUT = "permission is denied for good files too; a login, such as a Kerberos ticket, may have expired"
+# Matches the cause of an `Unavailable` error. It is for a stored `error` column, which keeps only the text.
 OUT_OF_REACH = "(?i)no such (file|object)|permission denied|is archived|changed while"
-"""Matches the cause of a `MediaError` that says nothing of a file's contents, and so may pass."""
 _BEFORE_DECODING = "^(the file is empty|not a regular file|a WAV file that)"  # No lack of memory looks like these.
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
 
-class Missing(MediaError):
+class Unavailable(MediaError):
+    """A file is missing, forbidden, archived or being rewritten. A later read may succeed, so this is never cached."""
+
+
+class Missing(Unavailable):
     """No file has this exact path, though it may still name a byte range or an archive member."""
 
     def __init__(self, path: str, cause: str = "no such file") -> None:
@@ -41,7 +43,7 @@ class Missing(MediaError):
 
 def refuse_shortage(error: MediaError) -> None:
     """Call this before an item is called bad. It raises another error if the process is short of memory or the like."""
-    if not isinstance(error, Missing) and not re.search(f"{OUT_OF_REACH}|{_BEFORE_DECODING}", error.cause):
+    if not isinstance(error, Unavailable) and not re.search(_BEFORE_DECODING, error.cause):
         raise_if_short(error, error.path)
 
 
@@ -94,11 +96,13 @@ def retried(address: str, action: Callable[[], T]) -> T:
         except OSError as error:
             if error.errno in _ABSENT:
                 raise Missing(address) from None
-            is_outage = isinstance(error, PermissionError) and is_locked_out(address)
-            if error.errno in _PERMANENT and not is_outage:
+            is_denied = error.errno in (errno.EACCES, errno.EPERM)
+            if is_denied and not is_locked_out(address):
+                raise Unavailable(address, "permission denied") from None
+            if error.errno in _PERMANENT:
                 raise MediaError(address, _PERMANENT[error.errno]) from None
             if error.errno == errno.EBADF:
                 raise ValueError(f"{address} is closed") from None
-            cause = _LOCKED_OUT if is_outage else error.strerror or str(error)
+            cause = _LOCKED_OUT if is_denied else error.strerror or str(error)
         backoff = backoff or Backoff(address)
         backoff.wait(cause)

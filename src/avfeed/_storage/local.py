@@ -13,7 +13,7 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._ops.file_states import is_modified
 from avfeed._storage.address import escaped, unescaped
 from avfeed._storage.blob import Blob, cut_short
-from avfeed._storage.failures import Missing, retried
+from avfeed._storage.failures import Missing, Unavailable, retried
 from avfeed._storage.lockout import note_opened
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 _FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY  # A pipe must not wait for a writer.
 
 
-class Replaced(MediaError):
+class Replaced(Unavailable):
     """The file is no longer the version that was opened."""
 
 

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from avfeed._base import timing
-from avfeed._base.errors import MediaError, warn
+from avfeed._base.errors import warn
 from avfeed._base.lru import LRU
 from avfeed._base.wording import counted
 from avfeed._storage import disk_range_cache
 from avfeed._storage.address import split_url
 from avfeed._storage.blob import Blob
 from avfeed._storage.clients import Client, is_s3
-from avfeed._storage.failures import Missing
+from avfeed._storage.failures import Missing, Unavailable
 from avfeed._storage.range_cache import memory
 from avfeed._storage.stores import BadRange, OddKey, Unsupported, count, forget_stores, request
 
@@ -39,7 +39,7 @@ class Version(NamedTuple):
     stamp: str
 
 
-class Changed(MediaError):
+class Changed(Unavailable):
     """The object is no longer the version that was opened."""
 
 

@@ -17,7 +17,7 @@ from avfeed._storage import known_objects
 from avfeed._storage.address import spellings
 from avfeed._storage.aws import PASSING_CODES
 from avfeed._storage.clients import Client, client_for, forget_clients, is_s3
-from avfeed._storage.failures import Backoff, Missing
+from avfeed._storage.failures import Backoff, Missing, Unavailable
 from avfeed._storage.obstore_fork import obstore
 from avfeed._storage.waits import waiting_for_storage
 
@@ -195,7 +195,7 @@ def _raise_if_final(url: str, failure: _Failure, purpose: Purpose) -> None:
     if issubclass(kind, FileNotFoundError) or status == 410:
         raise Missing(url, "no such object")
     if code in _ARCHIVED_CODES:
-        raise MediaError(url, ARCHIVED)
+        raise Unavailable(url, ARCHIVED)
     if status == 416 or "Wanted range starting at" in text:
         raise BadRange(url, "cut short")
     if kind is errors.InvalidPathError and purpose == "list":

@@ -22,6 +22,7 @@ from avfeed._media.limits import check_decoded_size
 from avfeed._media.pyav_faults import new_resampler, take_layout, to_native_order
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import open_blob
+from avfeed._storage.failures import Unavailable
 
 _MIX_SECONDS = 600  # decoded at a time
 
@@ -52,7 +53,7 @@ def read_soundtrack(
         raise ValueError(f"expected start <= stop, in seconds; got start={start!r}, stop={stop!r}")
     with open_blob(address) as blob:
         if stamp not in (None, blob.stamp):
-            raise MediaError(address, "the file changed while it was being read")
+            raise Unavailable(address, "the file changed while it was being read")
         reader = open_packets(blob)
         ffmpeg_mix, first, length = np.zeros(0, np.float32), 0, 0
         if reader is not None:

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,19 +19,20 @@ MAX_LINE_BYTES = 16 << 20
 # Gzip shrinks a repetitive manifest some 30 times, and a run of one byte 1,000 times.
 MAX_EXPANSION, _ALWAYS_ALLOWED = 200, 64 << 20
 _BLOCK = 1 << 20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec for a file that starts with these bytes: that of its BOM, or else UTF-8. It drops the BOM."""
+    encoding = json.detect_encoding(head)
+    # Without a BOM, "utf-16-le" and the like are guessed from null bytes, which any binary file has.
+    return encoding if encoding in ("utf-16", "utf-32") else "utf-8-sig"
 
 
 def read_blocks(address: str) -> Iterator[str]:
     """The file's text in pieces, with "\\n" for every line end."""
     with _opened(address) as (file, limit):
         data = file.read(_BLOCK)
-        encoding = _encoding(data)
+        encoding = encoding_of(data)
         decoder = codecs.getincrementaldecoder(encoding)()
         line, total, held = 1, 0, ""
         while True:
@@ -127,13 +129,6 @@ def _opened(address: str) -> Iterator[tuple[IO[bytes] | Any, int]]:
             yield gzip.GzipFile(fileobj=blob.file()), max(MAX_EXPANSION * blob.size, _ALWAYS_ALLOWED)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ManifestError(f"{address}: the gzip stream is damaged or cut short ({error})") from error
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _BOMS:
-        if head.startswith(mark):
-            return encoding
-    return "utf-8-sig"
 
 
 def _normalize_newlines(text: str) -> str:
