@@ -26,6 +26,7 @@ from avfeed._pack import shard_maps
 from avfeed._pack.store import pack_of
 from avfeed._prepare import synthetic
 from avfeed._storage import opening, upload
+from avfeed._storage.pins import Pins
 from avfeed.outputs import Audio, Video
 from avfeed.recipes import CodecTTS, Frames, LipSync, Waveform
 from tests.storage.archives import tar_bytes, zip_bytes
@@ -164,6 +165,43 @@ def test_items_of_a_changed_pack_raise_too_and_so_do_pickled_ones(packs, pack):
     with pytest.raises(StorageError, match="gone or has changed"):
         pickle.loads(by_reference)
     assert digests(loader(pack)) == digests(loader(packs["pcm"][2]))
+
+
+@each_change
+@pytest.mark.parametrize("form", ["frames", "decoded frames", "video", "decoded video"])
+def test_an_open_video_or_a_recipes_fill_never_returns_data_from_a_changed_shard(packs, tmp_path, form, change):
+    recipe, old, new = packs[form]
+    pack = Path(shutil.copytree(old, tmp_path / "pack"))
+    item = avfeed.scan(pack)[0]
+    row = {name: np.empty(*slot) for name, slot in recipe.layout([item]).items()}
+    reads = [lambda: video.frames([0, 1]), lambda: recipe.fill(item, np.random.default_rng(0), row)]
+    with item.open_video() as video:
+        for read in reads:
+            read()
+        change_all(change, new, pack)
+        for read in [*reads, lambda: video.audio(0, 0.5)]:
+            with pytest.raises(StorageError, match=CHANGED):
+                read()
+
+
+@pytest.mark.parametrize("form", ["pcm", "flac", "tokens", "frames", "decoded frames", "video", "decoded video"])
+def test_a_shard_is_checked_once_for_each_batch(packs, monkeypatch, form):
+    recipe, old, _ = packs[form]
+    batches, checks, changed = loader(old, recipe), [], Pins.changed
+    list(batches)  # The first epoch also checks the indexes that it caches.
+    monkeypatch.setattr(Pins, "changed", lambda *arguments: checks.append(1) or changed(*arguments))
+    assert len(list(batches)) == len(checks)
+
+
+def test_an_index_from_a_changed_shard_is_not_cached(packs, tmp_path):
+    recipe, old, new = packs["frames"]
+    pack = Path(shutil.copytree(old, tmp_path / "pack"))
+    catalog = avfeed.scan(pack)
+    change_all(in_place, new, pack)
+    with pytest.raises(StorageError, match=CHANGED):
+        list(loader(catalog, recipe))
+    change_all(in_place, old, pack)
+    assert digests(loader(catalog, recipe)) == digests(loader(old, recipe))
 
 
 def test_a_saved_part_of_a_pack_is_refused_once_the_pack_is_another(packs, pack, tmp_path):

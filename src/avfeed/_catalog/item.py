@@ -163,6 +163,7 @@ class TableItem(Item):
     @_of_scanned_version
     def open_video(self, *, source: str = "path", square_pixels: bool = True) -> FrameSource:
         video = self._open_video(source)
+        video.after_read = functools.partial(self.catalog.store.refuse_changed, self.catalog, [self._index])
         if not square_pixels:
             video.keep_stored_pixels()
         return video
@@ -222,7 +223,6 @@ class TableItem(Item):
     def read_bytes(self, *, source: str = "path") -> bytes:
         return read_bytes(self.path_of(source))
 
-    @_of_scanned_version
     def open_audio(self) -> AudioReader:
         """Open the audio of the row's own file, with the row's channel and speed, and validate the row against it."""
         from avfeed._catalog import row_audio

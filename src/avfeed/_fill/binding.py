@@ -87,7 +87,11 @@ class DeclaredRecipe(ABC):
         # Audio and tokens take one key from `rng` whether they need it or not, so a caller's later draws are fixed.
         keys = None if bound.by_item else np.array([key_of(rng)], np.uint64)
         part = Part(media, rows, keys, batch, slice(0, count), rng, batch_key=_batch_key.get())
-        bound.fill(part)
+        try:
+            bound.fill(part)
+        finally:
+            if _active.get() is not bound:  # A loader checks its whole batch at once.
+                table.store.refuse_changed(table, rows.tolist())
         for error in part.errors.values():
             raise error
         row.update({name: values[0] for name, values in batch.items() if isinstance(values, list)})
@@ -106,6 +110,9 @@ class BoundRecipe:
         self.by_item = any(output.by_item for output in self.outputs)
         self._views = views = self.declaration.views
         self._viewed = {out.name: keys_of(out, compact) for out in self.outputs if views and out.name in views.names}
+        self._uncropped_keys = [
+            key for out in self.outputs if not isinstance(out, PictureOutput) for key in self._viewed.get(out.name, ())
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebound, (self.recipe, self.context, self.compact)
@@ -159,6 +166,8 @@ class BoundRecipe:
         part.compact = self.compact
         for output, view, read in self._by_view(part, reads):
             output.fill(view, read)
+        if self._views is not None:
+            self._views.copy_to_crops(part, self._uncropped_keys)
         for source, clips in part.clips.items():
             write_clips(part.video(source), clips)
 
@@ -212,13 +221,15 @@ class BoundRecipe:
             return self._by_view(part, self.declaration.draw(part))
 
     def _by_view(self, part: Part, reads: Reads) -> Iterator[tuple[Output, Part, Any]]:
-        """Each output with its part and its read; one that has views, once for each."""
+        """Yield each output with its part and its read, once for each view. Only frames differ between crops."""
         views = self._views.split(part, [*chain(*self._viewed.values())]) if self._views else []
         for output in self.outputs:
-            if output.name in self._viewed:
-                yield from ((output, view, read) for view, read in zip(views, reads[output.name], strict=True))
-            else:
+            if output.name not in self._viewed:
                 yield output, part, reads.get(output.name)
+                continue
+            for view, read in zip(views, reads[output.name], strict=True):
+                if view.crop == 0 or isinstance(output, PictureOutput):
+                    yield output, view, read
 
     def _on_rows(self, output: Output, batch: Batch, use: Callable[[Batch], _T]) -> _T:
         """Call a method of an output that takes the batch, in which it expects no axis of views."""

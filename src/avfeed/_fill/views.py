@@ -40,6 +40,12 @@ class Views(NamedTuple):
             parts.append(part.view(sample_keys, batch, view % self.crops))
         return parts
 
+    def copy_to_crops(self, part: Part, keys: Collection[str]) -> None:
+        """Copy these keys from the first crop of each window to its other crops."""
+        for rows in (part.batch[key][part.at] for key in keys if key in part.batch):
+            for crop in range(1, self.crops):
+                rows[:, crop :: self.crops] = rows[:, :: self.crops]
+
     def widened(self, slots: Slots) -> Slots:
         """An output's slots with the axis of views. Rows that wait for `finish` are held in an array of objects."""
         return {

@@ -100,7 +100,7 @@ class BatchBuilder:
             try:
                 return self.filler.begin(pending)
             except MediaError as error:
-                self._refuse_changed(pending, -1)
+                self._refuse_changed(pending)
                 pending.errors = {at: error for at in range(len(pending.rows)) if self._path(pending, at) == error.path}
                 if not pending.errors:
                     raise
@@ -118,15 +118,15 @@ class BatchBuilder:
                 self.filler.fill(pending, at)
             except MediaError as error:
                 if at < 0:
+                    self._refuse_changed(pending)
                     raise
                 pending.errors[at] = error
             except BaseException as error:
+                self._refuse_changed(pending)
                 add_note(
                     error, printable(f"while loading {self._path(pending, at) if at >= 0 else self.names(pending)}")
                 )
                 raise
-            finally:
-                self._refuse_changed(pending, at)
             now = perf_counter()
             seconds, start = now - start, now
             result.busy += seconds
@@ -134,14 +134,14 @@ class BatchBuilder:
                 result.slowest = seconds, at
         result.add_spent(*timing.take())
 
-    def _refuse_changed(self, pending: PartialBatch, position: int) -> None:
-        """End the run if the shard or the archive of a row that was just read has changed. -1 stands for all rows."""
-        groups = pending.groups if position < 0 else [(pending.source_at(position), position, position + 1)]
-        for number, start, stop in groups:
+    def _refuse_changed(self, pending: PartialBatch) -> None:
+        """End the run if a shard or archive of this batch has changed. Call it before trusting rows or their errors."""
+        for number, start, stop in pending.groups:
             if (catalog := self.sources[number].catalog) is not None:
                 catalog.store.refuse_changed(catalog, pending.rows[start:stop].tolist())
 
     def finish(self, plan: BatchPlan, pending: PartialBatch, result: BatchResult, screen: Screen | None) -> BatchResult:
+        self._refuse_changed(pending)
         failed, valid, index = np.zeros(len(plan.rows), bool), plan.valid, plan.rows
         if pending.errors:
             failed[self._replace_bad_rows(plan, pending, result, screen)] = True
@@ -198,6 +198,7 @@ class BatchBuilder:
                     fresh = list(range(len(fitting)))
             kept = self._lay_out(pending, fresh, screen)
             self.fill(pending, result, fresh if kept else range(len(pending.rows)))
+            self._refuse_changed(pending)
         return sorted(replaced)
 
     def _replace_row(self, pending: PartialBatch, at: int, planned: int, key: int, result: BatchResult) -> bool:

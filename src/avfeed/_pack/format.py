@@ -193,13 +193,13 @@ class Pack:
         return data
 
     def read_into(self, catalog: Table, row: int, part: str, offset: int, buffer: memoryview) -> None:
-        """Fill a contiguous buffer with bytes of one part of a row."""
-        try:
-            if catalog.remote or not self._read_directly(catalog, row, part, offset, buffer):
-                with open_blob(self.address(catalog, row, part)) as blob:
-                    blob.read_into(offset, buffer)
-        finally:
-            self.refuse_changed(catalog, [row])
+        """Fill a contiguous buffer with bytes of one part of a row.
+
+        This does not check the shard. Call `refuse_changed` before the bytes are cached or reach the user.
+        """
+        if catalog.remote or not self._read_directly(catalog, row, part, offset, buffer):
+            with open_blob(self.address(catalog, row, part)) as blob:
+                blob.read_into(offset, buffer)
 
     def _read_directly(self, catalog: Table, row: int, part: str, offset: int, buffer: memoryview) -> bool:
         file, start = self.maps[catalog.reader("_shard")(row)]

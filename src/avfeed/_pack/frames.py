@@ -9,7 +9,6 @@ In version 4 a row may hold only some frames. Its part `held` is then a `.npy` f
 import io
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,12 +39,19 @@ def held_part(numbers: NDArray[np.int64], count: int) -> Parts:
     return {"held": (".npy", array_bytes(numbers))} if len(numbers) < count else {}
 
 
+def _read_to_keep(pack: Pack, table: Table, row: int, part: str) -> NDArray[Any]:
+    """Read an array that will be cached, and so must not come from a shard that has changed."""
+    array = read_array(pack.address(table, row, part))
+    pack.refuse_changed(table, [row])
+    return array
+
+
 class HeldFrames:
     """The frames that a row stores, if those are not all."""
 
     def __init__(self, pack: Pack, table: Table, row: int) -> None:
         self._table, self._row = table, row
-        self.numbers = read_array(pack.address(table, row, "held"))
+        self.numbers = _read_to_keep(pack, table, row, "held")
 
     def positions(self, indices: Sequence[int]) -> list[int]:
         """Where these frames are among the stored ones."""
@@ -73,8 +79,7 @@ class PackedFrames:
 
     def __init__(self, pack: Pack, table: Table, row: int) -> None:
         self._address = table.reader("path")(row)
-        self._refuse_changed = partial(pack.refuse_changed, table, [row])
-        self._index = read_array(pack.address(table, row, "index"))
+        self._index = _read_to_keep(pack, table, row, "index")
         self.held = held_frames(pack, table, row)
         self._count = len(self._index) if self.held is None else int(table.reader("num_frames")(row))
 
@@ -82,11 +87,7 @@ class PackedFrames:
         return self._count
 
     def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
-        try:
-            blob = open_blob(self._address)
-        finally:
-            self._refuse_changed()
-        with blob:
+        with open_blob(self._address) as blob:
             for start, size, members in self._runs(indices):
                 data = blob.read(start, size)
                 for offset, length in members:

@@ -173,6 +173,7 @@ class PackedVideo(VideoFile):
         if cause := self._item.get("error"):
             raise MediaError(self._item.get("source_path"), f"it was left out of the pack: {cause}")
         parsed = parse_index(bytes(self.read_part(INDEX)))
+        self._pack.refuse_changed(self._item.catalog, [self._item.index])  # The index outlives this read.
         if parsed is None:
             raise MediaError(self._item.path, "its index in the pack is damaged; `avfeed check` verifies a pack")
         return parsed

@@ -61,6 +61,24 @@ def test_three_crop_multiplies_the_views_of_all_timed_outputs_in_one_decoding_pa
         assert_soundtrack(audio, 16000, start, SOUND)
 
 
+def test_three_crop_reads_and_transforms_each_windows_audio_once(videos):
+    calls = []
+
+    def noisy(samples, rng):
+        calls.append(1)
+        return samples + rng.random(len(samples), np.float32)
+
+    def loaded(crop):
+        recipe = Sample(Window(0.4, fps=10, views=2), video=Video(crop(32)), audio=Audio(8000, noisy, optional=True))
+        calls.clear()
+        return load(videos, recipe), len(calls)
+
+    (three, three_calls), (one, one_calls) = loaded(T.ThreeCrop), loaded(T.CenterCrop)
+    assert three_calls == one_calls
+    for key in "audio", "audio_lengths", "start_seconds":
+        np.testing.assert_array_equal(three[key], one[key].repeat(3, axis=1))
+
+
 def test_three_crop_alone_gives_three_views_of_a_spread_or_a_picture(videos, tmp_path):
     assert load(videos, Sample(Spread(2), video=Video(T.ThreeCrop(64))))["video"].shape == (3, 3, 2, 3, 64, 64)
     folder = write_frame_folder(tmp_path / "f", 2)

@@ -5,7 +5,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -129,6 +130,7 @@ class FrameSource(VideoReader):
     first_frame: int | None = None  # the number that its first frame has in the whole video file
     variable_rate = False
     slack = 1e-6  # the seconds by which rounding may have delayed a frame's time
+    after_read: Callable[[], None] | None = None  # `frames` and `audio` call it; it raises if the shard has changed
 
     @abstractmethod
     def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
@@ -198,14 +200,15 @@ class FrameSource(VideoReader):
         places: dict[int, list[int]] = {}
         for place, number in enumerate((numbers % len(self)).tolist()):
             places.setdefault(number, []).append(place)
-        for number, frame in self.decode(list(places)):
-            first, *repeats = places[number]
-            if crop is None:
-                frame.write(out[first])
-            else:
-                frame.write_part(out[first], part)
-            for place in repeats:
-                out[place] = out[first]
+        with self._reading():
+            for number, frame in self.decode(list(places)):
+                first, *repeats = places[number]
+                if crop is None:
+                    frame.write(out[first])
+                else:
+                    frame.write_part(out[first], part)
+                for place in repeats:
+                    out[place] = out[first]
         return out
 
     def frames_at(
@@ -238,11 +241,20 @@ class FrameSource(VideoReader):
             stop = self.duration
         if not (math.isfinite(start) and start <= stop < math.inf and sample_rate > 0):
             raise ValueError(f"cannot read audio from {start} s to {stop} s at {sample_rate} Hz")
-        return self.soundtrack(start, stop, sample_rate, "mean")
+        with self._reading():
+            return self.soundtrack(start, stop, sample_rate, "mean")
 
     def __repr__(self) -> str:
         frames = f"{len(self)} frames of {self.width}x{self.height}, {self.fps:.4g} fps, {self.duration:.2f} s"
         return f"<VideoReader {self.address!r}: {frames}, {'with' if self.has_audio else 'no'} audio>"
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self.after_read is not None:
+                self.after_read()
 
     def _part(self, crop: Sequence[float]) -> Box:
         left, top, right, bottom = map(float, crop if len(crop) == 4 else (0, 0, 0, 0))

@@ -78,6 +78,8 @@ def _decode(decoding: Decoding, item: TableItem, pulse: Pulse) -> list[Finding]:
         refuse_shortage(error)
         inner = error.path.removeprefix(item.path).removeprefix("/" * error.path.startswith(item.path))
         return [("damaged", f"{inner}: {error.cause}" if inner else error.cause)]
+    finally:
+        item.catalog.store.refuse_changed(item.catalog, [item.index])
 
 
 def _findings(item: TableItem, decoding: Decoding, pulse: Pulse) -> Iterator[Finding]:
