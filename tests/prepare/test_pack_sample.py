@@ -14,7 +14,7 @@ import avfeed
 from avfeed import Sample, Window
 from avfeed import transforms as T
 from avfeed._pack.verify import verify_pack
-from avfeed._scan.media import scan_medium
+from avfeed._scan.medium_catalogs import scan_medium
 from avfeed.outputs import Array, Audio, Column, Image, Text, Video
 from avfeed.recipes import AudioText, Clips, Frames, Images, LipSync, Waveform
 from tests.prepare.sample_corpus import SAMPLES, SHORT, UNITS, assert_same, epochs, write_corpus, write_rows

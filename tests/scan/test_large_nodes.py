@@ -17,7 +17,7 @@ from tests.scan.corpus import column, write_ramp
 @pytest.fixture
 def large_node(monkeypatch):
     monkeypatch.setattr(probe_workers, "usable_cores", lambda: 96)
-    for name, value in {"FILES_A_PROCESS": {}, "OTHER_FILES_A_PROCESS": 1, "_MIN_PROCESSES": 1}.items():
+    for name, value in {"FILES_PER_PROCESS": {}, "OTHER_FILES_PER_PROCESS": 1, "_MIN_PROCESSES": 1}.items():
         monkeypatch.setattr(probe_workers, name, value)
     monkeypatch.setattr(probe_workers, "_MAX_PROCESSES", 1)
 
@@ -89,7 +89,7 @@ import avfeed
 from avfeed._media.audio import files
 from avfeed._scan import probe_workers as workers
 workers.usable_cores = lambda: 96
-workers.OTHER_FILES_A_PROCESS = workers._MIN_PROCESSES = 1
+workers.OTHER_FILES_PER_PROCESS = workers._MIN_PROCESSES = 1
 workers._MAX_PROCESSES = 2
 files.probe_audio = None
 work = lambda: print(avfeed.scan(sys.argv[1]).table["num_samples"].to_pylist(), flush=True)

@@ -149,10 +149,10 @@ def test_a_list_of_dicts_stays_a_dataset_for_a_collate_function(recordings):
 def test_a_folder_scan_says_what_it_passed_over(recordings):
     for name in "README.md", "a.npy", "b.speaker.txt":
         write(recordings / name, "x")
-    assert "passed over   1 .md" in str(scan(recordings).summary())
+    assert "skipped       1 .md" in str(scan(recordings).summary())
     write(recordings / "sub/d.XYZ", "x")
     for _ in range(2):
-        with pytest.warns(AvfeedWarning, match=r"passes over 1 file \(1 .xyz\), such as sub/d.XYZ"):
+        with pytest.warns(AvfeedWarning, match=r"skips 1 file \(1 .xyz\), such as sub/d.XYZ"):
             assert len(scan(recordings, kind="audio")) == 3
 
 

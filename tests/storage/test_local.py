@@ -213,7 +213,7 @@ def test_a_login_that_expires_is_an_outage(path, monkeypatch, code):
 
 
 def test_a_whole_mount_that_is_denied_is_an_outage_from_the_first_read(path, monkeypatch):
-    monkeypatch.setattr("avfeed._storage.lockout._last_opened", None)
+    monkeypatch.setattr("avfeed._storage.expired_login._last_opened", None)
     monkeypatch.setenv("AVFEED_RETRY_SECONDS", "0")
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="Kerberos"):
         failing(patch, "open", errno.EACCES, 99)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.errors import StorageError
-from avfeed._catalog.paths import LOOKS, spread
+from avfeed._catalog.paths import SAMPLE_FILES, spread
 from avfeed._catalog.table import Table
 from avfeed._storage.address import ARCHIVE_SUFFIX, split_archives
 from avfeed._storage.local import status_of
@@ -81,7 +81,7 @@ def _container_name(name: str) -> str | None:
 
 def _container_names(names: pa.Array) -> list[str]:
     """The distinct containers. Only the forms of address that a sample of the rows has are searched for."""
-    matches = filter(None, map(_PATTERN.search, spread(names, LOOKS)))
+    matches = filter(None, map(_PATTERN.search, spread(names, SAMPLE_FILES)))
     tails = {"/" if match[1] else ":0:0" for match in matches}
     found: set[str | None] = set()
     for tail, start in itertools.product(tails, range(0, len(names), _CHUNK_ROWS)):

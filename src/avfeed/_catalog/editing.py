@@ -14,12 +14,11 @@ from avfeed._catalog.frame_rows import file_seconds
 from avfeed._catalog.json_column import from_python
 from avfeed._catalog.kinds import FACTS
 from avfeed._catalog.listing import (
-    TOLERANCE,
     as_channels,
     channel_fault,
     is_probed,
     lacks_channel,
-    overshoot,
+    overshoots,
     with_errors,
 )
 from avfeed._catalog.table import WINDOW_START, Table, nullable
@@ -145,9 +144,7 @@ def _with_spans(table: T, offset: Any, duration: Any) -> T:
         return with_checked_spans(result)
     counted = table.numbers("num_samples", np.nan) / table.numbers("sample_rate", np.nan)
     seconds = np.fmin(file_seconds(table), counted)
-    is_outside = (offset >= seconds) | (offset + duration > seconds + TOLERANCE)
-    rows = np.flatnonzero(is_outside & ~result.errors()).tolist()
-    causes = {row: overshoot(offset.item(row), duration.item(row), seconds.item(row)) for row in rows}
+    causes = overshoots(offset, duration, seconds, among=~result.errors())
     return result.with_stored(with_errors(result.stored, causes))
 
 

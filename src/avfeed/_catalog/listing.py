@@ -117,6 +117,15 @@ def overshoot(offset: float, duration: float | None, seconds: float) -> str | No
     return None
 
 
+def overshoots(
+    offset: NDArray[Any], duration: NDArray[Any], seconds: NDArray[Any], among: NDArray[np.bool_]
+) -> dict[int, str | None]:
+    """The `overshoot` of each row that is marked in `among`, and whose span lies outside its file."""
+    is_outside = (offset >= seconds) | (offset + duration > seconds + TOLERANCE)
+    rows = np.flatnonzero(is_outside & among).tolist()
+    return {row: overshoot(offset.item(row), duration.item(row), seconds.item(row)) for row in rows}
+
+
 def channel_fault(channel: int | None, channels: int) -> str | None:
     """Say that a file lacks a row's channel. A mono file never does: it may be that channel, cut from a recording."""
     if channel is None or channels <= 1 or 0 <= channel < channels:

@@ -15,7 +15,7 @@ from avfeed._base.arrow import from_numbers, from_strings, is_valid, to_numbers
 from avfeed._catalog.arrays import cell_reader, is_list, is_text
 from avfeed._catalog.file_lists import FILES, files_in_cell
 from avfeed._catalog.json_column import is_json
-from avfeed._catalog.paths import LOOKS, PLACEHOLDER, candidates, choose_base, find_base, folder_address, spread
+from avfeed._catalog.paths import PLACEHOLDER, SAMPLE_FILES, candidates, choose_base, find_base, folder_address, spread
 from avfeed._catalog.table import Table
 from avfeed._storage import is_remote, join
 
@@ -51,7 +51,7 @@ def _make_lister(table: Table, source: str) -> Lister:
     bases = []
     for number, folders in enumerate(bases_of(table)):
         rows = from_numbers(np.flatnonzero(filled & (manifests == number)))
-        names = [name for row in spread(rows, LOOKS) for name in names_in(int(row))[:1]]
+        names = [name for row in spread(rows, SAMPLE_FILES) for name in names_in(int(row))[:1]]
         if names and not any(map(_LIKE_A_PATH.search, names)) and not any(find_base(n, folders) for n in names[:16]):
             raise _no_paths(table, source, f"but values such as {names[0][:80]!r}")
         bases.append(_narrowed(folders, names))
@@ -94,7 +94,7 @@ def _narrowed(bases: list[str], sample: list[str]) -> list[str]:
 
 
 def _tidy(name: str) -> str:
-    """Rewrite a path as `_scan.manifest` rewrites the column `path`."""
+    """Rewrite a path as `_scan.manifest_catalogs` rewrites the column `path`."""
     if "/" not in name:
         name = name.replace("\\", "/")
     return _PREFIX.sub("", name)

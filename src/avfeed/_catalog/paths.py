@@ -14,8 +14,8 @@ from avfeed._storage import absolute, exists, expect, is_remote, join, split_ran
 _URL = r"^[A-Za-z][A-Za-z0-9+]+://"
 # SpeechBrain's stand-in for the root folder, such as "{data_root}/" or "$data_folder/".
 PLACEHOLDER = r"(?:\$?\{\w*(?:root|folder)\}|\$\w*(?:root|folder))/+"
-LOOKS = 256  # the size of the sample of files that decides the base of all
-_REMOTE_LOOKS = 4
+SAMPLE_FILES = 256  # the size of the sample of files that decides the base of all
+_REMOTE_SAMPLE_FILES = 4
 _EXPECTED = 8
 
 
@@ -26,7 +26,7 @@ def spread(names: pa.Array, count: int) -> list[str]:
     return [names[row].as_py() for row in rows.tolist()]
 
 
-def expect_some(root: str, names: pa.Array) -> None:
+def expect_sample(root: str, names: pa.Array) -> None:
     """Tell storage of a few of these files, by which it can tell a missing object from refused credentials."""
     if not root or is_remote(root):
         expect(f"{root}{name}" for name in spread(names, _EXPECTED))
@@ -82,7 +82,7 @@ def choose_base(names: pa.Array, bases: Sequence[str]) -> str | None:
     """The first of `bases` in which a sample of the names is found, or None if different names need different ones."""
     if len(bases) == 1:
         return bases[0]
-    sample = spread(names, _REMOTE_LOOKS if any(map(is_remote, bases)) else LOOKS)
+    sample = spread(names, _REMOTE_SAMPLE_FILES if any(map(is_remote, bases)) else SAMPLE_FILES)
     expect(join(base, name) for base in bases for name in sample)
     found = {base for name in sample if (base := find_base(name, bases))}
     return None if len(found) > 1 else next(iter(found), bases[0])

@@ -75,7 +75,7 @@ def holds_path(table: Table) -> bool:
     return bool(table.store.settings.get("held", True))
 
 
-def refuse_unheld(table: Table) -> None:
+def require_path_medium(table: Table) -> None:
     if not holds_path(table):
         raise not_held(table, "path")
 
@@ -174,7 +174,7 @@ def _make_lister(table: Table, source: str) -> Lister:
     if (medium := table.store.medium(table, source)) is not None:
         return partial(_packed_files, medium)
     if names_own_file(table, source):
-        refuse_unheld(table)
+        require_path_medium(table)
         read_own = table.reader("path")
         several = column_lister(table, FILES) if table.has(FILES) and not table.store.packed else None
         return lambda row: (several and several(row)) or ([path] if (path := read_own(row)) else [])

@@ -47,7 +47,7 @@ class Summary:
         rows += [(TITLES[name], _shares(counts)) for name, counts in self.values.items()]
         rows += [
             ("columns", ", ".join(self.columns)),
-            ("passed over", ", ".join(f"{count:,} {suffix}" for suffix, count in self.passed_over.items())),
+            ("skipped", ", ".join(f"{count:,} {suffix}" for suffix, count in self.passed_over.items())),
             ("unreadable", f"{self.unreadable:,}" if self.unreadable else ""),
         ]
         lines = [_headline(self.items, self.kind, self.hours) + (f", in {self.root}" if self.root else "")]

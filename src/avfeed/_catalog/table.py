@@ -21,7 +21,7 @@ from avfeed._base.memo import Memoising
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import cell_reader, digest, one_chunk, prefixed, with_column
 from avfeed._catalog.frame_rows import SOURCE_FRAMES, file_seconds, frame_spans, has_frame_spans, is_picture
-from avfeed._catalog.paths import any_remote, expect_some
+from avfeed._catalog.paths import any_remote, expect_sample
 from avfeed._media.video.reader import FrameSource
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import expect, is_remote, known_addresses
@@ -79,7 +79,7 @@ class Table(Memoising):
         self.file: catalog_file.Reference | None = None  # where `stored` was read from
         self.digest: str | None = None  # `names_digest`, once it is known
         self._kind = kind
-        expect_some(self.root, self.stored["path"])
+        expect_sample(self.root, self.stored["path"])
 
     @property
     def kind(self) -> str:

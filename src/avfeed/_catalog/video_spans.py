@@ -13,7 +13,7 @@ from avfeed._base.errors import MediaError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.arrays import with_column
 from avfeed._catalog.frame_rows import file_seconds, has_frame_spans, is_picture
-from avfeed._catalog.listing import TOLERANCE, overshoot, with_errors
+from avfeed._catalog.listing import overshoots, with_errors
 from avfeed._catalog.table import SPAN_FRAMES, Table, nullable
 from avfeed._media.video.rounded_times import span_frames
 from avfeed._storage.remote import REQUESTS_IN_FLIGHT
@@ -27,9 +27,7 @@ def with_checked_spans(table: T) -> T:
         return table
     seconds, offset = file_seconds(table), table.numbers("offset", np.nan)
     duration = table.numbers("duration", 0.0)
-    is_outside = ((offset >= seconds) | (offset + duration > seconds + TOLERANCE)) & ~table.errors()
-    rows = np.flatnonzero(is_outside & ~is_picture(table)).tolist()
-    causes = {row: overshoot(offset.item(row), duration.item(row), seconds.item(row)) for row in rows}
+    causes = overshoots(offset, duration, seconds, among=~table.errors() & ~is_picture(table))
     table = table.with_stored(with_errors(table.stored, causes))
     return with_span_frames(table, ~table.errors())
 

@@ -9,7 +9,7 @@ from avfeed._base.memo import Memoising
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.table import ABSENT
 from avfeed._fill.protocol import Reasons
-from avfeed._scan.media import scan_medium
+from avfeed._scan.medium_catalogs import scan_medium
 
 
 class Media(Memoising):

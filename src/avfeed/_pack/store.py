@@ -16,7 +16,7 @@ from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.catalog_file import Reference, identity_at
 from avfeed._catalog.file_store import FileStore, open_frame_folder
 from avfeed._catalog.frame_rows import is_video_file
-from avfeed._catalog.second_media import holds_decoded_pictures, refuse_unheld
+from avfeed._catalog.second_media import holds_decoded_pictures, require_path_medium
 from avfeed._catalog.table import Table
 from avfeed._media.video.reader import FrameSource
 from avfeed._pack.decoded_frames import DecodedStills, RawFiles
@@ -34,7 +34,7 @@ class PackStore:
     packed = True
 
     def open_frames(self, table: Table, row: int) -> FrameSource:
-        refuse_unheld(table)
+        require_path_medium(table)
         if is_video_file(table, row):
             from avfeed._pack.video_reader import PackedVideo  # It loads FFmpeg, which is slow.
 

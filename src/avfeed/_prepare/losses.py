@@ -15,7 +15,7 @@ from avfeed._base.errors import ManifestError
 from avfeed._base.failure_limit import ALWAYS_TOLERATED, DEFAULT_FAILURE_SHARE
 from avfeed._catalog.catalog import ItemTable
 from avfeed._prepare.chunks import commonest
-from avfeed._storage.failures import OUT_OF_REACH
+from avfeed._storage.failures import UNAVAILABLE_CAUSES
 
 Mask = NDArray[np.bool_]
 Digest = Callable[[Mask], str]  # of what a source says of some of its rows
@@ -28,7 +28,7 @@ def check_failure_share(share: float | None) -> None:
 
 def counts_if_known(cause: str, share: float | None) -> bool:
     """Whether a failure that the scan found is a loss. Damage is one only for a stated share; loaders skip it too."""
-    return share is not None or bool(re.search(OUT_OF_REACH, cause))
+    return share is not None or bool(re.search(UNAVAILABLE_CAUSES, cause))
 
 
 def are_too_many(lost: int, total: int, share: float | None = None) -> bool:

@@ -8,10 +8,8 @@ from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._scan import patterns
 from avfeed._storage import Address, absolute, exists, join, split_range
 
-MANIFEST_SUFFIXES = (
-    *(".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow"),
-    *(".txt", ".lst", ".list"),
-)
+STRUCTURED_SUFFIXES = (".tsv", ".csv", ".json", ".jsonl", ".gz", ".parquet", ".scp", ".idx", ".arrow")
+MANIFEST_SUFFIXES = (*STRUCTURED_SUFFIXES, ".txt", ".lst", ".list")
 ITEM_SUFFIXES = (*MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
 
 

@@ -20,10 +20,10 @@ from avfeed._base.cores import usable_cores
 from avfeed._base.errors import AvfeedError, AvfeedWarning, warn
 from avfeed._base.spawning import ONE_THREAD, START_SECONDS, Child, describe_exit, end_with_parent
 
-_BEAT_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 0.05
 
 _idle: deque["_Child"] = deque()
-_seats = threading.BoundedSemaphore(max(usable_cores(), 8))  # Remote files are probed from many more threads.
+_child_slots = threading.BoundedSemaphore(max(usable_cores(), 8))  # Remote files are probed from many more threads.
 
 
 class Fatal(NamedTuple):
@@ -45,9 +45,9 @@ def each(function: Callable[[Any, "Pulse"], Any], items: Any, timeout: float | N
     """
     results: list[Any] = []
     suspect = -1
-    with _seats:
+    with _child_slots:
         while len(results) < len(items):
-            child = _Child() if suspect == len(results) else _hire()
+            child = _Child() if suspect == len(results) else _idle_or_new_child()
             try:
                 fatal = child.run(function, items, results, timeout)
             except BaseException:
@@ -69,7 +69,7 @@ def dismiss() -> None:
             _idle.pop().end()
 
 
-def _hire() -> "_Child":
+def _idle_or_new_child() -> "_Child":
     try:
         return _idle.pop()
     except IndexError:
@@ -123,7 +123,7 @@ class Pulse:
 
     def __call__(self, timeouts: float = 1.0) -> None:
         """The next sign of life will come within this many time-outs."""
-        if timeouts > 1 or time.monotonic() > self._last + _BEAT_SECONDS:
+        if timeouts > 1 or time.monotonic() > self._last + _HEARTBEAT_SECONDS:
             self._connection.send(("alive", timeouts))
             self._last = time.monotonic()
 

@@ -11,9 +11,9 @@ from avfeed._base.errors import ManifestError
 from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat, is_text
 from avfeed._catalog.listing import as_channels
-from avfeed._scan.cells import inferred, numbers
 from avfeed._scan.column_names import SPAN_COLUMNS, names_ids, recognise, renamed, with_synonyms_merged
 from avfeed._scan.manifests.rows import NoItemsError, Rows
+from avfeed._scan.number_parsing import inferred, numbers
 
 _SECONDS = (*SPAN_COLUMNS, "file_duration")
 _COUNTS = ("num_samples", "sample_rate")

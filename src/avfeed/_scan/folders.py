@@ -14,7 +14,7 @@ from avfeed._catalog.arrays import digest, flat, prefixed, with_column
 from avfeed._catalog.catalog import ItemTable
 from avfeed._catalog.kinds import SUFFIXES, VIDEO_OR_FRAMES, ending_in, guess_kind, holds_videos, videos_among
 from avfeed._media.arrays import ARRAY_SUFFIXES
-from avfeed._scan import layouts, passed_over, sidecars
+from avfeed._scan import layouts, sidecars, skipped_files
 from avfeed._scan.caching import cached_catalog
 from avfeed._scan.column_names import renamed
 from avfeed._scan.deferring import deferral
@@ -26,7 +26,7 @@ from avfeed._scan.probing import map_files
 from avfeed._storage import list_files, parent
 
 
-def opened(root: str, folders: pa.Array) -> pa.Table:
+def list_archives(root: str, folders: pa.Array) -> pa.Table:
     """List the files of these folders or archives, in their order. A damaged one is left out with a warning."""
     listings = (listing for part in map_files(_listing, root, folders, "Listing archives") for listing in part)
     tables, failures = [], []
@@ -71,7 +71,7 @@ def scan_listing(root: str, files: pa.Table, kind: str, options: ScanOptions) ->
         if kind == "frames":
             base, paths, stamps = _grouped(root, paths, stamps)
         with muted() as warnings:  # They hold for every scan that this result serves.
-            table = _described(root, base, paths, others, kind, found, options)
+            table = _with_sidecar_columns(root, base, paths, others, kind, found, options)
         rows = ItemTable(table, kind, root=base, meta={"warnings": warnings})
         return with_facts(rows, {}) if deferral.get() else with_probed_facts(rows, paths, stamps, options.ray)
 
@@ -80,11 +80,11 @@ def scan_listing(root: str, files: pa.Table, kind: str, options: ScanOptions) ->
     for message in catalog.meta.pop("warnings"):
         warn(message)
     unread = flat(rest["name"]).filter(pc.invert(transcripts))
-    catalog.meta |= passed_over.report(root, unread, flat(media["name"]), kind, guessed=options.kind is None)
+    catalog.meta |= skipped_files.report(root, unread, flat(media["name"]), kind, guessed=options.kind is None)
     return catalog
 
 
-def _described(
+def _with_sidecar_columns(
     root: str, base: str, paths: pa.Array, others: pa.Table, kind: str, found: layouts.Found, options: ScanOptions
 ) -> pa.Table:
     """The items' paths, with what their sidecars, their corpus's transcripts and a `dataset.json` say of them."""

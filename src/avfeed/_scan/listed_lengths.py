@@ -25,7 +25,7 @@ from avfeed._catalog.listing import (
     with_errors,
 )
 from avfeed._scan.deferring import deferral, sample_probe
-from avfeed._scan.missing import ROOT_ADVICE, hopeful_rows, missing_files, source_name
+from avfeed._scan.missing import ROOT_ADVICE, missing_files, sample_rows, source_name
 from avfeed._scan.probe_cache import facts_of
 from avfeed._scan.probing import map_files, stamp_if_present, stamps_of
 from avfeed._storage import cached_array
@@ -37,7 +37,7 @@ Seconds = NDArray[Any]
 Test = Callable[[Seconds, Seconds, Seconds], NDArray[np.bool_]]  # of the whole file, the offset and the duration
 
 
-def trusted(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable | None:
+def with_listed_lengths(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable | None:
     """Rows of audio with the lengths that they state, and errors where a few probes show those to be wrong.
 
     None if the files must be probed, for their lengths or for their rates. Loading validates each row in any case.
@@ -79,7 +79,7 @@ def _with_missing_marked(rows: ItemTable) -> ItemTable:
 def _sampled_facts(rows: ItemTable) -> dict[int, AudioFacts]:
     """Probe the files of a few rows, evenly spread. Those that cannot be read are left out."""
     paths = rows.array("path")
-    names = {row: paths[row].as_py() for row in hopeful_rows(rows, _PROBES)}
+    names = {row: paths[row].as_py() for row in sample_rows(rows, _PROBES)}
     distinct = list(dict.fromkeys(names.values()))
     parts = map_files(partial(sample_probe(), "audio"), rows.root, from_strings(distinct), "Probing audio")
     found = dict(zip(distinct, (facts for part in parts for facts in part), strict=True))

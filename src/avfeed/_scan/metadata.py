@@ -11,7 +11,7 @@ from avfeed._catalog.listing import audio_faults, played_facts, with_errors
 from avfeed._catalog.video_spans import lacks_span_frames, with_checked_spans
 from avfeed._scan.caching import cached_catalog
 from avfeed._scan.deferring import deferral
-from avfeed._scan.listed_lengths import trusted
+from avfeed._scan.listed_lengths import with_listed_lengths
 from avfeed._scan.probe_cache import facts_of
 from avfeed._scan.probing import stamps_of
 from avfeed._storage.cache import do_not_cache
@@ -21,7 +21,7 @@ _CLAIMS = ("num_samples", "sample_rate", "offset", "duration")
 
 def with_metadata(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable:
     """Add the columns that recipes need. `key` identifies the rows in the cache; with None the result is not cached."""
-    if rows.kind == "audio" and (listed := trusted(rows, key, ray)) is not None:
+    if rows.kind == "audio" and (listed := with_listed_lengths(rows, key, ray)) is not None:
         return listed
     asked = rows.kind
     rows = rows.with_kind(kind_to_probe(asked, rows.array("path")))

@@ -12,7 +12,7 @@ from avfeed._scan.probing import stamp_if_present
 
 LISTED_BY = "manifest"  # the key in a catalog's `meta` for what listed its files
 ROOT_ADVICE = "if its relative paths start in another folder, name that with root= or --root"
-_LOOKS = 16
+_SAMPLE_FILES = 16
 
 
 def source_name(catalog: Table) -> str:
@@ -20,7 +20,7 @@ def source_name(catalog: Table) -> str:
     return str(catalog.meta.get(LISTED_BY) or catalog.root)
 
 
-def hopeful_rows(catalog: Table, count: int) -> list[int]:
+def sample_rows(catalog: Table, count: int) -> list[int]:
     """Up to `count` rows that name a file, evenly spread: of those with no error, if there are any."""
     rows: Sequence[int] | NDArray[np.int64] = range(len(catalog))
     if catalog.array("error") is not None or catalog.array("path").null_count:
@@ -34,7 +34,7 @@ def missing_files(catalog: Table) -> str | None:
     """If none of a sample of a manifest's files exists, say so, and what to do."""
     if LISTED_BY not in catalog.meta or catalog.store.packed:
         return None
-    addresses = list(map(catalog.reader("path"), hopeful_rows(catalog, _LOOKS)))
+    addresses = list(map(catalog.reader("path"), sample_rows(catalog, _SAMPLE_FILES)))
     if not addresses or any(stamp_if_present("frames", address) is not None for address in addresses):
         return None
     source = catalog.meta[LISTED_BY]
@@ -43,9 +43,6 @@ def missing_files(catalog: Table) -> str | None:
 
 def warn_if_missing(catalog: Table) -> None:
     """For callers that give a result, and no error, where every row is bad."""
-    if (
-        catalog.array("error") is not None
-        and (catalog.errors() | catalog.absent()).all()
-        and (missing := missing_files(catalog))
-    ):
-        warn(missing)
+    has_no_good_row = catalog.array("error") is not None and (catalog.errors() | catalog.absent()).all()
+    if has_no_good_row and (message := missing_files(catalog)):
+        warn(message)

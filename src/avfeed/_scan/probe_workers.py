@@ -19,8 +19,8 @@ from avfeed._scan import children
 from avfeed._scan.probing import TRANSIENT, map_files, map_slices, probe
 
 MANY_CORES = 16
-FILES_A_PROCESS = {"video": 500, "frames": 500}
-OTHER_FILES_A_PROCESS = 2000
+FILES_PER_PROCESS = {"video": 500, "frames": 500}
+OTHER_FILES_PER_PROCESS = 2000
 _MIN_PROCESSES, _MAX_PROCESSES = 8, 64  # With work for fewer, threads are done before processes have started.
 _SLICE_FILES = {"video": 32, "frames": 32}  # A killed scan loses the slices that are under way.
 
@@ -30,14 +30,14 @@ Facts = dict[str, Any]
 def probe_all(kind: str, root: str, names: pa.Array, ray: bool | str, *, thorough: bool) -> Generator[list[Facts]]:
     """Yield the facts of these files in order, in lists."""
     work, description = partial(probe, kind, thorough=thorough), f"Probing {kind}"
-    most = 256 if ray else _SLICE_FILES.get(kind, 128)
+    max_files = 256 if ray else _SLICE_FILES.get(kind, 128)
     processes = 0 if ray else _process_count(kind, root, names)
     if not processes:
-        yield from map_files(work, root, names, description, ray, most=most)
+        yield from map_files(work, root, names, description, ray, max_files=max_files)
         return
     try:
         in_children = partial(_in_children, work, root, threading.Event())
-        yield from map_slices(in_children, names, description, workers=processes, most=most)
+        yield from map_slices(in_children, names, description, workers=processes, max_files=max_files)
     finally:
         children.dismiss()
 
@@ -45,7 +45,7 @@ def probe_all(kind: str, root: str, names: pa.Array, ray: bool | str, *, thoroug
 def _process_count(kind: str, root: str, names: pa.Array) -> int:
     """0 means threads. Those serve remote files better, since they mostly wait."""
     cores = usable_cores()
-    count = min(cores, _MAX_PROCESSES, len(names) // FILES_A_PROCESS.get(kind, OTHER_FILES_A_PROCESS))
+    count = min(cores, _MAX_PROCESSES, len(names) // FILES_PER_PROCESS.get(kind, OTHER_FILES_PER_PROCESS))
     return count if cores >= MANY_CORES and count >= _MIN_PROCESSES and not any_remote(root, names) else 0
 
 
@@ -53,20 +53,20 @@ def _in_children(work: Callable[[str], Facts], root: str, gave_up: threading.Eve
     addresses = [root + name for name in names]
     if not gave_up.is_set():
         try:
-            return _apart(work, addresses)
+            return _probe_in_child(work, addresses)
         except children.CannotStart:
             gave_up.set()  # There may be no interpreter to start, or a limit on processes.
     return list(map(work, addresses))
 
 
-def _apart(work: Callable[[str], Facts], addresses: list[str]) -> list[Facts]:
+def _probe_in_child(work: Callable[[str], Facts], addresses: list[str]) -> list[Facts]:
     """A message for each file would cost this process most of a probe, so files go singly only after a crash."""
     (result,) = children.each(partial(_each, work), [addresses], None)
     if not isinstance(result, children.Fatal):
         return list(result)
     if len(addresses) == 1:
         return [_crash_facts(addresses[0], result)]
-    return [_apart(work, [address])[0] for address in addresses]
+    return [_probe_in_child(work, [address])[0] for address in addresses]
 
 
 def _each(work: Callable[[str], Facts], addresses: list[str], pulse: children.Pulse) -> list[Facts]:

@@ -13,7 +13,7 @@ from avfeed._base.parallel import map_chunks
 from avfeed._base.shortage import AMPLE_BYTES, has_room, names_shortage
 from avfeed._catalog.arrays import digest, flat
 from avfeed._catalog.kinds import SUFFIXES
-from avfeed._catalog.paths import any_remote, expect_some
+from avfeed._catalog.paths import any_remote, expect_sample
 from avfeed._media.arrays import probe_array
 from avfeed._media.image.files import probe_image
 from avfeed._media.video.frame_folder import is_picture, probe_frames, probe_picture
@@ -65,13 +65,15 @@ def map_files(
     description: str,
     ray: bool | str = False,
     *,
-    most: int = 256,
+    max_files: int = 256,
 ) -> Any:
     """Yield `function(address)` for the names in order, in lists. Remote files get enough threads to hide latency."""
     if len(names):
-        expect_some(root, names)
+        expect_sample(root, names)
         workers = REQUESTS_IN_FLIGHT if any_remote(root, names) else usable_cores()
-        yield from map_slices(partial(_each, function, root), names, description, ray, workers=workers, most=most)
+        yield from map_slices(
+            partial(_each, function, root), names, description, ray, workers=workers, max_files=max_files
+        )
 
 
 def map_slices(
@@ -81,10 +83,10 @@ def map_slices(
     ray: bool | str = False,
     *,
     workers: int,
-    most: int,
+    max_files: int,
 ) -> Iterator[Any]:
-    """Yield `function(names)` for slices of at most `most` names."""
-    step = min(max(len(names) // (8 * workers), 1), most)
+    """Yield `function(names)` for slices of at most `max_files` names."""
+    step = min(max(len(names) // (8 * workers), 1), max_files)
     slices = [range(start, min(start + step, len(names))) for start in range(0, len(names), step)]
     return map_chunks(
         with_known_objects(function),

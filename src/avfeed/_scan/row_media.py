@@ -33,10 +33,10 @@ def with_first_files(rows: Rows, rename: Mapping[str, str], kind: str | None) ->
     chosen = next((old for old, new in found.items() if new == "path"), None)
     if chosen is None or rows.paths_checked or not _is_irregular(flat(table[chosen]), rows.media_optional):
         return rows, rename
-    is_named = "path" in rename.values()
-    columns = (
-        [chosen] if is_named else [n for n in path_columns(table.column_names, kind) if found.get(n, "path") == "path"]
-    )
+    if "path" in rename.values():
+        columns = [chosen]
+    else:
+        columns = [name for name in path_columns(table.column_names, kind) if found.get(name, "path") == "path"]
     lists: list[list[str]] = [[] for _ in range(len(table))]
     for name in columns:
         for row, cell in enumerate(table[name].to_pylist()):
@@ -72,8 +72,10 @@ def probed_where_present(rows: ItemTable, probe: Callable[[ItemTable], ItemTable
 def _is_irregular(column: pa.Array, may_be_empty: bool) -> bool:
     if is_list(column) or json_column.is_json(column):
         return True
-    has_blanks = is_text(column) and pc.equal(pc.utf8_trim_whitespace(column), "").true_count if may_be_empty else False
-    return may_be_empty and bool(column.null_count or has_blanks)
+    if not may_be_empty:
+        return False
+    has_blanks = is_text(column) and pc.equal(pc.utf8_trim_whitespace(column), "").true_count
+    return bool(column.null_count or has_blanks)
 
 
 def _files(rows: Rows, row: int, name: str, cell: Any) -> list[str]:

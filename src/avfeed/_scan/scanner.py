@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from avfeed._base.arrow import from_numbers, from_strings
 from avfeed._base.errors import ManifestError, warn
+from avfeed._base.wording import counted
 from avfeed._catalog import catalog_file
 from avfeed._catalog.arrays import flat
 from avfeed._catalog.catalog import ItemTable
@@ -29,19 +30,19 @@ from avfeed._catalog.kinds import (
 )
 from avfeed._catalog.path_cells import MANIFEST_NUMBER
 from avfeed._catalog.paths import factor, folder_address
-from avfeed._catalog.second_media import refuse_unheld
+from avfeed._catalog.second_media import require_path_medium
 from avfeed._catalog.table import SPEED, WINDOW_START
 from avfeed._media.arrays import ARRAY_SUFFIXES
 from avfeed._media.video.frame_folder import frame_names
 from avfeed._pack.format import CATALOG, MANIFEST, is_pack, refuse_other_kind
 from avfeed._pack.store import open_pack, pack_of
-from avfeed._scan import folders, formats, passed_over, patterns, saved, tables
-from avfeed._scan.addresses import ITEM_SUFFIXES, MANIFEST_SUFFIXES, entry_address, source_address
+from avfeed._scan import folders, formats, patterns, saved, skipped_files, tables
+from avfeed._scan.addresses import ITEM_SUFFIXES, MANIFEST_SUFFIXES, STRUCTURED_SUFFIXES, entry_address, source_address
 from avfeed._scan.column_names import renamed
 from avfeed._scan.corpora import hugging_face, ljspeech
 from avfeed._scan.folder_manifests import corpus_manifests, split_manifests
 from avfeed._scan.joining import joined
-from avfeed._scan.manifest import kind_of_listed, scan_manifest, scan_rows, with_kind
+from avfeed._scan.manifest_catalogs import kind_of_listed, scan_manifest, scan_rows, with_detected_kind
 from avfeed._scan.manifests.amphion import is_amphion, read_amphion
 from avfeed._scan.manifests.format import Manifest
 from avfeed._scan.manifests.parquet import embedded_shards
@@ -63,7 +64,7 @@ from avfeed._storage import (
     split_range,
 )
 
-_FIGURES = 20  # pictures that a README beside Parquet shards may have
+_MAX_README_IMAGES = 20  # pictures that a README beside Parquet shards may have
 _INDEXES = (MANIFEST, "wav.scp", *hugging_face.NAMES, "train.json")  # Each stands for its folder.
 _NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in MANIFEST_SUFFIXES if suffix not in (".json", ".gz")))
 
@@ -100,8 +101,7 @@ class Scanner:
     def rows(self, rows: Rows) -> ItemTable:
         chat = self.options.format == "chat"
         self._refuse_unused(rows.source, "a table", "names", *(() if chat else ("format",)))
-        if self.kind == "tokens":
-            raise ManifestError(f"{rows.source}: tokens are needed, not media files; `avfeed tokenize` makes those")
+        self._refuse_tokens(rows.source)
         tables.refuse_embedded(rows, self.options)
         return scan_rows(replace(rows, media_optional=chat), self.options)
 
@@ -141,7 +141,7 @@ class Scanner:
                 if hugging_face.lists_files(root + name, self.options.rename):
                     return self.address(root + name)
                 if not (ljspeech.recognises(Manifest(root + name, self.options)) and is_folder(root + "wavs")):
-                    warn(f"{root}{name} is passed over, labels and all: it has no column of paths, such as file_name")
+                    warn(f"{root}{name} is ignored, with its labels: it has no column of paths, such as file_name")
         files = list_files(address)
         names = flat(files["name"])
         if self._may_be(formats.HUGGING_FACE) and (splits := split_manifests(root, names, self.options.rename)):
@@ -151,14 +151,16 @@ class Scanner:
         kind = folders.choose_kind(names, self.kind)
         if manifests := corpus_manifests(root, names, self.options):
             return joined(self._each(manifests))
-        is_illustrated = kind in ("image", "frames") and ending_in(names, SUFFIXES["image"]).true_count <= _FIGURES
+        is_illustrated = (
+            kind in ("image", "frames") and ending_in(names, SUFFIXES["image"]).true_count <= _MAX_README_IMAGES
+        )
         if is_illustrated and self._may_be("parquet") and (embedded := embedded_shards(address)):
             return joined(self._each(embedded))
         if kind and (kind != "array" or self.kind):  # Arrays are the last guess: archives may hold media.
             return self._listed(root, files, kind)
         if len(archives := names.filter(ending_in(names, ARCHIVE_SUFFIXES))):
-            unopened = files.filter(ending_in(names, COMPRESSED_TARS))  # so that the scan says it passes them over
-            return self.listing(root, pa.concat_tables([folders.opened(root, archives), unopened]), address)
+            unopened = files.filter(ending_in(names, COMPRESSED_TARS))  # so that the scan reports them as skipped
+            return self.listing(root, pa.concat_tables([folders.list_archives(root, archives), unopened]), address)
         if len(shards := names.filter(ending_in(names, (".parquet",)))):
             return joined(self._each(root + name for name in shards.to_pylist()))
         if len(indexes := names.filter(ending_in(names, (".idx",)))) == 1 and exists(root + "dict.txt"):
@@ -175,11 +177,11 @@ class Scanner:
             os.path.splitext(name)[1].lower() or "without a suffix" for name in names[:10_000].to_pylist()
         )
         wanted = "pictures or videos" if self.kind in ("frames", VIDEO_OR_FRAMES) else f"{self.kind or 'media'} files"
-        message = f"{source}: no {wanted} among its {len(names):,} file{'s' * (len(names) > 1)}"
+        message = f"{source}: no {wanted} among its {counted(len(names), 'file')}"
         message += f" ({', '.join(suffix for suffix, _ in suffixes.most_common(5))})"
         if len(tars := names.filter(ending_in(names, COMPRESSED_TARS))):
-            message += f"; {tars[0]}: {passed_over.UNPACK}"
-        elif len(manifests := names.filter(ending_in(names, MANIFEST_SUFFIXES[:-3]))):
+            message += f"; {tars[0]}: {skipped_files.UNPACK}"
+        elif len(manifests := names.filter(ending_in(names, STRUCTURED_SUFFIXES))):
             message += f"; to use a manifest, give its own path, such as {root}{manifests[0]}"
         raise ManifestError(message)
 
@@ -205,7 +207,7 @@ class Scanner:
         media = [a.lower().endswith(ITEM_SUFFIXES) or split_range(a) is not None for a in addresses]
         if self.kind != "tokens" and all(address.lower().endswith(ARCHIVE_SUFFIXES) for address in addresses):
             root, names = factor(from_strings(addresses))
-            return Scanner(replace(self.options, root=None)).listing(root, folders.opened(root, names), source)
+            return Scanner(replace(self.options, root=None)).listing(root, folders.list_archives(root, names), source)
         # In a list with media files, every other file is taken for media too, and gets a row with an error.
         manifests = () if any(media) else MANIFEST_SUFFIXES
         sources = [
@@ -221,19 +223,18 @@ class Scanner:
         return joined(self._each(runs))
 
     def files(self, addresses: list[str], source: str) -> ItemTable:
-        if self.kind == "tokens":
-            raise ManifestError(f"{source}: tokens are needed, not media files; `avfeed tokenize` makes those")
+        self._refuse_tokens(source)
         self._refuse_unused(source, "a list of media files", "format", "names")
         renamed(pa.table({"path": from_strings([])}), self.options.rename, {}, source)
         root, names = factor(from_strings(addresses))
         rows = ItemTable(pa.table({"path": names}), self.kind or kind_of_listed(names), root=root)
-        return with_metadata(with_kind(rows, source), "paths", self.options.ray)
+        return with_metadata(with_detected_kind(rows, source), "paths", self.options.ray)
 
     def adapted(self, catalog: ItemTable, source: str) -> ItemTable:
         """Return a ready catalog as it is, or probe it again if its files can be read as the wanted kind."""
         self._refuse_unused(source, "a ready catalog or pack", "root", "format", "names", "spans")
         if self.kind:
-            refuse_unheld(catalog)
+            require_path_medium(catalog)
         if rename := self.options.rename:
             shown = renamed(catalog.stored, rename, rename, source)
             catalog = catalog.with_stored(shown)
@@ -249,9 +250,9 @@ class Scanner:
             return catalog.with_kind(str(self.kind))
         # Where pictures lie among videos, the videos serve a recipe that takes no pictures.
         among_videos = catalog.kind == "frames" and holds_video_files(catalog) and not catalog.store.packed
-        if (catalog.kind, self.kind) not in (("video", "audio"), ("audio", "video")) and not (
-            among_videos and self.kind in ("video", "audio", "image")
-        ):
+        can_convert = {catalog.kind, self.kind} == {"video", "audio"}
+        can_convert |= among_videos and self.kind in ("video", "audio", "image")
+        if not can_convert:
             hint = "; `avfeed tokenize` makes those" if self.kind == "tokens" else f"; scan with kind={self.kind!r}"
             raise ManifestError(f"{source}: its items are {catalog.kind}, but {self.kind} is needed{hint}")
         kept = [name for name in catalog.stored.column_names if name not in FACTS and not name.startswith("_")]
@@ -266,6 +267,10 @@ class Scanner:
 
     def _may_be(self, format: str) -> bool:
         return self.options.format in (None, format)
+
+    def _refuse_tokens(self, source: str) -> None:
+        if self.kind == "tokens":
+            raise ManifestError(f"{source}: tokens are needed, not media files; `avfeed tokenize` makes those")
 
     def _refuse_unused(self, source: str, what: str, *names: str) -> None:
         """An argument that would change nothing is a mistake about the source."""

@@ -13,17 +13,18 @@ import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError, MediaError, warn
 from avfeed._catalog import paths
-from avfeed._catalog.arrays import flat, is_text
+from avfeed._catalog.arrays import flat, is_text, with_column
 from avfeed._catalog.kinds import IN_ARCHIVE
 from avfeed._scan.caching import do_not_cache_if_unavailable
-from avfeed._scan.cells import inferred
 from avfeed._scan.column_names import recognise, renamed, with_synonyms_merged
 from avfeed._scan.manifests.json_entries import read_document
 from avfeed._scan.manifests.rows import Rows, from_records
 from avfeed._scan.manifests.text import MAX_LINE_BYTES, read_blocks
+from avfeed._scan.number_parsing import inferred
 from avfeed._scan.probing import map_files
 
 SUFFIXES = (".txt", ".text", ".transcript", ".lab", ".wrd", ".cls", ".json")
+_COLUMN_OF_SUFFIX = {"txt": "text", "lab": "transcript"}
 # A sidecar describes its file, and often the recording that it was cut from: it never makes the item a span.
 _RESERVED = ("path", "row_id", "offset", "duration", "error", "num_samples", "sample_rate", "expand_wav")
 
@@ -48,9 +49,7 @@ def read_sidecars(root: str, names: pa.Array, sidecars: pa.Table, rename: Mappin
     found = {old: new for old, new in found.items() if new in ("text", "label") or new in rename.values()}
     table = renamed(with_synonyms_merged(Rows(root, table), found, rename, None), rename, found, root)
     if "cls" in found and is_text(table[found["cls"]]):
-        table = table.set_column(
-            table.column_names.index(found["cls"]), found["cls"], inferred(flat(table[found["cls"]]))
-        )
+        table = with_column(table, found["cls"], inferred(flat(table[found["cls"]])))
     table = table.rename_columns([f"stated_{name}" if name in _RESERVED else name for name in table.column_names])
     return table.take(pc.index_in(stems, pc.unique(owners))) if table.num_columns else table
 
@@ -96,7 +95,8 @@ def _records(root: str, files: pa.Array, owners: pa.Array) -> Iterator[dict[str,
         elif isinstance(content, dict) and suffix == "json":
             record.update(content)
         else:
-            record[{"txt": "text", "lab": "transcript"}.get(suffix) or suffix.rpartition(".")[0] or suffix] = content
+            key = _COLUMN_OF_SUFFIX.get(suffix) or suffix.rpartition(".")[0] or suffix  # "speaker.txt" gives "speaker"
+            record[key] = content
     if last is not None:
         yield record
     if failures:

@@ -74,8 +74,10 @@ def _is_frame(source: object) -> bool:
 def _from_frame(frame: Any) -> pa.Table:
     """The columns of a frame, and its index if that has a name. NaN is a missing value, as it is in pandas."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if named:
+        frame = frame.reset_index(named)
     columns = []
-    for _, series in (frame := frame.reset_index(named) if named else frame).items():
+    for _, series in frame.items():
         if series.dtype == object:
             cells = zip(series.tolist(), series.isna().tolist(), strict=True)
             columns.append(json_column.from_python([None if missing else _plain(value) for value, missing in cells]))

@@ -14,7 +14,7 @@ from avfeed._base.errors import StorageError, require
 from avfeed._storage.address import ENDPOINT_VARIABLES
 from avfeed._storage.failures import Backoff
 
-PASSING_CODES = re.compile(
+TRANSIENT_CODES = re.compile(
     "Throttl|SlowDown|LimitExceeded|TooManyRequests|RequestTimeout|PriorRequestNotComplete|IDPCommunicationError"
 )
 """Error codes that ask for another try, though their status may be 400 or 403."""
@@ -75,7 +75,7 @@ class Account:
             if self._access is not refused:
                 return
             if self._loads == loads or self._failure is None:
-                self._failure = self._load_patiently(root)
+                self._failure = self._load_with_retries(root)
                 self._loads += 1
             if self._failure is not None:
                 raise StorageError(self._failure)
@@ -90,7 +90,7 @@ class Account:
                 self._access = access._replace(keys=keys)
         self._check_at = time.monotonic() + _CHECK_SECONDS
 
-    def _load_patiently(self, root: str) -> str | None:
+    def _load_with_retries(self, root: str) -> str | None:
         backoff = None
         try:
             while True:
@@ -173,7 +173,7 @@ def _fetch_keys(
         if credentials is not None:
             return credentials, _frozen(credentials)
     except _botocore_errors() as error:
-        cause, passes = _judge(error, has_worked=has_worked)
+        cause, is_transient = _classify(error, has_worked=has_worked)
     else:
         if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
             if session.profile:
@@ -181,7 +181,7 @@ def _fetch_keys(
             raise StorageError(f"{root}: no credentials: {_SET_KEYS}")
         # botocore does not tell a metadata service that is throttling from a machine that has none.
         raise _Outage(f"no credentials in the environment, in ~/.aws or at the metadata service: {_SET_KEYS}")
-    if passes:
+    if is_transient:
         raise _Outage(f"the service that issues AWS credentials is not available ({cause})")
     raise _no_credentials(root, name, cause)
 
@@ -212,7 +212,7 @@ def _botocore_errors() -> tuple[type[Exception], ...]:
     return BotoCoreError, ClientError, ResponseParserError, OSError, ValueError, KeyError, RuntimeError
 
 
-def _judge(error: Exception, *, has_worked: bool) -> tuple[str, bool]:
+def _classify(error: Exception, *, has_worked: bool) -> tuple[str, bool]:
     """Why botocore got no keys, and whether that may pass."""
     from botocore import exceptions, parsers
 
@@ -221,16 +221,16 @@ def _judge(error: Exception, *, has_worked: bool) -> tuple[str, bool]:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         code = error.response.get("Error", {}).get("Code") or ""
         cause = f"the answer was {status} {code if code.isalpha() else ''}".rstrip()
-        return cause, status >= 500 or status in (408, 429) or bool(PASSING_CODES.search(code))
+        return cause, status >= 500 or status in (408, 429) or bool(TRANSIENT_CODES.search(code))
     if isinstance(error, exceptions.CredentialRetrievalError):
-        if PASSING_CODES.search(str(error)):
+        if TRANSIENT_CODES.search(str(error)):
             return cause, True
         if error.kwargs.get("provider") == "custom-process":
             return cause, has_worked
         refusal = re.search(r"non 200 response \(?(40[0134])", str(error))
         return (f"the container's credential service answered {refusal[1]}", False) if refusal else (cause, True)
-    passing = exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.MetadataRetrievalError
-    return cause, isinstance(error, (*passing, parsers.ResponseParserError))
+    transient = exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.MetadataRetrievalError
+    return cause, isinstance(error, (*transient, parsers.ResponseParserError))
 
 
 def _no_credentials(root: str, name: str, cause: str) -> StorageError:

@@ -99,7 +99,9 @@ def limit_for(kind: str) -> int:
     label = label_of(kind)
     if label == RANGES:
         return min(size_limit(), remote_limit())
-    return cells_limit() or size_limit() if label == CELLS else size_limit()
+    if label == CELLS:
+        return cells_limit() or size_limit()
+    return size_limit()
 
 
 def fits(kind: str, size: int) -> bool:
@@ -144,7 +146,7 @@ def charge(kind: str, size: int, path: str) -> None:
         account.outgrown = _written(ledger, label) - account.first_written > limit_for(kind)
         ledger.used[label] += added
         ledger.unsurveyed += added
-        is_full = any(_total(ledger.used, labels) > most for labels, most in _pools(ledger.used))
+        is_full = any(_total(ledger.used, labels) > max_bytes for labels, max_bytes in _pools(ledger.used))
         is_old = ledger.unsurveyed > limit / 8 or abs(time.time() - ledger.surveyed_at) > _HOUR
         if is_full or is_old:
             ledger.used = _survey(root, path)
@@ -172,16 +174,18 @@ def _survey(root: str, newest: str) -> Counter[str]:
     queue = sorted(set(files).difference(unfinished), key=turn)
     queue = [file for file in queue if file.path != newest]
     _evict(root, abandoned, used, float("inf"))
-    for labels, most in _pools(used):
+    for labels, max_bytes in _pools(used):
         candidates = [file for file in queue if file.label in labels]
-        evicted = _evict(root, candidates, used, _excess(_total(used, labels), most))
+        evicted = _evict(root, candidates, used, _excess(_total(used, labels), max_bytes))
         queue = [file for file in queue if file not in evicted]
     return used
 
 
 def _pools(labels: Iterable[str]) -> list[tuple[set[str], int]]:
     """Each set of labels that has a limit, with that limit. The last is the folder's own."""
-    pools = [({label}, most) for label, most in ((RANGES, remote_limit()), (CELLS, cells_limit())) if most]
+    pools = [
+        ({label}, max_bytes) for label, max_bytes in ((RANGES, remote_limit()), (CELLS, cells_limit())) if max_bytes
+    ]
     return [*pools, (set(labels) - ({CELLS} if cells_limit() else set()), size_limit())]
 
 

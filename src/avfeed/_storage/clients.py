@@ -9,7 +9,7 @@ from avfeed._base.errors import StorageError
 from avfeed._base.lru import LRU
 from avfeed._storage import s3_requests
 from avfeed._storage.aws import Access, Account, is_set
-from avfeed._storage.failures import patience
+from avfeed._storage.failures import retry_seconds
 from avfeed._storage.obstore_fork import obstore
 
 _SETTINGS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AVFEED_RETRY_SECONDS")
@@ -111,7 +111,7 @@ def _connect(root: str, uploads: bool, account: Account | None, access: Access |
 
 
 def _read_limits() -> dict[str, Any]:
-    silence = timedelta(seconds=min(max(patience() / 4, 1), 15))
+    silence = timedelta(seconds=min(max(retry_seconds() / 4, 1), 15))
     return {
         "client_options": {"read_timeout": silence, "timeout": timedelta(minutes=5)},
         "retry_config": {"max_retries": 0},
@@ -120,7 +120,7 @@ def _read_limits() -> dict[str, Any]:
 
 def _upload_limits() -> dict[str, Any]:
     """No `read_timeout`, which also runs while a body is sent. The pauses between retries add up to the patience."""
-    longest = timedelta(seconds=max(patience() / _UPLOAD_RETRIES, 0.002))
+    longest = timedelta(seconds=max(retry_seconds() / _UPLOAD_RETRIES, 0.002))
     backoff = {"init_backoff": min(timedelta(seconds=0.1), longest / 2), "max_backoff": longest, "base": 3}
     return {
         "client_options": {"timeout": timedelta(minutes=10)},

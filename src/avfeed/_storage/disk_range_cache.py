@@ -14,7 +14,7 @@ from avfeed._storage.segments import Record
 
 __all__ = ["disk_limit", "load", "store"]
 
-_CELLS = 1 << 20, 1 << 15
+_LARGE_CELL, _SMALL_CELL = 1 << 20, 1 << 15
 _PIECE = struct.Struct("<II")  # its start and stop within the cell
 _MAX_PIECES = 256
 
@@ -24,7 +24,7 @@ _lock = threading.Lock()  # Threads often fetch neighbouring ranges, and would d
 def load(version: str, position: int) -> tuple[int, bytes] | None:
     """`(start, bytes)` of the stored range that contains `position` and ends last."""
     found = []
-    for cell in _CELLS:
+    for cell in _LARGE_CELL, _SMALL_CELL:
         edge = position - position % cell
         pieces = _pieces(_listing(version, cell, edge))
         found += [(edge + stop, edge + start) for start, stop in pieces if start <= position - edge < stop]
@@ -38,7 +38,8 @@ def store(version: str, start: int, data: bytes) -> None:
     """Keep a range, if the limit and the folder allow."""
     if not admits("remote-2"):
         return
-    stop, cell = start + len(data), _CELLS[len(data) < _CELLS[1]]
+    stop = start + len(data)
+    cell = _SMALL_CELL if len(data) < _SMALL_CELL else _LARGE_CELL
     for edge in range(start - start % cell, stop, cell):
         first, last = max(start, edge), min(stop, edge + cell)
         if _piece(version, first, last).store(memoryview(data)[first - start : last - start]) is None:

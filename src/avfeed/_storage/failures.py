@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from avfeed._base.errors import MediaError, StorageError, warn
 from avfeed._base.shortage import raise_if_short
-from avfeed._storage.lockout import is_locked_out
+from avfeed._storage.expired_login import is_login_expired
 from avfeed._storage.waits import waiting_for_storage
 
 T = TypeVar("T")
@@ -23,9 +23,9 @@ _PERMANENT = {
 }
 _WARN_AFTER, _WARN_EVERY = 30.0, 600.0  # seconds
 _next_warning = 0.0
-_LOCKED_OUT = "permission is denied for good files too; a login, such as a Kerberos ticket, may have expired"
+_LOGIN_EXPIRED = "permission is denied for good files too; a login, such as a Kerberos ticket, may have expired"
 # Matches the cause of an `Unavailable` error. It is for a stored `error` column, which keeps only the text.
-OUT_OF_REACH = "(?i)no such (file|object)|permission denied|is archived|changed while"
+UNAVAILABLE_CAUSES = "(?i)no such (file|object)|permission denied|is archived|changed while"
 _BEFORE_DECODING = "^(the file is empty|not a regular file|a WAV file that)"  # No lack of memory looks like these.
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
@@ -47,7 +47,7 @@ def refuse_shortage(error: MediaError) -> None:
         raise_if_short(error, error.path)
 
 
-def patience() -> float:
+def retry_seconds() -> float:
     """For how many seconds a failing read is tried again."""
     text = os.environ.get("AVFEED_RETRY_SECONDS") or "60"
     if not text.replace(".", "", 1).isdecimal():
@@ -67,7 +67,7 @@ class Backoff:
         """Pause before another attempt, or give up with a StorageError."""
         self._attempts += 1
         spent = time.monotonic() - self._began
-        left = patience() - spent
+        left = retry_seconds() - spent
         if left <= 0:
             raise StorageError(
                 f"{self._address}: {cause}; gave up after {self._attempts} attempts in {spent:.0f} s "
@@ -97,12 +97,12 @@ def retried(address: str, action: Callable[[], T]) -> T:
             if error.errno in _ABSENT:
                 raise Missing(address) from None
             is_denied = error.errno in (errno.EACCES, errno.EPERM)
-            if is_denied and not is_locked_out(address):
+            if is_denied and not is_login_expired(address):
                 raise Unavailable(address, "permission denied") from None
             if error.errno in _PERMANENT:
                 raise MediaError(address, _PERMANENT[error.errno]) from None
             if error.errno == errno.EBADF:
                 raise ValueError(f"{address} is closed") from None
-            cause = _LOCKED_OUT if is_denied else error.strerror or str(error)
+            cause = _LOGIN_EXPIRED if is_denied else error.strerror or str(error)
         backoff = backoff or Backoff(address)
         backoff.wait(cause)

@@ -12,7 +12,7 @@ from avfeed._storage.address import is_remote, split_archives, split_range
 
 T = TypeVar("T")
 
-_MOST_READ, _MOST_EXPECTED = 3, 16
+_MAX_READ, _MAX_EXPECTED = 3, 16
 _read: dict[str, tuple[str, ...]] = {}
 _expected: dict[str, tuple[str, ...]] = {}
 
@@ -21,7 +21,7 @@ def note_read(url: str) -> None:
     """Record that the store has served this object."""
     known = _read.get(bucket := _bucket(url), ())
     if url not in known:
-        _read[bucket] = (url, *known[: _MOST_READ - 1])
+        _read[bucket] = (url, *known[: _MAX_READ - 1])
 
 
 def expect(addresses: Iterable[str]) -> None:
@@ -32,7 +32,7 @@ def expect(addresses: Iterable[str]) -> None:
         url = next((archive for archive, _ in split_archives(url)), url)
         known = _expected.get(bucket := _bucket(url), ())
         if url not in known:
-            _expected[bucket] = (url, *known[: _MOST_EXPECTED - 1])
+            _expected[bucket] = (url, *known[: _MAX_EXPECTED - 1])
 
 
 def has_read(url: str) -> bool:

@@ -156,7 +156,7 @@ def _archives_among(files: pa.Table) -> list[str]:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:3] + ["..."] * (len(names) > 3))
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
 
 
 def _has_files(address: str) -> bool:

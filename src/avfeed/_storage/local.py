@@ -13,8 +13,8 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._ops.file_states import is_modified
 from avfeed._storage.address import escaped, unescaped
 from avfeed._storage.blob import Blob, cut_short
+from avfeed._storage.expired_login import note_opened
 from avfeed._storage.failures import Missing, Unavailable, retried
-from avfeed._storage.lockout import note_opened
 
 T = TypeVar("T")
 

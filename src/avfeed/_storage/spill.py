@@ -87,7 +87,8 @@ class SpilledCell(Blob):
         first, data = self._held
         if start < first or start + length > first + len(data):
             blocks = range(start // _BLOCK, -(-(start + length) // _BLOCK))
-            self._held = first, data = blocks.start * _BLOCK, self._stored(blocks) or self._remade(blocks)
+            first, data = blocks.start * _BLOCK, self._stored(blocks) or self._remade(blocks)
+            self._held = first, data
         return data[start - first : start - first + length]
 
     def _span(self, blocks: range) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from avfeed._base.errors import MediaError, StorageError, printable
 from avfeed._base.lru import LRU
 from avfeed._storage import known_objects
 from avfeed._storage.address import spellings
-from avfeed._storage.aws import PASSING_CODES
+from avfeed._storage.aws import TRANSIENT_CODES
 from avfeed._storage.clients import Client, client_for, forget_clients, is_s3
 from avfeed._storage.failures import Backoff, Missing, Unavailable
 from avfeed._storage.obstore_fork import obstore
@@ -108,8 +108,8 @@ class _Failure(NamedTuple):
         return next(found, "the connection failed")
 
     @property
-    def passes(self) -> bool:
-        return not 300 <= self.status < 500 or self.status in (408, 429) or bool(PASSING_CODES.search(self.code))
+    def is_transient(self) -> bool:
+        return not 300 <= self.status < 500 or self.status in (408, 429) or bool(TRANSIENT_CODES.search(self.code))
 
 
 def request(url: str, action: Callable[[Client, str], T], purpose: Purpose) -> T:
@@ -156,7 +156,7 @@ def _request(url: str, root: str, key: str, action: Callable[[Client, str], T], 
                 failure, redirected = outage, False
         if redirected:
             raise StorageError(f"{url}: the bucket is in another region: set AWS_REGION, and any endpoint, to match")
-        if failure.passes:
+        if failure.is_transient:
             backoff = backoff or Backoff(url)
             backoff.wait(failure.cause)
             renewed = others_readable = False

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 _waiting: set[object] = set()
 _last_ended = -float("inf")
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_waiting.clear)
+os.register_at_fork(after_in_child=_waiting.clear)
 
 
 @contextmanager

@@ -213,5 +213,5 @@ def test_a_named_label_list_may_list_folders_of_frames(tmp_path):
 def test_tables_that_only_resemble_a_layout_are_read_as_any_other(media):
     assert scan(write(media / "a.csv", "client_id,path\nx,b.mp4\n")).kind == "video"
     write(media / "my clips/metadata.csv", "title,images\nHoliday,3\n")
-    with pytest.warns(AvfeedWarning, match="metadata.csv is passed over"):
+    with pytest.warns(AvfeedWarning, match="metadata.csv is ignored"):
         assert column(scan(media / "my clips"), "num_frames") == [10]

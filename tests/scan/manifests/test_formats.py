@@ -99,7 +99,7 @@ def test_parquet_keeps_types_and_says_when_it_is_damaged(recordings):
 
 def test_hugging_face_folders_are_read_through_their_metadata(recordings, tmp_path):
     write(recordings / "metadata.csv", "LJ001|no header|so no manifest\n")
-    with pytest.warns(AvfeedWarning, match="metadata.csv is passed over"):
+    with pytest.warns(AvfeedWarning, match="metadata.csv is ignored"):
         assert len(scan(recordings)) == 3
     write(recordings / "metadata.csv", "file_name,transcription\nb.wav,bee\n")
     assert column(scan(recordings), "text") == ["bee"]

@@ -17,7 +17,7 @@ from avfeed._fill.output import Output
 from avfeed._report.check.findings import Findings
 from avfeed._report.check.verifying import probed_facts
 from avfeed._report.outputs import is_optional
-from avfeed._scan.media import scan_medium
+from avfeed._scan.medium_catalogs import scan_medium
 
 
 class CheckedMedia(Media):

@@ -28,7 +28,7 @@ from avfeed._scan import children
 from avfeed._scan.probe_cache import facts_of
 from avfeed._scan.probing import map_files, probe, stamps_of
 from avfeed._storage import is_folder, is_remote, open_blob, with_known_objects
-from avfeed._storage.failures import OUT_OF_REACH, patience
+from avfeed._storage.failures import UNAVAILABLE_CAUSES, retry_seconds
 
 _ROUNDING = 0.1  # seconds; a listed length that is further off is noted, although it loads
 _BYTES_A_TIMEOUT = 128 << 20  # Indexing may read a whole file, and gives no sign of life meanwhile.
@@ -66,7 +66,7 @@ def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
     """Validate a pack against its checksums. The catalog may be a part of the pack's own."""
     found.add(NOT_PACKED, catalog.errors(), catalog.column("error"))
     if (causes := catalog.array("error")) is not None:
-        away = pc.match_substring_regex(causes, OUT_OF_REACH).true_count
+        away = pc.match_substring_regex(causes, UNAVAILABLE_CAUSES).true_count
         if are_too_many(away, len(catalog)):
             cause = f"it lacks {away:,} of {len(catalog):,} items, whose files were missing or forbidden"
             found.add_file("incomplete", pack_of(catalog).folder, cause)
@@ -87,7 +87,7 @@ def probe_apart(timeout: float, kind: str, address: str) -> dict[str, Any]:
 
 def timeout_for(timeout: float, address: str) -> float:
     """Let an object store time out first, so that an outage is an error and not a run of hangs."""
-    return timeout + 2 * patience() * is_remote(address)
+    return timeout + 2 * retry_seconds() * is_remote(address)
 
 
 def allow_for_size(address: str, pulse: children.Pulse) -> None:

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from avfeed._base.errors import ManifestError
 from avfeed._catalog.arrays import flat, prefixed
 from avfeed._catalog.paths import stems
-from avfeed._scan.cells import numbers
 from avfeed._scan.column_names import plain
 from avfeed._scan.columns import normalise
 from avfeed._scan.corpora import transcripts
@@ -21,6 +20,7 @@ from avfeed._scan.corpora.transcripts import KEY, Transcripts
 from avfeed._scan.manifests import delimited
 from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import Rows, concatenated, with_copies
+from avfeed._scan.number_parsing import numbers
 from avfeed._scan.options import ScanOptions
 from avfeed._storage import exists
 

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError
-from avfeed._scan.cells import numbers
 from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.manifests.text import filled_lines
+from avfeed._scan.number_parsing import numbers
 from avfeed._storage import exists
 
 _COLUMNS = {"text": "text", "utt2spk": "speaker", "utt2lang": "language", "utt2dur": "duration"}

@@ -16,11 +16,11 @@ from avfeed._catalog import json_column
 from avfeed._catalog.arrays import flat, is_text, with_column
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._catalog.paths import PLACEHOLDER
-from avfeed._scan.cells import numbers
 from avfeed._scan.column_names import recognise
 from avfeed._scan.manifests import delimited, json_entries
 from avfeed._scan.manifests.format import Format, Manifest
 from avfeed._scan.manifests.rows import SAMPLE_SPAN, Rows, with_copies
+from avfeed._scan.number_parsing import numbers
 
 _OPTIONS = r"start:(?P<start>\d+)\s+stop:(?P<stop>\d+)"
 _LONGEST_SECONDS = 600  # of a span that has no `duration`; as samples, that is under a tenth of a second

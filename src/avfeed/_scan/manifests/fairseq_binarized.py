@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avfeed._base.errors import ManifestError
-from avfeed._scan.cells import numbers
 from avfeed._scan.manifests import fairseq_tsv
 from avfeed._scan.manifests.rows import Rows
 from avfeed._scan.manifests.text import each_line, filled_lines
+from avfeed._scan.number_parsing import numbers
 from avfeed._storage import exists, join, parent, read_bytes
 
 MAGICS = (b"MMIDIDX\0\0", b"TNTIDX\0\0")

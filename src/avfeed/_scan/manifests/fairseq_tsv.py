@@ -19,9 +19,9 @@ from avfeed._base.errors import ManifestError
 from avfeed._base.parallel import map_chunks
 from avfeed._catalog.kinds import MEDIA_SUFFIXES
 from avfeed._ops.tsv import Lines, split_lines
-from avfeed._scan.cells import numbers
 from avfeed._scan.manifests.rows import Rows, is_total
 from avfeed._scan.manifests.text import each_line, filled_lines, read_lines, refuse_unmatched, unquoted
+from avfeed._scan.number_parsing import numbers
 from avfeed._storage import Blob, exists, open_blob
 
 _LABELS = ("wrd", "ltr", "phn")

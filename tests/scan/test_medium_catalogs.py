@@ -10,7 +10,7 @@ import avfeed
 from avfeed import ManifestError, MediaError, scan
 from avfeed._catalog.frame_rows import frame_spans
 from avfeed._catalog.kinds import VIDEO_OR_FRAMES
-from avfeed._scan.media import scan_medium
+from avfeed._scan.medium_catalogs import scan_medium
 from avfeed._scan.scan import scan_table
 from avfeed.recipes import Waveform
 from tests.scan.corpus import RATE, column, json_lines, names, ramp, samples, write, write_frames, write_ramp

@@ -62,11 +62,14 @@ def numbers(column: pa.Array, name: str, rows: Rows, *, whole: bool) -> pa.Array
         column = _parsed(column, name, rows, whole)
     elif not (is_number(column) or pa.types.is_null(column.type) or pa.types.is_decimal(column.type)):
         raise ManifestError(f"{rows.source}: column {name!r} should hold numbers, but holds {column.type}")
-    if pa.types.is_signed_integer(column.type) and whole and (pc.min(column).as_py() or 0) >= (name == "sample_rate"):
+    lowest = 1 if name == "sample_rate" else 0
+    if pa.types.is_signed_integer(column.type) and whole and (pc.min(column).as_py() or 0) >= lowest:
         return column.cast(pa.int64())
     values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    wrong = (values < (name == "sample_rate")) | (values > (2**53 if whole else 1e9))
-    if (wrong := wrong | (whole & (np.floor(values) < values))).any():
+    wrong = (values < lowest) | (values > (2**53 if whole else 1e9))
+    if whole:
+        wrong |= np.floor(values) < values
+    if wrong.any():
         row = int(wrong.argmax())
         raise ManifestError(f"{rows.place(row)}: {values[row]:g} is not a possible {name}")
     column = pa.array(values, from_pandas=True)

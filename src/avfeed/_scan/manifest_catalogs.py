@@ -48,12 +48,12 @@ def scan_manifest(address: str, magic: bytes, options: ScanOptions) -> ItemTable
     stamps = [stamp(None, file) for file in (address, *reader.companions(manifest))]
     key = json.dumps(["manifest 4", address, reader.name, stamps, options.cache_key()])
     rows = cached_catalog(key, lambda: _parsed(reader.read(manifest), options))
-    return _completed(_located(rows, parent(address), options.root), address, key, options)
+    return _with_file_metadata(_located(rows, parent(address), options.root), address, key, options)
 
 
 def scan_rows(rows: Rows, options: ScanOptions) -> ItemTable:
     """The catalog of rows that come from no file. Their relative paths start in `root`, or the working directory."""
-    return _completed(_located(_parsed(rows, options), os.getcwd(), options.root), rows.source, None, options)
+    return _with_file_metadata(_located(_parsed(rows, options), os.getcwd(), options.root), rows.source, None, options)
 
 
 def kind_of_listed(names: pa.Array) -> str:
@@ -67,7 +67,7 @@ def kind_of_listed(names: pa.Array) -> str:
     return kind
 
 
-def with_kind(rows: ItemTable, source: str) -> ItemTable:
+def with_detected_kind(rows: ItemTable, source: str) -> ItemTable:
     """If the files' suffixes did not give their kind, find it by probing a few."""
     if rows.kind != _UNKNOWN:
         return rows
@@ -83,11 +83,11 @@ def with_kind(rows: ItemTable, source: str) -> ItemTable:
     )
 
 
-def _completed(rows: ItemTable, source: str, key: str | None, options: ScanOptions) -> ItemTable:
+def _with_file_metadata(rows: ItemTable, source: str, key: str | None, options: ScanOptions) -> ItemTable:
     rows.meta[LISTED_BY] = source
 
     def probed(present: ItemTable) -> ItemTable:
-        return sample_spans.in_seconds(with_metadata(with_kind(present, source), key, options.ray), source)
+        return sample_spans.in_seconds(with_metadata(with_detected_kind(present, source), key, options.ray), source)
 
     return probed_where_present(rows, probed)
 
@@ -113,7 +113,8 @@ def _parsed(rows: Rows, options: ScanOptions) -> ItemTable:
         names = pc.if_else(windows, pc.replace_substring(names, "\\", "/"), names)
         names = pc.replace_substring_regex(names, rf"^(\./|file://|{PLACEHOLDER})+", "")
         whole = is_absolute(names)
-        if not (mixed := bool(whole.true_count and whole.false_count)):
+        mixed = bool(whole.true_count and whole.false_count)
+        if not mixed:
             shared, names = factor(names)
             mixed = bool(is_absolute(names).true_count or pc.match_substring(names, "../").true_count)
     kind = options.kind or rows.kind or kind_of_listed(names)

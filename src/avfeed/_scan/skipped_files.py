@@ -39,15 +39,15 @@ def report(root: str, others: pa.Array, items: pa.Array, kind: str, *, guessed: 
     expected = _NOTES if guessed else (*_NOTES, *MEDIA_SUFFIXES, *ARRAY_SUFFIXES)
     # README, LICENSE and Kaldi's files have no suffix.
     is_unknown = pc.and_not(pc.not_equal(_suffixes(others), ""), ending_in(others, expected))
-    doubtful = others.filter(pc.or_(is_unknown, ending_in(others, COMPRESSED_TARS)))
-    if len(doubtful):
-        counts = list(value_counts(_suffixes(doubtful)).items())
-        listed = ", ".join(
-            [f"{count:,} {suffix}" for suffix, count in counts[:_SHOWN]] + ["..."] * (len(counts) > _SHOWN)
-        )
+    candidates = others.filter(pc.or_(is_unknown, ending_in(others, COMPRESSED_TARS)))
+    if len(candidates):
+        counts = list(value_counts(_suffixes(candidates)).items())
+        listed = ", ".join(f"{count:,} {suffix}" for suffix, count in counts[:_SHOWN])
+        if len(counts) > _SHOWN:
+            listed += ", ..."
         warn(
-            f"{root}: its items are {kind}, so it passes over {counted(len(doubtful), 'file')} ({listed}), "
-            f"such as {doubtful[0]}; {_advice(doubtful)}"
+            f"{root}: its items are {kind}, so the scan skips {counted(len(candidates), 'file')} ({listed}), "
+            f"such as {candidates[0]}; {_advice(candidates)}"
         )
     counts = list(value_counts(_suffixes(others)).items())
     return {"passed_over": {suffix or "without a suffix": count for suffix, count in counts[:100]}}
@@ -55,7 +55,7 @@ def report(root: str, others: pa.Array, items: pa.Array, kind: str, *, guessed: 
 
 def _advice(names: pa.Array) -> str:
     if ending_in(names, (*MEDIA_SUFFIXES, *ARRAY_SUFFIXES)).true_count:
-        return "kind= or --kind chooses"
+        return "to scan another kind of media, pass kind= or --kind"
     if ending_in(names, (*ARCHIVE_SUFFIXES, ".parquet")).true_count:
         return "archives are opened only where there is no loose media, or if a list or a glob names them"
     if ending_in(names, COMPRESSED_TARS).true_count:

@@ -15,7 +15,7 @@ def note_opened(path: str) -> None:
     _last_opened = path
 
 
-def is_locked_out(path: str) -> bool:
+def is_login_expired(path: str) -> bool:
     """After `path` was denied: whether so is what could just be opened, or the whole file system that holds it."""
     return (_last_opened is not None and _is_denied_despite_mode(_last_opened)) or _is_mount_denied(path)
 

@@ -16,7 +16,7 @@ import avfeed
 from avfeed import scan
 from avfeed._base import shortage
 from avfeed._media.audio import files as audio
-from avfeed._scan import caching, media, utterances
+from avfeed._scan import caching, medium_catalogs, utterances
 from avfeed._storage import Blob, cached_array
 from avfeed._storage.cache import do_not_cache
 from avfeed._storage.failures import Unavailable
@@ -111,9 +111,9 @@ def test_a_text_medium_that_was_unavailable_is_read_again(recordings, monkeypatc
         raise Replaced(address, "the file was cut short while it was being read")
 
     with monkeypatch.context() as patch:
-        patch.setattr(media, "read_text", replaced)
-        assert "cut short" in media.scan_medium(catalog, ".caption", "text")[0]["error"]
-    assert media.scan_medium(catalog, ".caption", "text")[0]["text"] == "hello"
+        patch.setattr(medium_catalogs, "read_text", replaced)
+        assert "cut short" in medium_catalogs.scan_medium(catalog, ".caption", "text")[0]["error"]
+    assert medium_catalogs.scan_medium(catalog, ".caption", "text")[0]["text"] == "hello"
 
 
 @pytest.mark.parametrize("reader", ["probe_codes", "read_bytes"])
