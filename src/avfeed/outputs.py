@@ -7,6 +7,7 @@ random draws, unless `stream` gives them different names.
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -117,8 +118,9 @@ class Audio:
         channels = channels if isinstance(channels, str) else check_count("channels", channels, 0)
         options = {"channels": channels, "stream": stream, "normalize": normalize, "level": level}
         _set(self, sample_rate=checked_rate(sample_rate), steps=steps, source=source, optional=optional, **options)
-        self._chain()
+        _ = self._chain  # Building it validates the steps.
 
+    @cached_property
     def _chain(self) -> AudioChain:
         level = level_step(self.normalize, self.level, self.sample_rate)
         return AudioChain(self.steps, self.stream, self.sample_rate, level)

@@ -241,7 +241,7 @@ def test_mono_is_the_mean_of_the_channels():
 
 
 def test_a_video_without_sound_says_so():
-    with pytest.raises(MediaError, match=r"no_audio\.mp4: it has no sound"):
+    with pytest.raises(MediaError, match=r"no_audio\.mp4: it has no audio stream"):
         read_audio(AWKWARD / "no_audio.mp4")
 
 

@@ -25,7 +25,7 @@ def test_whole_pieces_lost_from_the_sound_are_not_taken_for_a_pause(count, tmp_p
     rows = packets(write_kind(tmp_path, TS)[0])
     starts = pieces(rows, 0x100)
     np.delete(rows, slice(starts[2], starts[2 + count]), 0).tofile(tmp_path / "a.ts")
-    with pytest.raises(MediaError, match=r"a\.ts: cut off or damaged: sound is missing"):
+    with pytest.raises(MediaError, match=r"a\.ts: cut off or damaged: audio is missing"):
         read_audio(tmp_path / "a.ts")
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from avfeed._ops.lipsync_mel import lipsync_mel, num_mel_frames
-from avfeed._ops.mel_filters import slaney_filters
+from avfeed._ops.mel_filters import librosa_filters
 from tests.support.lipsync_cases import CASES, FOLDER, INDEX, assert_mel, expected_of
 
 
@@ -10,7 +10,7 @@ def plain_mel(samples):
     emphasised = np.pad(samples - 0.97 * np.append(0, samples[:-1])[: len(samples)], 400)
     frames = np.stack([emphasised[start : start + 800] for start in range(0, len(samples) + 1, 200)])
     magnitudes = np.abs(np.fft.rfft(frames * (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(800) / 800))))
-    decibels = 20 * np.log10(np.maximum(1e-5, magnitudes @ slaney_filters(80, 800, 16000, 55, 7600).T)) - 20
+    decibels = 20 * np.log10(np.maximum(1e-5, magnitudes @ librosa_filters(80, 800, 16000, 55, 7600).T)) - 20
     return np.clip(8 * (decibels + 100) / 100 - 4, -4, 4)
 
 
@@ -22,7 +22,7 @@ def test_mel_matches_the_reference(kernels, name):
 
 def test_filters_match_the_reference():
     expected = np.load(FOLDER / INDEX["filterbank"]["expected"])["filterbank"]
-    assert np.abs(slaney_filters(80, 800, 16000, 55, 7600) - expected).max() <= INDEX["filterbank"]["tolerance"]
+    assert np.abs(librosa_filters(80, 800, 16000, 55, 7600) - expected).max() <= INDEX["filterbank"]["tolerance"]
 
 
 @pytest.mark.parametrize("count", [0, 1, 199, 200, 6399, 6400, 20_001])

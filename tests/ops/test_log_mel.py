@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from avfeed._ops.log_mel import log_mel, write_log_mels
-from avfeed._ops.mel_filters import slaney_filters
+from avfeed._ops.mel_filters import librosa_filters
 from tests.support import REFERENCE
 
 
@@ -10,7 +10,7 @@ def plain_log_mel(wave, num_mels):
     padded = np.pad(np.pad(wave.astype(np.float64), (0, 480000 - len(wave))), 200, "reflect")
     frames = np.lib.stride_tricks.sliding_window_view(padded, 400)[::160][:3000]
     power = np.abs(np.fft.rfft(frames * np.hanning(401)[:400])) ** 2
-    logs = np.log10(np.maximum(slaney_filters(num_mels, 400, 16000, 0, 8000) @ power.T, 1e-10))
+    logs = np.log10(np.maximum(librosa_filters(num_mels, 400, 16000, 0, 8000) @ power.T, 1e-10))
     return (np.maximum(logs, logs.max() - 8) + 4) / 4
 
 
@@ -22,7 +22,7 @@ def test_filters_are_whispers():
     with np.load(REFERENCE / "audio_text" / "mel_filters.npz") as stored:
         assert sorted(len(filters) for filters in stored.values()) == [80, 128]
         for filters in stored.values():
-            assert np.abs(slaney_filters(len(filters), 400, 16000, 0, 8000) - filters).max() < 1e-8
+            assert np.abs(librosa_filters(len(filters), 400, 16000, 0, 8000) - filters).max() < 1e-8
 
 
 @pytest.mark.parametrize(

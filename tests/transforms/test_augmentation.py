@@ -91,7 +91,7 @@ def test_bad_and_silent_files_are_passed_over(kernels, tmp_path, kind):
     (folder / "junk.wav").write_bytes(b"RIFF and nothing else")
     options = {"snr": 5} if kind is T.Noise else {}
     step = kind(folder, **options)
-    with pytest.warns(avfeed.AvfeedWarning, match=r"passes over 1 of its 34 files, such as .*junk\.wav"):
+    with pytest.warns(avfeed.AvfeedWarning, match=r"skips 1 of its 34 files, such as .*junk\.wav"):
         step._prepare()
     (folder / "gone.wav").unlink()
     expected = kind([folder / "good.wav"], **options)(wave, rng())

@@ -24,28 +24,43 @@ _UNVISITED = np.iinfo(np.int32).max
 
 @dataclass(frozen=True, kw_only=True)
 class Masking:
-    """Block masks over an encoder's frames. Each mask of a clip is drawn on its own."""
+    """Options for the block masks of masked pre-training, as in data2vec 2.0. Pass it to `Waveform(masking=...)`.
+
+    A mask covers the frames of the model's convolutional encoder, and each mask of a clip is drawn independently.
+    The masks follow the same distribution as fairseq's, but the random draws differ.
+
+    Args:
+        prob: The fraction of frames to mask, from 0 to 1. fairseq calls it `mask_prob`.
+        length: The number of frames in a block. fairseq calls it `mask_length`.
+        adjust: A correction that is added to `prob` when blocks are placed, to compensate for their overlap. fairseq
+            calls it `mask_prob_adjust`.
+        clones: The number of masks per clip. fairseq calls it `clone_batch`.
+        inverse: Whether to place blocks of visible frames and mask the rest. fairseq calls it `inverse_mask`.
+        exact_count: Whether to mask or unmask single frames until the masked fraction is exactly `prob`. fairseq
+            calls it `require_same_masks`.
+        expand_adjacent: Whether to reach the exact count by growing the blocks.
+        dropout: The fraction of extra blocks to place, so that reaching the exact count leaves holes in the blocks.
+            fairseq calls it `mask_dropout`.
+        non_overlapping: Whether to place the blocks on a grid, so that they never overlap.
+        encoder: The `(channels, kernel, stride)` of each convolution of the model, as a list or as a string in the
+            format of fairseq's `feature_encoder_spec`. The default is wav2vec 2.0's encoder.
+
+    Examples:
+        >>> masking = avfeed.recipes.Masking(encoder="[(512, 10, 5)] + [(512, 3, 2)] * 4 + [(512, 2, 2)] * 2")
+        >>> masking.frames(16000)
+        49
+    """
 
     prob: float = 0.5
-    """The share of frames that is masked."""
     length: int = 5
-    """Frames in a block."""
     adjust: float = 0.0
-    """Added to `prob` when blocks are placed, to make up for their overlap."""
     clones: int = 1
-    """Masks for each clip."""
     inverse: bool = False
-    """Place blocks of visible frames, and mask the rest."""
     exact_count: bool = True
-    """Set or clear single frames until exactly `prob` of them are masked."""
     expand_adjacent: bool = False
-    """Reach that count by growing the blocks."""
     dropout: float = 0.0
-    """Place this share more, so that reaching the count leaves holes in the blocks."""
     non_overlapping: bool = False
-    """Place blocks on a grid."""
     encoder: str | Sequence[Sequence[int]] = WAV2VEC_ENCODER
-    """The `(channels, kernel, stride)` of each of the model's convolutions, or fairseq's text for them."""
 
     def __post_init__(self) -> None:
         for name in ("length", "clones"):
@@ -67,7 +82,11 @@ class Masking:
         object.__setattr__(self, "encoder", layers)
 
     def frames(self, num_samples: int) -> int:
-        """Return the number of frames that the encoder makes of `num_samples`; 0 if they are too few."""
+        """Return the number of encoder frames for a clip, or 0 if the clip is too short for one frame.
+
+        Args:
+            num_samples: The length of the clip, in samples.
+        """
         field, hop = self._field
         return max((num_samples - field) // hop + 1, 0)
 

@@ -11,11 +11,11 @@ def lower_half_mask(size: int) -> NDArray[np.float32]:
     return mask
 
 
-def image_mask(picture: NDArray[np.uint8], size: int) -> NDArray[np.float32]:
-    """Resize an RGB picture [3, H, W] as OpenCV's INTER_LANCZOS4 does. A grey one gives a mask of one channel."""
-    if (picture == picture[0]).all():
-        picture = picture[:1]
-    resized = _lanczos(picture.shape[1], size) @ picture @ _lanczos(picture.shape[2], size).T
+def image_mask(image: NDArray[np.uint8], size: int) -> NDArray[np.float32]:
+    """Resize an RGB image [3, H, W] as OpenCV's INTER_LANCZOS4 does. A grey one gives a mask of one channel."""
+    if (image == image[0]).all():
+        image = image[:1]
+    resized = _lanczos(image.shape[1], size) @ image @ _lanczos(image.shape[2], size).T
     return np.asarray(np.rint(resized.clip(0, 255)) / 255, np.float32)
 
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._ops.mel_filters import slaney_filters
+from avfeed._ops.mel_filters import librosa_filters
 from avfeed._ops.spectrogram import SpectrogramSpec, write_spectrograms
 
 SAMPLE_RATE = 16000
@@ -41,7 +41,7 @@ def _spec() -> SpectrogramSpec:
         window=np.hanning(_WINDOW + 1)[:-1],
         fft_size=_WINDOW,
         power=1,
-        filters=slaney_filters(NUM_MELS, _WINDOW, SAMPLE_RATE, 55, 7600),
+        filters=librosa_filters(NUM_MELS, _WINDOW, SAMPLE_RATE, 55, 7600),
         floor=1e-5,
         # Decibels above -80 are spread over -4..4, eight units to 100 dB.
         log_scale=1.6 / np.log(10),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avfeed._ops.mel_filters import slaney_filters
+from avfeed._ops.mel_filters import librosa_filters
 from avfeed._ops.spectrogram import SpectrogramSpec, write_spectrograms
 
 SAMPLE_RATE, N_FFT, HOP, NUM_FRAMES = 16000, 400, 160, 3000
@@ -27,7 +27,7 @@ def whisper_spec(num_mels: int) -> SpectrogramSpec:
         pad_mode="reflect",
         window=np.hanning(N_FFT + 1)[:-1],
         fft_size=N_FFT,
-        filters=slaney_filters(num_mels, N_FFT, SAMPLE_RATE, 0, SAMPLE_RATE / 2),
+        filters=librosa_filters(num_mels, N_FFT, SAMPLE_RATE, 0, SAMPLE_RATE / 2),
         floor=1e-10,
         log_scale=0.25 / math.log(10),
         log_shift=1.0,

@@ -1,6 +1,5 @@
 """Triangular mel filters, as librosa and as Kaldi define them. Each array is `[num_mels, n_fft // 2 + 1]`."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,23 +34,15 @@ def _triangles(edges: NDArray[np.floating], bins: NDArray[np.floating]) -> NDArr
 
 
 def librosa_filters(
-    num_mels: int, n_fft: int, sample_rate: int, low: float, high: float, *, htk: bool, equal_area: bool
+    num_mels: int, n_fft: int, sample_rate: int, low: float, high: float, *, htk: bool = False, equal_area: bool = True
 ) -> NDArray[np.float64]:
-    """Filters between `low` and `high` Hz whose sides are straight in Hz."""
+    """Return filters between `low` and `high` Hz whose sides are straight in Hz. The defaults are librosa's."""
     if htk:
         edges = 700 * np.expm1(np.linspace(_to_htk(low), _to_htk(high), num_mels + 2))
     else:
         edges = _from_slaney(np.linspace(_to_slaney(low), _to_slaney(high), num_mels + 2))
     filters = _triangles(edges, np.arange(n_fft // 2 + 1) * (sample_rate / n_fft))
     return filters * (2 / (edges[2:] - edges[:-2]))[:, None] if equal_area else filters
-
-
-@lru_cache(maxsize=16)
-def slaney_filters(num_mels: int, n_fft: int, sample_rate: int, low: float, high: float) -> NDArray[np.float64]:
-    """librosa's default filters, which Whisper and the lip-sync mel use. The array is read-only."""
-    filters = librosa_filters(num_mels, n_fft, sample_rate, low, high, htk=False, equal_area=True)
-    filters.flags.writeable = False
-    return filters
 
 
 def kaldi_filters(num_mels: int, n_fft: int, sample_rate: int, low: float, high: float) -> NDArray[np.float64]:

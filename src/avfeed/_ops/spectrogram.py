@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from avfeed._ops import native
+from avfeed._ops.waveform import FULL_SCALE
 
 PadMode = Literal["constant", "reflect", "symmetric", "edge"]  # as np.pad's, in the order of the kernel's numbers
 
@@ -83,7 +84,8 @@ def write_spectrograms(
         native.lib.spectrograms(spec.fields, list(waves), list(outs), sizes.astype(np.float64), bins_first)
         return
     for wave, out, (extent, active) in zip(waves, outs, sizes.tolist(), strict=True):
-        features, by_bin = _features(spec, wave, extent, active), out if bins_first else out.T
+        features = _features(spec, wave, extent, active)
+        by_bin = out if bins_first else out.T
         lowest = spec.silence
         if spec.range:
             lowest = max(lowest, features.max(initial=-np.inf) - spec.range)
@@ -103,7 +105,8 @@ def _features(spec: SpectrogramSpec, wave: NDArray[Any], extent: int, count: int
         if spec.preemphasis:
             block -= spec.preemphasis * np.concatenate([block[:, :1], block[:, :-1]], axis=1)
         bins = np.fft.rfft(block * spec.window, spec.fft_size)
-        spectra[:, start : start + _BLOCK] = ((bins.real**2 + bins.imag**2 + spec.epsilon) ** (spec.power / 2)).T
+        squared_magnitudes = bins.real**2 + bins.imag**2 + spec.epsilon
+        spectra[:, start : start + _BLOCK] = (squared_magnitudes ** (spec.power / 2)).T
     mels = np.empty((len(spec.filters), count))
     for row, weights, (first, width) in zip(mels, spec.filters, spec.bands.tolist(), strict=True):
         np.einsum("k,kt->t", weights[first : first + width], spectra[first : first + width], out=row)
@@ -116,6 +119,6 @@ def _frames(spec: SpectrogramSpec, wave: NDArray[Any], extent: int, count: int) 
     size, lead = len(spec.window), spec.lead
     stop = max(count - 1, 0) * spec.hop + size - lead
     extended = np.zeros(max(min(extent, max(stop, lead + 1, len(wave))), 1), np.float32)
-    extended[: len(wave)] = wave * np.float32(1 / 32768) if wave.dtype == np.int16 else wave
+    extended[: len(wave)] = wave * np.float32(1 / FULL_SCALE) if wave.dtype == np.int16 else wave
     padded = np.pad(extended, (max(lead, 0), max(stop - len(extended), 0)), spec.pad_mode)
     return sliding_window_view(padded[max(-lead, 0) :], size)[:: spec.hop][:count]

@@ -103,11 +103,13 @@ class WaveReader:
 
         `is_read_soon` keeps the samples in the processor's cache, for steps that follow.
         """
-        source, count = self.locations(table), len(reads.rows)
-        max_samples, errors = min(self.max_samples, out.width), {}
-        lengths, masked_lengths = [0] * count, None
+        source = self.locations(table)
+        num_rows = len(reads.rows)
+        max_samples = min(self.max_samples, out.width)
+        errors: dict[int, MediaError] = {}
+        lengths, masked_lengths = [0] * num_rows, None
         if native.lib is None:
-            fallbacks = dict.fromkeys(range(count), NO_KERNELS)
+            fallbacks = dict.fromkeys(range(num_rows), NO_KERNELS)
         else:
             counts, masks = source.counts[reads.rows].tolist(), None
             if self.masking is not None and out.time_mask is not None:

@@ -39,9 +39,9 @@ class WaveSource:
         self.channels: Channels = 0 if isinstance(channels, int) and stored_channel == channels else channels
         self.sink_channel = sink_channel(self.channels)
         # Whether this is a pack whose clips need no conversion.
-        unjoined = table.store.packed and self._expands and len(table.column("expand_wav").flatten()) > 0
-        convertible = stored_channel == "all" or self.channels not in ("mean", 0) or unjoined
-        self.packed = stored_rate == rate and not convertible and form_of(table) == "pcm"
+        needs_joining = table.store.packed and self._expands and len(table.column("expand_wav").flatten()) > 0
+        needs_conversion = stored_channel == "all" or self.channels not in ("mean", 0) or needs_joining
+        self.packed = stored_rate == rate and not needs_conversion and form_of(table) == "pcm"
         has_spans = table.array("offset") is not None or table.array("duration") is not None
         # Whether a file is valid if it is at `rate` and has the planned number of samples.
         self._whole = self.packed or (not has_spans and bool((table.numbers("sample_rate", rate) == rate).all()))

@@ -1,6 +1,7 @@
-"""What the built-in steps for audio share. Each works on many rows at once, so that a batch needs few native calls.
+"""The base classes of the built-in audio transforms.
 
-A step draws `uniforms(key)`, which is integer hashing alone. Seeds' draws are promised, so their order may not change.
+Each transform processes many rows at once, so that a batch needs few native calls. Random draws come from
+`uniforms(key)`, which uses only integer hashing. A seed must keep its draws in later releases, so never reorder them.
 """
 
 import copy
@@ -24,15 +25,24 @@ DEFAULT_RATE = 16000
 
 
 class AudioStep(ABC):
-    """A step that is given contiguous float32: waves `[N]` or `[C, N]`, or features `[frames, bins]`."""
+    """A transform of contiguous float32 arrays: waveforms `[N]` or `[C, N]`, or features `[frames, bins]`."""
 
     _in_place: ClassVar[bool] = True  # whether `_apply` writes into the arrays that it is given
     _takes_features: ClassVar[bool] = False
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> Floats:
-        """Apply the step to one sample, which is left as it is. `rng` is needed if the step draws."""
+        """Apply the transform to one sample. The input is not modified.
+
+        Args:
+            array: A waveform, `[N]` or `[C, N]`, of floats from -1 to 1 or of int16. `SpecAugment` takes float
+                features instead, `[frames, bins]` or `[C, frames, bins]`.
+            rng: The source of random draws. It is required for a random transform.
+
+        Returns:
+            A new float32 array.
+        """
         if rng is None and self._draws:
-            raise TypeError(f"{type(self).__name__} draws at random, so it is called with (array, rng)")
+            raise TypeError(f"{type(self).__name__} draws at random, so call it as step(array, rng)")
         floats = self._checked(array)
         if self._in_place and np.may_share_memory(floats, array):
             floats = floats.copy()
@@ -44,19 +54,20 @@ class AudioStep(ABC):
 
     @abstractmethod
     def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:
-        """Apply the step to the rows of several samples. Each has a key for its draws."""
+        """Transform several rows. `keys` has the seed of each row's random draws."""
 
     def _at_rate(self, sample_rate: int) -> Self:
-        """The step as an output of this rate runs it."""
+        """Return the transform to use in an output with this sample rate."""
         return self
 
     def _prepare(self) -> None:  # noqa: B027 (most steps need no files)
-        """Do beforehand what is slow or may fail, such as scanning a source."""
+        """Do any slow or fallible setup, such as scanning a folder, when the loader is created."""
 
     def _checked(self, array: NDArray[Any]) -> Floats:
         array = np.asarray(array)
         is_pcm = array.dtype == np.int16 and not self._takes_features
-        if array.ndim - self._takes_features not in (1, 2) or not (is_pcm or array.dtype.kind == "f"):
+        valid_ranks = (2, 3) if self._takes_features else (1, 2)
+        if array.ndim not in valid_ranks or not (is_pcm or array.dtype.kind == "f"):
             takes = "float [frames, bins]" if self._takes_features else "float or int16 [N] or [C, N]"
             raise ValueError(f"{type(self).__name__} takes {takes}, got {array.dtype} {array.shape}")
         floats = np.require(array, np.float32, ["C", "A"])
@@ -65,7 +76,7 @@ class AudioStep(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RatedStep(AudioStep):
-    """A step that depends on the sample rate: its output's, or 16 kHz if it is called on its own."""
+    """A transform that depends on the sample rate. It uses its output's rate, or 16 kHz when called directly."""
 
     sample_rate: int | None = None
 
@@ -83,12 +94,12 @@ class RatedStep(AudioStep):
 
 
 def with_channels(waves: list[Floats]) -> list[Floats]:
-    """Views of waves as `[C, N]`."""
+    """Return a `[C, N]` view of each waveform."""
     return [wave if wave.ndim == 2 else wave[None] for wave in waves]
 
 
 def planes(arrays: list[Floats], ndim: int) -> list[Floats]:
-    """Views of each channel of some rows, which have `ndim` axes unless they have channels."""
+    """Return a view of each channel of each row. A row with `ndim` axes has no channel axis."""
     return [plane for array in arrays for plane in ([array] if array.ndim == ndim else array)]
 
 

@@ -28,10 +28,12 @@ class AudioChain(Chain):
         self.speed = speeds[0][0] if speeds else None
         self._speed_key_parts = speeds[0][1] if speeds else ()
         self.is_speed_folded = self.speed is not None and self.speed is rest[0]
-        keyed = keyed[self.is_speed_folded :]
+        if self.is_speed_folded:
+            del keyed[0]
         if level is not None:
             keyed.insert(0, (level, ()))
-        self.rest, self._rest_key_parts = tuple(step for step, _ in keyed), [parts for _, parts in keyed]
+        self.rest = tuple(step for step, _ in keyed)
+        self._rest_key_parts = [parts for _, parts in keyed]
         self._built_in = [step if isinstance(step, AudioStep) and _is_built_in(step) else None for step in self.rest]
         self.has_own_steps = None in self._built_in
         self.features = next((step for step in self._built_in if isinstance(step, FeatureStep)), None)
@@ -74,8 +76,8 @@ class AudioChain(Chain):
         frames = self.features and self.features._fixed_frames
         if frames and frames not in array.shape:
             raise ValueError(
-                f"the lengths count the {frames} frames of Mel.whisper(pad=True), but a later step makes {array.shape} "
-                "of them; use pad=False, and the loader's pad_to"
+                f"the lengths count the {frames} frames of Mel.whisper(pad=True), but a later step changes the shape "
+                f"to {array.shape}; use pad=False with the loader's pad_to"
             )
         return array
 
@@ -100,13 +102,12 @@ class AudioChain(Chain):
                 arrays = [step._checked(array) for array in arrays]
                 if is_shared and step._in_place:
                     arrays = [array.copy() for array in arrays]
-                is_shared, step_keys = False, [derive(key, *parts) for key in keys] if step._draws else keys
+                is_shared = False
+                step_keys = [derive(key, *parts) for key in keys] if step._draws else keys
                 if isinstance(step, FeatureStep) and step._fixed_frames:
                     lengths = [step._num_frames(array.shape[-1]) for array in arrays]
                 if isinstance(step, Speed) and speeds is not None:
-                    arrays = [
-                        change_speed(array, speed)[..., :window] for array, speed in zip(arrays, speeds, strict=True)
-                    ]
+                    arrays = [change_speed(*pair)[..., :window] for pair in zip(arrays, speeds, strict=True)]
                 elif step._takes_features and lengths is not None:  # It is given each row without its padding.
                     step._apply([array[..., :n, :] for array, n in zip(arrays, lengths, strict=True)], step_keys)
                 else:

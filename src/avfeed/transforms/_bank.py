@@ -52,10 +52,11 @@ class ClipBank:
         table, usable = self.files()
         counts, pending = table.spans(reader.sample_rate)[1], list(range(len(keys)))
         for attempt in range(min(2 * _RANDOM_TRIES + len(usable), _MAX_TRIES)):
-            turn = max(attempt - _RANDOM_TRIES, 0)
-            picks = uniforms([derive(keys[at], attempt - turn) for at in pending], 1)[:, 0]
+            # After the random tries, step through the files that follow the last one that was drawn.
+            files_after = max(attempt - _RANDOM_TRIES, 0)
+            picks = uniforms([derive(keys[at], attempt - files_after) for at in pending], 1)[:, 0]
+            rows = usable[((picks * len(usable)).astype(np.int64) + files_after) % len(usable)]
             places = uniforms([derive(keys[at], attempt) for at in pending], 2)[:, 1] * (not from_start)
-            rows = usable[((picks * len(usable)).astype(np.int64) + turn) % len(usable)]
             wanted = np.minimum(counts[rows], [lengths[at] for at in pending])
             skips = (places * (counts[rows] - wanted + 1)).astype(np.int64)
             clips = list(self._read(reader, table, Reads.of_ranges(rows, (skips, wanted))))
@@ -82,7 +83,7 @@ class ClipBank:
     def _report(self, error: MediaError) -> None:
         if error.path not in self._reported and len(self._reported) < _MAX_WARNINGS:
             self._reported.add(error.path)
-            warn(f"{self._owner} passes over {error}")
+            warn(f"{self._owner} skips {error}")
 
     def _scan(self) -> tuple[ItemTable, NDArray[np.int64]]:
         try:
@@ -95,7 +96,7 @@ class ClipBank:
             example = f"such as {first.path}: {first.get('error', 'it has no samples')}"
             if not is_usable.any():
                 raise ManifestError(f"{self._owner}: none of its {len(table):,} files can be read, {example}")
-            warn(f"{self._owner} passes over {np.count_nonzero(~is_usable):,} of its {len(table):,} files, {example}")
+            warn(f"{self._owner} skips {np.count_nonzero(~is_usable):,} of its {len(table):,} files, {example}")
         if not len(table):
             raise ManifestError(f"{self._owner}: its source has no files")
         return table, np.flatnonzero(is_usable)

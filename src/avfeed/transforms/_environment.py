@@ -1,4 +1,4 @@
-"""Steps that add the sound of a place to a waveform, from files: noise, and a room's impulse response."""
+"""Transforms that mix audio from other files into a waveform: background noise and reverberation."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -38,15 +38,25 @@ class _FileStep(RatedStep):
 
     @abstractmethod
     def _mix(self, waves: list[Floats], keys: list[int], draws: Any) -> None:
-        """Change waves `[C, N]` in place. Each has a key for choosing files, and one further uniform draw."""
+        """Modify the `[C, N]` waveforms in place. Each has a key for choosing files, and one uniform draw."""
 
 
 @dataclass(frozen=True, eq=False)
 class Reverb(_FileStep):
-    """With probability `p`, convolves the audio with the first channel of a random impulse response.
+    """Add reverberation by convolving the audio with a random room impulse response (RIR), as in lhotse.
 
-    The result is shifted by the response's peak, and keeps its length and its power. `source` is anything that `scan`
-    takes; a file of it that is bad or silent is passed over.
+    The transform uses the first channel of the response, and at most 20 s of it. The result is shifted by the
+    position of the response's highest sample, and has the same length and power as the input.
+
+    `source` is scanned when the loader is created. A corrupt file in it is skipped with a warning, and a silent one is
+    skipped without. Neither makes an item fail.
+
+    Args:
+        source: The RIR files: a folder, a manifest or anything else that `scan` accepts. The files may have any
+            sample rate. Keep them on a local disk, because they are read on each use and are not prefetched.
+        p: The probability of applying the transform to a sample.
+        sample_rate: The sample rate of the input, in Hz. `None` means the rate of the `Audio` output, or 16 kHz if
+            you call the transform directly. An `Audio` at a different rate raises `ValueError`.
     """
 
     p: float = 1.0
@@ -67,10 +77,28 @@ class Reverb(_FileStep):
 
 @dataclass(frozen=True, eq=False)
 class Noise(_FileStep):
-    """With probability `p`, adds a random stretch of a random file, looped if it is short.
+    """Mix in background noise at a random signal-to-noise ratio (SNR), as in lhotse.
 
-    The ratio of the mean squares is uniform between `snr`'s two ends, in dB. `source` is anything that `scan` takes; a
-    file of it that is bad or silent is passed over.
+    The noise is a random segment of a random file. A file that is shorter than the audio is looped. All channels get
+    the same noise, and the result is not clipped.
+
+    `source` is scanned when the loader is created. A corrupt file in it is skipped with a warning, and a silent one is
+    skipped without. Neither makes an item fail.
+
+    Args:
+        source: The noise files: a folder, a manifest or anything else that `scan` accepts. The files may have any
+            sample rate. Keep them on a local disk, because they are read on each use and are not prefetched.
+        snr: The range `(low, high)` from which the SNR is drawn uniformly, in dB. One number means a fixed SNR. The
+            SNR is the ratio of the mean squares of the audio and the noise.
+        p: The probability of applying the transform to a sample.
+        sample_rate: The sample rate of the input, in Hz. `None` means the rate of the `Audio` output, or 16 kHz if
+            you call the transform directly. An `Audio` at a different rate raises `ValueError`.
+
+    Examples:
+        >>> noise = avfeed.transforms.Noise("speech/", snr=(5, 15), p=0.5)  # In a real job, a corpus such as MUSAN.
+        >>> recipe = avfeed.Sample(avfeed.Window(0.5), audio=avfeed.outputs.Audio(16000, noise))
+        >>> next(iter(avfeed.Loader("speech/", recipe, batch_size=4)))["audio"].shape
+        (4, 8000)
     """
 
     snr: float | tuple[float, float] = (10, 20)

@@ -1,4 +1,4 @@
-"""Kaldi's features, with lhotse's defaults and its names for the options."""
+"""Kaldi's filter bank and MFCC features, with lhotse's option names and defaults."""
 
 import math
 from dataclasses import KW_ONLY, dataclass, replace
@@ -108,16 +108,36 @@ def _window(name: str, size: int) -> NDArray[np.floating]:
 
 @dataclass(frozen=True)
 class Fbank(_KaldiStep):
-    """Log-mel filter banks `[frames, num_bins]`, as lhotse's `Fbank()`.
+    """Compute Kaldi-style log-mel filter bank features, matching lhotse's `Fbank()`.
+
+    The result is float32 `[frames, num_bins]`, or `[C, frames, num_bins]` for a `[C, N]` waveform. To match the
+    defaults of torchaudio's `kaldi.fbank`, use `Fbank(23, snip_edges=True, high_freq=0)`.
 
     Args:
-        frame_length, frame_shift: in seconds.
-        round_to_power_of_two: whether the FFT's size is the frame's, or the next power of two.
-        low_freq, high_freq: the filters' range in Hz. A `high_freq` of 0 or less counts down from half the rate.
-        snip_edges: with True, only frames that lie wholly within the audio.
-        dither: the standard deviation of noise that is added to the scaled samples.
-        scale: multiplies the samples; Kaldi's own programs see them times 32768.
-        padding_value: fills the shorter rows of a batch.
+        num_bins: The number of mel filters.
+        sample_rate: The sample rate of the input, in Hz. `None` means the rate of the `Audio` output, or 16 kHz if
+            you call the transform directly. An `Audio` at a different rate raises `ValueError`.
+        frame_length: The length of a frame, in seconds.
+        frame_shift: The hop between frames, in seconds.
+        round_to_power_of_two: Whether to round the FFT size up to a power of two. Otherwise it is the frame length.
+        remove_dc_offset: Whether to subtract the mean from each frame.
+        preemph_coeff: The pre-emphasis coefficient, from 0 to 1. It is applied within each frame.
+        window_type: `"povey"`, `"hanning"`, `"hamming"`, `"blackman"` or `"rectangular"`.
+        low_freq: The lower edge of the mel filters, in Hz.
+        high_freq: The upper edge of the mel filters, in Hz. Zero or a negative value is an offset from the Nyquist
+            frequency.
+        snip_edges: If true, compute only the frames that fit entirely within the audio. Otherwise mirror the audio
+            at both ends.
+        dither: The standard deviation of Gaussian noise that is added to the scaled samples. NumPy draws this noise,
+            which takes longer than computing the features.
+        scale: A factor that multiplies the samples. Use 32768 to match Kaldi's own programs.
+        padding_value: The value that pads the shorter rows of a batch. The default is `log(1e-10)`. Pass 0 if a later
+            transform of yours normalises the features.
+
+    Examples:
+        >>> import numpy as np
+        >>> avfeed.transforms.Fbank(80)(np.zeros(16000, np.float32)).shape
+        (100, 80)
     """
 
     num_bins: int = 80
@@ -131,7 +151,33 @@ class Fbank(_KaldiStep):
 
 @dataclass(frozen=True)
 class Mfcc(_KaldiStep):
-    """Cepstral coefficients `[frames, num_ceps]` of `num_bins` filters, as lhotse's `Mfcc()`. Options as `Fbank`'s."""
+    """Compute Kaldi-style mel-frequency cepstral coefficients (MFCCs), matching lhotse's `Mfcc()`.
+
+    The result is float32 `[frames, num_ceps]`, or `[C, frames, num_ceps]` for a `[C, N]` waveform.
+
+    Args:
+        num_ceps: The number of coefficients, at most `num_bins`.
+        num_bins: The number of mel filters.
+        cepstral_lifter: The liftering coefficient. Zero turns liftering off.
+        sample_rate: The sample rate of the input, in Hz. `None` means the rate of the `Audio` output, or 16 kHz if
+            you call the transform directly. An `Audio` at a different rate raises `ValueError`.
+        frame_length: The length of a frame, in seconds.
+        frame_shift: The hop between frames, in seconds.
+        round_to_power_of_two: Whether to round the FFT size up to a power of two. Otherwise it is the frame length.
+        remove_dc_offset: Whether to subtract the mean from each frame.
+        preemph_coeff: The pre-emphasis coefficient, from 0 to 1. It is applied within each frame.
+        window_type: `"povey"`, `"hanning"`, `"hamming"`, `"blackman"` or `"rectangular"`.
+        low_freq: The lower edge of the mel filters, in Hz.
+        high_freq: The upper edge of the mel filters, in Hz. Zero or a negative value is an offset from the Nyquist
+            frequency.
+        snip_edges: If true, compute only the frames that fit entirely within the audio. Otherwise mirror the audio
+            at both ends.
+        dither: The standard deviation of Gaussian noise that is added to the scaled samples. NumPy draws this noise,
+            which takes longer than computing the features.
+        scale: A factor that multiplies the samples. Use 32768 to match Kaldi's own programs.
+        padding_value: The value that pads the shorter rows of a batch. The default is `log(1e-10)`. Pass 0 if a later
+            transform of yours normalises the features.
+    """
 
     num_ceps: int = 13
     _: KW_ONLY

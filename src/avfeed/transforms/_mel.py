@@ -1,4 +1,4 @@
-"""Mel spectrograms with librosa's options, and those of some well-known models."""
+"""Mel spectrograms with librosa's options, and presets for Whisper, HiFi-GAN and Vocos."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,16 +28,42 @@ _LOG_SCALES = {"ln": 1.0, "log10": 1 / math.log(10), None: 0.0}  # times the nat
 
 @dataclass(frozen=True)
 class Mel(FeatureStep):
-    """The logarithm of librosa's `melspectrogram`, as `[frames, n_mels]`. Options have its names and its defaults.
+    """Compute a log-mel spectrogram, matching the logarithm of librosa's `melspectrogram`.
+
+    The result is float32 `[frames, n_mels]`, which is the transpose of librosa's. A `[C, N]` waveform becomes
+    `[C, frames, n_mels]`. The options that librosa also has use its names and defaults. For the features of a known
+    model, use `Mel.whisper()`, `Mel.hifigan()` or `Mel.vocos()`.
 
     Args:
-        window: a periodic "hann", "hamming", "blackman", "bartlett" or "boxcar"; or `win_length` numbers.
-        center: pad each end by `n_fft // 2` samples, by `pad_mode`.
-        pad: pad each end by so many samples instead.
-        epsilon: is added to the squared magnitudes.
-        log: "ln", "log10", "db" or None. "db" is 10 log10 of a power, or 20 log10 of a magnitude.
-        amin: the least value that the logarithm is taken of. That logarithm also fills the shorter rows of a batch.
-        top_db: values further than this below a row's highest are raised.
+        n_mels: The number of mel filters.
+        sample_rate: The sample rate of the input, in Hz. `None` means the rate of the `Audio` output, or 16 kHz if
+            you call the transform directly. An `Audio` at a different rate raises `ValueError`.
+        n_fft: The FFT size, from 2 to 65,536. A size with a prime factor above 61 runs in NumPy, which is slower.
+        hop_length: The hop between frames, in samples.
+        win_length: The window length, in samples, at most `n_fft`. `None` means `n_fft`.
+        window: `"hann"`, `"hamming"`, `"blackman"`, `"bartlett"` or `"boxcar"`, all periodic; or a sequence of
+            `win_length` weights.
+        center: Whether to pad each end of the waveform by `n_fft // 2` samples.
+        pad: The number of samples to pad each end by. If given, it overrides `center`.
+        pad_mode: How to pad the waveform, as in `np.pad`: `"constant"`, `"reflect"`, `"symmetric"` or `"edge"`.
+        power: The exponent of the magnitudes: 1 for a magnitude spectrogram, 2 for a power spectrogram.
+        epsilon: A constant that is added to the squared magnitudes.
+        fmin: The lower edge of the mel filters, in Hz.
+        fmax: The upper edge of the mel filters, in Hz. `None` means the Nyquist frequency.
+        htk: Whether to use HTK's mel scale instead of Slaney's.
+        norm: `"slaney"` for filters of equal area, or `None` for filters of equal height.
+        log: `"ln"`, `"log10"`, `"db"`, or `None` for no logarithm. `"db"` is `10 * log10` of a power, or
+            `20 * log10` of a magnitude.
+        amin: Values are raised to at least this before the logarithm. The logarithm of `amin` also pads the shorter
+            rows of a batch. With `log=None`, the padding is 0.
+        top_db: If given, limits the dynamic range: values more than this many dB below the row's maximum are raised
+            to that level. It requires a `log`.
+
+    Examples:
+        >>> import numpy as np
+        >>> mel = avfeed.transforms.Mel(80, n_fft=400, hop_length=160)
+        >>> mel(np.zeros(16000, np.float32)).shape
+        (101, 80)
     """
 
     n_mels: int = 128
@@ -87,23 +113,44 @@ class Mel(FeatureStep):
 
     @staticmethod
     def whisper(n_mels: int = 80, *, pad: bool = False) -> "Mel":
-        """Whisper's features at 16 kHz, 100 frames a second; large-v3 has 128 mels.
+        """Return Whisper's log-mel transform, which takes 16 kHz audio and computes 100 frames per second.
 
-        With `pad=True` every row is cut or padded to 30 s, and `NAME_lengths` counts the frames that hold audio.
+        Args:
+            n_mels: The number of mel filters, at most 256. Whisper large-v3 uses 128.
+            pad: If true, cut or pad every row to 30 s, which is 3,000 frames. `NAME_lengths` then counts the frames
+                that contain audio, and `max_seconds` and `max_tokens` count 30 s per row. If false, `N` samples
+                become `ceil(N / 160)` frames.
         """
         check_flag("pad", pad)
         return WhisperMel(n_mels, fixed_length=pad)
 
     @staticmethod
     def hifigan(n_mels: int = 80, *, fmax: float | None = 8000, **options: Any) -> "Mel":
-        """HiFi-GAN's: one frame for each 256 samples. BigVGAN's has `fmax=None`. `options` are `Mel`'s."""
+        """Return HiFi-GAN's mel transform, which by default computes one frame per 256 samples.
+
+        The preset is `n_fft=1024, hop_length=256, pad=(n_fft - hop_length) // 2, pad_mode="reflect", power=1,
+        epsilon=1e-9, amin=1e-5`.
+
+        Args:
+            n_mels: The number of mel filters.
+            fmax: The upper edge of the mel filters, in Hz. BigVGAN uses `None`, the Nyquist frequency.
+            **options: Other options of `Mel`, which override the preset.
+        """
         own: dict[str, Any] = {"n_fft": 1024, "hop_length": 256, "pad_mode": "reflect", "power": 1.0} | options
         own = {"pad": (own["n_fft"] - own["hop_length"]) // 2, "epsilon": 1e-9, "amin": 1e-5} | own
         return Mel(n_mels, fmax=fmax, **own)
 
     @staticmethod
     def vocos(n_mels: int = 100, **options: Any) -> "Mel":
-        """That of Vocos and F5-TTS, at 24 kHz. `options` are `Mel`'s."""
+        """Return the mel transform of Vocos and F5-TTS, which takes 24 kHz audio.
+
+        The preset is `sample_rate=24000, n_fft=1024, hop_length=256, pad_mode="reflect", power=1, htk=True,
+        norm=None, amin=1e-5`.
+
+        Args:
+            n_mels: The number of mel filters.
+            **options: Other options of `Mel`, which override the preset.
+        """
         own: dict[str, Any] = {"n_fft": 1024, "hop_length": 256, "pad_mode": "reflect", "power": 1.0, "htk": True}
         own.update(norm=None, amin=1e-5, sample_rate=24000)
         return Mel(n_mels, **own | options)
@@ -156,7 +203,7 @@ class Mel(FeatureStep):
 
 @dataclass(frozen=True, kw_only=True)
 class WhisperMel(Mel):
-    """Whisper rescales the logarithm, and its last frames see zeros, since it fills each clip up to 30 s."""
+    """Whisper's variant. It rescales the logarithm, and pads a clip's end with zeros instead of reflecting it."""
 
     sample_rate: int | None = log_mel.SAMPLE_RATE
     n_fft: int = log_mel.N_FFT

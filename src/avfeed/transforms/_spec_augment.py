@@ -17,13 +17,26 @@ Ints = NDArray[np.int64]
 
 @dataclass(frozen=True, kw_only=True)
 class SpecAugment(AudioStep):
-    """With probability `p`, warps `[frames, bins]` in time, and sets some bins and some frames to the mean.
+    """Apply SpecAugment to features: time warping, frequency masking and time masking.
+
+    Put it after a feature transform such as `Fbank`. It sees each row without its padding, and fills the masks with
+    the mean of that row. The options have lhotse's names, and the defaults are those of icefall's recipes.
 
     Args:
-        time_warp_factor: the most frames by which a random one moves. 0 or None warps nothing.
-        num_feature_masks, features_mask_size: so many masks, each of fewer bins than that.
-        num_frame_masks, frames_mask_size: at most so many masks, each of fewer frames than that.
-        max_frames_mask_fraction: the share of the frames that those may cover together. A short row gets fewer.
+        time_warp_factor: The largest number of frames by which time warping moves a random frame. 0 or `None` turns
+            warping off. A row of at most `2 * time_warp_factor + 1` frames is not warped.
+        num_feature_masks: The number of frequency masks.
+        features_mask_size: Each frequency mask covers fewer bins than this.
+        num_frame_masks: The largest number of time masks. A short row gets fewer.
+        frames_mask_size: Each time mask covers fewer frames than this.
+        max_frames_mask_fraction: The largest fraction of the frames that all time masks together may cover.
+        p: The probability of applying the transform to a sample.
+
+    Examples:
+        >>> from avfeed import transforms as T
+        >>> recipe = avfeed.Sample(avfeed.Window(0.5), fbank=avfeed.outputs.Audio(16000, T.Fbank(80), T.SpecAugment()))
+        >>> next(iter(avfeed.Loader("speech/", recipe, batch_size=4)))["fbank"].shape
+        (4, 50, 80)
     """
 
     time_warp_factor: int | None = 80
@@ -57,7 +70,7 @@ class SpecAugment(AudioStep):
         return arrays
 
     def _warps(self, frames: Ints, centre_draws: NDArray[np.float64], shift_draws: NDArray[np.float64]) -> Ints:
-        """[rows, (a frame, where it moves to)]. The two are equal for no warp."""
+        """Return `[rows, 2]`: a frame, and the position that it moves to. Equal values mean no warp."""
         reach = self.time_warp_factor or 0
         room = frames - 2 * reach - 1
         centres = reach + 1 + (centre_draws * room).astype(np.int64)
@@ -67,7 +80,10 @@ class SpecAugment(AudioStep):
     def _boxes(
         self, frames: Ints, bins: Ints, size_draws: NDArray[np.float64], place_draws: NDArray[np.float64]
     ) -> NDArray[np.int32]:
-        """[rows, masks, (first frame, stop frame, first bin, stop bin)]: those of bins first. Unused ones are empty."""
+        """Return `[rows, masks, 4]`: each mask's first frame, stop frame, first bin and stop bin.
+
+        The frequency masks come first. An unused mask is empty.
+        """
         allowed = self.max_frames_mask_fraction * frames
         in_use = np.minimum(np.ceil(allowed / self.frames_mask_size), self.num_frame_masks)
         frame_limits = np.minimum(allowed // np.maximum(in_use, 1), self.frames_mask_size)

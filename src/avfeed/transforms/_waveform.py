@@ -1,4 +1,4 @@
-"""Steps that change a waveform and need no other files."""
+"""Waveform transforms that need no other files: speed, gain and level normalisation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,25 @@ _USUAL_LEVELS = {"peak": 0.0, "loudness": -23.0}  # full scale, and EBU R 128's
 
 @dataclass(frozen=True, init=False)
 class Speed(AudioStep):
-    """Plays the audio faster by one of `factors`, each as likely as the others. The pitch changes with the tempo."""
+    """Speed perturbation: play the audio faster or slower by a random factor, as in lhotse.
+
+    The audio is resampled as if its sample rate were `factor` times higher, so both tempo and pitch change. Put
+    `Speed` first in an `Audio`, where it shares one pass with the file's resampling.
+
+    With `max_seconds` or `max_tokens`, the loader draws one factor per batch. Otherwise it draws one per item. An
+    `Audio` takes at most one `Speed`, and a `Sample` cannot combine it with a `Video` or with an `Array` that has a
+    `rate`.
+
+    Args:
+        factors: One factor, or several that are equally likely, each from 0.1 to 10. A factor above 1 shortens the
+            audio. Each is rounded to a fraction with a denominator of at most 1,000.
+
+    Examples:
+        >>> import numpy as np
+        >>> faster = avfeed.transforms.Speed(1.25)
+        >>> faster(np.zeros(16000, np.float32), np.random.default_rng(0)).shape
+        (12800,)
+    """
 
     factors: tuple[float, ...]
 
@@ -46,7 +64,7 @@ class Speed(AudioStep):
 
 
 def change_speed(wave: Floats, speed: Fraction) -> Floats:
-    """A new array with the wave at another speed."""
+    """Return a copy of the waveform that is played `speed` times faster."""
     size = wave.shape[-1]
     if speed == 1 or not size:
         return wave.copy()
@@ -56,7 +74,11 @@ def change_speed(wave: Floats, speed: Fraction) -> Floats:
 
 @dataclass(frozen=True, init=False)
 class Gain(AudioStep):
-    """Scales the audio by a gain that is uniform between `db`'s two ends, in dB. Nothing is clipped."""
+    """Scale the audio by a random gain. The result is not clipped.
+
+    Args:
+        db: The range `(low, high)` from which the gain is drawn uniformly, in dB. One number means a fixed gain.
+    """
 
     db: tuple[float, float]
 
@@ -71,7 +93,7 @@ class Gain(AudioStep):
 
 @dataclass(frozen=True)
 class Level(AudioStep):
-    """`Audio`'s `normalize`: scales each row to a peak in dBFS, or to a loudness in LUFS. Silence stays as it is."""
+    """Implements `Audio(normalize=...)`: scales each row to a peak in dBFS or a loudness in LUFS. Silence is kept."""
 
     measure: Literal["peak", "loudness"]
     level: float
@@ -86,7 +108,7 @@ class Level(AudioStep):
 
 
 def level_step(normalize: Literal["peak", "loudness"] | None, level: float | None, sample_rate: int) -> Level | None:
-    """Validate `Audio`'s two options."""
+    """Validate the `normalize` and `level` options of `Audio`, and return the transform for them, if any."""
     check_choice("normalize", normalize, ("peak", "loudness", None))
     if normalize is None:
         if level is not None:

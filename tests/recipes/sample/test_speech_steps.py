@@ -70,7 +70,7 @@ def test_whisper_padded_to_30_seconds_has_lengths_and_counts_in_full(clips):
     assert batch["x_lengths"].tolist() == [math.ceil(count / 160) for count in COUNTS]
     for output in Audio(RATE, step), Audio(RATE, copy, step):
         assert [len(batch["x"]) for batch in epochs(clips, Sample(x=output), 1, max_seconds=89)] == [2, 2, 2]
-    with pytest.raises(ValueError, match=r"makes \(1500, 80\) of them"):
+    with pytest.raises(ValueError, match=r"changes the shape to \(1500, 80\)"):
         load(clips, Sample(x=Audio(RATE, step, lambda mel, rng: mel[::2])))
 
 

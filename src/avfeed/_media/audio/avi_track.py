@@ -27,13 +27,8 @@ def soundtrack_columns(header: Header, chunks: list[AudioChunk], origin: float) 
     """What `probe_soundtrack` gives, for 16-bit PCM and for MP3 with a frame in each chunk."""
     format, block = _stated_format(header)
     ticks = _count_ticks(format, block, chunks)
-    return {
-        "sample_rate": format.sample_rate,
-        "channels": format.channels,
-        "audio_codec": format.codec,
-        "audio_start": 0.0 - origin,
-        "audio_duration": (header.start + ticks) * float(header.tick),  # FFmpeg counts a delay as part of the stream.
-    }
+    duration = (header.start + ticks) * float(header.tick)  # FFmpeg counts a delay as part of the stream.
+    return format.catalog_columns(0.0 - origin, duration)
 
 
 def index_avi_track(blob: Blob) -> AudioIndex:

@@ -84,6 +84,12 @@ def to_samples(frames: Sequence[av.AudioFrame]) -> Samples:
     return samples.reshape(channels, -1) if format.is_planar else samples.reshape(-1, channels).T
 
 
+def decoded_format(stated: AudioFormat, frame: av.AudioFrame) -> AudioFormat:
+    """Correct the container's sample rate and channels from a decoded frame."""
+    layout = frame.layout
+    return stated._replace(sample_rate=frame.sample_rate, channels=layout.nb_channels, layout=layout.name)
+
+
 def opus_samples(start: bytes) -> int:
     """The samples in an Opus packet, from its first two bytes."""
     code = start[0] & 3

@@ -26,9 +26,14 @@ __all__ = ["AudioReader", "DecodedAudio", "open_audio", "probe_audio", "read_aud
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class DecodedAudio:
-    """Decoded audio."""
+    """The samples and sample rate that `read_audio` returns.
 
-    samples: NDArray[np.float32]  # [channels, samples]; full scale is -1 to 1
+    Attributes:
+        samples: A float32 array `[channels, samples]`. Full scale is -1 to 1.
+        sample_rate: The sample rate of `samples`, in Hz.
+    """
+
+    samples: NDArray[np.float32]
     sample_rate: int
 
     def __repr__(self) -> str:
@@ -38,9 +43,30 @@ class DecodedAudio:
 def read_audio(
     path: str | os.PathLike[str], start: float = 0.0, stop: float | None = None, sample_rate: int | None = None
 ) -> DecodedAudio:
-    """Read the audio of an audio or video file from `start` to `stop` seconds, resampled if `sample_rate` is given.
+    """Decode an audio file, or the first audio stream of a video file.
 
-    As with a slice, a `stop` beyond the end means the end. A `start` beyond the end is a `MediaError`.
+    The format is detected from the file's contents, not from its name. Integer samples of `b` bits are divided by
+    `2 ** (b - 1)`. Float samples are not clipped.
+
+    Args:
+        path: A local file, an archive member, a byte range or a URL.
+        start: Where to start, in seconds from the first audible sample, which follows any encoder delay.
+        stop: Where to stop, in seconds. `None`, or a time past the end, reads to the end.
+        sample_rate: The rate to resample to, in Hz, using soxr at high quality. `None` keeps the file's rate, which
+            for Opus is always 48 kHz.
+
+    Returns:
+        The samples as float32 `[channels, samples]`, with their sample rate.
+
+    Raises:
+        MediaError: The file is missing, is corrupt or has no audio, or `start` is past its end.
+        ValueError: `start` is negative, `stop` is before `start`, or `sample_rate` is not a positive whole number.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> path = min(Path("speech").rglob("*.wav"))
+        >>> avfeed.read_audio(path, start=0.25, stop=0.75, sample_rate=8000)
+        DecodedAudio(samples=float32[1, 4000], sample_rate=8000)
     """
     with open_audio(path) as reader:
         return read_seconds(reader, start, stop, sample_rate)
@@ -98,5 +124,5 @@ def _choose_reader(blob: Blob) -> AudioReader:
         reader = open_packets(blob, head=head, mp3_start=start + frame)
     reader = reader or open_packets(blob, head=head)
     if reader is None:
-        raise MediaError(blob.address, "it has no sound")
+        raise MediaError(blob.address, "it has no audio stream")
     return reader

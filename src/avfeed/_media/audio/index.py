@@ -26,6 +26,16 @@ class AudioFormat(NamedTuple):
     bits: int | None = None
     extradata: str = ""  # in hexadecimal
 
+    def catalog_columns(self, start: float, duration: float) -> dict[str, Any]:
+        """Return the catalog columns of a video with this audio. `start` is in seconds after its first frame."""
+        return {
+            "sample_rate": self.sample_rate,
+            "channels": self.channels,
+            "audio_codec": self.codec,
+            "audio_start": start,
+            "audio_duration": duration,
+        }
+
 
 class Notes(NamedTuple):
     """What is unusual about a file."""

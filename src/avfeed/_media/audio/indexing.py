@@ -179,7 +179,7 @@ def _stated_format(address: str, stream: AudioStream) -> AudioFormat:
     """The format as the container states it. Rate and channels are 0 if the audio starts beyond FFmpeg's probe."""
     context = stream.codec_context
     if context is None:
-        raise MediaError(address, "its sound is in a codec that FFmpeg cannot decode")
+        raise MediaError(address, "its audio is in a codec that FFmpeg cannot decode")
     codec = context.codec.canonical_name
     extradata = context.extradata or b""
     bits = None

@@ -78,4 +78,4 @@ def check_pauses(blob: Blob, stream_id: int, packets: Packets, lost_frames: NDAr
 
 
 def _missing(blob: Blob, packet: int) -> MediaError:
-    return MediaError(blob.address, f"cut off or damaged: sound is missing at packet {packet}")
+    return MediaError(blob.address, f"cut off or damaged: audio is missing at packet {packet}")

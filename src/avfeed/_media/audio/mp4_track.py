@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from avfeed._base.shortage import raise_if_short
-from avfeed._media.audio.decoders import can_seek, decoder_delay, open_decoder, preroll_packets
+from avfeed._media.audio.decoders import can_seek, decoded_format, decoder_delay, open_decoder, preroll_packets
 from avfeed._media.audio.drift import TOLERANCE
 from avfeed._media.audio.index import AudioFormat, AudioIndex, Notes
 from avfeed._media.containers.mp4_movie import Samples, Track, box_types, esds_extradata, read_movie, split_boxes
@@ -42,13 +42,7 @@ def soundtrack_columns(blob: Blob, track: Track, origin: float) -> dict[str, Any
         delay, duration = track.edit.delay, min(duration, track.edit.delay + track.edit.duration)
     require(duration)
     tick = 1 / track.timescale
-    return {
-        "sample_rate": format.sample_rate,
-        "channels": format.channels,
-        "audio_codec": format.codec,
-        "audio_start": delay * tick - origin,
-        "audio_duration": duration * tick,
-    }
+    return format.catalog_columns(delay * tick - origin, duration * tick)
 
 
 def index_mp4_track(blob: Blob, *, drops_padding: bool) -> AudioIndex:
@@ -119,7 +113,6 @@ def _decode_first(blob: Blob, stated: AudioFormat, samples: Samples) -> tuple[Au
         except av.FFmpegError as error:
             raise_if_short(error)
             raise Unusual from None
-        layout = frame.layout
-        format = stated._replace(sample_rate=frame.sample_rate, channels=layout.nb_channels, layout=layout.name)
+        format = decoded_format(stated, frame)
         require(can_seek(format, decoder))
         return format, frame.samples, decoder_delay(frame)

@@ -223,7 +223,7 @@ class PacketReader(AudioReader):
     def _damaged(self, first: int, last: int) -> MediaError:
         begin, end = self._index.table[[POSITION, REACH], [first, last - 1]] / self.sample_rate
         return MediaError(
-            self.address, f"cut off or damaged: its sound cannot be decoded between {max(begin, 0):.2f} and {end:.2f} s"
+            self.address, f"cut off or damaged: its audio cannot be decoded between {max(begin, 0):.2f} and {end:.2f} s"
         )
 
 

@@ -162,7 +162,7 @@ def _by_demuxing(blob: Blob, container: InputContainer, stream: AudioStream) -> 
             end = begin + len(data)
             if len(packets.spill) > MAX_SPILL:
                 raise MediaError(
-                    blob.address, "its sound is over the limit of 2 GiB for this container; remux it to MKV"
+                    blob.address, "its audio is over the limit of 2 GiB for this container; remux it to MKV"
                 )
         priming, padding = _trims(packet)
         if not packets.sizes:

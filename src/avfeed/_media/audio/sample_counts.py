@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from avfeed._base.errors import MediaError
 from avfeed._base.shortage import raise_if_short
-from avfeed._media.audio.decoders import FIXED_FRAMES, LOSSLESS, can_seek, decoder_delay, open_decoder
+from avfeed._media.audio.decoders import FIXED_FRAMES, LOSSLESS, can_seek, decoded_format, decoder_delay, open_decoder
 from avfeed._media.audio.index import AudioFormat
 from avfeed._media.audio.packets import Packets
 from avfeed._media.audio.pcm import PCM_TYPES, pcm_width
@@ -38,7 +38,7 @@ def count_samples(blob: Blob, format: AudioFormat, packets: Packets, tick: float
         check_format(blob.address, format.sample_rate, format.channels)
         samples, rest = np.divmod(np.asarray(packets.sizes), format.channels * pcm_width(format.codec))
         if rest.any():
-            raise MediaError(blob.address, "cut off or damaged: a packet of its sound ends within a sample")
+            raise MediaError(blob.address, "cut off or damaged: an audio packet ends within a sample")
         return Counts(format, samples)
     with open_decoder(blob, format) as decoder:
         counts = _by_decoding(blob, decoder, format, packets, tick, may_start_midway)
@@ -90,7 +90,7 @@ def _by_decoding(
             return counts
     held_back = decoder.decode(None)
     if counts is None and not held_back:
-        raise MediaError(blob.address, "damaged: none of its sound can be decoded")
+        raise MediaError(blob.address, "damaged: none of its audio can be decoded")
     counts = counts or _from_first_frame(format, held_back[0], samples, decoder)
     if not held_back:
         return counts
@@ -103,8 +103,7 @@ def _by_decoding(
 def _from_first_frame(
     stated: AudioFormat, frame: av.AudioFrame, samples: Integers, decoder: AudioCodecContext
 ) -> Counts:
-    layout = frame.layout
-    format = stated._replace(sample_rate=frame.sample_rate, channels=layout.nb_channels, layout=layout.name)
+    format = decoded_format(stated, frame)
     return Counts(format, samples, decoder_delay(frame), can_seek(format, decoder))
 
 

@@ -14,6 +14,7 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._base.lru import LRU
 from avfeed._base.shortage import raise_if_short
 from avfeed._media.audio.decoders import to_samples
+from avfeed._media.audio.index import AudioFormat
 from avfeed._media.audio.packet_reader import PacketReader, open_packets
 from avfeed._media.audio.reader import checked_rate
 from avfeed._media.containers.demuxing import clock_may_jump, container_name
@@ -107,14 +108,8 @@ def probe_soundtrack(container: InputContainer, origin: float) -> dict[str, Any]
         shifts = splice(pts, durations, time_base) if may_jump else 0
         end = int((pts + durations + shifts).max())
     context = stream.codec_context
-    channels, _ = take_layout(context)
-    return {
-        "sample_rate": context.sample_rate,
-        "channels": channels,
-        "audio_codec": context.codec.canonical_name,
-        "audio_start": start * time_base - origin,
-        "audio_duration": (end - start) * time_base,
-    }
+    format = AudioFormat(context.codec.canonical_name, context.sample_rate, *take_layout(context))
+    return format.catalog_columns(start * time_base - origin, (end - start) * time_base)
 
 
 def _mix_as_ffmpeg(reader: PacketReader, rate: int) -> NDArray[np.float32]:

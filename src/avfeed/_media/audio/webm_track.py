@@ -34,13 +34,7 @@ def soundtrack_columns(track: Elements, scale: int, blocks: Blocks, origin: floa
     frame_time = number_in(track, FRAME_TIME) or _samples(blocks.head.item(-1)) * NANOSECONDS // _RATE
     # FFmpeg moves every packet back by the priming, and starts the stream after that.
     end = last + (blocks.duration.item(-1) or frame_time // _SCALE) - _ticks(priming)
-    return {
-        "sample_rate": format.sample_rate,
-        "channels": format.channels,
-        "audio_codec": format.codec,
-        "audio_start": first * _TICK - origin,
-        "audio_duration": (end - first) * _TICK,
-    }
+    return format.catalog_columns(first * _TICK - origin, (end - first) * _TICK)
 
 
 def index_webm_track(blob: Blob) -> AudioIndex:
@@ -60,9 +54,8 @@ def index_webm_track(blob: Blob) -> AudioIndex:
         priming=priming,
         padding=(blocks.padding.item(-1) * _RATE + NANOSECONDS // 2) // NANOSECONDS,
     )
-    return index_whole_packets(
-        blob, ContainerInfo("matroska", 0, _TICK, may_be_spliced=False, has_video=True), format, packets
-    )
+    source = ContainerInfo("matroska", 0, _TICK, may_be_spliced=False, has_video=True)
+    return index_whole_packets(blob, source, format, packets)
 
 
 def _stated_format(track: Elements, scale: int) -> tuple[AudioFormat, int]:

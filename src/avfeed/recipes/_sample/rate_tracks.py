@@ -106,7 +106,7 @@ class AudioTrack(RateTrack):
     def __init__(self, name: str, output: Audio, source: str, window: FixedWindow, sources: Sequence[Media]) -> None:
         super().__init__(name, source, output.optional, window)
         self.rate, self._channels = output.sample_rate, output.channels
-        self.chain = output._chain()
+        self.chain = output._chain
         self.scan(sources, "audio")  # For a video's own audio, its `Video` has done so.
         self._num_channels = self._usual_channels(sources) if self._channels == "all" else 1
 

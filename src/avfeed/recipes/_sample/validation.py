@@ -68,7 +68,7 @@ def _check_sources(outputs: Mapping[str, AnyOutput]) -> None:
 
 def _check_speed(outputs: Mapping[str, AnyOutput]) -> None:
     audios = {name: output for name, output in outputs.items() if isinstance(output, Audio)}
-    chains = {name: output._chain() for name, output in audios.items()}
+    chains = {name: output._chain for name, output in audios.items()}
     sped = [name for name, chain in chains.items() if chain.speed]
     others = [name for name, output in outputs.items() if is_timed(output) and not isinstance(output, Audio)]
     if sped and others:
@@ -101,5 +101,5 @@ def _check_window(window: Window, outputs: Mapping[str, AnyOutput]) -> None:
     for name, output in outputs.items():
         if isinstance(output, Audio) and window.seconds:
             count = round(window.seconds * output.sample_rate)
-            if output._chain().gives_no_frame(np.array([count])).any():
+            if output._chain.gives_no_frame(np.array([count])).any():
                 raise ValueError(f"a window of {count} samples is too short for one frame of {name!r}")
