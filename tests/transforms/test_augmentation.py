@@ -212,5 +212,5 @@ def test_bad_options_are_refused(make, message):
 
 
 def test_a_step_that_draws_needs_a_generator():
-    with pytest.raises(TypeError, match="called with \\(array, rng\\)"):
+    with pytest.raises(TypeError, match=r"call it as step\(array, rng\)"):
         T.Gain()(np.ones(3))
