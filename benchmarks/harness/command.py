@@ -18,9 +18,8 @@ from benchmarks.harness import chart, gil, machine, tables
 from benchmarks.harness.corpora import WORK, Corpora, corpora_for
 from benchmarks.harness.measure import Match, Settings
 from benchmarks.harness.process import environment
+from benchmarks.harness.results import publish, save
 from benchmarks.harness.workload import Workload
-
-_BEGIN, _END = "<!-- benchmarks: begin -->", "<!-- benchmarks: end -->"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,14 +54,6 @@ def _discover(package: str) -> tuple[dict[str, tuple[str, Workload]], bool]:
     return found, whole
 
 
-def _publish(page: Path, text: str, picture: str) -> None:
-    """Replace what lies between the page's two marks, or add both at its end."""
-    before, _, rest = (page.read_text() if page.exists() else "").partition(_BEGIN)
-    after = rest.partition(_END)[2] or "\n"
-    page.write_text(f"{before}{_BEGIN}\n\n{text}\n{_END}{after}")
-    page.with_suffix(".svg").write_text(picture)
-
-
 def _measure(workloads: Sequence[tuple[str, Workload]], corpora: Corpora, rounds: int, kept: Path) -> bool:
     """Run the workloads and keep their results. Return whether each had its corpus."""
     whole = True
@@ -86,7 +77,7 @@ def _measure(workloads: Sequence[tuple[str, Workload]], corpora: Corpora, rounds
                 file.unlink(missing_ok=True)
                 whole = False
                 continue
-            file.write_text(json.dumps({**match.run(), **shared}, indent=1))
+            save(file, {**match.run(), **shared})
             print(f"{workload.name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
     return whole
 
@@ -121,7 +112,8 @@ def main(arguments: Sequence[str] | None = None, package: str = "benchmarks.work
     print(tables.markdown(shown))
     everything = list(results.values())
     for page in filter(None, [kept / "speed.md", options.publish]):
-        _publish(page, tables.markdown(everything), chart.svg(everything))
+        publish(page, tables.markdown(everything))
+        page.with_suffix(".svg").write_text(chart.svg(everything))
         print(f"Wrote {page} and {page.with_suffix('.svg').name}", file=sys.stderr)
     absences = [each.get("absent", "") for result in shown for each in result["contenders"].values()]
     return 0 if whole and not any(reason.startswith("failed") for reason in absences) else 1

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
 from typing import Any
 
 Figures = dict[str, Any]
@@ -35,10 +36,11 @@ def ratio(value: float) -> str:
 def markdown(results: Sequence[Figures]) -> str:
     """The targets of all workloads, each workload's tables, and what they were measured on."""
     targets = [_target_row(result, target) for result in results for target in result["targets"]]
-    parts = ["### Targets", table(["Workload", "Contender", "Against", "In", "Target", "Measured", "Result"], targets)]
+    head = ["Workload", "Contender", "Against", "In", "Target", "Measured", "Result"]
+    parts = ["## Targets", _repeatability(results), table(head, targets)]
     for result in results:
-        parts += [f"### {_text(result['title'])}", result["note"], *_workload_tables(result)]
-    parts.append("### Measured on")
+        parts += [f"## {_text(result['title'])}", result["note"], *_workload_tables(result)]
+    parts.append("## Measured on")
     for setting in (settings := dict.fromkeys(result["setting"] for result in results)):
         titles = "; ".join(result["title"] for result in results if result["setting"] == setting)
         parts.append(setting if len(settings) == 1 else f"{_text(titles)}: {setting}")
@@ -48,42 +50,70 @@ def markdown(results: Sequence[Figures]) -> str:
             f"the GIL, and at least {min(each['held'] for each in controls):.1%} for pure Python."
         )
     else:
-        parts.append("The share of time that the GIL is held was not measured, for want of a C compiler.")
+        parts.append("The share of time that the GIL is held was not measured, because there was no C compiler.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _target_row(result: Figures, target: Figures) -> list[str]:
-    if target["measure"] == "size":
-        return _size_row(result, target)
-    label, key, measure = _MEASURES[target["measure"]]
+def _runs(result: Figures) -> list[Figures]:
+    """This run, and the previous one if it was kept."""
+    return [result, *filter(None, [result.get("previous")])]
+
+
+def _measured(result: Figures, target: Figures) -> tuple[float, str] | None:
+    """The ratio that a target is about, and the name of the contender on its other side."""
     name, against = target["contender"], target["against"]
+    if target["measure"] == "size":
+        size, source = (figure(result["contenders"].get(name, {}), "prepared", key) for key in ("size", "source"))
+        return (size / source, against) if size and source else None
     if against == "one thread":
         ours, theirs = best(result, name, "all cores"), best(result, name, "one thread")
-        rival, measure = "itself on one thread", "wall time"
     else:
+        label, key, _ = _MEASURES[target["measure"]]
         ours, theirs = best(result, name, label, key), best(result, against, label, key)
-        rival = _RIVALS.get(against, against) + (f", {theirs[1]}" if theirs and against in ("peer", "limit") else "")
-    row = [result["title"], name, rival, measure, ratio(target["ratio"])]
-    if not (ours and theirs):
+    return (theirs[0] / ours[0], theirs[1]) if ours and theirs else None
+
+
+def _target_row(result: Figures, target: Figures) -> list[str]:
+    against, goal, is_size = target["against"], target["ratio"], target["measure"] == "size"
+    latest = _measured(result, target)
+    if is_size:
+        description = ["its source", "size", f"at most {ratio(goal)}"]
+    elif against == "one thread":
+        description = ["itself on one thread", "wall time", ratio(goal)]
+    else:
+        rival = _RIVALS.get(against, against) + (f", {latest[1]}" if latest and against in ("peer", "limit") else "")
+        description = [rival, _MEASURES[target["measure"]][2], ratio(goal)]
+    row = [result["title"], target["contender"], *description]
+    if not latest:
         return [*row, "", "not measured"]
-    measured = theirs[0] / ours[0]
+    values = [found[0] for run in _runs(result) if (found := _measured(run, target))]
+    met = [value <= goal if is_size else value >= goal for value in values]
+    verdict = "met" if all(met) else "met in one run" if any(met) else "missed"
     absent = [name for name, each in result["contenders"].items() if each["role"] == against and "absent" in each]
-    verdict = "met" if measured >= target["ratio"] else "missed"
-    return [*row, ratio(measured), verdict + (f", without {' and '.join(absent)}" if absent else "")]
+    return [*row, ", ".join(map(ratio, values)), verdict + (f", without {' and '.join(absent)}" if absent else "")]
 
 
-def _size_row(result: Figures, target: Figures) -> list[str]:
-    row = [result["title"], target["contender"], "its source", "size", f"at most {ratio(target['ratio'])}"]
-    size, source = (figure(result["contenders"][target["contender"]], "prepared", key) for key in ("size", "source"))
-    if not (size and source):
-        return [*row, "", "not measured"]
-    return [*row, ratio(size / source), "met" if size / source <= target["ratio"] else "missed"]
+def _repeatability(results: Sequence[Figures]) -> str:
+    """How far the CPU ratios of the targets differ between the two runs."""
+    differences = []
+    for result in results:
+        for target in result["targets"]:
+            values = [found[0] for run in _runs(result) if (found := _measured(run, target))]
+            if target["measure"] == "cpu" and len(values) == 2:
+                differences.append(max(values) / min(values) - 1)
+    if not differences:
+        return ""
+    return (
+        "Where two figures are given, the second is from the previous run. Between the two runs, "
+        f"the {len(differences)} ratios of CPU time differ by {median(differences):.0%} at the median, "
+        f"and by {max(differences):.0%} at most. The tables below the targets are from the latest run."
+    )
 
 
 def _workload_tables(result: Figures) -> Iterator[str]:
     contenders = result["contenders"]
     rivals = {role: found[0] for role in ("plain", "peer") if (found := best(result, role))}
-    head = ["CPU ms an item", "Rounds", *(f"vs {role}" if role == "plain" else "vs best peer" for role in rivals)]
+    head = ["CPU ms per item", "Rounds", *(f"vs {role}" if role == "plain" else "vs best peer" for role in rivals)]
     head += ["First batch, ms", "Peak MB", "GIL held"]
 
     def row(name: str, figures: Figures) -> list[str]:
@@ -127,7 +157,7 @@ def _all_cores_table(result: Figures) -> str:
                 rows[-1].append(milliseconds(figures["start"]))
                 if label == "all cores":
                     rows[-1] += [megabytes(figures["memory"]), megabytes(figures["memory"] - figures["imports"])]
-    head = ["End to end", "Workers", "Wall ms an item", "vs plain", "First batch, ms", "Peak MB, with torch"]
+    head = ["End to end", "Workers", "Wall ms per item", "vs plain", "First batch, ms", "Peak MB, with torch"]
     return table([*head, "MB beyond imports"], rows)
 
 

@@ -1,7 +1,7 @@
 """The tables of `python -m benchmarks.scale.object_store --orders`: a full shuffle beside `shuffle="blocks"`.
 
 Rates are timed from a cold start: of a full shuffle for some seconds, and of blocks for a whole epoch. That includes
-filling the look-ahead, so three times as many batches are timed next. Then as many as at first are held against the
+filling the look-ahead, so three times as many batches are timed next. Then as many as at first are compared with the
 local ones. Requests and bytes are counted over those, so that what is fetched ahead cancels out.
 Bare reads of 8 MB show roughly what the server can give.
 """
@@ -147,7 +147,7 @@ def compare(cases, cores, delay):
     """`cases` has each pack's folder, recipe and batching. The last one is also shared among ranks."""
     os.sched_setaffinity(0, {cores[0]})
     traffic_columns = "Requests per 1,000 items | Bytes fetched per byte used"
-    rates = "Local items a second | From S3, at first | Later | Bare reads | Server's core busy | Loader's"
+    rates = "Local items per second | From S3, at first | Later | Bare reads | Server's core busy | Loader's"
     print(f"| Pack | `shuffle` | {rates} | {traffic_columns} | Padding |")
     print("|" + "---|" * 11)
     spawn = multiprocessing.get_context("spawn")

@@ -148,7 +148,7 @@ def main() -> None:
     if arguments.run:
         print(json.dumps(contend(arguments.run[0], Path(arguments.run[1]))))
         return
-    print("| Layout | Files | Reader | Seconds | Share of plain | µs a file | Added MB at the peak |")
+    print("| Layout | Files | Reader | Seconds | Share of plain | µs per file | Added MB at the peak |")
     print("|---|---|---|---|---|---|---|")
     for layout, write in ("LibriSpeech", write_librispeech), ("Common Voice", write_common_voice):
         for count in arguments.files:

@@ -192,7 +192,7 @@ def main():
             {"batch_size": 32},
         ),
     ]
-    print("| Job | Baseline, CPU ms an item | Now | Ratio | Middle half of the pairs |\n|---|---|---|---|---|")
+    print("| Job | Baseline, CPU ms per item | Now | Ratio | Middle half of the pairs |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["AVFEED_CACHE"] = str(folder / "cache")

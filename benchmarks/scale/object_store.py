@@ -130,8 +130,8 @@ def main():
             return
         packs = {name: pack_for(name, corpora) for name in arguments.only}
         os.sched_setaffinity(0, {cores[0]})
-        rates = "Local items a second | From S3 | Share | Server's core busy"
-        print(f"| Pack | {rates} | Requests an item | Bytes fetched per byte used |\n|{'---|' * 7}")
+        rates = "Local items per second | From S3 | Share | Server's core busy"
+        print(f"| Pack | {rates} | Requests per item | Bytes fetched per byte used |\n|{'---|' * 7}")
         spawn = multiprocessing.get_context("spawn")
         with running_s3() as server, server.client() as s3, ProcessPoolExecutor(1, spawn) as child:
             s3.proxy.delay = arguments.delay_ms / 1000

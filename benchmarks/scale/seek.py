@@ -1,7 +1,7 @@
-"""A second from the end of an hour of sound, against one from its start: `python -m benchmarks.scale.seek`.
+"""A second from the end of an hour of audio, against one from its start: `python -m benchmarks.scale.seek`.
 
 Each read opens the file anew. "first open" has an empty cache, so for MP3 and MP4 it builds the packet index;
-"reopen" is a later process's first open, which finds that index on disk. The sound repeats, so both windows must
+"reopen" is a later process's first open, which finds that index on disk. The audio repeats, so both windows must
 hold the same samples.
 """
 

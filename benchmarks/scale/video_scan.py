@@ -62,7 +62,7 @@ def main() -> None:
         ("XviD AVI, 7 s", footage.xvid, 100),
         ("VP9 WebM, 4 s", footage.vp9, 100),
     ]
-    print("| Files | Number | Baseline, CPU ms a file | Now | Cheaper by | Cache files: baseline, now |")
+    print("| Files | Number | Baseline, CPU ms per file | Now | Cheaper by | Cache files: baseline, now |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         trees = export(arguments.revision, Path(name, "baseline")), ROOT

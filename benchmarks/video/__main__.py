@@ -21,6 +21,7 @@ from avfeed._base.cores import usable_cores
 from benchmarks.harness import machine
 from benchmarks.harness.corpora import WORK, corpora_for
 from benchmarks.harness.process import environment
+from benchmarks.harness.results import publish, save
 from benchmarks.video import report
 from benchmarks.video.jobs import JOBS
 from benchmarks.video.packs import pack_of
@@ -38,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, metavar="N", help="timed rounds (default: 3, or 1 with --quick)")
     add("--quick", action="store_true", help="one batch a round, and short files: a check, not a measurement")
     add("--work", type=Path, metavar="FOLDER", default=WORK, help="keeps corpora, packs and results between runs")
+    add("--publish", type=Path, metavar="PAGE", help="also put the tables in this page")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--prepare", action="store_true", help="only build the corpora and packs")
     mode("--no-run", action="store_true", help="only report the results that are kept")
@@ -71,7 +73,7 @@ def main() -> int:
             pack = pack_of(job, corpora) if "pack" in job.targets else None
             if not options.prepare:
                 figures = Race(job, corpora, pack, scratch, variables).run(rounds)
-                (kept / f"{job.name}.json").write_text(json.dumps({**figures, "rounds": rounds, "setting": setting}))
+                save(kept / f"{job.name}.json", {**figures, "rounds": rounds, "setting": setting})
             print(f"{job.name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
     if options.prepare:
         return 0
@@ -79,7 +81,10 @@ def main() -> int:
     results = [(job, json.loads(path.read_text())) for job in jobs if (path := kept / f"{job.name}.json").exists()]
     if not results:
         parser.error(f"{kept} holds no results yet")
-    print(report.markdown(results))
+    text = report.markdown(results)
+    print(text)
+    if options.publish:
+        publish(options.publish, f"{text}\n")
     columns = [column for _, figures in results for column in figures["columns"].values()]
     return int(any("absent" in each for column in columns for name, each in column.items() if name not in PEERS))
 

@@ -16,12 +16,21 @@ def markdown(results: Sequence[tuple[Job, Figures]]) -> str:
     head = ["Workload", "Best peer, CPU ms", "Exact, cold (target)", "First epoch over a later one"]
     head += ["With keyframes (target)", "A peer, same frames", "From a pack (target)", "A peer, same files"]
     summary = table([*head, "Pack size"], [_summary_row(*each) for each in results])
-    head = ["Workload", "Column", "Contender", "CPU ms an item", "Of which the scan", "Against the best peer", "Rounds"]
+    head = [
+        "Workload",
+        "Column",
+        "Contender",
+        "CPU ms per item",
+        "Of which the scan",
+        "Against the best peer",
+        "Rounds",
+    ]
     details = table([*head, "Peak MB"], [row for each in results for row in _detail_rows(*each)])
     head = ["Workload", "Rounds", "Items a round", "Files a round", "Cache files left", "Packing, CPU s a file"]
     sizes = table(head, [_size_row(*each) for each in results])
     settings = dict.fromkeys(figures["setting"] for _, figures in results)
-    return "\n\n".join(["Targets that are missed are in bold.", summary.replace(r"\*", "*"), details, sizes, *settings])
+    key = "A target is in bold if a run missed it. Where two figures are given, the second is from the previous run."
+    return "\n\n".join([key, summary.replace(r"\*", "*"), details, sizes, *settings])
 
 
 def _best_peer(contenders: Figures) -> str | None:
@@ -36,16 +45,20 @@ def _ratios(figures: Figures, column: str, name: str | None, rival: str | None =
     return [them / us for them, us in zip(theirs.get("rounds", ()), ours.get("rounds", ()), strict=False)]
 
 
-def _beside(value: float, target: float, met: bool) -> str:
-    return f"{ratio(value)} ({target:g})" if met else f"{ratio(value)} (**{target:g}**)"
+def _beside(values: list[float], target: float, met: bool) -> str:
+    measured = ", ".join(map(ratio, values))
+    return f"{measured} ({target:g})" if met else f"{measured} (**{target:g}**)"
 
 
 def _summary_row(job: Job, figures: Figures) -> list[str]:
     def ours(column: str) -> str:
         if column not in figures["columns"]:
             return ""
-        ratios, target = _ratios(figures, column, OURS), job.targets[column]
-        return _beside(median(ratios), target, median(ratios) >= target) if ratios else "not measured"
+        if not _ratios(figures, column, OURS):
+            return "not measured"
+        runs = [run for run in (figures, figures.get("previous")) if run and column in run["columns"]]
+        values = [median(ratios) for run in runs if (ratios := _ratios(run, column, OURS))]
+        return _beside(values, job.targets[column], min(values) >= job.targets[column])
 
     def theirs(column: str) -> str:
         name = column in figures["columns"] and _best_peer(figures["columns"][column])
@@ -60,10 +73,10 @@ def _summary_row(job: Job, figures: Figures) -> list[str]:
     elif job.form.sound == "mel":  # The first epoch fills the cache of mels.
         row.append(ratio(median(first)))
     else:
-        row.append(_beside(median(first), 1.1, median(first) <= 1.1))
+        row.append(_beside([median(first)], 1.1, median(first) <= 1.1))
     row += [ours("keyframes"), theirs("keyframes"), ours("pack"), theirs("pack")]
     if size:
-        row.append(_beside(size, job.largest_pack, size <= job.largest_pack) if job.largest_pack else f"{size:.2g}x")
+        row.append(_beside([size], job.largest_pack, size <= job.largest_pack) if job.largest_pack else f"{size:.2g}x")
     return row
 
 

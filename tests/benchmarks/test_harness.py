@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from benchmarks.harness import Corpora, gil, same
+from benchmarks.harness import Corpora, gil, results, same, tables
 from benchmarks.harness.command import main
 from benchmarks.harness.process import environment
 
@@ -46,6 +46,24 @@ def test_a_run_reports_targets_packs_missing_peers_and_faults(tmp_path, capsys):
     assert bound["all cores"]["memory"] > bound["one core"]["memory"] > 10e6  # the first has torch loaded
     labels = [node.text for node in ElementTree.parse(page.with_suffix(".svg")).iter() if node.tag.endswith("text")]
     assert "Sums <sound>" in labels and "1.00x Slow" in labels and not any("Packed" in label for label in labels)
+
+
+def test_a_second_run_is_shown_beside_the_first_only_on_the_same_machine(tmp_path):
+    def run(plain_cost, setting="one machine"):
+        contenders = {
+            name: {"role": name, "one core": {"cost": cost, "start": 1}}
+            for name, cost in {"plain": plain_cost, "avfeed": 1}.items()
+        }
+        target = {"contender": "avfeed", "against": "plain", "ratio": 4.5, "measure": "cpu"}
+        result = {"title": "Job", "note": "", "cores": 1, "contenders": contenders, "targets": [target]}
+        results.save(tmp_path / "job.json", {**result, "setting": setting, "gil controls": None})
+        return tables.markdown([json.loads((tmp_path / "job.json").read_text())])
+
+    assert row(run(4), "| Job").endswith("| 4.0x | missed |")
+    second = run(5)
+    assert row(second, "| Job").endswith("| 5.0x, 4.0x | met in one run |") and "by 25% at most" in second
+    assert row(run(6), "| Job").endswith("| 6.0x, 5.0x | met |")
+    assert row(run(7, "another machine"), "| Job").endswith("| 7.0x | met |")
 
 
 def test_an_unknown_workload_is_a_usage_error(tmp_path, capsys):
