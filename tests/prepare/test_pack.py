@@ -280,7 +280,7 @@ def test_a_full_disk_is_a_storage_error_and_packing_goes_on_afterwards(source, t
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
     try:
-        with pytest.raises(avfeed.StorageError, match="goes on from where it stopped"):
+        with pytest.raises(avfeed.StorageError, match="resumes where it stopped"):
             avfeed.pack(source, tmp_path / "pack", CodecTTS())
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from avfeed._base.errors import printable
 from avfeed._catalog.catalog import ItemTable
 
+_LISTED = 20  # skipped items that a report prints
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -67,5 +69,7 @@ def commonest(reasons: Iterable[str]) -> str:
 def left_out_lines(left_out: Sequence[tuple[str, str]]) -> list[str]:
     """The lines of a report that list the first items left out."""
     lines = [f"Left out {len(left_out):,}:"] if left_out else []
-    lines += [printable(f"  {path}: {reason}") for path, reason in left_out[:20]]
-    return lines + [f"  and {len(left_out) - 20:,} more, which the report's `left_out` lists"] * (len(left_out) > 20)
+    lines += [printable(f"  {path}: {reason}") for path, reason in left_out[:_LISTED]]
+    if len(left_out) > _LISTED:
+        lines.append(f"  and {len(left_out) - _LISTED:,} more, which the report's `left_out` lists")
+    return lines

@@ -138,17 +138,16 @@ def contents_of(
         return Contents(Medium("path", catalog.kind, packer), [], _kept_meta(catalog, packer.kept_meta), False), {}
     media = Media(catalog, ray=ray)
     bound = BoundRecipe(recipe, Context([media]))
-    outputs, rule = bound.outputs, None if forms.all_frames else bound.declaration.frame_rule
+    outputs = bound.outputs
+    rule = None if forms.all_frames else bound.declaration.frame_rule
     pictured = {output.source for output in outputs if isinstance(output, PictureOutput)}
     timed = {source for source in pictured if media.tables[source].kind != "image"}
     selection = Selection(recipe) if rule and timed else None
     shares = sampled_shares(bound, media) if selection else {}
 
     def medium(source: str) -> Medium:
-        table, readers = (
-            media.tables[source],
-            [output for output in outputs if output.decodes and output.source == source],
-        )
+        table = media.tables[source]
+        readers = [output for output in outputs if output.decodes and output.source == source]
         packer = _packer(table, readers, forms) if readers or source != "path" else EmptyPacker()
         if rule and source in timed and isinstance(packer, FramePacker):
             packer.keep_only(rule, shares.get(source, Shares()))
@@ -158,7 +157,8 @@ def contents_of(
         return Medium(source, table.kind, packer, is_sized and _has_spans(table))
 
     tables = {source: media.tables[source] for source in sorted(media.tables) if source != "path"}
-    own, kept_meta = medium("path"), list[str]()
+    own = medium("path")
+    kept_meta: list[str] = []
     written_sources = {output.source for output in bind(recipe, []).outputs if output.decodes} - {"path", *tables}
     if any(names_own_file(catalog, source) for source in written_sources):
         kept_meta.append("path_names")  # An output calls `path` by the manifest's name for it.

@@ -85,7 +85,7 @@ def source_digest(catalog: ItemTable) -> str:
 @contextlib.contextmanager
 def writing_to(dest: str, command: str) -> Iterator[None]:
     """Keep other runs out of a local folder, and turn a failure to write into an error that says how to go on."""
-    advice = f"once that is mended, the same `avfeed {command}` goes on from where it stopped"
+    advice = f"fix that and run the same `avfeed {command}` again, which resumes where it stopped"
     if not is_remote(dest) and os.path.lexists(dest) and not os.path.isdir(dest):
         raise ValueError(f"{dest} is a file; the destination must be a new or empty folder")
     try:

@@ -37,6 +37,10 @@ class EarlierRows:
         self.held[rows] = table["error"].is_null().to_numpy()
         self._window = -1, 0, b""  # a shard's number, an offset and the bytes there
 
+    def errors(self, rows: NDArray[np.int64]) -> pa.ChunkedArray:
+        """Return the error of each of these rows, which must have been tried. It is null for a row that was packed."""
+        return self._table["error"].take(self._positions[rows])
+
     def read(self, row: int) -> Packed | None:
         """A held row as its packers gave it. None if its bytes are damaged, or its columns are not known."""
         columns = self._table.slice(self._positions[row], 1).to_pylist()[0]

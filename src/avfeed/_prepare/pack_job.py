@@ -57,9 +57,8 @@ class PackJob:
             resumed = self.run(mended, [*sources, earlier])
             install_mended(folder)
             return resumed
-        if is_finished:
-            errors = Pack(folder).read_table()["error"].take(self.rows)
-            self._limit.enforce({**self._lost_at_scan, **_causes(self.rows, errors)})
+        if is_finished and earlier is not None:
+            self._limit.enforce({**self._lost_at_scan, **_causes(self.rows, earlier.errors(self.rows))})
         resumed = len(self.rows) if is_finished else self._write(folder, journal, sources)
         journal.remove()
         return resumed

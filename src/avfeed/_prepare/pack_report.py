@@ -52,7 +52,7 @@ class PackReport:
         if self.audio == "flac" and not self.rounded:
             return ["No clip was rounded: every sample is exact"]
         if self.audio == "flac":
-            clipping = clipping_remark(self) if self.clipped else "none passed full scale"
+            clipping = clipping_remark(self) if self.clipped else "none was clipped"
             return [f"Rounded {counted(self.rounded, 'clip')} to 16 bits; {clipping}"]
         if self.decoded:
             clips = counted(self.decoded, "clip")

@@ -74,4 +74,4 @@ def _listed_columns(source: ItemTable, names: pa.Array, hidden: Sequence[str]) -
     for name in ("offset", "duration"):
         if source.array(name) is not None and not source.store.packed:
             table = with_column(table, f"source_{name}", source.array(name))
-    return table.drop_columns(["offset"] * source.has("offset"))  # Only the span is stored.
+    return table.drop_columns("offset") if source.has("offset") else table  # Only the span is stored.

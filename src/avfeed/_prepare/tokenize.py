@@ -128,16 +128,19 @@ def tokenize(
     with writing_to(dest, "tokenize"):
         marker = _claim(dest, how)
         made = marker["splits"].get(split)
-        progress = _earlier_work(dest, split, made, journal, catalog)
-        tried, done = progress.tried.copy(), progress.done.copy()
-        _run(dest, split, journal, progress, limit, _tokenized(catalog, ~done, codec, phonemize, ray))
-        resumed = int((tried & (done | ~progress.done)).sum())
+        digest = source_digest(catalog)
+        progress = _earlier_work(dest, split, made, journal, catalog, digest)
+        tried_before, done_before = progress.tried.copy(), progress.done.copy()
+        _run(dest, split, journal, progress, limit, _tokenized(catalog, ~done_before, codec, phonemize, ray))
+        newly_done = progress.done & ~done_before
+        resumed = int((tried_before & ~newly_done).sum())
         if made is None or progress.errors != dict(made["left_out"]):
-            made = marker["splits"][split] = _finish(dest, split, journal, catalog, progress)
+            made = marker["splits"][split] = _finish(dest, split, journal, catalog, digest, progress)
             write_bytes(join(dest, _MARKER), json.dumps(marker, indent=1).encode())
         journal.remove()
     left_out = tuple((catalog[row].path, reason) for row, reason in made["left_out"])
-    symbols, items = len(read_symbols(join(dest, SYMBOLS))) - 1, len(catalog) - len(left_out)
+    symbols = len(read_symbols(join(dest, SYMBOLS))) - 1
+    items = len(catalog) - len(left_out)
     return TokenizeReport(listing, items, made["hours"], symbols, time.monotonic() - started, resumed, left_out)
 
 
@@ -187,10 +190,10 @@ class _Progress:
 
 
 def _earlier_work(
-    dest: str, split: str, made: dict[str, Any] | None, journal: Journal, catalog: ItemTable
+    dest: str, split: str, made: dict[str, Any] | None, journal: Journal, catalog: ItemTable, digest: str
 ) -> _Progress:
     """Gather what the finished split and the journal hold."""
-    progress, listing, digest = _Progress(len(catalog)), join(dest, f"{split}.json"), source_digest(catalog)
+    progress, listing = _Progress(len(catalog)), join(dest, f"{split}.json")
     if made is not None:
         _refuse_other_source(listing, made, digest, catalog)
         errors, row_id = dict(made["left_out"]), catalog.reader("row_id")
@@ -206,7 +209,7 @@ def _earlier_work(
     rows = (row for table, _ in records for row in table.to_pylist())
     for number, noted in enumerate(rows):
         progress.note(**{"row": number, **noted})  # Older journals have the rows in order, without their numbers.
-    journal.defer({"format": _FORMAT, **_identity(catalog, catalog.errors())})
+    journal.defer({"format": _FORMAT, **_identity(catalog, digest, catalog.errors())})
     if made is None:
         journal.start()
     return progress
@@ -218,8 +221,8 @@ def _refuse_other_source(place: str, stated: dict[str, Any], digest: str, catalo
         refuse_other_job(place, stated, {"source_digest": digest})
 
 
-def _identity(catalog: ItemTable, lost: Mask) -> dict[str, Any]:
-    return {"source_digest": source_digest(catalog), **loss_record(lost, partial(_digest_of, catalog))}
+def _identity(catalog: ItemTable, digest: str, lost: Mask) -> dict[str, Any]:
+    return {"source_digest": digest, **loss_record(lost, partial(_digest_of, catalog))}
 
 
 def _digest_of(catalog: ItemTable, rows: Mask) -> str:
@@ -313,7 +316,7 @@ def _tokenize(codec: Encodec, phonemize: Phonemize, row: int, item: TableItem) -
     rate = codec.sample_rate
     wave = item.read_audio(stop=_LONGEST_SECONDS + 1, sample_rate=rate).samples.mean(axis=0)
     if not len(wave) or not np.isfinite(wave).all():
-        raise MediaError(item.path, "its sound is empty, or holds NaN or infinity")
+        raise MediaError(item.path, "its audio is empty, or holds NaN or infinity")
     if len(wave) > _LONGEST_SECONDS * rate:
         raise _Unsuitable(
             item.path, f"it is over {_LONGEST_SECONDS} s long; list its utterances by offset and duration"
@@ -322,7 +325,9 @@ def _tokenize(codec: Encodec, phonemize: Phonemize, row: int, item: TableItem) -
     return _Utterance(row, item["row_id"], array_bytes(codes[0].numpy().T), phones, len(wave) / rate)
 
 
-def _finish(dest: str, split: str, journal: Journal, catalog: ItemTable, progress: _Progress) -> dict[str, Any]:
+def _finish(
+    dest: str, split: str, journal: Journal, catalog: ItemTable, digest: str, progress: _Progress
+) -> dict[str, Any]:
     """Write the table of phones and then the split's list, and return what the marker keeps of the split."""
     errors, seconds, symbols = progress.errors, progress.seconds, progress.symbols
     if not progress.done.any():
@@ -347,7 +352,8 @@ def _finish(dest: str, split: str, journal: Journal, catalog: ItemTable, progres
     )
     lines = ",\n".join(json.dumps(entry, ensure_ascii=False, default=str) for entry in entries)
     write_bytes(join(dest, f"{split}.json"), f"[\n{lines}\n]\n".encode())
-    return {**_identity(catalog, ~progress.done), "hours": sum(seconds) / 3600, "left_out": sorted(errors.items())}
+    identity = _identity(catalog, digest, ~progress.done)
+    return {**identity, "hours": sum(seconds) / 3600, "left_out": sorted(errors.items())}
 
 
 def _own_columns(catalog: ItemTable) -> list[str]:

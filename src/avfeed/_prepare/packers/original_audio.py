@@ -38,15 +38,15 @@ class OriginalAudioPacker(Packer):
 
     def __init__(self, catalog: ItemTable, readers: Sequence[WaveReader]) -> None:
         exact = FlacEncoder(rounds=False)
-        self._parts = SourceAudioPacker([reader.sample_rate for reader in readers], exact, _COMMON_RATES)
+        self._spans = SourceAudioPacker([reader.sample_rate for reader in readers], exact, _COMMON_RATES)
         self._joins = next((AudioPacker(catalog, reader, exact) for reader in readers if reader.joined), None)
         channel = catalog.store.settings.get("channel", "all")  # A pack that is packed again has made its choice.
-        self.settings = {**self._parts.settings, "channel": channel, "joined": self._joins is not None}
+        self.settings = {**self._spans.settings, "channel": channel, "joined": self._joins is not None}
 
     def estimate(self, catalog: ItemTable) -> int:
-        is_part = _are_parts(catalog)
-        decoded = self._parts.estimate(catalog.filter(is_part)) if is_part.any() else 0
-        return decoded + (0 if is_part.all() else timed_bytes(catalog.filter(~is_part)))
+        is_span = _are_spans(catalog)
+        decoded = self._spans.estimate(catalog.filter(is_span)) if is_span.any() else 0
+        return decoded + (0 if is_span.all() else timed_bytes(catalog.filter(~is_span)))
 
     def work(self, catalog: ItemTable) -> float:
         return decoding_work(catalog)
@@ -58,12 +58,12 @@ class OriginalAudioPacker(Packer):
             with item.open_audio() as reader:
                 if (data := _own_bytes(item, reader)) is not None:
                     return {PART: (_suffix(item.path, reader), data)}, _listing(item, file_of(reader)) | joined
-        parts, columns = (decoder or self._parts).pack(item)
+        parts, columns = (decoder or self._spans).pack(item)
         duration = {} if item.stated("duration") is None else {"duration": item.stated("duration")}
         return parts, {**duration, **columns, **joined, DECODED: 1}
 
 
-def _are_parts(catalog: ItemTable) -> NDArray[np.bool_]:
+def _are_spans(catalog: ItemTable) -> NDArray[np.bool_]:
     """Which rows are known or likely to be spans of a longer recording."""
     if catalog.store.packed or catalog.array("offset") is None:
         return np.zeros(len(catalog), bool)

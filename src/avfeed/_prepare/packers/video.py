@@ -181,7 +181,7 @@ class VideoPacker(FramePacker):
         """The further forms; or, if only some `windows` are stored, all that are read."""
         parts, forms = Parts(), []
         for number, (rate, channels) in enumerate(self._more_audio if windows is None else self._audio_forms, 1):
-            runs = None if windows is None else _joined(sample_range(*window, rate) for window in windows)
+            runs = None if windows is None else _merged(sample_range(*window, rate) for window in windows)
             samples = self._samples(video, rate, channels) if runs is None else _samples_of(video, runs, rate, channels)
             name, samples = f"audio{number}", np.atleast_2d(samples)
             parts[name] = ".wav", wav_bytes(samples, rate)
@@ -224,15 +224,15 @@ class MixedPacker(FramePacker):
         self._videos.shares = self._pictures.shares = shares
 
     def estimate(self, catalog: ItemTable) -> int:
-        return sum(packer.estimate(rows) for packer, rows in self._shares(catalog))
+        return sum(packer.estimate(rows) for packer, rows in self._rows_by_packer(catalog))
 
     def work(self, catalog: ItemTable) -> float:
-        return sum(packer.work(rows) for packer, rows in self._shares(catalog))
+        return sum(packer.work(rows) for packer, rows in self._rows_by_packer(catalog))
 
-    def _shares(self, catalog: ItemTable) -> list[tuple[Packer, ItemTable]]:
+    def _rows_by_packer(self, catalog: ItemTable) -> list[tuple[Packer, ItemTable]]:
         is_video = np.array([is_video_file(catalog, row) for row in range(len(catalog))])
-        shares = (self._videos, is_video), (self._pictures, ~is_video)
-        return [(packer, catalog.filter(rows)) for packer, rows in shares if rows.any()]
+        masks = (self._videos, is_video), (self._pictures, ~is_video)
+        return [(packer, catalog.filter(rows)) for packer, rows in masks if rows.any()]
 
     def pack_wanted(self, item: TableItem, wanted: Wanted | None) -> Packed:
         if is_video_file(item.catalog, item.index):
@@ -249,7 +249,7 @@ def _audio_windows(video: VideoFile, wanted: Wanted | None) -> Windows | None:
     return wanted.audio or [(0.0, 0.0)]
 
 
-def _joined(ranges: Iterable[tuple[int, int]]) -> list[list[int]]:
+def _merged(ranges: Iterable[tuple[int, int]]) -> list[list[int]]:
     """Join the ranges that overlap or touch."""
     runs: list[list[int]] = []
     for first, end in sorted(ranges):
