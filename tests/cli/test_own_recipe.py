@@ -142,7 +142,7 @@ def test_ray_workers_get_a_recipe_that_they_cannot_import(ray_address, speech_fo
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("own_data", "Your own is module:name"),
+        ("own_data", "a recipe of your own, give module:name"),
         ("own_data:", "expected module:name"),
         ("own_absent.inner:x", "there is no module 'own_absent'"),
         (".own_data:x", "neither a module's name nor a path"),

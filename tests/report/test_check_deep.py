@@ -13,7 +13,7 @@ import soundfile
 import avfeed
 from avfeed._prepare.synthetic import speech, write_frame_folders
 from avfeed._report.check import decoding
-from avfeed._report.check.signals import SoundMeter
+from avfeed._report.check.signals import AudioMeter
 from avfeed._scan import children
 from avfeed.recipes import Clips, CodecTTS, Frames, LipSync
 from tests.report.check_corpora import (
@@ -105,7 +105,7 @@ def test_a_meter_gives_the_same_for_pieces_as_for_the_whole():
     sound = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 40_017)).astype(np.float32)
     sound[:, 7000:19_500] = 0
     for step in 50, 3000, 50_000:
-        meter = SoundMeter(1000, 16)
+        meter = AudioMeter(1000, 16)
         for start in range(0, sound.shape[1], step):
             meter.add(sound[:, start : start + step])
         assert list(meter.findings()) == [("silence", "it is silent from 7.00 s to 19.50 s of 40.02 s")]
@@ -135,8 +135,8 @@ def test_frozen_pictures_and_spans_of_videos(tmp_path):
     report = avfeed.check(write_jsonl(tmp_path / "spans.jsonl", *rows), deep=True)
     assert row_ids(report) == {"damaged": [4], "no-sound": [0, 1, 2], "frozen": [0, 2]}
     assert details(report, "frozen") == [
-        "its picture stands still from 0.40 s to 2.80 s of 3.20 s",
-        "its picture never changes",
+        "it is frozen from 0.40 s to 2.80 s of 3.20 s",
+        "all of its frames are the same",
     ]
 
 

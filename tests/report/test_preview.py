@@ -135,7 +135,7 @@ def test_a_failed_row_names_its_cause_and_plays_its_stand_ins_sound(face_folder,
     ]
     _, failed, filler = parse(page.html).all("article")
     assert (failed.one(".badge").text, filler.one(".badge").text) == ("failed", "filler, not counted")
-    name, start = re.search(r"stand-in: (\S+), (\S+)", failed.one(".cause").text).groups()
+    name, start = re.search(r"replacement sample: (\S+), (\S+)", failed.one(".cause").text).groups()
     with avfeed.open_video(folder / name) as video:
         assert likeness(failed.one("video").sound(), video.audio(float(start), float(start) + 0.64)) > 0.95
 

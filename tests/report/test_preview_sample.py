@@ -203,7 +203,9 @@ def test_a_bad_second_file_is_named_and_its_stand_in_placed(tmp_path):
     (tmp_path / "a2.wav").write_text("junk")
     page, start = avfeed.preview(loader), next(iter(loader))["start_seconds"][0]
     assert page.rows[0]["error"].startswith(f"{tmp_path / 'a2.wav'}: ")
-    assert parse(page.html).one(".cause").text.endswith(f"stand-in: b.wav, {start:.2f} to {start + 0.5:.2f} s.")
+    assert (
+        parse(page.html).one(".cause").text.endswith(f"replacement sample: b.wav, {start:.2f} to {start + 0.5:.2f} s.")
+    )
 
 
 def test_the_header_has_the_sample_as_it_was_written(face_folder):

@@ -8,22 +8,44 @@ import avfeed
 from avfeed._cli import options
 
 
-@click.command(short_help="Measure loading, and say where the time goes.")
+@click.command(short_help="Measure loading speed and find the bottleneck.")
 @click.argument("source")
 @options.recipe()
 @options.batching
-@click.option("--workers", type=click.IntRange(0), metavar="N", help="Threads; by default one per core.")
-@click.option("--processes", type=click.IntRange(0), metavar="N", help="Run the threads in worker processes.")
-@click.option("--step-ms", type=click.FloatRange(0), default=0, metavar="MS", help="Stand in for a model's step.")
 @click.option(
-    "--seconds", type=click.FloatRange(0, min_open=True), default=5, metavar="S", help="How long to load (5)."
+    "--workers",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Loading threads; 0 loads on the calling thread. Default: one per core.",
+)
+@click.option(
+    "--processes",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Divide the threads among N worker processes; 0 keeps them in this process. "
+    "Default: chosen from the number of cores and the recipe.",
+)
+@click.option(
+    "--step-ms",
+    type=click.FloatRange(0),
+    default=0,
+    metavar="MS",
+    help="Sleep this many milliseconds after each batch, to simulate a training step. Default: 0.",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, min_open=True),
+    default=5,
+    metavar="S",
+    help="How long to run the loader, in seconds. Default: 5.",
 )
 @options.reading
 @options.as_json
 def bench(source: str, recipe: str, settings: dict[str, str], as_json: bool, **more: Any) -> None:
-    """Is data the bottleneck? Load SOURCE for a few seconds, in batches of 8 unless told otherwise.
+    """Measure how fast SOURCE loads, and report where the time goes.
 
-    If the step has to wait, other settings and a pack of a small sample are measured too.
+    The batch size is 8 unless you set a batching option. If the simulated training step has to wait for data, bench
+    also tries other worker settings and a pack of a few items, and recommends what was faster.
 
     \b
     Examples:

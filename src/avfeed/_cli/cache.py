@@ -5,12 +5,14 @@ import click
 from avfeed._cli import options
 
 
-@click.command(short_help="Show the cache, or clear it.", context_settings={"allow_extra_args": True})
-@click.option("--clear", is_flag=True, help="Remove every file that avfeed wrote there. Running jobs go on.")
+@click.command(short_help="Show or clear the cache.", context_settings={"allow_extra_args": True})
+@click.option("--clear", is_flag=True, help="Delete every file that avfeed wrote to the cache. Running jobs continue.")
 @options.as_json
 @click.pass_context
 def cache(ctx: click.Context, clear: bool, as_json: bool) -> None:
-    """Show the cache folder, its size limit and what it holds. AVFEED_CACHE and AVFEED_CACHE_SIZE set the first two.
+    """Show the cache's folder, size limit and contents.
+
+    The environment variable AVFEED_CACHE sets the folder, and AVFEED_CACHE_SIZE sets the limit.
 
     \b
     Examples:

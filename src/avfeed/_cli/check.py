@@ -9,19 +9,29 @@ from avfeed._base.errors import printable
 from avfeed._cli import options
 
 
-@click.command(short_help="Find bad and odd items before a run does.")
+@click.command(short_help="Find corrupt and unusual items before training.")
 @click.argument("source")
 @options.recipe(required=False)
-@click.option("--deep", is_flag=True, help="Decode everything, in child processes.")
+@click.option("--deep", is_flag=True, help="Decode every file completely, in child processes. Slower, but finds more.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     default=60,
     metavar="S",
-    help="With --deep, how long without progress is a hang (60).",
+    help="With --deep, the seconds without progress after which a decoder counts as hung. Default: 60.",
 )
-@click.option("-o", "--output", metavar="FILE", help="Save a catalog of the good rows, to give as a SOURCE.")
-@click.option("--drop", multiple=True, metavar="NAME", help="Count no row with this oddity as good.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Save a catalog of the good items, which can be used as a SOURCE. Only another catalog is overwritten.",
+)
+@click.option(
+    "--drop",
+    multiple=True,
+    metavar="NAME",
+    help="Exclude items with this oddity, such as duplicate or silence, from the good items. Can be repeated.",
+)
 @options.kind
 @options.reading
 @options.ray
@@ -29,10 +39,13 @@ from avfeed._cli import options
 def check(
     source: str, recipe: str | None, settings: dict[str, str], output: str | None, as_json: bool, **more: Any
 ) -> None:
-    """Probe every item of SOURCE, and report each problem with its files and what to do.
+    """Validate every item of SOURCE, and report each problem with its files and a suggested fix.
 
-    A Sample's second media are checked too, and a pack's checksums. Exits with 1 if an item is bad or none is good;
-    oddities alone give 0.
+    A bad item cannot be loaded. An oddity, such as a duplicate or an unusual frame rate, loads but may be unwanted.
+    With --recipe, the report also lists the items that the recipe would skip, and covers every file that it reads.
+    A pack is validated against its checksums.
+
+    The exit status is 1 if any item is bad or no item is good. Oddities alone give 0.
 
     \b
     Examples:

@@ -3,11 +3,13 @@
 import click
 
 
-@click.command(short_help="Make a small corpus and run the main job on it.")
+@click.command(short_help="Try avfeed on a small synthetic dataset.")
 def demo() -> None:
-    """Synthesise faces and speech in a temporary folder, load them, compare with a plain loader, stop and resume.
+    """Try avfeed on synthetic video and speech, with no data of your own.
 
-    It ends by writing a preview of a batch, avfeed-demo.html, into the working folder.
+    The demo generates clips in a temporary folder and loads them. It compares the batches and the speed with a plain
+    Python loader, then stops mid-epoch and resumes. Last, it writes a preview of a batch to avfeed-demo.html in the
+    working folder.
 
     \b
     Example:

@@ -30,7 +30,7 @@ def _terminate(*_: object) -> None:
 
 
 class _Commands(click.Group):
-    """Turns the errors that are the user's to mend into a line and an exit status."""
+    """Reports an error that the user can fix as one line and an exit status, without a traceback."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -85,12 +85,19 @@ def _version(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.option("--version", is_flag=True, is_eager=True, expose_value=False, callback=_version, help="Show the version.")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_version,
+    help="Show the version, and whether the C kernels are in use.",
+)
 def cli() -> None:
-    """Feeds audio and video to model training.
+    """Feed audio and video to model training.
 
-    A SOURCE is a folder, glob, zip, tar, manifest, saved catalog or pack, or a URL of one. The exit status is 0 if
-    all is well, 1 for bad data and 2 for bad usage.
+    SOURCE is a folder, a quoted glob, a zip or tar file, a manifest, a saved catalog or a pack. It can be local or a
+    URL. The exit status is 0 for success, 1 for bad data and 2 for bad usage.
 
     \b
     Examples:

@@ -24,7 +24,7 @@ RECIPES = {
     "audio-text": "AudioText",
     "clips": "Clips",
 }
-_OWN = "Your own is module:name or file.py:name, which may name a Sample."
+_OWN = "For a Sample or a recipe of your own, give module:name or file.py:name."
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -54,7 +54,9 @@ def _with_options(command: F, options: Reversible[Callable[[Any], Any]]) -> F:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 kind = click.option(
-    "--kind", type=click.Choice(["video", "audio", "image", "frames", "array"]), help="What an item is; else guessed."
+    "--kind",
+    type=click.Choice(["video", "audio", "image", "frames", "array"]),
+    help="The type of the items; frames means one folder of images per video. Default: detected from the files.",
 )
 ray = click.option(
     "--ray",
@@ -63,33 +65,73 @@ ray = click.option(
     default=None,
     metavar="[ADDRESS]",
     callback=lambda ctx, option, address: False if address is None else address or True,
-    help="Spread the work over a Ray cluster.",
+    help="Run the work on a Ray cluster. Without ADDRESS, Ray chooses the cluster, or starts a local one.",
 )
 max_failure_share = click.option(
     "--max-failure-share",
     type=click.FloatRange(0, 1),
     metavar="SHARE",
-    help="Stop if more than this share of the items cannot be read (0.05, and never for 10 or fewer).",
+    help="Stop if more than this fraction of the items cannot be read. "
+    "Default: 0.05, but up to 10 failures are always tolerated.",
 )
 
 
 _BATCHING = [
-    click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows per batch."),
-    click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="A bound on a batch's padded size."),
-    click.option("--max-seconds", type=click.FloatRange(0, min_open=True), metavar="S", help="The same in seconds."),
-    click.option("--ragged", is_flag=True, help="No padding: lists of arrays, with a bound on their sum."),
-    click.option("--weights", metavar="COLUMN", help="Draw items in proportion to this column."),
-    click.option("--buckets", metavar="COLUMN", help="A batch holds one value of this column."),
-    click.option("--shape-group", type=click.IntRange(1), metavar="N", help="Each N batches have like shapes."),
+    click.option(
+        "--batch-size",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Rows per batch. With --max-tokens or --max-seconds, the maximum number of rows.",
+    ),
+    click.option(
+        "--max-tokens",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Dynamic batching: the limit on rows x padded length, in the recipe's unit "
+        "(audio samples, codec frames, or T x H x W of video).",
+    ),
+    click.option(
+        "--max-seconds",
+        type=click.FloatRange(0, min_open=True),
+        metavar="S",
+        help="Dynamic batching: the limit on rows x padded duration, in seconds.",
+    ),
+    click.option(
+        "--ragged",
+        is_flag=True,
+        help="Return lists of arrays without padding. --max-tokens or --max-seconds then limits their total length.",
+    ),
+    click.option("--weights", metavar="COLUMN", help="Weighted sampling: draw items in proportion to this column."),
+    click.option(
+        "--buckets", metavar="COLUMN", help="Bucketing: all rows of a batch have the same value in this column."
+    ),
+    click.option(
+        "--shape-group",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Give each N consecutive batches similar shapes. Needs --max-tokens, --max-seconds or buckets.",
+    ),
     click.option(
         "--shuffle",
         type=click.Choice(["items", "blocks"]),
         default="items",
         callback=lambda ctx, option, unit: unit == "items" or unit,
-        help="Shuffle single items, or blocks of neighbours, which are fetched together.",
+        help="Shuffle single items, or blocks of consecutive items, which takes fewer requests to object storage. "
+        "Default: items.",
     ),
-    click.option("--block-size", type=click.IntRange(1), metavar="N", help="Items in a block."),
-    click.option("--lanes", type=click.IntRange(1), metavar="N", help="Runs of blocks that take turns (8)."),
+    click.option(
+        "--block-size",
+        type=click.IntRange(1),
+        metavar="N",
+        help="With --shuffle blocks, the items per block. Default: 32, or more for large dynamic or bucketed batches.",
+    ),
+    click.option(
+        "--lanes",
+        type=click.IntRange(1),
+        metavar="N",
+        help="With --shuffle blocks, the number of block sequences that supply batches in turn. "
+        "Use a multiple of the world size times --processes. Default: 8.",
+    ),
 ]
 
 
@@ -99,18 +141,37 @@ def batching(command: F) -> F:
 
 
 _READING = {
-    "root": click.option("--root", metavar="FOLDER", help="Where a manifest's relative paths start."),
-    "format": click.option("--format", metavar="NAME", help="The manifest's format or corpus's layout; else detected."),
+    "root": click.option(
+        "--root", metavar="FOLDER", help="The folder or URL that a manifest's relative paths start from."
+    ),
+    "format": click.option(
+        "--format",
+        metavar="NAME",
+        help="The manifest's format or the corpus's layout, such as csv or ljspeech. Default: detected.",
+    ),
     "names": click.option(
         "--names",
         metavar="A,B,...",
         callback=lambda ctx, option, text: text and text.split(","),
-        help="The columns of a manifest with no header.",
+        help="The column names of a manifest that has no header, separated by commas.",
     ),
-    "labels": click.option("--labels", type=click.Choice(["folders"]), help="Number the classes by their folders."),
-    "spans": click.option("--spans/--no-spans", default=True, help="Cut items by their start and end columns (yes)."),
+    "labels": click.option(
+        "--labels",
+        type=click.Choice(["folders"]),
+        help="Add a label column that numbers the classes by their sorted folder names.",
+    ),
+    "spans": click.option(
+        "--spans/--no-spans",
+        default=True,
+        help="Cut each item to its start and end (or offset and duration) columns. "
+        "With --no-spans, each item is a whole file. Default: --spans.",
+    ),
     "rename": click.option(
-        "--rename", multiple=True, metavar="OLD=NEW", callback=_pairs, help="Rename a manifest's column."
+        "--rename",
+        multiple=True,
+        metavar="OLD=NEW",
+        callback=_pairs,
+        help="Rename a manifest's column, as in clip=path. Can be repeated.",
     ),
 }
 
@@ -123,10 +184,20 @@ def reading(command: F) -> F:
 def recipe(*, required: bool = True) -> Callable[[F], F]:
     """Adds `--recipe` and `--set`, which `build_recipe` takes."""
     choose = click.option(
-        "--recipe", required=required, metavar="R", callback=_recipe_name, help=f"One of {', '.join(RECIPES)}. {_OWN}"
+        "--recipe",
+        required=required,
+        metavar="RECIPE",
+        callback=_recipe_name,
+        help=f"The recipe, which defines a sample: {', '.join(RECIPES)}. {_OWN}",
     )
     settings = click.option(
-        "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_pairs, help="Set a recipe option."
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_pairs,
+        help="Set an option of the recipe, as in size=512 or masking.prob=0.5. "
+        "VALUE is a number, true, false, none, a comma-separated list, JSON or text. Can be repeated.",
     )
     return lambda command: choose(settings(command))
 

@@ -8,40 +8,52 @@ import avfeed
 from avfeed._cli import options, own_recipe
 
 
-@click.command(short_help="Rewrite the corpus for fast random access.")
+@click.command(short_help="Rewrite a dataset into shards that load faster.")
 @click.argument("source")
 @click.argument("dest")
 @options.recipe()
 @click.option(
     "--video",
     type=click.Choice(["compact", "fine", "decoded"]),
-    help="The form of videos. compact (the default for a Sample) is small and fast. fine (the default for a built-in "
-    "recipe) keeps each frame above 40 dB in RGB. decoded stores videos, frame folders and pictures raw.",
+    help="How to store video. compact is small and fast to load. fine keeps each frame's PSNR above 40 dB in RGB. "
+    "decoded stores videos, frame folders and images uncompressed. "
+    "Default: compact for a Sample, fine for a built-in recipe.",
 )
-@click.option("--lossless", is_flag=True, help="Instead keep a video's exact pixels, at many times the size.")
+@click.option(
+    "--lossless",
+    is_flag=True,
+    help="Store exact video pixels, at many times the size. Cannot be combined with --video.",
+)
 @click.option(
     "--frames",
     type=click.Choice(["auto", "all"]),
     default="auto",
-    help="auto (the default) stores only the frames that the recipe takes, if those are the same every epoch.",
+    help="Which frames to store. With auto, a recipe that reads the same frames every epoch gets only those. "
+    "Default: auto.",
 )
 @click.option(
     "--audio",
     type=click.Choice(["pcm", "flac", "original"]),
     default="pcm",
-    help="The form of audio files. pcm (the default) is exact and fastest. flac is compact, and rounds lossy, "
-    "resampled or mixed audio to 16 bits. original keeps each file's own bytes.",
+    help="How to store audio files. pcm is exact and the fastest to load. flac is smaller, and rounds lossy, "
+    "resampled or downmixed audio to 16 bits. original copies each file's bytes. Default: pcm.",
 )
-@click.option("--shard-size", type=click.IntRange(1), default=1 << 30, metavar="BYTES", help="Of each shard (1 GiB).")
+@click.option(
+    "--shard-size",
+    type=click.IntRange(1),
+    default=1 << 30,
+    metavar="BYTES",
+    help="The size at which a new shard starts. Default: 1 GiB.",
+)
 @options.max_failure_share
 @options.reading
 @options.ray
 @options.as_json
 def pack(source: str, dest: str, recipe: str, settings: dict[str, str], as_json: bool, **more: Any) -> None:
-    """Write SOURCE into the folder DEST, in the form that the recipe reads fastest.
+    """Rewrite SOURCE into a pack: a few large shards, in the form that the recipe loads fastest.
 
-    DEST is then a SOURCE like any other. After an interruption, the same command goes on where it stopped. It
-    also tries again the items that could not be read, and mends the pack.
+    DEST is a new or empty folder, or a URL. Afterwards, use DEST as a SOURCE. Run the same command again to resume
+    after an interruption, or to add items that could not be read before.
 
     \b
     Examples:

@@ -10,21 +10,37 @@ from avfeed._base.errors import printable
 from avfeed._cli import options
 
 
-@click.command(short_help="Show what the model will see and hear.")
+@click.command(short_help="Write an HTML page that shows real batches.")
 @click.argument("source")
 @options.recipe()
-@click.option("-o", "--output", required=True, metavar="FILE.html", help="The page; only a preview is replaced.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE.html",
+    help="The HTML file to write. Only an earlier preview is overwritten.",
+)
 @options.batching
-@click.option("--batches", type=click.IntRange(1), default=2, metavar="N", help="Batches to show (2).")
-@click.option("--max-rows", type=click.IntRange(1), default=12, metavar="N", help="Rows to show of each (12).")
-@click.option("--seed", type=int, default=0, metavar="N", help="The loader's seed; another shows other samples.")
+@click.option(
+    "--batches", type=click.IntRange(1), default=2, metavar="N", help="The number of batches to show. Default: 2."
+)
+@click.option(
+    "--max-rows",
+    type=click.IntRange(1),
+    default=12,
+    metavar="N",
+    help="The number of rows to show per batch. Default: 12.",
+)
+@click.option(
+    "--seed", type=int, default=0, metavar="N", help="The loader's seed. Change it to see other samples. Default: 0."
+)
 @options.reading
 @options.as_json
 def preview(source: str, recipe: str, settings: dict[str, str], output: str, as_json: bool, **more: Any) -> None:
-    """Write one HTML page of real batches of SOURCE, under a summary of it. The page fetches nothing.
+    """Write a self-contained HTML page that shows real batches of SOURCE and a summary of the dataset.
 
-    A batch has 4 rows, or 12 pictures, unless told otherwise. Bad files are marked on the page; the exit status is 1
-    only if no batch can be made.
+    The batch size is 4, or 12 for images, unless you set a batching option. Bad files are marked on the page. The
+    exit status is 1 only if no batch can be loaded.
 
     \b
     Examples:

@@ -8,15 +8,22 @@ import avfeed
 from avfeed._cli import options
 
 
-@click.command(short_help="Build the catalog and print a summary.")
+@click.command(short_help="List a dataset's items and print a summary.")
 @click.argument("source")
-@click.option("-o", "--output", metavar="FILE", help="Save the catalog; it can then be given as a SOURCE.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Save the catalog, which can be used as a SOURCE. Only another catalog is overwritten.",
+)
 @options.kind
 @options.reading
 @options.ray
 @options.as_json
 def scan(source: str, output: str | None, as_json: bool, **more: Any) -> None:
-    """List and probe SOURCE, and print a summary. Exits with 1 if no item is readable.
+    """Build the catalog of SOURCE, a table with each item's path and metadata, and print a summary.
+
+    The exit status is 1 if no item is readable.
 
     \b
     Examples:

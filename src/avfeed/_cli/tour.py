@@ -33,7 +33,10 @@ def run() -> None:
         try:
             _tour(Path(name))
         finally:
-            os.environ.pop("AVFEED_CACHE") if cache is None else os.environ.update(AVFEED_CACHE=cache)
+            if cache is None:
+                del os.environ["AVFEED_CACHE"]
+            else:
+                os.environ["AVFEED_CACHE"] = cache
 
 
 def _tour(folder: Path) -> None:
@@ -60,9 +63,11 @@ def _tour(folder: Path) -> None:
 def _save(page: Preview) -> str:
     """Write the page into the working folder or, if that is read-only or the name is taken, a new temporary one."""
     try:
-        page.save(path := os.path.abspath(_PAGE))
+        path = os.path.abspath(_PAGE)
+        page.save(path)
     except (StorageError, ValueError):
-        page.save(path := os.path.join(tempfile.mkdtemp(prefix="avfeed-page-"), _PAGE))
+        path = os.path.join(tempfile.mkdtemp(prefix="avfeed-page-"), _PAGE)
+        page.save(path)
     return path
 
 
@@ -80,7 +85,7 @@ def _compare(loader: Loader, plain: Callable[[list[str], Batch], Batch], key: st
     items = sum(len(paths) for paths, _ in work)
     ours = items / min(_cpu_seconds(loader) for _ in range(3))
     theirs = items / min(_cpu_seconds(plain(*pair) for pair in work) for _ in range(2))
-    echo(f"  items a second on one core: avfeed {ours:,.0f}, a plain loader {theirs:,.0f} ({ours / theirs:.1f}x)")
+    echo(f"  items per second on one core: avfeed {ours:,.0f}, a plain loader {theirs:,.0f} ({ours / theirs:.1f}x)")
 
 
 def _cpu_seconds(batches: Iterable[Batch]) -> float:

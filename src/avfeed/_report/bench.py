@@ -57,11 +57,14 @@ class BenchReport:
     def __str__(self) -> str:
         step = f"a step of {self.step_ms:g} ms" if self.step_ms else "no model (see --step-ms)"
         lines = [
-            f"{self.items_per_second:,.1f} items a second: a batch every {self.batch_ms:.3g} ms, "
+            f"{self.items_per_second:,.1f} items per second: a batch every {self.batch_ms:.3g} ms, "
             f"with workers={self.workers} and {step}, over {self.epochs:.2f} epochs",
             *(f"  {name}: {shape}" for name, shape in self.shapes.items()),
             *stats_lines(self.stats),
-            *(f"tried {trial.change}: {trial.gain:.2f}x{trial.note}{_cost_text(trial)}" for trial in self.trials),
+            *(
+                f"tried {trial.change}: {trial.gain:.2f}x the speed{trial.note}{_cost_text(trial)}"
+                for trial in self.trials
+            ),
             *(f"advice: {text}" for text in self.advice),
         ]
         return "\n".join(map(printable, lines))
@@ -150,9 +153,13 @@ def _try_settings(
         changes.append({"processes": min(cores, 4), "workers": max(workers, cores)})
     elif options.get("processes") is None:
         changes.append({"processes": 0})
-    usual, *rates = (_measure(source, recipe, options | c, seconds, step_ms, warm=False) for c in [{}, *changes])
-    names = ["{}={}".format(*next(iter(change.items()))) for change in changes]
-    return [Trial(name, rate / usual) for name, rate in zip(names, rates, strict=True)]
+    baseline = _measure(source, recipe, options, seconds, step_ms, warm=False)
+    trials = []
+    for change in changes:
+        rate = _measure(source, recipe, options | change, seconds, step_ms, warm=False)
+        name, value = next(iter(change.items()))
+        trials.append(Trial(f"{name}={value}", rate / baseline))
+    return trials
 
 
 def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: float) -> list[Trial]:
@@ -163,9 +170,8 @@ def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: flo
     if not len(rows):
         return []
     sample, options = catalog.take(np.sort(rows)), options | {"remainder": "pad", "weights": None}
-    if (
-        source.buckets is not None and options.get("buckets") is not None
-    ):  # An array would fit neither the sample nor its pack.
+    if source.buckets is not None and options.get("buckets") is not None:
+        # The user's array of buckets would fit neither the sample nor its pack, so look them up by row id.
         labels = {int(source.row_ids(row)): source.label_of(int(row)) for row in rows}
         options["buckets"] = lambda data: [labels[row_id] for row_id in table_of(data).numbers("row_id").tolist()]
     estimated = estimate(recipe, catalog)
@@ -212,8 +218,8 @@ def _advice(stats: Stats, trials: list[Trial]) -> tuple[str, ...]:
     if not trials:
         return stats.advice
     advice = [
-        f"{_action(trial)}, for {trial.gain:.1f}x{_cost_text(trial)}"
+        f"{_action(trial)}, for {trial.gain:.1f}x the speed{_cost_text(trial)}"
         for trial in sorted(trials, key=lambda trial: -trial.gain)
         if trial.gain > _MIN_GAIN
-    ] or ["nothing that was tried helps; loading faster takes more cores or less work per item"]
+    ] or ["none of the trials was clearly faster; add CPU cores, or do less work per item"]
     return (*advice, *(text for text in stats.advice if "padding" in text))

@@ -39,7 +39,7 @@ class CacheUsage:
             if label == RANGES and self.remote_limit_bytes:
                 line += f", of {byte_size(self.remote_limit_bytes)} (AVFEED_REMOTE_CACHE_SIZE)"
             if label == CELLS and self.parquet_limit_bytes:
-                line += f", of {byte_size(self.parquet_limit_bytes)} that only they may take"
+                line += f", of {byte_size(self.parquet_limit_bytes)} reserved for them"
             lines.append(line)
         return "\n".join(lines)
 

@@ -95,7 +95,7 @@ class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
             codec = self._encodec if self.audio_tokenizer is None else self.audio_tokenizer
             audio = read_audio(address)
             if not audio.samples.size:
-                raise MediaError(address, "the prompt holds no sound")
+                raise MediaError(address, "the prompt holds no audio")
             wave = _resampled(audio.samples.mean(axis=0), audio.sample_rate, codec.sample_rate)
             with torch.no_grad():
                 codes = codec.encode(torch.from_numpy(wave)[None, None])[0][0]

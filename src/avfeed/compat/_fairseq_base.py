@@ -78,7 +78,7 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         if curr_sample_rate != self.sample_rate:
             raise ValueError(f"its sample rate is {curr_sample_rate} Hz, not {self.sample_rate} Hz; resample it")
         if feats.dim() not in (1, 2):
-            raise ValueError(f"expected sound as [n] or [n, channels], got {list(feats.shape)}")
+            raise ValueError(f"expected audio as [n] or [n, channels], got {list(feats.shape)}")
         feats = feats.mean(-1) if feats.dim() == 2 else feats
         return torch.from_numpy(layer_norm(feats.detach().float().numpy())) if self.normalize else feats
 

@@ -25,7 +25,7 @@ from avfeed._report.check.findings import LEFT_OUT, Findings, oddity_names
 from avfeed._report.check.oddities import Needs, find_oddities, find_soundtrack_flaws, needs_of_other, needs_of_outputs
 from avfeed._report.check.report import CheckReport, make_report
 from avfeed._report.check.second_media import CheckedMedia, add_second_errors, bind_to, second_tables, with_catalog
-from avfeed._report.check.verifying import probe_apart, verified, verify_shards
+from avfeed._report.check.verifying import probe_isolated, verified, verify_shards
 from avfeed._report.outputs import declared_outputs
 from avfeed._scan import children
 from avfeed._scan.deferring import Probe, deferring
@@ -72,16 +72,17 @@ def check(
         raise ValueError(f"{name} takes items of kind {recipe.kind!r}, not {kind!r}; leave the kind out")
     child_timeout = timeout if deep else None
     try:
-        prober: Probe = partial(probe_apart, timeout) if deep else probe
+        prober: Probe = partial(probe_isolated, timeout) if deep else probe
         reading = {"root": root, "format": format, "names": names, "labels": labels, "spans": spans, "rename": rename}
         listed, unlisted = _listed(source, kind or needed, {**reading, "ray": ray}, prober)
         found = Findings(len(listed))
         for error in unlisted:
             found.add_file("archive", error.path, error.cause)
-        if not listed.store.packed:
-            catalog = verified(listed, found, child_timeout, ray)
+        if listed.store.packed:
+            catalog = listed
+            verify_shards(catalog, found, ray)
         else:
-            verify_shards(catalog := listed, found, ray)
+            catalog = verified(listed, found, child_timeout, ray)
         media, outputs = CheckedMedia(found.marked(catalog), child_timeout, ray), declared_outputs(recipe)
         if outputs is not None and not found.unusable.all():
             outputs = bind_to(recipe, media).outputs

@@ -26,7 +26,7 @@ from avfeed._media.npy import read_codes
 from avfeed._ops.resize import resize_bicubic
 from avfeed._prepare.chunks import Chunk, Chunks
 from avfeed._report.check.findings import Findings
-from avfeed._report.check.signals import THUMBNAIL, Finding, FreezeMeter, SoundMeter
+from avfeed._report.check.signals import THUMBNAIL, AudioMeter, Finding, FreezeMeter
 from avfeed._report.check.verifying import allow_for_size, timeout_for
 from avfeed._scan import children
 from avfeed._scan.children import Pulse
@@ -51,8 +51,8 @@ def decode_all(catalog: ItemTable, found: Findings, decoding: Decoding, timeout:
     """Decode the rows that have one medium, and have not yet been found bad."""
     rows = np.flatnonzero(~found.unusable & ~catalog.absent() & ~lacks_one_medium(catalog))
     seconds = np.nan_to_num(np.fmax(catalog.seconds(), catalog.numbers("num_frames", 0) / _FOLDER_FPS)[rows])
-    most = min(len(rows) // (4 * usable_cores()) + 1, _CHUNK_ROWS)
-    shares = np.maximum(seconds / _CHUNK_SECONDS.get(catalog.kind, 30.0), 1 / most)
+    max_rows = min(len(rows) // (4 * usable_cores()) + 1, _CHUNK_ROWS)
+    shares = np.maximum(seconds / _CHUNK_SECONDS.get(catalog.kind, 30.0), 1 / max_rows)
     cuts = np.split(rows, np.flatnonzero(np.diff((shares.cumsum() - shares) // 1)) + 1) if len(rows) else []
     chunks = Chunks(cuts, lambda rows: Chunk(rows, catalog.take(rows)))
     work = partial(_decode_chunk, decoding, timeout)
@@ -128,7 +128,7 @@ def _array(item: TableItem, rate: float | None, pulse: Pulse) -> Iterator[Findin
 
 
 def _audio(reader: AudioReader, first: int, count: int, pulse: Pulse) -> Iterator[Finding]:
-    meter = SoundMeter(reader.sample_rate, reader.bits)
+    meter = AudioMeter(reader.sample_rate, reader.bits)
     step = max(_SAMPLES // reader.channels // meter.block, 1) * meter.block
     for start in range(first, first + count, step):
         meter.add(reader.read(start, min(start + step, first + count)))
@@ -161,8 +161,10 @@ def _video(item: TableItem, with_audio: bool, pulse: Pulse) -> Iterator[Finding]
 
 def _folder(item: TableItem, pulse: Pulse) -> Iterator[Finding]:
     meter, files = FreezeMeter(), frame_files(item.catalog, item.index)
-    fps = float(fps if (fps := frame_rates(item.catalog)[item.index]) > 0 else _FOLDER_FPS)
-    numbers, has_flaw = item.catalog.store.open_frames(item.catalog, item.index).stored_frames.tolist(), False
+    stated_fps = float(frame_rates(item.catalog)[item.index])
+    fps = stated_fps if stated_fps > 0 else _FOLDER_FPS
+    numbers = item.catalog.store.open_frames(item.catalog, item.index).stored_frames.tolist()
+    has_flaw = False
     for start in range(0, len(numbers), _FRAME_FILES):
         some = numbers[start : start + _FRAME_FILES]
         for number, (data, address) in zip(some, files.read(some), strict=True):

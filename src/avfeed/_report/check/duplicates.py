@@ -28,7 +28,8 @@ _FACTS = ("file_duration", "num_frames", "width", "height", "sample_rate")
 
 
 def find_duplicates(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
-    if len(rows := np.flatnonzero(~(found.unusable | catalog.absent() | lists_several(catalog)))) < 2:
+    rows = np.flatnonzero(~(found.unusable | catalog.absent() | lists_several(catalog)))
+    if len(rows) < 2:
         return
     paths = pc.dictionary_encode(catalog.array("path").take(from_numbers(rows)))
     file_of_row, names = to_numbers(paths.indices), paths.dictionary
@@ -42,7 +43,7 @@ def find_duplicates(catalog: ItemTable, found: Findings, ray: bool | str) -> Non
             digests[alike[done : done + len(part)]] = np.frombuffer(b"".join(part), np.uint64).reshape(-1, 2)
             done += len(part)
         content = _firsts(content, *digests.T, size=len(names))
-    spans = [catalog.numbers(name, 0.0)[rows] for name in ("offset",) if catalog.has(name)]
+    spans = [catalog.numbers("offset", 0.0)[rows]] if catalog.has("offset") else []
     spans += [np.nan_to_num(catalog.seconds()[rows])] if catalog.has("duration") else []
     spans += [catalog.numbers("channel", -1)[rows]] if channel_column(catalog) is not None else []
     spans += [catalog.numbers(SPEED, 1.0)[rows]] if catalog.has(SPEED) else []

@@ -20,50 +20,53 @@ class Wording(NamedTuple):
     advice: str
 
 
-_FETCH = "fetch these files again, or leave them out"
-_KEEP_AWAY = "remove or re-encode these files: a loader survives them only with processes="
+_FETCH = "fetch these files again, or remove them from the dataset"
+_KEEP_AWAY = "remove or re-encode these files; a loader survives them only in worker processes (processes=)"
+_CHECK_SYNC = "check the sync with `avfeed preview`"
 
 # These fail a check. A row is listed under the first that is found.
 BAD = {
-    "pack": Wording("not as it was packed", "copy these shards again, or pack the source again"),
-    "incomplete": Wording("its source was away", "once those files are back, the same `avfeed pack` mends the pack"),
+    "pack": Wording("shard is missing or corrupt", "copy these shards again, or pack the source again"),
+    "incomplete": Wording(
+        "source files were missing during packing", "restore those files, and run the same `avfeed pack` again"
+    ),
     "archive": Wording("archive cannot be listed", "fetch these archives again; a loader sees none of their items"),
     "missing": Wording("no such file", "restore these files, or correct their paths"),
-    "cut-off": Wording("cut off, or broken midway", _FETCH),
+    "cut-off": Wording("truncated file", _FETCH),
     "unreadable": Wording("cannot be read", f"{_FETCH}; for another kind of media, change --kind or --recipe"),
-    "empty": Wording("no samples", "leave these out"),
+    "empty": Wording("no samples", "remove these items from the dataset"),
     "wrong-rate": Wording("not at the listed sample rate", "resample these files, or list each row's sample_rate"),
-    "wrong-length": Wording("not of the listed length", "correct the listing, if these are the files that it means"),
+    "wrong-length": Wording("not of the listed length", "check that the paths are right, then correct the manifest"),
     "span": Wording("span is not within its file", "correct these spans; offset and duration are in seconds"),
     "damaged": Wording("cannot be decoded to the end", _FETCH),
-    "nan": Wording("NaN or infinite values", "leave these out: one of them makes a batch's loss NaN"),
+    "nan": Wording("NaN or infinite values", "remove these items: one of them makes a batch's loss NaN"),
     "crash": Wording("crashes the decoder", _KEEP_AWAY),
     "hang": Wording("hangs the decoder", f"{_KEEP_AWAY}; or, if storage is slow, raise --timeout"),
 }
 ODD = {
-    "no-sound": Wording("no sound", "recipes that need audio leave these out; audio=False or optional=True keeps them"),
-    "sound-start": Wording("sound and picture start apart", "avfeed follows the timestamps; see that sync is right"),
-    "sound-length": Wording("sound and picture end apart", "missing sound loads as silence; see that sync is right"),
-    "variable-rate": Wording("variable frame rate", "harmless but for Frames, which takes frames by number"),
+    "no-sound": Wording("no audio", "recipes that need audio skip these; audio=False or optional=True keeps them"),
+    "sound-start": Wording("audio and video start at different times", f"avfeed follows the timestamps; {_CHECK_SYNC}"),
+    "sound-length": Wording("audio and video end at different times", f"missing audio loads as silence; {_CHECK_SYNC}"),
+    "variable-rate": Wording("variable frame rate", "this matters only where frames are taken by number, as in Frames"),
     "frame-rate": Wording("unusual frame rate", "recipes with an fps repeat or skip frames to reach it"),
     "sample-rate": Wording("unusual sample rate", "recipes resample on loading"),
-    "listing": Wording("not as listed, but loads", "see that these are the files that the listing means"),
-    "flaw": Wording("flawed, but loads", "what is whole in them loads; --drop flaw leaves them out"),
-    "no-caption": Wording("missing or empty caption", "add the captions; --drop no-caption leaves these out"),
+    "listing": Wording("differs from its listed metadata, but loads", "check that the manifest names the right files"),
+    "flaw": Wording("malformed, but loads", "the intact part of each file loads; --drop flaw excludes them"),
+    "no-caption": Wording("missing or empty caption", "add the captions; --drop no-caption excludes these items"),
     "hdr": Wording("high dynamic range", "avfeed does not tone-map, so these look washed out; convert them to SDR"),
-    "interlaced": Wording("interlaced", "avfeed weaves both fields into one frame, so motion combs; deinterlace them"),
+    "interlaced": Wording("interlaced", "avfeed does not deinterlace, so motion shows combing; deinterlace them first"),
     "non-square": Wording(
         "non-square pixels", "avfeed stretches the width; if your boxes are in stored pixels, pass square_pixels=False"
     ),
     "duplicate": Wording("same as an earlier item", "--drop duplicate keeps only the first of each"),
-    "silence": Wording("silence", "listen to a few; --drop silence leaves them out"),
-    "clipping": Wording("clipping", "listen to a few; --drop clipping leaves them out"),
-    "frozen": Wording("frozen picture", "watch a few; --drop frozen leaves them out"),
+    "silence": Wording("silence", "listen to a few; --drop silence excludes them"),
+    "clipping": Wording("clipping", "listen to a few; --drop clipping excludes them"),
+    "frozen": Wording("frozen video", "watch a few; --drop frozen excludes them"),
 }
 LEFT_OUT, NOT_PACKED = "left-out", "not-packed"
 OMITTED = {
     NOT_PACKED: Wording("left out when the pack was made", "once they can be read, the same `avfeed pack` adds them"),
-    LEFT_OUT: Wording("left out by the recipe", "to have these, change the recipe's options"),
+    LEFT_OUT: Wording("left out by the recipe", "to train on these items, change the recipe's options"),
 }
 _DEEP_ONLY = ("silence", "clipping", "frozen")
 

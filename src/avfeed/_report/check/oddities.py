@@ -57,8 +57,8 @@ def find_oddities(catalog: ItemTable, found: Findings, needs: Needs) -> None:
     _captions(catalog, found, needs.texts)
     rates = catalog.numbers("sample_rate", np.nan)
     if catalog.kind == "audio":
-        usual: Sequence[float] = needs.sample_rates or [_commonest(rates, found)]
-        whose = "the recipe takes" if needs.sample_rates else "the commonest is"
+        usual: Sequence[float] = needs.sample_rates or [_most_common(rates, found)]
+        whose = "the recipe takes" if needs.sample_rates else "the most common is"
         listed = " and ".join(f"{rate:g}" for rate in usual)
         found.add("sample-rate", (rates > 0) & ~np.isin(rates, usual), rates, f" Hz, where {whose} {listed}")
     if not (videos := catalog.numbers("fps", 0.0) > 0).any():
@@ -66,7 +66,7 @@ def find_oddities(catalog: ItemTable, found: Findings, needs: Needs) -> None:
     _frame_rates(catalog, found, needs.fps)
     if needs.reads_audio and (not catalog.store.packed or catalog.has("audio_codec")):
         if needs.requires_audio:
-            found.add("no-sound", videos & ~(rates > 0), "it has no sound stream")
+            found.add("no-sound", videos & ~(rates > 0), "it has no audio stream")
         lowest = max(needs.sample_rates, default=_SPEECH_RATE)
         found.add("sample-rate", (rates > 0) & (rates < lowest), rates, f" Hz, which is below {lowest}")
         _sync(catalog, found)
@@ -126,8 +126,8 @@ def _frame_rates(catalog: ItemTable, found: Findings, wanted: float | None) -> N
         variable = is_valid(flags) & to_numbers(flags)
     found.add("variable-rate", variable, fps, " fps on average")
     fps = np.where(variable, np.nan, fps.round(2))
-    usual = _commonest(fps, found)
-    found.add("frame-rate", abs(fps - usual) > 0.005 * usual, fps, f" fps, where the commonest is {usual:g}")
+    usual = _most_common(fps, found)
+    found.add("frame-rate", abs(fps - usual) > 0.005 * usual, fps, f" fps, where the most common is {usual:g}")
     found.add("frame-rate", (fps < _SANE_FPS[0]) | (fps > _SANE_FPS[1]), fps, " fps")
     if wanted:
         found.add("frame-rate", fps < 0.995 * wanted, fps, f" fps, where the recipe takes {float(wanted):g}")
@@ -139,12 +139,12 @@ def _sync(catalog: ItemTable, found: Findings) -> None:
     whole = np.isnan(offset) & (catalog.seconds() >= catalog.numbers("file_duration", np.nan))
     late = catalog.numbers("audio_start", np.nan) - np.nan_to_num(offset)
     short = catalog.seconds() - late - catalog.numbers("audio_duration", np.nan)
-    found.add("sound-start", late > _START_APART, "its sound starts ", late, " s after its picture")
-    found.add("sound-start", whole & (late < -_START_APART), "its sound starts ", -late, " s before its picture")
-    found.add("sound-length", short > _END_APART, "its sound ends ", short, " s before its picture")
-    found.add("sound-length", whole & (short < -_END_APART), "its sound ends ", -short, " s after its picture")
+    found.add("sound-start", late > _START_APART, "its audio starts ", late, " s after its video")
+    found.add("sound-start", whole & (late < -_START_APART), "its audio starts ", -late, " s before its video")
+    found.add("sound-length", short > _END_APART, "its audio ends ", short, " s before its video")
+    found.add("sound-length", whole & (short < -_END_APART), "its audio ends ", -short, " s after its video")
 
 
-def _commonest(values: NDArray[Any], found: Findings) -> float:
+def _most_common(values: NDArray[Any], found: Findings) -> float:
     distinct, counts = np.unique(values[(values > 0) & ~found.unusable], return_counts=True)
     return float(distinct[counts.argmax()]) if len(distinct) else np.nan

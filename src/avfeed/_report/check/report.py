@@ -68,20 +68,24 @@ class CheckReport:
 
     def __repr__(self) -> str:
         found = ", ".join(f"{problem.name} ({len(problem.items):,})" for problem in self.problems)
-        return f"<CheckReport: {self._verdict()}{'; ' * bool(found)}{found}>"
+        return f"<CheckReport: {self._verdict()}; {found}>" if found else f"<CheckReport: {self._verdict()}>"
 
     def __str__(self) -> str:
         lines = str(replace(self.summary, unreadable=0, errors=[], columns=[])).split("\n")
         for problem in self.problems:
             lines += ["", *map(printable, problem._lines(self.summary.root))]
-        lines += ["", *["Nothing was decoded in full; --deep may find more."] * (not self.deep), self._verdict()]
-        return "\n".join(lines)
+        lines.append("")
+        if not self.deep:
+            lines.append("Files were probed but not fully decoded; --deep may find more.")
+        return "\n".join([*lines, self._verdict()])
 
     def _verdict(self) -> str:
-        rest = self.items - self.good - self.bad
-        counts = f"{self.good:,} good, {self.bad:,} bad" + f", {rest:,} left out" * bool(rest)
-        oddities = f"; {self.odd:,} with oddities" * bool(self.odd)
-        return f"{'ok' if self.ok else 'FAILED'}: of {counted(self.items, 'item')}, {counts}{oddities}"
+        counts = f"{self.good:,} good, {self.bad:,} bad"
+        if left_out := self.items - self.good - self.bad:
+            counts += f", {left_out:,} left out"
+        if self.odd:
+            counts += f"; {self.odd:,} with oddities"
+        return f"{'ok' if self.ok else 'FAILED'}: of {counted(self.items, 'item')}, {counts}"
 
 
 def json_pieces(report: CheckReport) -> Iterator[str]:

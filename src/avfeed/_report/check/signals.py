@@ -19,7 +19,7 @@ _STILL = 5  # levels by which a cell's brightness may still move
 _LONG_FREEZE = 2.0
 
 
-class SoundMeter:
+class AudioMeter:
     """Chunks must be of a whole number of `block` samples, but for the last."""
 
     def __init__(self, sample_rate: int, bits: int | None) -> None:
@@ -80,9 +80,9 @@ class FreezeMeter:
         self._end_run(end)
         length, start = self._longest
         if self._runs == 1 and (self._frames > 1 or length >= _LONG_FREEZE):
-            yield "frozen", "its picture never changes"
+            yield "frozen", "all of its frames are the same"
         elif length >= _LONG_FREEZE:
-            yield "frozen", f"its picture stands still from {start:.2f} s to {start + length:.2f} s of {end:.2f} s"
+            yield "frozen", f"it is frozen from {start:.2f} s to {start + length:.2f} s of {end:.2f} s"
 
     def _end_run(self, seconds: float) -> None:
         if seconds - self._since > self._longest[0]:

@@ -78,7 +78,7 @@ def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
             found.add("pack", lost, f"lost in {fault.address.rpartition('/')[2]}")
 
 
-def probe_apart(timeout: float, kind: str, address: str) -> dict[str, Any]:
+def probe_isolated(timeout: float, kind: str, address: str) -> dict[str, Any]:
     """`probe`, in a child process."""
     work = with_known_objects(partial(_probe_in_child, kind))
     (facts,) = children.each(work, [address], timeout_for(timeout, address))
@@ -122,7 +122,7 @@ def probed_facts(kind: str, root: str, paths: pa.Array, timeout: float | None, r
     else:  # Not cached, since a time-out may be the fault of storage and not of the file.
         function: Callable[[str], dict[str, Any]] = _probe_tokens
         if kind != "tokens" and timeout is not None:
-            function = partial(probe_apart, timeout, kind)
+            function = partial(probe_isolated, timeout, kind)
         parts = [
             pa.table({name: from_values([facts.get(name) for facts in part]) for name in set().union(*part)})
             for part in map_files(function, root, names, f"Probing {kind}", ray)
@@ -151,9 +151,8 @@ def _compare_audio(listed: ItemTable, catalog: ItemTable, found: Findings) -> No
 
 def _probe_expansions(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> None:
     """A row is as bad as any of the further files that its `expand_wav` names."""
-    if (lists := listed.array("expand_wav")) is None:
-        return
-    _add_errors_of_lists(lists, "audio", found, timeout, ray)
+    if (lists := listed.array("expand_wav")) is not None:
+        _add_errors_of_lists(lists, "audio", found, timeout, ray)
 
 
 def _probe_listed_files(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> None:

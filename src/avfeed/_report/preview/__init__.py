@@ -205,6 +205,6 @@ def _plan_text(parts: LoaderParts, steps: int) -> str:
         batching.in_blocks and "in blocks",
         f"seed {batching.seed}" if batching.shuffle else "in order",
         schedule.world_size > 1 and f"rank {schedule.rank} of {schedule.world_size}",
-        f"{counted(steps, 'step')} an epoch",
+        f"{counted(steps, 'step')} per epoch",
     ]
     return " · ".join(str(phrase) for phrase in phrases if phrase)

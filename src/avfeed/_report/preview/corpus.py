@@ -79,7 +79,7 @@ def _distributions(catalog: ItemTable, used: NDArray[np.bool_]) -> list[Html | N
         elif counts:
             alike[title if title == "channels" else title.removesuffix("s")] = next(iter(counts))
     lines = [tag("p", tag("span", title), tag("b", shortened(value, 40))) for title, value in alike.items()]
-    return [*panels, tag("div.panel.alike", tag("h3", "Throughout"), *lines) if lines else None]
+    return [*panels, tag("div.panel.alike", tag("h3", "Same for all items"), *lines) if lines else None]
 
 
 def _measures(catalog: ItemTable) -> list[tuple[str, str, NDArray[Any]]]:

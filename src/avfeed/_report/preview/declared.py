@@ -351,7 +351,7 @@ class _Viewer:
 
     def _add_tokens(self, output: TokenOutput) -> None:
         codes, used = self._value(output.name).T, int(self._row.unchanged["token_lengths"])
-        note = f"{used:,} frames, {len(codes)} books"
+        note = f"{used:,} frames, {counted(len(codes), 'codebook')}"
         caption = f"codebook 0: {as_text(codes[0, :used].tolist())}"
         self._views[output.name] = View("grid", codes, used=used, note=note, caption=caption)
         symbols = token_corpus(self._part.media).symbols

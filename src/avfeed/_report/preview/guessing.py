@@ -71,7 +71,7 @@ def _add_players(
         is_rate_known = rate is not None
         wave.rate = rate or likely.get("wave", _SPEECH_RATE)
         if not is_rate_known:
-            result.notes.append(f"Played at {wave.rate:,.0f} Hz, a guess: add a sample_rate key to say otherwise.")
+            result.notes.append(f"Played at {wave.rate:,.0f} Hz, a guess: add a sample_rate key to set the rate.")
         audio = wave.audio = audio_of(wave)
         wave.plays = audio is not None and clip is None
     if clip is None:
@@ -82,7 +82,7 @@ def _add_players(
         clip.rate, clip.ticks = stated, None
     elif clip.rate is None and clip.audio is not None and (is_rate_known or audio is None):
         clip.rate = len(clip.value) * clip.audio.rate / len(clip.audio.samples)
-        result.notes.append("The frames are spread over the audio: add an fps key to say otherwise.")
+        result.notes.append("The frames are spread over the audio: add an fps key to set the rate.")
     elif clip.rate is None:
         item = row.loaded.item
         fps = likely.get("clip", None if item is None else item.get("fps"))

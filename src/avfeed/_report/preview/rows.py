@@ -72,8 +72,8 @@ class Card:
         if not (cause := self._row.cause):
             return None
         position = self._shown.position
-        stand_in = tag("b", self._row.loaded.name), f", {position}." if position else "."
-        return tag("p.cause", f"{shortened(cause, 400)}. This row holds a stand-in: ", *stand_in)
+        replacement = tag("b", self._row.loaded.name), f", {position}." if position else "."
+        return tag("p.cause", f"{shortened(cause, 400)}. This row holds a replacement sample: ", *replacement)
 
     def _has_own_button(self, name: str) -> bool:
         """A card's only video or only player has its button in the header."""
