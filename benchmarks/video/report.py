@@ -16,17 +16,9 @@ def markdown(results: Sequence[tuple[Job, Figures]]) -> str:
     head = ["Workload", "Best peer, CPU ms", "Exact, cold (target)", "First epoch over a later one"]
     head += ["With keyframes (target)", "A peer, same frames", "From a pack (target)", "A peer, same files"]
     summary = table([*head, "Pack size"], [_summary_row(*each) for each in results])
-    head = [
-        "Workload",
-        "Column",
-        "Contender",
-        "CPU ms per item",
-        "Of which the scan",
-        "Against the best peer",
-        "Rounds",
-    ]
-    details = table([*head, "Peak MB"], [row for each in results for row in _detail_rows(*each)])
-    head = ["Workload", "Rounds", "Items a round", "Files a round", "Cache files left", "Packing, CPU s a file"]
+    head = ["Workload", "Column", "Contender", "CPU ms per item", "Of which the scan", "Against the best peer"]
+    details = table([*head, "Rounds", "Peak MB"], [row for each in results for row in _detail_rows(*each)])
+    head = ["Workload", "Rounds", "Items per round", "Files per round", "Cache files left", "Packing, CPU s per file"]
     sizes = table(head, [_size_row(*each) for each in results])
     settings = dict.fromkeys(figures["setting"] for _, figures in results)
     key = "A target is in bold if a run missed it. Where two figures are given, the second is from the previous run."

@@ -103,7 +103,7 @@ def workload(name: str, gop: int) -> Workload:
     return Workload(
         name=f"clips-{name}",
         title=f"Clips: 2 s at 224 from 720p H.264, {name.replace('-gop', ' GOP')}",
-        note=f"A key frame every {gop} frames; centre crop, float32, 48 kHz stereo AAC to 16 kHz mono; batches of 2.",
+        note=f"A keyframe every {gop} frames; centre crop, float32, 48 kHz stereo AAC to 16 kHz mono; batches of 2.",
         corpus=partial(corpus, gop),
         check=check,
         contenders=[

@@ -119,7 +119,7 @@ WORKLOADS = [
         name="valle",
         title="VALL-E",
         note="An item is an utterance of mean 5.4 s, in collated batches of 4,000 frames. "
-        "The recipe gives lengths, and the other two also masks.",
+        "The recipe returns lengths; the other two also return masks.",
         corpus=small_corpus,
         check=check,
         contenders=[*CONTENDERS, Contender("avfeed, pack", "pack", lambda run: ours(run, run.folder), prepare=pack)],

@@ -135,7 +135,7 @@ def pack(name: str, *, lossless: bool) -> Contender:
 
 NOTE = (
     "An item is 16 frames, 16 masked, 16 for reference, and their mel, in float32; batches of 4. Collating costs the "
-    "plain loader mostly page faults, which are dear in a virtual machine, so CPU ratios leave its collation out."
+    "plain loader mostly page faults, which are slow in a virtual machine, so CPU ratios leave its collation out."
 )
 
 WORKLOADS = [
