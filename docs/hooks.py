@@ -8,10 +8,11 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).parent.parent
+OUTSIDE_DOCS = "README.md", "benchmarks/**/*.md", "benchmarks/**/*.svg", "examples/**/*.md", "examples/**/*.py"
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    for pattern in ("README.md", "benchmarks/*.md", "examples/**/*.md", "examples/**/*.py", "examples/**/*.sh"):
+    for pattern in OUTSIDE_DOCS:
         for path in sorted(ROOT.glob(pattern)):
             files.append(File.generated(config, path.relative_to(ROOT).as_posix(), abs_src_path=str(path)))
     return files

@@ -1,5 +1,6 @@
-"""Runs the Python examples of each page, in order, in a folder with a small corpus."""
+"""Runs the Python examples of each page and public docstring in a folder with a small corpus."""
 
+import doctest
 import re
 import runpy
 import shutil
@@ -7,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+import avfeed
+from tests.test_public_api import exported
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(page for top in ("docs", "benchmarks") for page in (ROOT / top).rglob("*.md"))]
 
 
 def name(page):
@@ -37,6 +41,17 @@ def in_corpus(corpus, tmp_path, monkeypatch):
     manifest = tmp_path / "speech/train.tsv"  # Its first line is an absolute path.
     manifest.write_text(manifest.read_text().replace(str(corpus), str(tmp_path), 1))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_corpus")
+def test_docstring_examples_run():
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    for public_name, value in exported().items():
+        for test in doctest.DocTestFinder().find(value, public_name, module=False, globs={"avfeed": avfeed}):
+            runner.run(test)
+    assert runner.tries > 0
+    assert runner.failures == 0
 
 
 @pytest.mark.slow

@@ -37,7 +37,7 @@ def problems(name, value):
     if function := called(name, value):
         yield from parameter_problems(name, value.__doc__, function)
     described = {*listed(value.__doc__, "parameters"), *listed(value.__doc__, "attributes")}
-    for key, member in members(name, value).items() if inspect.isclass(value) else ():
+    for key, member in members(value).items() if inspect.isclass(value) else ():
         if isinstance(member, dataclasses.Field) and key not in described:
             yield f"{name}.{key}: under neither Args nor Attributes"
         is_method = inspect.isroutine(member) and not isinstance(member, cached_property)

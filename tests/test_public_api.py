@@ -32,8 +32,6 @@ NOT_CALLED = {
     *("Catalog", "Item", "DecodedAudio", "Mix", "Stats", "Failure", "Summary", "Preview"),
     *("PackReport", "TokenizeReport", "BenchReport", "Trial", "CheckReport", "Problem"),
 }
-# Members with plain names that only avfeed's own modules use, by the start of their class's public name.
-INTERNAL = {}
 SPECIAL = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
 
@@ -54,12 +52,11 @@ def exported():
     return {f"{m.__name__}.{key}": getattr(m, key) for m in public_modules() for key in sorted(m.__all__)}
 
 
-def members(name, kind):
+def members(kind):
     """A class's promised members by name, inherited ones included. That of a dataclass's field is its `Field`."""
     own = {key: value for base in kind.__mro__[::-1] if is_ours(base) for key, value in vars(base).items()}
     own |= {field.name: field for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else {}
-    internal = {key for start, keys in INTERNAL.items() if name.startswith(start) for key in keys}
-    return {key: own[key] for key in sorted(own.keys() - internal) if not key.startswith("_") or key in SPECIAL}
+    return {key: own[key] for key in sorted(own) if not key.startswith("_") or key in SPECIAL}
 
 
 def called(name, value):
@@ -83,7 +80,7 @@ def surface():
     for name, value in exported().items():
         yield name + signature(called(name, value))
         if inspect.isclass(value):
-            yield from (f"{name}.{key}{signature(member)}" for key, member in members(name, value).items())
+            yield from (f"{name}.{key}{signature(member)}" for key, member in members(value).items())
     for name, command in {"": cli, **cli.commands}.items():
         for parameter in command.params:
             yield " ".join(["avfeed", *name.split(), *parameter.opts])
@@ -209,7 +206,7 @@ def unexported_types(public):
     places = {}
     for name, value in public.items():
         places[name] = list(types_named_by(called(name, value)))
-        for key, member in members(name, value).items() if inspect.isclass(value) else ():
+        for key, member in members(value).items() if inspect.isclass(value) else ():
             if isinstance(member, dataclasses.Field):
                 owner = next(base for base in value.__mro__ if key in inspect.get_annotations(base))
                 places[f"{name}.{key}"] = list(types_in(member.type, namespace(owner.__module__)))
