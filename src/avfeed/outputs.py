@@ -1,9 +1,4 @@
-"""What a key of a `Sample`'s batch holds.
-
-`source` is a column of the catalog, or a suffix such as ".npy" for the file of the same stem as `path`. With
-`optional=True` a row may lack the medium, and its `NAME_lengths` is then 0. Outputs with the same steps make the same
-random draws, unless `stream` gives them different names.
-"""
+"""The outputs of a `Sample`. Each one describes what a key of the batch holds."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -26,11 +21,33 @@ _DTYPES = "uint8", "float32", "float16", "bfloat16"
 
 @dataclass(frozen=True, init=False)
 class Video:
-    """RGB frames: uint8, or float32 after `Normalize`. Brings `NAME_lengths` and the frames' true `NAME_times`.
+    """The RGB frames of a video, `[T, 3, H, W]` by default.
 
-    A frame folder is a video, and a picture is a video of one frame. `layout` is any order of "TCHW". `dtype` may be
-    float16, or bfloat16 for torch. Non-square pixels are stretched as a player shows them, unless `square_pixels` is
-    False.
+    The batch also has `NAME_lengths`, the number of frames before padding, and `NAME_times`, the timestamp of each
+    frame in seconds. A folder of frames counts as a video, and an image counts as a video of one frame.
+
+    Args:
+        *steps: Transforms from `avfeed.transforms`, or functions `(array, rng) -> array`, applied in order. A function
+            receives `[T, C, H, W]`, whatever the `layout`.
+        source: The column that has the path of the file, or a suffix such as `".mp4"` for the file with the same stem
+            as `path`.
+        layout: The order of the axes in a row. It can be any order of `"TCHW"`, such as `"CTHW"`.
+        dtype: `"uint8"`, `"float32"`, `"float16"` or `"bfloat16"`, or the NumPy or torch type. The default is uint8, or
+            float32 after `Normalize`. bfloat16 needs the loader's `output="torch"` or a `device`, and the loader's
+            `transform` then sees float32.
+        optional: Whether to keep items that have no such file. Their rows hold zeros, and their `NAME_lengths` is 0. If
+            False, they are skipped.
+        stream: A name or number that gives this output its own random draws. By default, outputs with the same
+            transforms draw the same crops and flips.
+        square_pixels: Whether to stretch anamorphic video, which has non-square pixels, to the shape that a player
+            shows. If False, frames keep their stored size.
+
+    Examples:
+        >>> from avfeed import transforms as T
+        >>> video = avfeed.outputs.Video(T.RandomResizedCrop(64), T.Normalize(0.45, 0.225), layout="CTHW")
+        >>> recipe = avfeed.Sample(avfeed.Window(frames=8), video=video)
+        >>> next(iter(avfeed.Loader("clips/", recipe, batch_size=2)))["video"].shape
+        (2, 3, 8, 64, 64)
     """
 
     steps: tuple[_Step, ...]
@@ -61,7 +78,20 @@ class Video:
 
 @dataclass(frozen=True, init=False)
 class Image:
-    """One upright RGB picture [3, H, W]: uint8, or float32 after `Normalize`. `dtype` is as for `Video`."""
+    """One RGB image, `[3, H, W]`, rotated upright.
+
+    Args:
+        *steps: Transforms from `avfeed.transforms`, or functions `(array, rng) -> array`, applied in order.
+        source: The column that has the path of the file, or a suffix such as `".png"` for the file with the same stem
+            as `path`.
+        dtype: `"uint8"`, `"float32"`, `"float16"` or `"bfloat16"`, or the NumPy or torch type. The default is uint8, or
+            float32 after `Normalize`. bfloat16 needs the loader's `output="torch"` or a `device`, and the loader's
+            `transform` then sees float32.
+        optional: Whether to keep items that have no such file. Their rows hold zeros, and their `NAME_lengths` is 0. If
+            False, they are skipped.
+        stream: A name or number that gives this output its own random draws. By default, outputs with the same
+            transforms draw the same crops and flips.
+    """
 
     steps: tuple[_Step, ...]
     source: str
@@ -83,13 +113,34 @@ class Image:
 
 @dataclass(frozen=True, init=False)
 class Audio:
-    """float32 [N] at `sample_rate`, or [C, N] with `channels="all"`; a number picks one channel. Brings `NAME_lengths`.
+    """A float32 waveform `[N]`, or features `[frames, bins]` after a transform such as `Fbank`.
 
-    After a feature step it is [frames, bins]. With the `source` of a `Video`, it is that video's audio, on the clock of
-    its frames.
+    The batch also has `NAME_lengths`, the length of each row before padding.
 
-    `normalize` scales each row before its steps: "peak" to `level` dBFS, by default 0, and "loudness" to `level` LUFS,
-    by default -23.
+    If a `Video` output has the same `source`, this is that video's audio, aligned with its frames. Without a `Video`,
+    the audio of a video file is timed from its own first sample.
+
+    Args:
+        sample_rate: The sample rate in Hz. Audio at other rates is resampled.
+        *steps: Transforms from `avfeed.transforms`, or functions `(array, rng) -> array`, applied in order.
+        source: The column that has the path of the file, or a suffix such as `".wav"` for the file with the same stem
+            as `path`.
+        channels: `"mean"` mixes down to mono, `"all"` returns `[C, N]`, and a number selects one channel, counting from
+            0. An item with a `channel` column has only that channel.
+        optional: Whether to keep items that have no such file or audio stream. Their rows hold zeros, and their
+            `NAME_lengths` is 0. If False, they are skipped.
+        stream: A name or number that gives this output its own random draws. By default, outputs with the same
+            transforms draw the same augmentations.
+        normalize: Scale each row before its transforms, by its `"peak"` or its `"loudness"`. None leaves the level as
+            it is.
+        level: The target for `normalize`, from -100 to 0. For `"peak"` it is in dBFS, and the default is 0. For
+            `"loudness"` it is in LUFS, and the default is -23.
+
+    Examples:
+        >>> recipe = avfeed.Sample(fbank=avfeed.outputs.Audio(16000, avfeed.transforms.Fbank(80)))
+        >>> batch = next(iter(avfeed.Loader("speech/", recipe, batch_size=4)))
+        >>> batch["fbank"].shape[2], batch["fbank_lengths"].shape
+        (80, (4,))
     """
 
     sample_rate: int
@@ -128,7 +179,19 @@ class Audio:
 
 @dataclass(frozen=True)
 class Text:
-    """The row's text, never cut: a string, or the int64 ids that `tokenize(text)` gives, with `NAME_lengths`."""
+    """An item's text, as a string or as token ids.
+
+    A window never cuts the text. The loader therefore warns once if a `Sample` has both a `Text` and a window of an
+    audio file.
+
+    Args:
+        tokenize: A function from a string to a sequence of integers, such as a tokenizer's `encode`. The batch then has
+            the padded ids as int64 `[B, L]`, and their `NAME_lengths`. With None, it has a list of strings.
+        source: The column that has the text, or a suffix such as `".txt"` for the text file with the same stem as
+            `path`.
+        optional: Whether to keep items that have no text. Their text is empty, and their `NAME_lengths` is 0. If False,
+            they are skipped.
+    """
 
     tokenize: Callable[[str], Any] | None = None
     _: KW_ONLY
@@ -143,9 +206,18 @@ class Text:
 
 @dataclass(frozen=True, kw_only=True)
 class Array:
-    """A `.npy` or `.safetensors` file, or a list in the row, padded on its first axis. Brings `NAME_lengths`.
+    """An array from a `.npy` or `.safetensors` file, or from a list of numbers in the item's row.
 
-    With `rate`, that axis is time, at so many entries a second, and is cut to the window.
+    Use it for codec tokens, frame labels or cached embeddings. The array keeps its dtype and is padded on its first
+    axis. The batch also has `NAME_lengths`, the length of that axis before padding.
+
+    Args:
+        source: The column that has the path of the file or the list, or a suffix such as `".npy"` for the file with the
+            same stem as `path`.
+        rate: The number of entries per second along the first axis, which is then cut to the window. With None, the
+            array has no time axis and is loaded whole.
+        optional: Whether to keep items that have no such array. Their rows hold zeros, and their `NAME_lengths` is 0.
+            If False, they are skipped.
     """
 
     source: str = "path"
@@ -160,7 +232,15 @@ class Array:
 
 @dataclass(frozen=True)
 class Column:
-    """The row's value, as written. A numeric column becomes an array, and any other a list."""
+    """The value of one column of the dataset, unchanged.
+
+    A numeric column becomes an array. If it has empty cells, the array is float with NaN in their place. Any other
+    column becomes a list.
+
+    Args:
+        name: The column's name, either as the manifest spells it or as the catalog does. `"duration"` is the item's
+            length in seconds.
+    """
 
     name: str
 

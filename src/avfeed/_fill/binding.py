@@ -51,29 +51,54 @@ class DeclaredRecipe(ABC):
     def __declare__(self, context: Context) -> Declaration: ...
 
     def select(self, catalog: Catalog) -> Mapping[str, NDArray[np.bool_]]:
-        """Map each reason for leaving rows out to a mask over the catalog."""
+        """Return a mask of the items to skip for each reason. See `Recipe.select`.
+
+        Args:
+            catalog: The catalog of one source.
+        """
         bound = bind(self, [table_of(catalog)])
         return bound.unusable(bound.media_of(table_of(catalog)))
 
     def sizes(self, catalog: Catalog) -> NDArray[np.integer] | None:
-        """Give each row's padded size, which `max_tokens` counts. None if all are alike."""
+        """Return the padded size of each item, or None if all have the same size. See `Recipe.sizes`.
+
+        Args:
+            catalog: The catalog of one source.
+        """
         bound = bind(self, [table_of(catalog)])
         return bound.declaration.sizes(bound.media_of(table_of(catalog)))
 
     def shape_buckets(self, catalog: Catalog) -> ArrayLike | None:
-        """Label each row, if only rows with the same label can share a batch. None if any can."""
+        """Return a label for each item, such that only items with the same label can share a batch.
+
+        Args:
+            catalog: The catalog of one source.
+
+        Returns:
+            The labels, or None if any items can share a batch.
+        """
         bound = bind(self, [table_of(catalog)])
         return bound.declaration.shape_buckets(bound.media_of(table_of(catalog)))
 
     def layout(self, items: Sequence[Item]) -> Layout:
-        """Give the arrays of a batch of these items."""
+        """Return the row shape and dtype of each array in a batch. See `Recipe.layout`.
+
+        Args:
+            items: The items of the batch.
+        """
         runs = _runs(items)
         bound = bind(self, list(dict.fromkeys(table for table, _ in runs)))
         slots = bound.layout([(bound.media_of(table), rows) for table, rows in runs])
         return {name: slot for name, slot in slots.items() if slot is not None}
 
     def fill(self, item: Item, rng: np.random.Generator, row: Row) -> None:
-        """Draw and read one item."""
+        """Load one item into its row of the batch. See `Recipe.fill`.
+
+        Args:
+            item: The item to load.
+            rng: The sample's random generator.
+            row: The item's row of the batch, with a view of each array.
+        """
         [(table, rows)] = _runs([item])
         bound = bind(self, [table])
         media, count = bound.media_of(table), bound.declaration.samples_per_item or 1

@@ -26,16 +26,26 @@ _READER = WaveReader(sample_rate=SAMPLE_RATE, channels=0, max_samples=NUM_SAMPLE
 
 @dataclass(frozen=True, kw_only=True)
 class AudioText(DeclaredRecipe):
-    """The first 30 s of the first channel at 16 kHz, followed by the files in the row's `expand_wav`.
+    """Loads Whisper's log-mel spectrogram, the waveform and its text, for Whisper and models such as SALMONN.
 
-    A batch has `mel` float32 [B, num_mels, 3000], `audio` float32 [B, N], `lengths` int64 [B] (at least a second),
-    `padding_mask` bool [B, N], True on padding, and the lists `text`, `task` and `Q`.
+    The waveform is the first channel at 16 kHz, followed by any files in the row's `expand_wav` column. It is padded
+    with silence to at least 1 s, and cut after 30 s.
+
+    A batch has `mel` float32 `[B, num_mels, 3000]`, `audio` float32 `[B, N]`, `lengths` int64 `[B]`, `padding_mask`
+    bool `[B, N]`, which is True on padding, and the lists of strings `text`, `task` and `Q`.
+
+    Args:
+        num_mels: The number of mel bins: 80 for most Whisper models, and 128 for large-v3.
+        pad_to: Round N up to a multiple of this integer, or to the next of these widths.
+
+    Examples:
+        >>> batch = next(iter(avfeed.Loader("speech/train.jsonl", avfeed.recipes.AudioText(), batch_size=4)))
+        >>> batch["mel"].shape, len(batch["text"])
+        ((4, 80, 3000), 4)
     """
 
     num_mels: int = 80
-    """80, or 128 for Whisper large-v3."""
     pad_to: PadTo = None
-    """Round the width of `audio` up to a multiple of this, or to the next of these widths."""
 
     kind: ClassVar[str] = "audio"
 
@@ -50,7 +60,14 @@ class AudioText(DeclaredRecipe):
         return _AudioText(self, ragged=context.ragged)
 
     def finish(self, batch: Batch) -> Batch:
-        """Give back the room that was kept for `expand_wav` files and not needed."""
+        """Trim the padding that was reserved for `expand_wav` files and turned out not to be needed.
+
+        Args:
+            batch: A batch whose rows are all filled.
+
+        Returns:
+            The same batch.
+        """
         trim_joined(batch, self.pad_to)
         return batch
 

@@ -28,34 +28,48 @@ from avfeed._ops.frame_sampling import too_short
 
 @dataclass(frozen=True)
 class Clips(DeclaredRecipe):
-    """A stretch of each video at one frame rate and size, with the audio of the same stretch.
+    """Loads a clip of each video at a fixed frame rate and size, together with the audio of the same clip.
 
-    A batch has `video` [B, T, 3, H, W], `audio` float32 [B, N] and `start_seconds` float64 [B], counted from the
-    item's start. With `xflip` it has `flipped` bool [B].
+    A batch has `video` `[B, T, 3, H, W]`, `audio` float32 `[B, N]` and `start_seconds` float64 `[B]`. Videos that are
+    shorter than `seconds` are skipped.
+
+    Args:
+        seconds: The length of a clip. T is `round(seconds * fps)`, and N is `round(seconds * sample_rate)`.
+        fps: The frame rate of a clip. Frame k is the frame on display at `start_seconds + k / fps`, whatever the
+            video's own frame rate. Frames are dropped or repeated, never blended.
+        size: The `(height, width)` of the frames in pixels, or one number for a square.
+        sample_rate: The sample rate of `audio` in Hz. Audio at other rates is resampled.
+        resize: The length in pixels to which the shorter side of a frame is resized before cropping. By default the
+            frame is made just large enough to cover `size`.
+        crop: Where to crop `size` from the resized frame: `"random"` or `"center"`. All frames of a clip get the same
+            crop.
+        xflip: Whether to flip each clip horizontally with probability 0.5. This adds `flipped`, bool `[B]`, to the
+            batch.
+        random_start: Whether a clip starts at a random frame. If False, it starts at the first frame.
+        audio: Whether to load `audio`. If True, videos without an audio stream are skipped.
+        dtype: `"float32"` for pixel values from -1 to 1, or `"uint8"` for values from 0 to 255.
+        samples_per_item: The number of batch rows to draw from each video. The video is decoded once for all of them.
+            The loader's `batch_size` counts rows, and must be a multiple of this.
+
+    Examples:
+        >>> recipe = avfeed.recipes.Clips(seconds=1.0, fps=8, size=96)
+        >>> batch = next(iter(avfeed.Loader("clips/", recipe, batch_size=2)))
+        >>> batch["video"].shape, batch["audio"].shape
+        ((2, 8, 3, 96, 96), (2, 16000))
     """
 
     seconds: float = 2.0
-    """The length of a clip: T is `round(seconds * fps)` and N is `round(seconds * sample_rate)`."""
     _: KW_ONLY
     fps: float = 25
-    """Frame k is the one on display at `start_seconds + k / fps`, whatever the video's own rate."""
     size: int | tuple[int, int] = 224
-    """(H, W), or one number for both."""
     sample_rate: int = 16000
     resize: int | None = None
-    """The picture's shorter side before cropping. By default the picture is made just large enough to cover `size`."""
     crop: Literal["random", "center"] = "random"
-    """Where `size` is cut from the resized picture. All frames of a clip are cut alike."""
     xflip: bool = False
-    """Mirror half of the clips left to right."""
     random_start: bool = True
-    """False starts at the first frame."""
     audio: bool = True
-    """False leaves `audio` out, and needs no audio stream."""
     dtype: str = "float32"
-    """"float32" for pixels from -1 to 1, or "uint8"."""
     samples_per_item: int = 1
-    """The rows that each video fills, from one decoding pass."""
 
     kind: ClassVar[str] = "video"
 

@@ -18,18 +18,29 @@ from avfeed._plan.widths import check_pad_to, round_up
 
 @dataclass(frozen=True, kw_only=True)
 class CodecTTS(DeclaredRecipe):
-    """Batches of `tokens` [B, T, Q], `token_lengths`, `phones` [B, P] and `phone_lengths`: int64, padded with 0.
+    """Loads audio codec tokens with their phones, for VALL-E and similar text-to-speech models.
 
-    The source is a folder in Amphion's layout, one of its JSON lists, or a pack. `max_tokens` counts codec frames.
+    The source is a folder in Amphion's layout, one of the JSON lists in such a folder, or a pack. `avfeed.tokenize`
+    writes that layout. The loader's `max_tokens` counts codec frames.
+
+    A batch has `tokens` `[B, T, Q]` for Q codebooks, `token_lengths` `[B]`, `phones` `[B, P]` and `phone_lengths`
+    `[B]`. All are int64, and padding is 0.
+
+    Args:
+        add_blank: Whether to insert a 0 before, between and after the phone ids.
+        min_duration: Skip utterances whose `Duration` is this many seconds or less. None sets no limit.
+        max_duration: Skip utterances whose `Duration` is this many seconds or more. None sets no limit.
+        pad_to: Round T up to a multiple of this integer, or to the next of these widths.
+        pad_phones_to: Round P up in the same way.
     """
 
     kind: ClassVar[str] = "tokens"
 
-    add_blank: bool = True  # put a 0 before, between and after the phone ids
-    min_duration: float | None = 0.5  # seconds; an utterance must be longer than this
-    max_duration: float | None = 14.0  # and shorter than this
-    pad_to: int | tuple[int, ...] | None = None  # round T up to a multiple, or to one of these widths
-    pad_phones_to: int | tuple[int, ...] | None = None  # the same for P
+    add_blank: bool = True
+    min_duration: float | None = 0.5
+    max_duration: float | None = 14.0
+    pad_to: int | tuple[int, ...] | None = None
+    pad_phones_to: int | tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         check_flag("add_blank", self.add_blank)
@@ -43,7 +54,14 @@ class CodecTTS(DeclaredRecipe):
 
     @staticmethod
     def symbols(catalog: Catalog) -> list[str]:
-        """The symbol of each phone id of a catalog. Its length is the size of the model's phone vocabulary."""
+        """Return the symbol of each phone id.
+
+        Args:
+            catalog: The catalog of a tokenized corpus, from `avfeed.scan`.
+
+        Returns:
+            A list that is indexed by phone id. Its length is the size of the model's phone vocabulary.
+        """
         return phone_symbols(table_of(catalog))
 
     def __declare__(self, context: Context) -> Declaration:

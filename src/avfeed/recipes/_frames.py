@@ -20,25 +20,60 @@ from avfeed.recipes._pictures import PictureDeclaration, PictureRecipe
 
 @dataclass(frozen=True)
 class Frames(PictureRecipe):
-    """`num_frames` frames of each video. A video is a folder of pictures, in the order of their names, or a file.
+    """Loads a few frames of each video, with StyleGAN-V's sampling rules.
 
-    A batch has `video`, uint8 [B, T, C, H, W]; `frame_indices` [B, T], ascending; `num_frames` [B], the video's
-    length; `label`; and with `xflip`, `flipped` [B].
+    A video is a video file, or a folder of images in the order of their names. Videos that are too short for the
+    sampling rule are skipped.
+
+    A batch has `video` uint8 `[B, T, C, H, W]`, the ascending `frame_indices` `[B, T]`, the length of each video as
+    `num_frames` `[B]`, and `label`.
+
+    Args:
+        num_frames: T, the number of frames in a sample.
+        sampling: How to choose the frames. `"consecutive"` takes every `stride`th frame. `"uniform"` draws a distance
+            between neighboring frames and spaces the frames evenly. `"random"` draws the distance from the first frame
+            to the last, and places the others at random between them.
+        stride: The step between frames, for `"consecutive"` sampling.
+        xflip: Whether to flip each sample horizontally with probability 0.5. This adds `flipped`, bool `[B]`, to the
+            batch.
+        size: The `(height, width)` in pixels, or one number for a square. The center is cropped to that aspect ratio
+            and resized with bicubic interpolation. With None, nothing is resized, and items that do not have the
+            dataset's most common size are skipped.
+        channels: 1 for grayscale, 3 for RGB, and 2 or 4 for those with alpha. None keeps the dataset's number of
+            channels, or returns RGB if its items differ. Video files are always RGB.
+        max_size: Use only a fixed, random subset of this many of the usable items.
+        subset_seed: The seed that chooses the subset for `max_size`.
+        labels: Whether to take `label` from the dataset. If False, or if the dataset has no labels, `label` has the
+            shape `[B, 0]`.
+        one_hot: Whether to return class numbers as one-hot float32 vectors. True makes them as wide as the largest
+            class number needs. An integer sets the number of classes.
+        distances: The distances to draw from, in frames, for `"uniform"` and `"random"` sampling. A distance that is
+            listed twice is twice as likely. None allows any distance that fits the video.
+        max_distance: An upper limit on the distance. For `"random"` sampling without `distances`, the limit itself is
+            drawn only if no smaller distance is possible.
+        random_start: Whether a sample starts at a random frame. If False, it starts at the first frame.
+        max_frames: If a video is longer than this, sample within a random window of this many frames. `frame_indices`
+            and `num_frames` in the batch then refer to that window.
+        samples_per_item: The number of batch rows to draw from each video. The video is decoded once for all of them.
+            The loader's `batch_size` counts rows, and must be a multiple of this.
+
+    Examples:
+        >>> recipe = avfeed.recipes.Frames(num_frames=4, stride=2, size=32)
+        >>> next(iter(avfeed.Loader("frames/", recipe, batch_size=2)))["video"].shape
+        (2, 4, 3, 32, 32)
     """
 
     kind: ClassVar[str] = "frames"
 
     num_frames: int = 16
-    # "consecutive": every `stride`th frame. "uniform": evenly spaced, at a random distance.
-    # "random": a random distance from the first frame to the last, and random frames between them.
     sampling: Literal["consecutive", "random", "uniform"] = "consecutive"
     stride: int = 1
     _: KW_ONLY
-    distances: tuple[int, ...] | None = None  # those to draw from; None allows any
+    distances: tuple[int, ...] | None = None
     max_distance: int | None = None
-    random_start: bool = True  # False starts at the first frame
-    max_frames: int | None = None  # a random stretch this long stands for a longer video, in the indices too
-    samples_per_item: int = 1  # rows drawn from each video, which is decoded once for all of them
+    random_start: bool = True
+    max_frames: int | None = None
+    samples_per_item: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -41,31 +41,46 @@ from avfeed.recipes._lipsync_windows import (
 
 @dataclass(frozen=True)
 class LipSync(DeclaredRecipe):
-    """A random window of frames, the same with the mouth hidden, another window as a reference, and the mel.
+    """Loads talking-face clips with their mel spectrogram, for lip-sync models such as LatentSync and SyncNet.
 
-    A batch has `video`, `masked_video` and `reference` [B, T, 3, size, size], `visible` float32 [B, 1, 1, size, size],
-    `mel` float32 [B, 1, 80, ceil(3.2 T)] and `start_frame` int64 [B], which counts at `fps` from the item's start.
+    A sample is a random window of frames, the same window with the mouth masked, a reference window from elsewhere in
+    the video, and the mel spectrogram of the first window.
+
+    A batch has `video`, `masked_video` and `reference` `[B, T, 3, size, size]`, `visible` float32 `[B, 1, 1, size,
+    size]`, `mel` float32 `[B, 1, 80, ceil(3.2 * T)]` and `start_frame` int64 `[B]`.
+
+    Args:
+        size: The height and width of the frames in pixels. Frames of other sizes are stretched with antialiased bicubic
+            resizing. Nothing is cropped.
+        num_frames: T, the number of frames in a window.
+        fps: The frame rate of a window. If a video has another or a variable frame rate, each frame of the window is
+            the frame on display at its time.
+        mask: The part of the frame to hide: `"lower_half"`, or the path of an image that is white where the frame stays
+            visible. With None, the batch has no `masked_video` or `visible`.
+        reference: Whether to load `reference`, a window that shares no frame with `video`.
+        audio: Whether to load `mel`. If True, videos without an audio stream are skipped.
+        mismatched: The probability that `mel` comes from another window of the same video, as SyncNet training needs. A
+            value above 0 adds `matched`, bool `[B]`, and `mel_start_frame`, int64 `[B]`, to the batch.
+        dtype: `"float32"` for pixel values from -1 to 1, or `"uint8"` for values from 0 to 255.
+        samples_per_item: The number of batch rows to draw from each video. The video is decoded once for all of them.
+            The loader's `batch_size` counts rows, and must be a multiple of this.
+
+    Examples:
+        >>> batch = next(iter(avfeed.Loader("clips/", avfeed.recipes.LipSync(size=64), batch_size=2)))
+        >>> batch["masked_video"].shape, batch["mel"].shape
+        ((2, 16, 3, 64, 64), (2, 1, 80, 52))
     """
 
     size: int = 256
-    """The side of a frame. Other sizes are stretched to it."""
     _: KW_ONLY
     num_frames: int = 16
-    """T, the frames in a window."""
     fps: float = 25
-    """The rate of those frames. From a video at another rate, each is the one on display at its time."""
     mask: str | os.PathLike[str] | None = "lower_half"
-    """What to hide: "lower_half", a picture that is white where visible, or None for no `masked_video` or `visible`."""
     reference: bool = True
-    """False leaves `reference` out."""
     audio: bool = True
-    """False leaves `mel` out, and needs no audio stream."""
     mismatched: float = 0.0
-    """The chance that `mel` is another window's. Above 0, adds `matched` bool [B] and `mel_start_frame` int64 [B]."""
     dtype: str = "float32"
-    """"float32" for pixels from -1 to 1, or "uint8"."""
     samples_per_item: int = 1
-    """The rows that each video fills, from one decoding pass."""
 
     kind: ClassVar[str] = "video"
 

@@ -23,15 +23,15 @@ from avfeed._ops.frame_sampling import subset
 
 @dataclass(frozen=True, kw_only=True)
 class PictureRecipe(DeclaredRecipe):
-    """The options that do not depend on whether an item has one picture or many."""
+    """The options that `Frames` and `Images` share. Their docstrings describe them."""
 
-    xflip: bool = False  # mirror half of the samples left to right, and say which in `flipped`
-    size: int | tuple[int, int] | None = None  # crop the centre and resize to (height, width); None keeps the corpus's
-    channels: int | None = None  # 1 grey, 3 RGB, 2 and 4 with alpha; None keeps the corpus's, or is RGB if they differ
-    max_size: int | None = None  # use only a fixed, random subset of this many items
+    xflip: bool = False
+    size: int | tuple[int, int] | None = None
+    channels: int | None = None
+    max_size: int | None = None
     subset_seed: int = 0
-    labels: bool = True  # take `label` from the catalog; without labels it is empty, [B, 0]
-    one_hot: bool | int = False  # give class numbers as float32 rows, as wide as the largest needs or as given
+    labels: bool = True
+    one_hot: bool | int = False
 
     def __post_init__(self) -> None:
         if isinstance(self.size, list):

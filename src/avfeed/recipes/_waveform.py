@@ -25,26 +25,38 @@ __all__ = ["Masking", "Waveform"]
 
 @dataclass(frozen=True, kw_only=True)
 class Waveform(DeclaredRecipe):
-    """Mono audio, cropped at random, with optional layer norm and block masks.
+    """Loads raw mono audio for self-supervised speech models such as wav2vec 2.0, HuBERT and data2vec.
 
-    A batch has `audio` float32 [B, N], `lengths` int64 [B] and `padding_mask` bool [B, N], True on padding; with
-    `masking` also `time_mask` bool [B, clones, frames], True where masked.
+    A batch has `audio` float32 `[B, N]`, `lengths` int64 `[B]` and `padding_mask` bool `[B, N]`, which is True on
+    padding. The loader's `max_tokens` counts audio samples, padding included.
+
+    Args:
+        sample_rate: The sample rate of `audio` in Hz. Files at other rates are resampled with soxr, and the loader
+            warns once.
+        max_samples: Clips that are longer than this many samples are cropped to this length at a random position.
+        min_samples: Clips that are shorter than this many samples are skipped.
+        pad: Whether to pad with zeros to the longest clip of the batch. If False, every clip is cropped to the shortest
+            one, and the loader warns if that discards more than a fifth of the audio.
+        pad_to: Round N up to a multiple of this integer, or to the next of these widths. The rounded batch still fits
+            `max_tokens`. It needs `pad=True`.
+        normalize: Whether to compute `(x - mean) / sqrt(variance + 1e-5)` over the whole clip before it is cropped.
+        masking: A `Masking`, or a dict of its options. This adds `time_mask`, bool `[B, clones, frames]`, to the batch.
+            It is True on masked frames.
+
+    Examples:
+        >>> recipe = avfeed.recipes.Waveform(max_samples=8000, normalize=True, masking={"clones": 2})
+        >>> batch = next(iter(avfeed.Loader("speech/train.tsv", recipe, batch_size=4)))
+        >>> batch["audio"].shape, batch["time_mask"].shape
+        ((4, 8000), (4, 2, 24))
     """
 
     sample_rate: int = 16000
-    """Files at another rate are resampled."""
     max_samples: int | None = None
-    """A longer clip gives a random crop of this length."""
     min_samples: int = 1
-    """Shorter clips are left out."""
     pad: bool = True
-    """Fill up to the batch's longest clip with zeros. False crops to its shortest."""
     pad_to: PadTo = None
-    """Round the width up to a multiple of this, or to the next of these widths."""
     normalize: bool = False
-    """Give each whole clip a mean of 0 and a variance of 1, before it is cropped."""
     masking: Masking | Mapping[str, Any] | None = None
-    """A `Masking`, or a dict of its options."""
 
     kind: ClassVar[str] = "audio"
 
