@@ -104,7 +104,7 @@ def test_windows_are_drawn_as_latentsync_draws_them(table):
     unet, rng, ours = table["class"] == "UNetDataset", np.random.default_rng(0), np.zeros(theirs.shape)
     for _ in range(20_000):
         drawn = draw_windows(rng, len(ours), len(ours), table["num_frames"], reference=unet, mismatched=not unet)
-        ours[drawn.heard, drawn.reference if unet else drawn.shown] += 1
+        ours[drawn.mel, drawn.reference if unet else drawn.video] += 1
     possible = theirs > 0
     np.testing.assert_array_equal(ours > 0, possible)
     a, b = ours[possible], theirs[possible]

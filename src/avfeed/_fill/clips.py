@@ -64,7 +64,7 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
         for step, number in enumerate(clip.read.indices):
             targets.setdefault(number, []).append((clip, step))
     scratch: dict[tuple[int, ...], Levels] = {}
-    decode = video.decode_to_shrink if all(_halves(video, clip) for clip in clips) else video.decode
+    decode = video.decode_to_shrink if all(_can_decode_at_half_size(video, clip) for clip in clips) else video.decode
     for number, frame in decode(list(targets), clips[0].frame_shape[0]) if targets else ():
         wanted = targets[number]
         clip, step = wanted[0]
@@ -89,13 +89,14 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
             clip.then()
 
 
-def _halves(video: FrameSource, clip: Clip) -> bool:
+def _can_decode_at_half_size(video: FrameSource, clip: Clip) -> bool:
     """Whether a clip may be made from frames of half the size."""
-    size = video.height, video.width
-    if not (clip.framing.allows_half_size and all(size)):
+    if not (clip.framing.allows_half_size and video.height and video.width):
         return False
-    rows, columns = (_SHRINK_TO_HALVE * out / side for out, side in zip(clip.out.shape[2:], size, strict=True))
-    return all(height >= rows and width >= columns for _, _, height, width in clip.read.boxes or [clip.read.box])
+    min_height = _SHRINK_TO_HALVE * clip.out.shape[2] / video.height
+    min_width = _SHRINK_TO_HALVE * clip.out.shape[3] / video.width
+    boxes = clip.read.boxes or [clip.read.box]
+    return all(height >= min_height and width >= min_width for _, _, height, width in boxes)
 
 
 def _is_raw_run(video: FrameSource, clip: Clip) -> bool:

@@ -94,7 +94,7 @@ class TextOutput(Output):
         try:
             result = tokenize(text)
         except Exception as error:
-            add_note(error, f"while tokenising the text of {part.item(position).path}")
+            add_note(error, f"while tokenizing the text of {part.item(position).path}")
             raise
         ids = np.asarray(list(result) if isinstance(result, bytes) else result)
         if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):

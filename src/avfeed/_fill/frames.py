@@ -182,7 +182,7 @@ class SteppedFrameOutput(PictureOutput):
     def _zero_padding(self, frames: Any, batch: Batch) -> Any:
         """Scaling turned the padding's zeros into the value of black."""
         shape = [1] * frames.ndim
-        if not (self.still or self.stacker.hold):  # Otherwise only the row of an absent medium is zeros.
+        if not (self.still or self.stacker.repeats_last):  # Otherwise only the row of an absent medium is zeros.
             shape[self._batch_axis(0)] = frames.shape[self._batch_axis(0)]
         positions = require("torch", "torch").arange(math.prod(shape), device=frames.device).view(shape)
         lengths = batch[f"{self.name}_lengths"].view(-1, *[1] * (frames.ndim - 1))

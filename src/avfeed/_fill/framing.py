@@ -79,7 +79,7 @@ class Stretch(Framing):
 
 
 @dataclass(frozen=True)
-class Centre(Framing):
+class Center(Framing):
     """The largest centred part with the proportions of `size`. Without one, pictures must have the output's size."""
 
     size: Size | None

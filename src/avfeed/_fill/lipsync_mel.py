@@ -4,6 +4,7 @@ The mel is always that of the whole file, also for a span: AAC decodes to slight
 """
 
 import math
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
@@ -28,15 +29,15 @@ _VERSION = 3  # part of the cache key: raise it when the mel of some file would 
 _COLUMN_BYTES = 4 * NUM_MELS
 
 
-class MelTrack:
+class MelTrack(ABC):
     """`columns` mel columns. The video's time zero falls on column `zero`, which may be a fraction."""
 
     columns: int
     zero: float
 
+    @abstractmethod
     def read(self, first: int, count: int) -> NDArray[np.float32]:
-        """Give [count, 80]."""
-        raise NotImplementedError
+        """Return `count` mel frames as [count, 80]."""
 
     def column(self, frame: int, fps: float) -> int:
         """The column at which a frame begins."""
@@ -48,7 +49,7 @@ class MelTrack:
             return starts
         return bisect_right(range(starts), self.columns - width, key=lambda frame: self.column(frame, fps))
 
-    def prefetch(self, first: int, count: int) -> None:
+    def prefetch(self, first: int, count: int) -> None:  # noqa: B027 (only a pack can be remote)
         """Prefetch these mel frames, if they are remote."""
 
 
@@ -125,6 +126,6 @@ def _compute(video: VideoFile) -> NDArray[np.float32]:
     mix: Literal["ffmpeg"] | int = video.channel() if isinstance(video, ChannelVideo) else "ffmpeg"
     samples = read_soundtrack(video.location, video.info.origin, 0.0, None, SAMPLE_RATE, mix=mix, stamp=video.stamp)
     if not np.isfinite(samples).all():
-        raise MediaError(video.address, "its sound has samples that are not finite numbers")
+        raise MediaError(video.address, "its audio has NaN or infinite samples")
     with timing.stage("convert"):
         return lipsync_mel(samples)

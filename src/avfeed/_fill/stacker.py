@@ -47,7 +47,7 @@ class Stacker:
     in_place: bool = True
     optional: bool = False
     pad_to: PadTo = None
-    hold: bool = False  # pad with the last frame, not with zeros
+    repeats_last: bool = False  # pad with the last frame, not with zeros
     order: tuple[int, ...] | None = None  # the row's axes in the order in which the batch has them
     steps: Stepping | None = None
     any_shape: bool = False  # the sources' pictures differ in size, so only the rows of one batch need agree
@@ -131,7 +131,7 @@ class Stacker:
             )
         stored = self._stored(shape, max(map(self._length, rows)))
         batch[self.name] = allocate((len(rows), *stored), dtype or self.dtype)
-        if stored and self.time_axis in (0, None) and self.order is None and not self.hold:
+        if stored and self.time_axis in (0, None) and self.order is None and not self.repeats_last:
             nothing = np.empty((0, *stored[1:]), batch[self.name].dtype)
             copy_rows([nothing if row is None else row for row in rows], list(batch[self.name]), self.padding_value)
             return
@@ -176,7 +176,7 @@ class Stacker:
     def _pad(self, out: NDArray[Any], length: int) -> None:
         by_time = out[None] if self.time_axis is None else out.swapaxes(0, self.time_axis)
         if length < len(by_time):
-            by_time[length:] = by_time[length - 1] if self.hold and length else self.padding_value
+            by_time[length:] = by_time[length - 1] if self.repeats_last and length else self.padding_value
 
     def _apply_steps(
         self,

@@ -28,8 +28,8 @@ class TokenCorpus:
         phones = table.array("_phones")
         self.ids, self.offsets = phones.values.to_numpy(), phones.offsets.to_numpy()
         self.frames = table.numbers("num_frames", 0).astype(np.int64, copy=False)
-        books, counts = np.unique(table.numbers("num_codebooks", 0)[~table.errors()], return_counts=True)
-        self.books = int(books[counts.argmax()]) if len(books) else 0
+        codebooks, counts = np.unique(table.numbers("num_codebooks", 0)[~table.errors()], return_counts=True)
+        self.codebooks = int(codebooks[counts.argmax()]) if len(codebooks) else 0
         self._path = table.reader("path")
         self._pack = pack_of(table) if table.store.packed and not table.remote else None
         self._in_folder = not table.store.packed and os.path.isdir(table.root)
@@ -79,12 +79,12 @@ class TokenOutput(Output):
         frames, phones = first.longest(groups[0][1].tolist())
         for media, rows in groups[1:]:
             corpus = token_corpus(media)
-            if (corpus.books, corpus.symbols) != (first.books, first.symbols):
+            if (corpus.codebooks, corpus.symbols) != (first.codebooks, first.symbols):
                 raise ValueError("the sources of one batch need the same number of codebooks and table of phones")
             frames, phones = map(max, (frames, phones), corpus.longest(rows.tolist()))
         phones += 2  # the start and the end
         return {
-            self.name: ((round_up(frames, self.pad_to), first.books), np.int64),
+            self.name: ((round_up(frames, self.pad_to), first.codebooks), np.int64),
             "token_lengths": ((), np.int64),
             "phones": ((round_up(2 * phones + 1 if self.add_blank else phones, self.pad_phones_to),), np.int64),
             "phone_lengths": ((), np.int64),
@@ -100,7 +100,7 @@ class TokenOutput(Output):
         for position in fill_codes(corpus.sources(rows), frames, tokens):
             count = int(frames[position])
             try:
-                tokens[position, :count] = read_codes(part.item(position).path, (count, corpus.books))
+                tokens[position, :count] = read_codes(part.item(position).path, (count, corpus.codebooks))
             except MediaError as error:
                 part.errors[position] = error
 

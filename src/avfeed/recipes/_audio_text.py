@@ -52,7 +52,7 @@ class AudioText(DeclaredRecipe):
     def __post_init__(self) -> None:
         is_integer = isinstance(self.num_mels, Integral) and not isinstance(self.num_mels, bool)
         if not is_integer or not 1 <= int(self.num_mels) <= MAX_MELS:
-            raise ValueError(f"num_mels must be an integer from 1 to {MAX_MELS}, as a rule 80; got {self.num_mels!r}")
+            raise ValueError(f"num_mels must be an integer from 1 to {MAX_MELS}, usually 80; got {self.num_mels!r}")
         object.__setattr__(self, "pad_to", check_pad_to(self.pad_to))
 
     def __declare__(self, context: Context) -> Declaration:

@@ -83,9 +83,9 @@ class _CodecTTS(Declaration):
         ]
 
     def unusable(self, media: Media) -> Reasons:
-        recipe, table, books = self._recipe, media.table, token_corpus(media).books
+        recipe, table, codebooks = self._recipe, media.table, token_corpus(media).codebooks
         seconds = table.numbers("file_duration", np.nan)
-        reasons = {f"not of {books} codebooks": table.numbers("num_codebooks", 0) != books}
+        reasons = {f"not of {codebooks} codebooks": table.numbers("num_codebooks", 0) != codebooks}
         if recipe.min_duration is not None:
             reasons[f"{recipe.min_duration:g} s or shorter"] = seconds <= recipe.min_duration
         if recipe.max_duration is not None:

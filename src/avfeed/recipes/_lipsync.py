@@ -33,7 +33,7 @@ from avfeed._ops.pixels import Mask
 from avfeed.recipes._lipsync_windows import (
     ConstantRateView,
     draw_windows,
-    first_heard_frame,
+    first_frame_with_audio,
     frames_needed,
     matches_fps,
 )
@@ -91,11 +91,11 @@ class LipSync(DeclaredRecipe):
             check_flag(name, getattr(self, name))
         check_positive("fps", self.fps)
         if not isinstance(self.mismatched, Real) or not 0 <= self.mismatched <= 1:
-            raise ValueError(f"mismatched must be a chance from 0 to 1, got {self.mismatched!r}")
+            raise ValueError(f"mismatched must be a probability from 0 to 1, got {self.mismatched!r}")
         if self.mismatched and not self.audio:
-            raise ValueError("mismatched pairs need sound, but audio=False")
+            raise ValueError("mismatched pairs need audio, but audio=False")
         check_choice("dtype", self.dtype, PIXEL_TYPES)
-        self._mask  # noqa: B018 (a bad picture fails now, and not as a bad item)
+        self._mask  # noqa: B018 (a bad image fails now, and not as a bad item)
 
     def __declare__(self, context: Context) -> "LipSyncDeclaration":
         return LipSyncDeclaration(self, self._mask)
@@ -106,7 +106,7 @@ class LipSync(DeclaredRecipe):
             return None
         if self.mask == "lower_half":
             return lower_half_mask(self.size)
-        wanted = "mask must be 'lower_half', None or the path of a picture"
+        wanted = "mask must be 'lower_half', None or the path of an image"
         if not isinstance(self.mask, str | os.PathLike):
             raise TypeError(f"{wanted}, got {self.mask!r}")
         try:
@@ -143,7 +143,7 @@ class LipSyncDeclaration(Declaration):
         if audio:
             reasons["no sound (audio=False needs none)"] = lacks_audio(table)
             start = table.numbers("audio_start", 0.0) - table.numbers("offset", 0.0)
-            first = first_heard_frame(start, fps)
+            first = first_frame_with_audio(start, fps)
             too_little = (first > 0) & too_short(seconds - first / fps, fps, self._recipe.num_frames)
             if not table.has("source_offset"):  # A packed span's mel reaches beyond its audio.
                 end = start + table.numbers("audio_duration", np.nan)
@@ -172,25 +172,31 @@ class LipSyncDeclaration(Declaration):
             cause = f"it has {view.length} frames at {float(recipe.fps):g} fps, and {self._needed} are needed"
             raise MediaError(address, cause)
         starts = view.length - count + 1
-        heard = starts if mel is None else mel.starts_that_fit(starts, recipe.fps, self._mel_width)
-        if not heard:
-            raise MediaError(address, f"its sound ends before its first {count} frames do")
-        first = 0 if mel is None else int(first_heard_frame(_audio_start(view.video), recipe.fps))
-        if first >= heard:
+        audio_stop = starts if mel is None else mel.starts_that_fit(starts, recipe.fps, self._mel_width)
+        if not audio_stop:
+            raise MediaError(address, f"its audio is too short for a window of {count} frames")
+        first = 0 if mel is None else int(first_frame_with_audio(_audio_start(view.video), recipe.fps))
+        if first >= audio_stop:
             raise MediaError(address, f"its audio starts at frame {first}, too late for a window of {count} frames")
         rows = [
             draw_windows(
-                rng, starts, heard, count, reference=recipe.reference, mismatched=recipe.mismatched, first_heard=first
+                rng,
+                starts,
+                audio_stop,
+                count,
+                reference=recipe.reference,
+                mismatched=recipe.mismatched,
+                audio_first=first,
             )
             for _ in range(self.samples_per_item)
         ]
         return {
-            "video": [FrameRead(view.indices(row.shown, count)) for row in rows],
+            "video": [FrameRead(view.indices(row.video, count)) for row in rows],
             "reference": [FrameRead(view.indices(row.reference, count)) for row in rows if row.reference is not None],
-            "mel": mel and MelRead(mel, [mel.column(row.heard, recipe.fps) for row in rows]),
-            "matched": [row.heard == row.shown for row in rows],
-            "mel_start_frame": [row.heard for row in rows],
-            "start_frame": [row.shown for row in rows],
+            "mel": mel and MelRead(mel, [mel.column(row.mel, recipe.fps) for row in rows]),
+            "matched": [row.mel == row.video for row in rows],
+            "mel_start_frame": [row.mel for row in rows],
+            "start_frame": [row.video for row in rows],
         }
 
 

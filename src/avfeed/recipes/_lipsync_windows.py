@@ -38,8 +38,8 @@ class ConstantRateView:
 class Windows(NamedTuple):
     """The first frames of a sample's windows."""
 
-    heard: int  # the window whose audio is given
-    shown: int  # the same, unless the pair is mismatched
+    mel: int
+    video: int  # the same as `mel`, unless the pair is mismatched
     reference: int | None
 
 
@@ -48,7 +48,7 @@ def frames_needed(num_frames: int, *, reference: bool, mismatched: float) -> int
     return num_frames * (3 if reference else 2 if mismatched else 1)
 
 
-def first_heard_frame(audio_start: Any, fps: float) -> Any:
+def first_frame_with_audio(audio_start: Any, fps: float) -> Any:
     """The first frame that has audio, if that starts `audio_start` seconds after frame 0. Takes numbers or arrays."""
     return np.ceil(audio_start * fps - FRAME_TOLERANCE) * (audio_start >= _LATE)
 
@@ -56,23 +56,23 @@ def first_heard_frame(audio_start: Any, fps: float) -> Any:
 def draw_windows(
     rng: np.random.Generator,
     starts: int,
-    heard_starts: int,
+    audio_stop: int,
     num_frames: int,
     *,
     reference: bool,
     mismatched: float,
-    first_heard: int = 0,
+    audio_first: int = 0,
 ) -> Windows:
-    """Draw among `starts` windows, of which those in `range(first_heard, heard_starts)` have audio throughout.
+    """Draw a sample's windows among `starts` positions. Those in `range(audio_first, audio_stop)` have audio.
 
-    With chance `mismatched` any other window is shown. A reference shares no frame with the window shown.
+    With probability `mismatched`, the video is any window but the mel's. The reference shares no frame with the video.
     """
-    heard = shown = first_heard + int(rng.integers(heard_starts - first_heard))
+    mel = video = audio_first + int(rng.integers(audio_stop - audio_first))
     if mismatched and rng.random() < mismatched:
-        shown = int(rng.integers(starts - 1))
-        shown += shown >= heard
+        video = int(rng.integers(starts - 1))
+        video += video >= mel
     if not reference:
-        return Windows(heard, shown, None)
-    before, after = max(shown - num_frames + 1, 0), max(starts - shown - num_frames, 0)
+        return Windows(mel, video, None)
+    before, after = max(video - num_frames + 1, 0), max(starts - video - num_frames, 0)
     choice = int(rng.integers(before + after))
-    return Windows(heard, shown, choice if choice < before else choice - before + shown + num_frames)
+    return Windows(mel, video, choice if choice < before else choice - before + video + num_frames)

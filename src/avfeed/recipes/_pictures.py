@@ -13,7 +13,7 @@ from avfeed._fill.binding import DeclaredRecipe
 from avfeed._fill.columns import ValueOutput
 from avfeed._fill.declaration import Context, Declaration
 from avfeed._fill.frames import FrameOutput
-from avfeed._fill.framing import Centre, Size, warn_of_other_pack
+from avfeed._fill.framing import Center, Size, warn_of_other_pack
 from avfeed._fill.labels import NO_LABELS, LabelForm, label_form, label_output
 from avfeed._fill.media import Media, usable_rows
 from avfeed._fill.output import Output
@@ -66,16 +66,16 @@ class PictureDeclaration(Declaration):
     def __init__(
         self, recipe: PictureRecipe, context: Context, name: str, num_frames: int | None, *values: ValueOutput
     ) -> None:
-        self._options, self._framing = recipe, Centre(_size(recipe))
+        self._options, self._framing = recipe, Center(_size(recipe))
         self._surveys = {media: self._survey(media.table) for media in context.sources}
         surveys = [survey for survey in self._surveys.values() if survey.any_usable]
         sizes, channels = {survey.size for survey in surveys}, {survey.channels for survey in surveys}
         if len(sizes) > 1:
             found = " and ".join(f"{width}x{height}" for height, width in sorted(sizes))
-            raise ValueError(f"the sources of this mix have pictures of {found}; pass size= to resize them")
-        picture = channels.pop() if len(channels) == 1 else 3, *(sizes.pop() if sizes else _size(recipe) or (0, 0))
-        self._channels = picture[0]
-        shape = picture if num_frames is None else (num_frames, *picture)
+            raise ValueError(f"the sources of this mix have images of {found}; pass size= to resize them")
+        self._channels = channels.pop() if len(channels) == 1 else 3
+        size = sizes.pop() if sizes else _size(recipe) or (0, 0)
+        shape = (self._channels, *size) if num_frames is None else (num_frames, self._channels, *size)
         frames = FrameOutput(name, framing=self._framing, shape=shape, still=num_frames is None)
         others: list[Output] = [ValueOutput("flipped", np.bool_), *values] if recipe.xflip else [*values]
         label = label_output([survey.label for survey in surveys])
@@ -115,7 +115,7 @@ def _usual_size(table: ItemTable, reasons: Reasons) -> Size:
     sizes = heights << 32 | widths
     known, counts = np.unique(sizes[usable & (sizes > 0)], return_counts=True)
     if not len(known) and usable.any():
-        raise ValueError("the catalog does not give the pictures' width and height; pass size=")
+        raise ValueError("the catalog does not list the images' width and height; pass size=")
     usual = int(known[counts.argmax()]) if len(known) else 0
     height, width = divmod(usual, 1 << 32)
     reasons[f"another size than the usual {width}x{height} (size= resizes them)"] = (

@@ -61,9 +61,10 @@ class Waveform(DeclaredRecipe):
     kind: ClassVar[str] = "audio"
 
     def __post_init__(self) -> None:
-        for name in ("sample_rate", "min_samples", *(() if self.max_samples is None else ("max_samples",))):
-            least = 0 if name == "min_samples" else 1
-            object.__setattr__(self, name, check_count(name, getattr(self, name), least))
+        object.__setattr__(self, "sample_rate", check_count("sample_rate", self.sample_rate))
+        object.__setattr__(self, "min_samples", check_count("min_samples", self.min_samples, 0))
+        if self.max_samples is not None:
+            object.__setattr__(self, "max_samples", check_count("max_samples", self.max_samples))
         for name in ("pad", "normalize"):
             check_choice(name, getattr(self, name), (True, False))
         object.__setattr__(self, "pad_to", check_pad_to(self.pad_to))
@@ -150,5 +151,5 @@ class _CroppingLoss:
         if self.done.setdefault("by", mine) is mine and kept < 0.8 * available:
             warn(
                 f"pad=False crops each batch to its shortest clip, which discards {1 - kept / available:.0%} of the "
-                "sound; batch with max_tokens, which puts clips of like length together, or use pad=True"
+                "audio; batch with max_tokens, which groups clips of similar length, or use pad=True"
             )

@@ -172,7 +172,7 @@ def test_pictures_of_several_sizes_need_a_step_that_evens_them_or_a_batch_of_one
     shapes = [batch["video"].shape[-2:] for batch in epochs(tmp_path, Sample(video=Video()), 1, shuffle=False)]
     assert shapes == [(64, 96), (48, 64)]
     assert load(tmp_path, Sample(video=Video(lambda clip, rng: clip[..., :8, :8])))["video"].shape == (2, 4, 3, 8, 8)
-    assert left_out(tmp_path, Sample(v=Video(T.RandomCrop(56)))) == {"a picture smaller than the crop of 'v'": 1}
+    assert left_out(tmp_path, Sample(v=Video(T.RandomCrop(56)))) == {"an image smaller than the crop of 'v'": 1}
 
 
 @pytest.mark.parametrize("window", [None, Window(fps=7), Window(0.3, stride=2), Window(frames=4)], ids=repr)

@@ -136,7 +136,7 @@ def test_a_box_that_holds_no_pixels_makes_a_bad_item_only_if_its_frame_is_read(b
     np.save(tmp_path / "corpus/a.npy", boxes)
     video = Video(T.BoxCrop(".npy", 8))
     assert not load([boxed[0]], Sample(Spread(1), video=video))["failed"].any()
-    with pytest.raises(avfeed.MediaError, match=r"a\.mp4: box 30 of '\.npy' is .* overlap the 96x64 picture"):
+    with pytest.raises(avfeed.MediaError, match=r"a\.mp4: box 30 of '\.npy' is .* overlap the 96x64 frame"):
         load([boxed[0]], Sample(Spread(2), video=video), on_error="raise")
 
 
@@ -144,7 +144,7 @@ def test_a_pack_of_resized_pictures_refuses_boxes_and_so_does_a_pack_of_it(boxed
     avfeed.pack([{"path": boxed[0], "box": [0, 0, 9, 9]}], tmp_path / "pack", Sample(video=Video(T.Resize(32))))
     avfeed.pack(tmp_path / "pack", tmp_path / "again", Sample(video=Video()))
     for name in "pack", "again":
-        with pytest.raises(ValueError, match="were resized, so BoxCrop's boxes miss"):
+        with pytest.raises(ValueError, match="were resized, so BoxCrop's boxes no longer match"):
             avfeed.Loader(tmp_path / name, Sample(video=Video(T.BoxCrop("box", 8))))
 
 

@@ -58,14 +58,16 @@ class BoxSource(Input):
             numbers += self._first_frame(item, video, count)
         low, high = int(numbers.min()), int(numbers.max())
         boxes = self._read(part, low, high + 1 - low)[numbers - low]
-        corners, sides, picture = boxes[:, 1::-1], boxes[:, :1:-1] - boxes[:, 1::-1], np.array(size)
+        corners = boxes[:, [1, 0]]  # top, left
+        sides = boxes[:, [3, 2]] - corners  # height, width
+        picture = np.array(size)
         is_valid = ((sides >= 1) & (corners < picture) & (corners + sides > 0) & np.isfinite(sides)).all(axis=1)
         if not is_valid.all():
             bad = int(is_valid.argmin())
             raise MediaError(
                 video.address,
                 f"box {numbers[bad]} of {self.source!r} is {boxes[bad].tolist()}; it must be "
-                f"(left, top, right, bottom) in pixels, and overlap the {size[1]}x{size[0]} picture",
+                f"(left, top, right, bottom) in pixels, and overlap the {size[1]}x{size[0]} frame",
             )
         sides = np.minimum(sides, picture)
         return np.concatenate([corners.clip(0, picture - sides) / picture, sides / picture], axis=1)
@@ -87,10 +89,10 @@ class BoxSource(Input):
                 return np.where(numbers % 4, 0, numbers // 4)
             arrays = arrays_of(media, self.source, None)
             shapes = [shape for _, shape in arrays.types]
-            is_table, is_flat = (np.array([*(shape == each for shape in shapes), False]) for each in ((4,), ()))
-            return np.where(
-                is_table[arrays.type_of_row], arrays.counts, is_flat[arrays.type_of_row] & (arrays.counts == 4)
-            )
+            # The appended False is for rows with no array, whose type is -1.
+            is_table = np.array([shape == (4,) for shape in shapes] + [False])[arrays.type_of_row]
+            is_flat = np.array([shape == () for shape in shapes] + [False])[arrays.type_of_row]
+            return np.where(is_table, arrays.counts, is_flat & (arrays.counts == 4))
 
         return media.memo(("boxes", self.source), count)
 

@@ -127,10 +127,10 @@ class Cutter:
             raise ValueError("draw needs an output to cut: a Video, an Audio, or an Array with a rate")
         for track in timed:
             if isinstance(track, PictureTrack) and clock is not None:
-                track.leads = track.source == clock.source
+                track.is_clock = track.source == clock.source
         assert clock is None or isinstance(clock, PictureTrack | RateTrack)
         self._sampler.source = clock.source if clock else "path"
-        self._sampler.stand_ins = [t.source for t in timed if isinstance(t, PictureTrack) and not t.leads]
+        self._sampler.fallback_sources = [t.source for t in timed if isinstance(t, PictureTrack) and not t.is_clock]
         return clock
 
 

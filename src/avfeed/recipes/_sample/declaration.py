@@ -56,7 +56,7 @@ class SampleDeclaration(Declaration):
         if isinstance(self._counted, RateTrack) and self._counted.is_timed:
             self.size_rate = self._counted.rate
         self.views = self._choose_views()
-        self._reasons = {media: self._judge(media) for media in context.sources}
+        self._reasons = {media: self._skip_reasons(media) for media in context.sources}
         usable = [(media, usable_rows(media.table, reasons)) for media, reasons in self._reasons.items()]
         pad_to = self._pad_to_by_name(context)
         self._built = {
@@ -99,9 +99,9 @@ class SampleDeclaration(Declaration):
 
     def seconds(self, media: Media) -> NDArray[np.float64] | None:
         track = self._counted if self._counted.is_timed else self._clock
-        return (
-            None if track is None else self._of_all_views(track, track.padded_seconds(media, self._built[track.name]))
-        )
+        if track is None:
+            return None
+        return self._of_all_views(track, track.padded_seconds(media, self._built[track.name]))
 
     def shape_buckets(self, media: Media) -> NDArray[np.int64] | None:
         shapes = [shapes for track in self._tracks if (shapes := track.shapes(media)) is not None]
@@ -147,7 +147,7 @@ class SampleDeclaration(Declaration):
     def _of_all_views(self, track: Track, sizes: NDArray[Any] | None) -> NDArray[Any] | None:
         return sizes * self.views.total if sizes is not None and self.views and self._has_views(track) else sizes
 
-    def _judge(self, media: Media) -> Reasons:
+    def _skip_reasons(self, media: Media) -> Reasons:
         """Why rows are left out. Tracks of one source may give the same reason."""
         reasons: Reasons = {}
         for track in self._tracks:
@@ -164,8 +164,10 @@ class SampleDeclaration(Declaration):
             timeless = [np.isnan(track.seconds(media)) & track.readable(media) for track in (clock, *others)]
             reasons[draws.TIMELESS] = np.logical_or.reduce(timeless)
         if window.short == "skip" and (window.seconds or window.frames):
-            if short := clock.too_short(media) if isinstance(clock, RateTrack) else self._sampler.too_short(media):
-                reasons[f"{short[0]} (short='pad' keeps them)"] = short[1] & clock.readable(media)
+            too_short = clock.too_short(media) if isinstance(clock, RateTrack) else self._sampler.too_short(media)
+            if too_short is not None:
+                reason, rows = too_short
+                reasons[f"{reason} (short='pad' keeps them)"] = rows & clock.readable(media)
             for track in others:
                 slack = max(DURATION_TOLERANCE, 2 / track.rate if isinstance(track, RateTrack) else 0)
                 is_shorter = track.seconds(media) + slack < clock.seconds(media)

@@ -40,10 +40,10 @@ _PROBED_FRAMES = 16  # at most, when steps are tried on a video of no fixed leng
 
 
 class PictureTrack(Track):
-    """Frames, or with an `Image` one picture. `leads` says that its video is the clock."""
+    """Frames, or with an `Image` one picture. `is_clock` says that its video is the clock."""
 
-    leads = False
-    _is_evened = False  # the pictures have several sizes, and the steps give them one
+    is_clock = False
+    _steps_unify_sizes = False  # the pictures have several sizes, and the steps give them one
     _absent_bucket: Size | None = None  # if rows are bucketed by size, the bucket of those that have no picture
     _is_cut_short = False  # a video that is shorter than the window is not padded
     _bounds_draws = False  # whether a user's draw must be held to the size that the plan counts on
@@ -65,13 +65,13 @@ class PictureTrack(Track):
             refuse_other_pixels(table, self._framing.square_pixels)
             if box_crop is not None and holds_resized_pictures(table):
                 raise ValueError(
-                    f"{table.root}: this pack's pictures were resized, so BoxCrop's boxes miss; "
+                    f"{table.root}: this pack's frames were resized, so BoxCrop's boxes no longer match them; "
                     "pack the source for this recipe"
                 )
 
     def unusable(self, media: Media) -> Reasons:
         reasons = super().unusable(media)
-        reasons[f"a picture smaller than the crop of {self.name!r}"] = self.readable(media) & (self._sizes(media) < 0)
+        reasons[f"an image smaller than the crop of {self.name!r}"] = self.readable(media) & (self._sizes(media) < 0)
         if self._boxes is not None:
             reasons |= {reason: rows & self.readable(media) for reason, rows in self._boxes.unusable(media).items()}
         return reasons
@@ -90,7 +90,7 @@ class PictureTrack(Track):
         heights, widths = np.divmod(self._sizes(media).clip(0), 1 << 32)
         frames = round_up(self._max_frames(media), output.stacker.pad_to if self.is_timed else None)
         stacker = output.stacker
-        if self._chain.rest and (not stacker.any_shape or self._is_evened):
+        if self._chain.rest and (not stacker.any_shape or self._steps_unify_sizes):
             sides = sorted(side for axis, side in enumerate(stacker.shape) if axis != stacker.time_axis)
             pixels = math.prod(sides[-2:])  # the two longest sides are the picture's
             if stacker.time_axis is None and self.is_timed:
@@ -126,7 +126,7 @@ class PictureTrack(Track):
         scaled = np.float32 if chain.rest or stored is None else stored
         scaler = Scaler(chain.normalize.mean, chain.normalize.std, chain.channels, scaled) if chain.normalize else None
         picture, dtype = (chain.channels, *(size or self._any_size(shaping))), np.dtype(scaled if scaler else np.uint8)
-        is_constant = count is not None and self.window.short != "pad" and not shaping.free_start and self.leads
+        is_constant = count is not None and self.window.short != "pad" and not shaping.free_start and self.is_clock
         form, shortest = Form(picture, dtype, None), 1
         if self.is_timed:
             lengths = [self._usual_counts(media)[rows] for media, rows in shaping.usable]
@@ -141,11 +141,11 @@ class PictureTrack(Track):
             raise ValueError(
                 f"layout={self._layout!r} needs four axes, but the steps of {self.name!r} give {form.shape}"
             )
-        hold = self.window.short == "pad" and self.is_timed
+        repeats_last = self.window.short == "pad" and self.is_timed
         lengths_vary = shaping.ragged and self.is_timed and (self.optional or not is_constant)
-        sizes_vary = shaping.ragged and size is None and not self._is_evened
+        sizes_vary = shaping.ragged and size is None and not self._steps_unify_sizes
         ragged = sizes_vary or (lengths_vary and form.time_axis is not None)
-        self._is_cut_short = ragged and hold and self.leads and not shaping.free_start
+        self._is_cut_short = ragged and repeats_last and self.is_clock and not shaping.free_start
         is_counted = not self.is_timed or count is not None or self._sampler.counts_rows
         fixed = (size is not None or self._absent_bucket is not None) and is_counted and not lengths_vary
         stacker = Stacker(
@@ -156,7 +156,7 @@ class PictureTrack(Track):
             in_place=fixed and not chain.rest and self._layout.endswith("HW"),
             optional=self.optional,
             pad_to=shaping.pad_to,
-            hold=hold,
+            repeats_last=repeats_last,
             order=order,
             steps=Stepping(chain, form.dtype, 0, shaping.bounded),
             any_shape=size is None,
@@ -169,7 +169,7 @@ class PictureTrack(Track):
             0,
             fixed,
             pad_to=shaping.pad_to,
-            hold=hold,
+            repeats_last=repeats_last,
             has_lengths=False,
             ragged=lengths_vary,
         )
@@ -185,7 +185,8 @@ class PictureTrack(Track):
             channels=chain.channels,
             bfloat16=self._dtype == "bfloat16",
             measure=self._measure,
-            zero_padded=self.optional or (self.is_timed and not hold and not (is_constant and not shaping.pad_to)),
+            zero_padded=self.optional
+            or (self.is_timed and not repeats_last and not (is_constant and not shaping.pad_to)),
         )
 
     def read(self, part: Part, cut: Cut | None) -> SizedRead | None:
@@ -233,7 +234,7 @@ class PictureTrack(Track):
         packed = {size for media, rows in groups for size in self._sizes(media)[rows].tolist() if size > 0}
         sizes = sorted(divmod(size, 1 << 32) for size in packed)
         if len(sizes) > 1:
-            raise ValueError(f"the pictures of {self.name!r} in a batch must have one size, got {sizes}")
+            raise ValueError(f"the images of {self.name!r} in a batch must have one size, got {sizes}")
         return count, sizes[0] if sizes else self._absent_bucket
 
     def _usual_counts(self, media: Media) -> NDArray[np.int64]:
@@ -244,7 +245,7 @@ class PictureTrack(Track):
     def _frames(self, part: Part, video: FrameSource, cut: Cut | None) -> Sequence[int]:
         if cut is None:
             return range(len(video))
-        if self.leads and cut.frames is not None:
+        if self.is_clock and cut.frames is not None:
             return cut.frames
         if cut.window is None and self._sampler.is_scattered:  # The row lacks the clock, so this video stands in.
             return self._sampler.cut(part, video, self._sampler.draw(part, video, None, 0)).frames or []
@@ -292,27 +293,25 @@ class PictureTrack(Track):
             return self._chain.fixed_size
         sizes = self._distinct_sizes(shaping)
         is_mixed = len(sizes) > 1 and shaping.stacked
-        self._is_evened = is_mixed and self._steps_even_out(sizes[0], sizes[-1])
-        needs_one_size = not (self._is_evened or shaping.ragged)
+        self._steps_unify_sizes = is_mixed and self._steps_give_one_shape(sizes[0], sizes[-1])
+        needs_one_size = not (self._steps_unify_sizes or shaping.ragged)
         if needs_one_size and (shaping.may_bucket or self._chain.gives_buckets):
             self._absent_bucket = self._any_size(shaping)
         elif needs_one_size and is_mixed:
             found = ", ".join(f"{width}x{height}" for height, width in sizes[:3])
             raise ValueError(
-                f"the pictures of {self.name!r} come in {len(sizes):,} sizes, such as {found}, and a batch needs one; "
-                "end its geometry in a crop or in Resize((height, width)), "
+                f"the images of {self.name!r} come in {len(sizes):,} sizes, such as {found}, and a batch needs one; "
+                "end its transforms with a crop or Resize((height, width)), "
                 "or use buckets=True, ragged=True or batch_size=1"
             )
         return sizes[0] if len(sizes) == 1 else None
 
-    def _steps_even_out(self, *sizes: Size) -> bool:
+    def _steps_give_one_shape(self, *sizes: Size) -> bool:
         """Whether the steps that were not folded give pictures of these sizes one shape."""
         frames = (self._count or 2,) if self.is_timed else ()
         dtype = np.dtype(np.float32 if self._chain.normalize else np.uint8)
-        return (
-            len({self._chain.probe(Form((*frames, self._chain.channels, *size), dtype, None)).shape for size in sizes})
-            == 1
-        )
+        forms = (Form((*frames, self._chain.channels, *size), dtype, None) for size in sizes)
+        return len({self._chain.probe(form).shape for form in forms}) == 1
 
     def _any_size(self, shaping: Shaping) -> Size:
         return next(iter(self._distinct_sizes(shaping)), (1, 1))

@@ -28,7 +28,7 @@ from avfeed._waves.decoding import length_at_speed
 from avfeed._waves.reader import WaveReader
 from avfeed.outputs import Array, Audio
 from avfeed.recipes._sample.draws import Cut, FixedWindow, duration_of, fixed_seconds
-from avfeed.recipes._sample.track import Shaping, Track, commonest, learn_form, trial_lengths
+from avfeed.recipes._sample.track import Shaping, Track, learn_form, most_common, trial_lengths
 from avfeed.transforms._chain import Form
 
 _PROBED_SECONDS = 30  # at most, when steps are tried on audio of no fixed length
@@ -147,7 +147,7 @@ class AudioTrack(RateTrack):
             tried = np.flatnonzero(rows)[:_PROBED_FILES].tolist()
             counts = [probe("audio", path(row)).get("channels", 0) if channel(row) is None else 1 for row in tried]
             found.append(np.array(counts, np.int64))
-        return int(commonest([counts[counts > 0] for counts in found], 1))
+        return int(most_common([counts[counts > 0] for counts in found], 1))
 
     def _stacker(self, shaping: Shaping, *, in_place: bool) -> Stacker:
         lengths = [self.counts(media)[rows] for media, rows in shaping.usable]

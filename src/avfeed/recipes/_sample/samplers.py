@@ -27,7 +27,7 @@ class Sampler:
     """A window of one length for all items. Its subclasses are the other ways to pick frames."""
 
     source = "path"  # of the clock, once that is chosen
-    stand_ins: Sequence[str] = ()  # the sources of the other videos, for rows that lack the clock
+    fallback_sources: Sequence[str] = ()  # the sources of the other videos, for rows that lack the clock
     is_scattered = False  # whether frames come from all over the item, and not from one stretch
     counts_rows = False  # whether `counts` gives an array
     gives_buckets = False  # whether a batch holds rows of one number of frames, and those numbers differ
@@ -79,7 +79,7 @@ class Sampler:
         return int(counts[part.rows.item(0)])
 
 
-class _Lengths(Sampler):
+class _FrameCountChoices(Sampler):
     """A window with a list of frames. An item takes the largest number that fits, or else the smallest."""
 
     counts_rows = gives_buckets = True
@@ -132,7 +132,7 @@ class _Spread(_WholeItem):
     def counts(self, media: Media) -> NDArray[np.int64] | None:
         def compute() -> NDArray[np.int64]:
             counts = self._counts_in(clock)
-            for source in self.stand_ins:
+            for source in self.fallback_sources:
                 counts = np.where(clock.absent(), np.maximum(counts, self._counts_in(media.tables[source])), counts)
             return counts
 
@@ -242,4 +242,4 @@ def sampler_of(window: AnyWindow | None) -> Sampler:
     fixed = FixedWindow(window.seconds, None, window.fps, window.stride, window.start, window.short, window.views)
     if window.frames is None or isinstance(window.frames, int):
         return Sampler(fixed._replace(frames=window.frames))
-    return _Lengths(fixed, tuple(window.frames))
+    return _FrameCountChoices(fixed, tuple(window.frames))

@@ -130,7 +130,7 @@ def _has_source(table: Table, source: str) -> bool:
     return (is_suffix(table, source) and not table.store.packed) or table.has(source) or table.has(source.lower())
 
 
-def commonest(values: Sequence[NDArray[Any]], default: Any) -> Any:
+def most_common(values: Sequence[NDArray[Any]], default: Any) -> Any:
     """The most frequent of the values of all sources."""
     distinct, counts = np.unique(np.concatenate(values) if values else [], return_counts=True)
     return distinct[counts.argmax()].item() if len(distinct) else default

@@ -69,10 +69,10 @@ def _check_sources(outputs: Mapping[str, AnyOutput]) -> None:
 def _check_speed(outputs: Mapping[str, AnyOutput]) -> None:
     audios = {name: output for name, output in outputs.items() if isinstance(output, Audio)}
     chains = {name: output._chain for name, output in audios.items()}
-    sped = [name for name, chain in chains.items() if chain.speed]
+    with_speed = [name for name, chain in chains.items() if chain.speed]
     others = [name for name, output in outputs.items() if is_timed(output) and not isinstance(output, Audio)]
-    if sped and others:
-        raise ValueError(f"the Speed of {sped[0]!r} would put it out of step with {others[0]!r}; leave Speed out")
+    if with_speed and others:
+        raise ValueError(f"the Speed of {with_speed[0]!r} would put it out of step with {others[0]!r}; leave Speed out")
     by_factors = {tuple(chains[name].factors): name for name, output in audios.items() if output.stream is None}
     if len(by_factors) > 1:
         warn(
