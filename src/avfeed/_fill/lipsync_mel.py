@@ -1,6 +1,6 @@
-"""The output of a video's lip-sync mel, from the cache or from a pack. A column is one mel frame.
+"""The output of a video's lip-sync mel, from the cache or from a pack.
 
-The mel is always that of the whole file, also for a span: AAC decodes to slightly different sound after a seek.
+The mel is always that of the whole file, also for a span: AAC decodes to slightly different samples after a seek.
 """
 
 import math
@@ -26,28 +26,28 @@ from avfeed._pack.video_reader import PackedVideo
 from avfeed._storage.cached_rows import CachedRows
 
 _VERSION = 3  # part of the cache key: raise it when the mel of some file would change
-_COLUMN_BYTES = 4 * NUM_MELS
+_MEL_FRAME_BYTES = 4 * NUM_MELS
 
 
 class MelTrack(ABC):
-    """`columns` mel columns. The video's time zero falls on column `zero`, which may be a fraction."""
+    """The mel spectrogram of a video. The video's time 0 falls on the mel frame `zero`, which may be a fraction."""
 
-    columns: int
+    length: int
     zero: float
 
     @abstractmethod
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         """Return `count` mel frames as [count, 80]."""
 
-    def column(self, frame: int, fps: float) -> int:
-        """The column at which a frame begins."""
+    def mel_frame(self, frame: int, fps: float) -> int:
+        """The mel frame at which a video frame begins."""
         return math.floor(self.zero + MEL_FRAMES_PER_SECOND * frame / fps + 1e-6)
 
     def starts_that_fit(self, starts: int, fps: float, width: int) -> int:
-        """How many of the first `starts` frames have `width` columns from their own on."""
-        if self.column(starts - 1, fps) + width <= self.columns:
+        """How many of the first `starts` frames have room for `width` mel frames."""
+        if self.mel_frame(starts - 1, fps) + width <= self.length:
             return starts
-        return bisect_right(range(starts), self.columns - width, key=lambda frame: self.column(frame, fps))
+        return bisect_right(range(starts), self.length - width, key=lambda frame: self.mel_frame(frame, fps))
 
     def prefetch(self, first: int, count: int) -> None:  # noqa: B027 (only a pack can be remote)
         """Prefetch these mel frames, if they are remote."""
@@ -55,7 +55,7 @@ class MelTrack(ABC):
 
 class _Whole(MelTrack):
     def __init__(self, video: VideoFile, mel: NDArray[np.float32]) -> None:
-        self._mel, self.columns, self.zero = mel, len(mel), MEL_FRAMES_PER_SECOND * video.start
+        self._mel, self.length, self.zero = mel, len(mel), MEL_FRAMES_PER_SECOND * video.start
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         return self._mel[first : first + count]
@@ -63,26 +63,26 @@ class _Whole(MelTrack):
 
 class _Cached(MelTrack):
     def __init__(self, video: VideoFile, mel: CachedRows) -> None:
-        self._mel, self.columns, self.zero = mel, len(mel), MEL_FRAMES_PER_SECOND * video.start
+        self._mel, self.length, self.zero = mel, len(mel), MEL_FRAMES_PER_SECOND * video.start
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
         return self._mel.read(first, count)
 
 
 class _Packed(MelTrack):
-    def __init__(self, video: PackedVideo, start: int, columns: int, zero: float) -> None:
-        self._video, self._start, self.columns, self.zero = video, start, columns, zero
+    def __init__(self, video: PackedVideo, start: int, length: int, zero: float) -> None:
+        self._video, self._start, self.length, self.zero = video, start, length, zero
 
     def read(self, first: int, count: int) -> NDArray[np.float32]:
-        data = self._video.read_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
+        data = self._video.read_part(MEL, self._start + first * _MEL_FRAME_BYTES, count * _MEL_FRAME_BYTES)
         return np.ndarray((count, NUM_MELS), "<f4", data)
 
     def prefetch(self, first: int, count: int) -> None:
-        self._video.prefetch_part(MEL, self._start + first * _COLUMN_BYTES, count * _COLUMN_BYTES)
+        self._video.prefetch_part(MEL, self._start + first * _MEL_FRAME_BYTES, count * _MEL_FRAME_BYTES)
 
 
 class MelRead(NamedTuple):
-    """The first column of each row of an item."""
+    """The first mel frame of each row of an item."""
 
     track: MelTrack
     firsts: list[int]

@@ -56,7 +56,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         self._check_sample_rate()
         with VideoFile(video_path) as video:
             mel = open_mel(video, self._cache_folder)
-        return torch.from_numpy(mel.read(0, mel.columns).T.copy())
+        return torch.from_numpy(mel.read(0, mel.length).T.copy())
 
     def crop_audio_window(self, original_mel: torch.Tensor, start_index: int) -> torch.Tensor:
         """The mel frames of the clip that starts at frame `start_index`: [1, 80, W], or fewer where the mel ends."""

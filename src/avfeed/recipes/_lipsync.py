@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import ClassVar
 
@@ -178,22 +178,12 @@ class LipSyncDeclaration(Declaration):
         first = 0 if mel is None else int(first_frame_with_audio(_audio_start(view.video), recipe.fps))
         if first >= audio_stop:
             raise MediaError(address, f"its audio starts at frame {first}, too late for a window of {count} frames")
-        rows = [
-            draw_windows(
-                rng,
-                starts,
-                audio_stop,
-                count,
-                reference=recipe.reference,
-                mismatched=recipe.mismatched,
-                audio_first=first,
-            )
-            for _ in range(self.samples_per_item)
-        ]
+        draw = partial(draw_windows, reference=recipe.reference, mismatched=recipe.mismatched, audio_first=first)
+        rows = [draw(rng, starts, audio_stop, count) for _ in range(self.samples_per_item)]
         return {
             "video": [FrameRead(view.indices(row.video, count)) for row in rows],
             "reference": [FrameRead(view.indices(row.reference, count)) for row in rows if row.reference is not None],
-            "mel": mel and MelRead(mel, [mel.column(row.mel, recipe.fps) for row in rows]),
+            "mel": mel and MelRead(mel, [mel.mel_frame(row.mel, recipe.fps) for row in rows]),
             "matched": [row.mel == row.video for row in rows],
             "mel_start_frame": [row.mel for row in rows],
             "start_frame": [row.video for row in rows],

@@ -203,8 +203,8 @@ class VideoPacker(FramePacker):
     def _mel(self, video: VideoFile) -> tuple[bytes, tuple[int, int, float]]:
         """The part of the file's mel that the item's windows can reach, as a .npy file, and its place in that."""
         track = open_mel(video, keep=video.is_span)  # Other spans of the file will want it too.
-        first = min(math.floor(track.zero), track.columns)
-        end = min(math.ceil(track.zero + MEL_FRAMES_PER_SECOND * video.duration) + self._mel_width, track.columns)
+        first = min(math.floor(track.zero), track.length)
+        end = min(math.ceil(track.zero + MEL_FRAMES_PER_SECOND * video.duration) + self._mel_width, track.length)
         columns, file = track.read(first, end - first), io.BytesIO()
         np.save(file, columns.astype("<f4"))
         return file.getvalue(), (file.tell() - columns.nbytes, len(columns), track.zero - first)

@@ -252,7 +252,7 @@ class _Viewer:
         """The batch has no waveform, so read the stretch that its mel was made of."""
         video, column = self._part.video(), read.firsts[self._row.sample]
         frames = range(round(video.duration * fps) + 1)
-        first = bisect_left(frames, column, key=lambda frame: read.track.column(frame, fps))
+        first = bisect_left(frames, column, key=lambda frame: read.track.mel_frame(frame, fps))
         samples = video.audio(first / fps, (first + num_frames) / fps, lipsync_mel.SAMPLE_RATE)
         return Audio(samples, lipsync_mel.SAMPLE_RATE)
 

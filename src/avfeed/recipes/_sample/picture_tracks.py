@@ -173,6 +173,7 @@ class PictureTrack(Track):
             has_lengths=False,
             ragged=lengths_vary,
         )
+        may_be_padded = not is_constant or bool(shaping.pad_to)
         return SteppedFrameOutput(
             self.name,
             framing=self._framing,
@@ -185,8 +186,7 @@ class PictureTrack(Track):
             channels=chain.channels,
             bfloat16=self._dtype == "bfloat16",
             measure=self._measure,
-            zero_padded=self.optional
-            or (self.is_timed and not repeats_last and not (is_constant and not shaping.pad_to)),
+            zero_padded=self.optional or (self.is_timed and not repeats_last and may_be_padded),
         )
 
     def read(self, part: Part, cut: Cut | None) -> SizedRead | None:
