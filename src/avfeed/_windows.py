@@ -1,4 +1,4 @@
-"""Which part of an item the outputs of a `Sample` share: a stretch of it, or frames from all over it."""
+"""The samplers of a `Sample`, which choose the part of an item that all outputs share."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,25 +11,43 @@ from avfeed._base.arguments import check_choice, check_count, check_flag, check_
 
 @dataclass(frozen=True)
 class Window:
-    """A stretch of each item, given in `seconds` or in `frames`. With neither, it is the whole item."""
+    """Sample a contiguous clip from each item. All outputs of the `Sample` cover the same time range.
+
+    Set the length with `seconds` or with `frames`. With neither, the window is the whole item.
+
+    Args:
+        seconds: The length in seconds. Without `fps`, a video keeps its own frame rate, so the number of frames can
+            differ between items.
+        frames: The length in video frames, which requires a `Video` output. Audio then covers `frames / fps` seconds,
+            or the duration of `frames * stride` source frames. Given a list, each item uses the largest number that
+            fits, and each batch holds items of one length.
+        fps: Resample video to this frame rate. Frame k is the one on display `k / fps` seconds after the start. It
+            cannot be combined with `stride`.
+        stride: Take every `stride`-th frame of the source.
+        start: Where the window starts: `"random"`, `"center"`, `"first"` or `"keyframe"`. `"keyframe"` starts at a
+            random keyframe, which is cheaper to decode, but frames far from a keyframe are never sampled.
+        short: What to do with an item that is shorter than the window. `"skip"` skips it and counts it. `"pad"` repeats
+            the last frame and appends silence; `NAME_lengths` has the unpadded length. `"loop"` repeats the item.
+        views: Take this many evenly spaced windows from each item, for multi-view evaluation. Outputs then have the
+            shape `[B, views, ...]`. A single view is centered. It requires `seconds` or `frames`, and cannot be
+            combined with `start="first"`.
+
+    Examples:
+        >>> from avfeed.outputs import Audio, Video
+        >>> recipe = avfeed.Sample(avfeed.Window(frames=8, fps=8), video=Video(), audio=Audio(16000))
+        >>> batch = next(iter(avfeed.Loader("clips/", recipe, batch_size=2)))
+        >>> tuple(batch["video"].shape[:3]), tuple(batch["audio"].shape)
+        ((2, 8, 3), (2, 16000))
+    """
 
     seconds: float | None = None
     _: KW_ONLY
     frames: int | Sequence[int] | None = None
-    """The number of frames. Audio then covers `frames / fps` seconds, or `frames * stride` of the source's frames.
-
-    Of a list of numbers, each item takes the largest that fits, and a batch holds items of one number.
-    """
     fps: float | None = None
-    """Choose frames by time: frame k is the one on display `k / fps` seconds after the start."""
     stride: int = 1
-    """Choose frames by number: every `stride`th one."""
     start: Literal["random", "center", "first", "keyframe"] = "random"
-    """With "keyframe" it is a random keyframe: cheaper to decode, but frames far from a keyframe are never seen."""
     short: Literal["skip", "pad", "loop"] = "skip"
-    """A shorter item is left out; or ends in its last frame and silence, past `NAME_lengths`; or repeats."""
     views: int | None = None
-    """Take so many evenly spaced windows of each item, on an axis after the batch's."""
 
     def __post_init__(self) -> None:
         for name in "seconds", "fps":
@@ -57,21 +75,37 @@ class Window:
 
 @dataclass(frozen=True)
 class Spread:
-    """Frames from the whole item: the centre of each of n equal segments. Audio and arrays are the whole item's."""
+    """Sample frames uniformly from the whole item.
+
+    The video is split into n segments of equal duration, and the center frame of each is taken. Pass `frames` for a
+    fixed n. Pass `fps`, `max_frames` or both for an n that depends on the item; shorter rows of a batch are then
+    padded. `Audio` and `Array` outputs cover the whole item.
+
+    Args:
+        frames: The number of frames for every item. An item with fewer frames repeats some.
+        fps: Take this many frames per second of the item, rounded to a whole number, but no more than the item has.
+        max_frames: An upper limit on the number of frames. Without `fps`, every frame is taken, up to this limit.
+        multiple: Round the number of frames down to a multiple of this, but never to 0. An image is repeated this many
+            times.
+        jitter: Take a random frame from each segment, as in Temporal Segment Networks (TSN).
+        keyframes: Take a keyframe from each segment that has one. This is much cheaper to decode, but the frames are
+            unevenly spaced.
+
+    Examples:
+        >>> from avfeed.outputs import Video
+        >>> recipe = avfeed.Sample(avfeed.Spread(8, jitter=True), video=Video())
+        >>> batch = next(iter(avfeed.Loader("clips/", recipe, batch_size=2)))
+        >>> tuple(batch["video_times"].shape)
+        (2, 8)
+    """
 
     frames: int | None = None
-    """The number of frames. An item that has fewer repeats some."""
     _: KW_ONLY
     fps: float | None = None
-    """Take so many frames for each second of the item, but no more than it has."""
     max_frames: int | None = None
-    """Take no more than this. Without `fps`, an item gives all its frames up to that number."""
     multiple: int = 1
-    """Round the number of frames down to a multiple of this, but not to 0."""
     jitter: bool = False
-    """Take a random frame of each segment, as TSN does."""
     keyframes: bool = False
-    """Take a keyframe from each segment that has one. That is far cheaper to decode, but the spacing is uneven."""
 
     def __post_init__(self) -> None:
         for name in "frames", "max_frames":
@@ -93,10 +127,17 @@ class Spread:
 
 @dataclass(frozen=True)
 class At:
-    """The frames nearest to the times that a row lists, in that order. Audio and arrays are the whole item's."""
+    """Sample the frames nearest to the timestamps that each row lists, in the listed order.
+
+    `Audio` and `Array` outputs cover the whole item. A row is skipped and counted if it lists no timestamp, or one that
+    is more than 0.1 s outside the video.
+
+    Args:
+        column: The catalog column with the timestamps, in seconds from the start of the item. A cell can be a list, a
+            single number, or text such as `[0.5, 1.0]` in a CSV file.
+    """
 
     column: str
-    """It holds a list of seconds from the item's start, or one such number."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.column, str) or not self.column:

@@ -1,4 +1,4 @@
-"""Steps that an output applies to each sample. Any callable `(array, rng) -> array` is a step too."""
+"""Transforms for the outputs of a `Sample`. Any callable `(array, rng) -> array` can also be used as a transform."""
 
 from avfeed.transforms._color import ColorJitter, Grayscale
 from avfeed.transforms._crops import BoxCrop, ThreeCrop

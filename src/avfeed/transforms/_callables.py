@@ -1,4 +1,4 @@
-"""What can be told about a user's callable without calling it, or importing torch."""
+"""Inspects a user's callable without calling it or importing torch."""
 
 import functools
 import inspect
@@ -9,7 +9,7 @@ import numpy as np
 
 
 def name_of(function: object) -> str:
-    """The qualified name of a function, or of an object's class. It keys draws, so it holds no module or address."""
+    """Return the qualified name of a function or of an object's class. It seeds draws, so it omits the module."""
     function = _without_partial(function)
     return getattr(function, "__qualname__", None) or type(function).__qualname__
 

@@ -1,7 +1,8 @@
-"""The steps of one output: those that fold into the decode, and the rest.
+"""The transforms of one output, split into those that are fused ("folded") into decoding and the rest.
 
-A step draws from `generator(derive(key, -5, stream, kind, ordinal))`: the sample's key, the output's stream, the CRC-32
-of the step's name, and its number among the steps of that name. Seeds' draws are promised, so none of this may change.
+A transform draws from `generator(derive(key, -5, stream, kind, ordinal))`. The parts are the sample's key, the output's
+stream, the CRC-32 of the transform's name, and its position among the transforms of that name. The same seed must keep
+drawing the same samples, so none of this may change.
 """
 
 import math
@@ -45,7 +46,7 @@ _STEP_DRAWS = -5  # sets the steps' keys apart from all others that derive from 
 
 
 class View(NamedTuple):
-    """What the folded geometry takes from a picture."""
+    """The combined crop, resize and flip of the fused transforms."""
 
     box: Box  # top, left, height and width, in fractions of the unmirrored picture
     size: Size  # the box is resized to this height and width,
@@ -61,7 +62,7 @@ class Form(NamedTuple):
 
 
 class Stepped(NamedTuple):
-    """What steps made of some rows."""
+    """Some rows after the transforms."""
 
     arrays: list[NDArray[Any]]
     lengths: list[int] | None  # without padding, if a step padded the rows itself
@@ -69,7 +70,7 @@ class Stepped(NamedTuple):
 
 
 class Chain:
-    """Validated steps: leading geometry and colours, a `Normalize`, and the rest. With `pixels` they get pictures."""
+    """Validated transforms: leading geometry and color, a `Normalize`, and the rest. `pixels` is False for audio."""
 
     padding_value = 0.0  # for the shorter rows of a batch
     has_own_lengths = False  # whether `apply` gives them
@@ -110,14 +111,14 @@ class Chain:
         self.leading_resize: Scaling | None = first if isinstance(first, Scaling) and only_cut else None
 
     def size_for(self, height: int, width: int) -> Size:
-        """The size of a picture after the folded geometry. Raises `TooSmall`."""
+        """Return the size of a frame after the fused geometry. Raises `TooSmall`."""
         size = int(height), int(width)
         for step, _ in self._geometry:
             size = step._size_for(*size)
         return size
 
     def stored_size(self, height: int, width: int) -> Size:
-        """The size that a pack keeps: that of a leading resize, if it shrinks and leaves its own result as it is."""
+        """Return the size that a pack stores: that of a leading resize, if it shrinks and is safe to apply twice."""
         source, step = (int(height), int(width)), self.leading_resize
         if step is None:
             return source
@@ -187,7 +188,7 @@ class Chain:
         return self.apply_rest(array, 0)
 
     def probe(self, form: Form) -> Form:
-        """Learn what `rest` makes of a row, by running it on noise. The result's time axis follows the row's length."""
+        """Find the shape, dtype and time axis that `rest` returns for a row, by running it on noise."""
         if not self.rest:
             return form
         result = self._try_out(_noise(form.shape, form.dtype))
@@ -232,7 +233,7 @@ def step_name(step: object) -> str:
 
 
 def _key_parts(steps: Sequence[Step], stream: int | str | None) -> list[tuple[int, ...]]:
-    """For each step, what derives its key from a sample's."""
+    """Return, for each transform, the numbers that derive its key from the sample's key."""
     if isinstance(stream, bool) or not (stream is None or isinstance(stream, Integral | str)):
         raise ValueError(f"stream must be an integer or a string, got {stream!r}")
     stream_number = 0 if stream is None else 1 + zlib.crc32(str(stream).encode())
@@ -262,7 +263,7 @@ def _can_fold(step: Step, earlier: Sequence[Geometry], colors: Sequence[Color]) 
 
 
 def _check_crops(geometry: Sequence[Geometry], rest: Sequence[Step]) -> None:
-    """These two crops are made only as a frame leaves the decoder."""
+    """Validate the positions of `BoxCrop` and `ThreeCrop`, which can only be applied while decoding."""
     if any(isinstance(step, BoxCrop) for step in (*geometry[1:], *rest)):
         raise ValueError("BoxCrop's boxes are in the source's pixels, so it must be an output's first step")
     if sum(isinstance(step, ThreeCrop) for step in geometry) > 1:
@@ -278,7 +279,7 @@ def _max_shorter_side(steps: Sequence[Geometry]) -> float:
 
 
 def _fixed_size(steps: Sequence[Geometry]) -> Size | None:
-    """The size after the steps, if no source changes it. Refuses a crop that no source could fill."""
+    """Return the output size if it is the same for every input. Raises for a crop that no input could fill."""
     size: Size | None = None
     for number, step in enumerate(steps):
         if isinstance(step, Crop):
@@ -308,7 +309,7 @@ def _as_array(step: Step, result: Any) -> NDArray[Any]:
 
 
 def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Levels for integers; from 0 to 1 for floats, which is valid for both pictures and audio."""
+    """Return 0 to 255 for integer types, or 0 to 1 for floats, which is valid for both images and audio."""
     rng = generator(0)
     if np.issubdtype(dtype, np.floating):
         return rng.random(shape, np.float32).astype(dtype, copy=False)

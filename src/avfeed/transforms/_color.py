@@ -1,4 +1,4 @@
-"""Steps that change colours, with torchvision's definitions. Draws use nothing but `Generator.random`."""
+"""Color transforms, defined as in torchvision. Random numbers come only from `Generator.random`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,21 +22,18 @@ _UNCHANGED = 1.0, 1.0, 1.0, 0.0  # the factors of brightness, contrast, saturati
 
 
 class Color(ABC):
-    """A step that changes the colours of each frame by itself, with the same draws for all frames.
-
-    Users only call it. Its other members are for `Chain`, and may change in any release.
-    """
+    """A transform of each frame's colors, with the same random numbers for all frames of a clip."""
 
     _num_draws = 0
 
     def _channels_for(self, channels: int) -> int:
-        """The number of channels of the result."""
+        """Return the number of output channels."""
         if channels not in (1, 3):
             raise ValueError(f"{type(self).__name__} takes images of 1 or 3 channels, got {channels}")
         return channels
 
     def _draw(self, rng: Generator | None) -> list[float]:
-        """The numbers that `_write` takes."""
+        """Draw the random numbers for `_write`."""
         return uniform_draws(self, rng, self._num_draws)
 
     @abstractmethod
@@ -48,7 +45,16 @@ class Color(ABC):
         """The result for [..., C, H, W], or something that broadcasts to it."""
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
-        """Apply the step to `[..., C, H, W]`, uint8 or float from 0 to 1. The result is a new array of that type."""
+        """Apply the transform to an image or a clip.
+
+        Args:
+            array: A uint8 or float array of shape `[..., C, H, W]`. It has 1 or 3 channels, and floats range from 0 to
+                1.
+            rng: The source of random numbers. Only random transforms need one.
+
+        Returns:
+            A new array of the same dtype.
+        """
         array = checked_images(self, array)
         channels, height, width = array.shape[-3:]
         out = np.empty((*array.shape[:-3], self._channels_for(channels), height, width), array.dtype)
@@ -63,7 +69,11 @@ class Color(ABC):
 
 @dataclass(frozen=True)
 class Grayscale(Color):
-    """`0.2989 R + 0.587 G + 0.114 B`, in one channel or repeated in three."""
+    """Convert RGB to grayscale, as `0.2989 R + 0.587 G + 0.114 B`.
+
+    Args:
+        num_output_channels: 1, or 3 to repeat the gray channel three times.
+    """
 
     num_output_channels: int = 1
 
@@ -86,10 +96,17 @@ class Grayscale(Color):
 
 @dataclass(frozen=True, init=False)
 class ColorJitter(Color):
-    """Change brightness, contrast, saturation and hue by random factors, in a random order.
+    """Randomly change brightness, contrast, saturation and hue, in a random order.
 
-    Each is a `(low, high)` for its factor, or a number `x`. That stands for `(max(1 - x, 0), 1 + x)`; for hue, which is
-    in turns of the colour wheel and at most 0.5, it stands for `(-x, x)`. Contrast is about each frame's mean grey.
+    All frames of a clip get the same factors. A value of 0 or None turns an adjustment off.
+
+    Args:
+        brightness: The `(low, high)` range of the brightness factor. A number `x` means `(max(1 - x, 0), 1 + x)`.
+        contrast: The range of the contrast factor, in the same form. Contrast is scaled around each frame's mean gray
+            value.
+        saturation: The range of the saturation factor, in the same form.
+        hue: The `(low, high)` range of the hue shift, in turns of the color wheel, from -0.5 to 0.5. A number `x` means
+            `(-x, x)`.
     """
 
     brightness: Range

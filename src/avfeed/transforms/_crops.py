@@ -1,4 +1,4 @@
-"""Crops that need more than a picture: several views of it, or boxes that come with the item."""
+"""Crops that the reader must know about: several views of one frame, and boxes that come with the item."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,17 @@ from avfeed.transforms._geometry import CenterCrop, Crop, Geometry, Region, Size
 
 @dataclass(frozen=True, init=False)
 class ThreeCrop(Crop):
-    """Three crops of `size` along the side that has more room: at its start, its centre and its end.
+    """Take three crops, for multi-view evaluation: at the start, the center and the end of the side with more room.
 
-    In an output they are three views of each window. Called on an array, it gives them on a new first axis.
+    In an output, the crops become three views of each window. Called on an array, it stacks them on a new first axis.
+    An output can have only one `ThreeCrop`, and it must come before `ColorJitter` and your own transforms.
+
+    Args:
+        size: Each crop's `(height, width)` in pixels, or one number for a square.
     """
 
     def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
-        """The one draw is the crop's number."""
+        """`draws[0]` is the crop's number: 0, 1 or 2."""
         centre = CenterCrop(self.size)._region(height, width, ())
         down, across = height - self.size[0], width - self.size[1]
         if down > across:
@@ -32,10 +36,16 @@ class ThreeCrop(Crop):
 
 @dataclass(frozen=True, init=False)
 class BoxCrop(Geometry):
-    """The item's own `(left, top, right, bottom)` boxes, in pixels, each resized to `size`.
+    """Crop each frame to a bounding box that comes with the item, such as a face or a mouth, and resize it.
 
-    `source` is a column, or a suffix such as ".npy". It holds one box for each frame, [frames, 4], or one for all.
-    A box that crosses the picture's edge is moved inside. This must be an output's first step.
+    A box is `(left, top, right, bottom)` in pixels. A box that crosses the edge of the frame is moved inside. `BoxCrop`
+    must be the first transform of an output, and cannot be called on an array.
+
+    Args:
+        source: Where the boxes are: a catalog column, or a suffix such as `".npy"` for a file next to each video. The
+            column can hold the numbers, or the path of a `.npy` or `.safetensors` file. An item has one box for all
+            frames, or an array of shape `[frames, 4]`.
+        size: The output's `(height, width)` in pixels, or one number for a square.
     """
 
     source: str
@@ -51,7 +61,7 @@ class BoxCrop(Geometry):
         return self.size
 
     def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
-        """The whole, for which the reader then puts in each frame's box."""
+        """Return the whole frame. The reader replaces it with each frame's box."""
         return Region(0, 0, height, width)
 
     def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Steps that give each picture a size of its own, which follows from its aspect."""
+"""Transforms whose output size depends on the input's aspect ratio."""
 
 import math
 from collections.abc import Sequence
@@ -16,10 +16,20 @@ from avfeed.transforms._pixels import checked_images
 
 @dataclass(frozen=True, init=False)
 class Buckets(Scaling):
-    """Resize to cover the `(height, width)` of nearest aspect among `shapes`, and crop to it at the centre.
+    """Resize and center-crop each item to the listed shape with the nearest aspect ratio (aspect-ratio bucketing).
 
-    Of several shapes with that aspect it takes the largest that needs no enlarging, or else the smallest. A loader
-    puts pictures of one shape in a batch.
+    The frame is resized until it covers the shape, and the excess is cropped. The loader then batches items of the same
+    shape together.
+
+    Args:
+        shapes: The allowed `(height, width)` pairs, in pixels. If several have the nearest aspect ratio, the largest
+            that needs no upscaling is used. If all of those need upscaling, the smallest is used.
+
+    Examples:
+        >>> import numpy as np
+        >>> buckets = avfeed.transforms.Buckets([(96, 160), (128, 128), (160, 96)])
+        >>> buckets(np.zeros((3, 360, 640), np.uint8)).shape
+        (3, 96, 160)
     """
 
     shapes: tuple[Size, ...]
@@ -62,9 +72,19 @@ class Buckets(Scaling):
 
 @dataclass(frozen=True)
 class FitPixels(Scaling):
-    """Resize to at most `budget` pixels a frame, with both sides a multiple of `multiple`, and keep the aspect.
+    """Resize each frame to fit a pixel budget, keeping its aspect ratio, as video LLMs do.
 
-    A picture within the budget only has its sides rounded. A loader puts pictures of one size in a batch.
+    A frame that already fits only has its sides rounded to `multiple`. The loader batches items of the same size
+    together.
+
+    Args:
+        budget: The maximum number of pixels per frame. It must be at least `multiple ** 2`.
+        multiple: Make the height and the width multiples of this, such as the model's patch size.
+
+    Examples:
+        >>> import numpy as np
+        >>> avfeed.transforms.FitPixels(100_352, multiple=28)(np.zeros((3, 720, 1280), np.uint8)).shape
+        (3, 224, 420)
     """
 
     budget: int

@@ -1,8 +1,8 @@
-"""Steps that crop, resize and mirror, with torchvision's definitions.
+"""Transforms that crop, resize and flip, defined as in torchvision.
 
-Each step only says which region of a picture it takes. So one definition serves both a call on an array and `Chain`,
-which folds several regions into one before any pixel is decoded. Draws use nothing but `Generator.random`, whose values
-do not change with NumPy's version.
+Each transform only computes which region of the image it takes. The same code therefore serves a direct call on an
+array and `Chain`, which fuses several regions into one before anything is decoded. Random numbers come only from
+`Generator.random`, whose values do not change between NumPy versions.
 """
 
 import math
@@ -26,11 +26,11 @@ _ATTEMPTS = 10  # of RandomResizedCrop to draw a box that fits
 
 
 class TooSmall(ValueError):
-    """A picture is smaller than a crop."""
+    """An image is smaller than a crop."""
 
 
 class Region(NamedTuple):
-    """The pixels that a step takes. They are resized to the step's size, then mirrored if `flip`."""
+    """The pixels that a transform takes. They are resized to its output size, and then flipped if `flip` is set."""
 
     top: float
     left: float
@@ -40,28 +40,33 @@ class Region(NamedTuple):
 
 
 class Geometry(ABC):
-    """A step that takes one region of a picture, the same in all frames.
-
-    Users only call it. Its other members are for `Chain`, and may change in any release.
-    """
+    """A transform that takes the same region from every frame. `Chain` uses its underscored members."""
 
     _num_draws = 0
     _gives_buckets = False  # whether the sizes that it gives are meant to differ between batches
 
     @abstractmethod
     def _size_for(self, height: int, width: int) -> Size:
-        """The size of the result, which no draw changes. Raises `TooSmall`."""
+        """Return the output size, which never depends on random numbers. Raises `TooSmall`."""
 
     @abstractmethod
     def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
-        """The region for a picture that `_size_for` accepts, given `_num_draws` numbers in [0, 1)."""
+        """Return the region of an image that `_size_for` accepts, given `_num_draws` numbers in [0, 1)."""
 
     def _draw(self, rng: Generator | None) -> list[float]:
-        """The numbers that `_region` takes."""
+        """Draw the random numbers for `_region`."""
         return uniform_draws(self, rng, self._num_draws)
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[Any]:
-        """Apply the step to uint8 or float `[..., C, H, W]`. The result has that type, and may be a view."""
+        """Apply the transform to an image or a clip.
+
+        Args:
+            array: A uint8 or float array of shape `[..., C, H, W]`.
+            rng: The source of random numbers. Only random transforms need one.
+
+        Returns:
+            An array of the same dtype, which may be a view of the input.
+        """
         return self._apply(array, rng)
 
     def _apply(self, array: NDArray[Any], rng: Generator | None) -> NDArray[Any]:
@@ -81,15 +86,15 @@ class Geometry(ABC):
 
 
 class Scaling(Geometry):
-    """A step that resizes the whole picture, and draws nothing. So a pack can store its result."""
+    """A transform that resizes the whole image and is not random, so a pack can store its result."""
 
     @property
     @abstractmethod
     def _pack_settings(self) -> dict[str, Any]:
-        """What a pack records of the step, as JSON values."""
+        """The JSON values that a pack records for this transform."""
 
     def _scaled_size(self, height: int, width: int) -> Size:
-        """The size of the whole picture at the result's scale."""
+        """Return the size of the whole image after scaling, before any crop."""
         return self._size_for(height, width)
 
     def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
@@ -98,9 +103,18 @@ class Scaling(Geometry):
 
 @dataclass(frozen=True, init=False)
 class Resize(Scaling):
-    """Resize to `(height, width)`; or, given one number, make that the shorter side and keep the aspect.
+    """Resize with antialiased bicubic interpolation.
 
-    With one number, `max_size` bounds the longer side, and the shorter side shrinks to match.
+    Args:
+        size: The output's `(height, width)` in pixels. A single number sets the shorter side, and keeps the aspect
+            ratio.
+        max_size: An upper limit on the longer side, when `size` is a single number. If the limit applies, the shorter
+            side shrinks to keep the aspect ratio. It must be greater than `size`.
+
+    Examples:
+        >>> import numpy as np
+        >>> avfeed.transforms.Resize(120)(np.zeros((8, 3, 240, 320), np.uint8)).shape
+        (8, 3, 120, 160)
     """
 
     size: int | Size
@@ -131,7 +145,7 @@ class Resize(Scaling):
 
 @dataclass(frozen=True, init=False)
 class Crop(Geometry):
-    """A region of a given size, not resized."""
+    """A crop of a fixed size, with no resizing."""
 
     size: Size
 
@@ -147,7 +161,11 @@ class Crop(Geometry):
 
 @dataclass(frozen=True, init=False)
 class CenterCrop(Crop):
-    """The central `size` pixels: `(height, width)`, or one number for a square. A smaller picture is an error."""
+    """Crop the center of each frame. A frame that is smaller than the crop is an error, and is not padded.
+
+    Args:
+        size: The output's `(height, width)` in pixels, or one number for a square.
+    """
 
     def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
         return Region(round((height - self.size[0]) / 2), round((width - self.size[1]) / 2), *self.size)
@@ -155,7 +173,13 @@ class CenterCrop(Crop):
 
 @dataclass(frozen=True, init=False)
 class RandomCrop(Crop):
-    """`size` pixels at a random place: `(height, width)`, or one number for a square. A smaller picture is an error."""
+    """Crop at a random position, which is the same for all frames of a clip.
+
+    A frame that is smaller than the crop is an error, and is not padded.
+
+    Args:
+        size: The output's `(height, width)` in pixels, or one number for a square.
+    """
 
     _num_draws = 2
 
@@ -165,10 +189,20 @@ class RandomCrop(Crop):
 
 @dataclass(frozen=True, init=False)
 class RandomResizedCrop(Geometry):
-    """A random box, resized to `size`: `(height, width)`, or one number for a square.
+    """Crop a random box, which is the same for all frames of a clip, and resize it.
 
-    The box's share of the picture's area is uniform in `scale`, and its width over its height is log-uniform in
-    `ratio`. If ten such boxes do not fit, it is the largest central box whose aspect is within `ratio`.
+    If ten random boxes in a row do not fit, the largest central box with an aspect ratio within `ratio` is used.
+
+    Args:
+        size: The output's `(height, width)` in pixels, or one number for a square.
+        scale: The `(low, high)` range of the box's area, as a fraction of the frame's area. It is sampled uniformly.
+        ratio: The `(low, high)` range of the box's width divided by its height. It is sampled log-uniformly.
+
+    Examples:
+        >>> import numpy as np
+        >>> clip = np.zeros((8, 3, 240, 320), np.uint8)
+        >>> avfeed.transforms.RandomResizedCrop(112)(clip, np.random.default_rng(0)).shape
+        (8, 3, 112, 112)
     """
 
     size: Size
@@ -206,7 +240,11 @@ class RandomResizedCrop(Geometry):
 
 @dataclass(frozen=True)
 class RandomHorizontalFlip(Geometry):
-    """Mirror left to right with probability `p`."""
+    """Randomly flip a clip or an image from left to right. Either all frames of a clip are flipped, or none.
+
+    Args:
+        p: The probability of a flip, from 0 to 1.
+    """
 
     p: float = 0.5
 
@@ -225,13 +263,13 @@ class RandomHorizontalFlip(Geometry):
 
 
 def uniform_draws(step: object, rng: Generator | None, count: int) -> list[float]:
-    """A step's `count` numbers in [0, 1). One that takes none needs no generator."""
+    """Draw `count` numbers in [0, 1). `rng` may be None if `count` is 0."""
     draws: list[float] = check_rng(step, rng).random(count).tolist() if count else []
     return draws
 
 
 def check_rng(step: object, rng: Generator | None) -> Generator:
-    """Refuse to draw without a generator: there is no global one to fall back on."""
+    """Raise unless `rng` is a NumPy generator, because there is no global one to fall back on."""
     if not isinstance(rng, Generator):
         name = type(step).__name__
         raise ValueError(f"{name} draws at random, so call it as step(array, rng) with a NumPy Generator, got {rng!r}")

@@ -1,4 +1,4 @@
-"""Steps that change the values of pixels."""
+"""`Normalize`, and the input validation that all image transforms share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from avfeed._ops.normalize import Scaler, per_channel
 
 
 def checked_images(step: object, array: NDArray[Any]) -> NDArray[Any]:
-    """Validate the input of a step for pictures."""
+    """Validate the input of an image transform."""
     array = np.asarray(array)
     if array.ndim < 3 or 0 in array.shape[-3:] or not (array.dtype == np.uint8 or array.dtype.kind == "f"):
         raise ValueError(f"{type(step).__name__} takes uint8 or float [..., C, H, W], got {array.dtype} {array.shape}")
@@ -21,9 +21,13 @@ def checked_images(step: object, array: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True, init=False)
 class Normalize:
-    """`(x - mean) / std` as float32, for `x` from 0 to 1: uint8 is divided by 255 first.
+    """Convert to float32, and compute `(x - mean) / std` for each channel.
 
-    `mean` and `std` are each a number, or one number for each channel.
+    `x` is on a scale from 0 to 1, so uint8 input is divided by 255 first.
+
+    Args:
+        mean: One number, or one per channel.
+        std: One positive number, or one per channel.
     """
 
     mean: tuple[float, ...]
@@ -39,7 +43,15 @@ class Normalize:
         object.__setattr__(self, "std", stds)
 
     def __call__(self, array: NDArray[Any], rng: Generator | None = None) -> NDArray[np.float32]:
-        """Normalise `[..., C, H, W]`."""
+        """Normalize an image or a clip.
+
+        Args:
+            array: A uint8 or float array of shape `[..., C, H, W]`.
+            rng: Not used.
+
+        Returns:
+            A new float32 array of the same shape.
+        """
         array = checked_images(self, array)
         channels = array.shape[-3]
         if array.dtype == np.uint8:

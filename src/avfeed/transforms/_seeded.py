@@ -1,4 +1,4 @@
-"""Makes code that draws from global generators repeatable."""
+"""Makes code that uses global random generators reproducible."""
 
 import os
 import random
@@ -30,10 +30,14 @@ os.register_at_fork(after_in_child=_after_fork)
 
 @dataclass(frozen=True)
 class Seeded:
-    """Call `fn(array)` with Python's, NumPy's and torch's CPU generators seeded for the sample, then restore them.
+    """Wrap a function that uses global random generators, such as a torchvision transform, so that it is reproducible.
 
-    A `torch.nn.Module` or a torchvision transform is given a tensor, and any other function the array. Those generators
-    are global, so a process runs one such call at a time.
+    Before each call, the global generators of Python, NumPy and torch (CPU only) are seeded for the sample. They are
+    restored afterwards. Because they are global, each process runs one `Seeded` call at a time.
+
+    Args:
+        fn: A callable that takes one sample and returns the transformed sample. A `torch.nn.Module` or a torchvision
+            transform receives a tensor. Any other callable receives a NumPy array.
     """
 
     fn: Callable[[Any], Any]
@@ -47,7 +51,15 @@ class Seeded:
             raise ValueError(f"Seeded calls fn(array), which {name_of(self.fn)} does not accept")
 
     def __call__(self, array: NDArray[Any], rng: Generator) -> Any:
-        """Return the result of `fn`; a tensor as an array."""
+        """Call `fn` with the global generators seeded from `rng`.
+
+        Args:
+            array: The sample to transform.
+            rng: The generator from which the seed is drawn.
+
+        Returns:
+            The result of `fn`. A tensor is converted to a NumPy array.
+        """
         seed = int(check_rng(self, rng).random() * 2**53)
         argument: Any = array
         if takes_tensors(self.fn):

@@ -1,4 +1,4 @@
-"""Still images: JPEG through libjpeg-turbo (simplejpeg), most PNG through FFmpeg, the rest through Pillow."""
+"""Decodes images: JPEG with libjpeg-turbo (simplejpeg), most PNG files with FFmpeg, and the rest with Pillow."""
 
 import io
 import math
@@ -47,14 +47,32 @@ _scratch = threading.local()
 
 
 class Halved(NamedTuple):
-    """A picture that was decoded at half its size."""
+    """An image that was decoded at half its size."""
 
     pixels: Pixels  # upright [H, W, C]
     extent: Box  # where the picture lies in them: an odd side leaves half a pixel over, at one end
 
 
 def read_image(path: str | os.PathLike[str]) -> Pixels:
-    """Read an image as upright RGB, uint8 [3, H, W]. Transparency is dropped; a damaged file is a `MediaError`."""
+    """Read an image file as RGB.
+
+    The EXIF orientation is applied, and any alpha channel is dropped.
+
+    Args:
+        path: A local path, a member of a zip or tar archive, a byte range or a URL.
+
+    Returns:
+        A uint8 array of shape `[3, H, W]`.
+
+    Raises:
+        MediaError: The file is corrupt, or is not an image.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> image = avfeed.read_image(min(Path("frames").glob("*/*")))
+        >>> image.shape[0], image.dtype.name
+        (3, 'uint8')
+    """
     address = os.fspath(path)
     return to_planes(decode_image(read_bytes(address), address))
 

@@ -1,4 +1,4 @@
-"""Reading videos: any frames by number or by time, and the audio that goes with them."""
+"""Reads video files: any frames by index or by timestamp, and the matching audio."""
 
 import functools
 import os
@@ -167,9 +167,26 @@ class VideoFile(FrameSource):
 
 
 def open_video(path: str | os.PathLike[str], *, square_pixels: bool = True) -> VideoReader:
-    """Open a video at any address: a file, a member of an archive, a byte range or a URL.
+    """Open a video file to read frames and audio from it.
 
-    A video with non-square pixels is stretched as a player shows it. `square_pixels=False` leaves it as it is stored.
+    Args:
+        path: A local path, a member of a zip or tar archive, a byte range or a URL.
+        square_pixels: Stretch a video with non-square pixels (anamorphic video) as a player would. If False, frames
+            keep their stored size.
+
+    Returns:
+        The open video. Use it in a `with` block, or call `close()`.
+
+    Raises:
+        MediaError: The file is corrupt or truncated, or has no video stream.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> with avfeed.open_video(min(Path("clips").glob("*.mp4"))) as video:
+        ...     frames = video.frames([0, 10, 20], size=(48, 64))
+        ...     audio = video.audio(0.5, 1.0)
+        >>> frames.shape, audio.shape
+        ((3, 3, 48, 64), (8000,))
     """
     video = VideoFile(path)
     if not square_pixels:
@@ -178,7 +195,7 @@ def open_video(path: str | os.PathLike[str], *, square_pixels: bool = True) -> V
 
 
 def probe_video(address: str, *, thorough: bool = False) -> dict[str, Any]:
-    """The catalog's columns for a video. A `thorough` probe does not rely on headers, and so finds more damage."""
+    """Return the catalog's columns for a video. A `thorough` probe uses FFmpeg, and so finds more corruption."""
     with open_blob(address) as blob:
         index = build_index(blob) if thorough else scan_index(blob)
     info = index.info

@@ -1,6 +1,6 @@
-"""What video files, packed videos, frame folders and pictures have in common.
+"""The interface shared by video files, packed videos, frame folders and single images.
 
-`VideoReader` is what users see. `FrameSource` adds what avfeed's own code needs, and yields each `Frame`.
+`VideoReader` is the public part. `FrameSource` adds what avfeed's own code needs, and yields `Frame` objects.
 """
 
 import math
@@ -25,65 +25,112 @@ WHOLE: Box = (0, 0, 1, 1)
 
 
 class VideoReader(ABC):
-    """An open video or frame folder, or a span of one. Frames are upright RGB, and time zero is the first frame's.
+    """An open video or frame folder, as returned by `avfeed.open_video` and `Item.open_video`.
 
-    Threads may share it. Make one with `avfeed.open_video` or `Item.open_video`.
+    Frames are RGB, with any rotation applied. Time 0 is the timestamp of the first frame. Threads can share a reader,
+    and it keeps working after a fork. It is a context manager that closes the file on exit.
     """
 
     @property
     @abstractmethod
     def times(self) -> NDArray[np.float64]:
-        """When each frame comes on display, in seconds."""
+        """The timestamp of each frame in seconds, as float64. The first is 0."""
 
     @property
     @abstractmethod
     def duration(self) -> float:
-        """When the last frame ends, in seconds."""
+        """The time at which the last frame ends, in seconds."""
 
     @property
     @abstractmethod
     def fps(self) -> float:
-        """Frames per second; the mean, where the rate varies. It is NaN for a frame folder that states none."""
+        """The frame rate.
+
+        It is the mean rate if the rate varies by more than a few missing frames, and NaN for a frame folder with no
+        `fps`.
+        """
 
     @property
     @abstractmethod
     def height(self) -> int:
-        """In pixels, as displayed."""
+        """The displayed height in pixels."""
 
     @property
     @abstractmethod
     def width(self) -> int:
-        """In pixels, as displayed."""
+        """The displayed width in pixels."""
 
     @property
     @abstractmethod
     def keyframes(self) -> NDArray[np.int64]:
-        """The ascending numbers of the frames that decode without any other. A span or a cut video may have none."""
+        """The indices of the keyframes, in ascending order. A span or a trimmed video may have none."""
 
     @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """Return the number of frames that are displayed."""
 
     @abstractmethod
     def frames(
         self, indices: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None
     ) -> NDArray[np.uint8]:
-        """These frames as uint8 [T, 3, H, W], in any order and with repeats; negative numbers count from the end.
+        """Decode frames by index.
 
-        `crop` is (left, top, right, bottom) in pixels, and is cut first. `size` is (height, width), or one number.
+        Request all the frames that you need in one call, which decodes them in one pass.
+
+        Args:
+            indices: The frame indices, in any order. Repeats are allowed, and negative indices count from the end.
+            size: The output's `(height, width)`, or one number for a square. Each frame is stretched to this size with
+                antialiased bicubic. By default, frames are not resized.
+            crop: A box `(left, top, right, bottom)` in displayed pixels, which may be fractional. It is applied before
+                `size`.
+
+        Returns:
+            A uint8 RGB array of shape `[T, 3, H, W]`, in the order of `indices`.
+
+        Raises:
+            IndexError: An index is out of range.
+            ValueError: `crop` extends outside the frame.
+            MediaError: A requested frame, or one that it depends on, is corrupt.
         """
 
     @abstractmethod
     def frames_at(
         self, seconds: ArrayLike, size: Size = None, *, crop: Sequence[float] | None = None, nearest: bool = False
     ) -> NDArray[np.uint8]:
-        """The frame on display at each of these times, as `frames` gives them; or the one whose time is `nearest`.
+        """Decode the frame that is on display at each timestamp.
 
-        A frame's own time selects that frame even if it was rounded to float32 or to milliseconds.
+        A frame's own timestamp selects that frame even if it was rounded to float32 or to milliseconds.
+
+        Args:
+            seconds: The timestamps, in any order, from 0 to `duration`.
+            size: The output's `(height, width)`, or one number for a square. Each frame is stretched to this size with
+                antialiased bicubic. By default, frames are not resized.
+            crop: A box `(left, top, right, bottom)` in displayed pixels, which may be fractional. It is applied before
+                `size`.
+            nearest: Take the frame whose own timestamp is nearest, instead of the frame on display. A tie goes to the
+                earlier frame.
+
+        Returns:
+            A uint8 RGB array of shape `[T, 3, H, W]`, in the order of `seconds`.
+
+        Raises:
+            IndexError: A timestamp is outside the video.
+            ValueError: `crop` extends outside the frame, or this is a frame folder with no `fps`.
+            MediaError: A requested frame, or one that it depends on, is corrupt.
         """
 
     @abstractmethod
     def audio(self, start: float = 0.0, stop: float | None = None, sample_rate: int = 16000) -> NDArray[np.float32]:
-        """Mono float32 [N] from `start` to `stop` seconds on the frames' clock; silence where there is no audio."""
+        """Read the audio track as mono, aligned with the frames' timestamps.
+
+        Args:
+            start: The start time in seconds.
+            stop: The end time in seconds. By default, it is `duration`.
+            sample_rate: The sample rate of the result, in Hz.
+
+        Returns:
+            A float32 array of shape `[N]`. It is silent wherever the file has no audio.
+        """
 
     @abstractmethod
     def close(self) -> None:
@@ -122,7 +169,7 @@ class Frame(ABC):
 
 
 class FrameSource(VideoReader):
-    """A video as avfeed's own code sees it. Only the members of `VideoReader` are public."""
+    """The internal interface of a video. Only the members of `VideoReader` are public."""
 
     address: str  # as errors give it
     has_audio = False
@@ -134,9 +181,10 @@ class FrameSource(VideoReader):
 
     @abstractmethod
     def decode(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
-        """Each distinct frame once, in ascending order. Damage may show only at the last one, so take them all.
+        """Yield each distinct frame once, in ascending order.
 
-        Image files are decoded to so many `channels`, and each is valid only until the next.
+        Corruption may only be detected at the last frame, so exhaust the iterator. Image files are decoded to
+        `channels` channels, and each is valid only until the next is yielded.
         """
 
     def decode_to_shrink(self, indices: ArrayLike, channels: int = 3) -> Iterator[tuple[int, Frame]]:
@@ -158,7 +206,7 @@ class FrameSource(VideoReader):
         return self.height, self.width
 
     def keep_stored_pixels(self) -> None:
-        """Give all frames at `unstretched_size` from now on."""
+        """Return all frames at `unstretched_size` from now on."""
 
     @abstractmethod
     def indices_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
@@ -231,7 +279,7 @@ class FrameSource(VideoReader):
         return np.where(times[following] - seconds < seconds - times[shown] - 1e-9, following, shown)
 
     def unrounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A user's times, in which each that is a frame's time rounded down is that frame's time again."""
+        """Replace each timestamp that is a frame's time rounded down with that frame's exact time."""
         nearest = self.times[self.indices_near(seconds)]
         return np.where((nearest > seconds) & is_rounding_of(seconds, nearest, self.slack), nearest, seconds)
 
@@ -274,14 +322,14 @@ class FrameSource(VideoReader):
 
 
 def centre_box(source: Sequence[int], target: Sequence[int]) -> Box:
-    """The largest centred part of a picture that has the target's proportions; both are (height, width)."""
+    """Return the largest centered box of `source` with the aspect ratio of `target`. Both are (height, width)."""
     scale = min(source[0] / target[0], source[1] / target[1])
     height, width = min(scale * target[0], source[0]), min(scale * target[1], source[1])
     return (source[0] - height) / 2, (source[1] - width) / 2, height, width
 
 
 def centre_part(source: Sequence[int], target: Sequence[int]) -> Box:
-    """`centre_box`, in fractions of the picture."""
+    """Return `centre_box` in fractions of the frame."""
     top, left, height, width = centre_box(source, target)
     return top / source[0], left / source[1], height / source[0], width / source[1]
 
