@@ -1,4 +1,4 @@
-"""Limits on what a file may ask for. They lie well above real use, and are checked before memory is taken."""
+"""Size limits for media files. They are well above real use, and are checked before memory is allocated."""
 
 from avfeed._base.errors import MediaError
 
@@ -7,7 +7,7 @@ MAX_DECODED_BYTES = 1 << 33  # of one read: 6 hours of 48 kHz stereo as float32
 
 
 def check_picture_size(address: str, width: int, height: int) -> None:
-    """Refuse a picture that is empty or too large."""
+    """Raise if a frame or an image is empty or too large."""
     if width <= 0 or height <= 0:
         raise MediaError(address, f"its picture size of {width}x{height} is impossible")
     if width * height > MAX_PIXELS:

@@ -36,7 +36,7 @@ def new_resampler(layout: str, rate: int) -> av.AudioResampler:
 
 
 def padded_packet(data: bytes) -> "av.Packet[Any]":
-    """A packet of these bytes. Unlike one that is made straight from them, it has the padding that FFmpeg needs."""
+    """Copy bytes into a packet that has the padding that FFmpeg needs, which `av.Packet(data)` lacks."""
     packet: av.Packet[Any] = av.Packet(len(data))
     packet.update(data)
     return packet

@@ -1,4 +1,4 @@
-"""Detects damage that FFmpeg's demuxers skip silently, which would otherwise look like a short or a frozen video.
+"""Detects corruption that FFmpeg's demuxers skip silently, and that would look like a short or a frozen video.
 
 Most containers are a sequence of length-prefixed boxes, elements or chunks. Each check walks that sequence to the end.
 """

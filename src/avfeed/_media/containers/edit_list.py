@@ -1,7 +1,7 @@
-"""Keeps an MP4's audio with its frames across the joins of an edit list that has several edits.
+"""Keeps an MP4's audio in sync with its frames when the edit list has several edits.
 
-FFmpeg's demuxer starts each later edit on a whole packet, so each stream is off by an amount of its own there. The
-true times follow from the edits, and from the packets' times in the track, which it gives if told to ignore the edits.
+FFmpeg's demuxer starts each later edit at a packet boundary, which shifts each stream by a different amount. The true
+times are computed from the edits and from the packets' track times, which FFmpeg returns when it ignores the edits.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,8 @@
-"""What a walk through a container's structure finds, and the rules that all formats share.
+"""The result of validating a container's structure (its framing), and the rules that all formats share.
 
-If a writer merely stopped, padded, repeated a header or miscounted, the file is read and has a flaw. A file that is
-shorter than it promises is bad, unless the excess is a pad byte or a header's length, or the size is a placeholder.
+If the writer only stopped early, added padding, repeated a header or miscounted, the file is read and has a flaw. A
+file that is shorter than its header says is corrupt, unless the size is a placeholder, or is too large by one pad byte
+or one header.
 """
 
 import re
@@ -32,7 +33,7 @@ class Framing(NamedTuple):
 
 
 def broken(blob: Blob, position: int) -> MediaError:
-    """The error for a structure that cannot be followed beyond `position`."""
+    """Return the error for a structure that cannot be parsed beyond `position`."""
     return MediaError(blob.address, f"the file is cut off or damaged at byte {position} of {blob.size}")
 
 

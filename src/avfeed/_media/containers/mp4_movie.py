@@ -1,11 +1,11 @@
 """Reads an ordinary MP4 or QuickTime movie from its header alone, without FFmpeg.
 
-A box is a 32-bit size (1: a 64-bit one follows the type), four letters and a body, which may be further boxes. The
-samples lie in `mdat`, and `moov` has a `trak` for each stream. In a track's sample table, `stsd` holds the decoder's
-set-up, `stts` runs of (count, duration), `ctts` runs of (count, PTS minus DTS), `stss` the keyframes, `stsz` each
-sample's size, `stco` or `co64` where each chunk of samples begins, and `stsc` runs of (first chunk, samples in each).
+The samples are in the `mdat` box, and `moov` has a `trak` for each stream. In a track's sample table, `stsd` holds the
+decoder configuration, `stts` runs of (count, duration), `ctts` runs of (count, PTS minus DTS), `stss` the keyframes,
+`stsz` each sample's size, `stco` or `co64` each chunk's offset, and `stsc` runs of (first chunk, samples per chunk).
 
-FFmpeg gives a meaning to over a hundred types of box, and mends many faults. So any other than these is declined.
+FFmpeg interprets over a hundred box types and repairs many faults, so a file with any unknown box is declined. Unlike
+`mp4_boxes`, this parser reads the whole header at once and splits it in memory, because a scan runs it on every file.
 """
 
 from struct import Struct, unpack_from
@@ -246,7 +246,7 @@ def _read_header(blob: Blob) -> bytes:
 
 
 def _clock(header: bytes) -> tuple[int, int]:
-    """The ticks in a second and the duration that `mvhd` or `mdhd` states."""
+    """Return the timescale and the duration from an `mvhd` or `mdhd` box."""
     rate, duration = unpack_from(">20xiQ" if header[0] else ">12xiI", header)
     require(header[0] <= 1 and rate > 0)
     return rate, duration

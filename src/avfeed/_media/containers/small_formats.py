@@ -1,4 +1,4 @@
-"""Finds how MPEG program streams, NUT, Ogg, IVF, bare AV1, DV, Y4M and GIF end."""
+"""Validates the end of MPEG program streams, and of NUT, Ogg, IVF, raw AV1, DV, Y4M and GIF files."""
 
 import re
 import struct

@@ -1,4 +1,4 @@
-"""How a parser of headers declines a file. It handles only what is ordinary, and leaves the rest to FFmpeg."""
+"""Lets a header parser decline a file. The parsers handle only ordinary files, and leave the rest to FFmpeg."""
 
 import struct
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def require(condition: object) -> None:
 
 
 def unless_unusual(parse: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
-    """What `parse` gives, or None if it declines, misses a part that it needs or runs past the end of one."""
+    """Return the result of `parse`, or None if it declines the file, lacks a required field or reads past the end."""
     try:
         return parse(*args, **kwargs)
     except (Unusual, LookupError, struct.error):

@@ -1,4 +1,4 @@
-"""Harmless flaws of picture files: spare bytes, a missing end marker, a size that miscounts."""
+"""Repairs harmless flaws in image files: extra bytes, a missing end marker or a wrong size field."""
 
 import struct
 
@@ -10,7 +10,7 @@ _TAIL = 12
 
 
 def looks_regular(blob: Blob) -> bool:
-    """Whether a file's first and last bytes are as its format has them. If not, only decoding tells what is wrong."""
+    """Whether a file's first and last bytes match its format. If not, only decoding can tell what is wrong."""
     head, tail = blob.read(0, min(blob.size, 12)), blob.read(max(blob.size - _TAIL, 0))
     if head.startswith(jpeg.SIGNATURE):
         return tail.endswith(jpeg.END) and any(tail[:-2]) and jpeg.header_is_regular(blob.file())
@@ -22,7 +22,7 @@ def looks_regular(blob: Blob) -> bool:
 
 
 def mend(data: bytes, address: str) -> tuple[bytes, str | None]:
-    """The file as decoders want it, and its flaw. Damage that is not harmless is left in it, for decoding to find."""
+    """Return the repaired file and a description of its flaw. Real corruption is left for the decoder to find."""
     if data.startswith(jpeg.SIGNATURE):
         return jpeg.mend(data, address)
     if data.startswith(png.SIGNATURE):

@@ -1,4 +1,4 @@
-"""What the first frame says of how a video is to be displayed: its orientation, dynamic range and scan."""
+"""Reads a video's orientation, HDR transfer function, interlacing and pixel aspect ratio from its first frame."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Indexes MPEG-4 video (XviD, DivX) in an ordinary AVI from its pictures' headers. Nothing is decoded."""
+"""Indexes MPEG-4 video (XviD, DivX) in an ordinary AVI from its frame headers, without decoding."""
 
 from struct import unpack_from
 
@@ -18,7 +18,7 @@ _GUESSED_FROM = 20  # packets by which FFmpeg guesses a frame rate
 
 
 def index_avi(blob: Blob) -> HeaderIndex:
-    """Call it within `unless_unusual`."""
+    """Index an AVI file. Call it within `unless_unusual`."""
     file = Avi(blob)
     video = file.video
     length, width, height, tag = unpack_from("<Iii4x4s", video.format)

@@ -1,7 +1,7 @@
-"""What a stream's headers say of its pictures, so that none has to be decoded to learn it.
+"""Reads the frame size and color tags from VP8, VP9 and AV1 headers, without decoding a frame.
 
-Each function declines whatever could make the decoder's first frame differ from what it reports, such as interlacing.
-The fields are read in the order of each standard's syntax tables, whose names the comments give.
+Each function raises `Unusual` for anything that could make the first decoded frame differ from its result. Fields are
+read in the order of each standard's syntax tables, and the comments use the standard's names.
 """
 
 from fractions import Fraction
@@ -18,20 +18,20 @@ PIXEL_ASPECTS = (  # by H.264's number; MPEG-4 has the first six
 
 
 class ColorTags(NamedTuple):
-    """Colour tags, by FFmpeg's numbers. The defaults mean that none is stated."""
+    """Color tags, as FFmpeg's enum values. The defaults mean unspecified."""
 
     range: int = 0
     transfer: int = UNSPECIFIED
     matrix: int = UNSPECIFIED
 
     def checked(self) -> "ColorTags":
-        """Declines numbers that are reserved, which FFmpeg may or may not replace."""
+        """Raise `Unusual` for reserved values, which FFmpeg may or may not replace."""
         require(0 < self.transfer <= 18 and self.matrix <= 14 and 3 not in (self.transfer, self.matrix))
         return self
 
 
 class PictureFormat(NamedTuple):
-    """The pictures of a stream, as its decoder will give them."""
+    """The format of a stream's decoded frames."""
 
     size: tuple[int, int]  # height and width
     colors: ColorTags
@@ -40,7 +40,7 @@ class PictureFormat(NamedTuple):
 
 
 class Bits:
-    """Reads fields from bytes, the highest bit first."""
+    """Reads bit fields from bytes, most significant bit first."""
 
     def __init__(self, data: bytes) -> None:
         self._value, self._left = int.from_bytes(data, "big"), 8 * len(data)
@@ -52,7 +52,7 @@ class Bits:
         return self._value >> self._left & ((1 << count) - 1)
 
     def golomb(self) -> int:
-        """A number behind as many zeros as it has further bits, which is stored plus one."""
+        """Read an unsigned Exp-Golomb code."""
         zeros = self._left - (self._value & ((1 << self._left) - 1)).bit_length()
         require(zeros < 32)
         return self.take(2 * zeros + 1) - 1
@@ -63,7 +63,7 @@ class Bits:
 
 
 def signal_type(bits: Bits, colors: ColorTags) -> ColorTags:
-    """The colors after the optional `video_signal_type` of H.264 or MPEG-4."""
+    """Update the color tags from the optional `video_signal_type` of H.264 or MPEG-4."""
     if bits.take():
         colors = colors._replace(range=FULL_RANGE if bits.take(4) & 1 else LIMITED_RANGE)
         if bits.take():
@@ -96,7 +96,7 @@ def vp9_format(keyframe: bytes, stated: ColorTags) -> PictureFormat:
 
 
 def av1_format(first_packet: bytes, stated: ColorTags) -> PictureFormat:
-    """A packet is a run of units: a type, and a size in groups of 7 bits. A sequence header precedes the keyframe."""
+    """Parse the sequence header and the keyframe header among the OBUs of the first packet."""
     position, sequence = 0, None
     while True:
         kind, flags = divmod(first_packet[position], 8)

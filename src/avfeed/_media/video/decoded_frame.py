@@ -1,4 +1,4 @@
-"""One decoded frame, and its conversion into an output array: upright, RGB, at the output's size."""
+"""Converts one decoded frame into an output array: upright, RGB and at the output's size."""
 
 import threading
 from functools import lru_cache
@@ -39,7 +39,7 @@ _converter = _Converter()
 
 
 class Yuv420(NamedTuple):
-    """An 8-bit 4:2:0 frame as it is stored, in a colour space that the kernels know."""
+    """The planes of an 8-bit 4:2:0 frame, in a color space that the kernels support."""
 
     y: Levels
     u: Levels
@@ -152,7 +152,7 @@ class DecodedFrame(Frame):
         return interleaved.transpose(2, 0, 1)
 
 
-@lru_cache(maxsize=64)  # The frames of a clip ask alike.
+@lru_cache(maxsize=64)  # All frames of a clip have the same arguments.
 def _stored_box(
     part: Box, size: tuple[int, ...], stored: tuple[int, ...], turn: tuple[bool, bool, bool]
 ) -> tuple[Box, tuple[int, ...], tuple[int, int] | None]:

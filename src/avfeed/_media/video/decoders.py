@@ -1,4 +1,4 @@
-"""Video decoders: how they are set up, and the few that each thread keeps for reuse."""
+"""Configures video decoders, and keeps a few per thread for reuse."""
 
 import threading
 from typing import Any
@@ -48,7 +48,7 @@ def decode_leading(decoder: VideoCodecContext, packet: "av.Packet[Any]") -> list
 
 
 def acquire_decoder(info: StreamInfo) -> VideoCodecContext:
-    """A decoder for a direct stream, which is the caller's alone until it is given back."""
+    """Return a decoder for a direct stream. The caller owns it until `release_decoder`."""
     if kept := _idle.decoders.pop(_key(info), None):
         if info.codec == "libdav1d":  # A sequence header that describes no colours would inherit the last one's.
             kept[0].color_range, kept[0].colorspace = info.color_range, info.colorspace

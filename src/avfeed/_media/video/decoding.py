@@ -1,9 +1,9 @@
-"""Decodes chosen frames in one forward pass, and validates each.
+"""Decodes the requested frames in one forward pass, and validates each.
 
-A run is a range of packets that starts at a keyframe. Each packet goes to the decoder with its number as its PTS, so
-each frame identifies its packet. A run must start with an intact keyframe, and every packet must come back as a frame,
-undamaged and in display order. If the starting keyframe fails, an earlier GOP is tried. Damage is passed over only in
-a frame that no other can depend on.
+A run is a range of packets that starts at a keyframe. Each packet is sent to the decoder with its number as its PTS, so
+each frame identifies its packet. A run must start with an intact keyframe, and every packet must come back as an intact
+frame, in display order. If the first keyframe fails, an earlier GOP is tried. Corruption is ignored only in a frame
+that no other frame can depend on.
 """
 
 import math
@@ -39,7 +39,7 @@ Frames = Generator[tuple[int, av.VideoFrame], None, None]
 _SEEK_COST = 3  # in packets: in a container, decoding through a shorter gap is cheaper than seeking
 _B_FRAMES_ARE_LEAVES = ("mpeg1video", "mpeg2video", "mpeg4")  # no frame refers to one
 _RECENT_HEADERS = 3  # packets without a picture that are sent before a run
-# Decoding evicts the interpreter from the processor's caches, so several frames are decoded before any is converted.
+# Decoding evicts the interpreter from the CPU caches, so several frames are decoded before any is converted.
 # Large ones would themselves be evicted while they waited.
 _FRAMES_AHEAD, _PIXELS_AHEAD = 6, 1 << 19
 
@@ -57,7 +57,7 @@ class _BadStart(Exception):
 
 
 def plan_runs(index: VideoIndex, frames: NDArray[np.integer], *, tight: bool = False) -> list[Run]:
-    """The cheapest packets that give these frames, which are distinct and ascending; if `tight`, the fewest."""
+    """Choose the cheapest runs for these distinct, ascending frames. With `tight`, choose the fewest packets."""
     gap = 1 if index.info.direct or tight else _SEEK_COST
     runs: list[list[Any]] = []
     for packet, entry in index.sources.take(frames, axis=0).tolist():
@@ -236,7 +236,7 @@ def _damaged(address: str, index: VideoIndex, number: int, cause: str) -> MediaE
 
 
 def _b_frames(index: VideoIndex, run: Run) -> set[int]:
-    """The run's packets that are displayed before an earlier one. Only an index from headers has unpacked them."""
+    """Return the run's packets that are displayed before an earlier one. Only a header index unpacks B-frames."""
     frames = index.packets["frame"][run.first : run.last + 1]
     return set((np.flatnonzero((frames >= 0) & (frames < np.maximum.accumulate(frames))) + run.first).tolist())
 

@@ -1,4 +1,4 @@
-"""A video kept as a folder of pictures, one a frame, in the order of their names as text."""
+"""Frame folders: videos stored as one image file per frame, in the lexicographic order of the file names."""
 
 import re
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ IMAGE_SUFFIXES = (
 
 
 def frame_names(address: str) -> list[str]:
-    """List a folder's frames. `frame10` comes before `frame2`, as published figures assume."""
+    """List a folder's frames. `frame10` sorts before `frame2`, because published results assume that order."""
     return sorted(name for name in list_names(address) if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != ".")
 
 
 def warn_of_order(folder: str, names: Sequence[str]) -> bool:
-    """Warn if sorted names are not in the order of the numbers in them, and tell whether that was so."""
+    """Warn, and return True, if the lexicographic order of the names differs from their numeric order."""
     if len(set(map(len, names))) <= 1:
         return False
     padded = ((re.sub(r"\d+", lambda number: number[0].zfill(24), name), name) for name in names)
@@ -36,13 +36,13 @@ def warn_of_order(folder: str, names: Sequence[str]) -> bool:
 
 
 def is_picture(address: str) -> bool:
-    """Whether a file is read as a video of one frame. A GIF is left to FFmpeg, which gives all its frames."""
+    """Whether a file is read as a one-frame video. A GIF is not, because FFmpeg reads all of its frames."""
     name = address.lower()
     return name.endswith(IMAGE_SUFFIXES) and not name.endswith(".gif") and not is_folder(address)
 
 
 def probe_picture(address: str) -> dict[str, Any]:
-    """Probe a picture as a video of one frame."""
+    """Probe an image as a one-frame video."""
     return {"num_frames": 1, **probe_image(address)}
 
 

@@ -1,4 +1,4 @@
-"""What the indexers that read only headers share: a stream's format, its frames' times, and the index of both."""
+"""Shared by the MP4, AVI and WebM header indexers: the stream's format, the frame timestamps and the final index."""
 
 import functools
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ def frame_times(stamps: Ticks, tick: Fraction, average: Fraction, base: Fraction
 def index_from_headers(
     blob: Blob, stream: Stream, packets: Packets, order: Ticks, shown: Ticks, timing: Timing
 ) -> VideoIndex:
-    """`order` has the packets that give frames, in display order, and `shown` those of them that no edit hides."""
+    """Build the index. `order` lists the frames' packets in display order, and `shown` those that no edit hides."""
     (height, width), colors, aspect, depth = stream.format
     stated = stream.stated
     oddities: dict[str, Any] = {}

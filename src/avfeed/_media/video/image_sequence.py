@@ -1,4 +1,4 @@
-"""A video whose frames are picture files: a frame folder, the same in a pack, or a single picture."""
+"""A video whose frames are image files: a frame folder, a packed frame folder or a single image."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -22,14 +22,14 @@ class FrameFiles(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, indices: Sequence[int]) -> Iterator[tuple[bytes, str]]:
-        """Each frame's bytes, and what to call it in an error."""
+        """Yield each frame's bytes, and its name for error messages."""
 
     def prefetch(self, indices: Sequence[int]) -> None:
         """Prefetch these frames, if they are remote."""
 
 
 class FolderFiles:
-    """Some picture files of one folder."""
+    """Image files in one folder."""
 
     def __init__(self, folder: str, names: list[str]) -> None:
         self._folder, self._names = join(folder, ""), names
@@ -46,7 +46,7 @@ class FolderFiles:
 
 
 class OneFile:
-    """A picture, as the only frame of a video."""
+    """One image, as the only frame of a video."""
 
     __slots__ = ("_address",)
 
@@ -64,7 +64,7 @@ class OneFile:
 
 
 class ImageFrame(Frame):
-    """A decoded picture file."""
+    """A decoded image file."""
 
     __slots__ = ("_pixels", "address")
 
@@ -102,7 +102,7 @@ class ImageFrame(Frame):
 
 
 class HalfSizeImageFrame(ImageFrame):
-    """A JPEG that was decoded at half its size. Its size, and boxes in it, are still those of the whole."""
+    """A JPEG that was decoded at half size. `size` and all boxes still refer to the full-size image."""
 
     __slots__ = ("_extent",)
 
@@ -123,7 +123,7 @@ class HalfSizeImageFrame(ImageFrame):
 
 
 class ImageSequence(FrameSource):
-    """Image files, shown at `fps`. If that is NaN, only the first has a time."""
+    """Image files displayed at `fps`. If that is NaN, only the first has a timestamp."""
 
     def __init__(self, files: FrameFiles, address: str, size: tuple[int, int], fps: float) -> None:
         self.files, self.address, self._size, self._fps = files, address, size, fps
@@ -180,7 +180,7 @@ class ImageSequence(FrameSource):
         self.files.prefetch(distinct_numbers(indices))
 
     def _read(self, indices: ArrayLike) -> Iterator[tuple[list[int], list[tuple[bytes, str]]]]:
-        """The distinct frames' numbers and files, some at a time."""
+        """Yield the distinct frames' indices and encoded bytes, in chunks."""
         numbers = distinct_numbers(indices)
         for start in range(0, len(numbers), _AT_ONCE):
             wanted = numbers[start : start + _AT_ONCE]

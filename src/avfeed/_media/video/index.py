@@ -1,6 +1,7 @@
-"""A video's index: each packet's byte range and each frame's time, usable without opening the container.
+"""A video's index: the byte range of each packet and the timestamp of each frame.
 
-In the cache, or in a pack, it is one run of bytes: the length of a JSON header, the header, then the four tables.
+It can be used without opening the container. In the cache and in a pack, it is stored as the length of a JSON header,
+the header, and then the four tables.
 """
 
 import json
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-VERSION = 7  # raise it when the layout changes, or what an index would say of some file
+VERSION = 7  # increase it when the layout changes, or when any file would get a different index
 
 # In decode order. `start` is where the data lies if the stream is `direct`, and otherwise what the demuxer states.
 # `stamp` is the time to seek to, `frame` the frame that the packet shows or -1. A `leading` packet follows its
@@ -65,11 +66,11 @@ class VideoIndex:
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it takes."""
+        """The approximate memory use in bytes."""
         return 2048 + self.packets.nbytes + self.times.nbytes + self.sources.nbytes + self.keys.nbytes
 
     def to_bytes(self) -> NDArray[np.uint8]:
-        """The form in which it is cached."""
+        """Serialize the index for the cache or a pack."""
         header = json.dumps([VERSION, asdict(self.info), len(self.packets), len(self.times)]).encode()
         header += b" " * (-len(header) % 8)
         tables = (table.tobytes() for table in (self.packets, self.times, self.sources, self.keys))

@@ -1,6 +1,6 @@
-"""Takes a video's index from memory or from the cache folder, or builds it: from the headers, if they suffice.
+"""Loads a video's index from memory or from the cache folder, or builds it, from the headers if possible.
 
-A short clip whose headers suffice leaves nothing in the cache folder. Indexing it again costs less than storing it.
+A short clip that can be indexed from its headers is not cached, because indexing it again is cheaper than storing it.
 """
 
 from dataclasses import replace
@@ -26,8 +26,8 @@ from avfeed._media.video.webm_index import index_webm
 from avfeed._storage import Blob, absolute, cached_array, stored_array
 
 _KIND: Final = "video-index"
-_SHORT = 1 << 13  # packets that one header lists
-_SHORT_WALK = 1 << 9  # packets of a file that has to be read through
+_SHORT = 1 << 13  # an index of up to this many packets is not cached, if one header lists them all
+_SHORT_WALK = 1 << 9  # the same limit, if indexing reads the whole file
 
 _indexes = LRU(32 << 20, weigh=lambda index: min(index.nbytes, 4 << 20))  # large ones are memory-mapped
 
@@ -39,13 +39,13 @@ def load_index(blob: Blob) -> VideoIndex:
 
 
 def scan_index(blob: Blob) -> VideoIndex:
-    """`load_index` for a scan, which sees each file once. It stores nothing that an MP4's header alone gives."""
+    """`load_index` for a scan, which sees each file once. An index built from an MP4's header alone is not cached."""
     header_index = read_headers(blob)
     return header_index.index if header_index and not header_index.reads_all else _complete(blob, header_index)
 
 
 def read_headers(blob: Blob) -> HeaderIndex | None:
-    """The index of an ordinary file, for which nothing is decoded. None for any other."""
+    """Index an ordinary file without decoding. Returns None for any other file."""
     head = blob.read(0, min(blob.size, 12))
     if head[4:8] == b"ftyp":
         return unless_unusual(index_mp4, blob)
@@ -55,7 +55,7 @@ def read_headers(blob: Blob) -> HeaderIndex | None:
 
 
 def with_soundtrack(blob: Blob, header_index: HeaderIndex) -> VideoIndex:
-    """The index, complete with the columns of its audio."""
+    """Return the index with its audio columns, using FFmpeg to probe them if the headers were not enough."""
     index = header_index.index
     if not header_index.lacks_soundtrack:
         return index
@@ -74,7 +74,7 @@ def _stored(key: str) -> VideoIndex | None:
 
 
 def _complete(blob: Blob, header_index: HeaderIndex | None) -> VideoIndex:
-    """Do what the headers leave to be done, and cache the index unless it is cheap."""
+    """Finish the index with FFmpeg where needed, and cache it unless it is cheap to rebuild."""
     if header_index is not None and _is_cheap(blob, header_index):
         return header_index.index
 

@@ -1,6 +1,6 @@
-"""Indexes the video of an ordinary MP4 from its header and the first bytes of its first packet, decoding nothing.
+"""Indexes the video of an ordinary MP4 from its header and the first bytes of its first packet, without decoding.
 
-The index is the one that `indexing` builds with FFmpeg, which also gets every file that is declined here.
+The result equals the index that `indexing` builds with FFmpeg, which handles every file that is declined here.
 """
 
 from fractions import Fraction
@@ -36,7 +36,7 @@ _MPEG4_VIDEO = 0x20
 
 
 def index_mp4(blob: Blob) -> HeaderIndex:
-    """Call it within `unless_unusual`."""
+    """Index an MP4 or QuickTime file. Call it within `unless_unusual`."""
     track, audio = read_movie(blob)
     samples = track.samples()
     codec, extradata_box = _CODECS[track.codec_tag]
@@ -100,7 +100,7 @@ def _walk_mpeg4(blob: Blob, extradata: bytes, samples: Samples) -> tuple[Picture
 
 
 def _stated_colors(boxes: Boxes) -> ColorTags:
-    """The last of the boxes that state any has its way."""
+    """Read the container's color tags. If several boxes have them, the last one wins."""
     colors = ColorTags()
     for kind, body in boxes.items():
         if kind == b"vpcC":
@@ -115,7 +115,7 @@ def _stated_colors(boxes: Boxes) -> ColorTags:
 
 
 def _pixel_aspect(track: Track, boxes: Boxes, format: PictureFormat) -> Fraction | None:
-    """The container's word overrides the codec's."""
+    """Return the pixel aspect ratio. The container's value overrides the codec's."""
     across, down = unpack_from(">ii", boxes.get(b"pasp", bytes(8)))
     if across == down > 0:
         return None
@@ -128,7 +128,7 @@ def _pixel_aspect(track: Track, boxes: Boxes, format: PictureFormat) -> Fraction
 
 
 def _require_pictures(track: Track, samples: Samples) -> None:
-    """Decline a track that may have a sample of headers alone, which takes next to no time from its neighbours."""
+    """Decline a track that may have a header-only sample. A very short sample duration is the sign of one."""
     if 4 * track.count * min(duration for _, duration in track.duration_runs) < track.duration:
         brief = np.flatnonzero(4 * track.count * samples.duration < track.duration)
         suspects = np.concatenate([brief, brief + 1]).clip(max=track.count - 1)

@@ -1,8 +1,8 @@
-"""The format of MPEG-4 part 2 and the display order of its frames, from headers alone.
+"""Finds the display order of MPEG-4 part 2 frames from their headers, without decoding.
 
-A stream begins with a layer's header (VOL), and each frame (VOP) with a start code, its type and its time. One that is
-"not coded" (N-VOP) gives no frame. A packed stream stores a B-frame in the packet of the frame before it; the decoder
-holds it back until the next packet, so each later B-frame is one packet late too, until an N-VOP fills the gap.
+A stream begins with a layer header (VOL). Each frame (VOP) begins with a start code, its type and its time. A VOP that
+is "not coded" (N-VOP) produces no frame. A packed stream stores a B-frame in the packet of the previous frame. The
+decoder holds it until the next packet, so each later B-frame is also one packet late, until an N-VOP fills the gap.
 """
 
 import re
@@ -29,7 +29,7 @@ _Piece = tuple[int, int, bytes]  # its position in the file, its size, and the f
 
 
 class Mpeg4Stream:
-    """Takes a stream's packets in turn, and then gives their order."""
+    """Collects a stream's packets with `add`, and returns their display order from `finish`."""
 
     def __init__(self, extradata: bytes, first_packet: bytes) -> None:
         """`extradata` is the container's, if it has any."""
@@ -39,7 +39,7 @@ class Mpeg4Stream:
         require(not self._headers or parse_headers(self._headers) == (self.format, self._clock_rate))
         self._is_packed = bool(IS_PACKED.search(extradata + self._headers))
         self._has_delays = bool(_IS_DIVX_OR_XVID.search(extradata + self._headers))  # which are packets of one byte
-        self._pieces: list[_Piece] = []  # for each packet, what the decoder takes up then
+        self._pieces: list[_Piece] = []  # for each packet, the VOP that the decoder processes at that point
         self._held: _Piece | None = None
 
     def add(self, data: bytes, start: int, stop: int, position: int) -> None:
@@ -89,7 +89,7 @@ class Mpeg4Stream:
 
 
 def _headers_of(prefix: bytes) -> bytes:
-    """What precedes a VOP, less the header of a GOP, which holds only a time."""
+    """Return the headers that precede a VOP, without any GOP header, which holds only a time."""
     gop = prefix.find(_GOP)
     require(gop < 0 or len(prefix) - gop <= _GOP_SIZE + 1)
     return prefix if gop < 0 else prefix[:gop]

@@ -1,7 +1,7 @@
-"""Finds which packets give frames, and in which order those are displayed.
+"""Finds which packets produce frames, and the display order of those frames.
 
-Timestamps give the order where each packet is known to be one frame with a time of its own. Any other file (AVI,
-bare streams, interlaced H.264, disordered timestamps) is decoded once, and its frames are counted as they come.
+If each packet is known to be one frame with its own PTS, the timestamps determine the order. Any other file (AVI,
+elementary streams, interlaced H.264, disordered timestamps) is decoded once, and its frames are counted.
 """
 
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg1video", "mpeg2video")
 _ALWAYS_GIVES_FRAME = ("h264", "hevc", "mpeg4", "mpeg1video", "mpeg2video")  # for any non-empty packet
 _FRAMED = ("mov", "matroska", "flv", "avi", "mxf", "ivf", "gif", "apng")  # their structure shows that no packet is lost
 _TIMED = ("mpeg", "mpegts", "nut", "ogg", "asf", "rm", "wtv")  # their timestamps show that
-SHORT_PACKET = 32  # bytes; that a shorter one gives no frame is no sign of damage
+SHORT_PACKET = 32  # bytes; a packet this short may produce no frame without being corrupt
 _REPEAT_PACKET = 8  # bytes with which MPEG-4 repeats a frame
 _PACKED_RUN = 4  # packets from a frame that is packed with a B-frame to the N-VOP after them, as a rule at most
 MAX_REORDER = 32  # packets between a frame's place in decode order and in display order
@@ -48,7 +48,7 @@ def stores_display_times(container: InputContainer) -> bool:
 
 
 def reorder_depth(order: Ticks) -> int:
-    """At least how many frames a decoder must hold back: a stream need not say so itself."""
+    """Return the number of frames that a decoder must buffer for reordering. A stream does not always declare it."""
     decoded_by_then = np.maximum.accumulate(order.argsort().argsort())
     return min(int((decoded_by_then - np.arange(len(order))).max()), 16)
 
@@ -71,7 +71,7 @@ def times_are_trusted(container: InputContainer, stream: VideoStream, packets: P
 
 
 def order_by_time(packets: PacketList, pts: Ticks, first_pts: int | None) -> Order | None:
-    """None if the timestamps cannot be right. `first_pts` is that of the first frame that the decoder gave."""
+    """Order packets by PTS, or return None if that is inconsistent. `first_pts` is the first decoded frame's."""
     if first_pts is None:
         return None
     start = int(packets.key.argmax())
@@ -90,7 +90,7 @@ def order_by_time(packets: PacketList, pts: Ticks, first_pts: int | None) -> Ord
 
 @dataclass
 class _Pass:
-    """What one decoding of the whole stream gave."""
+    """The result of decoding the whole stream once."""
 
     times: HeaderTimes  # filled only if the decoder may conceal errors
     order: list[int] = field(default_factory=list)
@@ -104,7 +104,7 @@ class _Pass:
 def order_by_decoding(
     blob: Blob, end: int, container: InputContainer, stream: VideoStream, packets: PacketList, *, interlaced: bool
 ) -> Order:
-    """Damaged frames keep their places, so that all others keep their numbers. Raises if those would be unsure."""
+    """Order packets by decoding them all. Corrupt frames keep their indices. Raises if indices would be uncertain."""
     whole = len(packets.size) - packets.ends_partial
     decoded = _decode_all(blob, end, packets, strict=True)
     damaged = decoded.failed | decoded.patched
@@ -200,7 +200,7 @@ def _relabel_last(decoded: _Pass, packets: PacketList) -> None:
 
 
 def _frameless(packets: PacketList, decoded: _Pass) -> set[int]:
-    """The whole packets that hold a picture to be displayed, as far as the container says, but gave no frame."""
+    """Return the complete packets that the container marks for display, but that produced no frame."""
     start, order = int(packets.key.argmax()), decoded.order
     frameless = ~packets.hidden
     frameless[order] = frameless[list(packets.headers)] = False
@@ -214,9 +214,9 @@ def _frameless(packets: PacketList, decoded: _Pass) -> set[int]:
 
 
 def _may_lack_packets(container: InputContainer, stream: VideoStream, packets: PacketList, is_grave: bool) -> bool:
-    """Whether the damage may have swallowed whole frames, which would shift the numbers of all that follow.
+    """Whether corruption may have removed whole frames, which would shift the indices of all later frames.
 
-    A bare stream cannot show that, so only slight damage is accepted: not what `is_grave`.
+    An elementary stream has no way to show that, so the answer is then `is_grave`.
     """
     name = container_name(container)
     if name in _FRAMED:
@@ -231,7 +231,7 @@ def _may_lack_packets(container: InputContainer, stream: VideoStream, packets: P
 
 
 def _place_lost(decoded: _Pass, lost: set[int], packets: PacketList) -> tuple[list[int], set[int]]:
-    """The order with the packets that gave no frame, and the packets whose places in it are a guess."""
+    """Insert the lost packets into the order. Also returns the packets whose positions are a guess."""
     order = [number for number in decoded.order if number not in lost]
     if order == sorted(order):
         return sorted([*order, *lost]), set()

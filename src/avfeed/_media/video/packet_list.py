@@ -75,7 +75,7 @@ def _declared_packets(container_name: str, stream: VideoStream) -> int:
 
 
 class PacketLister:
-    """Iterating gives the stream's next packets, so that the caller can decode the first few; `finish` lists all."""
+    """Lists a stream's packets. Iterate to get the first few for decoding, and then call `finish` to list them all."""
 
     def __init__(self, blob: Blob, container: InputContainer, stream: VideoStream, framing: Framing) -> None:
         self._blob, self._container, self._stream, self._framing = blob, container, stream, framing
@@ -107,7 +107,7 @@ class PacketLister:
         return self._is_mpeg4 and data.startswith(_MPEG4_HEADERS) and _MPEG4_PICTURE not in data
 
     def finish(self) -> PacketList:
-        """List the packets that iterating has given, and all that follow."""
+        """List all packets, including those that were already iterated over."""
         listed = self._from_tables() if self._format == "mov" else None
         if listed is None:
             for _ in self._packets:

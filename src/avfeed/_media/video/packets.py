@@ -1,4 +1,4 @@
-"""Gets a run of a video's packets: by byte range where the index allows it, and otherwise through the container."""
+"""Reads a range of video packets: by byte range if the index allows it, and otherwise through the demuxer."""
 
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -107,7 +107,7 @@ class SeekMissed(Exception):
 def _seek(
     container: InputContainer, stream: VideoStream, packets: Iterator["av.Packet[Any]"], index: VideoIndex, first: int
 ) -> tuple[int, "av.Packet[Any]"]:
-    """Seek to `first`, or the nearest earlier packet with a byte position of its own. Returns its number and it."""
+    """Seek to `first`, or to the nearest earlier packet with its own byte position. Returns (number, packet)."""
     table = index.packets
     # Packets that share a block of the container have one position between them, or none.
     while first and (table["start"][first] == UNKNOWN or table["start"][first] == table["start"][first - 1]):

@@ -1,6 +1,6 @@
-"""What the parameter sets of H.264 and HEVC, and the units before the first slice, say of the pictures.
+"""Reads the frame format of H.264 and HEVC from the parameter sets and the NAL units before the first slice.
 
-As in `codec_headers`, whatever could make the decoder's first frame differ is declined.
+As in `codec_headers`, anything that could make the first decoded frame differ raises `Unusual`.
 """
 
 import functools

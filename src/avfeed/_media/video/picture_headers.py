@@ -1,6 +1,6 @@
-"""Reads the type and the time that an MPEG-1, -2 or -4 frame states in its header, to judge a damaged frame.
+"""Reads the type and the timestamp from the header of an MPEG-1, MPEG-2 or MPEG-4 frame, to detect corruption.
 
-A decoder orders these frames by their type alone, so a damaged header moves its neighbours without a word.
+A decoder orders these frames by their type alone, so a corrupt header silently moves the neighboring frames.
 """
 
 import re

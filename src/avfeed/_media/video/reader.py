@@ -148,7 +148,7 @@ class Frame(ABC):
 
     __slots__ = ()
 
-    address: str  # of its file, as errors give it
+    address: str  # of its file, for error messages
 
     @property
     @abstractmethod
@@ -171,7 +171,7 @@ class Frame(ABC):
 class FrameSource(VideoReader):
     """The internal interface of a video. Only the members of `VideoReader` are public."""
 
-    address: str  # as errors give it
+    address: str  # for error messages
     has_audio = False
     is_span = False
     first_frame: int | None = None  # the number that its first frame has in the whole video file

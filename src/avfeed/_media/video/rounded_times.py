@@ -1,6 +1,6 @@
-"""Matches a user's times to frames, although they were rounded on the way: to float32, or to milliseconds.
+"""Matches a user's timestamps to frames, even if they were rounded to float32 or to milliseconds.
 
-A frame's own time, so rounded, lies a little before or after the frame's start, and would select its neighbour.
+A rounded timestamp lies slightly before or after the frame's start, and could otherwise select the neighboring frame.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Turns a list of packets and their display order into the times and the tables of an index."""
+"""Builds an index's timestamps and tables from a list of packets and their display order."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -33,7 +33,7 @@ class Timing(NamedTuple):
 
 
 def timing_of(times: NDArray[np.float64], declared: Iterable[Fraction | None], tick: float, last: float) -> Timing:
-    """`last` is for how many seconds the last frame is displayed. It must be known if that is the only one."""
+    """Compute the timing. `last` is the last frame's duration in seconds, which a one-frame video must have."""
     fps, variable = frame_rate(times, declared, tick) if len(times) > 1 else (1 / last, False)
     if last <= 0 or not variable:
         last = 1 / fps
@@ -45,7 +45,7 @@ def timing_of(times: NDArray[np.float64], declared: Iterable[Fraction | None], t
 def build_tables(
     info: StreamInfo, packets: Packets, order: Ticks, shown: Ticks, times: NDArray[np.float64]
 ) -> VideoIndex:
-    """`order` has the packets that give frames, in display order, and `shown` those of them that are displayed."""
+    """Build the index. `order` lists the frames' packets in display order, and `shown` those that are displayed."""
     count = len(packets.size)
     place = np.full(count, -1)
     place[order] = np.arange(len(order))

@@ -1,4 +1,4 @@
-"""The end of a stream that states no length: whether its last packet is whole, and which frames a cut leaves."""
+"""Handles streams that state no length: whether the last packet is complete, and which frames survive truncation."""
 
 import av
 import numpy as np
@@ -46,9 +46,9 @@ def ends_in_partial_packet(
 
 
 def frames_before_cut(shown: Ticks, partial: int | None, pts: Ticks | None, depth: int) -> int:
-    """How many of the `shown` packets are displayed before the first frame that a cut took away.
+    """Count the `shown` packets that are displayed before the first frame lost to truncation.
 
-    With B-frames, up to `depth` of the last frames may be displayed after one that was still to be stored.
+    With B-frames, up to `depth` of the last frames may be displayed after a frame that was never written.
     """
     places = np.flatnonzero(shown == partial)
     count = int(places[0]) if len(places) else len(shown)
@@ -63,7 +63,7 @@ def frames_before_cut(shown: Ticks, partial: int | None, pts: Ticks | None, dept
 
 
 def _decode_last(blob: Blob, end: int, packets: PacketList, suffix: bytes) -> bytes | None:
-    """The last packet's picture, with `suffix` added to the packet. Empty if it gives none, and None if it fails."""
+    """Decode the last packet with `suffix` appended. Returns its pixels; empty if it has no frame; None on failure."""
     last = len(packets.size) - 1
     keys = np.flatnonzero(packets.key & (not packets.key.all()))
     first = int(keys[-2]) if len(keys) > 1 else 0  # an open GOP needs the one before it

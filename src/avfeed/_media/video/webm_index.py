@@ -33,7 +33,7 @@ _MAX_RATE_TERM = 30000  # FFmpeg rounds a frame rate to a ratio of such numbers.
 
 
 def index_webm(blob: Blob) -> HeaderIndex:
-    """Call it within `unless_unusual`."""
+    """Index a WebM or Matroska file. Call it within `unless_unusual`."""
     file = Webm(blob)
     track, audio, scale = file.video, file.audio, file.scale
     codec, picture = _CODECS[track[CODEC]], split_elements(track[_VIDEO])
