@@ -14,11 +14,19 @@ _muted: ContextVar[list[str] | None] = ContextVar("muted", default=None)
 
 
 class AvfeedError(Exception):
-    """The base of every error that avfeed raises about data, storage or state."""
+    """The base class of the errors that avfeed raises about data, storage or saved state."""
 
 
 class MediaError(AvfeedError):
-    """A file is missing, damaged, or not what it should be. Only this error makes a loader skip an item."""
+    """A media file is missing, corrupt, or does not match its catalog row.
+
+    This is the only error that makes a loader replace an item and carry on. Raise it in your own recipe to reject an
+    item.
+
+    Args:
+        path: The path or URL of the file. It is kept as the attribute `path`.
+        cause: What is wrong with the file. It is kept as the attribute `cause`.
+    """
 
     def __init__(self, path: str | os.PathLike[str], cause: str = "") -> None:
         super().__init__(os.fspath(path), cause)
@@ -30,19 +38,19 @@ class MediaError(AvfeedError):
 
 
 class ManifestError(AvfeedError):
-    """A source cannot be turned into rows: it is missing, empty or malformed."""
+    """A source cannot be read into a catalog, because it is missing, empty or malformed."""
 
 
 class StateError(AvfeedError):
-    """A saved state does not fit this loader, or ranks disagree about the data."""
+    """A saved state does not match this loader, or the ranks were given different data or options."""
 
 
 class StorageError(AvfeedError):
-    """Storage failed in a way that says nothing about the file: an outage, a time-out, a full disk."""
+    """Storage failed for a reason that is not the file's fault, such as an outage, a timeout or a full disk."""
 
 
 class AvfeedWarning(UserWarning):
-    """The category of every warning that avfeed gives."""
+    """The category of all warnings that avfeed issues. Pass it to `warnings.filterwarnings` to filter them."""
 
 
 class Note(Exception):

@@ -13,12 +13,19 @@ _WINDOW = 100_000  # the latest items tried, so that a good week cannot hide a d
 
 @dataclass(frozen=True)
 class Failure:
-    """An item that could not be loaded."""
+    """An item that could not be loaded, as listed in `Loader.failures`.
+
+    Attributes:
+        path: The path or URL of the file that failed.
+        cause: What was wrong with it.
+        index: The item's row in its catalog or dataset.
+        source: The name of the item's source in a mix, or None without a mix.
+    """
 
     path: str
     cause: str
-    index: int  # its row in the catalog
-    source: str | None  # its source's name, in a mix
+    index: int
+    source: str | None
 
 
 class Failures:

@@ -44,40 +44,105 @@ T = TypeVar("T")
 
 
 class Loader:
-    """Batches of a corpus, in a repeatable order, from any point of training. Each `for` is one epoch.
+    """Loads batches of audio or video for training, in a reproducible and resumable order.
+
+    Iterating over the loader runs one epoch. Each batch is a dict with the recipe's keys and three more: `index` (the
+    rows of the catalog), `valid` (whether a row should count in the loss) and `failed` (whether a row holds a
+    replacement for a corrupt item).
+
+    `max_tokens` and `max_seconds` are called the *budget*. They turn on dynamic batching, in which the number of rows
+    depends on their length.
 
     Args:
-        source: anything that `scan` takes, a catalog, a `mix`, or a map-style dataset.
-        recipe: a `Sample`, another `Recipe`, or a function `(item, rng) -> dict`. For a dataset, its collate
-            function, if it has one.
-        batch_size, max_tokens, batch_multiple, shuffle, seed, remainder, step_multiple: as for `Plan`.
-        block_size, lanes: as for `Plan`. With `shuffle="blocks"`, remote items are fetched a block at a time.
-        max_seconds: `max_tokens` in seconds, padding included, for any recipe whose rows have a duration.
-        weights: a column's or attribute's name, an array with a number for each row, or a function that gives one
-            for the catalog or dataset. An epoch keeps its number of items, and holds each in proportion to its weight.
-        buckets: a label for each row, given in the same ways. A batch holds one bucket, and `batch_size` may be a
-            dict by label. True lets a `Sample` bucket its pictures by size.
-        ragged: no padding. Outputs of varying shape are lists of arrays, and a budget bounds the sum of their sizes.
-        shape_group: each so many consecutive batches, counted over all ranks, share a size class or a bucket.
-        rank, world_size: the data-parallel ones; by default torch.distributed's or the launcher's.
-        workers: threads in all; by default this rank's share of the cores. 0 loads inside `next`.
-        processes: run the threads in this many worker processes, away from the trainer's GIL. By default, one for each
-            4 threads if the rank has 8 cores or more and the recipe holds none of your code; otherwise 0.
-        prefetch: batches to load ahead; more if the workers need more to stay busy.
-        prefetch_bytes: a bound on the size of those batches together. One is always allowed.
-        output: "numpy" or "torch".
-        device: give tensors on this torch device.
-        on_error: "replace" puts a stand-in in a bad item's row; "raise" raises its `MediaError`.
-        max_failure_share: once more than 10 items are bad, raise if failures pass this share of the items tried
-            (the last 100,000 at most).
-        timeout: the seconds that a batch may keep the trainer waiting, or None. It needs workers.
-        columns: catalog columns to add to each batch.
-        transform: `(batch, rng) -> batch`, run on a worker on NumPy arrays.
-        sizes: for a function or dataset under a budget: each row's size, given as `weights` are. Under `max_seconds`
-            it is in seconds.
-        pad_to: round padded widths up to a multiple of this, or to the next of several widths. A dict gives that by
-            key: for the time axis of a `Sample`'s output, or the last axis of a function's array.
-        root, format, names, labels, spans, rename: as for `scan`; in a mix, for each source.
+        source: The data: anything that [`scan`][avfeed.scan] accepts, a [`Catalog`][avfeed.Catalog], a
+            [`mix`][avfeed.mix], or a map-style dataset.
+        recipe: What to load from each item: a [`Sample`][avfeed.Sample], another recipe, or a function `(item, rng) ->
+            dict`. With a map-style dataset, pass its collate function, or None to stack and pad its samples.
+        batch_size: The number of rows in a batch on one rank. With a budget, it is an upper limit. With `buckets`, it
+            may be a dict from each bucket's label to its batch size. With neither `batch_size` nor a budget, a batch
+            holds one item.
+        max_tokens: A hard limit on the number of rows times the padded length. The unit is the recipe's: audio samples,
+            codec frames, or T x H x W for video. Items that exceed it on their own are skipped.
+        max_seconds: The same limit as `max_tokens`, in seconds and including padding. It works with any recipe whose
+            rows have a duration. Pass only one of the two.
+        weights: Sampling weights: the name of a catalog column (or of a dataset's attribute), an array with one number
+            per row, or a function that takes the catalog or dataset and returns that array. An epoch keeps its length,
+            and samples each item in proportion to its weight. In a mix, use a name or a function.
+        buckets: A label for each row, given in the same three ways as `weights`. A label is a number, a string or a
+            tuple. Each batch holds items of one bucket. Pass True to bucket a `Sample`'s images or videos by
+            resolution.
+        ragged: If True, nothing is padded. Outputs whose shape varies become lists of arrays, and the budget limits the
+            sum of their lengths.
+        shape_group: Make each run of this many consecutive batches, counted over all ranks, share a length class or a
+            bucket. Set it to the world size, or a multiple, so that all ranks get similar shapes at each step. It
+            requires a budget or buckets.
+        batch_multiple: Make the number of rows a multiple of this. The exceptions are the last batch of a bucket or an
+            epoch, and batches for which the budget allows fewer rows.
+        shuffle: True shuffles anew in every epoch. False keeps the catalog's order (longest first with a budget, and
+            buckets in the order of their labels), and every pass is identical until you call `set_epoch`. `"blocks"`
+            shuffles blocks of neighbouring items, so that one request to an object store fetches a whole block.
+        block_size: With `shuffle="blocks"`, the number of items in a block. The default is 32. With a budget or
+            buckets, it is one and a half batches if that is more. Larger blocks mean fewer requests and less padding,
+            but more memory.
+        lanes: With `shuffle="blocks"`, the number of independent streams of blocks that the epoch interleaves, batch by
+            batch. The default is 8. Use a multiple of the world size times `processes`, so that no two readers share a
+            block.
+        seed: The seed for the order, and for every random crop and augmentation. Use the same one on all ranks.
+        remainder: What to do when the data does not divide evenly at the end of an epoch. `"pad"` gives filler batches
+            (repeated items with `valid` False) to the ranks that run out, and the last batch may be short. `"fill"`
+            also tops that batch up with filler, and cannot be used with a budget. `"drop"` drops the remainder, which
+            is a different one in each shuffled epoch.
+        step_multiple: Make the number of steps in an epoch a multiple of this, by padding or dropping as `remainder`
+            says. Set it to your number of gradient accumulation steps.
+        rank: This process's data-parallel rank. By default it comes from `torch.distributed`, or else from the
+            environment variables of torchrun, Open MPI or Slurm.
+        world_size: The number of data-parallel ranks, found in the same way. Pass 1 to read all the data in this
+            process.
+        workers: The total number of worker threads. The default is this rank's share of the CPU cores. With 0, batches
+            are loaded in the calling thread.
+        processes: The number of worker processes to divide the threads among, which keeps them away from the trainer's
+            GIL. With 0, the threads run in the trainer's process. The default is one process per 4 threads, up to 16,
+            if the rank has at least 8 cores on Linux and the workers run none of your own code. Otherwise it is 0.
+        prefetch: The number of batches to load ahead. The loader goes further ahead if that is needed to keep all
+            workers busy.
+        prefetch_bytes: The memory limit for prefetched batches, in bytes, over all threads and worker processes. The
+            default is 2 GiB. One batch is always allowed.
+        output: `"numpy"` for NumPy arrays, or `"torch"` for CPU tensors.
+        device: A torch device, such as `"cuda"`. If it is given, batches arrive as tensors on that device.
+        on_error: What to do with an item that cannot be loaded. `"replace"` loads another item in its place and marks
+            the row `failed`. `"raise"` raises its `MediaError`.
+        max_failure_share: Raise `MediaError` when more than this fraction of the items tried have failed (5% by
+            default). It is measured on each rank, over the last 100,000 items at most, and only once more than 10 items
+            have failed.
+        timeout: How long to wait for one batch, in seconds, or None to wait for ever. It has no effect if batches are
+            loaded in the calling thread.
+        columns: Catalog columns to add to each batch. Numeric columns become arrays (float, with NaN, if values are
+            missing), and other columns become lists.
+        transform: A function `(batch, rng) -> batch` that runs on a worker, on NumPy arrays. It may add and remove
+            keys.
+        sizes: The length of each row, for dynamic batching with a function or a dataset. Give it in the same three ways
+            as `weights`, in the unit of `max_tokens`, or in seconds with `max_seconds`.
+        pad_to: Round padded lengths up to a multiple of this number, or to the next length in a list. The budget
+            includes this padding. A dict sets it per key, for the time axis of a `Sample`'s output or the last axis of
+            a function's array.
+        root: The folder or URL that relative paths start from. This option and the next five are passed to
+            [`scan`][avfeed.scan], for every source of a mix.
+        format: The name of the manifest format or corpus layout, to turn off auto-detection.
+        names: The column names of a manifest that has no header.
+        labels: `"folders"` to take class labels from folder names, or a list of those names in class order.
+        spans: If False, `start`, `end`, `offset` and `duration` are ordinary columns, and each item is a whole file.
+        rename: A mapping from the manifest's column names to avfeed's, such as `{"clip": "path"}`.
+
+    Raises:
+        ManifestError: The source cannot be read, or has no usable items.
+        ValueError: An option is invalid, or two options cannot be combined.
+
+    Examples:
+        >>> recipe = avfeed.Sample(avfeed.Window(0.5, short="pad"), audio=avfeed.outputs.Audio(16000))
+        >>> with avfeed.Loader("speech/", recipe, batch_size=4) as loader:
+        ...     batch = next(iter(loader))
+        >>> batch["audio"].shape
+        (4, 8000)
     """
 
     def __init__(
@@ -198,15 +263,15 @@ class Loader:
         self._taking = threading.Lock()  # held while a batch is awaited, when `close` must leave the pipeline alone
 
     def __len__(self) -> int:
-        """This rank's batches in a whole epoch: the same on every rank, in every epoch and after a resume."""
+        """Return the number of steps in a whole epoch. It is the same for all ranks and epochs, and after a resume."""
         return self._schedule.steps()
 
     def __iter__(self) -> Iterator[Batch]:
-        """One epoch: from its start, or from where `load_state_dict` has just put the loader."""
+        """Iterate over the current epoch from its start, or from the position that `load_state_dict` just restored."""
         return self._iterate(endless=False)
 
     def forever(self) -> Iterator[Batch]:
-        """Batches without end, from the current position on."""
+        """Iterate from the current position without end, epoch after epoch."""
         return self._iterate(endless=True)
 
     def _iterate(self, *, endless: bool) -> Iterator[Batch]:
@@ -291,21 +356,27 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next batch."""
+        """The epoch of the next batch, counted from 0. It advances when the last batch of an epoch is yielded."""
         return self._position.epoch
 
     @property
     def step(self) -> int:
-        """Batches handed out in this epoch, those before a resume included."""
+        """The number of batches yielded in this epoch, including those before a resume."""
         return self._position.step
 
     @property
     def steps_left(self) -> int:
-        """Batches between the current position and the end of this epoch."""
+        """The number of batches left in this epoch."""
         return self._schedule.steps(self._position.cursor, self._position.step)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch. For the current epoch, keep the position."""
+        """Go to the start of an epoch.
+
+        You do not need to call this to reshuffle, because the loader advances its own epoch.
+
+        Args:
+            epoch: The epoch, counted from 0. If it is the current epoch, the loader keeps its position.
+        """
         epoch = check_count("epoch", epoch, 0)
         if epoch == self._position.epoch:
             self._position = self._position._replace(draw=epoch)
@@ -314,19 +385,32 @@ class Loader:
 
     @property
     def sampler(self) -> Self:
-        """The loader itself: training frameworks call `loader.sampler.set_epoch`."""
+        """The loader itself, because training frameworks call `loader.sampler.set_epoch`."""
         return self
 
-    batch_sampler = None  # Lightning reads it from any evaluation loader that has a `sampler`
+    batch_sampler = None
+    """Always None. Lightning reads this attribute from any evaluation loader that has a `sampler`."""
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches handed out so far. It is small, plain and the same on every rank."""
+        """Return the loader's position, to save in a checkpoint.
+
+        The position counts the batches that were yielded, not those that were prefetched.
+
+        Returns:
+            A small dict of integers and strings. It is the same on every rank, so only one rank needs to save it.
+        """
         return state.write(self._position, self._schedule.order.length, self._facts)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *, strict: bool = True) -> None:
-        """Go to a saved position, on any number of ranks or workers.
+        """Resume from a saved position. The number of ranks and workers may differ from the saved run's.
 
-        If the data, seed or batching have changed, raise `StateError`; or, without `strict`, begin the next epoch.
+        Args:
+            state_dict: A state from `state_dict()`.
+            strict: What to do if the data, seed or batching options have changed. True raises an error. False starts at
+                the next epoch boundary instead.
+
+        Raises:
+            StateError: The state is invalid, or `strict` is True and the state does not match this loader.
         """
         position, length, facts = state.read(state_dict)
         schedule = self._schedule
@@ -349,7 +433,15 @@ class Loader:
         self._resuming = True
 
     def batch_at(self, epoch: int, step: int) -> Batch:
-        """This rank's batch at a step of an epoch, both counted from 0. The position does not move."""
+        """Load this rank's batch at any step, such as the one that caused a loss spike. The position does not change.
+
+        Args:
+            epoch: The epoch, counted from 0.
+            step: The step within that epoch, counted from 0.
+
+        Raises:
+            IndexError: The epoch has no such step.
+        """
         epoch, step = check_count("epoch", epoch, 0), check_count("step", step, 0)
         schedule, start = self._schedule, self._loaded
         if epoch != start.epoch or step < start.step:
@@ -361,7 +453,11 @@ class Loader:
 
     @property
     def catalog(self) -> Catalog:
-        """The catalog whose rows `batch["index"]` numbers. For a mix, scan the sources yourself and keep those."""
+        """The catalog that `batch["index"]` indexes.
+
+        A loader over a mix or a map-style dataset has none, and raises `AttributeError`. For a mix, scan the sources
+        yourself and keep their catalogs.
+        """
         catalog = self._sources[0].catalog
         if catalog is None or self._sources[0].name:
             raise AttributeError("only a loader over one scanned source has a catalog")
@@ -369,7 +465,7 @@ class Loader:
 
     @property
     def stats(self) -> stats.Stats:
-        """Is data the bottleneck, and why?"""
+        """Timings and counts since the loader was built. Print them to see whether data loading is the bottleneck."""
         resources = self._resolved()
         return self._meter.report(
             failed=self._failures.count,
@@ -380,13 +476,15 @@ class Loader:
 
     @property
     def failures(self) -> list[Failure]:
-        """The bad items that this rank has met, each once, with `path`, `cause`, `index` and `source`."""
+        """The items that this rank has failed to load so far, each listed once."""
         return list(self._failures.listed.values())
 
     def close(self) -> None:
-        """Stop the workers and free the memory. Batches already handed out stay good, and so does the position.
+        """Stop the workers and free their memory.
 
-        If another thread is waiting for a batch, it gets an `AvfeedError`, and does the stopping.
+        Batches that you hold stay valid, and the loader keeps its position, so you can iterate again. The end of a
+        `with` block, garbage collection and interpreter exit also close the loader. If another thread is waiting for a
+        batch, that thread stops the workers and gets an `AvfeedError`.
         """
         pipeline, self._pipeline = self._pipeline, None
         if pipeline is None:

@@ -41,16 +41,27 @@ def mix(
     *,
     temperature: float | None = None,
 ) -> Mix:
-    """Combine named sources into one for `Loader`. Each cycles through its own epochs independently.
+    """Combine several sources into one for `Loader`, and sample from them by weight.
+
+    Each source cycles through its own shuffled epochs, independently of the others. Batches get a `source` key with the
+    source name of each row.
 
     Args:
-        sources: anything that `Loader` takes, by name. Batches gain a `source` key with each row's name.
-        weights: shares of the items or, under a budget or with buckets, of the batches. Equal by default; 0 leaves a
-            source out.
-        batches_per_epoch: the length of an epoch, over all ranks together. By default, that of all sources summed.
-        temperature: in place of `weights`, shares in proportion to each source's size to the power 1 / temperature.
-            The size is its number of usable items or, where the shares are of batches, of its batches. At 1 the
-            sources keep their proportions; higher values even them out.
+        sources: A dict from a name to anything that `Loader` accepts as a source, except another mix.
+        weights: A dict from each name to its share of the items. With `max_tokens`, `max_seconds`, buckets or
+            `shuffle="blocks"`, each batch comes from one source, and the weights are shares of the batches. By default
+            all sources have the same weight. A weight of 0 excludes a source.
+        batches_per_epoch: The length of an epoch, in batches over all ranks. It must be a multiple of the loader's
+            `shape_group`. By default an epoch is as long as all sources together.
+        temperature: Use this instead of `weights` to weight each source by `size ** (1 / temperature)`. The size is the
+            number of usable items, or of batches where the weights are shares of batches. At 1 the sources keep their
+            natural proportions, and higher values even them out.
+
+    Examples:
+        >>> books, calls = avfeed.scan("speech/").split(0.8, 0.2)
+        >>> both = avfeed.mix({"books": books, "calls": calls}, {"books": 0.7, "calls": 0.3}, batches_per_epoch=20)
+        >>> len(avfeed.Loader(both, avfeed.recipes.Waveform(), batch_size=4))
+        20
     """
     if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
         raise ValueError(

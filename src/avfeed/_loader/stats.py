@@ -25,30 +25,54 @@ STARVED_ADVICE = (
 
 @dataclass(frozen=True)
 class Stats:
-    """What a loader has done since it was built. `print` it for a report."""
+    """Timings and counts of one rank's loader since it was built, as returned by `Loader.stats`.
+
+    Print it for a readable report.
+
+    Attributes:
+        batches: The number of batches yielded.
+        items: The number of items in those batches, including filler.
+        failed: The number of failed attempts to load an item. An item that fails in two epochs counts twice.
+        left_out: The number of rows that were skipped at the start as unusable, by reason.
+        sources: The number of items from each source of a mix.
+        first_batch_seconds: The wait for the first batch. `elapsed_seconds` and `wait_seconds` exclude it.
+        elapsed_seconds: The time from the first batch to the latest one.
+        wait_seconds: The part of `elapsed_seconds` that the trainer spent waiting for a batch.
+        read_seconds: The time spent reading from storage, summed over the workers.
+        decode_seconds: The time spent decoding, summed over the workers. It includes any work that is neither reading
+            nor converting, such as your own recipe function.
+        convert_seconds: The time spent converting, transforming and collating, summed over the workers.
+        padding: The fraction of positions that are padding, from 0 to 1, in the output that `max_tokens` counts.
+        slowest: The five slowest files, as `(path, seconds)`. Audio and token recipes load a batch in one call, so
+            their times are per batch.
+        advice: Suggestions for making loading faster, as sentences.
+        buckets: The number of items from each bucket, by the bucket's label as a string.
+        step_seconds: The part of `convert_seconds` that each transform took, by its name.
+        slow_path: The audio files that were read one at a time in Python, and not by the batch's single native call. It
+            maps each reason to the number of reads and the first such file.
+    """
 
     batches: int
     items: int
-    failed: int  # attempts to load a bad item
-    left_out: dict[str, int]  # rows that the recipe cannot use, by reason
-    sources: dict[str, int]  # items from each source of a mix
-    first_batch_seconds: float  # the wait for the first batch, which the next two leave out
-    elapsed_seconds: float  # from the first batch to the latest
-    wait_seconds: float  # of that, the time for which the trainer waited
-    read_seconds: float  # this and the next two are summed over the workers
+    failed: int
+    left_out: dict[str, int]
+    sources: dict[str, int]
+    first_batch_seconds: float
+    elapsed_seconds: float
+    wait_seconds: float
+    read_seconds: float
     decode_seconds: float
     convert_seconds: float
-    padding: float  # the share of padded positions, in the output that sizes count
-    slowest: tuple[tuple[str, float], ...]  # files, with seconds
+    padding: float
+    slowest: tuple[tuple[str, float], ...]
     advice: tuple[str, ...]
-    buckets: dict[str, int] = field(default_factory=dict)  # items from each bucket, by its label as text
-    step_seconds: dict[str, float] = field(default_factory=dict)  # each step's part of `convert_seconds`, by its name
-    # Audio files that were read one by one in Python, by the reason: how many, and the first of them.
+    buckets: dict[str, int] = field(default_factory=dict)
+    step_seconds: dict[str, float] = field(default_factory=dict)
     slow_path: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     @property
     def wait_share(self) -> float:
-        """The share of its time that the trainer spent waiting for data."""
+        """The fraction of `elapsed_seconds` that the trainer spent waiting for data, from 0 to 1."""
         return self.wait_seconds / self.elapsed_seconds if self.elapsed_seconds else 0.0
 
     def __str__(self) -> str:

@@ -16,26 +16,42 @@ Remainder = Literal["pad", "drop", "fill"]
 
 
 class Plan:
-    """Which items go in which batch, on which rank: a pure function of the arguments and the epoch.
+    """The batch order of `Loader` as plain indices, for use with another data loader.
+
+    A plan says which items go in which batch, on which rank. It reads no files, and depends only on its arguments and
+    the epoch. The options mean the same as in [`Loader`][avfeed.Loader], which describes them in more detail.
 
     Args:
-        sizes: each item's size, in the unit of `max_tokens`.
-        batch_size: items per batch; under `max_tokens`, a cap on them. With neither, a batch is one item. A dict gives
-            it for each bucket.
-        max_tokens: a hard bound on a batch's item count times its largest size. Larger items are left out.
-        batch_multiple: item counts are multiples of this, except in a short last batch or if the budget is too small.
-        shuffle: without it, items come in their own order, or largest first under `max_tokens`; bucket by bucket.
-            "blocks" shuffles blocks of neighbouring items, and then the items of 16 blocks at a time.
-        seed: selects the order.
-        remainder: "pad" gives ranks that run out a batch of repeats, "fill" also tops a short batch up with
-            repeats, and "drop" drops the tail.
-        step_multiple: an epoch has a multiple of this many steps, by padding or dropping as `remainder` says.
-        weights: a number for each item. An epoch keeps its number of items, and holds each in proportion to its weight.
-        buckets: a label for each item: a number, a string or a tuple. A batch holds one bucket.
-        ragged: `max_tokens` bounds the sum of a batch's sizes, and any sizes share a batch.
-        shape_group: each so many consecutive batches, counted over all ranks, share a size class or a bucket.
-        block_size: the items in a block; by default 32, or one and a half batches under a budget or with buckets.
-        lanes: how many runs of blocks take turns in the sequence (8). Give a multiple of the world size.
+        sizes: The length of each item, as integers in the unit of `max_tokens`.
+        batch_size: The number of items in a batch, or an upper limit with `max_tokens`. With `buckets`, it may be a
+            dict by label. With neither `batch_size` nor `max_tokens`, a batch holds one item.
+        max_tokens: A hard limit on the number of items in a batch times the largest size among them. Items that exceed
+            it on their own are skipped.
+        batch_multiple: Make the number of items in a batch a multiple of this, except in a short last batch or where
+            `max_tokens` allows fewer.
+        shuffle: True shuffles anew in every epoch. False keeps the given order (largest first with `max_tokens`),
+            bucket by bucket. `"blocks"` shuffles blocks of neighbouring items, and then the items of 16 blocks at a
+            time.
+        seed: The seed for the order.
+        remainder: `"pad"` gives a batch of repeated items to the ranks that run out at the end of an epoch. `"fill"`
+            also tops up a short batch with repeated items. `"drop"` drops the remainder.
+        step_multiple: Make the number of steps in an epoch a multiple of this, by padding or dropping as `remainder`
+            says.
+        weights: One sampling weight per item. An epoch keeps its length, and samples each item in proportion to its
+            weight.
+        buckets: One label per item: a number, a string or a tuple. Each batch holds items of one bucket.
+        ragged: If True, `max_tokens` limits the sum of the sizes in a batch, and items of any size share a batch.
+        shape_group: Make each run of this many consecutive batches, counted over all ranks, share a length class or a
+            bucket.
+        block_size: With `shuffle="blocks"`, the number of items in a block. The default is 32. With `max_tokens` or
+            `buckets`, it is one and a half batches if that is more.
+        lanes: With `shuffle="blocks"`, the number of streams of blocks that the epoch interleaves. The default is 8.
+            Use a multiple of the world size.
+
+    Examples:
+        >>> plan = avfeed.Plan([30, 100, 40, 90], max_tokens=200, shuffle=False)
+        >>> [batch.tolist() for batch in plan.batches()]
+        [[1, 3], [2, 0]]
     """
 
     def __init__(
@@ -81,20 +97,36 @@ class Plan:
 
     @property
     def num_batches(self) -> int:
-        """Batches in the global sequence. A rank's step is padding once `step * world_size + rank` reaches this."""
+        """The number of batches in an epoch, over all ranks.
+
+        A rank's batch is filler once `step * world_size + rank` reaches this number.
+        """
         return -(-self._order.length // self._batching.stride)
 
     @property
     def num_too_large(self) -> int:
-        """Items left out because they exceed `max_tokens` on their own."""
+        """The number of items that are skipped because they exceed `max_tokens` on their own."""
         return 0 if self._rows is None else self._count - len(self._rows)
 
     def num_steps(self, world_size: int = 1) -> int:
-        """Batches that each rank gets in each epoch."""
+        """Return the number of batches that each rank gets in each epoch.
+
+        Args:
+            world_size: The number of data-parallel ranks.
+        """
         return self._batching.steps_left(self._order.length, check_count("world_size", world_size))
 
     def batches(self, epoch: int = 0, rank: int = 0, world_size: int = 1) -> Iterator[NDArray[np.int64]]:
-        """One rank's batches for an epoch, as indices into `sizes`."""
+        """Iterate over one rank's batches for one epoch.
+
+        Args:
+            epoch: The epoch, counted from 0.
+            rank: The data-parallel rank, from 0 to `world_size - 1`.
+            world_size: The number of data-parallel ranks.
+
+        Returns:
+            An iterator of int64 arrays, each of which holds one batch's indices into `sizes`.
+        """
         rank, world_size = check_rank(rank, world_size)
         epoch = check_count("epoch", epoch, 0)
         chunks = self._batching.deal(self._order, epoch, 0, self.num_steps(world_size), rank, world_size)

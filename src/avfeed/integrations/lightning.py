@@ -1,8 +1,9 @@
-"""Resuming a Lightning run from its loader's position, on any number of ranks.
+"""A Lightning callback that resumes training from the loader's position, on any number of ranks.
 
-Lightning ends an epoch when its own count of batches reaches `len(loader)`, and on another number of ranks the saved
-count means something else. It also leaves the loader's state unloaded if the data was set up early, as reading
-`estimated_stepping_batches` does. So here the loader's position is the truth, and Lightning's counters are set from it.
+Lightning ends an epoch when its own batch counter reaches `len(loader)`. That saved counter is wrong once the number of
+ranks changes. Lightning also does not restore the loader's state if the data was set up early, which reading
+`estimated_stepping_batches` causes. So this callback restores the loader itself, and sets Lightning's counters from the
+loader's position.
 """
 
 from typing import Any
@@ -29,10 +30,13 @@ _KEY = "avfeed"
 
 
 class ResumeLoader(_lightning.Callback):  # type: ignore[misc,name-defined]
-    """A callback that makes `trainer.fit(ckpt_path=...)` resume at the first batch that the weights have not seen.
+    """A callback that makes `trainer.fit(ckpt_path=...)` resume at the first batch that the model has not trained on.
+
+    The number of ranks may differ from the saved run's. `train_dataloader()` must return a single `avfeed.Loader`.
 
     Args:
-        strict: as for `Loader.load_state_dict`. Without it, changed data begins the next epoch.
+        strict: What to do if the data, seed or batching options have changed. True raises `StateError`. False starts at
+            the next epoch boundary instead.
     """
 
     def __init__(self, *, strict: bool = True) -> None:
@@ -43,9 +47,11 @@ class ResumeLoader(_lightning.Callback):  # type: ignore[misc,name-defined]
         self._global_step = 0
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Add the loader's position at the last optimizer step to the checkpoint."""
         checkpoint[_KEY] = self._loaded or self._trained
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Read the saved position, which is applied when training starts."""
         if trainer.state.fn != "fit" or "loops" not in checkpoint:
             return
         fit = checkpoint["loops"]["fit_loop"]
@@ -56,6 +62,7 @@ class ResumeLoader(_lightning.Callback):  # type: ignore[misc,name-defined]
             fit["epoch_progress"] = {name: _epoch_progress(state["epoch"], begun=True) for name in ("total", "current")}
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        """Restore the loader's position, and set Lightning's batch and epoch counters to match."""
         loader = _loader(trainer)
         if self._loaded is not None:
             steps = len(loader)
@@ -70,9 +77,11 @@ class ResumeLoader(_lightning.Callback):  # type: ignore[misc,name-defined]
         self._trained, self._global_step = loader.state_dict(), trainer.global_step
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        """Record the loader's position if the optimizer has just stepped."""
         self._record_position(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        """Record the loader's position at the end of the epoch."""
         self._record_position(trainer)
 
     def _record_position(self, trainer: Any) -> None:

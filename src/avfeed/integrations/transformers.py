@@ -1,8 +1,8 @@
-"""The Hugging Face Trainer on avfeed loaders.
+"""A Hugging Face Trainer that accepts avfeed loaders.
 
-The stock Trainer shards its data again, saves no loader's state, works out its position from its step count and its
-speed from its own batch size, and gathers batches of one size. Each of these is replaced here, for loaders only: other
-datasets go the usual way.
+The stock Trainer shards its data again, does not save a loader's state, and derives its position from its step count.
+It also computes its speed from its own batch size, and assumes equal batch sizes when it gathers results. This subclass
+replaces each of these behaviours for loaders only. Other datasets work as usual.
 """
 
 import json
@@ -29,10 +29,11 @@ _IGNORED = -100  # the label that the Trainer does not count
 
 
 class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
-    """A `transformers.Trainer` whose `train_dataset` and `eval_dataset` may be `avfeed.Loader`s.
+    """A `transformers.Trainer` whose `train_dataset` and `eval_dataset` may each be an `avfeed.Loader`.
 
-    Rows that are not `valid` stay out of the loss and the metrics, and a checkpoint resumes on any number of ranks.
-    For generation, inherit from both: `class Mine(Trainer, transformers.Seq2SeqTrainer)`.
+    It takes the same arguments as the stock Trainer. Rows that are not `valid` are excluded from the loss and the
+    metrics, and a checkpoint can be resumed on any number of ranks. For generation, inherit from both classes: `class
+    Mine(Trainer, transformers.Seq2SeqTrainer)`.
     """
 
     _resumed_at: int | None = None  # the global step of the checkpoint that the loader's position came from
@@ -47,14 +48,17 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         return Feed(data, self._signature_columns, only_arguments=self.args.remove_unused_columns)
 
     def get_train_dataloader(self) -> Any:
+        """Return the training batches. An avfeed loader is not sharded or collated again."""
         return self._feed(self.train_dataset) or super().get_train_dataloader()
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """Return the evaluation batches. An avfeed loader is not sharded or collated again."""
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
         return self._feed(data) or super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """Return the batches for `predict`. An avfeed loader is not sharded or collated again."""
         return self._feed(test_dataset) or super().get_test_dataloader(test_dataset)
 
     # Saving and resuming
@@ -86,6 +90,7 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         return super()._inner_training_loop(*args, resume_from_checkpoint=resume_from_checkpoint, **kwargs)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
+        """Compute the numbers of epochs and steps, allowing for a resume on a different number of ranks."""
         epochs, per_epoch, *others, max_steps = super().set_initial_training_values(args, dataloader)
         if self._resumed_at is not None:
             loader = self.train_dataset
@@ -113,11 +118,13 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         return super()._run_epoch(**run)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """Return the data to resume with. An avfeed loader is already in position, so no batches are skipped."""
         return dataloader if isinstance(dataloader, Feed) else super().get_resumed_dataloader(dataloader, num_batches)
 
     # Weighting the loss
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> Any:
+        """Fetch the batches of one optimizer step, and weight each by its number of valid rows."""
         if not isinstance(self.train_dataset, Loader):
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         self._before_step = self.state.global_step, self.train_dataset.state_dict()
@@ -138,6 +145,7 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         return None if labels is None else _torch.where(labels > 0, labels, 1)
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        """Run the forward and backward pass. A batch with no valid row has its loss multiplied by zero."""
         if not isinstance(inputs, Inputs) or inputs.rows is None:
             return super().training_step(model, inputs, num_items_in_batch)
         # The Trainer divides by this, unless the model has divided by the step's number of labels.
@@ -168,6 +176,7 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
+        """Run an evaluation in which each valid row counts once, whatever the batch sizes of the ranks."""
         arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
         if not isinstance(dataloader, Feed):
             return super().evaluation_loop(*arguments)
@@ -190,6 +199,7 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         )
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Evaluate one batch, and add its loss to the weighted total."""
         if self._tally is None:
             return super().prediction_step(model, inputs, *args, **kwargs)
         rows, labels = inputs.rows, super()._get_num_items_in_batch([inputs], self.args.device)
