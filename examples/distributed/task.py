@@ -1,4 +1,4 @@
-"""What the examples in this folder share: a toy task on speech. Is a clip played forwards or backwards?"""
+"""A toy task that the examples in this folder share: classify whether a speech clip is played backwards."""
 
 import argparse
 from pathlib import Path
@@ -13,7 +13,7 @@ from avfeed.recipes import Waveform
 
 def parser(description):
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    options.add_argument("source", help="a folder of sound files, or a manifest")
+    options.add_argument("source", help="a folder of audio files, or a manifest")
     options.add_argument("output", type=Path, help="the folder for checkpoints; a second run resumes from it")
     options.add_argument("--epochs", type=int, default=2)
     options.add_argument("--max-tokens", type=int, default=200_000, help="samples in one rank's batch")
@@ -57,14 +57,14 @@ def optimizer(model):
 
 
 def summed_loss(model, batch):
-    """The loss summed over the rows that count, and their number. For a batch of filler, both are zero."""
+    """The loss summed over the valid rows, and their number. For a batch of filler, both are zero."""
     logits = model(batch["audio"], batch["lengths"], batch["labels"])["logits"]
     losses = functional.cross_entropy(logits, batch["labels"], reduction="none")
     return (losses * batch["valid"]).sum(), batch["valid"].sum()
 
 
 def divide_gradients(model, rows):
-    """Turn gradients of summed losses into those of the mean over a whole step, given this rank's rows in it."""
+    """Divide the gradients by the valid rows of the optimizer step on all ranks. `rows` is this rank's count."""
     ranks = 1
     if dist.is_initialized():
         dist.all_reduce(rows)
@@ -97,5 +97,5 @@ def finish():
 
 
 def latest(folders):
-    """Of folders named like `step-N`, the one with the largest N."""
+    """Return the `step-N` folder with the largest N."""
     return max(folders, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)

@@ -21,7 +21,7 @@ def main():
         return {"model": weights, "optimizer": moments, "loader": loader, "step": step}  # the loader is `Stateful`
 
     step = 0
-    # A checkpoint is whole once it has its metadata.
+    # A checkpoint is complete once its metadata file exists.
     if folder := task.latest(path.parent for path in args.output.glob("step-*/.metadata")):
         saved = state(step)
         dcp.load(saved, checkpoint_id=folder)

@@ -30,7 +30,7 @@ def work(config):
         with tempfile.TemporaryDirectory() as folder:
             train_ddp.save(parts, Path(folder, "last.pt"), step)
             checkpoint = Checkpoint.from_directory(folder) if ranks["rank"] == 0 else None
-            ray.train.report({"step": step}, checkpoint)  # every rank must, and they all take the same steps
+            ray.train.report({"step": step}, checkpoint)  # all ranks must call this, and do so equally often
 
     train_ddp.train(model, optimizer, loader, args, step, save)
     task.evaluate(model, args, device)

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, argument checks, wording, an LRU cache, timing, cores, Arrow, the parallel map."""
+"""Helpers that know nothing about media: errors, argument checks, formatting, memory, timing and parallelism."""

@@ -1,4 +1,4 @@
-"""Checks of arguments, so that a bad one fails where it is given."""
+"""Argument validation, so that a bad value fails where it is passed."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The control groups, of version 1 or 2, that enclose this process, and the memory that they leave it."""
+"""Reads this process's control groups (cgroup v1 or v2), and how much memory they still allow."""
 
 import math
 from collections.abc import Iterator

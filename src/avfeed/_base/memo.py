@@ -1,4 +1,4 @@
-"""Derived state that lives as long as its object."""
+"""Caches derived values for the lifetime of an object."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar

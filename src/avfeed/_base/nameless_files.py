@@ -1,4 +1,4 @@
-"""Files that no other program can find or change, and that go with their last user, after a crash too.
+"""Anonymous files, which other programs cannot open by name and which disappear with their last user.
 
 On Linux they are memfds, and elsewhere temporary files. conda's builds of Python lack `os.memfd_create` and the
 constants for seals, so the C library is called instead.

@@ -1,8 +1,8 @@
-"""Telling a failure for lack of memory, threads or descriptors from a fault of the file.
+"""Distinguishes a corrupt file from a lack of memory, threads or file descriptors.
 
-A decoder's word cannot be trusted either way. Short of memory, FFmpeg, libsndfile and libjpeg often report invalid
-data; and a damaged header can make them ask for gigabytes, and report a lack of memory. So after a failure, we see
-whether the process can get memory now.
+A decoder's error cannot be trusted either way. When memory is short, FFmpeg, libsndfile and libjpeg often report
+invalid data. A corrupt header can make them ask for gigabytes and report a lack of memory. So after a failure, we test
+whether the process can allocate memory now.
 """
 
 import errno
@@ -32,12 +32,12 @@ def has_room(size: int) -> bool:
 
 
 def names_shortage(error: BaseException) -> bool:
-    """Whether the error, or one that led to it, speaks of a lack of memory or threads."""
+    """Whether the error, or any error in its chain, mentions a lack of memory or threads."""
     return any(isinstance(cause, MemoryError) or _SHORTAGE.search(_text(cause)) for cause in _causes(error))
 
 
 def raise_if_short(error: BaseException, address: str = "") -> None:
-    """Call this before a failure is blamed on a file. If the system may be at fault, this raises and says so."""
+    """Raise if a lack of system resources may have caused `error`. Call this before blaming a file for it."""
     place = f"{address}: " if address else ""
     for cause in _causes(error):
         # FFmpeg's errors are `OSError`s too, and its EIO means a file that is cut off.

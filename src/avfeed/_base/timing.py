@@ -8,7 +8,7 @@ from time import perf_counter
 
 @dataclass
 class Details:
-    """What only some tasks have to report."""
+    """Optional extra timings: the time of each transform, and the items that missed the fast path."""
 
     steps: dict[str, float] = field(default_factory=dict)  # seconds by name, which are a part of converting
     slow: Counter[str] = field(default_factory=Counter)  # the items that left the fast path, by the reason

@@ -1,1 +1,1 @@
-"""Run a plan with a recipe: threads, processes, buffers, failures, state, device."""
+"""Runs a plan with a recipe: worker threads and processes, buffers, failures, saved state and device copies."""

@@ -1,4 +1,4 @@
-"""The memory of one batch while it is made, counted against the allowance that `backlog.py` gave it."""
+"""Tracks the memory of one batch while it is built, against the allowance that `backlog.py` gave it."""
 
 import math
 import sys
@@ -21,14 +21,17 @@ _SCALARS = frozenset({int, float, str, bool, type(None)})
 
 @dataclass(frozen=True, slots=True)
 class Paused:
-    """The outcome of a batch that has stopped until it gets a larger allowance."""
+    """The outcome of a batch that has paused until it gets a larger allowance. Both fields are in bytes."""
 
     needs: int
     holds: int
 
 
 class OverAllowance(BaseException):
-    """Ends a batch before its reading, past users' `except Exception`. Its argument is the bytes needed."""
+    """Aborts a batch before it is read. Its argument is the number of bytes needed.
+
+    It is a `BaseException` so that `except Exception` in users' code does not catch it.
+    """
 
 
 def layout_bytes(layout: Slots, rows: int) -> int:
@@ -42,9 +45,10 @@ def layout_bytes(layout: Slots, rows: int) -> int:
 
 
 class Account:
-    """Stands in for the pool. Rows that wait to be stacked count beside the batch, unless `is_lone`.
+    """Wraps the pool and counts what one batch allocates.
 
-    The rows of a lone thread are its working memory, as a decoder's frames are: it has only one batch's at a time.
+    Rows that are waiting to be collated count in addition to the batch's arrays, unless `is_lone` is set. That means
+    there is only one worker thread. It holds the rows of one batch at a time, so they count as its working memory.
     """
 
     def __init__(self, pool: Pool, allowance: float, *, is_lone: bool) -> None:
@@ -57,11 +61,11 @@ class Account:
         self._owners: dict[int, object] = {}  # by id: the arrays' blocks, or the small arrays themselves
 
     def needs(self, more: int = 0) -> int:
-        """The batch's bytes at its peak, if it gets `more` arrays."""
+        """Return the batch's peak memory, if it allocates `more` further bytes of arrays."""
         return max(self.arrays + more, self.rows) if self.is_lone else self.arrays + more + self.rows
 
     def plan(self, size: int) -> Allocate:
-        """Announce arrays of so many bytes in all. Returns what allocates them."""
+        """Announce arrays of `size` bytes in total, and return the function to allocate them with."""
         self.planned = self.arrays + size
         if self.strict and self.planned > self.allowance:
             raise OverAllowance(self.planned)
@@ -89,7 +93,7 @@ class Account:
         self._owners.clear()
 
     def outside(self, values: Iterable[Any], depth: int = _MAX_DEPTH) -> int:
-        """The bytes of the arrays, tensors and byte strings in these values that are not this account's."""
+        """Return the bytes of arrays, tensors and byte strings in `values` that this account did not allocate."""
         size, owners = 0, self._owners
         for value in values:  # This runs for each row, so the usual types come first.
             kind = type(value)

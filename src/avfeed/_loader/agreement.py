@@ -1,7 +1,7 @@
-"""What ranks tell each other through the process group's store: their plans, and the cores that they run on.
+"""Ranks exchange their plans and CPU affinities through the process group's key-value store.
 
-A collective would hang if only some ranks reached it. Here each rank publishes when its loader is built, and compares
-before its first batch. The wait has a timeout; a rank that arrives later still sees a mismatch.
+A collective would hang if only some ranks reached it. Instead, each rank publishes its plan when its loader is built,
+and compares plans before its first batch. The wait has a timeout, and a rank that arrives later still sees a mismatch.
 """
 
 import json
@@ -41,10 +41,10 @@ def _own_group() -> Any:
 
 
 class Agreement:
-    """Validates that the same loader has the same plan on all ranks.
+    """Validates that a loader has the same plan on all ranks.
 
-    Only a loader that spans the whole process group is compared. Subgroups may have data of their own, and nothing
-    says which ranks belong together.
+    Only a loader that spans the whole process group is checked. Subgroups may have their own data, and we cannot know
+    which ranks form one.
     """
 
     def __init__(self, facts: Mapping[str, Any], rank: Rank) -> None:

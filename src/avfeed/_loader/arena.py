@@ -1,8 +1,8 @@
 """The shared memory between a worker process and the trainer.
 
-An arena is one sparse, nameless file, which grows as needed. Each side maps only the blocks that are in use, so it
-takes no more address space than the batches do. The file vanishes with its last user, however the processes end. On
-Linux it is a memfd, which the size of /dev/shm does not limit.
+An arena is one sparse, anonymous file that grows as needed. Each side maps only the blocks that are in use, so it takes
+no more address space than the batches do. The file disappears with its last user, even after a crash. On Linux it is a
+memfd, so the size of /dev/shm does not limit it.
 """
 
 import errno
@@ -27,9 +27,9 @@ _MARKER = np.dtype([(name, np.int64) for name in ("request", "source", "row", "p
 
 
 class Arena:
-    """One worker process's shared-memory file, whose descriptor it owns. Only the worker allocates in it.
+    """One worker process's shared-memory file. It owns the descriptor, and only the worker allocates in it.
 
-    A block's attribute `serial` tells it from earlier blocks at the same place.
+    Each block has a `serial` attribute, which distinguishes it from earlier blocks at the same offset.
     """
 
     kind = "shared memory"

@@ -1,4 +1,4 @@
-"""Checks a loader's arguments, and brings them into the form that it runs."""
+"""Validates and normalises the arguments of `Loader`."""
 
 import dataclasses
 import math
@@ -17,7 +17,7 @@ from avfeed._scan.options import READING
 def check_options(
     output: str, on_error: str, max_failure_share: float, timeout: float | None, transform: object
 ) -> None:
-    """Refuse values that no loader can run with."""
+    """Validate the options that do not depend on the source or the recipe."""
     if output not in ("numpy", "torch"):
         raise ValueError(f'output must be "numpy" or "torch", got {output!r}')
     if on_error not in ("replace", "raise"):
@@ -31,7 +31,10 @@ def check_options(
 
 
 def which_are_datasets(sources: Mapping[str, Any], recipe: Any, scan_options: Mapping[str, Any]) -> list[bool]:
-    """A list of dicts is a dataset, with its collate function, unless a recipe or a scan's option makes it a table."""
+    """Return, for each source, whether it is a map-style dataset.
+
+    A list of dicts is a dataset, unless a `Recipe` or one of `scan`'s options shows that it is a table of rows.
+    """
     given = [name for name, value in scan_options.items() if value is not READING[name]]
     records_are_rows = bool(given) or (isinstance(recipe, Recipe) and not callable(recipe))
     datasets = [is_dataset(source, records_are_rows=records_are_rows) for source in sources.values()]
@@ -41,7 +44,7 @@ def which_are_datasets(sources: Mapping[str, Any], recipe: Any, scan_options: Ma
 
 
 def as_recipe(recipe: Any, datasets: list[bool], sizes: Any, batching: Batching, pad_to: PadToByKey) -> Any:
-    """Whatever the user gave, as a `Recipe` or as `Samples`."""
+    """Normalise the `recipe` argument to a `Recipe`, or to `Samples` for a function or a dataset."""
     if isinstance(recipe, type) and hasattr(recipe, "fill"):
         raise TypeError(f"pass a recipe, not its class: {recipe.__name__}()")
     if batching.ragged and pad_to is not None:
@@ -76,7 +79,7 @@ def as_recipe(recipe: Any, datasets: list[bool], sizes: Any, batching: Batching,
 
 
 def check_item_values(mixed: bool, **options: Any) -> None:
-    """Refuse values for each item in a form that cannot fit the source."""
+    """Validate the form of per-item options, such as `weights` and `buckets`."""
     for name, stated in options.items():
         if isinstance(stated, Mapping):
             hint = "; the sources of a mix are weighted in mix(weights=)" if mixed and name == "weights" else ""
@@ -90,7 +93,7 @@ def check_item_values(mixed: bool, **options: Any) -> None:
 
 
 def in_items(batching: Batching, samples: int) -> Batching:
-    """Users count a batch's rows; the plan counts items, each of which fills `samples` rows."""
+    """Convert batch sizes from the rows that users count to the plan's items, each of which fills `samples` rows."""
     if samples == 1:
         return batching
     multiple = batching.batch_multiple

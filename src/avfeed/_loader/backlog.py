@@ -1,8 +1,8 @@
-"""The batches that are being made or waiting, kept within `prefetch_bytes`.
+"""Keeps the batches that are being built or waiting within `prefetch_bytes`.
 
-Each batch is submitted with an allowance, and the allowances add up to no more than the limit. A batch that turns out
-to need more pauses, without holding a thread, and goes on when there is room or when the trainer asks for it. So no
-worker ever waits for memory.
+Each batch is submitted with a memory allowance, and the allowances add up to no more than the limit. A batch that turns
+out to need more pauses and releases its threads. It resumes when there is room, or when the trainer asks for it. So no
+worker ever blocks on memory.
 """
 
 import math
@@ -17,7 +17,7 @@ from avfeed._loader.patience import Patience
 from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.sources import Source
 
-HELD = 2  # batches in a `for` loop's hands: the one that it is given, and the one before
+HELD = 2  # batches that a `for` loop holds: the current one and the previous one
 _REMEMBERED = 32  # batches whose sizes make the forecast
 _LENGTH_COLUMNS = "duration", "num_samples", "file_duration"
 
@@ -25,8 +25,8 @@ _LENGTH_COLUMNS = "duration", "num_samples", "file_duration"
 class Workers(Protocol):
     """Makes batches in the background."""
 
-    lasting: bool  # too slow to start for it to be stopped at a `break`
-    started: bool  # whether any worker has come to life
+    lasting: bool  # whether the workers survive a `break`, because they are slow to start
+    started: bool  # whether any worker has started
     starved: float
     patience: Patience
 
@@ -42,7 +42,7 @@ class Workers(Protocol):
 
 
 class Forecast:
-    """Guesses a batch's bytes: those of the largest recent one, and more for longer items if no layout will tell."""
+    """Estimates a batch's bytes as those of the largest recent batch. Without a layout, it scales them by length."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
@@ -105,7 +105,7 @@ class Backlog:
         return isinstance(self._tickets[0].outcome, BatchResult | Exception)
 
     def take(self, workers: Workers) -> BatchResult:
-        """Wait for the next batch. It is the trainer's from now on, so it may have any size."""
+        """Wait for the next batch. The trainer is about to own it, so it no longer has a size limit."""
         ticket = self._tickets[0]
         outcome = ticket.outcome or workers.result(ticket.request)
         if isinstance(outcome, Paused):
@@ -121,7 +121,7 @@ class Backlog:
         return outcome
 
     def top_up(self, workers: Workers, stream: Iterator[BatchPlan], elsewhere: int = 0) -> None:
-        """Start as many batches as there is room for, beside `elsewhere` bytes. One is always allowed."""
+        """Start as many batches as fit, given that `elsewhere` bytes are in use. One batch is always allowed."""
         tickets, forecast = self._tickets, self._forecast
         is_tight = -(-(self.depth + HELD) // self._pools) * self._pools * forecast.peak > self.limit
         if is_tight or self._paused:
@@ -138,7 +138,7 @@ class Backlog:
             workers.trim(HELD * forecast.peak)
 
     def _share_out(self, workers: Workers, elsewhere: int) -> None:
-        """Learn what the batches really take, and give the room that is left to paused ones, in their order."""
+        """Update the reservations to the real sizes, and resume paused batches in order while they fit."""
         for ticket in self._tickets:
             self._collect(workers, ticket)
         for ticket in self._tickets:

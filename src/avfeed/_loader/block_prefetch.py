@@ -1,8 +1,8 @@
-"""Prefetching under `shuffle="blocks"`: the items that a process needs from one block are fetched together.
+"""Prefetching for `shuffle="blocks"`: the items that a process needs from one block are fetched together.
 
-The process is told its batches well ahead. Their items are grouped by block, and the groups are fetched in the order of
-their first use, as far as the memory limit allows. Each item is kept apart, and is freed with its batch. So a process
-that needs few items of a block, or has no room for a window, only makes more and smaller requests.
+Each process learns of its batches well in advance. It groups their items by block, and fetches the groups in order of
+first use, as far ahead as the memory limit allows. Each item is stored separately and freed with its batch. So a
+process that needs only a few items of a block, or has no room for a whole window, just makes more and smaller requests.
 """
 
 import threading
@@ -69,7 +69,7 @@ def horizon_of(builder: BatchBuilder, schedule: Schedule, processes: int) -> int
 
 
 def with_notices(stream: Iterator[BatchPlan], schedule: Schedule, horizon: int, limit: int) -> Iterator[BatchPlan]:
-    """The same batches, each with what a process's `BlockStream` needs to know. It may hold `limit` bytes."""
+    """Attach a `Notice` to each batch, for the `BlockStream` of a process that may hold `limit` bytes."""
     number, offset, sizes = next(_streams), 0, [blocks.size for blocks in schedule.blocks]
     for plan in stream:
         yield plan._replace(notice=Notice(number, offset, horizon, limit, sizes[plan.groups[0][0]]))
@@ -77,7 +77,7 @@ def with_notices(stream: Iterator[BatchPlan], schedule: Schedule, horizon: int, 
 
 
 class _Request:
-    """Neighbouring items, and the batches that they go to."""
+    """One range request for neighbouring items, with the batches that they belong to."""
 
     def __init__(self, locator: Locator, pieces: Sequence[tuple[Extent, "_Batch"]]) -> None:
         self._locator, self._lock = locator, threading.Lock()
@@ -96,7 +96,7 @@ class _Request:
                 self._pieces = []
 
     def send(self, dropped: threading.Event) -> None:
-        with suppress(Exception):  # It comes again when a batch waits for this request.
+        with suppress(Exception):  # The error recurs when a batch waits for this request.
             if not dropped.is_set():
                 self.complete()
 
@@ -138,7 +138,7 @@ class _Group:
 
 
 class BlockPrefetcher:
-    """One process's fetching. Its methods are called on one thread, and what `claim` gives on any."""
+    """Fetches blocks for one process. Call its methods from one thread; any thread may use what `claim` returns."""
 
     def __init__(self, builder: BatchBuilder) -> None:
         self.builder, self.locator = builder, Locator()
@@ -180,7 +180,7 @@ class BlockPrefetcher:
 
 
 class BlockStream:
-    """The batches from one position on. The workers move it forward, as they begin each."""
+    """The fetching of all batches from one position on. Workers advance it as they start each batch."""
 
     def __init__(self, owner: BlockPrefetcher, number: int) -> None:
         self.number, self.dropped = number, threading.Event()

@@ -1,4 +1,4 @@
-"""Making one batch: fill its rows, find stand-ins for the bad ones, and add what every batch has."""
+"""Builds one batch: fills its rows, replaces the items that fail, and adds `index`, `valid` and `failed`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -27,30 +27,30 @@ Transform = Callable[[Batch, np.random.Generator], Batch]
 Screen = Callable[[int, int, int], MediaError | None]
 
 _REPLACEMENT_ROUNDS = 32
-_BUCKET_TRIES = 16  # bad stand-ins, after which a batch stops looking in its own bucket
+_BUCKET_TRIES = 16  # bad replacements, after which a batch stops looking in its own bucket
 
 
 @dataclass(slots=True)
 class BatchResult:
-    """A finished batch and what it took."""
+    """A finished batch, with its failures, timings and memory use."""
 
     batch: Batch
-    failures: list[tuple[int, int, MediaError]]  # (source, row, error), stand-ins that failed included
-    bad_replacements: int = 0  # how many of those are stand-ins
+    failures: list[tuple[int, int, MediaError]]  # (source, row, error), replacements that failed included
+    bad_replacements: int = 0  # how many of those are replacements
     busy: float = 0.0
     read: float = 0.0
     convert: float = 0.0
     slowest: tuple[float, int] = (0.0, 0)  # seconds and position; -1 where the rows were filled together
     used: int = 0  # of `width` padded positions
     width: int = 0
-    fetch_ahead: int = 0  # the items that this process's prefetcher would have on their way; 0 if it does not say
+    fetch_ahead: int = 0  # the items that this process's prefetcher would have in flight; 0 if it does not say
     details: timing.Details | None = None
     nbytes: int = 0  # the most memory that making it needed
     holds: int = 0  # that, and what reused blocks have to spare
     sized_late: bool = False  # whether much of that was not in its layout
 
     def add(self, part: "BatchResult") -> None:
-        """Take on the times of another thread's rows."""
+        """Add the timings of the rows that another thread filled."""
         self.busy += part.busy
         self.add_spent(part.read, part.convert, part.details)
         self.slowest = max(self.slowest, part.slowest)
@@ -63,7 +63,7 @@ class BatchResult:
 
 
 class BatchBuilder:
-    """Everything that it takes to make batches. It pickles, for worker processes."""
+    """Builds batches from their plans. It can be pickled, for worker processes."""
 
     def __init__(
         self,
@@ -202,7 +202,7 @@ class BatchBuilder:
         return sorted(replaced)
 
     def _replace_row(self, pending: PartialBatch, at: int, planned: int, key: int, result: BatchResult) -> bool:
-        """Put a stand-in from the same source and bucket at a position. Returns whether there is one."""
+        """Put a replacement from the same source and bucket at a position. Returns whether there is one."""
         number = pending.source_at(at)
         source, bad = self.sources[number], {row for own, row, _ in result.failures if own == number}
         # A whole bucket can be bad, such as one of a lost shard, and it would take too long to try all its items.
@@ -246,7 +246,7 @@ class BatchBuilder:
                 batch[name] = values if dtype is None else np.array(values, dtype)
 
     def fetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
-        """Prefetch a remote item. Any error, a user's `draw` included, comes again when the row is filled."""
+        """Prefetch a remote item. Any error, a user's `draw` included, recurs when the row is filled."""
         with suppress(Exception):
             self.filler.prefetch(source, row, key, batch_key)
 

@@ -1,4 +1,4 @@
-"""Users' own code as a recipe: a function of an item, or a map-style dataset with its collate function."""
+"""Loading and collating samples from users' code: a per-item function, or a map-style dataset."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,7 +23,10 @@ from avfeed._plan.widths import PadTo, PadToByKey, round_up
 
 @dataclass(frozen=True)
 class Samples:
-    """For a catalog, `function` makes a sample of an item; for a dataset, it collates the samples, if given."""
+    """A function or a map-style dataset, used as a recipe.
+
+    For a catalog, `function` makes a sample from an item. For a dataset, it is the optional collate function.
+    """
 
     function: Callable[..., Any] | None
     of_dataset: bool
@@ -89,7 +92,7 @@ class Samples:
         return sample
 
     def collate(self, samples: list[Any], allocate: Allocate, key: int) -> tuple[Batch, tuple[int, int] | None]:
-        """The batch; and where no sizes tell its padding, the used and the total bytes of its largest array."""
+        """Return the batch and, if no sizes measure its padding, the used and total bytes of its largest array."""
         padding = None
         if self.collates:
             assert self.function is not None

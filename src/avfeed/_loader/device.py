@@ -64,7 +64,7 @@ class Mover:
         return value.to(self._device, non_blocking=self._streams is not None)
 
     def settle(self, limit: int) -> int:
-        """Let go of the host batches that are copied, and wait while the rest pass `limit`. Returns their bytes."""
+        """Release host batches whose copies are done, and wait while the rest exceed `limit`. Returns their bytes."""
         in_flight = self._in_flight
         while in_flight:
             if not in_flight[0][0].query():

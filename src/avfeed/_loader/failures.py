@@ -1,4 +1,4 @@
-"""The record of bad items, and the limit on them."""
+"""Records the items that fail to load, and enforces `max_failure_share`."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from avfeed._base.errors import MediaError, warn
 from avfeed._base.failure_limit import ALWAYS_TOLERATED
 from avfeed._loader.sources import Source
 
-_WINDOW = 100_000  # the latest items tried, so that a good week cannot hide a disk that fails today
+_WINDOW = 100_000  # the latest items tried, so that a long healthy run cannot hide a new failure
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Failure:
 
 
 class Failures:
-    """Lists each bad item once, and raises when the failure rate passes `max_failure_share`.
+    """Lists each failed item once, and raises when the failure rate exceeds `max_failure_share`.
 
-    With buckets, a batch's items and stand-ins tend to fail together, so they are no random sample of the corpus. The
-    rate then counts only the planned items, and only once several batches have had a failure.
+    With buckets, a batch's items and their replacements tend to fail together, so they are not a random sample of the
+    corpus. The rate then counts only the planned items, and applies only once several batches have had a failure.
     """
 
     def __init__(self, sources: Sequence[Source], max_share: float, *, bucketed: bool) -> None:

@@ -1,4 +1,4 @@
-"""The ways in which rows become a batch: by the engine, by a `Recipe`'s own `fill`, or as collated samples."""
+"""Fillers turn rows into a batch: through the engine, through a `Recipe`'s own `fill`, or by collating samples."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -36,7 +36,7 @@ _START = itemgetter(1)  # of a group
 class PartialBatch:
     """A batch while it is being made."""
 
-    rows: NDArray[np.int64]  # with stand-ins in place of bad rows
+    rows: NDArray[np.int64]  # with replacements in place of bad rows
     keys: NDArray[np.uint64]
     groups: tuple[tuple[int, int, int], ...]  # each source's number, and its first and last position
     pool: Pool | Account
@@ -46,7 +46,7 @@ class PartialBatch:
     loose: list[Any] = field(default_factory=list)  # for each item, what has no place in an array yet
     errors: dict[int, MediaError] = field(default_factory=dict)  # by position
     padding: tuple[int, int] | None = None  # the positions that are used, and all, once the batch is finished
-    places: list[int] | None = None  # of `rows` in the plan, if some stand-ins did not fit and were left out
+    places: list[int] | None = None  # of `rows` in the plan, if some replacements did not fit and were dropped
 
     def source_at(self, position: int) -> int:
         if len(self.groups) == 1:
@@ -54,13 +54,13 @@ class PartialBatch:
         return self.groups[bisect_right(self.groups, position, key=_START) - 1][0]
 
     def keep(self, positions: list[int]) -> None:
-        """Leave out all other positions of a batch from one source. Everything must then be filled again."""
+        """Drop all other positions from a single-source batch. All rows must then be filled again."""
         self.places = positions if self.places is None else [self.places[at] for at in positions]
         self.rows, self.keys = self.rows[positions], self.keys[positions]
         self.groups, self.layout, self.loose = ((self.groups[0][0], 0, len(positions)),), None, []
 
     def allocate(self, layout: Slots, samples_per_item: int) -> bool:
-        """Make room for a layout. Returns whether the rows filled so far are still in place."""
+        """Allocate the arrays of a layout. Returns whether the rows filled so far are still in place."""
         if layout == self.layout:
             return True
         count, pool = len(self.rows) * samples_per_item, self.pool
@@ -83,7 +83,7 @@ class PartialBatch:
 
 
 class Filler(ABC):
-    """Whatever the user gave as a recipe, together with the catalogs or datasets that it reads."""
+    """The common interface to every kind of recipe, together with the catalogs or datasets that it reads."""
 
     by_row = True  # threads may share the items of a batch
     is_built_in = False  # no user's code sees the batch, so all its large arrays are from the pool
@@ -91,7 +91,7 @@ class Filler(ABC):
     samples_per_item = 1
     needs_torch = False
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
-    note_on_sizes = ""  # added to the reason for leaving out items that pass the budget
+    note_on_sizes = ""  # added to the reason for skipping items that exceed the budget
 
     def __init__(self, data: Sequence[Any]) -> None:
         self._data = data
@@ -119,7 +119,7 @@ class Filler(ABC):
 
     @abstractmethod
     def begin(self, pending: PartialBatch) -> bool:
-        """Lay the batch out. Returns whether the rows filled so far are still in place."""
+        """Allocate the batch. Returns whether the rows filled so far are still in place."""
 
     @abstractmethod
     def fill(self, pending: PartialBatch, position: int) -> None:
@@ -127,10 +127,10 @@ class Filler(ABC):
 
     @abstractmethod
     def end(self, pending: PartialBatch) -> Batch:
-        """Give the batch, once all rows are filled."""
+        """Return the batch, once all rows are filled."""
 
     def on_tensors(self, batch: Batch) -> Batch:
-        """Take the last steps, once the batch is tensors on their device."""
+        """Apply the final conversions, once the batch has become tensors on their device."""
         return batch
 
     def tables(self, source: int) -> list[ItemTable]:
@@ -138,7 +138,7 @@ class Filler(ABC):
         return [data for data in [self._data[source]] if isinstance(data, ItemTable)]
 
     def prefetch(self, source: int, row: int, key: int, batch_key: int | None) -> None:
-        """Prefetch an item. Nothing says which bytes users' own code will read, so a small file is taken whole."""
+        """Prefetch an item. We cannot know which bytes users' code will read, so a small file is fetched whole."""
         data = self._data[source]
         if isinstance(data, ItemTable) and data[row].get("offset") is None:
             prefetch_if_small(data[row].path)

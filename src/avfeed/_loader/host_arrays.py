@@ -22,7 +22,7 @@ def walk(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def as_array(value: Any) -> tuple[NDArray[Any] | None, str | None]:
-    """A plain array of numbers, or a view of a plain CPU tensor and the name of its type; else None."""
+    """Return a numeric array, or a NumPy view of a plain CPU tensor with its dtype's name. Otherwise `(None, None)`."""
     if type(value) is np.ndarray:
         return value if value.dtype.kind in "biufc" else None, None
     torch: Any = sys.modules.get("torch")

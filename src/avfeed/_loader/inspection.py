@@ -1,4 +1,4 @@
-"""What reports may see of a loader: its parts, and its next batches with the origin of each row."""
+"""Read-only access to a loader for `preview` and `bench`: its parts, and its batches with each row's origin."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -40,7 +40,7 @@ class TracedItem:
 
     source: int
     planned: int  # its row in the source
-    loaded: int  # a stand-in's row, if the planned item was bad
+    loaded: int  # a replacement's row, if the planned item was bad
     key: int
     valid: bool  # False for a filler
     error: MediaError | None  # why the planned item was bad

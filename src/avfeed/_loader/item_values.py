@@ -1,4 +1,4 @@
-"""The options that give a value for each item: as a column's or an attribute's name, a function or an array."""
+"""Resolves the per-item options, which may be a column name, an attribute name, a function or an array."""
 
 from typing import Any
 

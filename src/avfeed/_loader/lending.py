@@ -1,8 +1,8 @@
 """Pickling that lends a worker process's arrays to the trainer without a copy.
 
-A reply makes one loan of each arena block that its arrays lie in. The trainer builds one root array on the block, and
-its arrays as views of that; when the root dies, the loan goes back. Before the trainer forks, its borrowed blocks
-become private copies, so that parent and child each have their own batch, as they would with threads.
+A reply makes one loan for each arena block that holds any of its arrays. The trainer builds one root array on the
+block, and the batch's arrays as views of it. When the root is garbage-collected, the loan is returned. Before the
+trainer forks, its borrowed blocks become private copies, so that parent and child each have their own batch.
 """
 
 import io
@@ -69,7 +69,7 @@ class Lender:
 
 
 class Borrower:
-    """The trainer's side. With a `pinner`, the blocks are pinned where they lie."""
+    """The trainer's side. With a `pinner`, the blocks are pinned in place."""
 
     def __init__(self, arena: Arena, pinner: Pinner | None) -> None:
         self._arena, self._pinner = arena, pinner

@@ -1,4 +1,4 @@
-"""The loader: puts its parts together, keeps the position, and hands out batches."""
+"""`Loader`, which assembles the other parts of this package, tracks the position, and yields batches."""
 
 from __future__ import annotations
 
@@ -301,7 +301,7 @@ class Loader:
         return self._resources if self._resources.cores else self._resolve()
 
     def _resolve(self) -> Resources:
-        """The defaults are chosen late, when the other ranks on this machine have made themselves known."""
+        """Choose the default workers and processes. This happens late, once the other local ranks have registered."""
         lanes = self._schedule.own_lanes if self._builder.remote else 0
         cores, workers, processes = self._parallelism.resolve(len(self), lanes)
         return dataclasses.replace(self._resources, cores=cores, workers=workers, processes=processes)

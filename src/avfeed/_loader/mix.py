@@ -1,4 +1,4 @@
-"""The description of a weighted mix of sources."""
+"""`mix`, which combines several sources by weight."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The advice to pack a loader's sources, with what that would cost, or to read a remote pack in blocks."""
+"""Advice for `Loader.stats`: to pack a source, with the estimated cost, or to read remote data in blocks."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def block_advice(sources: Sequence[Source], batching: Batching) -> list[str]:
 
 
 class PackAdvice:
-    """Estimates once, and only when asked: that opens a few files, and `stats` may be read at every step."""
+    """Estimates the cost of packing, lazily and once: it opens a few files, and `stats` may be read at every step."""
 
     def __init__(self, sources: Sequence[Source], recipe: object) -> None:
         self._sources, self._recipe = sources, recipe

@@ -1,4 +1,4 @@
-"""How many threads and worker processes a loader runs, where the user does not say."""
+"""Chooses the default numbers of worker threads and worker processes."""
 
 import io
 import multiprocessing
@@ -37,7 +37,7 @@ class Parallelism:
     recipe: Any  # None if a dataset or a transform brings code of its own
 
     def resolve(self, steps: int, lanes: int) -> tuple[int, int, int]:
-        """The rank's cores, threads and worker processes, for so many steps an epoch and lanes of remote blocks."""
+        """Return the rank's cores, threads and processes, given its steps per epoch and lanes of remote blocks."""
         cores = default_workers()
         workers = cores if self.workers is None else self.workers
         if self.processes is not None:

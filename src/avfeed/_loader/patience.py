@@ -1,4 +1,4 @@
-"""How long the trainer waits for a batch, and what keeps a worker process from answering."""
+"""The timeout on waiting for a batch, and the diagnosis of a worker process that does not answer."""
 
 import math
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ _LONGEST_WAIT = 1.0
 
 
 class Patience:
-    """Spends a timeout in short waits.
+    """Splits a timeout into short waits.
 
-    Another thread can end it at the next of them, and suspending the job for hours uses up only one.
+    Another thread can interrupt between two waits. If the job is suspended for hours, that uses up only one wait.
     """
 
     interrupted = False

@@ -1,6 +1,6 @@
 """Pinned memory, which a GPU can copy from while it computes.
 
-Blocks are pinned where they lie, with `cudaHostRegister`. torch's own allocator would round each up to a power of two
+Blocks are pinned in place, with `cudaHostRegister`. torch's own allocator would round each up to a power of two
 and never give it back, and could not pin a worker process's blocks without a copy.
 """
 
@@ -37,7 +37,7 @@ class Pinner:
 
     def __init__(self, torch: Any, gpu: int) -> None:
         self._torch, self._gpu = torch, gpu
-        self._pinned: set[Pages] = set()  # CUDA must hear of it before any of these is unmapped
+        self._pinned: set[Pages] = set()  # each must be unregistered from CUDA before it is unmapped
         self._lock = threading.RLock()  # the collector may close a loader on any thread
         self._thread = ThreadPool(1, "avfeed-pin")
         self._pending: deque[Future[None]] = deque()
@@ -116,7 +116,7 @@ class Pinner:
 
 
 def gather(batch: Batch, allocate: Allocate) -> Batch:
-    """Copy a batch's arrays and tensors into blocks that are pinned, or will be, unless they lie there already."""
+    """Copy a batch's arrays and tensors into blocks that are or will be pinned, unless they are there already."""
     sizes: list[int] = []
 
     def measure(value: Any) -> None:
@@ -142,7 +142,7 @@ def gather(batch: Batch, allocate: Allocate) -> Batch:
 
 
 def _stray(value: Any) -> tuple[NDArray[Any] | None, str | None]:
-    """As `as_array`, but None for what the GPU can copy in one piece from where it is."""
+    """Like `as_array`, but None for an array that is already contiguous and in a pinned block."""
     array, tensor_type = as_array(value)
     if array is None or not array.size:
         return None, None

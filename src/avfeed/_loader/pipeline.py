@@ -1,4 +1,4 @@
-"""Keeps a bounded number of batches on their way, and hands them over in plan order."""
+"""Keeps a bounded number of batches in flight, and hands them to the trainer in plan order."""
 
 import math
 import os
@@ -25,7 +25,7 @@ from avfeed._loader.threads import Delivery, Threads
 
 @dataclass(frozen=True)
 class Resources:
-    """The options of `Loader` that say how batches are made and handed over, but not what they hold."""
+    """The options of `Loader` that affect how batches are built and delivered, but not their contents."""
 
     prefetch: int
     prefetch_bytes: int
@@ -190,7 +190,7 @@ class Pipeline:
         self._backlog.cancel(self._workers)
 
     def make_aside(self, position: Position) -> Batch:
-        """Make one batch without disturbing those on their way."""
+        """Build one batch out of order, without disturbing those in flight."""
         plan = next(self._schedule.stream(position))
         workers = self._workers
         try:
@@ -198,7 +198,7 @@ class Pipeline:
             if self._pinner:
                 self._pinner.wait()
         except BaseException as error:
-            self.rest(failed=True)  # It may have come in the middle of a message, or of a worker's restart.
+            self.rest(failed=True)  # The error may have come in the middle of a message, or of a worker's restart.
             if isinstance(error, MemoryError):
                 self._raise_named(error, plan)
             raise
@@ -210,7 +210,7 @@ class Pipeline:
         return self._builder.filler.on_tensors(self._tensors(batch)) if self._tensors else batch
 
     def rest(self, *, failed: bool) -> None:
-        """Drop the work that nobody is waiting for any more, and the threads with it."""
+        """Cancel the batches in flight and stop the threads. Worker processes are stopped only if `failed`."""
         if self.pid != os.getpid():  # a forked copy: the workers are the parent's
             return
         self._cancel()

@@ -1,9 +1,11 @@
-"""The trainer's side of `processes=N`. It has no thread of its own, so a busy trainer starves nothing.
+"""The trainer's side of `processes=N`. It runs no thread, so a trainer that holds the GIL cannot starve it.
 
-When a worker process crashes or times out, a new one retries its batches, one item at a time. Only an item that
-crashes or hangs the new process too is marked bad, so its neighbours are not, and a stray kill costs no item.
-Waiting for storage is no hang. An item whose process slept or was killed may be good, so its ban lasts one epoch.
-Replies for earlier batches may be lost in a crash, so the arena's marker, not the replies, says what was being loaded.
+When a worker process crashes or times out, a new one retries its batches one item at a time. An item is banned only if
+it also crashes or hangs the new process. So its neighbours are not blamed, and a stray kill loses no item. Waiting for
+storage does not count as a hang. If the process was asleep or was killed, the item may be good, so its ban lasts one
+epoch.
+
+A crash can lose the replies for earlier batches, so the arena's marker records what was being loaded.
 """
 
 import os
@@ -31,7 +33,7 @@ from avfeed._loader.schedule import BatchPlan
 from avfeed._loader.threads import Delivery, batches_to_fill
 
 STARTED = -1  # the request number of a worker process's reply to the builder itself
-TRIMMED = -2  # of one that only tells of freed blocks
+TRIMMED = -2  # of one that only reports freed blocks
 WARNED = -3  # and of a warning's text
 
 _SEND_GRACE_SECONDS = 30.0  # on top of the timeout, since a worker reads nothing while it starts

@@ -26,7 +26,7 @@ class Rank:
     variables: str = ""  # the environment variables that gave them
 
     def validate(self) -> None:
-        """Compare numbers that the user did not give with the process group, as it is at the first batch."""
+        """At the first batch, check a default rank and world size against the process group."""
         group = process_group()
         if self.defaulted and group and group.get_world_size() != self.world_size:
             raise StateError(
@@ -54,7 +54,7 @@ def launcher_number(name: str) -> int | None:
 
 
 def find_rank(rank: int | None, world_size: int | None) -> Rank:
-    """Take what the user did not give from the process group, or else from the launcher."""
+    """Fill in a missing rank or world size from the process group, or else from the launcher's variables."""
     if rank is not None and world_size is not None:
         return Rank(*check_rank(rank, world_size))
     if world_size == 1:

@@ -1,4 +1,4 @@
-"""Choosing the items that stand in for bad ones. The choice depends on the sample's key alone, not on timing."""
+"""Chooses replacement samples for items that fail. The choice depends only on the sample's key, not on timing."""
 
 from collections.abc import Collection
 
@@ -10,15 +10,15 @@ from avfeed._plan.batching import Batching
 from avfeed._plan.keys import derive_each
 
 _CANDIDATES = np.arange(256)
-_CHUNK_ITEMS = 1 << 16  # searched at a time, so that finding a stand-in takes bounded memory
+_CHUNK_ITEMS = 1 << 16  # searched at a time, so that finding a replacement takes bounded memory
 
 
 def pick_replacement(
     source: Source, row: int, key: int, avoid: Collection[int], *, same_bucket: bool = True
 ) -> int | None:
-    """Choose a usable row of nearly `row`'s size and no larger; failing that, the smallest.
+    """Choose a usable row that is close to `row` in size and no larger. If there is none, choose the smallest.
 
-    Its weight is not 0, and it is from `row`'s bucket or else from any other.
+    Rows with weight 0 are never chosen. The result is in `row`'s bucket, or in any other if `same_bucket` is False.
     """
     sizes, count, avoided = source.selection.sizes, len(source), list(avoid)
 
@@ -45,9 +45,9 @@ def pick_replacement(
 
 
 def rows_that_fit(source: Source, rows: NDArray[np.int64], replaced: Collection[int], batching: Batching) -> list[int]:
-    """The positions to keep of a batch from one source, whose `replaced` may be larger than what was planned.
+    """Return the positions to keep in a single-source batch, whose `replaced` rows may be larger than planned.
 
-    Those are left out, the last first, until the batch is within its budget and its bucket's `batch_size`.
+    Replacements are dropped, last first, until the batch fits its budget and its bucket's `batch_size`.
     """
     sizes, budget = source.selection.sizes, batching.budget
     max_rows = batching.max_rows(source.label_of(rows.item(0))) or len(rows)

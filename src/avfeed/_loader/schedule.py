@@ -32,7 +32,7 @@ class Position(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """What the prefetching of blocks is told with each batch."""
+    """The information that the block prefetcher gets with each batch."""
 
     stream: int  # differs after each seek
     offset: int  # the items before this batch, in the rank's stream
@@ -97,7 +97,7 @@ class Schedule:
         return self.batching.steps_left(self.order.length, self.world_size, cursor, step)
 
     def misfit(self, length: int) -> str:
-        """Why an epoch of a saved length cannot be split among these ranks; "" if it can."""
+        """Return why an epoch of a saved length cannot be split among these ranks, or "" if it can."""
         if self.batching.steps_left(length, self.world_size):
             return ""
         return f'the size of a step, for which remainder="drop" leaves nothing of the saved epoch length, {length}'
@@ -151,7 +151,7 @@ class Schedule:
 
 
 def _report_waste(sources: Sequence[Source], orders: BatchOrders | BlockOrders, batching: Batching) -> None:
-    """Tell of items that no epoch would ever hold, and of epochs that are largely filler."""
+    """Warn about items that no epoch would include, and about epochs that are largely filler."""
     whole = "one batch" if batching.shape_group == 1 else f"shape_group={batching.shape_group} batches"
     for source, length, waste in zip(sources, orders.lengths.tolist(), orders.waste, strict=True):
         where, way_out = f"{source.name}: " if source.name else "", 'use remainder="pad" or smaller batches'

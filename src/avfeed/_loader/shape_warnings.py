@@ -1,4 +1,4 @@
-"""Warnings about batches of users' own samples, whose shapes no plan can know: over budget, or mostly padding."""
+"""Warns when batches from users' own code exceed the budget or are mostly padding. The plan cannot foresee either."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,10 +17,10 @@ _MIN_BATCHES = 8  # before padding that comes from mixed lengths is more than ba
 
 
 class BudgetWarning:
-    """Warns once if a batch passes `max_tokens`. It sees batches as the trainer gets them.
+    """Warns once if a batch exceeds `max_tokens`. It checks batches as the trainer receives them.
 
-    Nothing says which axis the sizes describe, so it takes the one whose width is nearest to the planned size.
-    An axis that never varies, such as that of mel bins, counts only if it matches exactly or is as long as a waveform.
+    We do not know which axis the sizes describe, so it takes the axis whose length is closest to the planned size. An
+    axis that never varies, such as mel bins, counts only if it matches exactly or is as long as a waveform.
     """
 
     def __init__(self, sources: Sequence[Source], max_tokens: int, *, stated_sizes: bool, ragged: bool) -> None:
@@ -89,9 +89,10 @@ class Stacked(NamedTuple):
 
 
 class PaddingWarning:
-    """Warns once if batches are mostly padding: at once for `pad_to` on a wrong axis, else if most batches are.
+    """Warns once about batches that are mostly padding.
 
-    It runs where samples are stacked, since only there are their own shapes known.
+    It warns immediately if `pad_to` pads the wrong axis, and otherwise when most batches are affected. It runs during
+    collation, because the shapes of the individual samples are known only there.
     """
 
     def __init__(self) -> None:

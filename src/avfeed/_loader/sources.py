@@ -32,7 +32,7 @@ def is_dataset(source: object, *, records_are_rows: bool) -> bool:
 
 
 class Selector(Protocol):
-    """What filters, sizes and buckets a whole source. `Filler` describes it."""
+    """The part of `Filler` that filters, sizes and buckets a whole source."""
 
     has_layout: bool
     size_rate: float | None
@@ -80,7 +80,7 @@ class Source:
 
     @cached_property
     def selection(self) -> Selection:
-        """Worker processes need this only for stand-ins, so it is recomputed there instead of pickled."""
+        """Worker processes need this only for replacements, so it is recomputed there instead of pickled."""
         with muted():
             return self._select()
 
@@ -156,7 +156,7 @@ class Source:
             warn(f"{where}: leaving out {len(self.data) - len(self):,} of {len(self.data):,} items: {'; '.join(parts)}")
 
     def missing_files(self) -> str | None:
-        """What to tell the user if a manifest's paths lead nowhere."""
+        """Return an explanation if the files that a manifest lists do not exist."""
         return None if self.catalog is None else missing_files(self.catalog)
 
     def __len__(self) -> int:

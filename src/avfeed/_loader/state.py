@@ -3,7 +3,7 @@
     version      1
     epoch        the epoch of the next batch
     cursor       how much of that epoch's sequence has been handed out, over all ranks: items, or batches under
-                 a budget or with buckets. Padding counts, so it may pass the end.
+                 a budget or with buckets. Padding counts, so it may exceed the length.
     fingerprint  a digest of `extra["of"]`
     extra        JSON: `step` (steps taken in this epoch), `draw` (the epoch that keys the order), `length` (of an
                  epoch), and `of`, which holds everything that the order depends on
@@ -65,9 +65,10 @@ def _names_digest(source: Source) -> str:
 
 
 def describe(sources: Sequence[Source], mix: MixOptions | None, schedule: Schedule) -> dict[str, Any]:
-    """What the order depends on. The world size is not part of it, nor is `batch_size` where the order is of items.
+    """Return everything that the order depends on.
 
-    An option that is not used adds no entry, so states that were saved before it existed still fit.
+    That excludes the world size, and also `batch_size` where the sequence counts items. An unused option adds no entry,
+    so states that were saved before the option existed still match.
     """
     batching = schedule.batching
     shuffle = "blocks" if batching.in_blocks else bool(batching.shuffle)
@@ -118,7 +119,7 @@ def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 
 
 def note_on_versions(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """The end of the error for a state whose items differ. A state does not say which version of avfeed wrote it."""
+    """Return a hint to append to the error for a state whose items differ. States do not record avfeed's version."""
     if all(then.get(name) == now.get(name) for name in ("items", "names", "sizes")):
         return ""
     return (

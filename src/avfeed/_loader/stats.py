@@ -1,4 +1,4 @@
-"""Where a loader's time goes, and what to do about it."""
+"""`Stats`: where a loader's time goes, and advice on what to change."""
 
 import heapq
 from collections.abc import Mapping, Sequence
@@ -106,7 +106,7 @@ def stats_lines(stats: Stats) -> list[str]:
 
 
 def padding_line(share: float) -> str:
-    """What a user's collate function pads is not seen, unless there are sizes."""
+    """Format the share of padding. Padding by a user's collate function is visible only if there are sizes."""
     return f"padding: {share:.1%}" if share else "padding: none seen"
 
 

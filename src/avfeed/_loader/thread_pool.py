@@ -10,10 +10,10 @@ _JOIN_SECONDS = 3.0
 
 
 class ThreadPool:
-    """Daemon threads that run tasks in order. Unlike an executor's, a stuck one cannot hold up the exit.
+    """Daemon threads that run tasks in order. Unlike in an executor, a stuck thread cannot block interpreter exit.
 
-    A task goes to the thread that was last at work. malloc keeps freed memory for each thread, so if a few large
-    batches took turns on many threads, the process would hold a batch for each of them.
+    A task goes to the most recently active thread. malloc caches freed memory per thread, so if a few large batches
+    rotated over many threads, the process would hold one batch's memory for each thread.
     """
 
     def __init__(self, count: int, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Worker threads. A batch whose rows are slow is shared among them, so few batches need be in memory at once."""
+"""Worker threads. Threads share the rows of a slow batch, so only a few batches need to be in memory at once."""
 
 import math
 import resource
@@ -45,7 +45,7 @@ class Delivery:
 
 
 class BatchTask:
-    """One batch being built. Each thread that runs the task claims rows until none is left, or no allowance."""
+    """One batch being built. Each thread that runs the task claims rows until the rows or the allowance run out."""
 
     def __init__(
         self, owner: "Threads", plan: BatchPlan, allowance: float, done: Callable[["BatchTask"], None] | None
@@ -202,7 +202,7 @@ class Threads:
         return task
 
     def resume(self, task: BatchTask, allowance: float) -> None:
-        """Go on with a paused batch before any that has not begun, so that the pause does not count as a hang."""
+        """Resume a paused batch before any that has not begun, so that the pause does not count as a hang."""
         task.allow(allowance)
         for _ in range(self._arm(task)):
             (self._resumed.appendleft if allowance == math.inf else self._resumed.append)(task)

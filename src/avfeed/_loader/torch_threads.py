@@ -1,4 +1,4 @@
-"""Keeping torch code in a worker to one thread. Otherwise each of N workers starts a team of N threads."""
+"""Limits torch code in a worker to one thread. Otherwise each of N workers would start N threads of its own."""
 
 import ctypes
 import sys

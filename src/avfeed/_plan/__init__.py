@@ -1,1 +1,1 @@
-"""Which items, in which batch, on which rank. Pure: NumPy, no I/O."""
+"""Decides which items go in which batch, on which rank. It uses only NumPy, and does no I/O."""

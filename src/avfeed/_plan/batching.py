@@ -1,4 +1,4 @@
-"""The options that shape a plan: which of them go together, which order they ask for, and how it is dealt to ranks."""
+"""The batching options: their validation, the order that they select, and how that order is dealt to ranks."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -122,7 +122,7 @@ class Batching:
 
     @property
     def too_large(self) -> str:
-        """The reason for leaving out an item that does not fit the budget."""
+        """The reason that is reported for skipping an item that exceeds the budget."""
         if self.max_seconds is None:
             return f"larger than max_tokens={self.max_tokens}"
         return f"longer than max_seconds={self.max_seconds:g}"

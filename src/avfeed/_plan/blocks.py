@@ -1,8 +1,8 @@
-"""The order of `shuffle="blocks"`, in which items that are stored together are used at about the same time.
+"""The order for `shuffle="blocks"`, in which items that are stored together are used at about the same time.
 
-A *block* is a run of neighbouring items. The blocks are shuffled and cut into *windows*, and a batch comes from one
-window. The windows are divided among *lanes*, which take turns: position p of the sequence is in lane p % lanes. So a
-world size that divides the lanes gives each rank blocks of its own.
+A *block* is a run of neighbouring items. The blocks are shuffled and grouped into *windows*, and each batch comes from
+one window. The windows are divided among *lanes*, which are interleaved: position p of the sequence is in lane p %
+lanes. So if the world size divides the number of lanes, each rank has its own blocks.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ DEFAULT_LANES = 8
 WINDOW_BLOCKS = 16
 
 _DEFAULT_BLOCK = 32
-_SORTED_BATCHES = 24  # in a window whose items are sorted into batches; fewer would hold more unlike sizes each
+_SORTED_BATCHES = 24  # in a window whose items are sorted into batches; fewer would hold more unsimilar sizes each
 
 
 class Blocks(NamedTuple):
@@ -75,9 +75,11 @@ class BlockOrders:
 
 
 class EvenWindows:
-    """Batches of `rows` items. Any blocks make as many of them, so each epoch has new windows, and nothing is stored.
+    """The block order for batches of exactly `rows` items.
 
-    The shuffled blocks lie end to end. Each lane takes a stretch of them, and cuts it into windows of whole batches.
+    The number of batches does not depend on which blocks share a window, so each epoch has new windows and nothing is
+    stored. The shuffled blocks are concatenated. Each lane takes one range of them, and cuts it into windows of whole
+    batches.
     """
 
     def __init__(self, count: int, stored: Ints | None, blocks: Blocks, key: int, rows: int, remainder: str) -> None:

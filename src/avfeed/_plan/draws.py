@@ -1,9 +1,9 @@
-"""An epoch's draws, which batches are cut from: as many as there are items, sorted by bucket and then largest first.
+"""An epoch's *draws*, from which batches are cut. There is one per item, sorted by bucket and then largest first.
 
-Without weights, each draw is one item. With them, the sorted items lie end to end on a line, each as long as its
-expected count, and draw j takes the item at j + u, where u in [0, 1) depends on the epoch alone (systematic sampling).
-So an item's count is its expected one, rounded up or down, and any draw can be looked up directly. No item at j + u is
-larger than the one at j, which bounds each draw's size in all epochs.
+Without weights, each draw is one item. With weights, this is systematic sampling. The sorted items are laid end to end
+on a line, each with a length equal to its expected count. Draw j takes the item at j + u, where u in [0, 1) depends
+only on the seed and the epoch. So an item's count is its expected count rounded up or down, and any draw can be looked
+up directly. The item at j + u is never larger than the item at j, which bounds each draw's size in all epochs.
 """
 
 import math

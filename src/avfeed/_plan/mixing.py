@@ -1,4 +1,4 @@
-"""Interleaving several sources' sequences into one, by weight."""
+"""Interleaves the sequences of several sources into one, by weight."""
 
 from collections.abc import Callable, Sequence
 

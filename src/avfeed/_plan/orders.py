@@ -1,4 +1,4 @@
-"""Each source's sequence for an epoch: of items for batches of a fixed size, and otherwise of batches."""
+"""Each source's sequence for an epoch. It is a sequence of items for a fixed batch size, and otherwise of batches."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
@@ -24,7 +24,7 @@ class Entries(NamedTuple):
 
 
 class Waste(NamedTuple):
-    """What cutting a source into batches costs in every epoch, as `Templates` counts it."""
+    """The items that are lost, and the filler that is added, in every epoch. `Templates` describes the fields."""
 
     undrawn: int
     dropped: int

@@ -1,4 +1,4 @@
-"""What a plan is told of one source's items: their sizes, weights and buckets, each validated."""
+"""The input to a plan: the validated sizes, weights and buckets of one source's items."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple

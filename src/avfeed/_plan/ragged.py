@@ -1,8 +1,8 @@
-"""Templates for ragged batches, in which any sizes meet and their sum is bounded.
+"""Templates for ragged batches, which mix items of any size and limit the sum of their sizes.
 
-This is bin packing, on size classes instead of items. A scaled-down copy of the corpus is packed, and each of its
-batches becomes a template that is used many times. What that leaves over is packed in the same way. So the work does
-not grow with the corpus.
+This is bin packing on size classes instead of items. A scaled-down copy of the corpus is packed, and each of its
+batches becomes a template that is used many times. The remainder is packed in the same way. So the work does not grow
+with the corpus.
 """
 
 import math
@@ -47,7 +47,7 @@ def cut_ragged(templates: Templates, bucket: BucketDraws, budget: int, cap: int 
 def _class_bounds(bucket: BucketDraws) -> list[int]:
     """Where sizes are sparse, a class is widened to hold a few draws, or every epoch would have the same batches."""
     few = min(max(math.isqrt(bucket.stop - bucket.start) // 4, 2), _MIN_CLASS_DRAWS)
-    smallest = bucket.stop - few  # These share a class in any case, so that a bad one has room for a stand-in.
+    smallest = bucket.stop - few  # These share a class in any case, so that a bad one has room for a replacement.
     bounds = [bucket.start]
     while (start := bounds[-1]) < smallest:
         largest = bucket.size_of(start)

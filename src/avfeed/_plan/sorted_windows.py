@@ -1,10 +1,12 @@
-"""The order of `shuffle="blocks"` under a budget or with buckets.
+"""The order for `shuffle="blocks"` with a budget or buckets.
 
-How many batches a window makes then depends on its items. So the seed settles the windows, each is cut into batches
-once, and an epoch shuffles each lane's windows, each window's batches, and the items among those batches.
+The number of batches in a window then depends on its items, but must be the same in every epoch. So the seed fixes the
+windows, and each is cut into batches once. An epoch shuffles each lane's windows, each window's batches, and the items
+among those batches.
 
-A *class* is one bucket's items in one window, largest first. A batch is a run of a class's *slots*. An epoch moves each
-item by less than the class's *reach*, so the item that many places earlier bounds a slot's size in all epochs.
+A *class* is one bucket's items in one window, sorted largest first. A batch is a run of a class's *slots*. An epoch
+moves each item by fewer places than the class's *reach*, so the item that many places earlier bounds a slot's size in
+all epochs.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +25,7 @@ _RAGGED_REACH = 3
 
 
 class SortedWindows:
-    """One source's batches. `caps` has the most rows of each bucket's, which without a `budget` is their number."""
+    """One source's batches. `caps` is each bucket's maximum batch size, or its exact size without a `budget`."""
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
-"""How a source's draws are cut into batches. This is settled once, so every epoch has the same number of them.
+"""Cuts a source's draws into batches. This is done once, so every epoch has the same number of batches.
 
-A *class* is a run of draws from one bucket, and under a budget of like size. A *template* says how many draws of which
-classes make a batch. An epoch shuffles the draws within each class, and then the batches.
+A *class* is a run of draws from one bucket. With a budget, its draws are also similar in size. A *template* says how
+many draws a batch takes from which classes. An epoch shuffles the draws within each class, and then the batches.
 """
 
 from array import array

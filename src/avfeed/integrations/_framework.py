@@ -1,4 +1,4 @@
-"""Importing a training framework that the user brings."""
+"""Imports an optional training framework, and checks its version."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,9 +22,9 @@ def framework(module: str, *packages: str) -> Any:
 def require_version(
     package: str, found: str, lowest: tuple[int, int], *, internals: Mapping[Any, Sequence[str]], tested: str
 ) -> None:
-    """Refuse a version before `lowest`, a later major version, or one that lacks the internals that are relied on.
+    """Reject a version before `lowest`, a later major version, or one that lacks the internals that we rely on.
 
-    Training would otherwise start, and go wrong only at the first resume.
+    Otherwise training would start, and fail only at the first resume.
     """
     version = tuple(int(number) for number in re.findall(r"\d+", found)[:2])
     missing = [name for owner, names in internals.items() for name in names if not hasattr(owner, name)]

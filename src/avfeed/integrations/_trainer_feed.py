@@ -1,4 +1,4 @@
-"""A loader's batches as the Hugging Face Trainer wants them: the model's arguments, for the valid rows."""
+"""Adapts a loader for the Hugging Face Trainer: each batch becomes the model's arguments, for the valid rows only."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any

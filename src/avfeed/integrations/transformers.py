@@ -208,7 +208,7 @@ class Trainer(_stock.Trainer):  # type: ignore[misc,name-defined]
         return None, *outputs
 
 
-# An override that the stock Trainer no longer calls would be passed over in silence.
+# An override that the stock Trainer no longer calls would be silently ignored.
 _OVERRIDDEN = [name for name, value in vars(Trainer).items() if callable(value) and name != "_feed"]
 require_version(
     "transformers",
@@ -253,7 +253,7 @@ class _Tally:
 
 
 class _Metrics(dict[str, float]):
-    """An evaluation's metrics. The Trainer adds its rates with `update` and logs them at once, so that mends them."""
+    """An evaluation's metrics. The Trainer adds its rates with `update` and logs at once, so `update` corrects them."""
 
     def __init__(self, metrics: dict[str, float], prefix: str, steps: int) -> None:
         super().__init__(metrics)
