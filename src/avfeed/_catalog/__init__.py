@@ -1,1 +1,1 @@
-"""The table of items, and the way from a row to its media."""
+"""The catalog: a table of items, and the code that opens a row's media."""

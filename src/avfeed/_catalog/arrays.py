@@ -1,4 +1,4 @@
-"""Arrow columns at the level of their buffers: one chunk each, single cells in under a microsecond, digests."""
+"""Helpers for Arrow columns: merging chunks, reading single cells fast, and hashing."""
 
 import hashlib
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""`Catalog`, which is what users see of a table of items, and `ItemTable`, which implements it."""
+"""`Catalog`, the public interface of a table of items, and `ItemTable`, its implementation."""
 
 from __future__ import annotations
 
@@ -25,7 +25,19 @@ from avfeed._plan.keys import derive, derive_each
 
 
 class Catalog(ABC):
-    """One row for each item of a corpus. `avfeed.scan` makes one, and it never changes afterwards."""
+    """A table with one row per item of a dataset. Create one with `avfeed.scan`.
+
+    A catalog is immutable: methods such as `filter` return a new one. `len(catalog)` is the number of rows, and
+    `catalog[i]` is row `i` as an `Item`. You can pass a catalog wherever avfeed takes a source.
+
+    Examples:
+        >>> catalog = avfeed.scan("speech/")
+        >>> long = catalog.filter(lambda item: item["duration"] > 1.0)
+        >>> train, valid = long.split(0.8, 0.2)
+        >>> train.save("train.arrow")
+        >>> len(avfeed.scan("train.arrow")) == len(train)
+        True
+    """
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         return super().__new__(ItemTable if cls is Catalog else cls)
@@ -33,17 +45,17 @@ class Catalog(ABC):
     @property
     @abstractmethod
     def kind(self) -> str:
-        """What an item is: "video", "audio", "image", "frames", "array" or "tokens"."""
+        """What one item is: `"audio"`, `"video"`, `"image"`, `"frames"`, `"array"` or `"tokens"`."""
 
     @property
     @abstractmethod
     def table(self) -> pa.Table:
-        """All rows as an Arrow table, in which `path` is an address that opens."""
+        """All rows as an Arrow table. Its `path` column holds absolute paths or URLs."""
 
     @property
     @abstractmethod
     def classes(self) -> list[str] | None:
-        """The name of each number in `label`, where `scan` took the labels from folders; otherwise None."""
+        """The class name for each number in the `label` column, or None unless `scan` was given `labels`."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -53,33 +65,78 @@ class Catalog(ABC):
 
     @abstractmethod
     def filter(self, keep: pc.Expression | ArrayLike | Callable[[Item], object]) -> Catalog:
-        """Keep the rows chosen by an Arrow expression, a mask, or (slowest) a function of an `Item`."""
+        """Return a catalog of the selected rows, in their original order.
+
+        Rows keep their `row_id`, so an item's random crops and augmentations do not change.
+
+        Args:
+            keep: Which rows to keep. It is a `pyarrow.compute` expression such as `pc.field("duration") > 1`, one
+                boolean per row, or a function that takes an `Item` and returns a boolean. A function is the slowest.
+        """
 
     @abstractmethod
     def split(self, *shares: float | Sequence[float], by: str | None = None, seed: int = 0) -> tuple[Catalog, ...]:
-        """Deal the rows at random into parts, each in this catalog's order: `train, valid = catalog.split(0.9, 0.1)`.
+        """Split the rows at random into several catalogs, such as a training and a validation set.
 
-        Shares that add up to less than 1 leave a last part with the rest. With `by`, rows that agree in that column
-        (a speaker, say) stay together, and the shares are met as nearly as those groups allow.
+        Args:
+            *shares: The fraction of the rows for each part, as separate numbers or as one list. They must be positive
+                and add up to at most 1. If they add up to less, an extra last part holds the remaining rows.
+            by: The name of a column, such as `"speaker"`. Rows with the same value in it go to the same part, and the
+                shares are met as closely as those groups allow.
+            seed: The seed of the random split.
+
+        Returns:
+            One catalog per part. Each keeps the order of this catalog's rows.
         """
 
     @abstractmethod
     def with_columns(self, /, **columns: Any) -> Catalog:
-        """Add or replace columns. Each is an array, a list or an Arrow array with a value a row, or one value for all.
+        """Return a catalog with columns added or replaced.
 
-        `offset` and `duration` set the rows' spans, and an integer `channel` picks their channels.
+        Rows keep their `row_id`. Recipes read `text`, `label` and your own columns as they read a manifest's.
+        These names have a special effect, and cannot be set on a pack:
+
+        - `offset` and `duration` set each row's span, in seconds of its file. If you give only `duration`, an item
+          keeps its start. If you give only `offset`, it keeps its end.
+        - An integer `channel` selects one audio channel, counted from 0.
+        - `fps` sets the frame rate of frame folders. It is stored as `stated_fps`.
+
+        Args:
+            **columns: The values of each column. Pass an array, a list, or an Arrow or pandas column with one value
+                per row. A single string, number or dict is used for all rows.
+
+        Raises:
+            ValueError: A column has the wrong length or a reserved name. `row_id`, `path`, `error`, `expand_wav`, the
+                probed columns and names that start with `_` are reserved.
         """
 
     @abstractmethod
     def windows(self, seconds: float, hop: float | None = None) -> Catalog:
-        """Cut each item into spans of `seconds`, which start `hop` seconds apart, or else back to back.
+        """Cut long audio, videos or frame folders into fixed-length spans, with one row per span.
 
-        An item's last window ends with it, and so may be shorter. An item that is cut has its `text` in `full_text`.
+        Nothing is decoded. An item's last window ends where the item ends, so it may be shorter. When an item is cut,
+        its `text` moves to the column `full_text`.
+
+        Args:
+            seconds: The length of a window in seconds.
+            hop: The time between the starts of consecutive windows, in seconds. It defaults to `seconds`.
+
+        Raises:
+            ValueError: The catalog is a pack, its items have no time axis, or a frame folder has no `fps`.
         """
 
     @abstractmethod
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that `scan` and `Loader` take as a source. It may be moved along with its corpus."""
+        """Save the catalog as one Arrow file, which `scan` and `Loader` accept as a source.
+
+        The file holds the rows but not the media. You can move it alone, or together with the media.
+
+        Args:
+            path: The local path or URL to write, such as `"train.arrow"`. An existing catalog is replaced.
+
+        Raises:
+            ValueError: A file that is not a catalog exists at `path`.
+        """
 
 
 class ItemTable(Table, Catalog):
@@ -177,7 +234,7 @@ class ItemTable(Table, Catalog):
 
 
 def table_of(catalog: Catalog | Table) -> ItemTable:
-    """The table behind a catalog that a user hands back."""
+    """Narrow a user's `Catalog` to its implementation, or raise `TypeError`."""
     if not isinstance(catalog, ItemTable):
         raise TypeError(f"expected a catalog from avfeed.scan, got {type(catalog).__name__}")
     return catalog

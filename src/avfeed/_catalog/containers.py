@@ -1,6 +1,6 @@
-"""The files that hold many of a catalog's rows: archives, Parquet files, and those that byte ranges lie in.
+"""Detects changes to containers: the archives, Parquet files and byte-range files that hold many rows each.
 
-When one is made again, a row's name or place may lead to another item's media, and nothing in that media shows it.
+If a container is rebuilt, a row's name or offset may point to another item's media, which decoding cannot detect.
 """
 
 import itertools
@@ -25,7 +25,7 @@ _CHUNK_ROWS = 1 << 16
 
 
 class Containers:
-    """The containers of a table's rows, as they are now."""
+    """Records the versions of a table's containers, to compare with later."""
 
     def __init__(self, table: Table) -> None:
         self._root = table.root
@@ -69,7 +69,7 @@ def _content(version: Version) -> object:
 
 
 def _inode(version: Version) -> int | None:
-    """It tells another file only once the ctime has moved too, since some mounts renumber their files."""
+    """The file's inode. It is compared only after the ctime has changed, since some mounts renumber their files."""
     status = status_of(os.fsdecode(version[0])) if isinstance(version, tuple) else None
     return None if status is None else status.st_ino
 

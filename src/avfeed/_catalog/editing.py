@@ -1,4 +1,4 @@
-"""`Catalog.with_columns`: users' values as columns, and what follows for the columns that say what to read."""
+"""`Catalog.with_columns`: converts users' values to columns, and revalidates spans and channels that change."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Number

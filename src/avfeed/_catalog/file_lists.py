@@ -1,4 +1,4 @@
-"""Rows that list several files, as conversations about several pictures do."""
+"""Rows that list several files, such as a conversation about several images."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
@@ -63,7 +63,7 @@ def with_listed_frames(table: T) -> T:
 
 
 class ListedFrames:
-    """Pictures that may lie anywhere, as the `FrameFiles` of one video."""
+    """A list of images at any addresses, as the `FrameFiles` of one video."""
 
     def __init__(self, addresses: list[str]) -> None:
         self._addresses = addresses

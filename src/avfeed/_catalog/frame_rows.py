@@ -1,4 +1,4 @@
-"""Rows that are videos or frame folders: which is which, their frame rates and their spans in frames."""
+"""Frame rates, lengths and spans of rows that are videos or frame folders."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from avfeed._media.video.reader import FrameSource
 
 SOURCE_FRAMES = "_source_num_frames"  # in a pack of spans: the frames of each span's whole file
-SOURCE_FIRST_FRAME = "_source_first_frame"  # and the number that its first frame has there
-LISTED_FRAMES = "_listed_num_frames"  # and what `frame_spans` counted in the source, which the mean rate can put off
+SOURCE_FIRST_FRAME = "_source_first_frame"  # the number of the span's first frame in that file
+LISTED_FRAMES = "_listed_num_frames"  # the span's frames as `frame_spans` estimated them in the source
 
 
 def frame_rates(catalog: Table) -> NDArray[np.float64]:
-    """Each row's frames a second: a video file's own, or what a manifest says of a folder. NaN where unknown."""
+    """Each row's frame rate: the video file's own, or the manifest's for a frame folder. NaN where unknown."""
     probed = catalog.numbers("fps", np.nan)
     stated = catalog.numbers("stated_fps", np.nan) if catalog.has("stated_fps") else probed
     return np.where(np.isnan(probed), stated, probed) if stated.dtype.kind in "iuf" else probed

@@ -32,7 +32,20 @@ DURATION_TOLERANCE = 0.1  # seconds by which one of a row's files may end before
 
 
 class Item(Mapping[str, Any]):
-    """A row of a catalog: a mapping of its columns, and its media, wherever that is stored."""
+    """One row of a catalog: a read-only mapping of its columns, with methods that read its media.
+
+    You get one from `catalog[i]`, and your own recipe function is called with one. The methods work the same for local
+    files, archives, object stores and packs. They raise `MediaError` if a file is missing or corrupt.
+
+    If the row is a span, `open_video` and `read_audio` return only that part of the file. This also holds for the row's
+    other files, where the span is clipped to the end of the file.
+
+    Examples:
+        >>> item = avfeed.scan("clips/")[0]
+        >>> with item.open_video() as video:
+        ...     len(video) == item["num_frames"]
+        True
+    """
 
     __slots__ = ()
 
@@ -44,7 +57,7 @@ class Item(Mapping[str, Any]):
     @property
     @abstractmethod
     def path(self) -> str:
-        """The address of the item's file: the first of a list, or "" if the row has none."""
+        """The path or URL of the item's file. It is the first if the row lists several, and `""` if it has none."""
 
     @abstractmethod
     def __getitem__(self, name: str) -> Any: ...
@@ -57,39 +70,82 @@ class Item(Mapping[str, Any]):
 
     @abstractmethod
     def get(self, name: str, default: Any = None) -> Any:
-        """The row's value, or `default` if it has none: the column is absent, or empty in this row."""
+        """Return the row's value in a column.
+
+        Args:
+            name: The name of the column.
+            default: What to return if the column does not exist, or is null in this row.
+        """
 
     @abstractmethod
     def path_of(self, source: str) -> str:
-        """The address of another file of this row: `source` is a column, or a suffix for the file of the same stem.
+        """Return the path or URL of another file of this row.
 
-        The methods below take `source` too. They read the row's span of that file, or as much of it as the file has.
+        Args:
+            source: The name of a column of paths, or a suffix. The suffix `".npy"` selects `a.npy` beside `a.wav`.
+
+        Raises:
+            MediaError: The row has no file in that column, or lists several.
         """
 
     @abstractmethod
     def paths_of(self, source: str = "path") -> list[str]:
-        """The addresses of all files in `source`, for a row that may list several, or none."""
+        """Return the paths or URLs of all files that the row lists in a column. The list may be empty.
+
+        Args:
+            source: The name of a column of paths, or a suffix. See `path_of`.
+        """
 
     @abstractmethod
     def open_video(self, *, source: str = "path", square_pixels: bool = True) -> VideoReader:
-        """Open the item's video or frame folder. For a span, frames and times count from the span's first frame.
+        """Open the item's video or frame folder.
 
-        `square_pixels` is as for `avfeed.open_video`.
+        If the row is a span, frame numbers and timestamps count from the span's first frame.
+
+        Args:
+            source: Which of the row's files to read: a column of paths, or a suffix. See `path_of`.
+            square_pixels: Whether to stretch a video with non-square pixels to its display size, as a player does.
+
+        Returns:
+            A reader. Close it after use, or open it in a `with` statement.
         """
 
     @abstractmethod
     def read_audio(
         self, start: float = 0.0, stop: float | None = None, sample_rate: int | None = None, *, source: str = "path"
     ) -> DecodedAudio:
-        """Read the item's audio, or the part from `start` to `stop` seconds. A video's is on its frames' clock."""
+        """Decode the item's audio, or a part of it.
+
+        Times count from the start of the item. In a video, time 0 is the item's first frame.
+
+        Args:
+            start: Where to start, in seconds.
+            stop: Where to stop, in seconds. By default the audio is read to the end of the item.
+            sample_rate: The sample rate to resample to, in Hz. By default the audio keeps its own.
+            source: Which of the row's files to read: a column of paths, or a suffix. See `path_of`.
+
+        Returns:
+            The float32 samples, of shape `[channels, samples]`, and their sample rate.
+        """
 
     @abstractmethod
     def read_image(self, *, source: str = "path") -> NDArray[np.uint8]:
-        """Read the item's picture: uint8 [3, H, W], upright RGB."""
+        """Decode the item's image.
+
+        Args:
+            source: Which of the row's files to read: a column of paths, or a suffix. See `path_of`.
+
+        Returns:
+            An upright RGB image, as a uint8 array of shape `[3, H, W]`.
+        """
 
     @abstractmethod
     def read_bytes(self, *, source: str = "path") -> bytes:
-        """Read the item's whole file, undecoded."""
+        """Return the bytes of the item's whole file, without decoding them.
+
+        Args:
+            source: Which of the row's files to read: a column of paths, or a suffix. See `path_of`.
+        """
 
 
 def _of_scanned_version(read: Method) -> Method:

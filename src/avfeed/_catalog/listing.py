@@ -1,4 +1,4 @@
-"""What a row says of its file (length, rate, span, channel and speed), and whether the file agrees."""
+"""Validates what a row lists (length, sample rate, span, channel and speed) against its file."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _OPUS_RATES = (48000, 16000, 24000, 12000, 8000, 44100, 32000, 22050)
 
 
 class Listing(NamedTuple):
-    """A row's claims. Lengths and times are those of the file as it is played, at `speed`."""
+    """The values that a row lists. Lengths and times are those of the file when played at `speed`."""
 
     sample_rate: int | None = None
     num_samples: int | None = None
@@ -110,7 +110,7 @@ def disagreement(listing: Listing, file: AudioFacts) -> str | None:
 
 
 def overshoot(offset: float, duration: float | None, seconds: float) -> str | None:
-    """Describe how a span lies outside a file of `seconds`, beyond what is clipped."""
+    """The error message for a span outside a file of `seconds`, or None if it is within the tolerance."""
     stop = offset + (duration or 0)
     if (offset and offset >= seconds) or stop > seconds + TOLERANCE:
         return f"it lasts {seconds:.3f} s, but its span reaches {stop:g} s"
@@ -127,7 +127,7 @@ def overshoots(
 
 
 def channel_fault(channel: int | None, channels: int) -> str | None:
-    """Say that a file lacks a row's channel. A mono file never does: it may be that channel, cut from a recording."""
+    """The error message if a file lacks a row's channel. A mono file passes: it may be that channel, extracted."""
     if channel is None or channels <= 1 or 0 <= channel < channels:
         return None
     return (
@@ -137,7 +137,7 @@ def channel_fault(channel: int | None, channels: int) -> str | None:
 
 
 def counted_rate(num_samples: int, file: AudioFacts) -> int:
-    """The rate at which a manifest that states none has counted a file's samples."""
+    """The sample rate at which a manifest counted a file's samples, when it lists no rate."""
     if file.codec != "opus":
         return file.sample_rate
     return min(_OPUS_RATES, key=lambda rate: abs(num_samples / rate - file.num_samples / file.sample_rate))
@@ -149,7 +149,7 @@ def played_length(num_samples: int, sample_rate: int, speed: float) -> int:
 
 
 def played_rate(sample_rate: int, speed: float) -> int:
-    """The rate that a file is taken to have, and is resampled from, to play it `speed` times as fast."""
+    """The rate to resample from in order to play a file `speed` times as fast."""
     return max(round(sample_rate * speed), 1)
 
 

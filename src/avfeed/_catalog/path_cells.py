@@ -1,7 +1,7 @@
-"""From a column of paths, as they are written, to addresses.
+"""Resolves a column of paths, as the manifest wrote them, to addresses.
 
-Relative paths start in one of the table's bases. `meta["bases"]` has a list of them for each manifest that the rows
-come from, and if there are several, the column `_manifest` says which list is a row's.
+A relative path starts from one of the table's base folders. `meta["bases"]` has a list of bases per manifest. If the
+rows come from several manifests, the column `_manifest` says which list a row uses.
 """
 
 import re
@@ -87,7 +87,7 @@ def _no_paths(table: Table, source: str, instead: str) -> ValueError:
 
 
 def _narrowed(bases: list[str], sample: list[str]) -> list[str]:
-    """The one base in which a sample of the names lies; or all, if each name must be looked for."""
+    """The one base that holds a sample of the names, or all bases if each name must be looked up."""
     relative = list(filter(_is_relative, sample))
     base = choose_base(from_strings(relative), bases) if relative else None
     return bases if base is None else [base]

@@ -1,4 +1,4 @@
-"""Relative paths: addresses as a root and names, and the search for the folder that a manifest's names start in."""
+"""Splits addresses into a root and relative names, and finds the folder that a manifest's paths start from."""
 
 import os
 import posixpath
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from avfeed._storage import absolute, exists, expect, is_remote, join, split_range
 
 _URL = r"^[A-Za-z][A-Za-z0-9+]+://"
-# SpeechBrain's stand-in for the root folder, such as "{data_root}/" or "$data_folder/".
+# SpeechBrain's placeholder for the root folder, such as "{data_root}/" or "$data_folder/".
 PLACEHOLDER = r"(?:\$?\{\w*(?:root|folder)\}|\$\w*(?:root|folder))/+"
 SAMPLE_FILES = 256  # the size of the sample of files that decides the base of all
 _REMOTE_SAMPLE_FILES = 4
@@ -27,7 +27,7 @@ def spread(names: pa.Array, count: int) -> list[str]:
 
 
 def expect_sample(root: str, names: pa.Array) -> None:
-    """Tell storage of a few of these files, by which it can tell a missing object from refused credentials."""
+    """Register a few of these files with storage, which uses them to tell a missing object from bad credentials."""
     if not root or is_remote(root):
         expect(f"{root}{name}" for name in spread(names, _EXPECTED))
 
@@ -73,7 +73,7 @@ def any_remote(root: str, names: pa.Array) -> bool:
 
 
 def candidates(folder: str, root: str = "") -> list[str]:
-    """Where relative names may start: beside the manifest in `folder`, then in the working directory."""
+    """The folders that relative names may start from: the manifest's `folder`, then the working directory."""
     root = os.path.expanduser(root)
     return list(dict.fromkeys(folder_address(join(base, root)) for base in (folder, os.getcwd())))
 

@@ -1,7 +1,7 @@
-"""Pickling for a child process, which then needs none of the files that catalogs were opened from.
+"""Pickles catalogs for a worker process, sharing their memory by file descriptor.
 
-An ordinary pickle of a catalog names its file, which may be gone or different by the time that the child starts. One
-that has no file, such as a filtered one, would take its memory again in each child.
+An ordinary pickle of a catalog names its file, which may be gone or changed when the worker starts. A catalog with no
+file, such as a filtered one, would be copied into each worker.
 """
 
 import io

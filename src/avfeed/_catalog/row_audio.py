@@ -1,4 +1,4 @@
-"""A file's audio as a row has it: one of its channels, at another speed, or cut to its listed length."""
+"""A view of an audio file that applies a row's channel, speed and listed length."""
 
 import numpy as np
 from numpy.typing import DTypeLike

@@ -1,7 +1,7 @@
 """A row's second media: the files that its other columns name, or that share its file's stem, and their spans.
 
-`meta["path_names"]` has what the rows' manifests call the column that became `path`, and `meta["column_names"]` maps
-their other names.
+`meta["path_names"]` has the manifests' original names for the column that became `path`. `meta["column_names"]` maps
+their other original names to the catalog's.
 """
 
 import posixpath
@@ -33,7 +33,7 @@ Seconds = NDArray[np.float64]
 
 
 def moved_bases(bases: list[str], old_root: str, new_root: str) -> list[str]:
-    """The bases as they lie if they moved along with the corpus, and then as they were."""
+    """The bases after a move from `old_root` to `new_root`, followed by the original bases."""
     moved = []
     for base in bases:
         if _bucket(base) == _bucket(old_root):
@@ -153,7 +153,7 @@ def clipped_duration(offset: Any, duration: Any, seconds: Any) -> Any:
 
 
 def span_fault(offset: float, seconds: float) -> str | None:
-    """Say why a file or frame folder of `seconds` has no part of a span that starts at `offset`."""
+    """The error message if a span at `offset` lies wholly outside a file or frame folder of `seconds`."""
     if offset > 0 and np.isnan(seconds):
         return f"its frames have no times, but the row's span starts at {offset:g} s; give the row an fps"
     if offset > 0 and offset >= seconds:

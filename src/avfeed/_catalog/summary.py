@@ -1,4 +1,4 @@
-"""What a catalog holds, in a line or in a few."""
+"""A catalog's one-line `repr` and its `Summary`."""
 
 from __future__ import annotations
 
@@ -28,19 +28,36 @@ TITLES = {
 
 @dataclass(frozen=True)
 class Summary:
-    """A catalog at a glance. `str()` gives the text, and `dataclasses.asdict` data that is fit for JSON."""
+    """Statistics of a catalog, as `avfeed scan` prints them and `CheckReport.summary` holds them.
+
+    `str(summary)` returns the text, and `dataclasses.asdict(summary)` returns data that can be saved as JSON.
+
+    Attributes:
+        kind: What one item is, as in `Catalog.kind`.
+        root: The folder that holds all items, or `""` if they share none.
+        items: The number of rows.
+        unreadable: The number of rows that have an `error`.
+        hours: The total duration of the readable rows, or None if no duration is known.
+        seconds: The `"min"`, `"median"` and `"max"` duration of an item. It is empty if no duration is known.
+        frames: The same for the number of frames. It is empty for audio.
+        values: For each property, such as `"size"`, `"sample_rate"` or `"video_codec"`, how many rows have each
+            value. The most common value comes first.
+        columns: The names of the catalog's columns.
+        errors: The `"path"` and `"cause"` of the first five unreadable rows.
+        passed_over: How many files of a folder the scan skipped, by suffix. These became neither a row nor a column.
+    """
 
     kind: str
-    root: str  # the folder that holds all items, or ""
+    root: str
     items: int
-    unreadable: int  # rows with an error
-    hours: float | None  # of the readable rows, where lengths are known
-    seconds: dict[str, float]  # shortest, median and longest item
-    frames: dict[str, float]  # the same in frames
-    values: dict[str, dict[str, int]]  # for sizes, rates and codecs: how many rows have each, most common first
+    unreadable: int
+    hours: float | None
+    seconds: dict[str, float]
+    frames: dict[str, float]
+    values: dict[str, dict[str, int]]
     columns: list[str]
-    errors: list[dict[str, str]]  # path and cause of the first few unreadable rows
-    passed_over: dict[str, int] = field(default_factory=dict)  # a folder's files that gave no row or column, by suffix
+    errors: list[dict[str, str]]
+    passed_over: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         rows = [("length", _spread(self.seconds, " s")), ("frames", _spread(self.frames, ""))]

@@ -1,7 +1,8 @@
-"""The columns of a catalog as avfeed's own code reads them, and the interface to where its media is stored.
+"""`Table`, fast internal access to a catalog's columns, and `Store`, the interface to where its media is stored.
 
-`array`, `reader` and `numbers` give what is stored: there `duration` is what a row states, and `num_frames` counts the
-whole file. `has`, `column` and `column_names` give what users see, in which both describe the item; see `shown`.
+There are two views of the columns. `array`, `reader` and `numbers` return stored values: `duration` is what the row
+lists, and `num_frames` counts the whole file. `has`, `column` and `column_names` return what users see, where both
+describe the item. `shown` maps a public name to its stored one.
 """
 
 from __future__ import annotations

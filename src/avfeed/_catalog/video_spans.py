@@ -1,4 +1,4 @@
-"""Spans of videos and frame folders: which lie outside their files, and how many frames the others have."""
+"""Validates spans of videos and frame folders against their files, and counts their frames."""
 
 from functools import partial
 from typing import Any, TypeVar

@@ -71,7 +71,7 @@ def _timed_rows(table: Table) -> NDArray[np.bool_]:
 
 
 def _least_remainder(table: Table) -> NDArray[np.float64]:
-    """For each row, the seconds that its end must hold to get a window: a sample, or a frame."""
+    """For each row, the shortest remainder in seconds that gets its own window: one sample, or one frame."""
     if table.kind != "audio":
         rates = frame_rates(table)
         return np.asarray(0.99 / np.where(rates > 0, rates, np.inf))

@@ -1,4 +1,4 @@
-"""The addresses of a source, and of the entries of a list, as a user writes them."""
+"""Converts a source, or an entry of a list of paths, to an absolute address."""
 
 import os
 

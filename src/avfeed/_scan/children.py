@@ -1,7 +1,7 @@
-"""Runs a function on each of some items in a child process, so that a crash or a hang costs that one item.
+"""Runs a function on items in a child process, so that a crash or a hang loses only one item.
 
-An item is blamed only when it ends a second, fresh child too: so neither memory that an earlier file spoilt nor a
-stray kill counts against it. Children are kept for the next slice, also in a Ray worker.
+An item is blamed only if it also ends a second, fresh child. So memory that an earlier file corrupted, or an unrelated
+kill, does not count against it. Idle children are reused, also in a Ray worker.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _child_slots = threading.BoundedSemaphore(max(usable_cores(), 8))  # Remote file
 
 
 class Fatal(NamedTuple):
-    """What stands in the place of the result of an item that crashed or hung."""
+    """Takes the place of the result of an item that crashed or hung."""
 
     name: str
     cause: str
@@ -116,13 +116,13 @@ class _Child(Child):
 
 
 class Pulse:
-    """How the function tells the parent that it is getting on."""
+    """A heartbeat, which the function calls to tell the parent that it is making progress."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._last = connection, 0.0
 
     def __call__(self, timeouts: float = 1.0) -> None:
-        """The next sign of life will come within this many time-outs."""
+        """Report progress. The next heartbeat will come within this many timeouts."""
         if timeouts > 1 or time.monotonic() > self._last + _HEARTBEAT_SECONDS:
             self._connection.send(("alive", timeouts))
             self._last = time.monotonic()

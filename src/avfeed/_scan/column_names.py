@@ -1,4 +1,4 @@
-"""The names that manifests give their columns, and which of the catalog's columns each stands for."""
+"""Maps the column names that manifests use to the catalog's own."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -43,7 +43,7 @@ def plain(name: str) -> str:
 
 
 def names_ids(name: str) -> bool:
-    """Whether a column of this name holds ids, on which nobody does arithmetic."""
+    """Whether a column of this name holds ids rather than quantities."""
     return _ID.fullmatch(plain(name)) is not None
 
 

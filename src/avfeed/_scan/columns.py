@@ -1,4 +1,4 @@
-"""From a manifest's columns to a catalog's: their names, their types, and spans as `offset` and `duration`."""
+"""Normalises a manifest's columns: their names, their types, and spans as `offset` and `duration`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ _TEXTS = ("path", "text", "task", "Q")
 
 
 def catalog_names(rows: Rows, rename: Mapping[str, str], kind: str | None, spans: bool) -> dict[str, str]:
-    """The catalog's name for each known column. Without `spans`, those that would cut the item keep out of its way."""
+    """The catalog's name for each known column. Without `spans`, `offset` and `duration` become `stated_NAME`."""
     names = rows.table.column_names
     found = recognise(names, rename, kind)
     if spans:

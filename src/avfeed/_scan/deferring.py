@@ -25,7 +25,7 @@ deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
 
 @contextlib.contextmanager
 def deferring(probe: Probe) -> Iterator[Deferral]:
-    """Within this, `scan` gives only what the source itself states."""
+    """Within this context, `scan` probes only samples and returns the columns that the source lists."""
     token = deferral.set(current := Deferral(probe))
     try:
         yield current

@@ -1,4 +1,4 @@
-"""Manifests inside a folder that list its items, so that the folder is read through them."""
+"""Finds the manifests inside a folder that list its items, so that the scan reads those."""
 
 import re
 from collections.abc import Mapping

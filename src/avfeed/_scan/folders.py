@@ -1,4 +1,4 @@
-"""Catalogs of listings: the media in a folder, an archive or a set of shards, with its sidecars and labels."""
+"""Builds the catalog of a folder, an archive or a set of shards from its listing, with sidecars and labels."""
 
 import hashlib
 import json
@@ -70,7 +70,7 @@ def scan_listing(root: str, files: pa.Table, kind: str, options: ScanOptions) ->
         base, paths, stamps = root, flat(media["name"]), flat(media["stamp"])
         if kind == "frames":
             base, paths, stamps = _grouped(root, paths, stamps)
-        with muted() as warnings:  # They hold for every scan that this result serves.
+        with muted() as warnings:  # They are cached with the rows, and repeated by each later scan.
             table = _with_sidecar_columns(root, base, paths, others, kind, found, options)
         rows = ItemTable(table, kind, root=base, meta={"warnings": warnings})
         return with_facts(rows, {}) if deferral.get() else with_probed_facts(rows, paths, stamps, options.ray)

@@ -37,7 +37,7 @@ def files_among(names: pa.Array, found: Found) -> pa.Array:
 
 
 def read(root: str, media: pa.Array, found: Found, *, strict: bool) -> pa.Table:
-    """A row for each of `media`. Unless it is `strict`, transcripts that cannot be read only cost their columns."""
+    """A row for each of `media`. Unless `strict`, unreadable transcripts cause a warning and no columns."""
     tables = []
     for layout, files in found:
         own = _is_audio_of(layout, media)

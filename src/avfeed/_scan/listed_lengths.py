@@ -1,4 +1,4 @@
-"""Audio manifests that state their lengths: the few probes that give their rate, and that find wrong lengths."""
+"""Uses the lengths that an audio manifest lists, probing a few files to find the sample rate and wrong lengths."""
 
 import copy
 from collections.abc import Callable
@@ -38,9 +38,9 @@ Test = Callable[[Seconds, Seconds, Seconds], NDArray[np.bool_]]  # of the whole 
 
 
 def with_listed_lengths(rows: ItemTable, key: str | None, ray: bool | str) -> ItemTable | None:
-    """Rows of audio with the lengths that they state, and errors where a few probes show those to be wrong.
+    """Return the rows with their listed lengths, and with errors where a few probes show those to be wrong.
 
-    None if the files must be probed, for their lengths or for their rates. Loading validates each row in any case.
+    Returns None if all files must be probed for their lengths or rates. Loading validates each row in either case.
     """
     if not (_has_all(rows, "num_samples") or _has_all(rows, "duration")):
         return None

@@ -1,4 +1,4 @@
-"""Catalogs of manifests and tables. A manifest's parsed rows are cached by its stamp; paths are found on each scan."""
+"""Builds catalogs from manifests and tables. Parsed rows are cached, but paths are resolved on each scan."""
 
 import copy
 import json

@@ -1,4 +1,4 @@
-"""The table of a second medium: for each row of a catalog, the file that a column names or that shares its stem."""
+"""Builds the catalog of a second medium: for each row, the file that a column names or that shares its stem."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The message for a manifest whose files are not where its paths lead."""
+"""Explains that a manifest's files were not found, which usually means that `root=` is needed."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ def source_name(catalog: Table) -> str:
 
 
 def sample_rows(catalog: Table, count: int) -> list[int]:
-    """Up to `count` rows that name a file, evenly spread: of those with no error, if there are any."""
+    """Up to `count` evenly spaced rows that name a file, preferring rows with no error."""
     rows: Sequence[int] | NDArray[np.int64] = range(len(catalog))
     if catalog.array("error") is not None or catalog.array("path").null_count:
         named = is_valid(catalog.array("path"))
@@ -42,7 +42,7 @@ def missing_files(catalog: Table) -> str | None:
 
 
 def warn_if_missing(catalog: Table) -> None:
-    """For callers that give a result, and no error, where every row is bad."""
+    """Warn if every row has an error because the manifest's files are not found."""
     has_no_good_row = catalog.array("error") is not None and (catalog.errors() | catalog.absent()).all()
     if has_no_good_row and (message := missing_files(catalog)):
         warn(message)

@@ -1,4 +1,4 @@
-"""Numbers as people write them in a manifest's cells: with decimal commas, grouped digits, gaps, or as h:mm:ss."""
+"""Parses numbers in a manifest's cells, which may have decimal commas, digit groups, gaps, or the form h:mm:ss."""
 
 import math
 import re
@@ -22,9 +22,9 @@ _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 
 
 def inferred(column: pa.Array, *, decimal_comma: bool = False, is_id: bool = False) -> pa.Array:
-    """Text as numbers, if every cell is a number as a program would write it. So `007` stays text.
+    """Convert a text column to numbers if every cell is a plainly formatted number. So `007` stays text.
 
-    Decimals stay text if numbers would lose what tells them apart: both `1.1` and `1.10`, or in an id any `1.10`.
+    Decimals stay text if converting would lose information: if both `1.1` and `1.10` occur, or `1.10` in an id.
     """
     filled = pc.if_else(pc.match_substring_regex(column, _GAP, ignore_case=True), None, column)
     if filled.null_count == len(filled):

@@ -1,7 +1,7 @@
-"""The facts of many files, of which only the new and the changed are probed.
+"""Returns the metadata ("facts") of many files, probing only those that are new or changed.
 
-The cache holds one table for each root folder and kind, with a row for each file: its name, its stamp (size and
-modification time) and its facts. It is saved as the scan goes, and holds no transient failure.
+The cache holds one table per root folder and kind. A file's row has its name, its stamp (size and modification time)
+and its facts. The table is saved during the scan, and never holds a transient failure.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ def facts_of(
 
 
 class _Results:
-    """What the cache knows, and what is found for `new_names`, in their order."""
+    """The cached results, and those of probing `new_names` in order."""
 
     def __init__(self, path: str, names: pa.Array, keys: pa.Array) -> None:
         data = load_entry(path)
@@ -96,7 +96,7 @@ class _Results:
         # Short of memory, FFmpeg may also succeed with less than it would have found.
         is_transient = np.array([TRANSIENT in facts for facts in found]) | self._lacked_memory
         has_no_stamp = to_numbers(pc.ends_with(self._new_keys[rows], "\0"))
-        # A catalog's key has the stamps, so it may keep the error of a file that has none.
+        # A catalog's cache key has the stamps, so the error of a file that has no stamp may be cached.
         if np.where(has_no_stamp, ["error" not in facts for facts in found], is_transient).any():
             do_not_cache()
         is_uncacheable = is_transient | has_no_stamp

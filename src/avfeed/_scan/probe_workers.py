@@ -43,7 +43,7 @@ def probe_all(kind: str, root: str, names: pa.Array, ray: bool | str, *, thoroug
 
 
 def _process_count(kind: str, root: str, names: pa.Array) -> int:
-    """0 means threads. Those serve remote files better, since they mostly wait."""
+    """The number of child processes, or 0 for threads. Threads suit remote files, which mostly wait."""
     cores = usable_cores()
     count = min(cores, _MAX_PROCESSES, len(names) // FILES_PER_PROCESS.get(kind, OTHER_FILES_PER_PROCESS))
     return count if cores >= MANY_CORES and count >= _MIN_PROCESSES and not any_remote(root, names) else 0
@@ -60,7 +60,7 @@ def _in_children(work: Callable[[str], Facts], root: str, gave_up: threading.Eve
 
 
 def _probe_in_child(work: Callable[[str], Facts], addresses: list[str]) -> list[Facts]:
-    """A message for each file would cost this process most of a probe, so files go singly only after a crash."""
+    """Probe files in one message, since a message per file is slow. After a crash, retry them one by one."""
     (result,) = children.each(partial(_each, work), [addresses], None)
     if not isinstance(result, children.Fatal):
         return list(result)

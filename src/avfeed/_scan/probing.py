@@ -1,4 +1,4 @@
-"""Probing one file, its stamp, and mapping a function over many."""
+"""Probes a file for its metadata or its stamp (a version string), and maps a function over many files."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

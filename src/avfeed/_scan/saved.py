@@ -1,4 +1,4 @@
-"""Opening a saved catalog, and finding its corpus: where it was, or where it has moved to along with the file."""
+"""Opens a saved catalog and finds its media, which may have moved together with the file."""
 
 import pyarrow.compute as pc
 

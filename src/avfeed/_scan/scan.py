@@ -27,20 +27,48 @@ def scan(
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> Catalog:
-    """List and probe a source. A file that cannot be probed keeps its row, with an `error`.
+    """List the items of a dataset, read their metadata, and return them as a `Catalog`.
+
+    Scanning reads file headers and caches the results, so a second scan probes only the files that changed. A corrupt
+    or missing file keeps its row, with the cause in the `error` column, and recipes skip that row.
 
     Args:
-        source: a folder, glob, zip, tar, manifest, saved catalog or pack, here or at a URL; a list of paths; or rows,
-            as an Arrow table, a pandas frame or a list of dicts.
-        kind: what an item is: "video", "audio", "image", "array", or "frames" for a folder of pictures. It is guessed
-            if it is left out.
-        root: the folder or URL in which relative paths start.
-        format: the name of a manifest's format or a corpus's layout, so that nothing is guessed.
-        names: the columns of a manifest that has no header.
-        labels: "folders" numbers the classes by their sorted folder names. A list of those names fixes the numbers.
-        spans: with False, `start`, `end`, `offset` and `duration` are only labels, and each item is its whole file.
-        rename: maps a manifest's column names to avfeed's, as in `{"clip": "path"}`.
-        ray: probe on a Ray cluster: True, or its address.
+        source: The dataset. It is the local path or URL of a folder, glob, zip or tar archive, manifest, saved catalog
+            or pack; a list of paths; a `Catalog`; or rows in memory, as an Arrow table, a pandas DataFrame or a list
+            of dicts.
+        kind: What one item is: `"audio"`, `"video"`, `"image"`, `"frames"` (a folder of images), `"array"` (a `.npy`
+            or `.safetensors` file) or `"tokens"` (the output of `avfeed.tokenize`). By default it is guessed from the
+            files. A `Loader` passes the kind that its recipe reads.
+        root: The folder or URL that relative paths start from. By default they start from the manifest's folder, or
+            else from the working directory.
+        format: The format of the manifest or the layout of the corpus. By default it is detected. Manifest formats
+            are `"list"`, `"csv"`, `"tsv"`, `"json"`, `"parquet"`, `"fairseq"` and `"fairseq_binarized"`. Corpus layouts
+            are `"librispeech"`, `"libritts"`, `"mls"`, `"ljspeech"`, `"vctk"`, `"common_voice"`, `"gigaspeech"`,
+            `"nemo_tarred"`, `"lhotse"`, `"shar"`, `"kaldi"`, `"speechbrain"`, `"hugging_face"`, `"label_list"`,
+            `"av_hubert"` and `"chat"`. `"folder"` ignores any layout, and takes only a folder's media and sidecars.
+        names: The column names, in order, of a manifest that has no header. An example is `["path", "text"]`.
+        labels: `"folders"` adds a `label` column that numbers the class folders in sorted order. To fix the numbers
+            yourself, pass a list of folder names, such as another catalog's `classes`.
+        spans: Whether a manifest's `start`, `end`, `offset` and `duration` columns select a part of each file. With
+            `False`, each item is its whole file and these are ordinary columns. `offset` and `duration` are then
+            renamed to `stated_offset` and `stated_duration`.
+        rename: A mapping from the manifest's column names to avfeed's, such as `{"clip": "path"}`.
+        ray: `True`, or the address of a cluster, to probe the files on Ray.
+
+    Returns:
+        A catalog with one row per item.
+
+    Raises:
+        ManifestError: The source is missing, empty or malformed.
+        StorageError: The storage has an outage, or refuses the credentials.
+        ValueError: An argument is invalid or does not apply to the source, such as `root` with a saved catalog.
+
+    Examples:
+        >>> catalog = avfeed.scan("speech/train.jsonl")
+        >>> catalog.kind
+        'audio'
+        >>> catalog[0].read_audio(0.0, 0.5, sample_rate=16000).samples.shape
+        (1, 8000)
     """
     checked_kind(kind)
     catalog = scan_table(

@@ -273,7 +273,7 @@ class Scanner:
             raise ManifestError(f"{source}: tokens are needed, not media files; `avfeed tokenize` makes those")
 
     def _refuse_unused(self, source: str, what: str, *names: str) -> None:
-        """An argument that would change nothing is a mistake about the source."""
+        """Raise if one of these arguments was given, since it has no effect on this type of source."""
         for name in names:
             if getattr(self.options, name) != getattr(ScanOptions(), name):
                 raise ValueError(f"{source}: this is {what}, to which {name}= does not apply")

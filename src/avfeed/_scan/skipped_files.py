@@ -1,4 +1,4 @@
-"""Saying which files of a listing gave no row and no column."""
+"""Reports the files of a listing that became neither a row nor a column."""
 
 from typing import Any
 
@@ -24,10 +24,10 @@ UNPACK = "a compressed tar cannot be read in place, and must be unpacked"
 
 
 def report(root: str, others: pa.Array, items: pa.Array, kind: str, *, guessed: bool) -> dict[str, Any]:
-    """Warn of the files among `others` that might have been items, and count all by suffix, for the catalog's `meta`.
+    """Warn of the files among `others` that might have been items, and return counts by suffix for `Catalog.meta`.
 
-    A file that shares an item's stem is its sidecar or second medium. Other kinds of media are no news to a user who
-    named the kind.
+    A file that shares an item's stem is its sidecar or second medium, and is not counted. Other kinds of media cause a
+    warning only if the kind was guessed.
     """
     if len(others):
         # `a.wav` goes with `a.speaker.txt` and `a.wav.json` too, and in an archive `a.left.wav` with `a.npy`.

@@ -1,4 +1,4 @@
-"""Rows that a program holds: an Arrow table, a pandas frame or a list of dicts. They are read as a manifest's are."""
+"""Reads in-memory rows like a manifest's: an Arrow table, a pandas DataFrame or a list of dicts."""
 
 import os
 import sys
@@ -39,7 +39,7 @@ def read_records(records: Sequence[Any]) -> Rows:
 
 
 def refuse_embedded(rows: Rows, options: ScanOptions) -> None:
-    """Media has an address only in a file, so the `path` beside its bytes would name some other file, or none."""
+    """Raise if the table holds media as bytes. Those have no address, and the `path` beside them is unreliable."""
     if "path" in options.rename.values():
         return
     for name in path_columns(rows.table.column_names, options.kind):

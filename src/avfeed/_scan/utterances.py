@@ -1,9 +1,8 @@
-"""Probing utterances of codec tokens: the shape of each one's tokens, and its phones as ids.
+"""Probes utterances of codec tokens, for the shape of each token file and for its phones as ids.
 
-A listed duration gives the number of frames only roughly, and a batch's width must be exact. Opening a file is most of
-the cost, so a token file of the same size and about the same duration as one that was opened is taken to have its
-shape, which loading verifies. Nothing is kept of local files between runs: proving that a stored answer still holds
-would cost nearly as much as finding it again.
+A batch's width must be exact, but a listed duration gives the number of frames only roughly. Opening files is most of
+the cost. So files of the same size and about the same duration are assumed to share a shape, which loading validates.
+Results for local files are not cached, since validating the cache would cost nearly as much as probing again.
 """
 
 import contextlib

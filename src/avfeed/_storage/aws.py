@@ -213,7 +213,7 @@ def _botocore_errors() -> tuple[type[Exception], ...]:
 
 
 def _classify(error: Exception, *, has_worked: bool) -> tuple[str, bool]:
-    """Why botocore got no keys, and whether that may pass."""
+    """Why botocore got no keys, and whether that failure is transient."""
     from botocore import exceptions, parsers
 
     cause = f"botocore failed with {type(error).__name__}"

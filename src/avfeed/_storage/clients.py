@@ -1,4 +1,4 @@
-"""obstore's clients, kept for as long as their settings and credentials hold."""
+"""Creates obstore clients, and caches them until their settings or credentials change."""
 
 import os
 from datetime import datetime, timedelta, timezone
@@ -119,7 +119,7 @@ def _read_limits() -> dict[str, Any]:
 
 
 def _upload_limits() -> dict[str, Any]:
-    """No `read_timeout`, which also runs while a body is sent. The pauses between retries add up to the patience."""
+    """No `read_timeout`, which also runs while a body is sent. The pauses between retries add up to `retry_seconds`."""
     longest = timedelta(seconds=max(retry_seconds() / _UPLOAD_RETRIES, 0.002))
     backoff = {"init_backoff": min(timedelta(seconds=0.1), longest / 2), "max_backoff": longest, "base": 3}
     return {

@@ -1,4 +1,4 @@
-"""Telling a lost login from a forbidden file.
+"""Distinguishes an expired login from a forbidden file.
 
 When a Kerberos ticket expires, NFS answers "permission denied" for every file, as it does for one that is forbidden.
 """
@@ -16,7 +16,7 @@ def note_opened(path: str) -> None:
 
 
 def is_login_expired(path: str) -> bool:
-    """After `path` was denied: whether so is what could just be opened, or the whole file system that holds it."""
+    """After `path` was denied: whether the last file opened, or the whole mount, is now denied too."""
     return (_last_opened is not None and _is_denied_despite_mode(_last_opened)) or _is_mount_denied(path)
 
 

@@ -26,7 +26,7 @@ _next_warning = 0.0
 _LOGIN_EXPIRED = "permission is denied for good files too; a login, such as a Kerberos ticket, may have expired"
 # Matches the cause of an `Unavailable` error. It is for a stored `error` column, which keeps only the text.
 UNAVAILABLE_CAUSES = "(?i)no such (file|object)|permission denied|is archived|changed while"
-_BEFORE_DECODING = "^(the file is empty|not a regular file|a WAV file that)"  # No lack of memory looks like these.
+_BEFORE_DECODING = "^(the file is empty|not a regular file|a WAV file that)"  # never caused by a lack of memory
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seed.
 
 
@@ -42,13 +42,13 @@ class Missing(Unavailable):
 
 
 def refuse_shortage(error: MediaError) -> None:
-    """Call this before an item is called bad. It raises another error if the process is short of memory or the like."""
+    """Raise if a lack of memory or a similar resource may have caused `error`. Call it before blaming an item."""
     if not isinstance(error, Unavailable) and not re.search(_BEFORE_DECODING, error.cause):
         raise_if_short(error, error.path)
 
 
 def retry_seconds() -> float:
-    """For how many seconds a failing read is tried again."""
+    """For how many seconds a failing read is retried."""
     text = os.environ.get("AVFEED_RETRY_SECONDS") or "60"
     if not text.replace(".", "", 1).isdecimal():
         raise ValueError(f"AVFEED_RETRY_SECONDS must be a number of seconds, got {text!r}")
@@ -80,7 +80,7 @@ class Backoff:
 
 
 def _warn_of_outage(spent: float, message: str) -> None:
-    """Say why nothing moves, but not for every thread and attempt."""
+    """Warn about a long outage, at most once every `_WARN_EVERY` seconds."""
     global _next_warning
     if spent >= _WARN_AFTER and time.monotonic() >= _next_warning:
         _next_warning = time.monotonic() + _WARN_EVERY

@@ -1,7 +1,7 @@
-"""A few objects in each bucket that should be readable.
+"""Remembers a few objects in each bucket that should be readable.
 
-A store that may not be listed answers 403 for a missing object, as it does for bad credentials. Reading one of these
-tells the two apart. Each change is one assignment, so threads need no lock.
+Without list permission, a store answers 403 for a missing object, as it does for bad credentials. Reading a known
+object tells the two apart. Each update is one assignment, so threads need no lock.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ def note_read(url: str) -> None:
 
 
 def expect(addresses: Iterable[str]) -> None:
-    """Name files of which some should exist, in case the first that this process asks for does not. None is read."""
+    """Register files that should exist, for use before any object has been read. This sends no request."""
     for address in filter(is_remote, addresses):
         span = split_range(address)
         url = span[0] if span else address

@@ -1,4 +1,4 @@
-"""The versions that files had at one moment, to tell later whether they have changed."""
+"""Records the versions of files, to detect later whether they have changed."""
 
 import os
 import stat

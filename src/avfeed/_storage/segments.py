@@ -65,7 +65,7 @@ class Record:
         return self._read(place, _HEADER.size + offset, length)
 
     def is_wanted(self) -> bool:
-        """Whether the cache would gain by this record, which one that is far too small for its job seldom does."""
+        """Whether to store this record. A cache that is far too small for its job admits only a few."""
         return not self._is_limited or cache_limit.admits(self._kind)
 
     def store(self, payload: bytes | memoryview) -> Place | None:
@@ -110,7 +110,7 @@ class Record:
         return data if len(data) == length else None
 
     def _append(self, record: bytes) -> Place:
-        """Nobody waits: a lane that another is writing to is passed over, and the last is written to regardless."""
+        """Append without waiting: skip a lane that is locked, and write to the last one tried regardless."""
         home = zlib.crc32(socket.gethostname().encode())
         for attempt in range(_LANES_TRIED):
             segment, fd = self._open_lane((home + attempt) % _LANES)

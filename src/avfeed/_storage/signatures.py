@@ -1,4 +1,4 @@
-"""Telling common media formats by their first bytes."""
+"""Detects common media formats by their first bytes."""
 
 import re
 

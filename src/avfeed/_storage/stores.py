@@ -188,7 +188,7 @@ def _attempt(action: Callable[[Client, str], Any], client: Client, key: str) -> 
 
 
 def _raise_if_final(url: str, failure: _Failure, purpose: Purpose) -> None:
-    """Raise for a failure that neither time nor other credentials would mend."""
+    """Raise for a failure that neither a retry nor other credentials would fix."""
     errors, (kind, text, status, code) = obstore("exceptions"), failure
     if code in _NO_BUCKET_CODES:
         raise StorageError(f"{url}: the bucket does not exist")

@@ -3,7 +3,7 @@
 A tar is a run of 512-byte headers, each followed by its data padded to 512 bytes. A name or size that does not fit a
 header comes in a member of its own just before: type L or K (GNU), or type x with `length key=value` lines (PAX).
 
-`tarfile` is not used because it lists members several times more slowly: see "Tars" in docs/speed.md.
+`tarfile` is not used because it lists members several times more slowly.
 """
 
 import zlib

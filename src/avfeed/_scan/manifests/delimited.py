@@ -80,7 +80,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def read(address: str, header: Header, quoted: bool | None = None) -> Rows:
-    """Read the rows below a header. If `quoted` is None, quotes are believed only where they swallow no row."""
+    """Read the rows below a header. If `quoted` is None, a quote that spans whole rows is not taken as quoting."""
     named = [plain(name) for name in header.names if name]
     if len(header.names) > MAX_COLUMNS:
         raise ManifestError(f"{address}, line {header.line}: over {MAX_COLUMNS} columns, which is the limit")

@@ -1,4 +1,4 @@
-"""What a manifest's reader is given, and what it offers."""
+"""`Manifest`, the input of a manifest reader, and `Format`, which describes a reader."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

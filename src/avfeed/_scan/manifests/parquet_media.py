@@ -1,4 +1,4 @@
-"""The rows of a Parquet file that holds its media: which column is their `path`, and which others only seem to be."""
+"""Builds the rows of a Parquet file with embedded media, and chooses the column that becomes `path`."""
 
 from collections.abc import Mapping
 

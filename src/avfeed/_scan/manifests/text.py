@@ -1,4 +1,4 @@
-"""Text files as people save them: UTF-8, or UTF-16 or UTF-32 with a BOM; any line ends; gzipped or not."""
+"""Reads text files: UTF-8, or UTF-16 or UTF-32 with a BOM; with any line endings; gzipped or not."""
 
 import codecs
 import gzip
