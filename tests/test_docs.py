@@ -1,4 +1,8 @@
-"""Runs the Python examples of each page and public docstring in a folder with a small corpus."""
+"""Runs the Python examples of each page and public docstring in a folder with a small corpus.
+
+In the cookbook and the quick start, a table headed "Key | Shape | Type" must describe the variable `batch`,
+as the example above it left it.
+"""
 
 import doctest
 import re
@@ -13,6 +17,9 @@ from tests.test_public_api import exported
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(page for top in ("docs", "benchmarks") for page in (ROOT / top).rglob("*.md"))]
+COOKBOOK = ROOT / "docs/cookbook"
+PAGES_WITH_BATCH_TABLES = {ROOT / "docs/quickstart.md", *COOKBOOK.glob("*.md")} - {COOKBOOK / "README.md"}
+COMMON_KEYS = {"index", "valid", "failed", "start_seconds"}  # which a table need not list
 
 
 def name(page):
@@ -24,6 +31,40 @@ def examples(page):
     text = page.read_text()
     blocks = re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in blocks]
+
+
+def batch_tables(page):
+    """For each block, the (key, shape, type) rows of the batch table between it and the next block, if any."""
+    tables = []
+    for section in re.split(r"^```python\n", page.read_text(), flags=re.MULTILINE)[1:]:
+        table = re.search(r"^\| Key \| Shape \| Type \|.*\n.*\n((?:\|.*\n)+)", section, re.MULTILINE)
+        rows = [line.replace("`", "").strip("| ").split(" | ") for line in table[1].splitlines()] if table else []
+        tables.append([(key, shape, dtype) for keys, shape, dtype, _ in rows for key in keys.split(", ")])
+    return tables
+
+
+def assert_array_matches(array, shape, dtype, sizes):
+    """`shape` is text such as "[B, 80]". `sizes` records what each letter stands for, so that its uses must agree."""
+    axes = shape.strip("[]").split(", ")
+    assert len(axes) == array.ndim
+    for axis, size in zip(axes, array.shape, strict=True):
+        assert size == (int(axis) if axis.isdigit() else sizes.setdefault(axis, size))
+    assert str(array.dtype).removeprefix("torch.") == dtype
+
+
+def assert_table_describes(table, batch):
+    assert {key for key, _, _ in table} - COMMON_KEYS == batch.keys() - COMMON_KEYS
+    sizes = {"B": len(batch["valid"])}
+    for key, shape, dtype in table:
+        if not shape.startswith("list"):
+            assert_array_matches(batch[key], shape, dtype, sizes)
+            continue
+        assert isinstance(batch[key], list) and len(batch[key]) == sizes["B"]
+        for value in batch[key]:
+            if shape == "list":
+                assert type(value).__name__ == dtype
+            else:
+                assert_array_matches(value, shape.removeprefix("list of "), dtype, {})
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +100,16 @@ def test_docstring_examples_run():
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
 def test_examples_run(page):
     names = {"__name__": "__main__"}
-    for example in examples(page):
+    for number, example in enumerate(examples(page)):
         exec(compile(example, str(page), "exec"), names)
+        if page in PAGES_WITH_BATCH_TABLES and (table := batch_tables(page)[number]):
+            assert_table_describes(table, names["batch"])
+
+
+def test_each_cookbook_page_has_a_batch_table_and_is_in_the_index():
+    index = (COOKBOOK / "README.md").read_text()
+    for page in PAGES_WITH_BATCH_TABLES:
+        assert any(batch_tables(page)) and f"{page.name})" in index, name(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
