@@ -1,4 +1,4 @@
-"""A recipe bound to its sources, and the base class that gives such a recipe the methods of `Recipe`."""
+"""`BoundRecipe` runs a recipe over its sources. `DeclaredRecipe` is the base class of the built-in recipes."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ _batch_key: ContextVar[int | None] = ContextVar("batch_key", default=None)
 
 
 class DeclaredRecipe(ABC):
-    """A recipe that declares its outputs and leaves reading to the engine.
+    """A recipe that declares its outputs and lets the engine read them.
 
-    Its one hook has a dunder name, so that it cannot meet a method of a user's subclass.
+    Its only hook has a dunder name, so that it cannot collide with a method of a user's subclass.
     """
 
     @abstractmethod
@@ -150,7 +150,7 @@ class BoundRecipe:
 
     @contextmanager
     def active(self, batch_key: int | None = None) -> Iterator[None]:
-        """Within this, the recipe's own methods use this binding, and its `fill` this key."""
+        """In this context, the recipe's own methods use this binding, and its `fill` uses this batch key."""
         token, key_token = _active.set(self), _batch_key.set(batch_key)
         try:
             yield
@@ -159,7 +159,7 @@ class BoundRecipe:
             _batch_key.reset(key_token)
 
     def unusable(self, media: Media) -> Reasons:
-        """The recipe's reasons for leaving rows out, after those that hold for any recipe that reads `path`."""
+        """The reasons to skip rows: first those of any recipe that reads `path`, and then the recipe's own."""
         table, reasons = media.table, {}
         if any(output.decodes and output.source == "path" for output in self.outputs):
             if table.has(FILES):
@@ -211,7 +211,7 @@ class BoundRecipe:
             part.close()
 
     def wanted(self, media: Media, row: int, key: int = 0) -> dict[str, Wanted]:
-        """Draw an item's reads as `fill` will, and give those of each video by its source."""
+        """Draw an item's reads as `fill` will, and return the frames and audio that it needs of each video."""
         part = Part(media, np.array([row]), np.array([key], np.uint64), {}, slice(0, 0))
         try:
             for output, view, read in self._drawn(part):
@@ -231,7 +231,7 @@ class BoundRecipe:
         return None if self.context.ragged else self._on_rows(self._counted, batch, self._counted.padding)
 
     def on_tensors(self, batch: Batch) -> Batch:
-        """Take the last steps on a batch of tensors, on their device."""
+        """Finish a batch of tensors on their device."""
         batch = dict(batch)
         for output in self.outputs:
             if self.compact:
@@ -241,7 +241,7 @@ class BoundRecipe:
         return batch
 
     def _drawn(self, part: Part) -> Iterator[tuple[Output, Part, Any]]:
-        """Draw a part's reads outside `fill`, and give them as `_by_view` does."""
+        """Draw a part's reads outside `fill`, and yield them as `_by_view` does."""
         with self.active():
             return self._by_view(part, self.declaration.draw(part))
 
@@ -257,13 +257,13 @@ class BoundRecipe:
                     yield output, view, read
 
     def _on_rows(self, output: Output, batch: Batch, use: Callable[[Batch], _T]) -> _T:
-        """Call a method of an output that takes the batch, in which it expects no axis of views."""
+        """Call one of an output's batch methods, with the view axis merged into the batch axis."""
         if self._views is None or output.name not in self._viewed:
             return use(batch)
         return self._views.merged(batch, self._viewed[output.name], use)
 
     def _refuse_other_frames(self, media: Media, rows: NDArray[np.int64]) -> None:
-        """Try a few draws on a pack that holds only some frames, so that another recipe fails before it starts."""
+        """If a pack stores only some frames, try a few draws so that an incompatible recipe fails early."""
         for row, key in product(rows[:: len(rows) // _TRIED_ROWS + 1].tolist(), _TRIED_KEYS):
             with suppress(MediaError):  # Loading will report it.
                 for source, wanted in self.wanted(media, row, key).items():
@@ -275,7 +275,7 @@ class BoundRecipe:
 
 
 def bind(recipe: DeclaredRecipe, tables: Sequence[ItemTable]) -> BoundRecipe:
-    """The loader's binding, if it is calling and has these tables; otherwise one of their own, which is cached."""
+    """Return the calling loader's binding if it covers these tables. Otherwise make one and cache it."""
     active = _active.get()
     if active is not None and active.recipe is recipe and all(map(active.has_source, tables)):
         return active
@@ -290,13 +290,13 @@ def bind(recipe: DeclaredRecipe, tables: Sequence[ItemTable]) -> BoundRecipe:
 
 
 def overrides(recipe: DeclaredRecipe, method: str) -> bool:
-    """Whether a subclass of the class that declares the recipe has its own version of a method."""
+    """Whether a user's subclass of a built-in recipe overrides this method."""
     base = next(kind for kind in type(recipe).__mro__ if "__declare__" in vars(kind))
     return getattr(type(recipe), method, None) is not getattr(base, method, None)
 
 
 def touches_batches(recipe: DeclaredRecipe) -> bool:
-    """Whether a subclass has a method of its own that lays out, fills or finishes a batch."""
+    """Whether a user's subclass overrides `layout`, `fill` or `finish`."""
     return any(overrides(recipe, method) for method in ("layout", "fill", "finish"))
 
 
@@ -316,7 +316,7 @@ def _rebound(recipe: DeclaredRecipe, context: Context, compact: bool) -> BoundRe
 
 
 def _runs(items: Sequence[Item]) -> list[tuple[ItemTable, NDArray[np.int64]]]:
-    """The rows of each run of items from one catalog."""
+    """Group consecutive items by catalog, and return each catalog with its row numbers."""
     if isinstance(items, Items):
         return [(table_of(items.catalog), items.rows)]
     runs = groupby(map(table_item, items), lambda item: item.catalog)

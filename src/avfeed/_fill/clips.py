@@ -1,4 +1,4 @@
-"""One decoding pass over a video, which scatters each frame to every output and row that wants it."""
+"""Decodes a video in one pass, and writes each frame to every output and row that needs it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class FrameRead(NamedTuple):
 
 @dataclass(slots=True)
 class Clip:
-    """A read and where it goes. `out` is [T, C, H, W]: uint8, scaled by `scaler`, or else float32 from -1 to 1."""
+    """A read and its destination. `out` is [T, C, H, W]: uint8, scaled by `scaler`, or else float32 from -1 to 1."""
 
     read: FrameRead
     framing: Framing
@@ -45,12 +45,12 @@ class Clip:
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
-        """That of a frame as the framing writes it."""
+        """The shape of a frame as the framing writes it, before any color transform."""
         return self.out.shape[1:] if self.recolor is None else (3, *self.out.shape[2:])
 
     @property
     def takes_levels(self) -> bool:
-        """Whether the framing's result needs more work, and so cannot be written into `out`."""
+        """Whether the resized uint8 frame needs more work, and so cannot be written directly into `out`."""
         return self.scaler is not None or self.recolor is not None
 
 
@@ -90,7 +90,7 @@ def write_clips(video: FrameSource, clips: Sequence[Clip]) -> None:
 
 
 def _can_decode_at_half_size(video: FrameSource, clip: Clip) -> bool:
-    """Whether a clip may be made from frames of half the size."""
+    """Whether a clip is shrunk so much that its frames may be decoded at half their size."""
     if not (clip.framing.allows_half_size and video.height and video.width):
         return False
     min_height = _SHRINK_TO_HALVE * clip.out.shape[2] / video.height

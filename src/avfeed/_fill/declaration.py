@@ -15,12 +15,12 @@ from avfeed._fill.protocol import Reasons
 from avfeed._fill.views import Views
 from avfeed._plan.widths import PadToByKey
 
-Reads = Mapping[str, Any]  # by the output's name; an output that is left out gets None, and takes its default
+Reads = Mapping[str, Any]  # by the output's name; an output with no entry gets None and uses its default
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a recipe is bound to."""
+    """The sources and the loader's options that a recipe is bound to."""
 
     sources: Sequence[Media] = ()  # all of a mix, so that every batch has one layout
     pad_to: PadToByKey = None  # the loader's, for a recipe that has no such option itself
@@ -28,24 +28,24 @@ class Context:
     stacked: bool = False  # a batch may hold several items
     may_bucket: bool = False  # the user asks for buckets, so rows of different shapes can be kept apart
     ragged: bool = False  # outputs of varying shape are lists of unpadded arrays
-    unseen: bool = False  # no code of the user's sees a batch before it is tensors
+    unseen: bool = False  # no user code sees a batch before it is converted to tensors
 
     def refuse_if_ragged(self, **paddings: object) -> None:
-        """Refuse a recipe's options that pad, if they are set."""
+        """Raise if the batches are ragged and any of these padding options is set."""
         for name, value in paddings.items():
             if self.ragged and value is not None:
                 raise ValueError(f"ragged=True pads nothing, so it cannot go with {name}")
 
 
 class Declaration(ABC):
-    """A recipe as it applies to the sources of a `Context`, of which there may be none. It decodes nothing."""
+    """A recipe applied to the sources of a `Context`, which may be empty. It never decodes."""
 
     outputs: Sequence[Output]  # in the order of the batch's keys
     samples_per_item: int | None = None  # rows for each item; if set, `row` has a leading axis in `Recipe.fill`
     views: Views | None = None  # if some outputs have an axis of views
-    scan_kind: str | None = None  # where it is wider than the recipe's `kind`
+    scan_kind: str | None = None  # set if the recipe accepts more kinds than its `kind`
     size_rate: float | None = None  # the size of one second, if `sizes` is in proportion to time
-    # If `draw` takes the same frames every epoch, and not all: what picks them, as a user would write it.
+    # The window as a user would write it, if `draw` takes the same subset of frames in every epoch.
     frame_rule: str | None = None
     takes_pad_to: ClassVar[bool] = False  # whether `Context.pad_to` applies
     judges_absence: ClassVar[bool] = False  # whether `unusable` decides on the rows that have no media
@@ -57,7 +57,7 @@ class Declaration(ABC):
 
     @abstractmethod
     def unusable(self, media: Media) -> Reasons:
-        """Say which rows are left out, and warn of what will be done to the others that users may not expect."""
+        """Return the rows to skip by reason, and warn about conversions that users may not expect."""
 
     def sizes(self, media: Media) -> NDArray[np.integer] | None:
         """As `Recipe.sizes`."""

@@ -1,4 +1,4 @@
-"""Outputs of frames, from video files, frame folders, pictures and packs."""
+"""The outputs that hold frames, read from video files, frame folders, images or packs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _OTHER_SIZE = "its size is not the listed one; scan it again"
 
 @dataclass(frozen=True, eq=False)
 class PictureOutput(Output):
-    """What all outputs of frames have in common."""
+    """The base of all outputs that hold frames or images."""
 
     _: KW_ONLY
     framing: Framing
@@ -96,9 +96,9 @@ class SizedRead(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SteppedFrameOutput(PictureOutput):
-    """Frames that went through an output's steps. The read is a `SizedRead`, or None for an absent medium.
+    """The frames of a `Sample`'s output, after its transforms. The read is a `SizedRead`, or None for a missing file.
 
-    Unless it is `still`, the batch also has `NAME_times`: the frames' true times in the item.
+    Unless the output is `still`, the batch also has the frames' timestamps as `NAME_times`.
     """
 
     stacker: Stacker
@@ -180,7 +180,7 @@ class SteppedFrameOutput(PictureOutput):
         return 1 + (row_axis if order is None else order.index(row_axis))
 
     def _zero_padding(self, frames: Any, batch: Batch) -> Any:
-        """Scaling turned the padding's zeros into the value of black."""
+        """Reset the padding to zero, since normalizing on the device turned it into the value of black."""
         shape = [1] * frames.ndim
         if not (self.still or self.stacker.repeats_last):  # Otherwise only the row of an absent medium is zeros.
             shape[self._batch_axis(0)] = frames.shape[self._batch_axis(0)]

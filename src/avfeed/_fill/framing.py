@@ -1,4 +1,4 @@
-"""How a frame is fitted into an output, and so what a pack stores of it."""
+"""How a frame is cropped and resized for an output, which also decides what a pack stores of it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ Size = tuple[int, int]  # height, width
 
 
 class Framing(ABC):
-    """By default the recipe draws a box, and a pack keeps the whole picture so that any box can still be drawn."""
+    """By default the recipe draws a crop box, and a pack keeps the whole frame so that any box can still be drawn."""
 
     allows_half_size: ClassVar[bool] = False  # whether a JPEG that is shrunk enough may be decoded at half its size
 
@@ -55,13 +55,13 @@ class Framing(ABC):
         self.write(frame, out, WHOLE, False, None, None)
 
     def expected_settings(self) -> dict[str, Any]:
-        """The settings that a pack must have to give the pixels that its source would."""
+        """The settings that a pack must have to return the same pixels as its source."""
         return self.settings
 
 
 @dataclass(frozen=True)
 class Stretch(Framing):
-    """The whole picture, whatever its proportions. Colours are converted before resizing, and a mask may apply."""
+    """Resizes the whole frame, ignoring its aspect ratio. Color conversion comes first, and a mask may apply."""
 
     size: Size
 
@@ -80,7 +80,7 @@ class Stretch(Framing):
 
 @dataclass(frozen=True)
 class Center(Framing):
-    """The largest centred part with the proportions of `size`. Without one, pictures must have the output's size."""
+    """The largest center crop with the aspect ratio of `size`. Without a size, frames must have the output's."""
 
     size: Size | None
 
@@ -130,7 +130,7 @@ class Cover(Framing):
 
 @dataclass(frozen=True)
 class Steps(Framing):
-    """The geometry that leads an output's steps. A pack applies a first resize that shrinks, if no other follows."""
+    """The geometric transforms at the start of an output. A pack applies the first resize if it is a lone downscale."""
 
     chain: "Chain"
     square_pixels: bool = True
@@ -158,7 +158,7 @@ def warn_of_other_pack(
     *,
     picture_channels: int = 3,
 ) -> None:
-    """Warn if this is a pack whose pictures or audio were converted for other options."""
+    """Warn if this is a pack whose frames or audio were converted for other options."""
     if not table.store.packed or not (holds_video_files(table) or holds_decoded_pictures(table)):
         return
     stored = {"channel": "mean", "square_pixels": True, **table.store.settings}

@@ -1,4 +1,4 @@
-"""The `label` of a picture or video: a class number, a list of them, a number, a vector or text."""
+"""The `label` of an image or video: a class number, a list of them, a number, a vector or text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ def write_one_hot(classes: int | Sequence[int] | NDArray[Any], out: NDArray[np.f
 
 @dataclass(frozen=True)
 class LabelForm:
-    """How a catalog's labels go into a batch."""
+    """The shape and dtype of a catalog's labels in a batch, and the rows whose labels cannot be used."""
 
     array: tuple[tuple[int, ...], DTypeLike] | None  # None: into a list, as they are
     unusable: dict[str, NDArray[np.bool_]]

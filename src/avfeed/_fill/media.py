@@ -28,7 +28,7 @@ class Media(Memoising):
         return self.tables[source]
 
     def mark_absent(self, source: str, kind: str) -> None:
-        """Say that no row has this medium: another source of the mix has its column, and this one does not."""
+        """Mark this file as missing in every row, because only another source of the mix has its column."""
         count = len(self.table)
         columns = {"path": pa.repeat("", count), "error": pa.repeat(f"there is no column {source!r}", count)}
         self.tables[source] = ItemTable(pa.table({**columns, ABSENT: from_numbers(np.ones(count, np.uint8))}), kind)
@@ -42,5 +42,5 @@ def medium_of(table: ItemTable, source: str, kind: str, *, ray: bool | str = Fal
 
 
 def usable_rows(table: ItemTable, reasons: Reasons) -> NDArray[np.bool_]:
-    """The rows that could be probed and that no reason leaves out."""
+    """A mask of the rows that were probed without error and that no reason skips."""
     return np.asarray(~np.logical_or.reduce([table.errors(), *reasons.values()]))

@@ -1,4 +1,4 @@
-"""`Output`: what the engine knows of a key of the batch. There is a subclass, with its reader, for each medium."""
+"""`Output`: how the engine fills one key of the batch. Each medium has a subclass with its own reader."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -20,9 +20,9 @@ Groups = Sequence[tuple[Media, NDArray[np.int64]]]
 
 @dataclass(frozen=True, eq=False)
 class Output(ABC):
-    """One key of a batch, with those that derive from it. It fills its rows from the read that the recipe drew for it.
+    """One key of a batch and the keys derived from it. It fills its rows from the read that the recipe drew.
 
-    `compact` says that the batch is bound for a device, so small types are sent and `on_tensors` converts them there.
+    `compact` means that the batch is headed for a device. It then uses small dtypes, which `on_tensors` converts there.
     """
 
     name: str
@@ -54,5 +54,5 @@ class Output(ABC):
         """Complete the batch in torch operations, on the tensors' own device."""
 
     def padding(self, batch: Batch) -> tuple[int, int] | None:
-        """How many positions of a finished batch are used, and how many there are. None if nothing is padded."""
+        """Return the unpadded and the padded size of a finished batch, or None if nothing is padded."""
         return None

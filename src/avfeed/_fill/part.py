@@ -1,4 +1,4 @@
-"""The rows that are drawn and filled together: one item of video, or all of a batch's audio from one source."""
+"""`Part`: the rows that are drawn and filled together. That is one video item, or a batch of audio from one source."""
 
 from functools import cache
 from typing import NamedTuple
@@ -77,7 +77,7 @@ class Part:
 
     @classmethod
     def of_video(cls, video: FrameSource, batch: Batch) -> "Part":
-        """The first row of a batch, for outputs that read nothing but this video, which is in no catalog."""
+        """A part for the first row of a batch, which reads only this open video and has no catalog."""
         part = cls(_no_media(), np.zeros(1, np.int64), None, batch, slice(0, 1))
         part.videos["path"] = video
         return part
@@ -115,7 +115,7 @@ class Part:
         return video
 
     def queue(self, source: str, clip: Clip) -> None:
-        """Have a clip decoded along with all others of the same video."""
+        """Queue a clip, so that one decoding pass serves all clips of the same video."""
         self.clips.setdefault(source, []).append(clip)
 
     def close(self) -> None:

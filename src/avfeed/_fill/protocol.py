@@ -1,4 +1,4 @@
-"""What the loader asks of any recipe."""
+"""The `Recipe` protocol, and the types that it uses."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Batch = dict[str, Any]
 Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
 Row = MutableMapping[str, Any]
-Reasons = dict[str, NDArray[np.bool_]]  # why rows are left out, each with a mask over the catalog
+Reasons = dict[str, NDArray[np.bool_]]  # why rows are skipped, each with a mask over the catalog
 
 
 @runtime_checkable

@@ -1,4 +1,4 @@
-"""The output of a video's own audio, on the clock of its frames."""
+"""The output for a video's own audio, aligned with its frames."""
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -70,5 +70,5 @@ def channel_reasons(table: Table) -> Reasons:
 
 
 def lacks_audio(table: Table) -> NDArray[np.bool_]:
-    """Which videos are known to have no audio stream. Of those that were not probed, loading finds out."""
+    """Which videos are known to have no audio stream. Unprobed videos are found out when they are loaded."""
     return np.asarray((table.numbers("keyframes", 0) > 0) & (table.numbers("sample_rate", 0) == 0))

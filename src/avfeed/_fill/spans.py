@@ -1,4 +1,4 @@
-"""The read of a stretch of time: of a soundtrack, of audio files or of arrays."""
+"""`Spans`: the read of a time range, from a video's audio, from audio files or from arrays."""
 
 import math
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""How rows that differ in length become one padded array or a ragged list, with `NAME_lengths` beside it."""
+"""Collates rows of different lengths into one padded array or a ragged list, and records `NAME_lengths`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 
 
 class Stepping(NamedTuple):
-    """The steps that run on each row, and what was learnt of them at binding."""
+    """The transforms that run on each row, and what trial runs showed about their result."""
 
     chain: "Chain"  # only its `rest` is left to run
     dtype: np.dtype[Any]  # of their result
     time_axis: int  # of their input
     bounded: bool  # they may not lengthen a row, since the plan counts on its size
-    length: int = 0  # the one length that they were tried on, which audio is filled up to
+    length: int = 0  # the only length that they were tried on; shorter audio is padded to it first
     window: int | None = None  # as in `Chain.apply`
-    stretch: float = 1.0  # by which the plan expects them to lengthen a row
+    stretch: float = 1.0  # the factor by which the plan expects them to lengthen a row
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Stacker:
     repeats_last: bool = False  # pad with the last frame, not with zeros
     order: tuple[int, ...] | None = None  # the row's axes in the order in which the batch has them
     steps: Stepping | None = None
-    any_shape: bool = False  # the sources' pictures differ in size, so only the rows of one batch need agree
+    any_shape: bool = False  # the sources' images differ in size, so only the rows of one batch need agree
     has_lengths: bool = True
     ragged: bool = False
 
@@ -70,7 +70,7 @@ class Stacker:
         return self.in_place and not self.ragged
 
     def layout(self, width: int = 0, size: tuple[int, int] | None = None) -> Slots:
-        """For rows that are written in place, `width` is the longest one's length and `size` their pictures'."""
+        """For rows that are written in place, `width` is the longest one's length and `size` their image size."""
         shape = self.shape if size is None else (*self.shape[:-2], *size)
         slots: Slots = {self.name: (self._stored(shape, width), self.dtype) if self.is_laid_out else None}
         if self.lengths:
@@ -83,7 +83,7 @@ class Stacker:
         return view if self.order is None else view.transpose(np.argsort(self.order))
 
     def put(self, part: Part, position: int, array: NDArray[Any] | None) -> None:
-        """Run the steps on a row, and store it. None stands for an absent medium."""
+        """Run the transforms on a row and store it. None means that the file is missing."""
         self.put_rows(part, {position: array})
 
     def put_rows(
@@ -94,7 +94,7 @@ class Stacker:
         *,
         is_shared: bool = False,
     ) -> None:
-        """`put`, for rows by their positions. `speeds` has one for each of the part's; both are as in `Chain.apply`."""
+        """Like `put`, for several rows by position. `speeds` and `is_shared` are as in `Chain.apply`."""
         finished: dict[int, tuple[NDArray[Any], int]] = {}
         if self.steps is not None and self.steps.chain.rest:
             present = {position: array for position, array in rows.items() if array is not None}
@@ -116,7 +116,7 @@ class Stacker:
             batch[lengths][row] = length
 
     def finish(self, batch: Batch, allocate: Allocate, dtype: DTypeLike | None = None) -> None:
-        """Stack the rows that waited, as `dtype` if that is not the finished type."""
+        """Stack the rows that were not written in place. `dtype` overrides the type of the result."""
         if self.in_place:
             return
         rows = batch[self.name]

@@ -1,7 +1,7 @@
-"""Views: several windows or crops of each item, on an axis after the batch's.
+"""Views: several windows or crops of each item, on an axis after the batch axis.
 
-Outputs know nothing of that axis. Each view is a `Part` whose batch is one index of it, and an output finishes a batch
-in which it is merged with the batch's axis.
+Outputs do not know about that axis. To fill a view, they get a `Part` whose batch is one index of the axis. To finish a
+batch, they get it with the axis merged into the batch axis.
 """
 
 from collections.abc import Callable, Collection

@@ -124,7 +124,7 @@ def manifest_bytes(version: int, catalog: PackFile, shards: list[PackFile], **fi
 
 
 class Pack:
-    """What a pack says of itself, and the way to its shards."""
+    """An open pack: the contents of its `pack.json`, and access to its shards."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder = absolute(parent(folder) if _names_manifest(folder) else folder).rstrip("/")
@@ -210,9 +210,9 @@ class Pack:
             return bool(native.lib.copy_mapped(file, start, buffer))
 
     def refuse_changed(self, catalog: Table, rows: Sequence[int]) -> None:
-        """Raise unless these rows, which have just been read, are still those that the pack was opened with.
+        """Raise `StorageError` if these rows, which have just been read, changed after the pack was opened.
 
-        A shard that was only touched, copied or added to has other times too. Its rows' checksums then decide.
+        A shard that was only touched, copied or appended to also has new timestamps. The rows' checksums then decide.
         """
         if len(self.shards) == 1 and not self.pins.changed((0,)):
             return
@@ -283,7 +283,7 @@ class Pack:
 
 
 def is_pack(address: str) -> bool:
-    """Whether this is a pack, whole or not, or its `pack.json`."""
+    """Whether this address is a pack, complete or not, or the `pack.json` of one."""
     folder = parent(address) if _names_manifest(address) else address
     if exists(join(folder, CATALOG)) and exists(join(folder, shard_name(0))):
         return True

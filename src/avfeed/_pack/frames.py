@@ -24,7 +24,7 @@ from avfeed._storage import open_blob, prefetch
 
 
 def frame_parts(pictures: Iterable[bytes]) -> Parts:
-    """The parts that hold these picture files."""
+    """The parts that hold these image files."""
     buffer, index = io.BytesIO(), []
     with zipfile.ZipFile(buffer, "w") as archive:
         for number, data in enumerate(pictures):
@@ -47,7 +47,7 @@ def _read_to_keep(pack: Pack, table: Table, row: int, part: str) -> NDArray[Any]
 
 
 class HeldFrames:
-    """The frames that a row stores, if those are not all."""
+    """The numbers of the stored frames, for a row that stores only some."""
 
     def __init__(self, pack: Pack, table: Table, row: int) -> None:
         self._table, self._row = table, row
@@ -75,7 +75,7 @@ def adjacent_runs(positions: Sequence[int]) -> Iterator[tuple[int, int]]:
 
 
 class PackedFrames:
-    """The picture files of a packed item. Neighbours come in one read."""
+    """The image files of a packed item. Adjacent frames take one read."""
 
     def __init__(self, pack: Pack, table: Table, row: int) -> None:
         self._address = table.reader("path")(row)

@@ -1,6 +1,6 @@
-"""The compact and the decoded form of video: the source's planes, resized to 4:2:0, and encoded once or kept raw.
+"""Writes the "compact" and "decoded" video formats: the source's planes, resized to 4:2:0, encoded once or kept raw.
 
-A side of odd length is stored with its last row or column twice.
+An odd height or width is made even by repeating the last row or column.
 """
 
 from fractions import Fraction

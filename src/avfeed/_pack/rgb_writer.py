@@ -1,4 +1,4 @@
-"""The fine and the lossless form of video, which are judged in RGB against what the recipe makes of the source."""
+"""Writes the "fine" and "lossless" video formats, and validates each frame in RGB against the source."""
 
 from dataclasses import replace
 from fractions import Fraction

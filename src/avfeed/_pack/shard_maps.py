@@ -1,6 +1,6 @@
-"""The shards of a local pack, as the C kernels take them: mapped where that can be, and otherwise by name.
+"""The shards of a local pack in the form that the C kernels take: memory-mapped if possible, and otherwise by path.
 
-Only the kernels may read a map, since they alone survive the SIGBUS of a truncated file.
+Only the kernels may read a mapping, because only they survive the SIGBUS of a truncated file.
 """
 
 import os

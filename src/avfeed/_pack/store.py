@@ -1,4 +1,4 @@
-"""A pack as a catalog, and as the store behind that catalog's media."""
+"""Opens a pack as a catalog, and implements the `Store` that reads that catalog's media."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -70,7 +70,7 @@ def pack_of(table: Table) -> Pack:
 
 
 def storage_places(table: Table) -> NDArray[np.int64]:
-    """For each row of a packed table, a number that rises with its place in the shards."""
+    """For each row of a packed table, a number that increases with its position in the shards."""
     starts = np.zeros(len(table), np.int64)
     for part in pack_of(table).parts:
         np.maximum(starts, table.numbers(f"_{part}_start", 0), out=starts)
@@ -79,7 +79,7 @@ def storage_places(table: Table) -> NDArray[np.int64]:
 
 
 def pack_catalog(pack: Pack) -> ItemTable:
-    """A pack's rows, whatever state its shards are in."""
+    """The catalog of a pack, without validating its shards."""
     address = join(pack.folder, CATALOG)
     identity = identity_at(address)
     pack.pins  # noqa: B018 - Shards are pinned before the table is read, so a pack made again in between fails there.
@@ -90,7 +90,7 @@ def pack_catalog(pack: Pack) -> ItemTable:
 
 
 def attach_pack(catalog: ItemTable, address: str) -> None:
-    """Give a saved part of a pack its store, if the pack still holds those rows in those places."""
+    """Connect a saved subset of a pack to that pack, after validating that the rows are unchanged."""
     whole = pack_catalog(Pack(catalog.root))
     stored = catalog.stored.select(["path", "_crc32"]).drop_null()
     paths = whole.array("path").cast(stored["path"].type)

@@ -1,4 +1,4 @@
-"""Writes frames of a video as a small QuickTime file, and finds where they lie in it."""
+"""Writes frames of a video as a small QuickTime file, and records the offset of each."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""One recipe per task: what a batch holds and how to fill it."""
+"""The seven built-in recipes. A recipe says what a batch holds for one task."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING

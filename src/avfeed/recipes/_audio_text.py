@@ -1,4 +1,4 @@
-"""Whisper's log-mel, the waveform and its text, for Whisper and the models built on its encoder, such as SALMONN."""
+"""`AudioText`: Whisper's log-mel spectrogram, the waveform and its text."""
 
 from dataclasses import dataclass
 from numbers import Integral

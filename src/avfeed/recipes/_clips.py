@@ -1,4 +1,4 @@
-"""Clips of frames and audio on one clock, for any audio-visual model."""
+"""`Clips`: aligned clips of video and audio, for any audio-visual model."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

@@ -1,4 +1,4 @@
-"""Codec tokens with their phones, for VALL-E and its kin."""
+"""`CodecTTS`: codec tokens with their phones, for VALL-E and similar models."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -97,5 +97,5 @@ class _CodecTTS(Declaration):
         return round_up(token_corpus(media).frames, self._recipe.pad_to)
 
     def seconds(self, media: Media) -> NDArray[np.float64]:
-        """A corpus does not state its codec's rate, so each item's own frames and duration give it."""
+        """A corpus does not state its codec's frame rate, so derive it from each item's frames and duration."""
         return np.asarray(media.table.seconds() * (self.sizes(media) / token_corpus(media).frames.clip(1)))

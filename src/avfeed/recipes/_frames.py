@@ -1,4 +1,4 @@
-"""Clips of a few frames, from folders of pictures or from video files."""
+"""`Frames`: a few frames of each video, from folders of images or from video files."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
@@ -136,7 +136,7 @@ class _Frames(PictureDeclaration):
 
 
 def _sampling(recipe: Frames) -> tuple[FrameSampling, int]:
-    """The rule that draws frames, and the fewest frames that it needs."""
+    """Return the sampling rule, and the fewest frames that a video needs for it."""
     distances, max_distance = recipe.distances, recipe.max_distance
     rule = FrameSampling(
         recipe.sampling, recipe.num_frames, recipe.stride, recipe.random_start, distances, max_distance

@@ -1,4 +1,4 @@
-"""Still pictures with labels."""
+"""`Images`: still images with labels."""
 
 from dataclasses import dataclass
 from typing import ClassVar

@@ -1,4 +1,4 @@
-"""Face clips with their mel spectrogram, for lip-sync models and for the SyncNets that judge them."""
+"""`LipSync`: face clips with their mel spectrogram, for lip-sync models and SyncNets."""
 
 import os
 from dataclasses import KW_ONLY, dataclass
@@ -166,7 +166,7 @@ class LipSyncDeclaration(Declaration):
         return self.draw_from(ConstantRateView(part.video(), self._recipe.fps), mel, part.rng)
 
     def draw_from(self, view: ConstantRateView, mel: MelTrack | None, rng: np.random.Generator) -> Reads:
-        """`draw`, for a video and a mel that are open."""
+        """Like `draw`, for a video and a mel spectrogram that are already open."""
         recipe, count, address = self._recipe, self._recipe.num_frames, view.video.address
         if view.length < self._needed:
             cause = f"it has {view.length} frames at {float(recipe.fps):g} fps, and {self._needed} are needed"

@@ -1,4 +1,4 @@
-"""The windows of a lip-sync sample: how their frames are counted, and where they are drawn."""
+"""How `LipSync` numbers frames at its own frame rate, and how it draws the windows of a sample."""
 
 import math
 from collections.abc import Sequence
@@ -15,12 +15,15 @@ _LATE = 0.199
 
 
 def matches_fps(own_fps: Any, seconds: Any, fps: float) -> Any:
-    """Whether a steady `own_fps` is as good as `fps` for this long. Takes numbers or arrays."""
+    """Whether a video at a constant `own_fps` can be treated as `fps` for this long. Takes numbers or arrays."""
     return abs(own_fps - fps) * seconds < _MAX_DRIFT
 
 
 class ConstantRateView:
-    """Frame i is the one on display at i / fps; with `as_stored`, it is the video's frame i in any case."""
+    """A video as it looks at a constant frame rate: frame i is the frame on display at `i / fps`.
+
+    With `as_stored`, frame i is always the video's own frame i.
+    """
 
     def __init__(self, video: FrameSource, fps: float, *, as_stored: bool = False) -> None:
         self.video, self._fps = video, fps
@@ -28,7 +31,7 @@ class ConstantRateView:
         self.length = len(video) if self._as_stored else math.ceil(video.duration * fps - FRAME_TOLERANCE)
 
     def indices(self, start: int, count: int) -> Sequence[int]:
-        """The video's own numbers for a window's frames."""
+        """Convert a window's frame numbers to the video's own."""
         if self._as_stored:
             return range(start, start + count)
         indices: list[int] = self.video.indices_at(np.arange(start, start + count) / self._fps).tolist()
@@ -44,7 +47,7 @@ class Windows(NamedTuple):
 
 
 def frames_needed(num_frames: int, *, reference: bool, mismatched: float) -> int:
-    """The shortest video that leaves a choice wherever the first window falls."""
+    """The fewest frames that leave room for a second window, if one is needed, wherever the first falls."""
     return num_frames * (3 if reference else 2 if mismatched else 1)
 
 

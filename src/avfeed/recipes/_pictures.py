@@ -1,4 +1,4 @@
-"""What `Frames` and `Images` share: the picture's shape, mirroring, subsets and labels."""
+"""What `Frames` and `Images` share: the image size and channels, flipping, subsets and labels."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class PictureRecipe(DeclaredRecipe):
 
 
 class _Survey(NamedTuple):
-    """What a recipe makes of one source."""
+    """The image size, channels, label format and skipped rows that a recipe finds in one source."""
 
     size: Size
     channels: int
@@ -61,7 +61,7 @@ class _Survey(NamedTuple):
 
 
 class PictureDeclaration(Declaration):
-    """Surveys all sources, so that their batches have one size, one number of channels and one form of label."""
+    """Inspects all sources of a mix, so that every batch has the same size, channels and label format."""
 
     def __init__(
         self, recipe: PictureRecipe, context: Context, name: str, num_frames: int | None, *values: ValueOutput
@@ -87,7 +87,7 @@ class PictureDeclaration(Declaration):
 
     @abstractmethod
     def own_reasons(self, table: ItemTable) -> Reasons:
-        """The recipe's own reasons to leave rows out. They come first, so that the rest is judged on what is left."""
+        """The recipe's own reasons to skip rows. The size and the labels are then chosen from the remaining rows."""
 
     def _survey(self, table: ItemTable) -> _Survey:
         options, reasons = self._options, self.own_reasons(table)
@@ -109,7 +109,7 @@ def _size(recipe: PictureRecipe) -> Size | None:
 
 
 def _usual_size(table: ItemTable, reasons: Reasons) -> Size:
-    """The commonest size. Rows of another are added to `reasons`."""
+    """Return the most common image size, and add the rows of other sizes to `reasons`."""
     usable = usable_rows(table, reasons)
     heights, widths = (table.numbers(name, 0).astype(np.int64) for name in ("height", "width"))
     sizes = heights << 32 | widths

@@ -1,4 +1,4 @@
-"""Raw waveforms for self-supervised speech models: wav2vec 2.0, HuBERT, data2vec."""
+"""`Waveform`: raw audio for self-supervised speech models such as wav2vec 2.0, HuBERT and data2vec."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -134,7 +134,7 @@ def _as_masking(masking: Masking | Mapping[str, Any] | None) -> Masking | None:
 
 
 class _CroppingLoss:
-    """Watches the first batches for how much is lost by cropping to the shortest clip, and says so once."""
+    """Measures how much audio `pad=False` discards in the first batches, and warns once if that is a lot."""
 
     _ENOUGH = 64
 

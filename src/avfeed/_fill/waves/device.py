@@ -1,8 +1,8 @@
-"""Sends waveforms to a device as int16, where that is exact, and finishes them there.
+"""Sends waveforms to a device as int16 where that is exact, and converts them there.
 
-Whether it is exact shows only once the files are read, so a batch is laid out both ways. A row that fits int16 lies
-unscaled in `pcm`, with its (shift, scale) in `scaling`; any other lies finished in `audio`, with a scale of 0. Only one
-of the two arrays is sent.
+Whether it is exact is known only after the files are read, so a batch is allocated in both forms. A row that fits int16
+is stored unscaled in `pcm`, with its (shift, scale) in `scaling`. Any other row is stored as float32 in `audio`, with a
+scale of 0. Only one of the two arrays is sent.
 """
 
 from typing import NamedTuple

@@ -41,7 +41,7 @@ _SILENCE = np.zeros(0, np.float32)
 
 @dataclass(frozen=True, eq=False)
 class WaveOutput(Output):
-    """What all outputs of audio files have in common."""
+    """The base of all outputs that read audio files."""
 
     reader: WaveReader
 
@@ -54,7 +54,7 @@ class WaveOutput(Output):
         return counts
 
     def widths(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
-        """`planned`, for sizing a batch. A long item that its file contradicts counts as 1, and fails when read."""
+        """`planned`, validated for sizing a batch. A long item whose file contradicts it counts as 1, and fails later."""
         counts, long = self.planned(media, rows), LONG_SECONDS * self.reader.sample_rate
         if self.reader.max_samples <= long or max(counts) <= long or is_probed(media.tables[self.source]):
             return counts
@@ -150,7 +150,7 @@ class CropOutput(WaveOutput):
 
 
 def trim_joined(batch: Batch, pad_to: PadTo) -> None:
-    """Give back the room that was kept for `expand_wav` files and not needed."""
+    """Trim the padding that was reserved for `expand_wav` files and not needed."""
     width = round_up(max(batch["lengths"].tolist()), pad_to)
     for name in CROP_KEYS.audio, CROP_KEYS.pcm, CROP_KEYS.padding_mask:
         if name in batch and not isinstance(batch[name], list) and batch[name].shape[1] > width + JOIN_GAP:
@@ -168,7 +168,7 @@ class SpanOutput(WaveOutput):
     windowed: bool  # the stacker's least width is then that of every row
     num_channels: int = 1  # that each file must have, if the reader takes them all
     plays: bool = False  # whether the reader applies the read's speeds
-    shared_as: object = None  # if other outputs read the same samples, what they all keep them under
+    shared_as: object = None  # the key in `Part.waves`, if other outputs read the same samples
 
     def layout(self, groups: Groups, compact: bool) -> Slots:
         counts = (
@@ -217,7 +217,7 @@ class SpanOutput(WaveOutput):
         return compact and self.stacker.is_laid_out and self.reader.channels != "all"
 
     def _shapes(self, part: Part, reads: Reads) -> list[tuple[int, ...]]:
-        """Those of rows that are not read into an array of the layout."""
+        """The shapes of rows that need their own arrays because they are not read into the batch's."""
         assert reads.ranges is not None
         channels = (self.num_channels,) if self.reader.channels == "all" else ()
         widths = self.widths(part.media, part.rows)
@@ -226,7 +226,7 @@ class SpanOutput(WaveOutput):
         return [(*channels, width) for width in np.minimum(reads.ranges[1], widths).tolist()]
 
     def _runs(self, shapes: list[tuple[int, ...]]) -> Iterator[tuple[int, int]]:
-        """The ranges of rows that are read and stepped together. Shared ones are kept, and so are one run."""
+        """Split the rows into ranges that are read and transformed together. Shared samples are read as one range."""
         sizes = np.cumsum([math.prod(shape) for shape in shapes])
         runs = 1 if self.shared_as is not None else -(-sizes.item(-1) // _RUN_SAMPLES)
         firsts = np.searchsorted(sizes, np.arange(1, runs) * sizes[-1] / runs, "right").tolist()

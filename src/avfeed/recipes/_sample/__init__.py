@@ -1,4 +1,11 @@
-"""`Sample`: a recipe made of a window and outputs."""
+"""`Sample`: a recipe that users compose from a window and outputs.
+
+Terms in this package:
+
+- A *track* is one output, bound to the loader's sources.
+- The *clock* is the track on whose timeline the window is placed.
+- A *cut* is the window that was drawn for an item. Each track turns it into a read for the engine.
+"""
 
 from collections.abc import Mapping
 from types import MappingProxyType

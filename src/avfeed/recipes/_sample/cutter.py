@@ -1,4 +1,4 @@
-"""Chooses the track that is a `Sample`'s clock, and draws each item's cut on it."""
+"""Chooses the clock of a `Sample`, and draws each item's window on it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +23,7 @@ Draw = Callable[[Item, np.random.Generator], Any]
 
 
 class Cutter:
-    """`own_draw` is a user's `Sample.draw`, if there is one."""
+    """Draws the `Cut` of each item. `own_draw` is the user's override of `Sample.draw`, if there is one."""
 
     def __init__(self, sampler: Sampler, tracks: Sequence[Track], own_draw: Draw | None) -> None:
         self._sampler, self._window, self._tracks, self._own_draw = sampler, sampler.window, tracks, own_draw
@@ -35,7 +35,7 @@ class Cutter:
         self._grid = self.array_grid or draws.common_rate(t.rate for t in tracks if isinstance(t, AudioTrack))
 
     def default_draw(self, part: Part) -> dict[str, Any]:
-        """What `Sample.draw` gives for a part of one item."""
+        """The default result of `Sample.draw`, for a part that has one item."""
         return draws.joined_views(self._window, [self._draw_view(part, n) for n in range(self._window.views or 1)])
 
     def _draw_view(self, part: Part, view: int) -> dict[str, Any]:
@@ -47,7 +47,7 @@ class Cutter:
         return self._sampler.draw(part, part.video(clock.source), self.array_grid, view)
 
     def cuts(self, windows: Sequence[Part]) -> Sequence[Cut | None]:
-        """The cut of each window of the same items. None stands for whole items."""
+        """Draw one cut for each window of the same items. None means the whole item."""
         clock, part = self.clock, windows[0]
         has_other_files = isinstance(clock, PictureTrack) and clock.source == "path" and len(part.media.tables) > 1
         lead = part.item().lead() if has_other_files else 0.0
@@ -81,7 +81,7 @@ class Cutter:
         return np.array([track.speeds(part) or normal for track in self._waves], np.float64).max(axis=0)
 
     def _relate_waves(self) -> None:
-        """Tell the tracks of audio files what depends on the others."""
+        """Find the audio tracks that read the same samples, and the highest speed of any track."""
         reads = Counter(track.samples_read for track in self._waves)
         for track in self._waves:
             track.is_shared = reads[track.samples_read] > 1
@@ -104,7 +104,7 @@ class Cutter:
         return Cut(starts, seconds, np.where(is_short, lengths, 0.0) if is_short.any() else None)
 
     def _own_starts(self, draw: Draw, clock: RateTrack, part: Part) -> NDArray[np.float64]:
-        """[views, items]: a user's draws for all items, so that their audio is still read in one call."""
+        """Call the user's `draw` for all items first, so that one call can read their audio. Returns [views, items]."""
         lengths = clock.counts(part.media)[part.rows] / clock.rate
         starts = np.zeros((self._window.views or 1, len(lengths)))
         for position, key in enumerate(part.keys.tolist()):
@@ -119,7 +119,7 @@ class Cutter:
         return starts
 
     def _choose_clock(self) -> PictureTrack | RateTrack | None:
-        """The medium in `path`, if it has a time axis; otherwise the first that does, and that all rows have."""
+        """Choose the track of `path` if it has a time axis. Otherwise take the first that has, required ones first."""
         timed = [track for track in self._tracks if track.is_timed and not isinstance(track, SoundtrackTrack)]
         able = [track for track in timed if isinstance(track, PictureTrack) or not self._sampler.needs_video]
         clock = first_of_path(able) or min(able, key=lambda track: track.optional, default=None)

@@ -1,4 +1,4 @@
-"""A `Sample` bound to its sources: a track for each output, one of which is the clock."""
+"""A `Sample`'s declaration to the engine. It has one track per output, and one of them is the clock."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -125,7 +125,7 @@ class SampleDeclaration(Declaration):
         return {**reads, "start_seconds": [0.0 if cut is None else cut.starts for cut in cuts]}
 
     def _choose_views(self) -> Views | None:
-        """All outputs that a window cuts have the same views, so that they stay paired."""
+        """Give the same views to all outputs that the window applies to, so that they stay paired."""
         cropped = [track for track in self._tracks if isinstance(track, PictureTrack) and track.crops > 1]
         if not cropped and self._window.views is None:
             return None
@@ -148,7 +148,7 @@ class SampleDeclaration(Declaration):
         return sizes * self.views.total if sizes is not None and self.views and self._has_views(track) else sizes
 
     def _skip_reasons(self, media: Media) -> Reasons:
-        """Why rows are left out. Tracks of one source may give the same reason."""
+        """Collect the reasons to skip rows. Tracks that read the same file may report the same reason."""
         reasons: Reasons = {}
         for track in self._tracks:
             for reason, rows in track.unusable(media).items():

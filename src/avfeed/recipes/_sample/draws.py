@@ -1,6 +1,7 @@
-"""Where a window falls in an item, and which frames it holds.
+"""Where a window falls in an item, and which frames it contains.
 
-A random start among n is `key * n >> 64`, for the sample's 64-bit key. Seeds' draws are promised, so it may not change.
+A random start among n candidates is `key * n >> 64`, where `key` is the sample's 64-bit key. This must never change,
+because a seed has to draw the same windows in every version.
 """
 
 import math
@@ -18,14 +19,14 @@ from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 from avfeed._waves.rows import UNLIMITED
 
-TIMELESS = "frames with no times (give the rows an fps)"  # a reason for leaving rows out
+TIMELESS = "frames with no times (give the rows an fps)"  # a reason for skipping rows
 
-_MIN_GRID = Fraction(5)  # starts a second
-_FREE_STARTS = 1 << 20  # among which a start is drawn where frames come at no fixed rate
+_MIN_GRID = Fraction(5)  # possible starts per second
+_FREE_STARTS = 1 << 20  # the number of possible starts in a video with a variable frame rate
 
 
 class FixedWindow(NamedTuple):
-    """A `Window` as it applies to one item, which has one number of frames. The default is the whole item."""
+    """A `Window` resolved for one item, so `frames` is a single number. The default is the whole item."""
 
     seconds: float | None = None
     frames: int | None = None
@@ -37,11 +38,11 @@ class FixedWindow(NamedTuple):
 
 
 class _ExactTime(float):
-    """A start that avfeed drew. Unlike a user's, it is never a frame's time that was rounded."""
+    """A start time that avfeed drew. Unlike a user's, it needs no correction for a rounded timestamp."""
 
 
 class Cut(NamedTuple):
-    """What was drawn for each item of a part."""
+    """The window that was drawn for each item of a part."""
 
     starts: NDArray[np.float64]  # seconds
     seconds: float | None = None  # the window's length; None reaches the end of each medium
@@ -53,7 +54,7 @@ class Cut(NamedTuple):
     nearest: bool = False  # other videos take the frames nearest to `times`, and not those on display
 
     def played(self, speeds: NDArray[np.float64], loop: bool) -> "Cut":
-        """The cut for an output that is played faster, and so reaches the item's end sooner."""
+        """Adjust the cut for audio that is played at these speeds, which moves the end of the item."""
         if self.ends is None:
             return self
         if loop:  # A row that loops is read whole, and cut once it has been played.
@@ -63,7 +64,7 @@ class Cut(NamedTuple):
         return self._replace(ends=np.where(self.ends > 0, self.starts + (self.ends - self.starts) / speeds, 0.0))
 
     def spans(self, rate: float, loop: bool, lead: float = 0.0, counts: NDArray[np.int64] | None = None) -> Spans:
-        """The read of an output with `rate` positions a second. `counts` stand in for the window's length."""
+        """Convert to the read of an output with `rate` positions per second. `counts` overrides the window's length."""
         if counts is None:
             counts = np.full(len(self.starts), UNLIMITED if self.seconds is None else round(self.seconds * rate))
         if self.ends is None:
@@ -90,7 +91,10 @@ def frames_spanned(window: FixedWindow) -> int | None:
 
 
 def common_rate(rates: Iterable[float | Fraction]) -> Fraction | None:
-    """The fastest rate whose ticks fall on those of all `rates`. If those are few, the first of the rates."""
+    """Return the highest rate whose ticks coincide with ticks of all `rates`.
+
+    If that leaves too few possible starts, return the first of the rates.
+    """
     fractions = [Fraction(rate).limit_denominator(100_000) for rate in rates]
     if not fractions:
         return None
@@ -99,7 +103,10 @@ def common_rate(rates: Iterable[float | Fraction]) -> Fraction | None:
 
 
 def choose(window: FixedWindow, keys: Iterable[int], counts: Iterable[int], view: int) -> list[int]:
-    """For each key, one of so many possible starts. Views reach from the first to the last; a lone one is central."""
+    """For each key, choose one of `count` possible starts.
+
+    Views are spaced evenly from the first start to the last. A single view is in the center.
+    """
     if window.views is not None:
         gaps = window.views - 1
         return [(2 * view * (count - 1) + gaps) // (2 * gaps) if gaps else (count - 1) // 2 for count in counts]
@@ -125,7 +132,7 @@ def draw_starts(
 def draw_in_video(
     window: FixedWindow, video: FrameSource, grid: Fraction | None, key: int, view: int
 ) -> dict[str, Any]:
-    """Draw a window on a frame's own time, which makes frames and audio agree exactly; and on the `grid`, if any."""
+    """Draw a start on a frame's timestamp, so that frames and audio align exactly, and on the `grid` if given."""
 
     def one_of(count: int) -> int:
         return choose(window, [key], [count], view)[0]
@@ -163,7 +170,7 @@ def draw_in_video(
 
 
 def duration_of(video: FrameSource) -> float:
-    """A video's length in seconds. One whose frames have no times takes none."""
+    """A video's duration in seconds, or 0 if its frames have no timestamps."""
     return 0.0 if math.isnan(video.duration) else video.duration
 
 
@@ -208,7 +215,7 @@ def window_frames(window: FixedWindow, video: FrameSource, start: float, end: fl
 
 
 def cut_video(window: FixedWindow, video: FrameSource, drawn: Mapping[str, Any]) -> Cut:
-    """Turn what `Sample.draw` gave for a video into a cut."""
+    """Convert the result of `Sample.draw` for a video into a cut."""
     start = start_of(drawn, video.address, duration_of(video))
     if start and not isinstance(drawn["start"], _ExactTime):
         start = video.unrounded(np.array([start])).item()
@@ -237,12 +244,12 @@ def _seconds_of_frames(video: FrameSource, start: float, count: int) -> float:
 
 
 def joined_views(window: FixedWindow, drawn: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The views' draws as `Sample.draw` gives them: with `views`, each value is a list."""
+    """Combine the draws of all views as `Sample.draw` returns them: with `views`, each value is a list."""
     return drawn[0] if window.views is None else {key: [view[key] for view in drawn] for key in drawn[0]}
 
 
 def check_draw(window: FixedWindow, drawn: object, *, of_video: bool) -> list[Mapping[str, Any]]:
-    """Refuse what a user's `draw` may not return, and give the draw of each view."""
+    """Validate the result of a user's `draw`, and split it into one draw per view."""
     allowed = [{"start"}, {"times"}, {"frames"}, {"start", "times"}, {"start", "frames"}]
     if not isinstance(drawn, Mapping) or set(drawn) not in allowed:
         raise ValueError(f'draw must return {{"start": ...}}, {{"times": ...}} or {{"frames": ...}}, got {drawn!r}')
@@ -257,7 +264,7 @@ def check_draw(window: FixedWindow, drawn: object, *, of_video: bool) -> list[Ma
 
 
 def start_of(drawn: Mapping[str, Any], address: str, seconds: float) -> float:
-    """The drawn start, in a medium that lasts `seconds`."""
+    """Validate and return the drawn start, for a file that lasts `seconds`."""
     start = drawn.get("start", 0.0)
     if not isinstance(start, Real) or not 0 <= float(start) < math.inf:
         raise ValueError(f"{address}: draw must give a start of 0 seconds or more, got {start!r}")

@@ -40,13 +40,13 @@ _PROBED_FRAMES = 16  # at most, when steps are tried on a video of no fixed leng
 
 
 class PictureTrack(Track):
-    """Frames, or with an `Image` one picture. `is_clock` says that its video is the clock."""
+    """The frames of a `Video`, or the one image of an `Image`."""
 
-    is_clock = False
-    _steps_unify_sizes = False  # the pictures have several sizes, and the steps give them one
-    _absent_bucket: Size | None = None  # if rows are bucketed by size, the bucket of those that have no picture
+    is_clock = False  # whether this track reads the clock's video
+    _steps_unify_sizes = False  # the images have several sizes, and the transforms give them one
+    _absent_bucket: Size | None = None  # if rows are bucketed by size, the bucket of those that have no image
     _is_cut_short = False  # a video that is shorter than the window is not padded
-    _bounds_draws = False  # whether a user's draw must be held to the size that the plan counts on
+    _bounds_draws = False  # whether to validate a user's draw against the size that the plan assumes
 
     def __init__(
         self, name: str, output: Video | Image, source: str, sampler: Sampler, sources: Sequence[Media]
@@ -247,7 +247,7 @@ class PictureTrack(Track):
             return range(len(video))
         if self.is_clock and cut.frames is not None:
             return cut.frames
-        if cut.window is None and self._sampler.is_scattered:  # The row lacks the clock, so this video stands in.
+        if cut.window is None and self._sampler.is_scattered:  # The row lacks the clock, so this video replaces it.
             return self._sampler.cut(part, video, self._sampler.draw(part, video, None, 0)).frames or []
         if cut.times is None:
             start, end = cut.starts.item(0), None if cut.ends is None else cut.ends.item(0)
@@ -285,9 +285,9 @@ class PictureTrack(Track):
         return [divmod(size, 1 << 32) for size in sorted(found) if size > 0]
 
     def _common_size(self, shaping: Shaping) -> Size | None:
-        """The size of all rows after the geometry. None if they differ.
+        """The size that all rows have after the geometric transforms, or None if they differ.
 
-        That takes batches of one item, steps that even the sizes out, buckets or a ragged batch.
+        Different sizes need a batch size of 1, later transforms that give one size, buckets, or ragged batches.
         """
         if self._chain.fixed_size is not None:
             return self._chain.fixed_size
@@ -307,7 +307,7 @@ class PictureTrack(Track):
         return sizes[0] if len(sizes) == 1 else None
 
     def _steps_give_one_shape(self, *sizes: Size) -> bool:
-        """Whether the steps that were not folded give pictures of these sizes one shape."""
+        """Whether the unfused transforms turn images of these sizes into one shape."""
         frames = (self._count or 2,) if self.is_timed else ()
         dtype = np.dtype(np.float32 if self._chain.normalize else np.uint8)
         forms = (Form((*frames, self._chain.channels, *size), dtype, None) for size in sizes)

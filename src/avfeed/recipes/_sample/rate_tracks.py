@@ -36,7 +36,7 @@ _PROBED_FILES = 8
 
 
 class RateTrack(Track):
-    """A track with `rate` positions a second. Any of them can be the clock."""
+    """A track with `rate` samples or array entries per second. Any such track can be the clock."""
 
     rate: float
     fastest = 1.0  # for a clock, the highest speed that any track may be played at
@@ -49,7 +49,7 @@ class RateTrack(Track):
         return self.counts(media) / self.rate
 
     def too_short(self, media: Media) -> tuple[str, NDArray[np.bool_]] | None:
-        """The reason and the rows, for a clock."""
+        """For the clock: the reason to report, and a mask of the rows that are shorter than the window."""
         if (seconds := fixed_seconds(self.window)) is None or self.width is None:
             return None
         return f"shorter than {seconds * self.fastest:g} s", self.counts(media) < self.spanned(self.fastest)
@@ -98,7 +98,7 @@ class RateTrack(Track):
 
 
 class AudioTrack(RateTrack):
-    """What the two sources of an `Audio` share."""
+    """The base of the two kinds of `Audio` track: the audio of a video, and audio files."""
 
     is_timed = True
     rate: int
@@ -136,7 +136,7 @@ class AudioTrack(RateTrack):
         return np.asarray(np.maximum(counts, frames * hop))
 
     def _usual_channels(self, sources: Sequence[Media]) -> int:
-        """The commonest number of channels. A manifest that states lengths is not probed, so a few files are."""
+        """The most common channel count. If a manifest spared the files from probing, probe a few of them."""
         found = []
         for media in sources:
             table, rows = media.tables[self.source], self.readable(media)
@@ -217,7 +217,7 @@ class SoundtrackTrack(AudioTrack):
 
 
 class WaveTrack(AudioTrack):
-    """Audio files. A batch's are read in one native call."""
+    """Audio files. One native call reads all files of a batch."""
 
     def __init__(self, name: str, output: Audio, source: str, window: FixedWindow, sources: Sequence[Media]) -> None:
         super().__init__(name, output, source, window, sources)
@@ -230,7 +230,7 @@ class WaveTrack(AudioTrack):
         return self._reader, self.chain.speed_identity
 
     def speeds(self, part: Part) -> list[Fraction] | None:
-        """The factor of each row's `Speed`. Under a budget the batch has one, or it would have to be padded more."""
+        """Each row's `Speed` factor. With dynamic batching a batch shares one factor, which avoids extra padding."""
         if self.chain.speed is None:
             return None
         if part.batch_key is None:
@@ -255,7 +255,7 @@ class WaveTrack(AudioTrack):
         return media.tables[self.source].spans(self.rate)[1]
 
     def found_seconds(self, part: Part, wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """Open the wanted items whose lengths are only listed, and give their true ones. NaN for the others."""
+        """Open the `wanted` items whose lengths come only from a manifest, and measure them. Others get NaN."""
         seconds = np.full(len(wanted), np.nan)
         for position in () if is_probed(part.media.tables[self.source]) else np.flatnonzero(wanted).tolist():
             item = part.item(position, self.source)

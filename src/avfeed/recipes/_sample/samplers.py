@@ -24,7 +24,7 @@ _JITTER = -6  # sets these draws apart from all others that derive from a sample
 
 
 class Sampler:
-    """A window of one length for all items. Its subclasses are the other ways to pick frames."""
+    """Samples a window of the same length from every item. Subclasses implement the other ways to pick frames."""
 
     source = "path"  # of the clock, once that is chosen
     fallback_sources: Sequence[str] = ()  # the sources of the other videos, for rows that lack the clock
@@ -51,11 +51,11 @@ class Sampler:
         return window.start in ("random", "keyframe") and not window.views and bool(window.seconds or window.frames)
 
     def counts(self, media: Media) -> NDArray[np.int64] | None:
-        """Each row's number of frames, if there is no `count` but the catalog tells them."""
+        """Each row's number of frames, if that differs between rows and follows from the catalog."""
         return None
 
     def too_short(self, media: Media) -> tuple[str, NDArray[np.bool_]] | None:
-        """The reason and the rows, for a clock that is a video."""
+        """For a video clock: the reason to report, and a mask of the rows that are shorter than the window."""
         return video_rows.too_short(self.window, media.tables[self.source])
 
     def unusable(self, media: Media) -> Reasons:
@@ -63,11 +63,11 @@ class Sampler:
         return {}
 
     def draw(self, part: Part, video: FrameSource, grid: Fraction | None, view: int) -> dict[str, Any]:
-        """What `Sample.draw` gives for one view of a part's item."""
+        """The default result of `Sample.draw` for one view of a part's item."""
         return draws.draw_in_video(self._window_of(part, video), video, grid, part.keys.item(0), view)
 
     def cut(self, part: Part, video: FrameSource, drawn: Mapping[str, Any]) -> Cut:
-        """The cut for what `draw`, or a user's, gave."""
+        """Convert the result of `draw`, or of a user's override, into a cut."""
         return draws.cut_video(self._window_of(part, video), video, drawn)
 
     def _window_of(self, part: Part, video: FrameSource) -> FixedWindow:
@@ -111,7 +111,7 @@ class _FrameCountChoices(Sampler):
 
 
 class _WholeItem(Sampler):
-    """Frames from anywhere in the item, beside all of its audio."""
+    """Picks frames from anywhere in the item. Audio and arrays cover the whole item."""
 
     is_scattered = True
 

@@ -1,4 +1,4 @@
-"""The tracks of a `Text` and of a `Column`, which no window cuts."""
+"""The tracks of `Text` and `Column`. The window does not apply to them."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ from avfeed.recipes._sample.track import Shaping, Track
 
 
 class TextTrack(Track):
-    """A column of text, or the sidecars of a suffix."""
+    """Text from a column, or from the sidecar files with a given suffix."""
 
     def __init__(self, name: str, output: Text, window: FixedWindow, sources: Sequence[Media]) -> None:
         super().__init__(name, output.source, output.optional, window)

@@ -1,4 +1,4 @@
-"""A track is one output of a `Sample`, bound to its sources: it judges their rows, and turns a cut into its read."""
+"""A track is one output of a `Sample`, bound to its sources. It finds unusable rows, and turns a cut into a read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ Usable = Sequence[tuple[Media, NDArray[np.bool_]]]  # each source, with the rows
 
 @dataclass(frozen=True)
 class Shaping:
-    """What decides the shape of a track's rows, beside the output itself."""
+    """The loader's options and other facts that decide the shape of a track's rows."""
 
     usable: Usable
     pad_to: PadTo
@@ -58,7 +58,7 @@ class Input:
 
     @property
     def lacking(self) -> str:
-        """The reason for leaving out the rows that lack the medium."""
+        """The reason that is reported for skipping rows that have no such file."""
         return f"no {self.source!r} (optional=True keeps them)"
 
     def absent(self, media: Media) -> NDArray[np.bool_]:
@@ -112,7 +112,7 @@ class Track(Input):
         return None
 
     def shapes(self, media: Media) -> NDArray[np.int64] | None:
-        """[rows, n]: the sides that differ between rows, if a batch needs them equal."""
+        """The dimensions that differ between rows but must agree within a batch, as [rows, n]."""
         return None
 
     def build(self, shaping: Shaping) -> Output:
@@ -137,7 +137,7 @@ def most_common(values: Sequence[NDArray[Any]], default: Any) -> Any:
 
 
 def trial_lengths(lengths: Sequence[NDArray[Any]], window: int | None, limit: int) -> tuple[int, int]:
-    """Two lengths to try steps on: the window's, or else the median up to `limit`; and the shortest."""
+    """Return two lengths for trial runs of the transforms: the window's or else the capped median, and the shortest."""
     joined = np.concatenate([np.zeros(0), *lengths])
     joined = joined[joined > 0] if joined.any() else np.ones(1)
     usual = window or min(int(np.median(joined)), limit)
@@ -145,7 +145,10 @@ def trial_lengths(lengths: Sequence[NDArray[Any]], window: int | None, limit: in
 
 
 def learn_form(chain: Chain, form: Form, shortest: int, *, is_constant: bool) -> Form:
-    """What an output's steps make of a row. If all rows have one length, the steps need not take any other."""
+    """Run an output's transforms on dummy rows to find the shape, dtype and time axis of their result.
+
+    If all rows have the same length, the transforms may fail on any other length.
+    """
     if form.time_axis is None or not chain.rest:
         return chain.probe(form)
     if is_constant:

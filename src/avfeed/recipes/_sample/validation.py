@@ -1,4 +1,4 @@
-"""Refuses the combinations of a window and outputs that no source could serve."""
+"""Rejects combinations of a window and outputs that cannot work, whatever the dataset."""
 
 from collections.abc import Mapping
 

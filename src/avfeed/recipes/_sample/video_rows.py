@@ -1,4 +1,4 @@
-"""What a catalog says of its videos, frame folders and pictures, for all rows at once."""
+"""Frame counts, durations and sizes of a catalog's videos, frame folders and images, as arrays over all rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ def file_frames(table: Table) -> NDArray[np.int64]:
 
 
 def video_seconds(table: Table) -> NDArray[np.float64]:
-    """NaN for frames that have no times; but a single picture takes none."""
+    """Each row's duration. It is NaN for frames without timestamps, and 0 for a single image."""
     if table.kind == "video":
         return table.seconds()
     counts, rates = frame_counts(table), frame_rates(table)
@@ -29,13 +29,13 @@ def video_seconds(table: Table) -> NDArray[np.float64]:
 
 
 def is_span(table: Table) -> NDArray[np.bool_]:
-    """A span of a video file may hold one frame more than its listed length says."""
+    """Which rows are spans. A span of a video file may have one frame more than its listed length implies."""
     offsets = table.numbers("source_offset" if table.store.packed else "offset", 0.0)
     return np.asarray(~np.isnan(table.numbers("duration", np.nan)) | (offsets > 0))
 
 
 def too_short(window: FixedWindow, table: Table) -> tuple[str, NDArray[np.bool_]] | None:
-    """The rows that the window outlasts, and a reason that says so. None for a window of no length."""
+    """The reason to report, and a mask of the rows shorter than the window. None if the window has no length."""
     if (spanned := frames_spanned(window)) is not None:
         return f"fewer than {spanned} frames", frame_counts(table) < spanned
     if (seconds := fixed_seconds(window)) is None:
