@@ -1,14 +1,15 @@
 # ruff: noqa: F811
 import os
 import signal
-import time
 from collections.abc import Sequence
+from itertools import count
 
 import psutil
 import pytest
 
 from avfeed._base.errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StorageError, warn
 from avfeed._base.parallel import map_chunks
+from tests.support.clocks import wait_until
 from tests.support.ray_cluster import ray_address  # noqa: F401
 
 
@@ -30,10 +31,15 @@ class Watched(Sequence):
         return range(40)[index]
 
 
-def test_results_come_in_order_with_few_slices_ahead(where, capsys):
+def test_results_come_in_order_with_few_slices_ahead(where, capsys, tmp_path):
+    def square(number):
+        if number == 0 and where != {"workers": 0}:
+            wait_until(lambda: any(tmp_path.iterdir()))  # until a later slice has overtaken this one
+        (tmp_path / str(number)).touch()
+        return number * number
+
     slices = Watched()
-    results = map_chunks(lambda n: time.sleep(0.02 * (n % 7 == 0)) or n * n, slices, **where)
-    for number, result in enumerate(results):
+    for number, result in enumerate(map_chunks(square, slices, **where)):
         assert result == number * number and slices.taken <= number + 4
     assert number == 39
     assert capsys.readouterr().out == ""
@@ -61,8 +67,10 @@ def test_warnings_reach_the_caller(where):
 
 
 def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
+    monkeypatch.setattr("tqdm.std.time", count().__next__)
+
     def run():
-        list(map_chunks(lambda piece: time.sleep(0.3), ["ab", "cde"], workers=0, description="probing", total=5))
+        list(map_chunks(len, ["ab", "cde"], workers=0, description="probing", total=5))
         return capsys.readouterr()
 
     assert run() == ("", "")

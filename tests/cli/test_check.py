@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pyarrow as pa
 import pyarrow.feather
@@ -12,6 +11,7 @@ import pytest
 import avfeed
 from avfeed.recipes import Waveform
 from tests.report.check_corpora import set_traps, write_faulty_speech, write_wavs
+from tests.support.clocks import wait_until
 
 
 def test_oddities_exit_with_0_and_bad_files_with_1(avfeed_command, tmp_path):
@@ -89,9 +89,8 @@ def test_a_hung_child_ends_with_the_command(tmp_path, monkeypatch, send, number,
     program = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); import avfeed._cli.main as m; m.main()"
     command = [sys.executable, "-c", program, "check", folder, "--deep", "--timeout", "500"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
-        while not hung.exists():
-            assert process.poll() is None
-            time.sleep(0.05)
+        wait_until(lambda: hung.exists() or process.poll() is not None)
+        assert hung.exists()
         send(process.pid, number)
         # The children hold this pipe too, so it closes only when they have ended.
         assert process.communicate(timeout=60)[1] == b"" and process.returncode == status

@@ -16,6 +16,7 @@ from avfeed._base.spawning import child_command
 from avfeed._cli.main import cli
 from avfeed._cli.options import build_recipe
 from avfeed.recipes import LipSync, Masking, Waveform
+from tests.support.clocks import mock_stats_clock
 
 
 def test_help_imports_nothing_heavy():
@@ -122,7 +123,8 @@ def test_pack_makes_a_source(avfeed_command, speech_folder, tmp_path):
     assert json.loads(result.stdout)["items"] == len(avfeed.scan(tmp_path / "pack")) == 23
 
 
-def test_bench_under_a_slow_step_finds_no_bottleneck(avfeed_command, speech_folder):
+def test_bench_under_a_slow_step_finds_no_bottleneck(avfeed_command, speech_folder, monkeypatch):
+    monkeypatch.setattr("avfeed._report.bench.time", mock_stats_clock(monkeypatch))
     result = avfeed_command(
         "bench", speech_folder, *["--recipe", "waveform", "--step-ms", "150", "--seconds", "0.1", "--json"]
     )
@@ -132,7 +134,8 @@ def test_bench_under_a_slow_step_finds_no_bottleneck(avfeed_command, speech_fold
 
 
 @pytest.mark.slow
-def test_bench_without_a_step_tries_other_settings_and_a_pack(face_folder):
+def test_bench_without_a_step_tries_other_settings_and_a_pack(face_folder, monkeypatch):
+    mock_stats_clock(monkeypatch)
     report = avfeed.bench(face_folder, LipSync(size=64), batch_size=2, workers=0, seconds=0.2)
     assert [trial.change.split("=")[0] for trial in report.trials] == ["workers", "processes", "a pack"]
     assert "waited for data" in str(report)
@@ -143,7 +146,8 @@ def test_only_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     program = (
-        "import time, avfeed._base.parallel as s; list(s.map_chunks(lambda _: time.sleep(0.4), [[0]] * 4, workers=1))"
+        "import itertools, tqdm.std; tqdm.std.time = itertools.count().__next__\n"  # each slice takes seconds
+        "from avfeed._base.parallel import map_chunks; list(map_chunks(len, [[0]] * 4, workers=1))"
     )
     subprocess.run([sys.executable, "-c", program], stderr=theirs, check=True)
     os.close(theirs)

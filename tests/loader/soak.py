@@ -24,7 +24,7 @@ from avfeed import AvfeedError, Loader
 from avfeed._prepare import synthetic
 from avfeed._storage import range_cache
 from avfeed.recipes import LipSync, Waveform
-from tests.support.loading import counted, digest
+from tests.support.loading import counted, digest, settle
 
 BAD_ROW = 3
 
@@ -196,11 +196,13 @@ def soak(job, processes, epochs, seed, folder):
                 batch = run.next()
                 assert digest(batch) == expected[epoch][step], (epoch, step, run.loader.failures)
                 seen += counted([batch])
+                if step == len(clean) - 1:
+                    settle(run.loader)  # so that the footprint does not depend on how far the workers have got
+                    with suppress(psutil.Error):
+                        footprints.append(footprint())
                 if fault := schedule.get(epoch * len(clean) + step):
                     getattr(run, fault)(batch)
             assert sorted(seen) == good
-            with suppress(psutil.Error):
-                footprints.append(footprint())
     finally:
         run.loader.close()
         run.reap()

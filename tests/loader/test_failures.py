@@ -1,6 +1,3 @@
-import signal
-import subprocess
-import sys
 import threading
 import time
 import tracemalloc
@@ -10,8 +7,10 @@ import numpy as np
 import pytest
 
 from avfeed import AvfeedError, AvfeedWarning, Loader, ManifestError, MediaError, StorageError
+from avfeed._loader.patience import Patience
 from avfeed._loader.replacements import pick_replacement
 from avfeed.recipes import Waveform
+from tests.support.clocks import run_timeout_only_while
 from tests.support.loading import Noise, counted, digests, draw
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
@@ -111,31 +110,37 @@ def test_a_bug_or_an_outage_is_not_a_bad_file(catalog, workers, kind):
     assert loader.failures == []
 
 
-def test_a_stall_names_its_item(catalog):
-    release = threading.Event()
+def test_a_stall_names_its_item(catalog, monkeypatch):
+    stalled, release = threading.Event(), threading.Event()
+    run_timeout_only_while(monkeypatch, stalled.is_set)
+    monkeypatch.setattr("avfeed._loader.thread_pool._JOIN_SECONDS", 0)
 
     def stuck(item, rng):
-        return {"released": item.index == 1 and release.wait(1.5)}
+        if item.index == 1:
+            stalled.set()
+            release.wait()
+        return {}
 
     with pytest.raises(AvfeedError, match=r"stuck on [^,]*001\.wav\. "):
-        list(Loader(catalog, stuck, batch_size=2, shuffle=False, workers=1, timeout=0.7))
+        list(Loader(catalog, stuck, batch_size=2, shuffle=False, workers=1, timeout=0.01))
+    release.set()
 
 
-@pytest.mark.slow
-def test_a_job_suspended_for_longer_than_the_timeout_goes_on():
-    program = """
-import sys, avfeed
-def wait(samples):
-    print(flush=True)
-    return sys.stdin.read()
-list(avfeed.Loader([0], wait, workers=1, timeout=0.6))
-"""
-    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        child.stdout.readline()
-        for stop_or_go, seconds in (signal.SIGSTOP, 0.7), (signal.SIGCONT, 0.02):
-            child.send_signal(stop_or_go)
-            time.sleep(seconds)
-    assert child.returncode == 0
+def test_a_job_suspended_for_longer_than_the_timeout_goes_on(monkeypatch):
+    resumed, real_waits = threading.Event(), Patience.waits
+
+    def suspended_during_the_first_wait(patience, timeout):
+        waits = real_waits(patience, timeout)
+        yield next(waits)
+        time.sleep(2 * timeout)  # The real clock passes the deadline. Oversleeping changes nothing.
+        for _ in waits:
+            resumed.set()
+            yield 600
+
+    monkeypatch.setattr(Patience, "waits", suspended_during_the_first_wait)
+    monkeypatch.setattr("avfeed._loader.threads.waited_within", lambda seconds: False)
+    (batch,) = Loader([0], lambda samples: {"resumed": resumed.wait()}, workers=1, timeout=0.01)
+    assert batch["resumed"]
 
 
 def test_finding_a_rare_small_stand_in_takes_little_memory():

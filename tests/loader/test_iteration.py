@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from itertools import islice
 
 import numpy as np
@@ -15,7 +14,7 @@ import pytest
 import avfeed
 from avfeed import Loader
 from avfeed.recipes import LipSync, Waveform
-from tests.support.loading import Noise, counted, digest, digests, draw
+from tests.support.loading import Noise, counted, digest, digests, draw, settle
 
 MASKED = Waveform(max_samples=20_000, normalize=True, masking={})
 
@@ -134,10 +133,7 @@ def test_prefetch_is_bounded_and_crosses_the_epoch(options, most):
 
     with Loader(Counting(), batch_size=2, workers=1, **options) as loader:
         list(loader)
-        deadline = time.monotonic() + 20
-        while len(loaded) < 2 * most and time.monotonic() < deadline:
-            time.sleep(0.01)
-        time.sleep(0.1)
+        settle(loader)
         assert len(loaded) == 2 * most
 
 

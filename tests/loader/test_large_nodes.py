@@ -54,7 +54,7 @@ def test_bench_tries_threads_where_processes_are_the_default(catalog, monkeypatc
 def test_batch_at_may_run_beside_a_loop_on_another_thread(catalog):
     plain = Loader(catalog, Waveform(), batch_size=2, workers=0)
     expected = digests(islice(plain.forever(), 60)), digests([plain.batch_at(0, 3)] * 60)
-    with Loader(catalog, Waveform(), batch_size=2, timeout=20) as loader, ThreadPoolExecutor(1) as thread:
+    with Loader(catalog, Waveform(), batch_size=2) as loader, ThreadPoolExecutor(1) as thread:
         first = next(batches := loader.forever())
         rest = thread.submit(list, islice(batches, 59))
         aside = digests(loader.batch_at(0, 3) for _ in range(60))

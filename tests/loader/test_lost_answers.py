@@ -1,41 +1,45 @@
 """A worker's answers leave on a thread of their own, so a crash or a hang can overtake them. Here it always does."""
 
-import ctypes
 import os
 import threading
-import time
 from multiprocessing.connection import Connection
 
 import pytest
 
 from avfeed import AvfeedError, Loader
+from tests.support.clocks import hang, log_process, logged_processes, run_timeout_only_while, time_out_only_hung_workers
 from tests.support.loading import digests, draw
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")]
 
 
-def hang():
-    ctypes.PyDLL(None).sleep(600)  # with the GIL held
-
-
-def crash():
+def crash(log):
+    log_process(log)
     os._exit(9)
 
 
 class Late:
-    """A transform that fails at one row. In a worker process, it makes every message leave late."""
+    """A transform that fails at one row. A worker that will be blamed for it never sends the batch before that row."""
 
-    def __init__(self, fault, row):
-        self.fault, self.row = fault, row
+    def __init__(self, fault, row, log):
+        self.fault, self.row, self.log = fault, row, log
 
     def __setstate__(self, state):
         vars(self).update(state)
-        send = Connection.send
-        Connection.send = lambda *arguments: time.sleep(0.2) or send(*arguments)
+        real_send = Connection.send
+
+        def send(connection, message):
+            if message[0] == self.row - 1:
+                threading.Event().wait()
+            real_send(connection, message)
+
+        # The first worker's end counts against the batch that was lost, and the next three against the failing one.
+        if self.row and len(logged_processes(self.log)) < 4:
+            Connection.send = send
 
     def __call__(self, batch, rng):
         if self.row in batch["index"]:
-            self.fault()
+            self.fault(self.log)
         return batch
 
 
@@ -53,9 +57,8 @@ class Torn:
             if threading.current_thread().name.startswith("avfeed-send") and not self.flag.exists():
                 sent.append(data)
                 if len(sent) == 3:
-                    self.flag.touch()
                     write(connection, data[:10])
-                    hang()
+                    hang(self.flag)
             write(connection, data)
 
         Connection._send = torn
@@ -66,10 +69,11 @@ class Torn:
 
 @pytest.mark.parametrize("fault", [crash, hang])
 @pytest.mark.parametrize("row", [0, 5])
-def test_the_batch_that_ends_a_worker_is_named_at_its_own_step(catalog, fault, row):
-    timeout, what = (2, "was stuck for over 2 s") if fault is hang else (60, r"crashed \(exit status 9\)")
-    seen = []
-    loader = Loader(catalog, draw, shuffle=False, processes=1, workers=1, timeout=timeout, transform=Late(fault, row))
+def test_the_batch_that_ends_a_worker_is_named_at_its_own_step(catalog, tmp_path, monkeypatch, fault, row):
+    what = "was stuck for over 8 s" if fault is hang else r"crashed \(exit status 9\)"
+    late, seen = Late(fault, row, tmp_path / "faults"), []
+    time_out_only_hung_workers(monkeypatch, late.log if fault is hang else tmp_path / "no hangs")
+    loader = Loader(catalog, draw, shuffle=False, processes=1, workers=1, timeout=8, transform=late)
     with pytest.raises(AvfeedError, match=rf"{what} 3 times on the batch of \S+00{row}.wav, but on no single item"):
         for batch in loader:
             seen += batch["index"].tolist()
@@ -77,11 +81,11 @@ def test_the_batch_that_ends_a_worker_is_named_at_its_own_step(catalog, fault, r
     assert not loader.failures
 
 
-@pytest.mark.timeout(90)
 @pytest.mark.parametrize("device", [None, "cpu"])
-def test_half_an_answer_cannot_hold_up_the_trainer(catalog, tmp_path, device):
+def test_half_an_answer_cannot_hold_up_the_trainer(catalog, tmp_path, monkeypatch, device):
+    run_timeout_only_while(monkeypatch, lambda: False)  # only the read of the torn answer may time out
     torn = Torn(tmp_path / "torn")
-    with Loader(catalog, draw, batch_size=2, processes=1, timeout=2, transform=torn, device=device) as loader:
+    with Loader(catalog, draw, batch_size=2, processes=1, timeout=0.05, transform=torn, device=device) as loader:
         assert digests(loader) == digests(Loader(catalog, draw, batch_size=2))
     assert torn.flag.exists()
 

@@ -19,7 +19,7 @@ from avfeed._loader import lending
 from avfeed._loader.threads import Threads
 from avfeed.outputs import Audio
 from avfeed.recipes import Waveform
-from tests.support.loading import Noise, digests
+from tests.support.loading import Noise, digests, settle
 
 LIMIT, LARGE = 6 << 20, 160_000  # bytes, and samples
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -33,21 +33,6 @@ def uneven(tmp_path_factory):
         soundfile.write(folder / f"{name}.wav", np.random.default_rng(0).uniform(-1, 1, samples), 16000, "PCM_16")
     (folder / "list.txt").write_text("s.wav\n" * 6 + "l.wav\n" * 40 + "s.wav\n" * 80 + "l.wav\n" * 40)
     return avfeed.scan(folder / "list.txt")
-
-
-def settle(loader):
-    """Wait until each batch that is on its way has finished or paused."""
-    pipeline = loader._pipeline
-    for ticket in pipeline._backlog._tickets:
-        if ticket.outcome is not None:
-            continue
-        if isinstance(pipeline._workers, Threads):
-            with ticket.request.finished:
-                pass
-        else:
-            worker = pipeline._workers._processes[ticket.request.slot]
-            while ticket.request.outcome is None:
-                pipeline._workers._receive(worker, None)
 
 
 def shared_bytes(loader):
@@ -144,7 +129,7 @@ def test_a_paused_batch_goes_on_before_later_ones_begin(catalog, monkeypatch):
 
         def fill(self, item, rng, row):
             order.append(item.index)
-            assert item.index != 2 or resumed.wait(30)
+            assert item.index != 2 or resumed.wait(120)
 
     list(Loader(catalog, OneLarge(), shuffle=False, workers=1, prefetch=8, prefetch_bytes=4 << 20))
     assert order.index(1) < order.index(3)

@@ -15,6 +15,7 @@ import torch
 from avfeed import AvfeedError, Loader, MediaError
 from avfeed._loader import pipeline, processes
 from avfeed.recipes import LipSync, Waveform
+from tests.support.clocks import log_process, time_out_only_hung_workers
 from tests.support.loading import Noise, counted, digests, draw
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")]
@@ -40,11 +41,14 @@ def test_processes_give_the_same_batches_and_go_at_close(face_folder, damage):
 
 
 @pytest.mark.parametrize("fault", ["crashed", "stuck"])
-def test_an_item_that_ends_its_worker_counts_as_bad(catalog, fault):
+def test_an_item_that_ends_its_worker_counts_as_bad(catalog, tmp_path, monkeypatch, fault):
+    time_out_only_hung_workers(monkeypatch, hung := tmp_path / "hung")
+
     def fragile(item, rng):
         if item.index == 7 and fault == "crashed":
             os.kill(os.getpid(), signal.SIGSEGV)
         if item.index == 7:
+            log_process(hung)
             re.match("(a+)+$", "a" * 80 + "!")  # spins with the GIL held
         return draw(item, rng)
 
@@ -53,9 +57,7 @@ def test_an_item_that_ends_its_worker_counts_as_bad(catalog, fault):
             raise MediaError(item.path, "bad")
         return draw(item, rng)
 
-    with Loader(
-        catalog, fragile, batch_size=4, processes=1, workers=2, timeout=3 if fault == "stuck" else 60
-    ) as loader:
+    with Loader(catalog, fragile, batch_size=4, processes=1, workers=2, timeout=8) as loader:
         expected = Loader(catalog, known, batch_size=4)
         assert digests([*loader, *loader]) == digests([*expected, *expected])
         (failure,) = loader.failures
@@ -117,7 +119,7 @@ list(avfeed.Loader({str(speech_folder)!r}, spin, shuffle=False, processes=1))
         finally:
             trainer.kill()
         try:
-            trainer.communicate(timeout=20)  # the pipe closes only when the worker has gone too
+            trainer.communicate(timeout=120)  # the pipe closes only when the worker has gone too
         except subprocess.TimeoutExpired:
             worker.kill()
             raise

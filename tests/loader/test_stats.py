@@ -1,4 +1,3 @@
-import time
 import warnings
 from itertools import count
 from types import SimpleNamespace
@@ -6,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from avfeed import AvfeedWarning, Loader
-from avfeed._loader import stats, threads
+from avfeed._loader import threads
 from avfeed.recipes import Waveform
+from tests.support.clocks import mock_stats_clock
 from tests.support.loading import draw
 
 
@@ -23,9 +23,11 @@ def test_stats_count_items_and_padding(catalog):
     assert "max_tokens=" in str(found)
 
 
-def test_a_slow_file_is_named_and_the_wait_is_seen(catalog):
+def test_a_slow_file_is_named_and_the_wait_is_seen(catalog, monkeypatch):
+    clock = mock_stats_clock(monkeypatch)
+
     def slow(item, rng):
-        time.sleep(0.5 * (item.index == 13))
+        clock.sleep(0.5 * (item.index == 13))
         return draw(item, rng)
 
     loader = Loader(catalog, slow, batch_size=4, shuffle=False, workers=0)
@@ -45,7 +47,7 @@ def test_starved_threads_are_noticed_and_said_once(catalog, monkeypatch, wake_se
     monkeypatch.setattr(threads, "time", clock)
     monkeypatch.setattr(threads, "_PROBE_EVERY", 0)
     monkeypatch.setattr(threads, "_context_switches", count(0, switches).__next__)
-    monkeypatch.setattr(stats, "WAITING", 0)
+    mock_stats_clock(monkeypatch)  # the trainer then waits for half of its time
 
     with warnings.catch_warnings(record=True) as caught, Loader(catalog, draw, workers=1) as loader:
         warnings.simplefilter("always")

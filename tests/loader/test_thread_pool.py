@@ -2,6 +2,7 @@ import threading
 from queue import SimpleQueue
 
 from avfeed._loader.thread_pool import ThreadPool
+from tests.support.clocks import wait_until
 
 
 def test_no_task_is_lost_or_left_waiting_beside_an_idle_thread():
@@ -17,8 +18,7 @@ def test_tasks_that_come_one_at_a_time_stay_on_one_thread():
     pool, done = ThreadPool(8, "test"), SimpleQueue()
     names = set()
     for _ in range(20):
-        while len(pool._idle) < 8:
-            threading.Event().wait(0.001)
+        wait_until(lambda: len(pool._idle) == 8)
         pool.put(lambda: done.put(threading.current_thread().name))
         names.add(done.get(timeout=30))
     pool.stop()

@@ -4,7 +4,8 @@ import errno
 import os
 import signal
 import threading
-import time
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -12,6 +13,7 @@ from avfeed import AvfeedError, AvfeedWarning, Loader, StorageError
 from avfeed._base import spawning
 from avfeed._loader import patience, processes
 from avfeed._storage import failures
+from tests.support.clocks import POLL_SECONDS, wait_until
 from tests.support.loading import counted, digests, draw
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
@@ -19,23 +21,45 @@ ON_THREADS_AND_PROCESSES = pytest.mark.parametrize("processes", [0, pytest.param
 
 
 @ON_THREADS_AND_PROCESSES
-def test_an_outage_that_outlasts_the_timeout_is_ridden_out(catalog, tmp_path, processes):
-    began = tmp_path / "began"
+def test_an_outage_that_outlasts_the_timeout_is_ridden_out(catalog, tmp_path, monkeypatch, processes):
+    began, over, expired = tmp_path / "began", tmp_path / "over", []
 
     def read():
-        if not began.exists():
-            began.touch()
-        if time.time() - began.stat().st_mtime < 2.5:
+        if not over.exists():
             raise OSError(errno.EIO, "Input/output error")
 
+    def pause_until_over(seconds):
+        began.touch()
+        wait_until(over.exists)
+
     def during_an_outage(item, rng):
-        failures.retried(item.path, read)
+        with mock.patch.object(failures, "time", SimpleNamespace(monotonic=lambda: 0.0, sleep=pause_until_over)):
+            failures.retried(item.path, read)
         return {"pid": os.getpid()}
 
-    with Loader(catalog, during_an_outage, batch_size=8, processes=processes, workers=1, timeout=1) as loader:
+    def heartbeats():
+        return loader._pipeline._workers._processes[0].arena.marker["progress"].item()
+
+    def waits(self, timeout):
+        """The timeout expires twice during the outage. Each time, it is as long as a worker process's heartbeat."""
+        if len(expired) == 2:
+            over.touch()
+        before = heartbeats() if processes else None
+        while over.exists() or not began.exists() or (processes and heartbeats() == before):
+            yield POLL_SECONDS
+        expired.append(timeout)
+
+    monkeypatch.setattr(patience.Patience, "waits", waits)
+    with Loader(catalog, during_an_outage, batch_size=8, processes=processes, workers=1, timeout=60) as loader:
         batches = list(loader)
     assert len(counted(batches)) == len(catalog) and not loader.failures
-    assert time.time() - began.stat().st_mtime >= 2.5
+    assert len(expired) == 2
+
+
+@pytest.mark.parametrize("timeout", [0.2, 8, 300.5])
+def test_a_timeout_is_spent_in_short_waits(timeout):
+    waits = list(patience.Patience().waits(timeout))
+    assert sum(waits) == pytest.approx(timeout) and max(waits) <= min(timeout / 8, 1)
 
 
 def test_a_long_outage_is_said_once(monkeypatch):
@@ -50,7 +74,7 @@ def test_a_long_outage_is_said_once(monkeypatch):
 @pytest.mark.slow
 def test_a_file_system_that_does_not_answer_is_no_bad_item(catalog, monkeypatch):
     monkeypatch.setattr(processes, "stuck_on", lambda pid: "disk")
-    loader = Loader(catalog, lambda item, rng: time.sleep(600), shuffle=False, processes=1, timeout=0.2)
+    loader = Loader(catalog, lambda item, rng: threading.Event().wait(), shuffle=False, processes=1, timeout=0.2)
     with pytest.raises(StorageError, match=r"the file system does not answer at \S+000.wav"):
         list(loader)
     assert not loader.failures
@@ -133,18 +157,18 @@ def test_when_every_item_ends_its_process_none_is_blamed(catalog):
 
 
 @ON_THREADS_AND_PROCESSES
-def test_close_from_another_thread_ends_the_wait_and_keeps_the_position(catalog, tmp_path, processes):
+def test_close_from_another_thread_ends_the_wait_and_keeps_the_position(catalog, tmp_path, monkeypatch, processes):
+    monkeypatch.setattr("avfeed._loader.thread_pool._JOIN_SECONDS", 0)
     waiting, go = tmp_path / "waiting", tmp_path / "go"
 
     def load(item, rng):
-        while item.index == 1 and not go.exists():
+        if item.index == 1:
             waiting.touch()
-            time.sleep(0.01)
+            wait_until(go.exists)
         return draw(item, rng)
 
     def close():
-        while not (waiting.exists() and loader._taking.locked()):
-            time.sleep(0.01)
+        wait_until(lambda: waiting.exists() and loader._taking.locked())
         loader.close()
 
     with Loader(catalog, load, shuffle=False, workers=1, processes=processes, timeout=None) as loader:

@@ -32,6 +32,7 @@ from tests.prepare.test_pack import contents, interrupt
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, DATA
 from tests.support.arrays import assert_close
+from tests.support.clocks import mock_stats_clock
 from tests.support.s3 import s3, s3_server  # noqa: F401
 from tests.support.sound_files import Kind, write_kind, write_sound
 
@@ -294,7 +295,8 @@ def test_advice_to_pack_states_the_size_and_the_time(mp3s):
     assert re.search(cost, advice)
 
 
-def test_a_function_is_advised_a_pack_of_the_sources_own_rate(mp3s):
+def test_a_function_is_advised_a_pack_of_the_sources_own_rate(mp3s, monkeypatch):
+    mock_stats_clock(monkeypatch)
     with avfeed.Loader(mp3s, lambda item, rng: {"audio": item.read_audio().samples[0]}, workers=0) as loader:
         list(loader)
     assert "the pack takes about 2.31 MB" in "\n".join(loader.stats.advice)

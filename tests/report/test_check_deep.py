@@ -27,6 +27,7 @@ from tests.report.check_corpora import (
     write_jsonl,
     write_wavs,
 )
+from tests.support.clocks import time_out_only_hung_children
 from tests.support.marked_videos import write_marked
 from tests.support.picture_marks import draw_picture
 from tests.support.token_corpus import write_tokens
@@ -181,12 +182,14 @@ def test_a_default_socket_timeout_does_not_reach_the_children(tmp_path, dismiss)
 def test_a_crash_or_a_hang_names_its_file_and_the_rest_goes_on(tmp_path, monkeypatch, dismiss):
     dismiss()
     traps = set_traps(tmp_path / "traps", monkeypatch)
+    time_out_only_hung_children(monkeypatch, traps / "hung")
     crashes = ["trap-crash-decoding.wav", "trap-crash-probing.wav"]
     names = ["a.wav", *crashes, "trap-hang-decoding.wav", "trap-once-decoding.wav", *(f"z{n}.wav" for n in range(6))]
     folder = write_wavs(tmp_path / "files", *names)
     soundfile.write(folder / "z0.wav", np.zeros(100), 16000)
-    report = avfeed.check(folder, deep=True, timeout=2)
+    report = avfeed.check(folder, deep=True, timeout=77)
     assert found(report) == {"crash": crashes, "hang": ["trap-hang-decoding.wav"], "silence": ["z0.wav"]}
+    assert "no progress for 77 s" in details(report, "hang")[0]
     assert "Segmentation fault" in details(report, "crash")[0] and (traps / "sprung").exists()
     for pid in (traps / "hung").read_text().split():
         with pytest.raises(ProcessLookupError):

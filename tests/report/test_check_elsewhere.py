@@ -9,6 +9,7 @@ import avfeed
 from avfeed._report.check.report import json_pieces
 from avfeed.recipes import Waveform
 from tests.report.check_corpora import found, overwrite, write_faulty_speech, write_wavs
+from tests.support.clocks import time_out_only_hung_children
 from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 
@@ -48,7 +49,9 @@ def test_folders_archives_manifests_and_packs_on_s3(tmp_path, s3):
 
 def test_an_outage_is_an_error_and_not_a_hang_or_a_bad_file(tmp_path, s3, monkeypatch):
     catalog = avfeed.scan(s3.put_folder(write_wavs(tmp_path, "a.wav")))
-    monkeypatch.setenv("AVFEED_RETRY_SECONDS", "2")
+    monkeypatch.setenv("AVFEED_RETRY_SECONDS", "0.2")
+    timeouts = time_out_only_hung_children(monkeypatch, tmp_path / "no hangs")
     s3.proxy.outage = 503
     with pytest.raises(avfeed.StorageError):
-        avfeed.check(catalog, deep=True, timeout=0.5)
+        avfeed.check(catalog, deep=True, timeout=0.01)
+    assert min(timeouts) > 0.2  # a child has time to give up by itself

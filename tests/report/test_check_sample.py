@@ -10,6 +10,7 @@ from avfeed._scan import children
 from avfeed.outputs import Array, Audio, Image, Text, Video
 from avfeed.recipes import Clips
 from tests.report.check_corpora import AWKWARD, cut_off, details, found, overwrite, set_traps, write_jsonl, write_wavs
+from tests.support.clocks import time_out_only_hung_children
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 
@@ -89,9 +90,9 @@ def test_a_deep_check_decodes_second_videos_and_frame_folders(face_folder, tmp_p
 @pytest.mark.slow
 def test_a_second_file_that_crashes_or_hangs_its_reader_costs_only_its_row(tmp_path, monkeypatch):
     children.dismiss()
-    set_traps(tmp_path / "traps", monkeypatch)
+    time_out_only_hung_children(monkeypatch, set_traps(tmp_path / "traps", monkeypatch) / "hung")
     names = "trap-crash-probing.wav", "trap-crash-decoding.wav", "trap-hang-decoding.wav", "good.wav"
-    report = avfeed.check(pairs(write_wavs(tmp_path / "files", *names), *names), denoise(), deep=True, timeout=2)
+    report = avfeed.check(pairs(write_wavs(tmp_path / "files", *names), *names), denoise(), deep=True)
     assert (found(report), report.good) == ({"crash": ["0.wav", "1.wav"], "hang": ["2.wav"]}, 1)
     assert names[0] in details(report, "crash")[0]
 

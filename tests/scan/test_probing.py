@@ -64,30 +64,34 @@ def test_a_damaged_or_unusable_cache_costs_time_only(recordings, empty_cache, mo
         assert scan(recordings).table.to_pylist() == expected
 
 
+# A rank probes only once every rank has arrived: each is then either probing too, or waiting for the cache's lock.
 RANK = """
-import sys, time
+import os, sys, time, types
 from avfeed import scan
 from avfeed._media.audio import files as audio
+from avfeed._storage import cache_lock
 
-def slow(address, probe=audio.probe_audio):
+def arrive_and_pause(seconds):
+    os.makedirs(f"{sys.argv[2]}/{os.getpid()}", exist_ok=True)
+    time.sleep(seconds)
+
+def probe_together(address, probe=audio.probe_audio):
     sys.stdout.write("probed\\n")
-    time.sleep(0.3)
+    arrive_and_pause(0)
+    while len(os.listdir(sys.argv[2])) < 3:
+        time.sleep(0.01)
     return probe(address)
 
-audio.probe_audio = slow
-print("ready", flush=True)
-input()
+audio.probe_audio = probe_together
+cache_lock.time = types.SimpleNamespace(monotonic=lambda: 0.0, sleep=arrive_and_pause)
 print(scan(sys.argv[1]).table["num_samples"].to_pylist())
 """
 
 
 @pytest.mark.slow
-def test_ranks_that_start_together_probe_once(recordings):
-    command = [sys.executable, "-c", RANK, recordings]
-    ranks = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(3)]
-    assert [rank.stdout.readline() for rank in ranks] == ["ready\n"] * 3
-    for rank in ranks:
-        print(file=rank.stdin, flush=True)
+def test_ranks_that_start_together_probe_once(recordings, tmp_path):
+    command = [sys.executable, "-c", RANK, recordings, tmp_path / "arrived"]
+    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     output = "".join(rank.communicate()[0] for rank in ranks)
     assert output.count("probed") == 3 and output.count("[8000, 20000, 32000]") == 3
 

@@ -5,14 +5,17 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from avfeed._base import lru
 from avfeed._base.errors import AvfeedWarning
 from avfeed._base.lru import LRU
-from avfeed._storage import cache, cache_folder, cached_array, cached_bytes, cached_table
+from avfeed._storage import cache, cache_folder, cache_lock, cached_array, cached_bytes, cached_table
+from tests.support.clocks import log_process, logged_processes, record_waiting_threads, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 FORK = multiprocessing.get_context("fork")
@@ -112,17 +115,24 @@ def test_a_large_array_outlasts_the_truncation_of_its_entry(empty_cache):
     assert (array == np.arange(140_000)).all() and not array.flags.writeable
 
 
-def test_of_ranks_that_start_together_one_computes(empty_cache, tmp_path):
+def test_of_ranks_that_start_together_one_computes(empty_cache, tmp_path, monkeypatch):
+    computing, waiting = tmp_path / "computing", tmp_path / "waiting"
+
     def compute():
-        (tmp_path / str(os.getpid())).touch()
-        time.sleep(0.2)
+        log_process(computing)
+        wait_until(lambda: len({*logged_processes(computing), *logged_processes(waiting)}) == 3)
         return pa.table({"a": [1]})
 
+    def pause(seconds):
+        log_process(waiting)
+        time.sleep(seconds)
+
+    monkeypatch.setattr(cache_lock, "time", SimpleNamespace(monotonic=lambda: 0.0, sleep=pause))
     ranks = [FORK.Process(target=cached_table, args=("k", "key", compute)) for _ in range(3)]
     [rank.start() for rank in ranks]
     [rank.join() for rank in ranks]
     assert [rank.exitcode for rank in ranks] == [0, 0, 0]
-    assert len(os.listdir(tmp_path)) == 1
+    assert len(logged_processes(computing)) == 1
 
 
 def test_a_rank_that_dies_while_computing_blocks_nobody(empty_cache):
@@ -145,12 +155,18 @@ def test_recent_drops_what_was_used_longest_ago():
     assert [recent.peek(key) for key in ("aa", "bb", "cc")] == ["AA", None, "CC"]
 
 
-def test_recent_computes_once_for_many_threads_and_forgets_errors():
-    recent, calls = LRU(2), []
+def test_recent_computes_once_for_many_threads_and_forgets_errors(monkeypatch):
+    recent, calls, waiting = LRU(2), [], record_waiting_threads(monkeypatch, lru)
+
+    def compute():
+        calls.append(None)
+        wait_until(lambda: len(calls) + len(waiting) >= 4)
+        return 7
+
     with pytest.raises(AssertionError):
         recent.get("key", never)
     with ThreadPoolExecutor(4) as pool:
-        values = set(pool.map(lambda _: recent.get("key", lambda: calls.append(time.sleep(0.05)) or 7), range(4)))
+        values = set(pool.map(lambda _: recent.get("key", compute), range(4)))
     assert (values, len(calls)) == ({7}, 1)
 
 
@@ -161,6 +177,6 @@ def test_recent_in_a_forked_child_does_not_wait_for_the_parents_threads():
     started.wait()
     child = FORK.Process(target=recent.get, args=("key", int), daemon=True)
     child.start()
-    child.join(20)
+    child.join(120)
     finish.set()
     assert child.exitcode == 0

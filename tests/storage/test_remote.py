@@ -26,6 +26,7 @@ from avfeed._storage import (
     open_blob,
     prefetch,
     prefetch_all,
+    range_cache,
     read_bytes,
     remote,
     traffic,
@@ -35,6 +36,7 @@ from avfeed._storage import (
 )
 from avfeed._storage.range_cache import memory
 from tests.storage.archives import FILES, contents, tar_bytes, zip_bytes
+from tests.support.clocks import record_waiting_threads, wait_until
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -112,10 +114,12 @@ def test_files_are_prefetched_side_by_side(s3):
     assert len(asked(s3)) == 12 and s3.proxy.most_in_flight > 6
 
 
-def test_threads_that_want_the_same_bytes_share_a_request(s3):
-    url, s3.proxy.delay = s3.put("a", DATA), 0.2
+def test_threads_that_want_the_same_bytes_share_a_request(s3, monkeypatch):
+    url, waiting = s3.put("a", DATA), record_waiting_threads(monkeypatch, range_cache)
+    s3.proxy.wait = lambda path: wait_until(lambda: len(waiting) >= 3 or s3.proxy.most_in_flight > 1)
     with ThreadPoolExecutor(4) as pool:
         for start in (0, 9000):
+            waiting.clear()
             assert set(pool.map(read_bytes, [f"{url}:{start}:5000"] * 4)) == {DATA[start : start + 5000]}
     assert len(asked(s3)) == 2
 
@@ -158,7 +162,8 @@ def test_the_listing_that_takes_odd_keys_agrees_with_the_clients_own(s3):
 
 @pytest.mark.parametrize("fault", [500, 503, 429, "cut", "drop", "hang"])
 def test_a_passing_fault_is_retried(s3, monkeypatch, fault):
-    monkeypatch.setenv("AVFEED_RETRY_SECONDS", "6")
+    if fault == "hang":
+        monkeypatch.setattr("avfeed._storage.clients.patience", lambda: 0)  # for the shortest read timeout
     url = s3.put("a", DATA[:100_000])
     s3.proxy.faults.append(fault)
     assert read_bytes(url) == DATA[:100_000]

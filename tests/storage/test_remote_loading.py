@@ -3,7 +3,6 @@
 
 import shutil
 import threading
-import time
 from itertools import islice
 from types import SimpleNamespace
 
@@ -19,6 +18,7 @@ from avfeed._storage import forget_remote, opening, traffic
 from avfeed._storage.range_cache import memory
 from avfeed.outputs import Audio
 from avfeed.recipes import Frames, LipSync, Waveform
+from tests.support.clocks import wait_until
 from tests.support.loading import digests
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 from tests.support.sound_files import Kind, write_kind
@@ -119,9 +119,28 @@ def noise_files(s3, folder, count, samples):
 @pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 1}, {"processes": 1}], ids=str)
 def test_items_that_queue_get_more_requests_in_flight(s3, tmp_path, options):
     catalog = noise_files(s3, tmp_path / "small", 400, 1000)
-    s3.proxy.delay = 1.0  # so long that the store is the bottleneck on any machine
-    assert len(epoch(catalog, WAVES, batch_size=10, **options)) == 40
-    assert 64 < s3.proxy.most_in_flight <= 128 + 16
+    steps = {catalog[row].path.rpartition("/")[2]: row // 10 for row in range(400)}
+    due, held = [threading.Event() for _ in range(40)], set()
+
+    def hold_until_due(path):
+        """The store is the bottleneck: it answers for an item only when the trainer waits for that item's batch."""
+        name = path.rpartition("/")[2]
+        held.add(name)
+        due[steps[name]].wait()
+        held.discard(name)
+
+    with avfeed.Loader(catalog, WAVES, batch_size=10, shuffle=False, **options) as loader:
+        s3.proxy.wait, batches = hold_until_due, iter(loader)
+        try:
+            for step in range(25):
+                due[step].set()
+                next(batches)
+            wait_until(lambda: len(held) > 64)
+            assert len(held) <= 128 + 16
+        finally:
+            for event in due:
+                event.set()
+        assert len(list(batches)) == 15
 
 
 def test_the_look_ahead_doubles_only_while_items_queue():
@@ -134,8 +153,7 @@ def test_the_look_ahead_doubles_only_while_items_queue():
 
     def drain():
         gate.set()
-        while prefetcher._fetched < prefetcher._asked:
-            time.sleep(0.001)
+        wait_until(lambda: prefetcher._fetched == prefetcher._asked)
         gate.clear()
 
     seen = []
@@ -146,6 +164,7 @@ def test_the_look_ahead_doubles_only_while_items_queue():
         drain()
     prefetcher.stop()
     assert seen == [64, 64, 64, 128, 128, 256, 256, 256, 256]
+    assert len(prefetcher._threads._threads) == 128
 
 
 def test_the_threads_for_single_items_start_only_with_the_first_item():

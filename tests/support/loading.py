@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from avfeed._loader.threads import Threads
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -48,3 +50,18 @@ def digests(batches):
 def counted(batches):
     """The rows that training would count."""
     return [row for batch in batches for row in batch["index"][batch["valid"]].tolist()]
+
+
+def settle(loader):
+    """Wait until each batch that is on its way has finished or paused."""
+    pipeline = loader._pipeline
+    for ticket in pipeline._backlog._tickets:
+        if ticket.outcome is not None:
+            continue
+        if isinstance(pipeline._workers, Threads):
+            with ticket.request.finished:
+                pass
+        else:
+            worker = pipeline._workers._processes[ticket.request.slot]
+            while ticket.request.outcome is None and not worker.gone:
+                pipeline._workers._receive(worker, None)

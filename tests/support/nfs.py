@@ -8,7 +8,6 @@ _MARK = 1 << 30  # A position belongs to one opening of a file, whatever number 
 
 def go_stale(monkeypatch, descriptor):
     """Fail all reads through this opening of a file. A new opening works."""
-    monkeypatch.setenv("AVFEED_RETRY_SECONDS", "5")
     os.lseek(descriptor, _MARK, os.SEEK_SET)
 
     def unless_stale(real):

@@ -166,6 +166,9 @@ def s3_server():
 
 
 @pytest.fixture
-def s3(s3_server):
+def s3(s3_server, monkeypatch):
+    # How many requests a test sees must not depend on how long it takes, or on how slowly the server answers.
+    monkeypatch.setattr("avfeed._storage.remote._TRUST", 3600.0)
+    monkeypatch.setattr("avfeed._storage.clients.patience", lambda: 60.0)  # sets the read timeout, not the retries
     with s3_server.client() as prefix:
         yield prefix

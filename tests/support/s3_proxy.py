@@ -19,6 +19,8 @@ class Request(NamedTuple):
 class Proxy(http.server.ThreadingHTTPServer):
     """Set `delay` (seconds a request), queue `faults` for the next requests, or set `outage` for all of them.
 
+    To hold requests until some event, set `wait` to a function of the request's path.
+
     A fault is a status, "cut" (half the body), "drop" (no reply), "hang" (silence), "echo" (a 403 that quotes the
     request's headers, as S3 does), or None (no fault).
     """
@@ -39,15 +41,15 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.outage = None
         self.log = collections.deque(maxlen=100_000)
         self.most_in_flight = 0
-        self.wait = lambda: time.sleep(self.delay)
+        self.wait = lambda path: time.sleep(self.delay)
 
     def gather(self, count):
-        """Hold requests until `count` are in flight, or for ten seconds."""
+        """Hold requests until `count` are in flight, or for a minute."""
         enough = threading.Event()
 
-        def wait():
+        def wait(path):
             if self.in_flight < count:
-                enough.wait(10)
+                enough.wait(60)
             enough.set()
 
         self.wait = wait
@@ -89,7 +91,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             proxy.in_flight += 1
             proxy.most_in_flight = max(proxy.most_in_flight, proxy.in_flight)
         try:
-            proxy.wait()
+            proxy.wait(self.path)
             status, headers, data = self.answer(fault, body)
         finally:
             with proxy.lock:
