@@ -9,6 +9,9 @@ TEST_TOOLS := hypothesis psutil pytest pytest-timeout
 # What the drop-ins' projects pin. PyPI has no small build of an old torch, and conda-forge does.
 OLDEST := python=3.10 numpy=1.26.4 'pytorch=2.0.0=cpu_generic*'
 
+# The tests start hundreds of interpreters, which should not each compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick lint docs bench gpu routes oldest lowest newest
 
 demo: .venv/core
@@ -16,10 +19,11 @@ demo: .venv/core
 
 # Three processes keep two cores busy, since many tests wait for a server or a timeout.
 test: lint docs
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal --other-suites
 
+# One case of each test that is not marked slow.
 quick: .venv/dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" --cases 1
 
 # mypy runs again to catch what Python 3.10 lacks. There, some of the newest NumPy's annotations turn into Any.
 lint: .venv/dev
@@ -45,7 +49,7 @@ gpu:
 routes: .venv/dev
 	$(BIN)/pytest tests/install/routes.py
 
-# Installs the checkout beside an old Python, NumPy and torch as a user would, and runs the quick tests there.
+# Installs the checkout beside an old Python, NumPy and torch as a user would, and runs the tests not marked slow there.
 oldest:
 	rm -rf .venv-oldest build
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-oldest" --override-channels --channel conda-forge $(OLDEST) pip

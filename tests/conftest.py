@@ -1,6 +1,5 @@
+import gc
 import os
-import zlib
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from avfeed._ops import native
 from avfeed._prepare import synthetic
 from tests.scan.corpus import write_recordings
+
+pytest_plugins = ["tests.summary", "tests.support.ray_cluster"]
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -23,19 +24,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--cases", type=int, metavar="N", help="run only N cases of each parametrized test")
-
-
-def pytest_collection_modifyitems(config, items):
-    if not (most := config.getoption("--cases")):
-        return
-    by_test = defaultdict(list)
-    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):  # a fixed, arbitrary choice
-        by_test[item.path, item.originalname].append(item)
-    left_out = {item for cases in by_test.values() for item in cases[most:]}
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection builds lives to the end. Hiding it from the garbage collector makes each later pass cheap."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):

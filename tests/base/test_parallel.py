@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import os
 import signal
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ import pytest
 from avfeed._base.errors import AvfeedError, AvfeedWarning, ManifestError, MediaError, StorageError, warn
 from avfeed._base.parallel import map_chunks
 from tests.support.clocks import wait_until
-from tests.support.ray_cluster import ray_address  # noqa: F401
 
 
 @pytest.fixture(params=["inline", "threads", pytest.param("ray", marks=pytest.mark.slow)])

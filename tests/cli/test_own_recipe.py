@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import avfeed
-from tests.support.ray_cluster import ray_address  # noqa: F401
 
 MODULE = """
 from dataclasses import dataclass
@@ -133,7 +132,7 @@ def test_a_deep_check_takes_the_recipe(avfeed_command, speech_folder, name, good
 
 
 @pytest.mark.slow
-def test_ray_workers_get_a_recipe_that_they_cannot_import(ray_address, speech_folder, project):  # noqa: F811
+def test_ray_workers_get_a_recipe_that_they_cannot_import(ray_address, speech_folder, project):
     command = [sys.executable, "-m", "avfeed", "pack", speech_folder, "pack", "--ray", ray_address]
     subprocess.run([*command, "--recipe", "../own_data.py:Telephone"], cwd="elsewhere", check=True, timeout=120)
     assert len(avfeed.scan(project / "elsewhere/pack").filter(lambda item: not item.get("error"))) == 5

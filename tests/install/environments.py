@@ -28,10 +28,10 @@ def copy_checkout(folder):
     return folder
 
 
-def build(folder, *options):
+def build(folder, *options, **variables):
     """Fill `folder/dist`. With no options: an sdist, and a wheel that is built from it."""
     source = copy_checkout(folder / "source")
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder / "dist", *options, cwd=source)
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder / "dist", *options, cwd=source, **variables)
     shutil.rmtree(source)
 
 

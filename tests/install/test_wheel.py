@@ -16,6 +16,8 @@ tomllib = pytest.importorskip("tomllib", reason="the wheel for every Python is b
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_cache")]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 NOWHERE = "http://127.0.0.1:9"  # never reached: the extra is missed first
+# Optimizing takes over half a minute. Every other test runs on the optimized kernels, and so does `make routes`.
+UNOPTIMIZED_CC = f'#!/bin/sh\nexec {os.environ.get("CC", "cc")} "$@" -O0 -Dalways_inline=unused\n'
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +29,9 @@ def built(tmp_path_factory):
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "done").exists():
-            build(folder)
+            (folder / "cc").write_text(UNOPTIMIZED_CC)
+            (folder / "cc").chmod(0o755)
+            build(folder, CC=str(folder / "cc"))
             Environment(folder / "environment").install(*folder.glob("dist/*.whl"))
             (folder / "done").touch()
     return folder
@@ -130,6 +134,10 @@ def test_a_type_checker_sees_the_lazy_names(installed, tmp_path):
         "avfeed.Loader(rows, avfeed.recipes.Waveform(), batchsize=4)\n"
         "LipSync(size='large')\n"
         "avfeed.Lodaer\n"
+    )
+    # Reading the dependencies' own types would take most of the time.
+    (tmp_path / "mypy.ini").write_text(
+        "[mypy]\n[mypy-numpy.*,av.*,pyarrow.*,PIL.*,click.*]\nfollow_imports = skip\nfollow_imports_for_stubs = true\n"
     )
     version = installed.packages.parent.name.removeprefix("python")
     options = "--strict", "--python-version", version, "--python-executable", installed.bin / "python"

@@ -7,13 +7,12 @@ import pytest
 
 from tests.integrations.corpus import GOOD, Run
 from tests.integrations.ranks import launch
-from tests.support.ray_cluster import ray_address  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def on_ray(ray_address):  # noqa: F811
+def on_ray(ray_address):
     def go(run, workers, kill_after=None):
         record, line = run.prepare("--address", ray_address, "--workers", workers)
         assert launch(1, "ray_runs:run", line, record, kill_after)[0] == [kill_after is not None]

@@ -14,7 +14,6 @@ from tests.prepare.test_every_pack import PACKS, sources  # noqa: F401
 from tests.prepare.test_pack import contents, make, source  # noqa: F401
 from tests.prepare.test_pack_selection import RECIPES
 from tests.prepare.test_tokenize import Faulty, codec, manifest  # noqa: F401
-from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.token_corpus import letters
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")]

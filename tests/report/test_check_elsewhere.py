@@ -10,7 +10,6 @@ from avfeed._report.check.report import json_pieces
 from avfeed.recipes import Waveform
 from tests.report.check_corpora import found, overwrite, write_faulty_speech, write_wavs
 from tests.support.clocks import time_out_only_hung_children
-from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")]

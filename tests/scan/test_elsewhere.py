@@ -7,7 +7,6 @@ import pytest
 
 from avfeed import ManifestError, StorageError, scan
 from tests.scan.corpus import LENGTHS, column, names, ramp, samples, write
-from tests.support.ray_cluster import ray_address  # noqa: F401
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -39,7 +38,7 @@ def test_an_outage_is_no_run_of_bad_files(s3, recordings, monkeypatch):  # noqa:
     assert column(scan([f"{url}/{name}" for name in LENGTHS]), "error") == [None] * 3
 
 
-def test_ray_gives_the_local_catalog(ray_address, recordings, empty_cache, probes):  # noqa: F811
+def test_ray_gives_the_local_catalog(ray_address, recordings, empty_cache, probes):
     write(recordings / "junk.wav", "junk")
     spread = scan(recordings, ray=ray_address).table
     assert probes == []

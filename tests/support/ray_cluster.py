@@ -1,4 +1,4 @@
-"""A real Ray on loopback. Import the fixture: `from tests.support.ray_cluster import ray_address  # noqa: F401`."""
+"""A real Ray on loopback. As a pytest plugin, it runs the tests that use the fixture `ray_address` together."""
 
 import contextlib
 import importlib.util
@@ -25,6 +25,7 @@ print("address", context.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 ray.shutdown()
 """
+_running, _addresses = contextlib.ExitStack(), []
 
 
 @contextlib.contextmanager
@@ -55,9 +56,31 @@ def local_ray(cpus=2):
                         head.communicate()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def ray_address():
+    """Starting a cluster takes many seconds, so consecutive tests share one."""
     if not importlib.util.find_spec("ray"):
-        pytest.skip("Ray is not installed")
-    with local_ray() as address:
-        yield address
+        pytest.skip("Ray is not installed; run `pip install -e '.[dev]'`")
+    if not _addresses:
+        _addresses.append(_running.enter_context(local_ray()))
+        _running.callback(_addresses.clear)
+    return _addresses[0]
+
+
+def _uses_ray(item):
+    """Whether a test names the fixture, or is the "ray" case of a fixture `where`, which then asks for it."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return "ray_address" in item.fixturenames or parameters.get("where") == "ray"
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not _uses_ray(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    try:
+        return (yield)
+    finally:
+        if nextitem is None or not _uses_ray(nextitem):
+            _running.close()

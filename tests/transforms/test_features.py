@@ -73,10 +73,19 @@ LIBROSA_OPTIONS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def librosa():
+    """librosa, without the half minute in which it compiles ufuncs that its spectrograms do not call."""
+    module, numba = pytest.importorskip("librosa"), pytest.importorskip("numba")
+    with pytest.MonkeyPatch.context() as patch:
+        for compiler in "vectorize", "guvectorize":
+            patch.setattr(numba, compiler, lambda *_, **__: lambda function: function)
+        yield module  # It imports its parts when they are first used.
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("options", LIBROSA_OPTIONS, ids=lambda options: str(options.get("n_fft")))
-def test_mel_is_librosas(kernels, options):
-    librosa = pytest.importorskip("librosa")
+def test_mel_is_librosas(kernels, librosa, options):
     wave = voice(20_011)
     expected = librosa.feature.melspectrogram(y=wave.astype(np.float64), sr=RATE, **options).T
     assert gap(T.Mel(**options)(wave), np.log(np.maximum(expected, 1e-10))) < 2e-3
@@ -85,8 +94,7 @@ def test_mel_is_librosas(kernels, options):
 
 
 @pytest.mark.slow
-def test_decibels_are_librosas(kernels):
-    librosa = pytest.importorskip("librosa")
+def test_decibels_are_librosas(kernels, librosa):
     wave = voice(20_011)
     power, magnitude = (librosa.feature.melspectrogram(y=wave, sr=RATE, power=power).T for power in (2, 1))
     assert gap(T.Mel(log="db", top_db=40)(wave), librosa.power_to_db(power, top_db=40)) < 2e-3
@@ -99,8 +107,8 @@ def magnitudes(wave, margin, epsilon):
 
 
 @pytest.mark.slow
-def test_the_vocoders_mels_follow_their_definitions(kernels):
-    filters = pytest.importorskip("librosa").filters.mel
+def test_the_vocoders_mels_follow_their_definitions(kernels, librosa):
+    filters = librosa.filters.mel
     wave = voice(8192 + 255, rate=24000)
     for fmax in 8000, None:
         expected = magnitudes(wave, 384, 1e-9) @ filters(sr=22050, n_fft=1024, n_mels=80, fmax=fmax).T
