@@ -37,7 +37,7 @@ from avfeed._storage import (
 from avfeed._storage.range_cache import memory
 from tests.storage.archives import FILES, contents, tar_bytes, zip_bytes
 from tests.support.clocks import record_waiting_threads, wait_until
-from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server  # noqa: F401
+from tests.support.s3 import ACCESS_KEY, SECRET_KEY, s3, s3_server, set_read_timeout  # noqa: F401
 
 pytestmark = pytest.mark.slow
 DATA = np.random.default_rng(0).bytes(3_000_000)
@@ -163,7 +163,7 @@ def test_the_listing_that_takes_odd_keys_agrees_with_the_clients_own(s3):
 @pytest.mark.parametrize("fault", [500, 503, 429, "cut", "drop", "hang"])
 def test_a_passing_fault_is_retried(s3, monkeypatch, fault):
     if fault == "hang":
-        monkeypatch.setattr("avfeed._storage.clients.patience", lambda: 0)  # for the shortest read timeout
+        set_read_timeout(monkeypatch, 1)  # A healthy answer that is slower than this is retried too.
     url = s3.put("a", DATA[:100_000])
     s3.proxy.faults.append(fault)
     assert read_bytes(url) == DATA[:100_000]

@@ -14,12 +14,13 @@ import subprocess
 import tempfile
 import time
 import uuid
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from avfeed._storage import forget_remote
+from avfeed._storage import clients, forget_remote
 from tests.support.s3_proxy import running_proxy
 
 BUCKET = "corpus"
@@ -165,10 +166,23 @@ def s3_server():
         yield _servers[0]
 
 
+def set_read_timeout(monkeypatch, seconds):
+    """Set for how long the server may be silent, which otherwise follows from AVFEED_RETRY_SECONDS."""
+    real_limits = clients._read_limits
+
+    def limits():
+        options = real_limits()
+        assert "read_timeout" in options["client_options"]
+        options["client_options"]["read_timeout"] = timedelta(seconds=seconds)
+        return options
+
+    monkeypatch.setattr(clients, "_read_limits", limits)
+
+
 @pytest.fixture
 def s3(s3_server, monkeypatch):
     # How many requests a test sees must not depend on how long it takes, or on how slowly the server answers.
     monkeypatch.setattr("avfeed._storage.remote._TRUST", 3600.0)
-    monkeypatch.setattr("avfeed._storage.clients.patience", lambda: 60.0)  # sets the read timeout, not the retries
+    set_read_timeout(monkeypatch, 240)
     with s3_server.client() as prefix:
         yield prefix
