@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from avfeed._ops import native
 from avfeed._prepare import synthetic
 from tests.scan.corpus import write_recordings
+from tests.support.needs import NO_C
 
 pytest_plugins = ["tests.summary", "tests.support.ray_cluster"]
 
@@ -37,7 +38,7 @@ def pytest_collection():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("no CUDA device")
+        pytest.skip("no CUDA device; run `make gpu` on a machine with an NVIDIA GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,10 +62,10 @@ def kernels(request, monkeypatch):
         yield request.param
         return
     if lib is None:
-        pytest.skip("the C extension is not built")
+        pytest.skip(NO_C)
     before = lib.uses_avx2()
     if lib.use_avx2(request.param == "avx2") != (request.param == "avx2"):
-        pytest.skip("this processor has no AVX2")
+        pytest.skip("this processor has no AVX2; run these on an x86-64 processor that has it")
     yield request.param
     lib.use_avx2(before)
 

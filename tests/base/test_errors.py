@@ -39,7 +39,7 @@ except Exception as error:
     assert [printed.count(text) for text in ("note 1", "KeyError: 'later'", "ZeroDivisionError")] == [1, 1, earlier]
 
 
-@pytest.mark.parametrize("processes", [0, 1])
+@pytest.mark.parametrize("processes", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_traceback_of_a_recipes_bug_names_the_file_and_the_function(speech_folder, processes):
     printed = traceback_of(f"""
 import avfeed

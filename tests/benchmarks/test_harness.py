@@ -11,8 +11,9 @@ import soundfile
 from benchmarks.harness import Corpora, gil, results, same, tables
 from benchmarks.harness.command import main
 from benchmarks.harness.process import environment
+from tests.support.needs import needs_linux
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness reads /proc")
+pytestmark = needs_linux
 
 
 def bench(work, *arguments):
@@ -72,6 +73,7 @@ def test_an_unknown_workload_is_a_usage_error(tmp_path, capsys):
     assert "there are: sound, faulty" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_every_workload_loads_without_torch():
     script = (
         "import sys; from benchmarks.harness.command import main; sys.exit(main(['--list']) or 'torch' in sys.modules)"
@@ -82,7 +84,7 @@ def test_every_workload_loads_without_torch():
 def test_the_gil_sampler_tells_its_controls_apart(tmp_path):
     sampler = gil.build_sampler(tmp_path)
     if sampler is None:
-        pytest.skip("there is no C compiler")
+        pytest.skip("no C compiler; run `apt-get install gcc`")
     shares = gil.controls(sampler)
     assert shares["free"] < 0.5 < shares["held"]
 
@@ -104,7 +106,10 @@ def test_speech_is_the_same_in_both_formats_and_an_unfinished_corpus_is_built_ag
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not find_spec("torchcodec"), reason="the peers are not installed")
+@pytest.mark.skipif(
+    not find_spec("torchcodec"),
+    reason="the benchmarks' peers are not installed; run `.venv/bin/pip install -e '.[bench]'`",
+)
 def test_peers_decode_with_the_ffmpeg_of_pyav(tmp_path):
     script = "import torchcodec.decoders; print(*{line.split()[-1] for line in open('/proc/self/maps')}, sep='\\n')"
     mapped = subprocess.check_output([sys.executable, "-c", script], env=environment(tmp_path), text=True).split()

@@ -17,6 +17,7 @@ from avfeed.recipes import AudioText, Clips, Frames, LipSync, Waveform
 from tests.recipes.speech_files import RATE, epoch, noise, normalised, write_jsonl
 from tests.scan.corpus import column, write_frames
 from tests.support import AWKWARD
+from tests.support.needs import needs_c
 from tests.support.sound_files import Kind, write_sound
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
@@ -85,7 +86,7 @@ def test_a_span_that_overshoots_by_half_a_second_is_clipped(tmp_path):
     assert_on_every_path(write_jsonl(tmp_path / "m.jsonl", rows), [wave[24000:]] * 2, tmp_path)
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 def test_a_tolerated_length_stays_in_the_kernel_and_equals_the_plain_reader(tmp_path, monkeypatch):
     write(tmp_path / "a.wav", noise(20007))
     catalog = unverified(tmp_path, path=["a.wav"] * 2, num_samples=[20000, 21000], sample_rate=[RATE] * 2)

@@ -73,6 +73,7 @@ def test_a_file_name_cannot_steer_the_terminal(avfeed_command, tmp_path):
     assert "a\\x1b[2J\\nok.wav" in avfeed_command("check", tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_the_command_survives_a_crash_among_the_files_that_a_manifest_is_sampled_by(tmp_path, monkeypatch):
     set_traps(tmp_path / "traps", monkeypatch)
     write_wavs(tmp_path, "a.wav", "trap-crash-probing.wav")
@@ -82,6 +83,7 @@ def test_the_command_survives_a_crash_among_the_files_that_a_manifest_is_sampled
     assert result.returncode == 1 and "trap-crash-probing.wav (row 1): the decoder crashed" in result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("send", "number", "status"), [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)])
 def test_a_hung_child_ends_with_the_command(tmp_path, monkeypatch, send, number, status):
     hung = set_traps(tmp_path / "traps", monkeypatch) / "hung"

@@ -125,6 +125,7 @@ def test_worker_processes_can_load_the_recipe(avfeed_command, speech_folder, mon
     assert "float32 [8, 5]" in json.loads(result.stdout)["shapes"].values()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "good"), [("Head", 22), ("start", 23)])
 def test_a_deep_check_takes_the_recipe(avfeed_command, speech_folder, name, good):
     result = avfeed_command("check", speech_folder, "--recipe", f"own_data:{name}", "--deep", "--json")

@@ -65,6 +65,7 @@ def test_bench_tries_settings_and_a_pack(avfeed_command, speech_folder):
     assert "a pack" in [trial["change"] for trial in json.loads(result.stdout)["trials"]]
 
 
+@pytest.mark.slow
 def test_bench_and_preview_choose_torch_for_bfloat16(avfeed_command, face_folder):
     pytest.importorskip("torch")
     result = avfeed_command("bench", face_folder, "--recipe", "own_samples:half", "--batch-size", 2, *QUICK)

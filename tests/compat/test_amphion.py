@@ -15,7 +15,8 @@ import avfeed
 from avfeed.compat import amphion
 from avfeed.compat._amphion_prompts import _resampled
 from avfeed.compat._amphion_text import text_ids
-from tests.support.token_corpus import SYMBOLS, config, letters, needs_espeak, phone_ids, save_encodec, write_tokens
+from tests.support.needs import needs_espeak
+from tests.support.token_corpus import SYMBOLS, config, letters, phone_ids, save_encodec, write_tokens
 
 BATCHES = [[number] for number in range(20)]
 

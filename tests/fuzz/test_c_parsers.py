@@ -11,6 +11,7 @@ import soundfile
 
 from tests.support import AWKWARD
 from tests.support.flac_writer import varied_channels, varied_samples, write_flac
+from tests.support.needs import NO_SANITIZERS
 
 HERE = Path(__file__).parent
 SOURCES = HERE.parent.parent / "src" / "avfeed" / "_ops" / "csrc"
@@ -24,7 +25,7 @@ def fuzz(folder, fuzzer, sources, files):
     command.append("-Dalways_inline=unused")  # Instrumenting every inlined copy takes ten times as long.
     (folder / "empty.c").write_text("int main(void) { return 0; }")
     if not compiler or subprocess.run([*command, "empty.c"], cwd=folder, capture_output=True).returncode:
-        pytest.skip("needs a C compiler with AddressSanitizer and UBSan")
+        pytest.skip(NO_SANITIZERS)
     sources = [HERE / fuzzer, *(SOURCES / name for name in sources)]
     subprocess.run([*command, f"-I{SOURCES}", *sources, "-o", folder / "fuzz"], check=True)
     # The leak checker needs ptrace, which containers often forbid.

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from avfeed._ops import native
 from tests.fuzz import test_audio_files, test_c_parsers
 from tests.support.lossy_files import native_index, outcome, with_right_crcs, without_c, write_ordinary_files
+from tests.support.needs import needs_c
 
 SOURCES = "lossy.c", "packet_window.c", "audio_index.c", "index_frames.c", "index_ogg.c", "index_m4a.c"
 
@@ -23,7 +23,7 @@ def test_damaged_files_never_make_the_c_code_misbehave(files, tmp_path):
         assert copies / 5 < accepted < copies, "some copies must pass and some must not"
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 def test_a_damaged_file_reads_the_same_with_and_without_c(files, tmp_path):
     rng = np.random.default_rng(test_audio_files.SEED)
     is_accepted = []

@@ -27,6 +27,7 @@ def test_importing_and_asking_for_help_load_nothing_heavy():
     assert not loaded & {"numpy", "av", "pyarrow", "PIL", "soundfile", "torch", "ray", "transformers"}
 
 
+@pytest.mark.slow
 def test_batches_of_a_scanned_wav_corpus_do_not_load_ffmpeg(speech_folder):
     script = (
         "import sys, avfeed; from avfeed import outputs, transforms\n"

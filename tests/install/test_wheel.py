@@ -12,7 +12,7 @@ import pytest
 
 from tests.install.environments import ROOT, Environment, build, run
 
-tomllib = pytest.importorskip("tomllib", reason="the wheel for every Python is built by Python 3.11 or later")
+tomllib = pytest.importorskip("tomllib", reason="the abi3 wheel needs a newer Python; run this with 3.11 or later")
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_cache")]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 NOWHERE = "http://127.0.0.1:9"  # never reached: the extra is missed first

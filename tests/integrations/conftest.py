@@ -4,12 +4,13 @@ import pytest
 
 from tests.integrations import corpus
 from tests.integrations.ranks import launch
+from tests.support.needs import INSTALL_DEV
 
 
 @pytest.fixture(scope="session")
 def manifest(tmp_path_factory):
     if missing := [name for name in ("torch", "lightning", "accelerate", "transformers") if not find_spec(name)]:
-        pytest.skip(f"not installed: {', '.join(missing)}")
+        pytest.skip(f"not installed: {', '.join(missing)}; {INSTALL_DEV}")
     return corpus.write(tmp_path_factory.mktemp("numbered"))
 
 

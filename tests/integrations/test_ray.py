@@ -31,7 +31,9 @@ def test_a_run_killed_on_ray_leaves_a_checkpoint_that_resumes_on_more_ranks(mani
     assert run.epochs() == [GOOD, GOOD]
 
 
-@pytest.mark.skipif(not os.environ.get("AVFEED_TEST_RAY_RESUME"), reason="takes minutes; set AVFEED_TEST_RAY_RESUME=1")
+@pytest.mark.skipif(
+    not os.environ.get("AVFEED_TEST_RAY_RESUME"), reason="resuming on Ray takes minutes; set AVFEED_TEST_RAY_RESUME=1"
+)
 @pytest.mark.timeout(900)
 def test_ray_train_resumes_on_as_many_workers_on_fewer_and_on_more(manifest, by_hand, on_ray, tmp_path):
     run = Run("ray", manifest, tmp_path)

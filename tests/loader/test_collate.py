@@ -90,7 +90,15 @@ def test_a_dict_needs_samples_that_are_dicts_and_no_collate_function():
         Loader([{"x": np.ones(2)}], torch.utils.data.default_collate, pad_to={"x": 4})
 
 
-@pytest.mark.parametrize("options", [{"workers": 0}, {"output": "torch"}, {"processes": 2}, {"sizes": "num_samples"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"workers": 0},
+        {"output": "torch"},
+        pytest.param({"processes": 2}, marks=pytest.mark.slow),
+        {"sizes": "num_samples"},
+    ],
+)
 def test_resampling_past_the_budget_warns_once(telephone, options):
     loader = Loader(telephone, partial(speech, sample_rate=16000), max_tokens=40_000, **options)
     (message,) = warnings_of(loader)
@@ -139,6 +147,7 @@ def test_ordinary_use_gets_no_warning(catalog, function, options):
     assert warnings_of(Loader(catalog, function, **options)) == []
 
 
+@pytest.mark.slow
 def test_a_worker_process_gives_the_padding_warning_once(catalog, capfd):
     (warning,) = warnings_of(Loader(catalog.filter(np.arange(23) < 4), speech, pad_to=80, processes=1))
     assert "98.8% padding" in warning and "padding" not in capfd.readouterr().err

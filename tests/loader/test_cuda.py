@@ -127,7 +127,9 @@ def test_a_fork_does_not_part_the_gpu_from_the_pinned_memory(gpu, catalog):
             np.testing.assert_array_equal(batch["noise"].cpu().numpy(), host["noise"])
 
 
-@pytest.mark.skipif(not dist.is_available(), reason="this torch has no process groups")
+@pytest.mark.skipif(
+    not dist.is_available(), reason="this torch has no torch.distributed; install PyPI's build for Linux"
+)
 @pytest.mark.parametrize("backend", [pytest.param("nccl", marks=pytest.mark.gpu), "gloo"])
 def test_one_rank_trains_and_resumes_in_a_process_group(catalog, tmp_path, monkeypatch, backend):
     device = "cuda" if backend == "nccl" else "cpu"

@@ -31,7 +31,7 @@ def test_a_device_gives_what_the_host_does(speech_folder, face_folder, recipe, d
                 assert moved[name] == value
 
 
-@pytest.mark.skipif(not hasattr(torch.cpu, "Event"), reason="this torch has no stand-in for CUDA's events")
+@pytest.mark.skipif(not hasattr(torch.cpu, "Event"), reason="torch.cpu has no Event; run `pip install -U torch`")
 def test_no_buffer_is_reused_while_its_copy_is_in_flight(catalog, monkeypatch):
     def addresses():
         with Loader(catalog, Noise(), batch_size=2, remainder="drop", device="cpu") as loader:
@@ -114,7 +114,7 @@ def test_a_copy_to_a_gpu_is_made_on_that_gpu_and_awaited_before_use(monkeypatch)
 @pytest.mark.parametrize("device", ["mps", "xpu", "hpu"])
 def test_a_kind_of_device_that_is_not_there_is_refused_at_once(catalog, device):
     if getattr(getattr(torch, device, None), "is_available", torch.backends.mps.is_available)():
-        pytest.skip(f"there is a {device} device")
+        pytest.skip(f"this machine has a {device} device; run this on one without")
     with pytest.raises(ValueError, match=f"device(='{device}', but torch cannot use it| must be one)"):
         Loader(catalog, Noise(), device=device)
 
@@ -128,14 +128,14 @@ def test_mps_gets_no_double_precision(monkeypatch):
     torch.testing.assert_close(batch, {"start": torch.tensor([0.5]), "more": single, "index": torch.tensor([2**40])})
 
 
-@pytest.mark.skipif(not hasattr(torch.cpu, "Event"), reason="this torch has no stand-in for CUDA's events")
+@pytest.mark.skipif(not hasattr(torch.cpu, "Event"), reason="torch.cpu has no Event; run `pip install -U torch`")
 def test_copies_that_lag_count_against_prefetch_bytes(catalog, monkeypatch):
     monkeypatch.setattr(torch.cpu.Event, "query", lambda event: False)
     with Loader(catalog, Noise(), batch_size=2, remainder="drop", device="cpu", prefetch_bytes=1 << 20) as loader:
         assert len({batch["noise"].data_ptr() for batch in islice(loader.forever(), 30)}) <= 7
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="another test may have started CUDA")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA may be initialized already; set CUDA_VISIBLE_DEVICES=-1")
 def test_a_worker_process_selects_its_gpu_only_if_its_code_starts_cuda(monkeypatch):
     selected = []
     monkeypatch.setattr(torch.cuda, "set_device", selected.append)

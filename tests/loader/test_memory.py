@@ -20,9 +20,9 @@ from avfeed._loader.threads import Threads
 from avfeed.outputs import Audio
 from avfeed.recipes import Waveform
 from tests.support.loading import Noise, digests, settle
+from tests.support.needs import needs_linux
 
 LIMIT, LARGE = 6 << 20, 160_000  # bytes, and samples
-linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,7 @@ def test_the_pool_stays_within_prefetch_bytes_whatever_the_order_of_sizes(uneven
     assert seen == [batch["audio"][-1][-3:].tolist() for batch in Loader(uneven, recipe, workers=0, **options)]
 
 
-@linux
+@needs_linux
 @pytest.mark.slow
 def test_shared_memory_stays_within_prefetch_bytes(uneven):
     options = {"batch_size": 2, "shuffle": False}
@@ -170,7 +170,7 @@ def test_a_users_own_memory_error_gets_the_batchs_name(catalog):
     assert "000.wav" in caught.value.__notes__[-1]
 
 
-@linux
+@needs_linux
 @pytest.mark.slow
 @pytest.mark.parametrize("limits", [{"AS": 6 << 30, "NOFILE": 64}, {"FSIZE": 1 << 20}], ids=str)
 def test_a_trainer_can_keep_many_batches_of_worker_processes_under_a_ulimit(speech_folder, limits):
@@ -186,7 +186,7 @@ assert digests(load(processes=1)) == digests(load())
     subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
 
 
-@linux
+@needs_linux
 @pytest.mark.slow
 def test_the_limit_on_kept_blocks_is_for_all_workers_together(catalog, monkeypatch):
     monkeypatch.setattr(lending, "_MAX_LOANS", 8)
@@ -196,7 +196,7 @@ def test_the_limit_on_kept_blocks_is_for_all_workers_together(catalog, monkeypat
     assert sum(hasattr(buffers.root_of(batch["noise"]).base, "pages") for batch in kept) == 8
 
 
-@linux
+@needs_linux
 @pytest.mark.slow
 def test_kept_batches_hold_only_their_own_shared_memory(catalog, monkeypatch):
     monkeypatch.setattr(lending, "_MAX_LOANS", 8)
@@ -213,7 +213,7 @@ def test_kept_batches_hold_only_their_own_shared_memory(catalog, monkeypatch):
     os.close(fd)
 
 
-@linux
+@needs_linux
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_and_its_parent_each_have_their_own_batch(catalog):

@@ -82,6 +82,7 @@ def test_an_item_that_fails_on_some_draws_stands_in_for_itself_in_a_bucket_of_on
     assert not batch["loaded"].any() and 0 < batch["failed"].sum() < 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"batch_size": 1}, {"batch_size": 32}, {"max_tokens": 400}], ids=str)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_large_bucket_of_bad_files_does_not_end_the_run(options, seed):

@@ -14,6 +14,7 @@ from avfeed._media.audio.files import open_audio, probe_audio, read_audio
 from avfeed._ops import native
 from avfeed._storage import open_blob
 from avfeed.recipes import Waveform
+from tests.support.needs import needs_c
 from tests.support.sound_files import marked_channels
 
 SAMPLES = marked_channels(8000, 1, 0.5)[0]  # an odd number of them
@@ -178,7 +179,7 @@ def test_a_file_of_over_4_gib_is_read_to_its_end(name, stated, tmp_path):
         np.testing.assert_array_equal(reader.read(count - len(SAMPLES), count)[0], sized.samples)
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 @pytest.mark.parametrize("stated", [None, WRAP - 1])
 def test_the_batch_kernel_reads_beyond_4_gib(stated, tmp_path):
     sized = Sized(tmp_path, *SIZED["wav"])

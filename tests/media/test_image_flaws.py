@@ -134,5 +134,5 @@ def test_a_scan_finds_pictures_of_the_rarer_formats(tmp_path, suffix):
     try:
         NOISE.save(tmp_path / f"a{suffix}")
     except (KeyError, ValueError):
-        pytest.skip(f"this Pillow cannot write {suffix}")
+        pytest.skip(f"this Pillow cannot write {suffix}; run `pip install -U pillow`")
     assert scan(tmp_path, kind="image")[0]["width"] == NOISE.width

@@ -15,7 +15,6 @@ from avfeed._media.audio.files import open_audio, probe_audio, read_audio
 from avfeed._media.audio.index import SIZE
 from avfeed._media.audio.native_codecs import load_codecs
 from avfeed._media.audio.native_packets import OPUS_RATES
-from avfeed._ops import native
 from avfeed._ops.resample import resampled_length
 from avfeed._storage import Blob
 from tests.media.test_audio_decoders import write_faac
@@ -23,9 +22,10 @@ from tests.support import AWKWARD
 from tests.support import lossy_files as lossy
 from tests.support.cache import count_records
 from tests.support.lossy_files import ID3V1, decode_file, native_index, outcome, windows_of, without_c
+from tests.support.needs import needs_c
 from tests.support.sound_files import Kind, write_kind
 
-pytestmark = pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+pytestmark = needs_c
 
 MEAN, ALL = -1, -2
 OPUS = Kind(".opus", "libopus", 48000, "stereo")

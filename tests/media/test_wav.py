@@ -15,6 +15,7 @@ from avfeed._ops import native
 from avfeed._storage import open_blob
 from tests.support import AWKWARD
 from tests.support.float_sinks import ALL, MEAN, assert_every_sink_equals, decode_floats, memory_file
+from tests.support.needs import needs_c
 
 SAMPLES = np.arange(-500, 500, dtype="<i2")
 
@@ -111,7 +112,7 @@ def test_a_broken_file_is_refused_on_opening(kernels, data, cause, tmp_path):
         open_audio(tmp_path / "a.wav")
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 @pytest.mark.parametrize("name", ["u8", "rf64", "extensible", "streamed", "odd_chunks"])
 def test_the_c_parser_and_its_twin_agree_on_damaged_headers(name, tmp_path):
     rng, accepted = np.random.default_rng(0), 0

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from avfeed._ops import native
 from avfeed._ops.block_masks import Masking, block_masks, write_block_masks
 from tests.support import REFERENCE
+from tests.support.needs import needs_c
 
 DISTRIBUTIONS = json.loads((REFERENCE / "waveform" / "mask_distributions.json").read_text())
 NAMES = {
@@ -50,7 +51,7 @@ def test_masks_are_distributed_as_fairseqs(case):
     assert masks[:, -8:].mean(axis=0) == pytest.approx(case["masked_rate_last_8"], abs=five_errors)
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 @given(maskings, st.lists(st.tuples(st.integers(0, 130), keys), min_size=1, max_size=4))
 def test_c_and_numpy_give_the_same_bits(masking, rows):
     frames, row_keys = map(list, zip(*rows, strict=True))

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from avfeed._ops import native
 from avfeed._ops.mix_turns import block_turns
 from avfeed._plan import mixing
+from tests.support.needs import needs_c
 
-pytestmark = pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+pytestmark = needs_c
 
 
 @given(

@@ -47,7 +47,9 @@ def converted(planes, **options):
     return out
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="FFmpeg rounds otherwise on this processor")
+@pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "AMD64"), reason="FFmpeg rounds differently here; run it on x86-64"
+)
 @pytest.mark.parametrize("matrix", MATRICES)
 @pytest.mark.parametrize("full_range", [False, True])
 def test_conversion_gives_ffmpegs_bytes(kernels, matrix, full_range):

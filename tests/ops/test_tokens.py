@@ -5,10 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avfeed._ops import native
 from avfeed._ops.tokens import fill_codes, fill_phones
-
-needs_c = pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+from tests.support.needs import needs_c
 
 
 def saved(array):

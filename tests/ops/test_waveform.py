@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from avfeed._ops import native
 from avfeed._ops.waveform import as_pcm, crop_start, layer_norm, sums
+from tests.support.needs import needs_c
 
 
 @pytest.mark.parametrize("count", [0, 1, 255, 4096, 70001])
@@ -36,7 +37,7 @@ def test_a_shorter_crop_lies_inside_a_longer_one(place, sizes):
     assert inner + short <= outer + long <= count
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 @pytest.mark.parametrize(
     "rows", [[], [np.empty(3, np.float32)], [np.empty(4, np.int16)], [np.empty(8, np.float32)[::2]]]
 )

@@ -170,6 +170,7 @@ def test_an_interrupted_pack_regains_what_it_had_lost(source, files, tmp_path):
     assert_as_clean(source, tmp_path / "pack")
 
 
+@pytest.mark.slow
 def test_mending_that_is_cut_off_anywhere_leaves_a_true_pack_or_none_and_goes_on(catalog, files, tmp_path):
     catalog = catalog.take(np.arange(10))
     with away(files[:1]):

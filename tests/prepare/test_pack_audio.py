@@ -7,12 +7,12 @@ import soundfile
 
 import avfeed
 from avfeed._base.errors import AvfeedWarning
-from avfeed._ops import native
 from avfeed._storage import remote, traffic
 from avfeed._waves.reader import WaveReader
 from avfeed.recipes import AudioText, Masking, Waveform
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, REFERENCE
+from tests.support.needs import needs_c
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
 pytestmark = [pytest.mark.filterwarnings(f"ignore:.*{text}") for text in ("resampled", "over 30 s", "pad=False")]
@@ -47,7 +47,7 @@ def test_16_bit_clips_are_plain_wav_files_of_the_expected_size(packed):
         assert np.array_equal(item.read_audio().samples[0], wave)
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 def test_a_local_pack_never_leaves_the_c_kernel(packed, monkeypatch):
     monkeypatch.delattr(WaveReader, "_fill_row")
     assert len(epoch(packed[1], DATA2VEC, batch_size=2)) == 4

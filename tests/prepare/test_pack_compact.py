@@ -18,7 +18,6 @@ from avfeed import Sample, Window
 from avfeed._cli.main import cli
 from avfeed._loader.inspection import parts_of
 from avfeed._loader.pack_advice import PackAdvice
-from avfeed._ops import native
 from avfeed._pack.flac import flac_bytes
 from avfeed._pack.verify import verify_pack
 from avfeed._prepare import pack as packing
@@ -33,6 +32,7 @@ from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, 
 from tests.support import AWKWARD, DATA
 from tests.support.arrays import assert_close
 from tests.support.clocks import mock_stats_clock
+from tests.support.needs import needs_c
 from tests.support.s3 import s3, s3_server  # noqa: F401
 from tests.support.sound_files import Kind, write_kind, write_sound
 
@@ -116,7 +116,7 @@ def test_flac_of_mp3_is_rounded_and_at_most_2_5_times_its_size(mp3s, tmp_path):
     assert_loads_alike(tmp_path, mp3s, [Waveform()], HALF_A_LEVEL)
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 def test_a_flac_pack_never_leaves_the_c_kernel(mp3s, tmp_path, monkeypatch):
     avfeed.pack(mp3s, tmp_path, Waveform(), audio="flac")
     monkeypatch.delattr(WaveReader, "_fill_row")
@@ -267,6 +267,7 @@ def test_a_pack_resumes_only_in_its_own_form(mp3s, tmp_path, form):
     assert contents(resumed.path) == contents(whole.path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_check_and_preview_read_a_compact_pack(mp3s, tmp_path, form):
     report = avfeed.pack(mp3s, tmp_path / "pack", Waveform(), audio=form)

@@ -206,6 +206,7 @@ def test_decoded_pictures_give_the_batches_of_their_files(corpus, tmp_path, reci
     assert_same(epochs(tmp_path / "again", recipe), epochs(source, recipe))
 
 
+@pytest.mark.slow
 def test_decoded_pictures_are_still_read_checked_and_converted(corpus, tmp_path):
     recipe = Sample(image=Image(), other=Image(source="maybe_cover", optional=True), video=Video(source="stills"))
     avfeed.pack(corpus / "cover.jsonl", dest := tmp_path / "pack", recipe, video="decoded")

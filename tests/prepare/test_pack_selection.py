@@ -146,6 +146,7 @@ def test_whole_videos_and_draws_of_ones_own_keep_all_frames(corpus, tmp_path, re
     assert json.loads((tmp_path / "auto/pack.json").read_text())["version"] == 1
 
 
+@pytest.mark.slow
 def test_check_preview_and_bench_work_on_some_frames(corpus, tmp_path):
     """One pack has all that can be held in part, since each of the three starts processes."""
     recipe = Sample(RECIPES["mixed"][0].window, video=Video(), audio=Audio(8000, optional=True))

@@ -25,7 +25,8 @@ from avfeed.compat.amphion import VALLEDataset
 from avfeed.recipes import CodecTTS
 from tests.prepare.test_mending import away
 from tests.prepare.test_pack import contents
-from tests.support.token_corpus import config, letters, needs_espeak, save_encodec
+from tests.support.needs import needs_espeak
+from tests.support.token_corpus import config, letters, save_encodec
 
 pytestmark = pytest.mark.slow
 

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 
 import numpy as np
@@ -14,6 +13,7 @@ from avfeed.recipes import AudioText
 from tests.recipes.speech_files import RATE, assert_same_batches, epoch, noise, write_clips, write_jsonl
 from tests.support import AWKWARD, REFERENCE
 from tests.support.engine import sent_to_device
+from tests.support.needs import needs_espeak
 from tests.support.sound_marks import assert_marked
 
 FOLDER = REFERENCE / "audio_text"
@@ -151,14 +151,16 @@ def test_senseless_options_are_refused_by_name(options):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*resampled")
-@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng is not installed")
+@needs_espeak
 def test_whisper_hears_the_same_words_as_from_transformers_features(tmp_path):
     transformers = pytest.importorskip("transformers")
     try:
         processor = transformers.WhisperProcessor.from_pretrained("openai/whisper-tiny")
         model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
     except OSError as error:
-        pytest.skip(f"openai/whisper-tiny cannot be downloaded: {error}")
+        pytest.skip(
+            f"openai/whisper-tiny cannot be downloaded ({type(error).__name__}); allow access to huggingface.co"
+        )
     said = "The weather is very nice today, and we are going to the park."
     subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-w", tmp_path / "a.wav", said], check=True)
     [batch] = epoch(write_jsonl(tmp_path / "a.jsonl", [{"path": "a.wav", "text": said}]), AudioText(), output="torch")

@@ -27,6 +27,7 @@ from tests.recipes.speech_files import (
 )
 from tests.support import AWKWARD, REFERENCE
 from tests.support.engine import sent_to_device
+from tests.support.needs import needs_c
 from tests.support.sound_marks import assert_marked
 
 COUNTS = [9000, 401, 20011, 4096, 12345, 8000, 2026, 16000]
@@ -36,7 +37,6 @@ SOUNDS = {
     for name, facts in json.loads((AWKWARD / "expected.json").read_text()).items()
     if facts["kind"] == "audio"
 }
-needs_c = pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
 
 
 @pytest.fixture(scope="module")

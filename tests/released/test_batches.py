@@ -8,6 +8,7 @@ import pytest
 from tests.released.cases import CASES, Run
 from tests.released.fingerprints import differences, fingerprint
 from tests.released.record import RESULTS, read_results
+from tests.support.needs import INSTALL_DEV
 
 # Prefetching runs on threads of its own, and a batch comes out right even if they all die.
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
@@ -29,7 +30,7 @@ def test_packs_and_batches_are_those_of_the_first_release(name, tmp_path):
         faults += [f"{route} {device}: {line}" for line in found]
     assert not faults, "\n".join(faults[:20])
     if missing:
-        pytest.skip(f"passed but for the ways that need {' and '.join(sorted(missing))}")
+        pytest.skip(f"passed, except for the parts that need {' and '.join(sorted(missing))}; {INSTALL_DEV}")
 
 
 def test_no_recorded_case_was_dropped():

@@ -39,6 +39,7 @@ def test_sound_corpora_have_no_problems(speech_folder, face_folder):
     assert repr(report) == "<CheckReport: ok: of 5 items, 5 good, 0 bad>"
 
 
+@pytest.mark.slow
 def test_files_of_other_kinds_are_said_to_be_passed_over():
     with pytest.warns(avfeed.AvfeedWarning, match=r"its items are video, so the scan skips 34 files.*--kind"):
         assert avfeed.check(AWKWARD).summary.kind == "video"

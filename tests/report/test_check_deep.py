@@ -166,6 +166,7 @@ def test_tokens_are_read_also_in_a_pack(tmp_path):
     assert row_ids(avfeed.check(tmp_path / "pack", deep=True)) == {"damaged": [1]}
 
 
+@pytest.mark.slow
 def test_a_default_socket_timeout_does_not_reach_the_children(tmp_path, dismiss):
     dismiss()
     before = socket.getdefaulttimeout()
@@ -179,6 +180,7 @@ def test_a_default_socket_timeout_does_not_reach_the_children(tmp_path, dismiss)
         socket.setdefaulttimeout(before)
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_names_its_file_and_the_rest_goes_on(tmp_path, monkeypatch, dismiss):
     dismiss()
     traps = set_traps(tmp_path / "traps", monkeypatch)

@@ -104,7 +104,7 @@ def test_an_empty_sidecar_is_an_empty_caption(tmp_path):
     assert list(listed(report)["no-caption"]) == ["b.wav"]
 
 
-@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize("deep", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_wrong_audio_clock_in_a_video_is_a_flaw(tmp_path, deep):
     for name, clock in ("right.mkv", 1.0), ("fast.mkv", 1.06):
         with av.open(str(tmp_path / name), "w") as file:

@@ -25,7 +25,7 @@ def denoise(**options):
     return Sample(noisy=Audio(16000), clean=Audio(16000, source="clean", **options))
 
 
-@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize("deep", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_sample_leaves_out_what_its_loader_does(deep):
     recipe = Sample(Window(3.5), video=Video(), audio=Audio(16000))
     report, loader = avfeed.check(AWKWARD, recipe, deep=deep), avfeed.Loader(AWKWARD, recipe, batch_size=1)
@@ -35,7 +35,7 @@ def test_a_sample_leaves_out_what_its_loader_does(deep):
     assert set(report.catalog.table["row_id"].to_pylist()) == listed - bad
 
 
-@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize("deep", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("optional", [False, True])
 def test_a_bad_second_file_is_listed_for_its_row_with_its_path(tmp_path, deep, optional):
     write_wavs(tmp_path, "good.wav", "cut.wav", "holed.flac")
@@ -76,6 +76,7 @@ def test_a_deep_check_finds_nan_in_arrays_and_only_in_a_rows_span(tmp_path):
     assert details(avfeed.check(tmp_path, Sample(x=Array()), deep=True), "nan") == [cause]
 
 
+@pytest.mark.slow
 def test_a_deep_check_decodes_second_videos_and_frame_folders(face_folder, tmp_path):
     frames = write_frame_folders(tmp_path / "frames", 2, frames=4, size=32)
     (frames / "001/0002.jpg").write_text("junk")
@@ -107,6 +108,7 @@ def test_oddities_follow_from_the_outputs(face_folder, tmp_path):
         assert ("no-sound" in found(avfeed.check(AWKWARD, Sample(v=Video(), **outputs)))) == odd
 
 
+@pytest.mark.slow
 def test_a_sample_of_video_takes_frame_folders_and_packs_but_no_other_kind(face_folder, tmp_path):
     recipe = Sample(Window(frames=4), v=Video())
     assert avfeed.check(write_frame_folders(tmp_path / "frames", 2, frames=4), recipe, deep=True).good == 2
@@ -116,6 +118,7 @@ def test_a_sample_of_video_takes_frame_folders_and_packs_but_no_other_kind(face_
         avfeed.check(tmp_path, recipe, kind="audio")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [denoise(), Sample(clean=Audio(16000, source="clean"))], ids=["both", "second only"])
 def test_a_whole_pack_with_second_media_has_no_problem(tmp_path, recipe):
     write_wavs(tmp_path / "corpus", "a.wav", "b.wav")

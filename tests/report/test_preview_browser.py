@@ -13,7 +13,10 @@ from tests.support.pages import HOSTILE, HOSTILE_TEXT
 from tests.support.token_corpus import write_tokens
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed; run `apt-get install chromium`"),
+]
 
 PLAY_ALL = """(async () => {
   const played = [];

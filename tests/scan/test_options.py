@@ -156,6 +156,7 @@ def test_a_folder_scan_says_what_it_passed_over(recordings):
             assert len(scan(recordings, kind="audio")) == 3
 
 
+@pytest.mark.slow
 def test_the_commands_take_the_same_options(recordings, tmp_path):
     manifest = write(tmp_path / "lists/m.txt", "b.wav|9|one\n")
     given = [str(manifest), "--root", str(recordings), "--names", "path,start,text", "--format", "csv", "--no-spans"]

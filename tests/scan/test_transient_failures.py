@@ -24,6 +24,7 @@ from avfeed._storage.local import Replaced
 from avfeed.recipes import Waveform
 from tests.prepare.test_mending import away
 from tests.scan.corpus import column, write, write_ramp
+from tests.support.needs import needs_linux
 from tests.support.token_corpus import write_tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
@@ -241,7 +242,7 @@ work(large)
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
+@needs_linux
 @pytest.mark.parametrize(("suffix", "codec"), [("flv", "flv"), ("ts", "libx264"), ("webp", None)])
 def test_real_decoders_under_a_memory_limit_leave_no_verdict(tmp_path, suffix, codec):
     paths = [tmp_path / f"small.{suffix}", tmp_path / f"large.{suffix}"]

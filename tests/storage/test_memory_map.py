@@ -13,7 +13,7 @@ from avfeed._storage import memory_map
 from avfeed._storage.memory_map import place_of
 
 LARGE = np.random.default_rng(0).bytes((1 << 20) + 12345)
-on_linux = pytest.mark.skipif(not nameless_files.HAS_MEMFD, reason="needs memfd")
+on_linux = pytest.mark.skipif(not nameless_files.HAS_MEMFD, reason="this system has no memfd; run these on Linux")
 
 
 @pytest.fixture(autouse=True)

@@ -39,6 +39,7 @@ def found(numbers):
     return sum(data is not None for data in loaded.values())
 
 
+@pytest.mark.slow
 def test_thousands_of_records_take_three_files_and_a_few_reads_each(empty_cache, monkeypatch):
     store(*range(3000))
     assert len(files_in(empty_cache)) == 3

@@ -11,6 +11,8 @@ from unittest import mock
 
 import pytest
 
+from tests.support.needs import INSTALL_DEV
+
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on 127.0.0.1.
@@ -60,7 +62,7 @@ def local_ray(cpus=2):
 def ray_address():
     """Starting a cluster takes many seconds, so consecutive tests share one."""
     if not importlib.util.find_spec("ray"):
-        pytest.skip("Ray is not installed; run `pip install -e '.[dev]'`")
+        pytest.skip(f"Ray is not installed; {INSTALL_DEV}")
     if not _addresses:
         _addresses.append(_running.enter_context(local_ray()))
         _running.callback(_addresses.clear)

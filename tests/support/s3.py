@@ -21,6 +21,7 @@ from unittest import mock
 import pytest
 
 from avfeed._storage import clients, forget_remote
+from tests.support.needs import INSTALL_DEV
 from tests.support.s3_proxy import running_proxy
 
 BUCKET = "corpus"
@@ -35,8 +36,10 @@ def find_weed():
 def why_no_s3():
     """Why the server cannot be used here, or None."""
     if not importlib.util.find_spec("obstore"):
-        return "obstore is not installed (the s3 extra)"
-    return None if find_weed() else "SeaweedFS's `weed` is neither on PATH nor in .tools/bin (conda-forge: seaweedfs)"
+        return f"obstore is not installed; {INSTALL_DEV}"
+    if not find_weed():
+        return "SeaweedFS (an S3 server) is not installed; run `micromamba create -p ./.tools -c conda-forge seaweedfs`"
+    return None
 
 
 class Server:

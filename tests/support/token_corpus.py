@@ -1,14 +1,11 @@
 """Small corpora in Amphion's layout, and a small EnCodec with random weights."""
 
 import json
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 SYMBOLS = [",", "_", "a", "b", "oʊ", "ʃ"]
-needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng is not installed")
 
 
 def write_tokens(folder, count=24, seed=0):

@@ -10,6 +10,7 @@ from avfeed import transforms as T
 from avfeed._ops import native
 from avfeed._ops.log_mel import log_mel
 from avfeed.outputs import Audio, Video
+from tests.support.needs import NO_C, needs_c
 from tests.support.speech import RATE, gap, hiss, rng, voice
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -133,7 +134,7 @@ def test_whispers_mel_is_cut_at_30_seconds_only_if_it_is_padded():
     assert long.shape == (3125, 80) and gap(long[:2990], log_mel(wave).T[:2990]) < 1e-5
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 @given(st.integers(2, 700), st.integers(1, 400), st.integers(0, 1500), st.data())
 def test_the_kernel_equals_its_twin_for_any_sizes(n_fft, hop, count, data):
     pad_mode = data.draw(st.sampled_from(["constant", "reflect", "symmetric", "edge"]))
@@ -150,8 +151,10 @@ def test_the_kernel_equals_its_twin_for_any_sizes(n_fft, hop, count, data):
 
 @pytest.mark.parametrize("count", [700, 2600, 40_001, 480_000])
 def test_avx512_gives_the_bits_of_avx2(count):
-    if native.lib is None or not native.lib.use_avx512(True):
-        pytest.skip("needs the C extension and AVX-512")
+    if native.lib is None:
+        pytest.skip(NO_C)
+    if not native.lib.use_avx512(True):
+        pytest.skip("this processor has no AVX-512; run these on an x86-64 processor that has it")
     wave = voice(count)
     steps = T.Fbank(), T.Mfcc(), T.Mel.vocos(), T.Mel(20, n_fft=441, top_db=30), T.Mel.whisper(), log_mel
     wide = [step(wave) for step in steps]

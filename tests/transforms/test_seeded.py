@@ -82,6 +82,7 @@ def test_a_torch_module_gets_a_tensor_of_its_own_and_repeats():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 def test_steps_do_not_load_torch():
     program = """
 import sys, numpy as np

@@ -4,7 +4,6 @@ import soundfile
 
 import avfeed
 from avfeed import Sample, Window
-from avfeed._ops import native
 from avfeed._waves.reader import WaveReader
 from avfeed.outputs import Array, Audio, Text
 from avfeed.recipes import Waveform
@@ -20,6 +19,7 @@ from tests.recipes.sample.corpus import (
     write_ramp,
 )
 from tests.support.engine import sent_to_device
+from tests.support.needs import needs_c
 
 pytestmark = pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 
@@ -203,7 +203,7 @@ def test_max_tokens_and_pad_to_count_the_medium_in_path(pairs):
         load(pairs, recipe, pad_to={"wave": 16})
 
 
-@pytest.mark.skipif(native.lib is None, reason="the C extension is not built")
+@needs_c
 def test_plain_files_never_reach_the_python_reader(pairs, monkeypatch):
     monkeypatch.delattr(WaveReader, "_fill_row")
     for window in None, Window(0.5), Window(1.5, short="pad"), Window(1.5, short="loop"):

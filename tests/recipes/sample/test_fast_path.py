@@ -10,7 +10,6 @@ import soundfile
 import avfeed
 from avfeed import Loader, Sample, Window
 from avfeed import transforms as T
-from avfeed._ops import native
 from avfeed._waves import fast_path
 from avfeed._waves.sources import WaveSource
 from avfeed.outputs import Audio
@@ -18,12 +17,13 @@ from avfeed.recipes import Waveform
 from tests.recipes.sample.corpus import load, write_manifest
 from tests.support.engine import sent_to_device
 from tests.support.loading import digests
+from tests.support.needs import needs_c
 from tests.support.sound_files import Kind, write_kind
 from tests.support.speech import gap, hiss
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning"),
-    pytest.mark.skipif(native.lib is None, reason="the C extension is not built"),
+    needs_c,
 ]
 
 KINDS = [
@@ -105,6 +105,7 @@ def test_rows_of_all_types_reach_a_device_together(files):
     assert np.array_equal(sent["x"], load(source, recipe)["x"])
 
 
+@pytest.mark.slow
 def test_stats_and_bench_say_which_items_left_the_fast_path_and_why(files, tmp_path):
     soundfile.write(tmp_path / "a.ogg", hiss(8000), 16000)
     soundfile.write(tmp_path / "odd.wav", hiss(8000), 16001)

@@ -148,6 +148,7 @@ def test_a_pack_of_resized_pictures_refuses_boxes_and_so_does_a_pack_of_it(boxed
             avfeed.Loader(tmp_path / name, Sample(video=Video(T.BoxCrop("box", 8))))
 
 
+@pytest.mark.slow
 def test_memory_follows_the_crops_and_not_the_source_frames(tmp_path):
     path = write_marked(tmp_path / "a.mp4", frames=50, size=(640, 480), options={"preset": "ultrafast"})
     np.save(tmp_path / "a.npy", moving_boxes(50))

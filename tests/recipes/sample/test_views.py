@@ -117,7 +117,9 @@ def test_views_of_several_lengths_are_padded_and_a_budget_counts_them_all(videos
     assert recipe.sizes(avfeed.scan(videos)).tolist() == [6 * 4 * 32 * 32] * 3
 
 
-@pytest.mark.parametrize("options", [{"device": "cpu"}, {"processes": 1, "workers": 1}])
+@pytest.mark.parametrize(
+    "options", [{"device": "cpu"}, pytest.param({"processes": 1, "workers": 1}, marks=pytest.mark.slow)]
+)
 def test_views_are_the_same_from_a_device_and_from_a_worker_process(videos, options):
     steps = T.ThreeCrop(48), T.Grayscale(), T.Normalize(0.4, 0.2)
     recipe = Sample(Window(frames=12, views=2, short="pad"), video=Video(*steps), audio=Audio(8000, optional=True))

@@ -132,6 +132,7 @@ def test_recipes_that_need_media_leave_out_rows_without(chat):
     assert first_batch(chat, pictures, 3)["picture_lengths"].tolist() == [0, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::avfeed.AvfeedWarning")
 def test_conversations_are_checked_and_previewed(chat, media, tmp_path):
     report = check(tmp_path / "lists/chat.json", root=media, deep=True)

@@ -75,6 +75,7 @@ def assert_gives_the_clips(source, **options):
         assert (batch["text"], batch["label"][0], batch["audio_path"]) == ([f"clip {n}"], n, [f"{n}.wav"])
 
 
+@pytest.mark.slow
 @either_compression
 @pytest.mark.parametrize("name", ["", "data/train-*.parquet"])
 def test_shards_of_audio_load_with_their_columns(tmp_path, name, compression):
