@@ -1,1 +1,4 @@
-"""Array functions and the native kernels behind them."""
+"""Pure array functions, and the C kernels behind them.
+
+Most kernels have a "twin": a NumPy version that is its test oracle, and that runs if the extension is not built.
+"""

@@ -1,4 +1,4 @@
-"""The arithmetic of audio augmentation, in place on many rows at once. A wave is contiguous float32 `[C, N]`."""
+"""Audio augmentation kernels. They work in place on many rows at once. A wave is contiguous float32 `[C, N]`."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ def scale_waves(waves: list[Floats], gains: ArrayLike) -> None:
 
 
 def add_noises(waves: list[Floats], noises: list[Floats], offsets: Sequence[int], snrs: ArrayLike) -> list[bool]:
-    """Add each noise `[M]`, looped from its offset on, to all channels at an SNR in dB. Says which were audible."""
+    """Add each noise `[M]` to all channels at an SNR in dB, looping from its offset. Returns which were not silent."""
     numbers = _columns(np.zeros(len(waves)), offsets, snrs)
     if native.lib is not None:
         native.lib.add_noises(waves, noises, numbers)

@@ -1,4 +1,4 @@
-"""Grey, and torchvision's four adjustments of colour, on pictures of one or three channels.
+"""Grey, and torchvision's four adjustments of colour, on images of one or three channels.
 
 Levels are adjusted in float32 and rounded once, at the end. The C kernel and its NumPy twin order their arithmetic
 differently, so a rare value that falls on a half may differ by one level. Grey levels are the same in both.

@@ -1,4 +1,4 @@
-"""How many frames a stack of strided convolutions makes of a waveform, and the text that describes such a stack."""
+"""Parses the description of a stack of strided convolutions, and computes its receptive field and hop."""
 
 import ast
 from collections.abc import Sequence

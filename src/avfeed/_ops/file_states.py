@@ -1,4 +1,4 @@
-"""Whether local files have changed, asked without giving up the GIL for each."""
+"""Detects changes to local files, without releasing the GIL for each `stat`."""
 
 import os
 
@@ -36,5 +36,5 @@ def _current(path: bytes) -> FileState | None:
 
 
 def _wrapped(time: int) -> int:
-    """As 64 bits hold it: a file may be dated after the year 2262."""
+    """Wrap a time to a signed 64-bit integer, as C does. A file may be dated after the year 2262."""
     return (time + (1 << 63)) % (1 << 64) - (1 << 63)

@@ -1,4 +1,4 @@
-"""How loud waves are, each contiguous float32 `[C, N]`: by their peak, or by ITU-R BS.1770-4."""
+"""Measures the peak level and the ITU-R BS.1770-4 loudness of waveforms, each contiguous float32 `[C, N]`."""
 
 from functools import lru_cache
 

@@ -18,7 +18,7 @@ MAX_MELS = 256
 
 @lru_cache(maxsize=8)
 def whisper_spec(num_mels: int) -> SpectrogramSpec:
-    """(log10 of the mel + 4) / 4, within 80 dB of the clip's highest."""
+    """Whisper's definition: `(log10(mel) + 4) / 4`, limited to 80 dB below the clip's maximum."""
     if not 1 <= num_mels <= MAX_MELS:
         raise ValueError(f"num_mels must be between 1 and {MAX_MELS}, got {num_mels}")
     return SpectrogramSpec(
@@ -36,7 +36,7 @@ def whisper_spec(num_mels: int) -> SpectrogramSpec:
 
 
 def whisper_sizes(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-    """`sizes` for `write_spectrograms`: a clip is filled up to 30 s, and the frames that reach it are computed."""
+    """Return `sizes` for `write_spectrograms`. Clips are padded to 30 s, but only frames with audio are computed."""
     extents = np.maximum(lengths, NUM_SAMPLES)
     return np.stack([extents, -(-np.minimum(lengths + N_FFT // 2, extents) // HOP)], axis=1)
 

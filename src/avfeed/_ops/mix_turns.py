@@ -1,4 +1,4 @@
-"""Dealing the turns of a mix. The formula visits the sources one by one, which is slow in NumPy for thousands."""
+"""Assigns each position of a mix to a source, in C. NumPy is slow at this when there are thousands of sources."""
 
 import numpy as np
 

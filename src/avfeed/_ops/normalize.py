@@ -1,7 +1,7 @@
 """Normalises uint8 pixel values ("levels") to `(level / 255 - mean) / std`, with a mean and a std for each channel.
 
 The C kernel, its NumPy twin and torch all compute `(level - offset) * gain` in float32, and round that to 16 bits if
-asked. So they give the same bytes.
+asked. So their results are bit-identical.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def per_channel(name: str, values: Sequence[float], channels: int) -> NDArray[np
     """Broadcast one value, or one for each channel, to `[channels]`."""
     if len(values) not in (1, channels):
         raise ValueError(
-            f"{name} has {counted(len(values), 'value')}, but the picture has {counted(channels, 'channel')}"
+            f"{name} has {counted(len(values), 'value')}, but the image has {counted(channels, 'channel')}"
         )
     return np.broadcast_to(np.asarray(values, np.float64), channels)
 

@@ -1,7 +1,7 @@
-"""Sample-rate conversion, of whole signals and of windows that agree with the whole.
+"""Resamples whole signals, and windows that match the same range of the whole.
 
-It is soxr's at high quality. `Audio` uses a faster FFT with the same filter, whose samples differ in their last bits,
-and by more at a signal's very ends, where soxr cuts its filter short at some ratios.
+`resample` uses soxr at high quality. `Audio` uses a faster FFT resampler with the same filter. Its samples differ in
+their last bits, and by more at the ends of a signal, where soxr truncates its filter at some ratios.
 """
 
 import math
@@ -42,7 +42,7 @@ def resample(x: Floats, from_rate: int, to_rate: int) -> Floats:
 
 
 def block_gains(size_in: int, size_out: int) -> bytes:
-    """For the C kernel, once for each ratio: the float32 gains that soxr applies to the bins of a block."""
+    """Return the float32 gains that soxr applies to the FFT bins of a block. The C kernel calls this once per ratio."""
     middle = math.gcd(size_in, size_out) // 2 / math.gcd(size_in, size_out)  # a point that both rates have
     impulse = np.zeros(size_in, np.float32)
     impulse[round(middle * size_in)] = 1
@@ -73,10 +73,10 @@ def fft_resample_window(
     to_rate: int,
     origin: int = 0,
 ) -> NDArray[np.float32]:
-    """`resample_window` as the batch kernel does it: for float32, with zeros around the signal.
+    """Like `resample_window`, but by FFT as in the batch kernel: in float32, with zeros around the signal.
 
-    Sample 0 of the result lies at the signal's sample `origin`. It reads the same samples as the kernel, since those
-    of a lossy codec can depend on where decoding began.
+    Sample 0 of the result is at sample `origin` of the signal. This reads exactly the range that the kernel reads,
+    because the samples of a lossy codec can depend on where decoding began.
     """
     divisor = math.gcd(from_rate, to_rate)
     step_in, step_out = from_rate // divisor, to_rate // divisor

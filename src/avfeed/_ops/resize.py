@@ -30,7 +30,7 @@ def resize_bicubic(
     """Resize uint8 [C, H, W] to `size` (height, width), mirrored left to right if `flip`.
 
     With `box`, only that part fills the result. Pixels just outside it still weigh in, so the result is the same as
-    a crop of the whole picture resized.
+    a crop of the whole image resized.
     """
     if planes.ndim != 3 or planes.dtype != np.uint8 or not planes.size:
         raise ValueError(f"expected uint8 planes [C, H, W], got {planes.dtype} {planes.shape}")

@@ -1,4 +1,4 @@
-"""Rows of different lengths: making room for them, and copying them with one release of the GIL for all."""
+"""Allocates and copies rows of different lengths. A copy releases the GIL once for all rows."""
 
 import math
 from collections.abc import Callable, Sequence

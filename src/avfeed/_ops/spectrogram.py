@@ -1,4 +1,4 @@
-"""Mel spectrograms of any definition: Kaldi's, librosa's and Whisper's are all an `SpectrogramSpec`."""
+"""Computes mel spectrograms. One `SpectrogramSpec` can describe Kaldi's, librosa's or Whisper's definition."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,23 +19,23 @@ _BLOCK = 64  # frames that the twin transforms at a time, so that they stay in t
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SpectrogramSpec:
-    """How a frame becomes features, in the order of the fields."""
+    """The definition of a spectrogram. The fields are in the order in which they are applied to a frame."""
 
     hop: int
     lead: int  # frame t starts at sample t * hop - lead
-    pad_mode: PadMode  # what stands outside the wave
+    pad_mode: PadMode  # how the wave is extended at its ends
     remove_dc: bool = False
     preemphasis: float = 0.0  # within the frame, whose first sample is its own predecessor
     window: NDArray[np.float64]
     fft_size: int
-    epsilon: float = 0.0  # is added to the squared magnitudes,
-    power: float = 2.0  # whose roots are raised to this
-    filters: NDArray[np.float64]  # [mels, fft_size // 2 + 1], each above zero in one stretch at most
+    epsilon: float = 0.0  # added to the squared magnitudes
+    power: float = 2.0  # the exponent of the magnitudes
+    filters: NDArray[np.float64]  # [mels, fft_size // 2 + 1], each non-zero in one contiguous range at most
     floor: float = 0.0  # before the logarithm
-    log_scale: float = 0.0  # times the natural logarithm; 0 takes none
+    log_scale: float = 0.0  # multiplies the natural logarithm; 0 means no logarithm
     log_shift: float = 0.0
     dct: NDArray[np.float64] | None = None  # [bins, mels]
-    range: float = 0.0  # values further than this below a wave's highest are raised; 0 raises none. Not with a `dct`.
+    range: float = 0.0  # the dynamic range to keep below a wave's maximum; 0 means no limit. Not with a `dct`.
 
     @property
     def num_bins(self) -> int:
@@ -53,13 +53,13 @@ class SpectrogramSpec:
 
     @cached_property
     def bands(self) -> NDArray[np.int32]:
-        """Each filter's first FFT bin, and its number of them."""
+        """Each filter's first FFT bin and its number of bins."""
         used = self.filters > 0
         return np.stack([used.argmax(axis=1), used.sum(axis=1)], axis=1).astype(np.int32)
 
     @cached_property
     def fields(self) -> tuple[Any, ...]:
-        """As the kernel takes them."""
+        """The fields as the tuple that the C kernel takes."""
         framing = self.fft_size, self.hop, self.lead, get_args(PadMode).index(self.pad_mode), self.remove_dc
         numbers = self.preemphasis, self.power, self.epsilon, self.floor, self.log_scale, self.log_shift, self.range
         window, weights = self.window.astype(np.float32), self.filters[self.filters > 0].astype(np.float32)
@@ -75,10 +75,11 @@ def write_spectrograms(
     *,
     bins_first: bool = False,
 ) -> None:
-    """Fill each `[frames, bins]` from a contiguous float32 or int16 wave.
+    """Fill each `[frames, bins]` output from a contiguous float32 or int16 wave.
 
-    `sizes` [waves, 2] has each wave's length once zeros are appended, and the number of frames to compute; any
-    further frames of the output are silence. With `bins_first` the outputs are `[bins, frames]`, for a multiple of 8.
+    `sizes` is `[waves, 2]`: each wave's length after zeros are appended, and the number of frames to compute. Any
+    further frames of the output are silence. With `bins_first` the outputs are `[bins, frames]`, and `frames` must be
+    a multiple of 8.
     """
     if spec.is_native:
         native.lib.spectrograms(spec.fields, list(waves), list(outs), sizes.astype(np.float64), bins_first)
@@ -95,7 +96,7 @@ def write_spectrograms(
 
 
 def _features(spec: SpectrogramSpec, wave: NDArray[Any], extent: int, count: int) -> NDArray[np.float64]:
-    """`[bins, count]`."""
+    """Compute `count` frames with NumPy, as `[bins, count]`."""
     spectra = np.empty((spec.fft_size // 2 + 1, count))
     frames = _frames(spec, wave, extent, count)
     for start in range(0, count, _BLOCK):

@@ -1,4 +1,4 @@
-"""Splitting lines of `name<TAB>number`, as a program writes them."""
+"""A fast parser for machine-written lines of `name<TAB>number`, as in fairseq's manifests."""
 
 from typing import NamedTuple
 

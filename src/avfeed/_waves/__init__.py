@@ -1,1 +1,1 @@
-"""Rows of audio files as waveforms: many in one native call, and the others one by one."""
+"""Reads the audio files of a batch as waveforms: most rows in one C call, and the rest one by one in Python."""

@@ -1,4 +1,4 @@
-"""Decodes one item's waveform in Python, for every file that avfeed can read."""
+"""Decodes one item's waveform in Python. This is the fallback of the C kernel, and handles every format."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def is_long(count: int, length: int) -> bool:
 def read_crop(
     item: TableItem, rate: int, channels: Channels, crop: Crop, normalize: bool
 ) -> tuple[NDArray[Any], Moments | None]:
-    """Read a crop; with `normalize`, also the whole clip's moments."""
+    """Read a crop. With `normalize`, also return the mean and variance of the whole clip."""
     with item.open_audio() as reader:
         first, count = item.span_in(reader, rate)
         exact = (reader.bits, reader.channels, reader.sample_rate) == (16, 1, rate)
@@ -58,7 +58,7 @@ def read_crop(
 
 
 def read_at_speed(item: TableItem, rate: int, channels: Channels, crop: Crop, speed: Fraction) -> NDArray[np.float32]:
-    """Read a crop as `Audio` has it: Opus is decoded at the rate, and one FFT changes both the rate and the speed."""
+    """Read a crop for an `Audio`: decode Opus directly at `rate`, and change the rate and speed in one FFT pass."""
     with item.open_audio() as file:
         first, count = item.span_in(file, rate)
         start, length = crop_range(count, *crop) if speed == 1 else crop_range(count, UNLIMITED, 0, crop.skip)
@@ -79,7 +79,7 @@ def read_at_speed(item: TableItem, rate: int, channels: Channels, crop: Crop, sp
 
 
 def length_at_speed(count: Count, speed: Fraction) -> Count:
-    """How many samples `count` become at a speed."""
+    """Return the number of samples that `count` samples become when played `speed` times faster."""
     return resampled_length(count, speed.numerator, speed.denominator)
 
 
@@ -94,10 +94,10 @@ def read_joined_item(item: TableItem, rate: int, max_samples: int) -> NDArray[np
 def read_joined_files(
     path: str, more: Sequence[str] = (), *, sample_rate: int | None = None, keep_pcm: bool = False
 ) -> tuple[NDArray[Any], int]:
-    """Give the joined first channels of some files, filled up to 1 s and cut at 30 s, and their sample rate.
+    """Join the first channels of some files, padded to 1 s and cut at 30 s. Returns the samples and their rate.
 
-    Nothing is resampled: all must be at `sample_rate`, or without it at the first file's rate. The samples are
-    float64, or with `keep_pcm` int16 if they come from one file of 16 bits.
+    Nothing is resampled: every file must be at `sample_rate`, which defaults to the first file's rate. The samples are
+    float64. With `keep_pcm`, they are int16 if they come from a single 16-bit file.
     """
     with _open(path) as reader:
         rate = sample_rate or reader.sample_rate

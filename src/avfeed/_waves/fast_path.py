@@ -1,4 +1,4 @@
-"""Why an item is read on its own in Python, and not by its batch's one native call, as `loader.stats` words it."""
+"""The reasons, as `loader.stats` shows them, why an item is read in Python instead of by its batch's C call."""
 
 NO_KERNELS = "the C extension is not in use"
 READ_IN_PIECES = "only part of a remote or zipped file is needed"
@@ -19,7 +19,7 @@ _DECLINED = {
 
 
 def codec_fault() -> str | None:
-    """Let the kernel decode MP3, Opus and AAC, or say why it cannot."""
+    """Enable MP3, Opus and AAC in the kernel. Returns None, or the reason why one of them is unavailable."""
     from avfeed._media.audio.native_codecs import load_codecs  # It loads FFmpeg, which is slow.
 
     return load_codecs()

@@ -1,4 +1,4 @@
-"""Fills a batch's waveforms: one native call for all the rows that it can read, then the rest one by one."""
+"""Fills a batch with waveforms: one C call for all the rows that it can read, then Python for the rest."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from avfeed._waves.sources import WaveSource
 
 @dataclass(frozen=True, kw_only=True)
 class WaveReader:
-    """How the audio files of one `source` become rows."""
+    """Reads the audio files in the column `source` into the rows of a batch."""
 
     sample_rate: int
     source: str = "path"
@@ -39,11 +39,11 @@ class WaveReader:
     joined: bool = False  # the start of the clip and its `expand_wav` files, in place of a random crop
     normalize: bool = False
     masking: Masking | None = None
-    by_fft: bool = False  # as `read_at_speed`; the seven recipes keep soxr's samples
+    by_fft: bool = False  # resample as `read_at_speed` does; the seven recipes use soxr
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What decides the samples of a whole clip, as `pack.json` records it."""
+        """The options that determine the samples of a whole clip, as `pack.json` records them."""
         return {"sample_rate": self.sample_rate, "channel": channel_setting(self.channels)}
 
     def whole_clips(self) -> WaveReader:
@@ -51,7 +51,7 @@ class WaveReader:
         return replace(self, max_samples=UNLIMITED, normalize=False, masking=None)
 
     def warn_about(self, table: Table) -> None:
-        """Say what will be done to these files that the user may not expect."""
+        """Warn about conversions that the user may not expect, such as resampling."""
         rates = table.numbers("sample_rate", self.sample_rate)
         if others := int(np.count_nonzero(rates != self.sample_rate)):
             found = [str(rate) for rate in np.unique(rates if rates.strides[0] else rates[:1]).tolist()]
@@ -69,7 +69,7 @@ class WaveReader:
             )
 
     def locations(self, table: Table) -> WaveSource:
-        """What is settled once for a whole table."""
+        """Return the table's precomputed `WaveSource` for these options."""
         options = self.sample_rate, self.channels, self.joined, self.normalize, self.by_fft
         return table.memo(("waves", options), lambda: WaveSource(table, *options))
 
@@ -99,9 +99,9 @@ class WaveReader:
             self.read(item, crop, speed)  # Only the decoder knows which bytes a window needs.
 
     def fill(self, table: Table, reads: Reads, out: WaveArrays, *, is_read_soon: bool = False) -> dict[int, MediaError]:
-        """Fill all rows, and give the errors of bad items by position. Their rows hold anything.
+        """Fill all rows, and return the errors of bad items by position. A bad item's row has undefined contents.
 
-        `is_read_soon` keeps the samples in the processor's cache, for steps that follow.
+        `is_read_soon` keeps the samples in the CPU cache, for transforms that run next.
         """
         source = self.locations(table)
         num_rows = len(reads.rows)

@@ -1,4 +1,4 @@
-"""What to read of some items, and where their samples go."""
+"""The read requests for some rows of a batch, and the arrays that receive their samples."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -17,7 +17,7 @@ Ranges = tuple[NDArray[np.int64], NDArray[np.int64]]  # for each row: the sample
 
 
 class Crop(NamedTuple):
-    """At most `max_samples` of a clip, placed by `key` among the samples after the first `skip`."""
+    """A crop of at most `max_samples`. `key` chooses its random start among the samples after the first `skip`."""
 
     max_samples: int = UNLIMITED
     key: int = 0
@@ -25,7 +25,7 @@ class Crop(NamedTuple):
 
 
 class Reads(NamedTuple):
-    """Some rows of a table. Without `ranges`, each is cropped at random by its key."""
+    """The rows of a table to read. Without `ranges`, each row is cropped at a random start that its key chooses."""
 
     rows: NDArray[np.int64]
     keys: list[int]
@@ -51,7 +51,7 @@ class Reads(NamedTuple):
 
 
 class WaveArrays(NamedTuple):
-    """Some rows of the arrays of one output."""
+    """The destination arrays of one output, for some rows of a batch."""
 
     audio: NDArray[np.float32] | list[NDArray[np.float32]]  # a list if the batch is ragged
     lengths: NDArray[np.int64]
@@ -62,12 +62,12 @@ class WaveArrays(NamedTuple):
 
     @classmethod
     def separate(cls, shapes: Sequence[tuple[int, ...]], allocate: Allocate = empty_array) -> "WaveArrays":
-        """Rows of these shapes that are in no batch's layout."""
+        """Allocate standalone rows of these shapes, outside any batch."""
         return cls(empty_rows(allocate, shapes, np.float32), np.empty(len(shapes), np.int64))
 
     @property
     def width(self) -> int:
-        """The room in the longest row."""
+        """The capacity of the longest row, in samples."""
         arrays = self.audio if isinstance(self.audio, list) else [self.audio]
         return int(max(array.shape[-1] for array in arrays))
 

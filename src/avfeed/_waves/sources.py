@@ -25,7 +25,7 @@ Clip = tuple[Any, ...] | None  # as `load_clips` takes it; None for a row that i
 
 
 class WaveSource:
-    """What can be settled once for a whole table, so that a batch costs little Python."""
+    """Values that are computed once per table, so that each batch needs little Python."""
 
     def __init__(
         self, table: Table, rate: int, channels: Channels, joined: bool, normalize: bool, by_fft: bool
@@ -58,7 +58,10 @@ class WaveSource:
             self._picked = np.where(is_valid(column), numbers, -1)
 
     def clips(self, reads: Reads, counts: list[int], max_samples: int) -> tuple[list[Clip], dict[int, str]]:
-        """Describe each row to the kernel, and say by position why some are not. `counts` are the planned lengths."""
+        """Describe each row for the kernel, and return the reason for each that it cannot take, by position.
+
+        `counts` are the rows' lengths according to the catalog.
+        """
         rows, firsts = reads.rows, self.firsts[reads.rows].tolist()
         if self.packed:
             if self._table.remote:
@@ -113,7 +116,7 @@ class WaveSource:
         formats: dict[int, tuple[Any, ...]],
         counts: list[int],
     ) -> dict[int, str]:
-        """Why the kernel left rows alone, by position. A file that is not what the catalog says is among them."""
+        """Return the rows that Python must read, with the reason. Files that contradict the catalog are included."""
         if self._whole and totals == counts and not formats:
             return {}
         listing, reasons = listings(self._table), {}
@@ -131,7 +134,7 @@ class WaveSource:
         return reasons
 
     def is_read_whole(self, item: TableItem, max_samples: int) -> bool:
-        """Whether so much of one file is needed that it may as well be read in one request."""
+        """Whether enough of a file is needed that it is best fetched whole, in one request."""
         count = int(self.counts[item.index])
         is_span = item.stated("offset") is not None
         return not (is_span or self._is_expanded(item) or is_long(count, min(count, max_samples)))
@@ -145,7 +148,7 @@ class WaveSource:
         return self._expands and bool(item.get("expand_wav"))
 
     def _locate(self, item: TableItem, count: int, max_samples: int) -> tuple[str | bytes, int, int] | str:
-        """Where the kernel finds an item's bytes, or why it is not given them."""
+        """Return the item's (path or bytes, offset, size) for the kernel, or the reason why Python must read it."""
         if self._normalize and is_long(count, max_samples):
             return fast_path.LONG_NORMALIZED
         if self._is_expanded(item):

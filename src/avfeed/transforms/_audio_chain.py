@@ -1,4 +1,4 @@
-"""The steps of one `Audio`. A leading `Speed` folds into the read, and each other step runs on many rows at once."""
+"""Runs the transforms of one `Audio`. A leading `Speed` is fused with the read; the others run on many rows at once."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -17,7 +17,7 @@ from avfeed.transforms._waveform import Level, Speed, change_speed
 
 
 class AudioChain(Chain):
-    """`level` is the output's normalising, which comes before the other steps."""
+    """The validated transforms of an `Audio`. `level` implements its `normalize` option, and runs first."""
 
     def __init__(self, steps: Sequence[object], stream: int | str | None, rate: int, level: Level | None) -> None:
         super().__init__(steps, stream, pixels=False)
@@ -42,34 +42,34 @@ class AudioChain(Chain):
             self.has_own_lengths = self.features._fixed_frames is not None
 
     def gives_no_frame(self, counts: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Which rows of so many samples are too short for the feature step. A user's step before it may pad them."""
+        """Mark the sample counts that are too short for one feature frame. None is, if a user's step may pad first."""
         if self.features is None or None in self._built_in[: self._built_in.index(self.features)]:
             return np.zeros(len(counts), bool)
         return self.features._num_frames(counts) < 1
 
     @property
     def factors(self) -> list[Fraction]:
-        """The speeds that a row may be played at."""
+        """The speed factors that a row may get."""
         return [NORMAL_SPEED] if self.speed is None else self.speed._fractions
 
     @property
     def speed_identity(self) -> tuple[Any, ...]:
-        """Equal for chains that read the same samples."""
+        """A value that is equal for chains that read the same samples."""
         return self.speed, self._speed_key_parts, self.is_speed_folded
 
     def prepare(self) -> None:
-        """Scan the steps' sources, so that a fault in one shows when the loader is made."""
+        """Scan the noise and RIR sources, so that a problem with one is raised when the loader is created."""
         for step in self.rest:
             if isinstance(step, AudioStep):
                 step._prepare()
 
     def speeds(self, keys: list[int]) -> list[Fraction]:
-        """Draw the `Speed` for the samples, or the batches, with these keys."""
+        """Draw a speed factor for each key. A key belongs to a sample or to a whole batch."""
         assert self.speed is not None
         return self.speed._choose([derive(key, *self._speed_key_parts) for key in keys])
 
     def _try_out(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Built-in steps that keep a row's shape are left out, so no file is read and no speed is drawn."""
+        """Run the steps to learn the shape. Built-in steps that keep the shape are skipped, so no file is read."""
         for number, step in enumerate(self._built_in):
             keeps_shape = step is not None and step is not self.features
             array = step._checked(array) if step and keeps_shape else self._run_step(number, array, 0)
@@ -116,7 +116,7 @@ class AudioChain(Chain):
 
 
 def _is_built_in(step: AudioStep) -> bool:
-    """A subclass with a `__call__` of its own is a user's step."""
+    """Whether the step may run in batches. A subclass that overrides `__call__` counts as a user's step."""
     return type(step).__call__ is AudioStep.__call__
 
 

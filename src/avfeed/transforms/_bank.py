@@ -1,4 +1,4 @@
-"""The files of a `Noise` or a `Reverb`."""
+"""Draws random clips from the files of a `Noise` or a `Reverb`."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -16,17 +16,17 @@ from avfeed._waves.reader import WaveReader
 from avfeed._waves.rows import Reads, WaveArrays
 from avfeed.transforms._audio import Floats
 
-_RANDOM_TRIES = 8  # after which the files are tried in turn, so that a single good one is found
+_RANDOM_TRIES = 8  # After these, files are tried in order, so that even a single good file is found.
 _MAX_TRIES = 1024
 _MAX_WARNINGS = 10
 
-# Given positions among the samples, the clip that was read for each and where it starts to loop, this uses the clips
-# and says which were not silent.
+# Called with (positions in the batch, the clip read for each, the offset at which each clip starts looping). It applies
+# the clips, and returns for each whether it was usable, which a silent clip is not.
 Use = Callable[[list[int], list[Floats], list[int]], list[bool]]
 
 
 class ClipBank:
-    """A source that is scanned once, on first use. The copies of a step for other rates share it."""
+    """A source of clips that is scanned once, on first use. A transform's copies for other sample rates share it."""
 
     def __init__(self, source: Any, owner: str) -> None:
         self._source, self._owner = source, owner
@@ -41,14 +41,14 @@ class ClipBank:
         vars(self).update(state, _lock=threading.Lock())
 
     def files(self) -> tuple[ItemTable, NDArray[np.int64]]:
-        """The source's table, and its rows that could be probed and have samples."""
+        """Return the source's table, and the numbers of its rows that are readable and not empty."""
         if self._files is None:
             with self._lock:
                 self._files = self._files or self._scan()
         return self._files
 
     def draw(self, reader: WaveReader, keys: list[int], lengths: list[int], use: Use, *, from_start: bool) -> None:
-        """For each key, read up to so many samples of a random file, and `use` them. Bad or silent ones are redrawn."""
+        """For each key, read up to its length from a random file and pass it to `use`. Redraw bad or silent files."""
         table, usable = self.files()
         counts, pending = table.spans(reader.sample_rate)[1], list(range(len(keys)))
         for attempt in range(min(2 * _RANDOM_TRIES + len(usable), _MAX_TRIES)):
@@ -71,7 +71,7 @@ class ClipBank:
         raise ManifestError(f"{self._owner}: each file that was tried is silent or cannot be read, such as {path}")
 
     def _read(self, reader: WaveReader, table: ItemTable, reads: Reads) -> Iterator[Floats]:
-        """Each row's samples. A bad file has none."""
+        """Return each row's samples. The array of a corrupt file is empty."""
         assert reads.ranges is not None
         out = WaveArrays.separate([(count,) for count in reads.ranges[1].tolist()])
         errors = reader.fill(table, reads, out, is_read_soon=True)

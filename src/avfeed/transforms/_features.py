@@ -1,4 +1,4 @@
-"""What the steps share that turn a waveform into `[frames, bins]`."""
+"""The base class of the transforms that turn a waveform into `[frames, bins]` features."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -20,22 +20,22 @@ MAX_FFT_SIZE = 1 << 16
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureStep(RatedStep):
-    """Several channels give `[C, frames, bins]`."""
+    """A feature transform. A waveform with several channels becomes `[C, frames, bins]`."""
 
     _in_place: ClassVar[bool] = False
 
     @abstractmethod
     def _make_spec(self) -> SpectrogramSpec:
-        """The definition at `_rate`. Raises if an option does not fit that rate."""
+        """Define the spectrogram at `_rate`. Raises if an option is invalid at that rate."""
 
     @abstractmethod
     def _num_frames(self, num_samples: Count) -> Count:
-        """How many frames of the result are not padding."""
+        """Return the number of frames for `num_samples`, excluding padding."""
 
     @property
     @abstractmethod
     def _padding(self) -> float:
-        """What fills a batch's shorter rows."""
+        """The value that pads the shorter rows of a batch."""
 
     @property
     def _fixed_frames(self) -> int | None:
@@ -56,7 +56,7 @@ class FeatureStep(RatedStep):
         return bound
 
     def _sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-        """As `write_spectrograms` takes them."""
+        """Return the `sizes` argument of `write_spectrograms`."""
         return np.stack([lengths, self._num_frames(lengths)], axis=1)
 
     def _apply(self, arrays: list[Floats], keys: list[int]) -> list[Floats]:

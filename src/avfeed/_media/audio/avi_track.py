@@ -1,6 +1,6 @@
-"""Describes and indexes the audio of an ordinary AVI from its chunks, as FFmpeg's demuxer would.
+"""Probes and indexes the audio of an ordinary AVI file from its chunks, with the same result as FFmpeg's demuxer.
 
-Call these functions within `unless_unusual`.
+Call these functions through `unless_unusual`.
 """
 
 from array import array
@@ -24,7 +24,7 @@ _WAVE_HEADER = 18  # bytes before the extradata
 
 
 def soundtrack_columns(header: Header, chunks: list[AudioChunk], origin: float) -> dict[str, Any]:
-    """What `probe_soundtrack` gives, for 16-bit PCM and for MP3 with a frame in each chunk."""
+    """Return the same columns as `probe_soundtrack`, for 16-bit PCM or for MP3 with one frame per chunk."""
     format, block = _stated_format(header)
     ticks = _count_ticks(format, block, chunks)
     duration = (header.start + ticks) * float(header.tick)  # FFmpeg counts a delay as part of the stream.
@@ -32,7 +32,7 @@ def soundtrack_columns(header: Header, chunks: list[AudioChunk], origin: float) 
 
 
 def index_avi_track(blob: Blob) -> AudioIndex:
-    """What `index_container` gives, for MP3 with a frame in each chunk."""
+    """Return the same index as `index_container`, for MP3 with one frame per chunk."""
     file = Avi(blob)
     if (header := file.audio) is None:
         raise Unusual
@@ -49,7 +49,7 @@ def index_avi_track(blob: Blob) -> AudioIndex:
 
 
 def _stated_format(header: Header) -> tuple[AudioFormat, int]:
-    """The format, and the most bytes that a tick may have."""
+    """Return the format in the header, and the largest number of bytes per tick."""
     tag, channels, rate, block, bits = unpack_from("<HHI4xHH", header.format)
     require(rate and channels in (1, 2))
     layout = "mono" if channels == 1 else "stereo"

@@ -1,4 +1,4 @@
-"""Opens the formats that `chunks` parses. Each library is shown the file with its sizes corrected."""
+"""Opens the formats that `data_chunk` parses. Libraries are given a view of the file with its sizes corrected."""
 
 import struct
 
@@ -20,7 +20,7 @@ _WAVE64_RIFF = b"riff" + bytes.fromhex("2e91cf11a5d628db04c10000")
 
 
 def open_chunked(blob: Blob, head: bytes) -> AudioReader | None:
-    """A reader of the file that starts with `head`, or None if it is left to FFmpeg as it is."""
+    """Open the file that starts with `head`. Returns None if FFmpeg should read it unchanged."""
     chunk, repeated = find_data_chunk(blob, head), None
     for _ in range(_MAX_REPEATS):
         if chunk is None or not _holds_another_header(blob, head, chunk):
@@ -79,7 +79,7 @@ def _open_with_library(blob: Blob, chunk: DataChunk, size: int) -> AudioReader |
 
 
 def _with_size(blob: Blob, chunk: DataChunk, size: int, kept: int) -> Blob:
-    """The file with only the first `kept` of its `size` bytes of samples, and a header that says so."""
+    """Return a view of the file that has only the first `kept` of its `size` sample bytes, and a matching header."""
     end = chunk.offset + size
     if kept == chunk.size and end == blob.size:
         return blob
@@ -94,7 +94,7 @@ def _with_size(blob: Blob, chunk: DataChunk, size: int, kept: int) -> Blob:
 
 
 def _wave64_header(description: bytes, size: int) -> bytes:
-    """The header of the Wave64 file that has a WAV file's "fmt " chunk, and whose sizes have room for `size`."""
+    """Build a Wave64 header from a WAV file's "fmt " chunk. Unlike WAV's, its size fields can hold any `size`."""
 
     def chunk_header(name: bytes, body_size: int) -> bytes:
         return name + _WAVE64_GUID + struct.pack("<Q", 24 + body_size)

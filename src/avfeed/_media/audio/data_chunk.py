@@ -39,7 +39,7 @@ _WAVE64 = ChunkStyle(struct.Struct("<4s12xQ"), 8, counts_header=True)
 
 
 class SizeField(NamedTuple):
-    """Where a header states the size of the samples."""
+    """The header field that holds the size of the sample data."""
 
     offset: int
     format: str  # as `struct` takes it
@@ -48,7 +48,7 @@ class SizeField(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class DataChunk:
-    """What a header says of the samples."""
+    """The position and layout of the sample data, according to the header."""
 
     offset: int
     size: int  # in bytes, as stated
@@ -60,7 +60,7 @@ class DataChunk:
 
     @property
     def is_streamed(self) -> bool:
-        """Whether the size has all bits set, which is the agreed way to state none."""
+        """Whether the size field has all bits set, which by convention means that the size is unknown."""
         field = self.field
         return field is not None and self.size + field.extra == 256 ** struct.calcsize(field.format) - 1
 
@@ -71,7 +71,7 @@ class DataChunk:
 
 
 def find_data_chunk(blob: Blob, head: bytes) -> DataChunk | None:
-    """Parse the header of a file that starts with `head`. None if its format is another, or its header is broken."""
+    """Parse the header of a file that starts with `head`. Returns None for another format or a broken header."""
 
     def read(offset: int, length: int) -> bytes:
         if offset + length <= len(head):

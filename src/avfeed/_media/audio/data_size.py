@@ -1,4 +1,4 @@
-"""How many bytes of samples a file holds, where its header may be wrong. `_ops/csrc/wav.c` has the common cases too."""
+"""Finds the true size of a file's sample data when its header may be wrong. `wav.c` also handles the common cases."""
 
 import re
 
@@ -11,7 +11,7 @@ from avfeed._media.audio.tags import end_of_audio, tag_size
 from avfeed._storage import Blob
 
 _WRAP = 1 << 32
-# A writer that cannot seek back states the largest size that it dares, less its header and rounded to whole samples.
+# A writer that cannot seek writes a huge size: one of these, minus its header and rounded to whole samples.
 _PLACEHOLDERS = (0x7F000000, 1 << 31, _WRAP)
 _PLACEHOLDER_MARGIN = 1 << 16
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
@@ -22,7 +22,7 @@ _TOO_FEW_TO_COMPARE = 512
 
 
 def measure_samples(blob: Blob, chunk: DataChunk) -> tuple[int, str | None]:
-    """The size of the samples in bytes, and what is wrong with the header's. Raises if the file is truncated."""
+    """Return the size of the sample data in bytes, and the header's flaw, if any. Raises if the file is truncated."""
     stated, left = chunk.size, blob.size - chunk.offset
     if left < 0:
         raise MediaError(blob.address, "cut off: it ends within its header")
@@ -30,7 +30,7 @@ def measure_samples(blob: Blob, chunk: DataChunk) -> tuple[int, str | None]:
         unwrapped = left - (left - stated) % _WRAP
         if _is_boundary(blob, chunk, unwrapped):
             return unwrapped, "its size of over 4 GiB does not fit in its header"
-    # Amid gigabytes of samples, some bytes pass for a chunk by chance. So a placeholder is true only near the end.
+    # In gigabytes of samples, some bytes look like a chunk by chance. So trust a placeholder only near the file's end.
     is_credible = not _is_placeholder(stated) or left - stated <= _PLACEHOLDER_MARGIN
     if is_credible and _is_boundary(blob, chunk, stated):
         return stated, None
@@ -79,7 +79,7 @@ def _is_placeholder(size: int) -> bool:
 
 
 def _size_without_trailers(blob: Blob, chunk: DataChunk) -> int:
-    """The bytes up to any tags, or up to the corrected header that libsndfile appends when it writes to a pipe."""
+    """Return the data size, without tags or the corrected header that libsndfile appends when writing to a pipe."""
     end = end_of_audio(blob)
     if chunk.style is RIFF and end > chunk.offset:
         end = _start_of_trailing_chunks(blob, max(chunk.offset, end - _TRAILER_ROOM), end)
@@ -90,7 +90,7 @@ def _size_without_trailers(blob: Blob, chunk: DataChunk) -> int:
 
 
 def _start_of_trailing_chunks(blob: Blob, start: int, end: int) -> int:
-    """Where the chunks of metadata begin that lie between `start` and `end`, and reach exactly to `end`."""
+    """Return the offset of the metadata chunks that start after `start` and end exactly at `end`."""
     for match in reversed(list(_TRAILING_CHUNK.finditer(blob.read(start, end - start)))):
         size = int.from_bytes(match[1], "little")
         if end - (start + match.start() + 8 + size) in (0, size % 2):
@@ -99,7 +99,7 @@ def _start_of_trailing_chunks(blob: Blob, start: int, end: int) -> int:
 
 
 def _usual_excesses(blob: Blob, chunk: DataChunk) -> list[int]:
-    """What writers count by mistake: a pad byte, the header, or the header less the RIFF chunk's own name and size."""
+    """Return the byte counts that writers often add to the data size by mistake: a pad byte, or part of the header."""
     excesses = [chunk.offset]
     if chunk.style is None:
         return excesses
@@ -112,9 +112,9 @@ def _usual_excesses(blob: Blob, chunk: DataChunk) -> list[int]:
 
 
 def _samples_go_on(blob: Blob, chunk: DataChunk, held: int) -> bool:
-    """Whether the bytes beyond the stated size are samples, as when a recorder stops before it updates its header.
+    """Whether the bytes after the stated size are samples, as when a recorder stops before it updates its header.
 
-    Only their values tell them from padding or junk: they must be distributed like the samples before them.
+    They count as samples, and not as padding or junk, if their values are distributed like the samples before them.
     """
     end = chunk.offset + chunk.size
     after = blob.read(end, min(held - chunk.size, _COMPARED))

@@ -1,4 +1,4 @@
-"""Setting up FFmpeg's audio decoders, and how much pre-roll each needs before a window."""
+"""Opens FFmpeg's audio decoders, and knows how much pre-roll each codec needs before a window."""
 
 import contextlib
 import math
@@ -21,14 +21,14 @@ from avfeed._storage import Blob
 
 FIXED_FRAMES = {"aac", "aac_latm", "mp1", "mp2", "mp3", "ac3"}  # every packet decodes to the same number of samples
 LOSSLESS = {"flac", "alac", "wavpack", "tta", "ape", "truehd", "mlp", "wmalossless", "shorten"}
-FROM_START = sys.maxsize  # the pre-roll of a codec that cannot be entered midway
+FROM_START = sys.maxsize  # the pre-roll of a codec that cannot seek
 
 # These need only the extradata. Any other decoder is set up by the container, which has to be opened for it.
 _SELF_CONTAINED = {*FIXED_FRAMES, "eac3", "opus", "vorbis", "flac", "alac"}
 _CHECKSUMMED = {"flac", "ac3", "eac3", "wavpack", "tta"}
 # Decoding begins midway only in codecs that are known to allow it. In these, each packet stands alone.
 _INDEPENDENT = {"flac", "alac", "wavpack", "tta", "ape", "adpcm_ima_wav", "adpcm_ms", "adpcm_swf", "s302m"}
-# These forget their past within `preroll_packets`.
+# In these, the decoder's state converges within `preroll_packets`.
 _SETTLING = {*FIXED_FRAMES, "eac3", "opus", "vorbis", "dts", "truehd", "mlp"}
 _AAC_PROFILES = (None, "LC", "HE-AAC", "HE-AACv2", "LD", "ELD")  # not Main, LTP or xHE-AAC, which predict
 _USAC = 0b11111_001010  # the first bits of its extradata
@@ -38,10 +38,10 @@ _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960
 
 @contextlib.contextmanager
 def open_decoder(blob: Blob, format: AudioFormat) -> Iterator[AudioCodecContext]:
-    """A new decoder, which trims nothing.
+    """Open a new decoder that trims no samples.
 
-    One that is flushed and used again would keep the state of its noise generator, and so give other bytes for the
-    same window.
+    Decoders are never reused. A flushed decoder keeps the state of its noise generator, so it would return different
+    bytes for the same window.
     """
     check_decodable(blob.address, format.layout)
     options = {"flags2": "+skip_manual"}
@@ -68,7 +68,7 @@ def open_decoder(blob: Blob, format: AudioFormat) -> Iterator[AudioCodecContext]
 
 
 def to_samples(frames: Sequence[av.AudioFrame]) -> Samples:
-    """`[C, N]` from frames of one format and layout. It takes a fraction of the time of `to_ndarray` on each."""
+    """Join frames of one format and layout into `[C, N]`. This is much faster than `to_ndarray` on each frame."""
     format, channels = frames[0].format, frames[0].layout.nb_channels
     dtype = np.dtype(_SAMPLE_TYPES[format.name.removesuffix("p")])
     stride = dtype.itemsize * (1 if format.is_planar else channels)
@@ -91,13 +91,13 @@ def decoded_format(stated: AudioFormat, frame: av.AudioFrame) -> AudioFormat:
 
 
 def opus_samples(start: bytes) -> int:
-    """The samples in an Opus packet, from its first two bytes."""
+    """Return the number of samples in an Opus packet, given its first two bytes."""
     code = start[0] & 3
     return _OPUS_FRAMES[start[0] >> 3] * (1 if code == 0 else 2 if code < 3 else start[-1] & 63)
 
 
 def decoder_delay(first_frame: av.AudioFrame) -> int:
-    """The samples that FFmpeg would drop on its decoder's word, as for WMA and for AAC that was made by FAAC."""
+    """Return the number of priming samples that the decoder reports, as it does for WMA and for FAAC's AAC."""
     trims = first_frame.side_data.get(Type.SKIP_SAMPLES)
     return 0 if trims is None else int(struct.unpack_from("<I", bytes(trims))[0])
 
@@ -118,7 +118,7 @@ def _is_independent(codec: str) -> bool:
 
 
 def preroll_packets(format: AudioFormat, count: int, smallest: int) -> int:
-    """How many packets, of `count` samples and at least `smallest` bytes, to decode before a window."""
+    """Return how many packets to decode before a window. Each has `count` samples and at least `smallest` bytes."""
     if _is_independent(format.codec):
         return 0
     if format.codec == "mp3":  # The bit reservoir reaches 511 bytes back, not counting headers of up to 38.
@@ -129,5 +129,5 @@ def preroll_packets(format: AudioFormat, count: int, smallest: int) -> int:
         return 2
     # HE-AAC waits for an SBR header, which encoders repeat about twice a second.
     seconds = 0.5 if format.codec == "opus" else 1.0
-    min_packets = 24 if format.codec == "aac_latm" else 2  # LATM repeats its set-up every 20 packets or so.
+    min_packets = 24 if format.codec == "aac_latm" else 2  # LATM repeats its configuration every 20 packets or so.
     return max(min_packets, math.ceil(seconds * format.sample_rate / max(count, 1)))

@@ -1,11 +1,11 @@
-"""Decides where audio follows its timestamps, and where its own count of samples. Pure: arrays in, arrays out.
+"""Decides when to place audio by its timestamps, and when by counting its samples. It does no I/O.
 
-The drift of a packet is its timestamp less the duration of the samples before it. It changes for three reasons:
+The drift of a packet is its timestamp minus the duration of the samples before it. Drift has three causes:
 
-- Jitter, as when a recorder stamps packets on arrival. It comes back, and is ignored.
-- A gap or an overlap: lost packets, a pause, a splice. It is sudden and lasts, and is followed.
-- A clock that runs at another rate than the samples. Following it would chop the audio, so only the slight drift of a
-  real sound card is followed, and only to stay in sync with a video.
+- Jitter, as when a recorder timestamps packets on arrival. The drift returns to its level, and is ignored.
+- A gap or an overlap, from lost packets, a pause or a splice. The drift jumps and stays, and the audio follows it.
+- A clock that runs at a different rate from the samples. Following it would chop up the audio. So only the slight
+  drift of a real sound card is followed, and only to stay in sync with a video.
 """
 
 import collections
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 Seconds = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-TOLERANCE = 0.04  # seconds of drift that move no sample
+TOLERANCE = 0.04  # seconds of drift that are ignored
 
 _LASTING = 3.0  # seconds for which a jump must hold
 _SETTLING = 0.5  # seconds at the start in which a recorder catches up with what it had buffered
@@ -29,7 +29,7 @@ _MAX_WRONG_RATE = 2.5  # seconds gained per second, by a clock that counts in th
 
 
 class Clock(NamedTuple):
-    """What is known of a stream's timestamps, in seconds."""
+    """The precision of a stream's timestamps, in seconds."""
 
     tick: float
     spacing: float  # between those that the container stores; a demuxer fills in the others by counting
@@ -37,12 +37,12 @@ class Clock(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """Where packets go, in seconds."""
+    """The corrections to the packets' counted positions, in seconds."""
 
     shifts: Seconds  # for each packet, from its counted position
     lead: float = 0.0  # by which the audio begins before its first timestamp
     ignored: float = 0.0  # the lasting drift that is not followed
-    slipped: float = 0.0  # the slow drift that is
+    slipped: float = 0.0  # the slow drift that is followed
 
 
 def place_packets(counted: Seconds, drift: Seconds, clock: Clock, *, has_video: bool) -> Placement:
@@ -72,7 +72,7 @@ def place_packets(counted: Seconds, drift: Seconds, clock: Clock, *, has_video: 
 
 
 def _without_jitter(counted: Seconds, drift: Seconds) -> Seconds:
-    """A level that moves only when all the drift of the next `_LASTING` seconds lies on one side of it."""
+    """Smooth the drift: the result moves only when all drift in the next `_LASTING` seconds is on one side of it."""
     # Time is measured by the slower of the two clocks, so that a burst of any length is over within the window.
     advances = np.diff(counted) + np.clip(np.diff(drift), -np.diff(counted), 0)
     elapsed = np.concatenate([[0], np.cumsum(advances)])
@@ -86,7 +86,7 @@ def _without_jitter(counted: Seconds, drift: Seconds) -> Seconds:
 
 
 def _largest_nearby(counted: Seconds, jitter: Seconds) -> Seconds:
-    """The jitter around each packet, which a jump must exceed. At the end, where nothing can come back, all counts."""
+    """Return the largest jitter near each packet, which a jump must exceed. Near the end, use the overall maximum."""
     stops = np.searchsorted(counted, counted + 2 * _LASTING, "right")
     ahead = np.array(_extremes(jitter.tolist(), stops.tolist(), operator.le))
     nearby = ahead[np.searchsorted(counted, counted - _LASTING)]
@@ -110,7 +110,7 @@ def _extremes(values: list[float], stops: list[int], is_beaten: Callable[[float,
 
 
 def _sudden_steps(counted: Seconds, drift: Seconds, steps: Seconds, clock: Clock, rounding: float) -> Mask:
-    """Which lasting steps look like lost packets, a pause or a splice, however often they come."""
+    """Mark the lasting steps in the drift that look like lost packets, a pause or a splice, however frequent."""
     raw_steps, durations = np.diff(drift), np.diff(counted)
     packet = float(np.median(durations))
     spacing = max(clock.spacing, float(np.quantile(durations, 0.9)))
@@ -131,7 +131,7 @@ def _sudden_steps(counted: Seconds, drift: Seconds, steps: Seconds, clock: Clock
 
 
 def _credible_steps(times: Seconds, steps: Seconds, sudden: Mask) -> Mask:
-    """Which steps to follow: all but those of a clock that keeps running away from the samples."""
+    """Mark the steps to follow. Only those of a clock that keeps diverging from the samples are excluded."""
     reach = 2 * _LASTING
     creep = np.abs(_sum_around(times, steps * ~sudden, reach))
     span = np.minimum(times + reach, times[-1]) - np.maximum(times - reach, 0)

@@ -1,4 +1,4 @@
-"""A file as its writer should have left it, for libraries that would refuse or misread the file itself."""
+"""A repaired view of a flawed file, for libraries that would reject or misread the original."""
 
 import bisect
 import itertools
@@ -11,7 +11,7 @@ Piece = range | bytes  # a range of the file's bytes, or new bytes
 
 
 class Edits(NamedTuple):
-    """How to mend a file."""
+    """The pieces that make up the repaired file, and what was wrong with the original."""
 
     pieces: list[Piece]
     flaw: str | None = None
@@ -19,7 +19,7 @@ class Edits(NamedTuple):
 
 
 def edit(blob: Blob, pieces: list[Piece]) -> Blob:
-    """The blob of these pieces. With none, or with all of the file, it is the file's own."""
+    """Return a blob that joins `pieces`, or `blob` itself if they are empty or cover the whole file."""
     return blob if pieces in ([], [range(blob.size)]) else EditedBlob(blob, pieces)
 
 

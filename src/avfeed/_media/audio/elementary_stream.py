@@ -1,4 +1,7 @@
-"""Walks a bare stream: frames end to end, each with a header that gives its size, as in MP3, ADTS, AC-3 and AMR."""
+"""Lists the frames of an elementary stream, which has no container: MP3, ADTS, AC-3 or AMR.
+
+The frames follow each other directly, and each starts with a header that determines its size.
+"""
 
 import array
 import dataclasses
@@ -29,7 +32,7 @@ class Syntax(NamedTuple):
 
 @dataclasses.dataclass
 class Frames:
-    """The whole frames of a stream, and what else it holds."""
+    """The complete frames of a stream, and any junk between them."""
 
     offsets: "array.array[int]" = dataclasses.field(default_factory=lambda: array.array("q"))
     sizes: "array.array[int]" = dataclasses.field(default_factory=lambda: array.array("q"))
@@ -39,7 +42,7 @@ class Frames:
     flaw: str | None = None
 
     def restore_broken(self, blob: Blob, *, is_count_known: bool = False) -> list[int]:
-        """Take each piece of junk for one frame with a damaged header, and give their numbers. Raises if in doubt."""
+        """Treat each run of junk as one frame with a corrupt header, and return their numbers. Raises if in doubt."""
         sizes = set(self.sizes)
         is_constant = max(sizes) - min(sizes) <= 4
         broken: list[int] = []
@@ -102,7 +105,7 @@ def _next_run(blob: Blob, syntax: Syntax, offset: int, end: int) -> int:
 
 
 def _is_run(syntax: Syntax, data: bytes, at: int, enough_at_end: int) -> bool:
-    """Whether a run of frames begins at `at`, or fewer that end exactly where the data does."""
+    """Whether `syntax.run` valid frames start at `at`, or at least `enough_at_end` that end exactly with the data."""
     for count in range(syntax.run):
         size = syntax.frame_size(data[at : at + syntax.header_size])
         if not size:
@@ -136,7 +139,7 @@ def _ac3_size(header: bytes) -> int | None:
 
 
 def _amr_syntax(sizes: tuple[int, ...]) -> Syntax:
-    """From each mode's size. A zero byte would be a frame that is marked as bad, but is far more often padding."""
+    """Build the syntax from each mode's frame size. A zero byte is treated as padding, not as a frame marked bad."""
     table = {bytes([mode << 3 | good]): size for mode, size in enumerate(sizes) for good in (0, 4) if mode or good}
     return Syntax(re.compile(b"[" + re.escape(b"".join(table)) + b"]"), 1, table.get, run=16)
 

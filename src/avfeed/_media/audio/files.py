@@ -1,4 +1,4 @@
-"""Opens the audio of any file, choosing the reader by the file's first bytes and never by its name."""
+"""Opens the audio of any file. The reader is chosen by the file's first bytes, never by its name."""
 
 import dataclasses
 import math
@@ -73,7 +73,7 @@ def read_audio(
 
 
 def read_seconds(reader: AudioReader, start: float, stop: float | None, sample_rate: int | None) -> DecodedAudio:
-    """`read_audio` on a file that is open."""
+    """Like `read_audio`, for a file that is already open."""
     if not 0 <= start < math.inf or not (stop is None or stop >= start):
         raise ValueError(f"expected 0 <= start <= stop, in seconds; got start={start!r}, stop={stop!r}")
     rate = reader.sample_rate if sample_rate is None else checked_rate(sample_rate)
@@ -97,7 +97,7 @@ def open_audio(address: str | os.PathLike[str]) -> AudioReader:
 
 
 def probe_audio(address: str | os.PathLike[str]) -> dict[str, Any]:
-    """The catalog's columns for an audio file, with "_flaw" if it has one. A truncated file is a `MediaError`."""
+    """Return the catalog columns of an audio file, plus "_flaw" if it has one. Raises if it is truncated."""
     with open_audio(address) as reader:
         reader.check_end()
         facts = {

@@ -1,6 +1,6 @@
-"""FLAC files. Those of up to 24 bits go through the SIMD decoder in `_ops/csrc`, and the rest through libsndfile.
+"""Reads FLAC files: up to 24 bits with the SIMD decoder in `_ops/csrc`, and the rest with libsndfile.
 
-Both rely on the header. A stream whose header states no length or too little, or is repeated, is indexed instead.
+Both rely on the header. If the header is repeated, or its length is missing or too small, the file is indexed instead.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from avfeed._storage import Blob
 
 
 class FlacReader(AudioReader):
-    """`fallback` reads what the SIMD decoder declines. If it is given, that decoder is not tried."""
+    """Decodes with the SIMD decoder, and falls back if that fails. If `fallback` is given, only it is used."""
 
     def __init__(
         self,
@@ -93,9 +93,9 @@ class FlacReader(AudioReader):
 
 
 def open_flac(blob: Blob, head: bytes, body: bytes, start: int) -> AudioReader | None:
-    """A reader of the stream that begins with `body` at byte `start`, or None if it is left to FFmpeg.
+    """Open the FLAC stream at byte `start`. Returns None if FFmpeg should read it.
 
-    `head` begins at byte 0.
+    `head` holds the first bytes of the file, and `body` the first bytes of the stream.
     """
     stated, flaw = flac_stream.stated_count(body), None
     if not stated or len(body) < flac_stream.STREAMINFO_END:
@@ -119,7 +119,7 @@ def open_flac(blob: Blob, head: bytes, body: bytes, start: int) -> AudioReader |
 
 
 def _indexed(blob: Blob, stated: int) -> AudioReader | None:
-    """A reader of a stream whose bit depth libsndfile lacks."""
+    """Open a stream through FFmpeg, because libsndfile does not support its bit depth."""
     reader = open_packets(blob)
     if reader is not None and reader.num_samples < stated:
         raise MediaError(

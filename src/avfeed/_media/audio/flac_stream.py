@@ -1,7 +1,7 @@
-"""What can be learnt of a FLAC stream without decoding it.
+"""Parses the structure of a FLAC stream without decoding it.
 
-It is "fLaC", metadata blocks of which the first is STREAMINFO, and frames. A frame has a sync code, its block size,
-its number (or its first sample's, if the block size varies) and a CRC-8, then the samples, then a CRC-16 of it all.
+A stream is "fLaC", metadata blocks that start with STREAMINFO, and frames. A frame has a sync code, its block size,
+its number (or its first sample's, if the block size varies) and a CRC-8. The samples and a CRC-16 of it all follow.
 """
 
 import re
@@ -26,12 +26,12 @@ _TAG_ROOM = 256  # bytes after the last frame that do not hide it
 
 
 def stated_count(head: bytes) -> int:
-    """The number of samples that a stream's first bytes state; 0 if they state none."""
+    """Return the number of samples in the stream's header, or 0 if it is unknown."""
     return int.from_bytes(head[_COUNT_FIELD.start : _COUNT_FIELD.stop], "big") & _COUNT_MASK
 
 
 def last_frame_stop(blob: Blob, head: bytes) -> int | None:
-    """The sample at which the file's last frame ends by its own header, or None if no frame is near the end."""
+    """Return the sample at which the last frame ends, by its header. Returns None if no frame is near the end."""
     block = int.from_bytes(head[10:12], "big")
     fields = int.from_bytes(head[20:22], "big")
     channels, bits = (fields >> 9 & 7) + 1, (fields >> 4 & 31) + 1
@@ -58,7 +58,7 @@ def frames_offset(blob: Blob, start: int) -> int:
 
 
 def later_headers(blob: Blob, start: int) -> Iterator[range]:
-    """The bytes of each further signature with its metadata. It reads the whole file."""
+    """Yield the byte range of each repeated signature and its metadata. This reads the whole file."""
     for begin in range(frames_offset(blob, start), blob.size, _CHUNK):
         for match in _STREAM_START.finditer(blob.read(begin, min(_CHUNK + 7, blob.size - begin))):
             yield range(begin + match.start(), frames_offset(blob, begin + match.start()))
@@ -76,7 +76,7 @@ def is_joined(blob: Blob, start: int) -> bool:
 
 
 def repair_flac(blob: Blob, start: int) -> Edits:
-    """Leave out the stated number of samples, repeated headers and tags."""
+    """Clear the header's sample count, and remove repeated headers and tags."""
     field = range(start + _COUNT_FIELD.start, start + _COUNT_FIELD.stop)
     uncounted = int.from_bytes(blob.read(field.start, len(field)), "big") & ~_COUNT_MASK
     pieces: list[Piece] = [range(start, field.start), uncounted.to_bytes(len(field), "big")]
@@ -88,7 +88,7 @@ def repair_flac(blob: Blob, start: int) -> Edits:
 
 
 def possible_frame_sizes(data: bytes) -> Iterator[int]:
-    """Each length at which these bytes end in the CRC-16 of those before."""
+    """Yield each length at which `data` ends in the CRC-16 of the bytes before it."""
     crc = 0
     for size, byte in enumerate(data, 1):
         previous, crc = crc, (crc << 8 & 0xFFFF) ^ _CRC16[crc >> 8 ^ byte]

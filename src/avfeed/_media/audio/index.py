@@ -38,11 +38,11 @@ class AudioFormat(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """What is unusual about a file."""
+    """The flaws of a file, and the repairs that reading it needs."""
 
     flaw: str | None = None
     broken: Sequence[int] = ()  # the packets that are known to be damaged, in order
-    is_out_of_sync: bool = False  # whether its samples contradict the clock that its video follows
+    is_out_of_sync: bool = False  # whether its samples drift away from the video's clock
     pieces: Sequence[Piece] = ()  # if any, the offsets are into the `EditedBlob` of these
 
 
@@ -55,7 +55,7 @@ class AudioIndex:
     table: NDArray[np.int64]  # [column, packet]
     spill: NDArray[np.uint8]  # copies of the packets that are not contiguous in the file, as in MPEG-TS and Ogg
     notes: Notes
-    has_video: bool = False  # It decides whether the index is cached, and so is not stored there.
+    has_video: bool = False  # Only used to decide whether to cache the index, so it is not serialised.
 
     @classmethod
     def build(
@@ -73,7 +73,7 @@ class AudioIndex:
         notes: Notes,
         has_video: bool = False,
     ) -> Self:
-        """`positions` are negative for the encoder's priming; `padding` samples are dropped from the end."""
+        """Build an index. `positions` are negative for the encoder's priming; `padding` samples are cut off the end."""
         reach = np.maximum.accumulate(positions + counts)
         table = np.array([offsets, sizes, positions, counts, reach], np.int64)
         num_samples = max(int(reach[-1]) - padding, 0)
@@ -85,7 +85,7 @@ class AudioIndex:
         return int(reach.searchsorted(start, "right")), int(reach.searchsorted(stop, "left")) + 1
 
     def to_array(self) -> NDArray[np.uint8]:
-        """The size of a JSON header, that header, the table and the spill."""
+        """Serialise the index: the size of a JSON header, that header, the table and the spill."""
         pieces = [each.hex() if isinstance(each, bytes) else [each.start, each.stop] for each in self.notes.pieces]
         notes = [*self.notes[:-1], pieces]
         fields = [self.format, self.start, self.num_samples, self.preroll, self.table.shape[1], notes]

@@ -1,6 +1,6 @@
-"""Takes the index of a file's audio from the cache folder, or builds it.
+"""Loads the index of a file's audio from the cache folder, or builds it.
 
-A short clip leaves nothing in the cache folder, since corpora hold millions of them.
+The index of a short clip is not cached, because corpora contain millions of them.
 """
 
 from typing import Final
@@ -32,14 +32,14 @@ _NATIVE_LOCAL, _NATIVE_REMOTE = 1 << 26, 1 << 20
 
 
 class _ShortClip(Exception):
-    """Carries an index past the cache, which stores nothing if computing raises."""
+    """Returns an index without caching it. The cache stores nothing when the function that it calls raises."""
 
     def __init__(self, index: AudioIndex) -> None:
         self.index = index
 
 
 def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) -> AudioIndex | None:
-    """The index of the first audio stream, if any. `key` names the file's bytes. The rest is as in `open_packets`."""
+    """Return the index of the first audio stream, if any. `key` is the cache key; see `open_packets` for the rest."""
     is_small = blob.size < _SMALL
     if is_small and (index := _build_natively(blob, head)) is not None:
         return index
@@ -68,9 +68,9 @@ def load_index(blob: Blob, key: str, head: bytes | None, mp3_start: int | None) 
 
 
 def _from_headers(blob: Blob, head: bytes | None) -> tuple[AudioIndex | None, bool]:
-    """The index of an ordinary video's audio, if it is one; and whether that is too cheap to be worth caching."""
+    """Index the audio of an ordinary video without FFmpeg, if possible. Also returns whether to skip caching it."""
     drops_padding = drops_mp4_padding()
-    if drops_padding is None:  # This FFmpeg is not known to give the same.
+    if drops_padding is None:  # Our parsers are not tested against this version of FFmpeg.
         return None, False
     head = head or blob.read(0, min(blob.size, 12))
     if head[4:8] == b"ftyp":

@@ -30,10 +30,10 @@ from avfeed._media.containers.unusual import Unusual, require
 from avfeed._media.pyav_faults import take_layout
 from avfeed._storage import Blob
 
-_BARE = ("aac", "loas", "ac3", "eac3", "amr")  # frames with no container
+_BARE = ("aac", "loas", "ac3", "eac3", "amr")  # elementary streams, which have no container
 # Their last packet may be unfinished though the file is not truncated: they state no length, or theirs was checked.
 _OPEN_ENDED = ("mpegts", "mpeg", "flac", "mp3", "dts", "truehd", "wav", "w64", "avi", "ircam")
-_UNSTAMPED = ("dts", "truehd", "wav", "w64")  # Their timestamps are only counted, and so show no loss.
+_UNSTAMPED = ("dts", "truehd", "wav", "w64")  # FFmpeg derives their timestamps, so these show no loss.
 _COUNTED = ("nistsphere", "tta", "ape", "tak", "wv")  # Their header states the number of samples.
 
 
@@ -55,7 +55,7 @@ def index_container(blob: Blob) -> AudioIndex | None:
 
 
 def index_whole_packets(blob: Blob, source: ContainerInfo, format: AudioFormat, packets: Packets) -> AudioIndex:
-    """Index the packets that a parser of headers has listed, unless they have a flaw. Call it in `unless_unusual`."""
+    """Index the packets that one of our container parsers has listed. Raises `Unusual` if they have a flaw."""
     try:
         counts = count_samples(blob, format, packets, source.tick, may_start_midway=False)
     except (av.FFmpegError, MediaError) as error:
@@ -88,7 +88,7 @@ def _repair(blob: Blob) -> Edits:
 
 
 def _repair_wavpack(blob: Blob, start: int) -> Edits:
-    """Leave out what follows the last block, which FFmpeg refuses. A block is "wvpk" and the size of its rest."""
+    """Remove whatever follows the last block, because FFmpeg rejects it. A block starts with "wvpk" and a size."""
     end, file = start, blob.file()
     while True:
         file.seek(end)
@@ -154,7 +154,7 @@ def _index_stream(blob: Blob, container: InputContainer, edits: Edits, framing: 
 def _list(
     blob: Blob, container: InputContainer, format: AudioFormat, source: ContainerInfo, framing: Framing
 ) -> tuple[Packets, str | None]:
-    """The whole packets, and the flaw that listing them shows."""
+    """Return the complete packets, and any flaw that was found while listing them."""
     if source.name in _BARE and format.codec in SYNTAXES:
         packets, flaw = list_frames(blob, SYNTAXES[format.codec])
         if packets.sizes:
@@ -196,7 +196,7 @@ def _stated_format(address: str, stream: AudioStream) -> AudioFormat:
 
 
 def _priming(packets: Packets, counts: Counts) -> int:
-    """The samples to drop from the start. As in FFmpeg, the container's word overrides the decoder's."""
+    """Return the number of samples to drop from the start. As in FFmpeg, the container overrides the decoder."""
     format = counts.format
     if format.codec == "vorbis":  # Its first packet only starts the overlap.
         return max(packets.priming or 0, int(counts.samples[0]))

@@ -1,4 +1,4 @@
-"""Drops the unfinished packet with which a stream ends if its writer was stopped."""
+"""Drops the incomplete last packet of a stream whose writer was interrupted."""
 
 import av
 
@@ -15,11 +15,11 @@ from avfeed._media.pyav_faults import padded_packet
 from avfeed._storage import Blob
 
 _MPEG_CODECS = ("mp2", "mp3")
-_LEAD = 130  # packets decoded before the last one; TrueHD can be entered at one in 128
+_LEAD = 130  # packets decoded before the last one; TrueHD has a sync point every 128
 
 
 def trim_last_packet(blob: Blob, format: AudioFormat, packets: Packets, *, is_cut: bool) -> str | None:
-    """Trim or drop the last packet unless it is whole, and give the flaw. `is_cut` is what the container shows."""
+    """Trim or drop an incomplete last packet, and return the flaw. `is_cut` says if the container is truncated."""
     flaw = _trim(blob, format, packets, is_cut)
     if format.codec not in _MPEG_CODECS:
         return flaw
@@ -34,7 +34,7 @@ def _trim(blob: Blob, format: AudioFormat, packets: Packets, is_cut: bool) -> st
     data = packets.read(blob, len(packets.sizes) - 1)
     size = _whole_size(blob, format, packets, data, is_cut)
     if size == len(data):
-        # FLAC's decoder passes over what follows a frame.
+        # FLAC's decoder ignores what follows a frame.
         frames_size = max(possible_frame_sizes(data), default=size) if format.codec == "flac" else size
         return spare_bytes(size - frames_size)
     if size:

@@ -18,7 +18,7 @@ _NEARBY = 64  # packets: a transport stream flags only the first of those in one
 
 
 def check_packets(blob: Blob, packets: Packets) -> None:
-    """Raise if the demuxer found a packet incomplete. In a stream of spliced segments, that is not yet damage."""
+    """Raise if the demuxer flagged a packet as corrupt. Not for streams that may be spliced; see `check_joins`."""
     if packets.flagged:
         raise _missing(blob, packets.flagged[0])
 
@@ -51,7 +51,7 @@ def mark_missing_frames(blob: Blob, packets: Packets, samples: NDArray[np.int64]
 
 
 def mark_damaged(packets: Packets, pages: Sequence[range]) -> None:
-    """Mark as broken the packets that may lie partly in these Ogg pages. A packet's place is its first page's."""
+    """Mark as broken each packet that may overlap these Ogg pages. A packet has its first page's byte position."""
     byte_positions = np.asarray(packets.byte_positions)
     for page in pages:
         first, stop = np.searchsorted(byte_positions, [page.start, page.stop]).tolist()

@@ -60,7 +60,7 @@ MPEG_AUDIO = Syntax(re.compile(rb"\xff(?=[\xe2-\xfd])"), 3, {key: frame.size for
 
 
 class _Xing(NamedTuple):
-    """What a Xing, Info or VBRI frame states. A count that it leaves out is 0."""
+    """The contents of a Xing, Info or VBRI frame. A missing count is 0."""
 
     frames: int = 0
     size: int = 0  # in bytes
@@ -69,7 +69,7 @@ class _Xing(NamedTuple):
 
 
 def first_frame(head: bytes) -> int | None:
-    """Where the frames begin, if these bytes are MP3 after any zeros."""
+    """Return the offset of the first frame if `head` is MP3, after any leading zeros. Otherwise return None."""
     start = len(head) - len(head.lstrip(b"\0"))
     return start if _has_consecutive_frames(head, start, 2) else None
 
@@ -120,9 +120,9 @@ def index_mp3(blob: Blob, start: int | None) -> AudioIndex | None:
 
 
 def is_zero_filled(blob: Blob, last_frames: Sequence[bytes]) -> bool:
-    """Whether zeros stand for the end of the last frame and go on beyond it, as in a file whose space was reserved.
+    """Whether zeros overwrite the end of the last frame and continue past it, as in a preallocated file.
 
-    Encoders pad frames with zeros too, so it must have more than those before it.
+    Encoders also pad frames with zeros, so the last frame must end in more zeros than the frames before it.
     """
     zeros = [len(frame) - len(frame.rstrip(b"\0")) for frame in last_frames]
     if len(zeros) < 2 or zeros[-1] <= max(zeros[:-1]) + _FEW_ZEROS:
@@ -174,7 +174,7 @@ def _has_consecutive_frames(data: bytes, at: int, length: int) -> bool:
 
 
 def _read_xing(frame: bytes) -> _Xing | None:
-    """None if this is a frame of audio."""
+    """Parse a Xing, Info or VBRI frame. Returns None for an audio frame."""
     frame = frame.ljust(192, b"\0")
     if frame[36:40] == b"VBRI":
         size, stated = struct.unpack_from(">II", frame, 46)

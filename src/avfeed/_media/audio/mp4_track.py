@@ -1,6 +1,6 @@
-"""Describes and indexes the AAC track of an ordinary MP4 video from the header, as FFmpeg's demuxer would.
+"""Probes and indexes the AAC track of an ordinary MP4 video from its header, with the same result as FFmpeg.
 
-Call these functions within `unless_unusual`.
+Call these functions through `unless_unusual`.
 """
 
 import functools
@@ -32,7 +32,7 @@ _FRAME = 1024
 
 
 def soundtrack_columns(blob: Blob, track: Track, origin: float) -> dict[str, Any]:
-    """What `probe_soundtrack` gives."""
+    """Return the same columns as `probe_soundtrack`."""
     format, is_certain = _stated_format(track)
     if not is_certain:
         format, _, _ = _decode_first(blob, format, track.samples())
@@ -46,7 +46,7 @@ def soundtrack_columns(blob: Blob, track: Track, origin: float) -> dict[str, Any
 
 
 def index_mp4_track(blob: Blob, *, drops_padding: bool) -> AudioIndex:
-    """What `index_container` gives. `drops_padding` is whether this FFmpeg drops the padding of the last frame."""
+    """Return the same index as `index_container`. `drops_padding` says if FFmpeg drops the last frame's padding."""
     track = read_movie(blob).audio
     if track is None or track.display_offsets() is not None:
         raise Unusual
@@ -54,7 +54,7 @@ def index_mp4_track(blob: Blob, *, drops_padding: bool) -> AudioIndex:
     delay, priming, duration = track.edit or (0, 0, track.duration)
     format, is_certain = _stated_format(track)
     frame, own_priming = _FRAME, 0
-    if not (is_certain and priming):  # Without the container's word on priming, the decoder's counts.
+    if not (is_certain and priming):  # If the container states no priming, ask the decoder.
         format, frame, own_priming = _decode_first(blob, format, samples)
     rate, end = format.sample_rate, priming + duration
     require(rate == track.timescale and priming <= rate)  # FFmpeg keeps only a second before the edit's start.
@@ -84,7 +84,7 @@ def index_mp4_track(blob: Blob, *, drops_padding: bool) -> AudioIndex:
 
 
 def _stated_format(track: Track) -> tuple[AudioFormat, bool]:
-    """The format by the header, and whether that is certain. HE-AAC may show its rate and channels only in a packet."""
+    """Return the header's format, and whether it is certain. HE-AAC may reveal its true format only in a packet."""
     (version,) = unpack_from(">8xH", track.description)
     require(track.codec_tag == b"mp4a")
     boxes = split_boxes(track.description[_DESCRIPTION_SIZES[version] :], _IN_DESCRIPTION)
@@ -95,7 +95,7 @@ def _stated_format(track: Track) -> tuple[AudioFormat, bool]:
 
 @functools.lru_cache(64)
 def _parse_set_up(set_up: bytes) -> tuple[AudioFormat, bool]:
-    """Its first bits are the profile (5), the rate (4), the channels (4) and three flags."""
+    """Parse an AudioSpecificConfig. It starts with the profile (5 bits), rate (4), channels (4) and three flags."""
     (bits,) = unpack_from(">H", set_up)
     profile, rate, channels = bits >> 11, _RATES[bits >> 7 & 15], bits >> 3 & 15
     require(profile in _PROFILES)

@@ -1,7 +1,7 @@
-"""Decides, once in a process, which codecs C may decode with the libraries that PyAV has loaded.
+"""Decides, once per process, which codecs the C extension may decode with the libraries that PyAV has loaded.
 
-C knows a few fields of FFmpeg's structures and some rules of its demuxers, which hold only for the versions listed
-here. Even so, each codec must first index and decode a built-in clip exactly as Python does.
+The C code relies on a few fields of FFmpeg's structs and on some rules of its demuxers, which hold only for the
+versions listed here. Each codec must also pass a self-test: index and decode a built-in clip exactly as Python does.
 """
 
 import base64
@@ -79,12 +79,12 @@ _verdicts = LRU(1)  # Unlike `functools.cache` it computes only once, and unlike
 
 
 def load_codecs() -> str | None:
-    """Let C open and decode MP3, Opus and AAC. Gives None, or why any of them stays with Python's loop over packets."""
+    """Enable MP3, Opus and AAC in C. Returns None, or the reason why one of them must be decoded through PyAV."""
     return _verdict().reason
 
 
 def native_support() -> Support:
-    """What C may read. It loads the codecs if need be."""
+    """Return the codecs that C may read, loading them on first use."""
     return _verdict().support
 
 

@@ -1,6 +1,6 @@
-"""Indexes and decodes MP3, Opus and AAC in C, with no Python for each packet and without the GIL.
+"""Indexes and decodes MP3, Opus and AAC in C, without the GIL and without per-packet Python.
 
-C handles only what is flawless and ordinary. Each function gives None for the rest, which Python then reads or reports.
+C handles only ordinary files with no flaw. For any other, each function returns None and Python reads the file.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _LOCAL_GAP, _REMOTE_GAP = 1 << 13, 1 << 20
 
 
 class Support(NamedTuple):
-    """What C may read."""
+    """The codecs that C may read."""
 
     codecs: int = 0  # the sum of their `CODEC_BITS`
     drops_padding: bool = False  # whether FFmpeg drops the padding of an MP4's last frame, which C must do too
@@ -30,7 +30,7 @@ class Support(NamedTuple):
 
 
 def max_gap(blob: Blob) -> int:
-    """How many bytes of other streams are cheaper to read than to step over."""
+    """Return the largest gap between packets, in bytes, that is cheaper to read than to skip."""
     return _REMOTE_GAP if blob.remote else _LOCAL_GAP
 
 

@@ -1,4 +1,4 @@
-"""Checks an Ogg file's pages, and mends what FFmpeg would refuse or skip in silence.
+"""Validates an Ogg file's pages, and repairs what FFmpeg would reject or silently skip.
 
 A page is "OggS", flags, a position, the stream's number, the page's, a CRC, a table of the body's size, and the body.
 The header pages come first, and have the position 0.
@@ -33,7 +33,7 @@ class _Page(NamedTuple):
 
 
 def repair_ogg(blob: Blob, start: int) -> Edits:
-    """Leave out repeated headers and an unfinished end, and let FFmpeg list the packets of a page with a wrong CRC."""
+    """Remove repeated headers and an incomplete end. Fix wrong page CRCs, so that FFmpeg still lists those packets."""
     pieces: list[Piece] = []
     damaged, flaw = [], None
     position = kept_from = left_out = start
@@ -82,7 +82,7 @@ def repair_ogg(blob: Blob, start: int) -> Edits:
 
 
 def _read_page(blob: Blob, position: int, end: int) -> _Page | None:
-    """None unless a whole page lies between `position` and `end`."""
+    """Parse the page at `position`. Returns None unless a complete page fits before `end`."""
     head = blob.read(position, min(_HEADER.size + 255, end - position))
     if len(head) < _HEADER.size or not head.startswith(b"OggS"):
         return None

@@ -61,7 +61,7 @@ class PacketReader(AudioReader):
         return self
 
     def check_end(self) -> None:
-        """The container is known to be whole, so a last packet that fails is only a flaw if those before it decode."""
+        """The container is known to be complete, so a bad last packet is only a flaw if earlier packets decode."""
         if self._index.preroll == FROM_START or self._index.notes.broken:
             return  # Indexing has decoded it all, or has found the damage.
         try:
@@ -94,7 +94,7 @@ class PacketReader(AudioReader):
         return decode_natively(self._blob, index, self.sample_rate, start, stop, mono=mono)
 
     def _broken_packets(self, first: int, last: int) -> Sequence[int]:
-        """Those that are known to be damaged, among these packets and their pre-roll."""
+        """Return the packets in this range, or in its pre-roll, that are known to be corrupt."""
         broken = self._index.notes.broken
         return broken[bisect.bisect_left(broken, first - self._index.preroll) : bisect.bisect_left(broken, last)]
 
@@ -123,7 +123,7 @@ class PacketReader(AudioReader):
             raise self._damaged(first, last) from error
 
     def _decode_from_start(self, first: int, last: int, start: int, stop: int) -> Samples:
-        """Decode a window of a codec that cannot be entered midway, and keep what is decoded for further windows."""
+        """Decode a window of a codec that cannot seek, and cache the decoded blocks for later windows."""
         total, broken = self._index.table.shape[1], self._index.notes.broken
         end = broken[0] if broken else total
         step = max(_BLOCK * total // max(self.num_samples, 1), 1)
@@ -139,7 +139,7 @@ class PacketReader(AudioReader):
         return self._arrange(blocks.values(), spans, start, stop).copy()
 
     def _blocks(self, step: int, stop: int, end: int) -> Iterator[tuple[tuple[int, int], Samples]]:
-        """The blocks of `step` packets that begin before `stop`. None goes beyond `end`."""
+        """Decode and yield the blocks of `step` packets that start before packet `stop`, cut off at packet `end`."""
         with open_decoder(self._blob, self._index.format) as decoder:
             for first in range(0, stop, step):
                 span = first, min(first + step, end)
@@ -232,7 +232,7 @@ def _frame_format(frame: av.AudioFrame) -> tuple[int, int, str]:
 
 
 class _ReducedRateReader(PacketReader):
-    """A view of Opus that is decoded at a fraction of its rate."""
+    """A view of an Opus file that decodes directly at a lower sample rate."""
 
     def __init__(self, file: PacketReader, sample_rate: int) -> None:
         vars(self).update(vars(file))
@@ -259,9 +259,9 @@ class _ReducedRateReader(PacketReader):
 
 
 def open_packets(blob: Blob, *, head: bytes | None = None, mp3_start: int | None = None) -> PacketReader | None:
-    """A reader of the first audio stream, or None if there is none.
+    """Open the first audio stream, or return None if there is none.
 
-    `head` is the file's first bytes, if it may be audio alone. `mp3_start` is where bare MP3 frames begin.
+    Pass the file's first bytes as `head` if it may be an audio-only file. `mp3_start` is the offset of raw MP3 frames.
     """
     key = f"{absolute(blob.address)}\n{blob.stamp}\n{blob.size}\n{mp3_start}"
     index = _indexes.get(key, lambda: load_index(blob, key, head, mp3_start))

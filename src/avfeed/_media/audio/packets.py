@@ -55,13 +55,13 @@ class Packets:
 
 
 def list_frames(blob: Blob, syntax: Syntax) -> tuple[Packets, str | None]:
-    """List the packets of a bare stream, and give its flaw. There are none if it has another syntax."""
+    """Return the packets of an elementary stream, and its flaw. There are no packets if `syntax` does not match."""
     frames = walk_frames(blob, syntax)
     if not frames.offsets:
         return Packets(), None
     end = frames.offsets[-1] + frames.sizes[-1]
     if len(frames.offsets) > 1 and end < blob.size and blob.read(end - 4, 5) == bytes(5):
-        del frames.offsets[-1], frames.sizes[-1]  # Zeros stand for its end, as in a file whose space was reserved.
+        del frames.offsets[-1], frames.sizes[-1]  # Zeros overwrite its end, as in a preallocated file.
         frames.flaw = CUT
     if any(map(_continues_packet, frames.headers)):
         if frames.breaks:
@@ -93,7 +93,7 @@ def _join_substreams(blob: Blob, frames: Frames) -> None:
 
 
 def list_packets(blob: Blob, container: InputContainer, stream: AudioStream, *, is_cut_mp4: bool = False) -> Packets:
-    """List the packets of a container that has just been opened. A cut MP4 lists samples that never came."""
+    """List the packets of a newly opened container. The tables of a truncated MP4 list packets that it lacks."""
     videos = container.streams.video[:1] if clock_may_jump(container) else ()
     for other in container.streams:
         if other not in (stream, *videos):

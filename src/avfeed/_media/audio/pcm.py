@@ -1,4 +1,4 @@
-"""Sample formats: stored bytes to arrays, and one array type to another. Integers always span their type's range."""
+"""Converts PCM bytes to arrays, and samples from one dtype to another. Integers always span their type's range."""
 
 from typing import Any
 

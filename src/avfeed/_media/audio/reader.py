@@ -1,4 +1,4 @@
-"""What every audio format shares: bounds, limits, mixing, resampling and the output type."""
+"""The base class of the audio readers. It handles bounds, size limits, downmixing, resampling and the dtype."""
 
 from typing import Any, Literal
 
@@ -16,13 +16,13 @@ MAX_SAMPLE_RATE = 1 << 22
 MAX_CHANNELS = 1024
 HEAD_SIZE = 4096  # bytes read to tell the format; they hold nearly every WAV and FLAC header whole
 
-Channels = Literal["mean", "all"] | int  # their mean, all of them, or the one of that number
+Channels = Literal["mean", "all"] | int  # the mean of the channels, all of them, or one by its index
 
 
 class AudioReader:
     """Random access to the audio of one file, for one thread at a time. Closing it closes the blob."""
 
-    flaw: str | None = None  # what is wrong with a file that is read all the same
+    flaw: str | None = None  # a defect that does not prevent reading the file
 
     def __init__(
         self, blob: Blob, *, sample_rate: int, channels: int, num_samples: int, codec: str, bits: int | None
@@ -74,7 +74,7 @@ class AudioReader:
     def read_channels(
         self, start: int, stop: int, sample_rate: int, channels: Channels, dtype: DTypeLike = np.float32
     ) -> Samples:
-        """`read`, for the mean of the channels or one of them as `[N]`, or for "all" as `[C, N]`."""
+        """Like `read`, but returns `[N]` for the mean or for one channel, and `[C, N]` for "all"."""
         if isinstance(channels, int) and channels >= self.channels:
             raise MediaError(self.address, f"it has no channel {channels}, only {self.channels}, counted from 0")
         samples = self.read(start, stop, sample_rate=sample_rate, dtype=dtype, mono=channels == "mean")
@@ -84,9 +84,9 @@ class AudioReader:
         return chosen if len(samples) == 1 else chosen.copy()  # The copy frees the other channels' memory.
 
     def at_rate(self, sample_rate: int) -> "AudioReader":
-        """A view of this open file that decodes straight at `sample_rate` if its codec can, as Opus does; else `self`.
+        """Return a view that decodes directly at `sample_rate` if the codec can, as Opus can. Otherwise return `self`.
 
-        That is faster than resampling, and gives slightly other samples. Closing either closes both.
+        That is faster than resampling, and the samples differ slightly. Closing either reader closes both.
         """
         return self
 
@@ -132,7 +132,7 @@ def checked_rate(sample_rate: Any) -> int:
 
 
 def sink_channel(channels: Channels) -> int:
-    """A choice of channels as the C decoders take it."""
+    """Encode a choice of channels as the integer that the C decoders take."""
     return {"mean": -1, "all": -2}[channels] if isinstance(channels, str) else min(channels, MAX_CHANNELS)
 
 

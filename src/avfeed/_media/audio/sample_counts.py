@@ -1,4 +1,4 @@
-"""Counts the samples in each packet, with no more decoding than the codec demands."""
+"""Counts the samples in each packet, decoding as little as the codec allows."""
 
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class Counts(NamedTuple):
 
 
 def count_samples(blob: Blob, format: AudioFormat, packets: Packets, tick: float, *, may_start_midway: bool) -> Counts:
-    """Count by decoding where need be. Packets that fail are added to `packets.broken`."""
+    """Count each packet's samples. Packets that fail to decode are added to `packets.broken`."""
     if format.codec in PCM_TYPES:
         check_format(blob.address, format.sample_rate, format.channels)
         samples, rest = np.divmod(np.asarray(packets.sizes), format.channels * pcm_width(format.codec))
@@ -114,9 +114,9 @@ def _evenly_stamped(packets: Packets, seconds: float, tick: float) -> bool:
 
 
 def _count_broken(blob: Blob, counts: Counts, packets: Packets, tick: float) -> None:
-    """Fill in the samples of the broken packets, from the timestamps around them or from the other packets' counts.
+    """Infer the sample counts of the broken packets from nearby timestamps or from the other packets' counts.
 
-    If neither tells, no later sample has a known position.
+    Raises if neither works, because the position of every later sample is then unknown.
     """
     samples, pts, sizes = counts.samples, np.asarray(packets.pts), np.asarray(packets.sizes)
     broken = np.array(sorted(packets.broken))

@@ -30,7 +30,7 @@ _BIG_ENDIAN_FORMATS = ("AIFF", "AU")  # where libsndfile gives the byte order as
 
 
 class _File:
-    """A blob from `start` on. An exception cannot pass through libsndfile, so it is kept for afterwards."""
+    """A file object over a blob from byte `start`. Exceptions cannot cross libsndfile, so they are stored."""
 
     def __init__(self, blob: Blob, start: int) -> None:
         self._blob, self._start, self._size, self._position = blob, start, blob.size - start, 0
@@ -121,9 +121,9 @@ class _Sound(soundfile.SoundFile):  # type: ignore[misc]
 
 
 def open_sndfile(blob: Blob, head: bytes, start: int, **format: Any) -> SndfileReader | None:
-    """A reader of the file that begins with `head` at byte `start`, or None if libsndfile cannot read it exactly.
+    """Open the file at byte `start`, which begins with `head`. Returns None if libsndfile cannot read it exactly.
 
-    It takes a truncated file for a shorter one, so sizes must have been checked.
+    libsndfile treats a truncated file as a shorter one, so the caller must have validated the sizes.
     """
     file = _File(blob, start)
     sound = _open(file, **format)
@@ -141,7 +141,7 @@ def open_sndfile(blob: Blob, head: bytes, start: int, **format: Any) -> SndfileR
 
 
 def open_headerless(example: Blob, samples: Blob) -> SndfileReader:
-    """A reader of bare `samples`, which are stored like those of the file `example`."""
+    """Open headerless `samples` that have the same encoding as the file `example`."""
     reader = None
     if (sound := _open(_File(example, 0))) is not None:
         with sound:

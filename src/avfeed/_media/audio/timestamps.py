@@ -1,8 +1,8 @@
-"""Places a container's audio packets in time.
+"""Computes the sample position of each audio packet in a container.
 
-Timestamps are too coarse to place samples by (Matroska's are in milliseconds), so samples are counted, and `drift`
-decides where a timestamp overrides the count. First, resets and splices are removed from the timestamps. The video's
-are made continuous too, so the audio must shift by the same amount to stay in sync.
+Timestamps are too coarse to place samples by (Matroska's are in milliseconds). So samples are counted, and `drift`
+decides where a timestamp overrides the count. Before that, resets and splices are removed from the timestamps. They
+are removed from the video's too, so the audio must shift by the same amount to stay in sync.
 """
 
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Timing(NamedTuple):
 
 
 def time_packets(blob: Blob, source: ContainerInfo, packets: Packets, counts: Counts) -> Timing:
-    """Give each packet's position. Raises if a transport stream has lost packets."""
+    """Return each packet's position. Raises if a transport stream has lost packets."""
     samples, rate, tick = counts.samples, counts.format.sample_rate, source.tick
     positions = np.cumsum(samples) - samples
     stamped = np.flatnonzero((np.asarray(packets.pts) != UNKNOWN) & (samples > 0))
@@ -85,7 +85,7 @@ def time_packets(blob: Blob, source: ContainerInfo, packets: Packets, counts: Co
 def follow_edits(
     timing: Timing, packets: Packets, corrections: list[tuple[float, float]], tick: float, rate: int
 ) -> Timing:
-    """Start each later edit of an MP4 at its right time. `corrections` are as `audio_corrections` gives them."""
+    """Move each later edit of an MP4 to its correct time. `corrections` come from `audio_corrections`."""
     positions, times = timing.positions.copy(), np.asarray(packets.pts) * tick
     for stated, right in corrections:
         first = int(np.abs(times - stated).argmin())

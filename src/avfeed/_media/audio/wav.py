@@ -58,7 +58,7 @@ def is_wav(head: bytes) -> bool:
 
 
 def open_flawless_wav(blob: Blob, head: bytes) -> WavReader | None:
-    """The fast path: a reader if the C parser finds plain samples and nothing wrong with the header."""
+    """The fast path. Returns a reader if the C parser finds plain PCM and a header with no flaw."""
     fields = native.lib and native.lib.wav_parse(native_file(blob, head))
     if not fields or fields[-1]:
         return None
@@ -78,7 +78,7 @@ def plain_header(address: str, chunk: DataChunk, size: int) -> WavHeader | None:
 
 
 def format_flaw(chunk: DataChunk) -> str | None:
-    """What is wrong with the redundant fields that describe plain samples."""
+    """Return the flaw in the header's redundant fields, block align and byte rate, if any."""
     _, _, sample_rate, byte_rate, block_align, _ = _FORMAT.unpack_from(chunk.description)
     if block_align != chunk.stride:
         return "its header states a wrong block align"

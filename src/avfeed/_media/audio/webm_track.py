@@ -1,6 +1,6 @@
-"""Describes and indexes the Opus track of an ordinary WebM video from its blocks, as FFmpeg's demuxer would.
+"""Probes and indexes the Opus track of an ordinary WebM video from its blocks, with the same result as FFmpeg.
 
-It must be mono or stereo, with a packet in each block. Call these functions within `unless_unusual`.
+The track must be mono or stereo, with one packet per block. Call these functions through `unless_unusual`.
 """
 
 import struct
@@ -26,7 +26,7 @@ _PROBED = 1 << 20  # bytes; FFmpeg may not look for the start of audio that lies
 
 
 def soundtrack_columns(track: Elements, scale: int, blocks: Blocks, origin: float) -> dict[str, Any]:
-    """What `probe_soundtrack` gives."""
+    """Return the same columns as `probe_soundtrack`."""
     format, priming = _stated_format(track, scale)
     _require_plain(blocks)
     first, last = blocks.time.item(0), blocks.time.item(-1)
@@ -38,7 +38,7 @@ def soundtrack_columns(track: Elements, scale: int, blocks: Blocks, origin: floa
 
 
 def index_webm_track(blob: Blob) -> AudioIndex:
-    """What `index_container` gives."""
+    """Return the same index as `index_container`."""
     file = Webm(blob)
     if file.audio is None:
         raise Unusual

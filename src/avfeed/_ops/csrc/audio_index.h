@@ -1,7 +1,7 @@
 /* Where each packet of compressed audio lies and which samples it holds: `AudioIndex` of _media/audio/index.py, in C.
 
    The parsers below give the index that Python would, for flawless files of the usual layouts. They return 0 for all
-   others, and leave it to Python to mend them or to say what is wrong. */
+   others, and leave it to Python to repair them or to say what is wrong. */
 #ifndef AVFEED_AUDIO_INDEX_H
 #define AVFEED_AUDIO_INDEX_H
 

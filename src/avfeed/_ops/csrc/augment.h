@@ -1,4 +1,4 @@
-/* Steps on waveforms and features, in place. augment.py and loudness.py have the NumPy twins, and the definitions. */
+/* Steps on waveforms and features, in place. augment.py and levels.py have the NumPy twins, and the definitions. */
 #ifndef AVFEED_AUGMENT_H
 #define AVFEED_AUGMENT_H
 

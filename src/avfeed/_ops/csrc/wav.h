@@ -1,4 +1,4 @@
-/* Finds the samples of a WAV or RF64 file. The Python twin is `chunks`, `sizes` and `wav` in `_media/audio`. */
+/* Finds the samples of a WAV or RF64 file. The Python twin is `data_chunk`, `data_size` and `wav` in `_media/audio`. */
 #ifndef AVFEED_WAV_H
 #define AVFEED_WAV_H
 
