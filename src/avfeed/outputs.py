@@ -171,6 +171,10 @@ class Audio:
         _set(self, sample_rate=checked_rate(sample_rate), steps=steps, source=source, optional=optional, **options)
         _ = self._chain  # Building it validates the steps.
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle only the options. The chain can hold a megabyte of mel filters, and is rebuilt on first use."""
+        return {name: value for name, value in vars(self).items() if name != "_chain"}
+
     @cached_property
     def _chain(self) -> AudioChain:
         level = level_step(self.normalize, self.level, self.sample_rate)

@@ -107,7 +107,7 @@ def test_a_read_only_output_is_refused(kernels):
 def test_a_wrong_type_or_number_of_channels_is_refused():
     with pytest.raises(ValueError, match="float32 or float16, got float64"):
         Scaler(MEAN, STD, 3, np.float64)
-    with pytest.raises(ValueError, match="mean has 3 values, but the picture has 1 channel"):
+    with pytest.raises(ValueError, match="mean has 3 values, but the image has 1 channel"):
         Scaler(MEAN, STD, 1, np.float32)
 
 

@@ -212,5 +212,7 @@ def test_bad_options_are_refused(make, message):
 
 
 def test_a_step_that_draws_needs_a_generator():
+    with pytest.raises(TypeError, match="with a NumPy Generator, got 0"):
+        T.Gain()(np.zeros(8, np.float32), 0)
     with pytest.raises(TypeError, match=r"call it as step\(array, rng\)"):
         T.Gain()(np.ones(3))

@@ -45,5 +45,5 @@ def test_a_bad_mean_or_std_is_refused(mean, std, message):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_a_picture_with_its_channels_last_is_refused(dtype):
-    with pytest.raises(ValueError, match="mean has 3 values, but the picture has 8 channels"):
+    with pytest.raises(ValueError, match="mean has 3 values, but the image has 8 channels"):
         T.Normalize(MEAN, STD)(np.zeros((8, 8, 3), dtype))

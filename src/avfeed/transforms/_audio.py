@@ -41,12 +41,13 @@ class AudioStep(ABC):
         Returns:
             A new float32 array.
         """
-        if rng is None and self._draws:
-            raise TypeError(f"{type(self).__name__} draws at random, so call it as step(array, rng)")
+        if self._draws and not isinstance(rng, Generator):
+            name = type(self).__name__
+            raise TypeError(f"{name} is random, so call it as step(array, rng) with a NumPy Generator, got {rng!r}")
         floats = self._checked(array)
         if self._in_place and np.may_share_memory(floats, array):
             floats = floats.copy()
-        return self._apply([floats], [0 if rng is None else key_of(rng)])[0]
+        return self._apply([floats], [key_of(rng) if isinstance(rng, Generator) else 0])[0]
 
     @property
     def _draws(self) -> bool:

@@ -1,4 +1,5 @@
 import math
+import pickle
 import re
 
 import numpy as np
@@ -321,3 +322,10 @@ def test_such_a_recipe_is_packed_checked_and_previewed(clips, augmenting, tmp_pa
 def test_impossible_recipes_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_pickled_audio_holds_its_options_and_not_its_mel_filters():
+    audio = Audio(16000, T.Speed(), T.Mel())
+    data = pickle.dumps(audio)
+    assert len(data) < 10_000 and pickle.loads(data) == audio
+    assert pickle.loads(data)._chain.features == audio._chain.features

@@ -256,7 +256,7 @@ def test_impossible_steps_are_refused():
         (lambda: Video(T.Resize(8), T.BoxCrop("box", 8)), "must be an output's first step"),
         (lambda: Video(unchanged, T.BoxCrop("box", 8)), "must be an output's first step"),
         (lambda: Video(T.BoxCrop("box", 8), T.RandomCrop(9)), "larger than any frame"),
-        (lambda: Video(T.Grayscale(), T.Normalize((0, 0, 0), 1)), "the picture has 1 channel"),
+        (lambda: Video(T.Grayscale(), T.Normalize((0, 0, 0), 1)), "the image has 1 channel"),
         (lambda: T.BoxCrop([0, 0, 8, 8], 8), "a column of boxes"),
         (lambda: T.BoxCrop("box", 8)(np.zeros((3, 9, 9), np.uint8)), "only in an output"),
     ]:
