@@ -72,7 +72,7 @@ def test_nothing_to_scan_is_a_clear_error(tmp_path, recordings):
         (recordings, "video", r"no video files among its 3 files \(.wav, .flac\)"),
         (tmp_path / "lists", None, "give its own path, such as .*train.tsv"),
         (tmp_path / "lists/train.tsv", None, "lists no items"),
-        (tmp_path / "prose.txt", None, "taken for a list of media files.*Call me"),
+        (tmp_path / "prose.txt", None, "read as a list of media files.*Call me"),
         ([], None, "empty"),
         ("", None, "empty"),
     ]:

@@ -54,7 +54,7 @@ def test_a_prefix_is_listed_in_spite_of_an_odd_key(store, monkeypatch, odd):
     names = ["a b+%41", "a0", "a1", "b/good", "c", "d", "é"]
     store.objects, store.page = {f"d/{name}": b"x" for name in names} | {odd: b"x", "d/b/": b"", "e": b"x"}, 2
     assert is_folder("s3://b/d")
-    with pytest.warns(AvfeedWarning, match="left out 1 object .* such as d/"):
+    with pytest.warns(AvfeedWarning, match="skipped 1 object .* such as d/"):
         listing = list_files("s3://b/d")
         assert list_names("s3://b/d") == [name for name in names if "/" not in name]
     assert listing["name"].to_pylist() == names

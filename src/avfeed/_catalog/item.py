@@ -244,7 +244,7 @@ class TableItem(Item):
         from avfeed._media.audio.files import DecodedAudio, open_audio
 
         if not (0 <= start < math.inf and (stop is None or stop >= start) and (sample_rate is None or sample_rate > 0)):
-            raise ValueError(f"cannot read sound from {start} s to {stop} s at {sample_rate} Hz")
+            raise ValueError(f"cannot read audio from {start} s to {stop} s at {sample_rate} Hz")
         address = self.path_of(source)
         medium = self.catalog.store.medium(self.catalog, source)
         is_own = medium is None and second_media.names_own_file(self.catalog, source)

@@ -115,7 +115,7 @@ def _settle_spans(columns: dict[str, pa.Array], rows: Rows) -> None:
     if (row := _first(pc.greater(pc.abs(pc.subtract(stated, length)), 0.1))) is not None:
         raise ManifestError(
             f"{rows.place(row)}: from start to end is {length[row]} s, but the duration is {stated[row]} s; "
-            "give spans=False if these are only labels, or set one aside with rename="
+            "give spans=False if these are only labels, or give one of these columns another name with rename="
         )
     columns["duration"] = pc.coalesce(length, stated)
 

@@ -35,7 +35,7 @@ def split_manifests(root: str, names: pa.Array, rename: Mapping[str, str]) -> di
     listing_files = (name for name in found[::-1] if hugging_face.lists_files(root + name, rename))
     splits = {name.rpartition("/")[0]: root + name for name in listing_files}
     if splits and len(others := _outside(names, MEDIA_SUFFIXES, set(splits))):
-        warn(f"{root}: {len(others):,} media files, such as {others[0]}, have no metadata file and are left out")
+        warn(f"{root}: {len(others):,} media files, such as {others[0]}, have no metadata file and are skipped")
     return dict(sorted(splits.items()))
 
 

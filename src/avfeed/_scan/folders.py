@@ -40,7 +40,7 @@ def list_archives(root: str, folders: pa.Array) -> pa.Table:
     if deferred := deferral.get():
         deferred.unlisted.extend(failures)
     elif failures:
-        warn(f"{len(failures)} of {len(folders)} archives or folders cannot be listed, and are left out; {failures[0]}")
+        warn(f"{len(failures)} of {len(folders)} archives or folders cannot be listed, and are skipped; {failures[0]}")
     return pa.concat_tables(tables)
 
 

@@ -34,8 +34,8 @@ def joined(parts: list[ItemTable], splits: list[str] | None = None) -> ItemTable
     table = concatenated(tables)
     if any(channel_column(part) is not None for part in parts) and not pa.types.is_integer(table["channel"].type):
         raise ManifestError(
-            "in some of these sources 'channel' picks a channel, and in others it is a label; use avfeed.mix, or set "
-            "it aside with rename={'channel': 'channel_id'}"
+            "in some of these sources 'channel' picks a channel, and in others it is a label; use avfeed.mix, or give "
+            "it another name with rename={'channel': 'channel_id'}"
         )
     root, names = factor(flat(table["path"]))
     bases, manifest_numbers = _joined_bases(parts)

@@ -78,7 +78,8 @@ def with_detected_kind(rows: ItemTable, source: str) -> ItemTable:
                 return rows.with_kind(kind)
     cause = probe("audio", addresses[0]).get("error")
     raise ManifestError(
-        f"{source}: taken for a list of media files, but those tried are not: {addresses[0]!r}: {cause}; "
+        f"{source}: it was read as a list of media files, but none that was tried opens: "
+        f"{addresses[0]!r}: {cause}; "
         f"{ROOT_ADVICE}; if its lines hold more than a path, give names= or format="
     )
 

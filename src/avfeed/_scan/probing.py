@@ -35,7 +35,7 @@ def probe(kind: str, address: str, *, thorough: bool = False) -> dict[str, Any]:
     except MediaError as error:
         refuse_shortage(error)
         if kind in ("video", "audio") and is_picture(address) and "error" not in probe("image", address):
-            return {"error": f"it is a picture, and not {'a video' if kind == 'video' else 'audio'}"}
+            return {"error": f"it is an image, not {'a video' if kind == 'video' else 'audio'}"}
         facts = {"error": error.cause or "unreadable"}
         is_transient = isinstance(error, Unavailable) or names_shortage(error) or not has_room(AMPLE_BYTES)
         return {**facts, TRANSIENT: True} if is_transient else facts

@@ -16,7 +16,9 @@ def in_seconds(catalog: ItemTable, source: str) -> ItemTable:
     if not catalog.has(SAMPLE_SPAN[0]):
         return catalog
     if catalog.array("offset") is not None:
-        raise ManifestError(f"{source}: it gives spans both in samples and in seconds; set one aside with rename=")
+        raise ManifestError(
+            f"{source}: it has spans both in samples and in seconds; give one of them another name with rename="
+        )
     start, stop = (catalog.numbers(name, 0) for name in SAMPLE_SPAN)
     if (backwards := (stop < start) & (stop > 0)).any():
         raise ManifestError(f"{source}, entry {backwards.argmax() + 1}: the span stops before it starts")

@@ -176,7 +176,7 @@ class Scanner:
         suffixes = Counter(
             os.path.splitext(name)[1].lower() or "without a suffix" for name in names[:10_000].to_pylist()
         )
-        wanted = "pictures or videos" if self.kind in ("frames", VIDEO_OR_FRAMES) else f"{self.kind or 'media'} files"
+        wanted = "images or videos" if self.kind in ("frames", VIDEO_OR_FRAMES) else f"{self.kind or 'media'} files"
         message = f"{source}: no {wanted} among its {counted(len(names), 'file')}"
         message += f" ({', '.join(suffix for suffix, _ in suffixes.most_common(5))})"
         if len(tars := names.filter(ending_in(names, COMPRESSED_TARS))):

@@ -40,7 +40,7 @@ def read_sidecars(root: str, names: pa.Array, sidecars: pa.Table, rename: Mappin
     stems = pc.if_else(pc.and_not(_archived(root, names), own), short, stems)
     sidecars = sidecars.append_column("owner", _owners(root, flat(sidecars["name"]), stems)).drop_null()
     if len(huge := sidecars.filter(pc.greater(sidecars["size"], MAX_LINE_BYTES))):
-        warn(f"{root}{huge['name'][0]}: sidecars over {MAX_LINE_BYTES >> 20} MiB are left out ({len(huge)} in all)")
+        warn(f"{root}{huge['name'][0]}: sidecars over {MAX_LINE_BYTES >> 20} MiB are skipped ({len(huge)} in all)")
         sidecars = sidecars.filter(pc.less_equal(sidecars["size"], MAX_LINE_BYTES))
     sidecars = sidecars.sort_by("owner")
     files, owners = flat(sidecars["name"]), flat(sidecars["owner"])

@@ -143,7 +143,7 @@ def _with_inner_files(address: str, files: pa.Table) -> pa.Table:
             listings[name] = listing.set_column(0, "name", prefixed)
     if unopened:
         warn(
-            f"{address}: left out what {counted(len(unopened), 'archive')} in it may hold "
+            f"{address}: skipped {counted(len(unopened), 'nested archive')} "
             f"({_some([name for name, _ in unopened])}); {unopened[0][1]}"
         )
     rest = files.filter(pc.invert(pc.is_in(files["name"], from_strings(listings))))

@@ -172,7 +172,7 @@ def walk(root: str) -> Iterator[tuple[str, int, str]]:
         except MediaError as error:
             if not prefix:
                 raise
-            warn(f"left out the folder {error}")
+            warn(f"skipped the folder {error}")
             continue
         for entry in entries:
             try:

@@ -297,7 +297,7 @@ def _list_past_odd_keys(url: str, query: dict[str, str]) -> Iterator[Any]:
         query["continuation-token"] = token
     if odd:
         warn(
-            f'{url}: left out {counted(len(odd), "object")} with a control character, "//", "." or ".." in the name, '
+            f'{url}: skipped {counted(len(odd), "object")} with a control character, "//", "." or ".." in the name, '
             f"such as {odd[0]}"
         )
 

@@ -202,7 +202,7 @@ def test_a_list_of_pictures_joins_a_list_of_videos(media):
     pictures, videos = write(media / "pictures.txt", "p.png\n"), write(media / "videos.txt", "b.mp4\n")
     assert column(scan([pictures, videos]), "num_frames") == [1, 5]
     assert column(scan([videos, pictures]), "num_frames") == [5, 1]
-    assert scan(pictures, kind="video")[0]["error"] == "it is a picture, and not a video"
+    assert scan(pictures, kind="video")[0]["error"] == "it is an image, not a video"
 
 
 def test_a_named_label_list_may_list_folders_of_frames(tmp_path):

@@ -126,7 +126,7 @@ def test_kaldi_segments_are_spans_with_their_text(recordings):
     ("name", "text", "message"),
     [
         ("wav.scp", "r1 a.wav\nr2 touch ran |\n", "wav.scp, line 2: commands are never run"),
-        ("wav.scp", "r1 a.wav\nr1 b.wav\n", "wav.scp, line 2: this id stands on an earlier line"),
+        ("wav.scp", "r1 a.wav\nr1 b.wav\n", "wav.scp, line 2: this id is also on an earlier line"),
         ("segments", "u r9 0 1\n", "segments, line 1: its recording is not in"),
         ("segments", "\nu r1 0\n", "segments, line 2: expected"),
         ("segments", "u r1 2 1\n", "segments, line 1: the span ends at 1.0, before it starts"),

@@ -88,7 +88,7 @@ def _read_file(address: str) -> _File:
     fields = pc.extract_regex(lines, r"^(?P<id>\S*)\s*(?P<value>.*)$")
     file = _File(Rows(address, pa.table({}), numbered), fields.field("id"), fields.field("value"))
     first = pc.index_in(file.ids, file.ids)
-    file.refuse(pc.not_equal(numbered.take(first), numbered), "this id stands on an earlier line too")
+    file.refuse(pc.not_equal(numbered.take(first), numbered), "this id is also on an earlier line")
     return file
 
 
