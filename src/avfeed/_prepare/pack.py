@@ -61,19 +61,50 @@ def pack(
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> PackReport:
-    """Rewrite a corpus into the folder or URL `dest`, in the form that `recipe` reads fastest.
+    """Rewrite a dataset into a pack: a few large shards, in the form that `recipe` loads fastest.
 
-    `video` is the form of videos: "compact", the default for a `Sample`, is small and fast to load; "fine", the default
-    for the built-in recipes, keeps each frame above 40 dB in RGB; "decoded" stores videos, frame folders and pictures
-    raw. `lossless` instead keeps a video's exact pixels. If the recipe takes the same frames every epoch, only those
-    are stored, unless `frames` is "all".
+    A pack is a source like any other, and needs none of the original files. Calling `pack` again with the same
+    arguments resumes an interrupted run, and adds any items that could not be read before.
 
-    `audio` is the form of audio files: "pcm" is exact and the fastest to load; "flac" is compact, and rounds to 16 bits
-    what was lossy, resampled or mixed; "original" keeps each file's own bytes.
+    Args:
+        source: Anything that [`scan`][avfeed.scan] accepts.
+        dest: A new or empty folder, or a URL. It must be outside the folders that hold the source's files.
+        recipe: A `Sample` or a built-in recipe. Its outputs decide what is stored, and items that it cannot use are
+            skipped.
+        lossless: Store exact video pixels, at many times the size. Cannot be combined with `video`.
+        video: How to store video. `"compact"` is small and fast to load. `"fine"` keeps each frame's PSNR above 40 dB
+            in RGB. `"decoded"` stores videos, frame folders and images uncompressed. `None` means `"compact"` for a
+            `Sample` and `"fine"` for a built-in recipe.
+        frames: With `"auto"`, if the recipe reads the same frames every epoch, only those frames are stored. `"all"`
+            stores every frame.
+        audio: How to store audio files. `"pcm"` is exact and the fastest to load. `"flac"` is smaller, and rounds
+            lossy, resampled or downmixed audio to 16 bits. `"original"` copies each file's bytes.
+        shard_size: The size in bytes at which a new shard starts. Packing to a URL needs this much free space in the
+            temporary folder.
+        max_failure_share: Stop if more than this fraction of the items cannot be read. `None` means 0.05, but always
+            tolerates up to 10 failures.
+        root: The folder or URL that relative paths start from, as in [`scan`][avfeed.scan].
+        format: The manifest format or corpus layout, as in `scan`.
+        names: The column names of a manifest that has no header, as in `scan`.
+        labels: How to derive class labels from folder names, as in `scan`.
+        spans: Whether to cut items to their start and end columns, as in `scan`.
+        rename: New names for manifest columns, as in `scan`.
+        ray: Decode and encode on a Ray cluster: `True`, or the cluster's address. The pack's bytes are the same.
 
-    Packing stops once more than `max_failure_share` of the items cannot be read; by default, more than 5% and more
-    than 10. After that, or any interruption, the same call goes on where it stopped. It also tries the lost items
-    again, and mends a finished pack. `shard_size` is in bytes, and the other arguments are as for `scan`.
+    Returns:
+        A report with the pack's size and the skipped items.
+
+    Raises:
+        ManifestError: Too many items cannot be read, or there is nothing to pack.
+        StorageError: `dest` cannot be written.
+        ValueError: `dest` holds other files or a different pack, or another process is writing to it.
+
+    Examples:
+        >>> recipe = avfeed.recipes.Waveform()
+        >>> report = avfeed.pack("speech/train.jsonl", "train.pack", recipe)
+        >>> report.left_out
+        ()
+        >>> loader = avfeed.Loader("train.pack", recipe, batch_size=4)
     """
     started, dest = time.monotonic(), destination_folder(dest)
     if isinstance(recipe, type) or not hasattr(recipe, "select"):
@@ -128,6 +159,7 @@ def pack(
 
 
 def _claim(dest: str, expected: int, growth: str | None) -> None:
+    """Check that `dest` is empty or holds an unfinished pack, and warn if the pack will be too large."""
     present = files_in(dest)
     if present and not Journal(join(dest, JOURNAL)).started():
         raise ValueError(

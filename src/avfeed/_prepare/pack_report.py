@@ -1,4 +1,4 @@
-"""What `avfeed.pack` says of the pack that it made."""
+"""The report that `avfeed.pack` returns."""
 
 from dataclasses import dataclass, field
 
@@ -22,22 +22,39 @@ _WAYS_TO_SHRINK = {"pcm": f"{_FLAC}; {_ORIGINAL}", "original": _FLAC}
 
 @dataclass(frozen=True)
 class PackReport:
-    """What `avfeed.pack` made."""
+    """The result of [`pack`][avfeed.pack]. Print it for a summary.
+
+    Attributes:
+        path: The pack's folder or URL.
+        items: The number of items in the pack.
+        shards: The number of shards.
+        size: The size of the shards and the catalog, in bytes.
+        expected_size: The size that was estimated before packing, in bytes.
+        seconds: How long this call took.
+        resumed: The number of items that an earlier run had already processed.
+        left_out: A `(name, reason)` pair for each skipped item, with the item's name in the source.
+        source_size: The source's size in bytes, estimated from 16 files, or 0 if it is unknown.
+        audio: How audio files are stored (`"pcm"`, `"flac"` or `"original"`), or `None` if the pack has none.
+        rounded: The number of clips that `audio="flac"` rounded to 16 bits.
+        clipped: The number of rounded clips that had samples beyond full scale, which were clipped.
+        clipped_samples: The total number of clipped samples.
+        decoded: The number of clips that `audio="original"` had to store decoded, such as spans of longer files.
+    """
 
     path: str
-    items: int  # those that are in the pack
+    items: int
     shards: int
-    size: int  # bytes, of the shards and the catalog
-    expected_size: int  # as estimated before packing
+    size: int
+    expected_size: int
     seconds: float
-    resumed: int  # items that an earlier run had already dealt with
-    left_out: tuple[tuple[str, str], ...] = field(repr=False)  # each item's name in the source, and the reason
-    source_size: int = 0  # bytes, estimated from a few files; 0 if that is not known
-    audio: str | None = None  # the form of its audio files, if it has any
-    rounded: int = 0  # clips whose samples were rounded to 16 bits
-    clipped: int = 0  # of those, the clips with samples beyond full scale
+    resumed: int
+    left_out: tuple[tuple[str, str], ...] = field(repr=False)
+    source_size: int = 0
+    audio: str | None = None
+    rounded: int = 0
+    clipped: int = 0
     clipped_samples: int = 0
-    decoded: int = 0  # clips that the form "original" had to store as samples
+    decoded: int = 0
 
     def __str__(self) -> str:
         shards = counted(self.shards, "shard")
@@ -65,7 +82,7 @@ def clipping_remark(report: PackReport) -> str:
 
 
 def growth_remark(size: int, source_size: int, audio: str | None) -> str | None:
-    """Say how a pack of audio that is several times its source's size could be smaller."""
+    """Suggest smaller forms if a pack of audio is several times larger than its source."""
     if audio not in _WAYS_TO_SHRINK or not 0 < _GROWTH * source_size < size:
         return None
     return f"about {size / source_size:.1f} times the source's {byte_size(source_size)}: {_WAYS_TO_SHRINK[audio]}"
@@ -74,7 +91,7 @@ def growth_remark(size: int, source_size: int, audio: str | None) -> str | None:
 def make_report(
     catalog: ItemTable, *, expected_size: int, source_size: int, audio: str | None, resumed: int, seconds: float
 ) -> PackReport:
-    """The counts come from the pack's catalog, so they cover earlier runs too."""
+    """Build the report from the pack's catalog, so that its counts include earlier runs."""
     made, name, error = pack_of(catalog), catalog.reader("source_path"), catalog.reader("error")
     left_out = tuple(
         (name(row), error(row).removeprefix(LEFT_OUT)) for row in np.flatnonzero(catalog.errors()).tolist()

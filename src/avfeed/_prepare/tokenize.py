@@ -1,6 +1,6 @@
-"""`avfeed.tokenize`: speech and its text become codec tokens and phones, in Amphion's layout.
+"""`avfeed.tokenize`: converts speech and its text to codec tokens and phones, in Amphion's folder layout.
 
-Beside that layout lies `tokenize.json`, which says how the folder was made. A split's list is written last.
+The folder also holds `tokenize.json`, which records how it was made. A split's manifest is written last.
 """
 
 import json
@@ -55,15 +55,25 @@ Phonemize = Callable[[str], Sequence[str]]
 
 @dataclass(frozen=True)
 class TokenizeReport:
-    """What `avfeed.tokenize` made."""
+    """The result of [`tokenize`][avfeed.tokenize]. Print it for a summary.
 
-    path: str  # the split's list, which is a source for `CodecTTS`
+    Attributes:
+        path: The split's manifest, which is a source for `CodecTTS`.
+        items: The number of utterances in the split.
+        hours: Their total duration.
+        symbols: The number of distinct phones in the folder's phone table.
+        seconds: How long this call took.
+        resumed: The number of items that an earlier run had already processed.
+        left_out: A `(path, reason)` pair for each skipped item.
+    """
+
+    path: str
     items: int
     hours: float
-    symbols: int  # distinct phones in the folder's table
+    symbols: int
     seconds: float
-    resumed: int  # items that an earlier run had already dealt with
-    left_out: tuple[tuple[str, str], ...] = field(repr=False)  # each item's path, and the reason
+    resumed: int
+    left_out: tuple[tuple[str, str], ...] = field(repr=False)
 
     def __str__(self) -> str:
         earlier = f" ({self.resumed:,} done by an earlier run)" if self.resumed else ""
@@ -90,12 +100,40 @@ def tokenize(
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> TokenizeReport:
-    """Write the codec tokens and phones of each item of `source`, which needs a `text` column, into `dest`.
+    """Convert speech and its text to the codec tokens and phones that the `CodecTTS` recipe loads.
 
-    `model` is an EnCodec's name on the Hugging Face Hub, or its folder. `phonemize(text)` gives a list of phones, in
-    place of espeak-ng's for `language`. Splits of one corpus go into one folder, so that they share a table of phones.
-    `max_failure_share` is as for `pack`. The same call goes on where a run stopped, and tries again the items that it
-    left out. From `root` on, the arguments are as for `scan`.
+    This needs the `tts` extra and, unless you pass `phonemize`, the `espeak-ng` program. Calling `tokenize` again
+    with the same arguments resumes an interrupted run, and retries the items that were skipped.
+
+    Args:
+        source: Anything that [`scan`][avfeed.scan] accepts. It must have a `text` column.
+        dest: The output folder or URL. Write all splits of a corpus to one folder, so that they share a phone table.
+        model: A mono EnCodec model, loaded with transformers: a name on the Hugging Face Hub, or a folder.
+        phonemize: A function that replaces espeak-ng. It takes the text as written and returns a list of phones. Two
+            threads may call it at once.
+        language: The espeak-ng language. Its phones have no stress marks, keep punctuation, and have `_` between
+            words. Curly double quotes become `"`, as in Amphion.
+        bandwidth: The codec's bit rate in kbit/s. 6 gives 8 codebooks.
+        device: The torch device that runs the codec. On CUDA, TF32 is turned off during encoding, but other rounding
+            may still make a rare token differ from the CPU's. This has not been run on a GPU.
+        split: The name of the split. Its manifest is written to `<split>.json`.
+        max_failure_share: Stop if more than this fraction of the items cannot be read, as in [`pack`][avfeed.pack].
+            Items with no text or no phones, and items longer than ten minutes, are skipped and do not count.
+        root: The folder or URL that relative paths start from, as in [`scan`][avfeed.scan].
+        format: The manifest format or corpus layout, as in `scan`.
+        names: The column names of a manifest that has no header, as in `scan`.
+        labels: How to derive class labels from folder names, as in `scan`.
+        spans: Whether to cut items to their start and end columns, as in `scan`.
+        rename: New names for manifest columns, as in `scan`.
+        ray: Encode on a Ray cluster: `True`, or the cluster's address. With `device="cuda"`, each Ray task requests
+            one GPU, and the calling process needs none.
+
+    Returns:
+        A report with the path of the split's manifest and the skipped items.
+
+    Raises:
+        ManifestError: The source has no `text` column, or too many items cannot be read.
+        ValueError: `dest` holds other files, or was made from another source or with other options.
     """
     started, dest = time.monotonic(), destination_folder(dest)
     if not re.fullmatch(r"\w[\w-]*", split) or split == "tokenize":
@@ -145,6 +183,7 @@ def tokenize(
 
 
 def _claim(dest: str, how: dict[str, Any]) -> dict[str, Any]:
+    """Return the folder's `tokenize.json`, creating it if needed. Raise if the folder belongs to a different job."""
     marker = read_json(join(dest, _MARKER))
     ours = marker.get("format") == how["format"]
     if not ours and (present := files_in(dest)):
@@ -168,7 +207,7 @@ class _Utterance:
 
 
 class _Unsuitable(MediaError):
-    """An item that is left out for its text or its length, which is no failure."""
+    """An item that is skipped because of its text or its length. It does not count as a failure."""
 
 
 class _Progress:
@@ -192,7 +231,7 @@ class _Progress:
 def _earlier_work(
     dest: str, split: str, made: dict[str, Any] | None, journal: Journal, catalog: ItemTable, digest: str
 ) -> _Progress:
-    """Gather what the finished split and the journal hold."""
+    """Collect the progress of earlier runs from the finished split and the journal."""
     progress, listing = _Progress(len(catalog)), join(dest, f"{split}.json")
     if made is not None:
         _refuse_other_source(listing, made, digest, catalog)
@@ -216,7 +255,7 @@ def _earlier_work(
 
 
 def _refuse_other_source(place: str, stated: dict[str, Any], digest: str, catalog: ItemTable) -> None:
-    """The source may differ only in the rows that were lost."""
+    """Raise unless the source is the one in `stated`. It may differ in the rows that could not be read then."""
     if stated.get("source_digest") != digest and free_rows(stated, len(catalog), partial(_digest_of, catalog)) is None:
         refuse_other_job(place, stated, {"source_digest": digest})
 
@@ -246,7 +285,7 @@ def _tokenized(
 def _run(
     dest: str, split: str, journal: Journal, progress: _Progress, limit: LossLimit, found: Iterable[list[_Utterance]]
 ) -> None:
-    """Write the utterances' files, and note in `progress` and the journal what is new."""
+    """Write each utterance's files, and record the new results in `progress` and the journal."""
     pending: list[dict[str, Any]] = []
     writes: list[Future[None]] = []
     lost: dict[int, str] = {}
@@ -328,7 +367,7 @@ def _tokenize(codec: Encodec, phonemize: Phonemize, row: int, item: TableItem) -
 def _finish(
     dest: str, split: str, journal: Journal, catalog: ItemTable, digest: str, progress: _Progress
 ) -> dict[str, Any]:
-    """Write the table of phones and then the split's list, and return what the marker keeps of the split."""
+    """Write the phone table and then the split's manifest. Return the split's entry for `tokenize.json`."""
     errors, seconds, symbols = progress.errors, progress.seconds, progress.symbols
     if not progress.done.any():
         journal.remove()

@@ -1,4 +1,4 @@
-"""`avfeed.bench`: runs a loader under a stand-in for a model, and tries what might make it faster."""
+"""`avfeed.bench`: runs a loader with a simulated training step, and tries settings that might make it faster."""
 
 import tempfile
 import time
@@ -31,23 +31,43 @@ _SAMPLE_SECONDS = {"video": 60.0, "audio": 3600.0}
 
 @dataclass(frozen=True)
 class Trial:
-    """A change, and the rate with it over the rate without."""
+    """One alternative setup that [`bench`][avfeed.bench] measured.
+
+    Attributes:
+        change: What was changed, such as `"workers=4"` or `"a pack"`.
+        gain: The speed with the change divided by the speed without it.
+        note: For a pack, how the trial was measured. Otherwise empty.
+        cost: For a pack, the estimated size and packing time for the whole source. Otherwise empty.
+    """
 
     change: str
     gain: float
     note: str = ""
-    cost: str = ""  # of a pack of the whole source, in room and time
+    cost: str = ""
 
 
 @dataclass(frozen=True)
 class BenchReport:
-    """What `avfeed.bench` measured."""
+    """The result of [`bench`][avfeed.bench]. Print it for a summary.
+
+    Attributes:
+        items_per_second: The throughput, including the simulated training step.
+        batch_ms: The mean time from one batch to the next in milliseconds, including the simulated step.
+        step_ms: The length of the simulated step, in milliseconds.
+        workers: The number of loading threads.
+        epochs: How much of the dataset was read. Above 1, files were read again from a warm page cache.
+        wait_share: The fraction of the time that the training loop waited for data.
+        stats: The loader's [`Stats`][avfeed.Stats] for the run.
+        shapes: The dtype and shape of each key of the first batch, as text.
+        trials: The alternatives that were measured. It is empty if data was not the bottleneck.
+        advice: Recommendations, with the largest gain first.
+    """
 
     items_per_second: float
-    batch_ms: float  # from one batch to the next, the stand-in step included
+    batch_ms: float
     step_ms: float
     workers: int
-    epochs: float  # how much of the corpus was read: past 1, the system's file cache was warm
+    epochs: float
     wait_share: float
     stats: Stats
     shapes: dict[str, str]
@@ -82,9 +102,25 @@ def _shape_text(value: Any) -> str:
 
 
 def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.0, **options: Any) -> BenchReport:
-    """Load for `seconds`, sleeping `step_ms` after each batch as a model's step would, and say where the time went.
+    """Measure how fast a source loads, and report where the time goes.
 
-    `options` are `Loader`'s. If the step had to wait, other settings and a pack of a small sample are tried as well.
+    The loader runs with a sleep in place of the training step. If that step has to wait for data, `bench` also
+    measures other worker settings and a pack of a few items, and recommends those that are more than 15% faster.
+
+    Args:
+        source: Anything that [`Loader`][avfeed.Loader] accepts as its source.
+        recipe: The recipe or function to load with.
+        seconds: How long to run the loader. It runs for at least eight steps, and the trials take extra time.
+        step_ms: How long to sleep after each batch, in milliseconds. Use the duration of your training step.
+        **options: Any other arguments of `Loader`, such as `batch_size` or `workers`.
+
+    Returns:
+        The measurements and the advice.
+
+    Examples:
+        >>> report = avfeed.bench("speech/", avfeed.recipes.Waveform(), seconds=0.1, step_ms=20, batch_size=4)
+        >>> report.shapes["lengths"]
+        'int64 [4]'
     """
     if not 0 < seconds < np.inf or not 0 <= step_ms < np.inf:
         raise ValueError(f"seconds must be above 0 and step_ms at least 0, both finite; got {seconds} and {step_ms}")
@@ -144,7 +180,7 @@ def _measure(source: Any, recipe: Any, options: dict[str, Any], seconds: float, 
 def _try_settings(
     source: Any, recipe: Any, options: dict[str, Any], parts: LoaderParts, seconds: float, step_ms: float
 ) -> list[Trial]:
-    """Each setting against a rerun of the user's, since by now the first files are cached for all of them."""
+    """Compare each setting with a rerun of the user's, so that all runs find the first files in the page cache."""
     cores, workers = default_workers(), parts.workers
     changes = [{"workers": cores if workers < cores else 2 * workers}]
     if workers and not step_ms:
@@ -198,7 +234,7 @@ def _try_pack(loader: Loader, recipe: Any, options: dict[str, Any], seconds: flo
 
 
 def _extent(catalog: ItemTable, rows: NDArray[np.int64]) -> float:
-    """What a pack of these rows grows with: their length if all have one, and otherwise their number."""
+    """Return the quantity that a pack's size grows with: the rows' duration if all have one, else their count."""
     seconds = catalog.seconds()
     return float(seconds[rows].sum()) if (seconds[~catalog.errors()] > 0).all() else len(rows)
 

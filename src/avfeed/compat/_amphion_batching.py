@@ -25,7 +25,22 @@ def batch_by_size(
     max_sentences: int | None = None,
     required_batch_size_multiple: int = 1,
 ) -> list[list[Index]]:
-    """Cut the indices, in order, into batches whose length times their largest size is at most `max_tokens`."""
+    """Split indices, in order, into batches that fit a token budget.
+
+    Args:
+        indices: The items to batch, usually sorted by length.
+        num_tokens_fn: A function that returns an item's size.
+        max_tokens: The limit on a batch's number of items times its largest size, or `None` for no limit.
+        max_sentences: The limit on a batch's number of items, or `None` for no limit.
+        required_batch_size_multiple: Batch sizes are rounded down to a multiple of this. Batches smaller than one
+            multiple, and the last batch, are kept as they are.
+
+    Returns:
+        The indices of each batch.
+
+    Raises:
+        ValueError: A single item is larger than `max_tokens`.
+    """
     multiple, budget = required_batch_size_multiple, math.inf if max_tokens is None else max_tokens
     if multiple < 1:
         raise ValueError(f"required_batch_size_multiple must be at least 1, got {multiple}")
@@ -48,7 +63,15 @@ def batch_by_size(
 
 
 class VariableSampler(torch.utils.data.BatchSampler):
-    """Yields the given batches: in order on the first pass, and with `use_random_sampler` reshuffled on later ones."""
+    """A batch sampler that yields a precomputed list of batches.
+
+    Args:
+        sampler: The batches, as returned by `batch_by_size`.
+        drop_last: Accepted for compatibility. It has no effect.
+        use_random_sampler: Reshuffle the order of the batches in every epoch after the first.
+        batches: Another name for `sampler`. Pass exactly one of the two.
+        seed: The seed of the reshuffling. Use the same value on every rank.
+    """
 
     def __init__(
         self,
@@ -82,18 +105,32 @@ class VariableSampler(torch.utils.data.BatchSampler):
             yield self.data_list[position]
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass the one of this number, as after a resume."""
+        """Set the number of the next epoch, as after resuming from a checkpoint.
+
+        Args:
+            epoch: The epoch, counted from 0.
+        """
         self._passes = epoch
 
     def skip_steps(self, steps: int) -> None:
-        """Start the next pass, and only that one, at batch `steps` modulo the length."""
+        """Skip batches at the start of the next epoch only.
+
+        Args:
+            steps: The number of batches to skip. It is taken modulo the epoch's length.
+        """
         if not isinstance(steps, int) or steps < 0:
             raise ValueError(f"steps must be a non-negative int, got {steps!r}")
         self._skip = steps
 
 
 class VALLECollator:
-    """Pads and stacks items. Each length that has a mask adds it, as int64 [B, longest, 1]."""
+    """Pads the items of a `VALLEDataset` and stacks them into a dict of tensors.
+
+    It adds `mask` for `target_len` and `phn_mask` for `phone_len`, each int64 `[B, longest, 1]`.
+
+    Args:
+        cfg: Amphion's configuration. It is stored as `self.cfg` and not otherwise used.
+    """
 
     _MASKS: ClassVar[dict[str, str | None]] = {"target_len": "mask", "phone_len": "phn_mask", "audio_len": None}
 
@@ -114,7 +151,11 @@ class VALLECollator:
 
 
 class VALLETestCollator(VALLECollator):
-    """The same for the items of `VALLETestDataset`."""
+    """Collates the items of a `VALLETestDataset` as `VALLECollator` does, and adds `pmt_phone_len_mask`.
+
+    Args:
+        cfg: Amphion's configuration. It is stored as `self.cfg` and not otherwise used.
+    """
 
     _MASKS: ClassVar[dict[str, str | None]] = {**VALLECollator._MASKS, "pmt_phone_len": "pmt_phone_len_mask"}
 

@@ -24,10 +24,21 @@ else:
 
 
 class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """Prompts from `args.test_list_file`, or else from `processed_dir/<args.dataset>/<args.testing_set>.json`.
+    """The prompts for VALL-E inference. Each prompt's audio is encoded when it is first read.
 
-    The codec is `audio_tokenizer` where a subclass or the user sets one, and otherwise the EnCodec named by `model`.
-    `phonemize(text) -> phones` takes the place of espeak. Neither is loaded before the first item.
+    Neither the codec nor espeak-ng is loaded before the first item is read.
+
+    Args:
+        args: The inference arguments. Prompts come from the file `args.test_list_file` or, if that is `None`, from
+            `processed_dir/<args.dataset>/<args.testing_set>.json`. With `args.continual`, the lines of the list file
+            have no text to speak.
+        cfg: Amphion's configuration. Settings are read from `cfg.preprocess`, and the phone table is that of
+            `cfg.dataset[0]`.
+        model: The EnCodec model: a name on the Hugging Face Hub, or a folder.
+        phonemize: A function from text to a list of phones, which replaces espeak-ng.
+
+    Attributes:
+        audio_tokenizer: A codec to use in place of `model`, if you or a subclass set one.
     """
 
     audio_tokenizer: Any = None
@@ -85,7 +96,7 @@ class VALLETestDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return self._phones.of_phones(origin, self.cfg.dataset[0], phones.encode().split())
 
     def _espeak(self) -> Espeak:
-        """Quotes stay curly only for a table that has no straight one, since its model was trained on those."""
+        """Keep curly quotes only if the phone table has no straight quote, since its model was trained on those."""
         symbols = self._phones.table(self.cfg.dataset[0]).symbols
         only_curly = '"' not in symbols and any(quote in symbols for quote in CURLY_QUOTES)
         return Espeak(self._settings.language, straighten_quotes=not only_curly)

@@ -18,7 +18,7 @@ from avfeed.compat._amphion_text import check_cleaners, text_ids
 
 @dataclass(frozen=True)
 class Settings:
-    """An absent attribute has the value that Amphion's VALL-E recipe gives it."""
+    """The settings that the datasets read. The defaults are those of Amphion's VALL-E recipe."""
 
     processed_dir: str | None = None
     train_file: str = "train.json"
@@ -70,7 +70,7 @@ class Settings:
 
 
 class Phones:
-    """Gives training and inference the same ids. It reads each dataset's table once."""
+    """Converts phones or text to ids, the same way for training and inference. Each phone table is read once."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

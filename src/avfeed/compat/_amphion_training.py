@@ -22,7 +22,14 @@ else:
 
 
 class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """The utterances of `processed_dir/<dataset>`. An item's files are read on access."""
+    """The codec tokens and phones of one preprocessed dataset. An item's files are read on access.
+
+    Args:
+        cfg: Amphion's configuration. Settings are read from `cfg.preprocess`. A missing setting has the value that
+            Amphion's VALL-E recipe gives it.
+        dataset: The name of a folder in `cfg.preprocess.processed_dir`.
+        is_valid: Read the validation list (`valid_file`) instead of the training list (`train_file`).
+    """
 
     def __init__(self, cfg: Any, dataset: str, is_valid: bool = False) -> None:
         if not isinstance(dataset, str):
@@ -56,16 +63,24 @@ class VALLEDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return [entry for entry in read_entries(self.metafile_path) if low < entry["Duration"] < high]
 
     def get_dataset_name(self) -> str:
-        """The first entry's `Dataset`."""
+        """Return the `Dataset` field of the first entry."""
         return str(self.metadata[0]["Dataset"]) if self.metadata else self._name
 
     def get_dur(self, index: int) -> float:
-        """An entry's `Duration`, in seconds."""
+        """Return an entry's `Duration`, in seconds.
+
+        Args:
+            index: The entry's index.
+        """
         seconds: float = self.metadata[index]["Duration"]
         return seconds
 
     def get_num_frames(self, index: int) -> int:
-        """The frames that batching counts for an entry: often one less than it has."""
+        """Return the number of codec frames that batching counts for an entry, which is often one less than it has.
+
+        Args:
+            index: The entry's index.
+        """
         return int(self.get_dur(index) * (self._settings.sample_rate // self._settings.codec_hop_size))
 
     def __len__(self) -> int:

@@ -28,7 +28,30 @@ _masking = lru_cache(maxsize=64)(Masking)
 
 
 class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """The base of the waveform datasets. A subclass fills `sizes` and defines `__getitem__`."""
+    """The base class of the waveform datasets. A subclass fills `sizes` and defines `__getitem__`.
+
+    Args:
+        sample_rate: The sample rate in Hz that every file must have.
+        max_sample_size: The collater crops clips to at most this many samples. `None` means no limit.
+        min_sample_size: The fewest samples that a clip may have. Subclasses apply it.
+        shuffle: Whether `ordered_indices` sorts by length with random ties. Otherwise it keeps the items' order.
+        pad: Pad each batch to its longest clip. Otherwise it is cropped to its shortest.
+        normalize: Scale each clip to zero mean and unit variance.
+        compute_mask: Add block masks to each item, as `precomputed_mask`: float32 `[clone_batch, frames]`, where 1
+            means masked.
+        feature_encoder_spec: The `(channels, kernel, stride)` of each of the model's convolutions, as text such as
+            `"[(512, 10, 5)] + [(512, 3, 2)] * 4"`. Masks need it to count frames.
+        mask_prob: The fraction of frames to mask.
+        mask_prob_adjust: Added to that fraction when blocks are placed, to make up for their overlap.
+        mask_length: The number of frames in a block.
+        inverse_mask: Place blocks of visible frames, and mask the rest.
+        require_same_masks: Set or clear single frames until exactly `mask_prob` of the frames are masked.
+        clone_batch: The number of independent masks per clip.
+        expand_adjacent: Reach the number of masked frames by growing the blocks.
+        mask_dropout: Place this fraction of extra frames, so that trimming to the exact count leaves holes in blocks.
+        non_overlapping: Place blocks on a grid, so that they do not overlap.
+        corpus_key: If it is not `None`, each batch has it once per row, as `net_input["corpus_key"]`.
+    """
 
     def __init__(
         self,
@@ -74,7 +97,12 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
 
     def postprocess(self, feats: torch.Tensor, curr_sample_rate: int) -> torch.Tensor:
-        """Turn `[n]` or `[n, channels]` into mono `[n]`, normalised if the dataset is."""
+        """Downmix a decoded clip to mono `[n]`, and normalize it if `normalize` is set.
+
+        Args:
+            feats: The samples, `[n]` or `[n, channels]`.
+            curr_sample_rate: Their sample rate, which must equal the dataset's.
+        """
         if curr_sample_rate != self.sample_rate:
             raise ValueError(f"its sample rate is {curr_sample_rate} Hz, not {self.sample_rate} Hz; resample it")
         if feats.dim() not in (1, 2):
@@ -83,13 +111,24 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return torch.from_numpy(layer_norm(feats.detach().float().numpy())) if self.normalize else feats
 
     def crop_to_max_size(self, t: torch.Tensor, target_size: int, dim: int = 0) -> torch.Tensor:
-        """Cut a random crop of `target_size` along `dim`. A tensor that is short enough comes back as it is."""
+        """Return a random crop of a tensor, or the tensor itself if it is short enough.
+
+        Args:
+            t: The tensor.
+            target_size: The length of the crop.
+            dim: The axis to crop.
+        """
         if t.shape[dim] <= target_size:
             return t
         return t.narrow(dim, crop_start(fresh_key(), t.shape[dim], int(target_size)), target_size)
 
     def collater(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """Crop or pad items to one width, as `{"id": ..., "net_input": ...}`; `{}` if none has a source."""
+        """Crop or pad items to one width, and return `{"id": ..., "net_input": ...}`.
+
+        Args:
+            samples: Items of this dataset. Those whose `source` is `None` are skipped, and if none is left the result
+                is `{}`.
+        """
         samples = [sample for sample in samples if sample["source"] is not None]
         if not samples:
             return {}
@@ -142,23 +181,38 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return joined
 
     def size(self, index: int) -> int:
-        """Return the listed number of samples; without `pad`, at most `max_sample_size`."""
+        """Return an item's listed number of samples. Without `pad`, it is capped at `max_sample_size`.
+
+        Args:
+            index: The item's index.
+        """
         size = int(self.sizes[index])
         return size if self.pad else min(size, self.max_sample_size)
 
     def num_tokens(self, index: int) -> int:
-        """Return what the item counts towards `max_tokens`."""
+        """Return the size that an item counts towards `max_tokens`.
+
+        Args:
+            index: The item's index.
+        """
         return self.size(index)
 
     def num_tokens_vec(self, indices: NDArray[np.integer]) -> NDArray[np.int64]:
-        """Return `num_tokens` of each index."""
+        """Return `num_tokens` for many items at once.
+
+        Args:
+            indices: The items' indices.
+        """
         if self._overrides("size") or self._overrides("num_tokens"):
             return np.array([self.num_tokens(index) for index in indices], np.int64)
         sizes: NDArray[np.int64] = np.asarray(self.sizes, np.int64) if self.pad else self._capped_sizes()
         return sizes.take(indices)
 
     def ordered_indices(self) -> NDArray[np.int64]:
-        """Return the items in file order, or with `shuffle` longest first, ties broken by NumPy's global generator."""
+        """Return the indices in the order in which to batch them.
+
+        With `shuffle` the longest come first, and NumPy's global generator breaks ties. Otherwise they are in order.
+        """
         if not self.shuffle:
             return np.arange(len(self), dtype=np.int64)
         ties = np.random.permutation(len(self))
@@ -167,7 +221,12 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return by_tie[np.argsort(self._capped_sizes()[by_tie], kind="stable")[::-1]]
 
     def filter_indices_by_size(self, indices: Any, max_sizes: Any) -> tuple[Any, list[int]]:
-        """Keep every item: the collater crops the long ones."""
+        """Return `(indices, [])`. No item is too long, because the collater crops.
+
+        Args:
+            indices: The items' indices.
+            max_sizes: Ignored.
+        """
         return indices, []
 
     def batch_by_size(
@@ -177,7 +236,14 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         max_sentences: int | None = None,
         required_batch_size_multiple: int = 1,
     ) -> list[NDArray[np.int64]]:
-        """Cut the indices, in order, into batches whose length times their largest size is at most `max_tokens`."""
+        """Split indices, in order, into batches that fit a budget.
+
+        Args:
+            indices: The items to batch, usually from `ordered_indices`.
+            max_tokens: The limit on a batch's number of items times its largest size, in samples.
+            max_sentences: The limit on a batch's number of items.
+            required_batch_size_multiple: Batch sizes are rounded down to a multiple of this where possible.
+        """
         order = np.asarray(indices if isinstance(indices, np.ndarray) else list(indices), np.int64)
         budget, max_items = (limit if limit and limit > 0 else math.inf for limit in (max_tokens, max_sentences))
         costs = self.num_tokens_vec(order)
@@ -195,7 +261,11 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return [order[start:stop] for start, stop in pairwise(bounds)]
 
     def set_bucket_info(self, num_buckets: int) -> None:
-        """Pad every batch to one of at most `num_buckets` widths; 0 turns that off."""
+        """Pad every batch to one of a few fixed widths.
+
+        Args:
+            num_buckets: The maximum number of widths. 0 turns bucketing off.
+        """
         if num_buckets > 0:
             if not self.pad:
                 raise ValueError(f"num_buckets={num_buckets} needs pad=True")
@@ -215,25 +285,42 @@ class RawAudioDataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     @property
     def supports_prefetch(self) -> bool:
+        """Always false, since each item is read on access."""
         return False
 
     @property
     def supports_fetch_outside_dataloader(self) -> bool:
+        """Always true, since items can be read in any process."""
         return True
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        """Always true, since the items' sizes do not change between epochs."""
         return True
 
     def set_epoch(self, epoch: int) -> None:
-        """Do nothing: each read makes new draws, also in persistent workers, which are not told the epoch."""
+        """Do nothing. Each read draws new crops and masks, even in persistent workers, which never learn the epoch.
+
+        Args:
+            epoch: Ignored.
+        """
 
     def get_batch_shapes(self) -> None:
-        """Ask for no fixed shapes."""
+        """Return `None`, since batches need no fixed shapes."""
 
     def attr(self, name: str, index: int) -> Any:
-        """Return the attribute of that name, or None."""
+        """Return an attribute of the dataset, or `None` if it has no such attribute.
+
+        Args:
+            name: The attribute's name.
+            index: Ignored.
+        """
         return getattr(self, name, None)
 
     def prefetch(self, indices: Any) -> None:
+        """Raise `NotImplementedError`, since prefetching is not supported.
+
+        Args:
+            indices: Ignored.
+        """
         raise NotImplementedError("these datasets read each item when it is asked for")

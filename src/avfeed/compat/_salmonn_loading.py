@@ -29,13 +29,21 @@ def rank_and_world_size() -> tuple[int, int]:
 def get_dataloader(
     dataset: Any, config: Any, is_train: bool = True, use_distributed: bool = True, *, seed: int | None = None
 ) -> Any:
-    """Return an endless, shuffled `IterLoader` for training, or a DataLoader that has each item once for evaluation.
+    """Build the loader for training or for evaluation.
 
-    `seed` chooses the training order, and must be the same on every rank. Without it, the order is SALMONN's: the same
-    in every run with `use_distributed`, and otherwise drawn from torch's global generator.
+    If the training set is too small for one batch, the first `next()` raises a `ValueError`. This function does not,
+    because SALMONN's runner builds the training loader even when it only evaluates.
 
-    A training set too small for one batch is a `ValueError` at the first `next()`, not here: SALMONN's runner builds
-    the training loader even when it only evaluates.
+    Args:
+        dataset: A dataset with a `collater` method, such as `SALMONNDataset`.
+        config: An object with the attributes `batch_size_train`, `batch_size_eval` and `num_workers`.
+        is_train: Whether the loader is for training.
+        use_distributed: Divide the items among the ranks of torch's process group.
+        seed: The seed of the training order, which must be the same on every rank. With `None`, the order is
+            SALMONN's: the same in every run with `use_distributed`, and otherwise drawn from torch's global generator.
+
+    Returns:
+        For training, an endless, shuffled `IterLoader`. For evaluation, a `DataLoader` that yields each item once.
     """
     rank, world_size = rank_and_world_size() if use_distributed else (0, 1)
     count = len(dataset)
@@ -93,7 +101,12 @@ class _Shuffled:
 
 
 class IterLoader:
-    """Yields a DataLoader's batches endlessly, epoch after epoch."""
+    """Yields a `DataLoader`'s batches endlessly, epoch after epoch, and can resume from a checkpoint.
+
+    Args:
+        dataloader: The `DataLoader` to repeat.
+        use_distributed: Call the sampler's `set_epoch`, if it has one, before each epoch after the first.
+    """
 
     def __init__(self, dataloader: Any, use_distributed: bool = False) -> None:
         self._loader: torch.utils.data.DataLoader[Any] = dataloader
@@ -106,7 +119,7 @@ class IterLoader:
 
     @property
     def epoch(self) -> int:
-        """The number of the pass that gave the latest batch, from 0."""
+        """The epoch of the latest batch, counted from 0."""
         return self._epoch
 
     def __len__(self) -> int:
@@ -153,12 +166,19 @@ class IterLoader:
         return {"items": self._order.count, "batch_size": self._loader.batch_size, "world_size": self._order.world_size}
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the position after the batches handed out so far. It is the same on every rank."""
+        """Return the position after the batches yielded so far. It is the same on every rank."""
         seed = None if self._order is None else self._order.resolve_seed()
         return {"epoch": self._epoch, "batches": self._taken, "seed": seed, **self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume from a saved position, under the saved seed."""
+        """Resume from a saved position, with the saved seed.
+
+        Args:
+            state: A dict from `state_dict`.
+
+        Raises:
+            StateError: The number of items, the batch size or the world size has changed.
+        """
         if missing := {"epoch", "batches", "seed"} - set(state):
             raise StateError(f"this is not the state of an IterLoader: it lacks {', '.join(sorted(missing))}")
         for name, value in self._fingerprint().items():

@@ -1,4 +1,4 @@
-"""Amphion's VALL-E datasets, collators and batching, under their own names."""
+"""Drop-in replacements for Amphion's VALL-E datasets, collators and batching."""
 
 from avfeed.compat._amphion_batching import VALLECollator, VALLETestCollator, VariableSampler, batch_by_size
 from avfeed.compat._amphion_prompts import VALLETestDataset

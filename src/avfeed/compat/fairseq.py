@@ -1,4 +1,4 @@
-"""fairseq's raw-audio datasets for wav2vec 2.0 and data2vec, under their own names."""
+"""Drop-in replacements for fairseq's raw audio datasets, which wav2vec 2.0 and data2vec use."""
 
 import enum
 import importlib
@@ -28,7 +28,7 @@ __all__ = ["BinarizedAudioDataset", "FileAudioDataset", "RawAudioDataset", "Text
 
 
 class TextCompressionLevel(enum.Enum):
-    """Accepted and ignored: file names always lie in one compact buffer."""
+    """Accepted for compatibility. It has no effect, since file names are always stored in one compact buffer."""
 
     none = 0
     low = 1
@@ -93,7 +93,21 @@ class _ListedFiles(RawAudioDataset):
 
 
 class FileAudioDataset(_ListedFiles):
-    """The clips of a `<split>.tsv`. `more` takes the keywords of `RawAudioDataset` from `feature_encoder_spec` on."""
+    """The audio clips listed in a `<split>.tsv` manifest.
+
+    Args:
+        manifest_path: The manifest: a root folder on the first line, then `path<TAB>samples` on each line.
+        sample_rate: The sample rate in Hz that every file must have.
+        max_sample_size: The collater crops clips to at most this many samples. `None` means no limit.
+        min_sample_size: Clips with fewer samples are skipped.
+        shuffle: Whether `ordered_indices` sorts by length with random ties. Otherwise it keeps the manifest's order.
+        pad: Pad each batch to its longest clip. Otherwise it is cropped to its shortest.
+        normalize: Scale each clip to zero mean and unit variance.
+        num_buckets: If above 0, pad every batch to one of at most this many widths. This needs `pad=True`.
+        compute_mask: Add block masks to each item, as `precomputed_mask`.
+        text_compression_level: Accepted for compatibility. It has no effect.
+        **more: The other arguments of `RawAudioDataset`: the mask options and `corpus_key`.
+    """
 
     def __init__(
         self,
@@ -120,7 +134,21 @@ class FileAudioDataset(_ListedFiles):
 
 
 class BinarizedAudioDataset(_ListedFiles):
-    """The clips of one split in a folder of binarized manifests. `more` is as for `FileAudioDataset`."""
+    """The audio clips of one split in a folder of binarized manifests.
+
+    Args:
+        data_dir: The folder of binarized manifests.
+        split: The name of the split, such as `"train"`.
+        sample_rate: The sample rate in Hz that every file must have.
+        max_sample_size: The collater crops clips to at most this many samples. `None` means no limit.
+        min_sample_size: A clip with fewer samples is a `ManifestError`, since a binarized manifest cannot skip rows.
+        shuffle: Whether `ordered_indices` sorts by length with random ties. Otherwise it keeps the manifest's order.
+        pad: Pad each batch to its longest clip. Otherwise it is cropped to its shortest.
+        normalize: Scale each clip to zero mean and unit variance.
+        num_buckets: If above 0, pad every batch to one of at most this many widths. This needs `pad=True`.
+        compute_mask: Add block masks to each item, as `precomputed_mask`.
+        **more: The other arguments of `RawAudioDataset`: the mask options and `corpus_key`.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""LatentSync's `UNetDataset` and `SyncNetDataset`, on the `LipSync` recipe."""
+"""Drop-in replacements for LatentSync's `UNetDataset` and `SyncNetDataset`, built on the `LipSync` recipe."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -49,17 +49,30 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         return len(self.video_paths)
 
     def worker_init_fn(self, worker_id: int) -> None:
-        """Do nothing: workers need no setting up."""
+        """Do nothing, since workers need no setup.
+
+        Args:
+            worker_id: Ignored.
+        """
 
     def read_audio(self, video_path: str) -> torch.Tensor:
-        """The mel of a whole video, [80, T]."""
+        """Return the mel spectrogram of a whole video, `[80, T]`.
+
+        Args:
+            video_path: The video file.
+        """
         self._check_sample_rate()
         with VideoFile(video_path) as video:
             mel = open_mel(video, self._cache_folder)
         return torch.from_numpy(mel.read(0, mel.length).T.copy())
 
     def crop_audio_window(self, original_mel: torch.Tensor, start_index: int) -> torch.Tensor:
-        """The mel frames of the clip that starts at frame `start_index`: [1, 80, W], or fewer where the mel ends."""
+        """Return the mel frames of one clip, `[1, 80, W]`. There are fewer than `W` if the mel ends earlier.
+
+        Args:
+            original_mel: The mel of a whole video, from `read_audio`.
+            start_index: The number of the clip's first video frame.
+        """
         first = int(MEL_FRAMES_PER_SECOND * start_index / self.video_fps + 1e-6)
         return original_mel[None, :, first : first + self.mel_window_length]
 
@@ -68,7 +81,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
             raise ValueError(f"the mel needs data.audio_sample_rate = {SAMPLE_RATE}, got {self.audio_sample_rate!r}")
 
     def _read(self, index: int) -> tuple[str, dict[str, torch.Tensor]]:
-        """A sample of entry `index`, or of the first usable one of its stand-ins."""
+        """Load a sample from entry `index` or, if that is unusable, from its first usable replacement."""
         if not -len(self) <= index < len(self):
             raise IndexError(f"item {index} of {len(self)} videos")
         rng, errors = fresh_rng(), []
@@ -88,7 +101,7 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
         raise MediaError(self.video_paths[index], f"none of {len(errors)} videos tried is usable:{listed}")
 
     def _candidates(self, index: int) -> Iterator[str]:
-        """Yield the entry, then its stand-ins: a fixed, spread-out sequence, since bad files tend to be adjacent."""
+        """Yield the entry, then its replacements. They are spread out, since bad files tend to be adjacent."""
         count, own = len(self), self.video_paths[index]
         yield own
         first = derive(0, index)
@@ -113,7 +126,17 @@ class _Clips(torch.utils.data.Dataset[dict[str, Any]]):
 
 
 class UNetDataset(_Clips):
-    """A clip, the same under a mask, a reference clip from elsewhere in the video, and the clip's mel."""
+    """Samples for training LatentSync's U-Net.
+
+    Each item has a random clip (`gt_pixel_values`), the same clip masked (`masked_pixel_values`, `masks`), a
+    reference clip from elsewhere in the video (`ref_pixel_values`), the clip's `mel`, `video_path` and `start_idx`.
+
+    Args:
+        train_data_dir: A folder of `.mp4` files. It is used if `config.data.train_fileslist` is empty.
+        config: LatentSync's configuration. `config.data` must have `train_fileslist`, `resolution`, `num_frames`,
+            `video_fps`, `audio_sample_rate`, `audio_mel_cache_dir` and `mask_image_path`. The mel is loaded only if
+            `config.model.add_audio_layer` and `config.run.use_syncnet` are both true.
+    """
 
     def __init__(self, train_data_dir: str, config: Any) -> None:
         data = config.data
@@ -135,7 +158,17 @@ class UNetDataset(_Clips):
 
 
 class SyncNetDataset(_Clips):
-    """A mel with its own clip (`y` is 1) or, as often, with another clip of the same video (`y` is 0)."""
+    """Samples for training LatentSync's SyncNet.
+
+    Each item has a clip (`frames`), a mel (`audio_samples`) and a label `y`. In half of the reads the mel belongs to
+    the clip and `y` is 1. In the others the clip comes from elsewhere in the same video and `y` is 0.
+
+    Args:
+        data_dir: A folder that is searched recursively for `.mp4` files. It is used if `fileslist` is empty.
+        fileslist: A text file with one video path per line.
+        config: LatentSync's configuration. `config.data` must have `resolution`, `num_frames`, `video_fps`,
+            `audio_sample_rate` and `audio_mel_cache_dir`.
+    """
 
     def __init__(self, data_dir: str, fileslist: str, config: Any) -> None:
         paths = _find_videos(fileslist, data_dir, _videos_below)

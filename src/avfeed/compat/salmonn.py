@@ -1,4 +1,4 @@
-"""SALMONN's dataset and its loader utilities, under their own names."""
+"""Drop-in replacements for SALMONN's dataset and loader utilities."""
 
 import logging
 import os
@@ -37,7 +37,14 @@ __all__ = [
 
 
 class SALMONNDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """The entries of an annotation file: Whisper's log-mel, the waveform, and their texts."""
+    """The entries of an annotation file, each with Whisper's log-mel spectrogram, the waveform and its text.
+
+    Args:
+        ann_path: A JSON file with a list of entries under `"annotation"`. Each entry has `path` and `text`, and may
+            have `task`, `Q` and `expand_wav`.
+        whisper_path: A folder that holds Whisper's `preprocessor_config.json`, or a model name such as
+            `openai/whisper-large-v2`. Only a name needs `huggingface_hub`. No weights are read.
+    """
 
     def __init__(self, ann_path: str | os.PathLike[str], whisper_path: str | os.PathLike[str]) -> None:
         super().__init__()
@@ -74,7 +81,11 @@ class SALMONNDataset(torch.utils.data.Dataset[dict[str, Any]]):
         }
 
     def collater(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """Stack the spectrograms, pad the waveforms, and list the rest."""
+        """Stack the spectrograms, pad the waveforms, and collect the other fields into lists.
+
+        Args:
+            samples: Items of this dataset.
+        """
         mels = [sample["spectrogram"].numpy(force=True) for sample in samples]
         spectrogram = empty_batch((len(mels), *mels[0].shape), mels[0].dtype)
         np.stack(mels, out=spectrogram.numpy())
@@ -106,7 +117,16 @@ def _entry_problem(entry: Any) -> str | None:
 def prepare_one_sample(
     wav_path: str | os.PathLike[str], wav_processor: Callable[..., Any], cuda_enabled: bool = True
 ) -> Any:
-    """Return one file as a batch for inference. `wav_processor` decides whether its sample rate will do."""
+    """Load one audio file as a batch of one, for inference.
+
+    Args:
+        wav_path: The audio file. It is not resampled.
+        wav_processor: Whisper's feature extractor, which also validates the file's sample rate.
+        cuda_enabled: Move the batch to the current GPU.
+
+    Returns:
+        A dict with `spectrogram`, `raw_wav` and `padding_mask`.
+    """
     wave, rate = read_joined_files(os.fspath(wav_path))
     try:
         spectrogram = wav_processor(wave, sampling_rate=rate, return_tensors="pt")["input_features"]
@@ -122,7 +142,12 @@ def prepare_one_sample(
 
 
 def apply_to_sample(f: Callable[[torch.Tensor], Any], sample: Any) -> Any:
-    """Copy nested mappings, lists and tuples, with `f` applied to each tensor. Mappings become plain dicts."""
+    """Return a copy of a nested batch with a function applied to each tensor.
+
+    Args:
+        f: The function.
+        sample: A tensor, or nested mappings, lists and tuples. Mappings become plain dicts.
+    """
     if isinstance(sample, torch.Tensor):
         return f(sample)
     if isinstance(sample, Mapping):
@@ -134,21 +159,30 @@ def apply_to_sample(f: Callable[[torch.Tensor], Any], sample: Any) -> Any:
 
 
 def move_to_cuda(sample: Any) -> Any:
-    """Copy a nested batch, with each tensor on the current GPU."""
+    """Return a copy of a nested batch with each tensor on the current GPU.
+
+    Args:
+        sample: A tensor, or nested mappings, lists and tuples.
+    """
     return apply_to_sample(lambda tensor: tensor.cuda(), sample)
 
 
 def prepare_sample(samples: Any, cuda_enabled: bool = True) -> Any:
-    """Return the batch on the GPU, or without `cuda_enabled` the very same object."""
+    """Move a batch to the current GPU.
+
+    Args:
+        samples: The batch.
+        cuda_enabled: If false, the batch is returned unchanged.
+    """
     return move_to_cuda(samples) if cuda_enabled else samples
 
 
 def now() -> str:
-    """Return the local time as 12 digits, from the year to the minute."""
+    """Return the local time as `YYYYMMDDHHMM`."""
     return time.strftime("%Y%m%d%H%M")
 
 
 def setup_logger() -> None:
-    """Log to stderr, unless the root logger has a handler: from INFO on rank 0, and from WARNING elsewhere."""
+    """Log to stderr, at INFO level on rank 0 and WARNING elsewhere, unless the root logger already has a handler."""
     level = logging.WARNING if rank_and_world_size()[0] else logging.INFO
     logging.basicConfig(level=level, format="%(asctime)s [%(levelname)s] %(message)s")

@@ -1,4 +1,4 @@
-"""StyleGAN-V's datasets, frame sampling and sampler, under their own names and arguments."""
+"""Drop-in replacements for StyleGAN-V's datasets, frame sampling and sampler."""
 
 import operator
 import os
@@ -35,7 +35,18 @@ __all__ = [
 
 
 class Dataset(_data.Dataset[dict[str, Any]]):
-    """The base: subset, mirroring and labels. A subclass supplies `_load_raw_image` and `_load_raw_labels`."""
+    """The base class, which handles subsets, horizontal flips and labels.
+
+    A subclass defines `_load_raw_image` and `_load_raw_labels`.
+
+    Args:
+        name: The dataset's name.
+        raw_shape: `[N, C, H, W]`, where `N` is the number of items before `max_size` and `xflip` apply.
+        max_size: Use a random subset of at most this many items. It is chosen before `xflip` applies.
+        use_labels: Load the labels. Otherwise each label is an empty array.
+        xflip: Double the dataset with a horizontally flipped copy of each item.
+        random_seed: The seed that chooses the subset for `max_size`.
+    """
 
     def __init__(
         self,
@@ -64,10 +75,14 @@ class Dataset(_data.Dataset[dict[str, Any]]):
         return {"image": (image[..., ::-1] if self._xflip[idx] else image).copy(), "label": self.get_label(idx)}
 
     def close(self) -> None:
-        """Release what is open; a later read opens it again. The datasets here keep nothing open of their own."""
+        """Do nothing, since these datasets keep no files open. A subclass may override it."""
 
     def get_label(self, idx: int) -> Any:
-        """A fresh float32 copy of an item's label, one-hot if the labels are integers."""
+        """Return a float32 copy of an item's label. Integer labels are returned one-hot.
+
+        Args:
+            idx: The item's index.
+        """
         label = self._labels()[self._raw_idx[idx]]
         if not self.has_onehot_labels:
             return label.copy()
@@ -76,24 +91,32 @@ class Dataset(_data.Dataset[dict[str, Any]]):
         return one_hot
 
     def get_details(self, idx: int) -> Any:
-        """An item's `raw_idx`, `xflip` and `raw_label`."""
+        """Return an item's `raw_idx`, `xflip` and `raw_label`, as a dict whose keys are also attributes.
+
+        Args:
+            idx: The item's index.
+        """
         raw_idx = int(self._raw_idx[idx])
         return Record(raw_idx=raw_idx, xflip=bool(self._xflip[idx]), raw_label=self._labels()[raw_idx].copy())
 
     @property
     def name(self) -> str:
+        """The dataset's name."""
         return self._name
 
     @property
     def image_shape(self) -> list[int]:
+        """The shape of an image, `[C, H, W]`."""
         return self._raw_shape[1:]
 
     @property
     def num_channels(self) -> int:
+        """The number of channels of an image."""
         return self._raw_shape[1]
 
     @property
     def resolution(self) -> int:
+        """The side of an image in pixels. It raises `AssertionError` if the images are not square."""
         _, height, width = self.image_shape
         if height != width:
             raise AssertionError(f"{self.name}: its images are {width}x{height}, so they have no one resolution")
@@ -101,6 +124,7 @@ class Dataset(_data.Dataset[dict[str, Any]]):
 
     @property
     def label_shape(self) -> list[int]:
+        """The shape of a label. For integer labels it is `[number of classes]`."""
         if self._label_shape is None:
             labels = self._labels()
             self._label_shape = [int(labels.max()) + 1] if self.has_onehot_labels else list(labels.shape[1:])
@@ -108,16 +132,19 @@ class Dataset(_data.Dataset[dict[str, Any]]):
 
     @property
     def label_dim(self) -> int:
+        """The length of a label. It raises `AssertionError` if labels are not one-dimensional."""
         if len(self.label_shape) != 1:
             raise AssertionError(f"{self.name}: its labels have the shape {self.label_shape}, so no one dimension")
         return self.label_shape[0]
 
     @property
     def has_labels(self) -> bool:
+        """Whether the items have labels."""
         return any(self.label_shape)
 
     @property
     def has_onehot_labels(self) -> bool:
+        """Whether the labels are class numbers, which `get_label` returns one-hot."""
         return bool(self._labels().dtype == np.int64)
 
     def _load_raw_image(self, raw_idx: int) -> Pixels:
@@ -161,7 +188,13 @@ class _TreeDataset(Dataset):
 
 
 class ImageFolderDataset(_TreeDataset):
-    """Every image in a folder or zip, at any depth."""
+    """Every image in a folder or zip file, at any depth. An item has `image`, uint8 `[C, H, W]`, and `label`.
+
+    Args:
+        path: The folder or zip file.
+        resolution: If given, the side in pixels that the images must have. They are not resized.
+        **base: `max_size`, `use_labels`, `xflip` and `random_seed`, as in `Dataset`.
+    """
 
     def __init__(self, path: str | os.PathLike[str], resolution: int | None = None, **base: Any) -> None:
         super().__init__(PictureTree(path, videos=False), **base)
@@ -175,7 +208,21 @@ class ImageFolderDataset(_TreeDataset):
 
 
 class VideoFramesFolderDataset(_TreeDataset):
-    """Videos as folders of frames, in a folder or zip. Each read of an item draws new frames."""
+    """Videos stored as folders of frames, in a folder or zip file.
+
+    An item has `image`, uint8 `[T, C, H, W]`, and `label`, `times` and `video_len`. Each read draws new frames.
+
+    Args:
+        path: The folder or zip file, with one folder of images per video.
+        cfg: A dict, OmegaConf node or object. Frames are drawn from a random window of at most `cfg.max_num_frames`
+            frames, by the rule in `cfg.sampling` (see `sample_frames`).
+        resolution: Accepted for compatibility. It has no effect.
+        load_n_consecutive: Load this many consecutive frames, and ignore `cfg.sampling`.
+        load_n_consecutive_random_offset: Start those frames at a random position instead of the first frame.
+        subsample_factor: The stride between those frames. A value above 1 needs `load_n_consecutive`.
+        discard_short_videos: Skip videos that are too short for `load_n_consecutive`, which must be set.
+        **base: `max_size`, `use_labels`, `xflip` and `random_seed`, as in `Dataset`.
+    """
 
     def __init__(
         self,
@@ -228,11 +275,15 @@ class VideoFramesFolderDataset(_TreeDataset):
         return {"image": image, "label": self.get_label(idx), "times": times, "video_len": self.get_video_len(idx)}
 
     def get_video_len(self, idx: int) -> int:
-        """The number of frames in an item's video, up to `max_num_frames`."""
+        """Return the number of frames in an item's video, capped at `max_num_frames`.
+
+        Args:
+            idx: The item's index.
+        """
         return min(self.max_num_frames, int(self._tree.counts[self._raw_idx[idx]]))
 
     def compute_max_num_frames(self) -> int:
-        """The length of the longest video, whatever `max_num_frames` and `max_size` are."""
+        """Return the number of frames in the longest video, regardless of `max_num_frames` and `max_size`."""
         return int(self._tree.counts.max())
 
     def _rule(self) -> FrameSampling:
@@ -246,7 +297,16 @@ class VideoFramesFolderDataset(_TreeDataset):
 
 
 class InfiniteSampler(_data.Sampler[int]):
-    """Yields indices endlessly, reshuffling them within a sliding window as it goes."""
+    """A sampler that yields indices endlessly, and keeps reshuffling them within a sliding window.
+
+    Args:
+        dataset: The dataset. Only its length is used.
+        rank: This process's rank.
+        num_replicas: The world size.
+        shuffle: Whether to shuffle. Otherwise the indices repeat in order.
+        seed: The seed of the order. Use the same value on every rank.
+        window_size: The size of the sliding window, as a fraction of the dataset from 0 to 1.
+    """
 
     def __init__(
         self,
@@ -283,19 +343,37 @@ class InfiniteSampler(_data.Sampler[int]):
 
 
 def sample_frames(cfg: Any, total_video_len: int, use_fractional_t: bool = False) -> NDArray[Any]:
-    """Draw ascending frame numbers by a `sampling` config: int64, or float64 with `use_fractional_t`."""
+    """Draw frame numbers from a video, in ascending order.
+
+    Args:
+        cfg: A `sampling` config with `num_frames_per_video` and a `type`. The type `"random"` draws frames at random
+            within a span, which `total_dists` and `max_dist` can restrict. The type `"uniform"` draws evenly spaced
+            frames, whose distance `dists_between_frames` and `max_dist_between_frames` can restrict.
+        total_video_len: The number of frames in the video.
+        use_fractional_t: Return fractional float64 positions instead of int64 frame numbers.
+    """
     return sampling_rule(cfg).draw(operator.index(total_video_len), fresh_rng(), fractional=use_fractional_t)
 
 
 def video_to_image_dataset_kwargs(video_dataset_kwargs: Any) -> Any:
-    """Turn a video dataset's arguments into those of the image dataset of all its frames."""
+    """Convert a video dataset's arguments into those of an `ImageFolderDataset` of all its frames.
+
+    Args:
+        video_dataset_kwargs: A dict or config. Its `path`, `use_labels`, `xflip`, `resolution` and `random_seed` are
+            copied.
+    """
     names = ("path", "use_labels", "xflip", "resolution", "random_seed")
     copied = {name: option(video_dataset_kwargs, name) for name in names}
     return Record(class_name=f"{__name__}.ImageFolderDataset", **copied)
 
 
 def remove_root(fname: str, root_name: str) -> str:
-    """Take a leading folder off a path."""
+    """Remove a leading folder from a path.
+
+    Args:
+        fname: The path. It is returned unchanged if it does not start with that folder.
+        root_name: The folder's name.
+    """
     for root in (root_name, f"/{root_name}"):
         if fname == root or fname.startswith(f"{root}/"):
             return fname[len(root) + 1 :]
@@ -303,5 +381,10 @@ def remove_root(fname: str, root_name: str) -> str:
 
 
 def load_image_from_buffer(f: BinaryIO, use_pyspng: bool = False) -> Pixels:
-    """Decode an open file to uint8 [C, H, W], with its own channels. `use_pyspng` has no effect."""
+    """Decode an image to uint8 `[C, H, W]`, keeping its number of channels.
+
+    Args:
+        f: A file that is open for binary reading.
+        use_pyspng: Accepted for compatibility. It has no effect.
+    """
     return to_planes(decode_as_stored(f.read(), str(getattr(f, "name", "the image"))))

@@ -1,4 +1,4 @@
-"""`avfeed.check`: find the bad and the odd items of a corpus before a run does."""
+"""`avfeed.check`: finds the corrupt and unusual items of a dataset before training."""
 
 import math
 import os
@@ -55,11 +55,36 @@ def check(
     rename: Mapping[str, str] | None = None,
     ray: bool | str = False,
 ) -> CheckReport:
-    """Probe every item of a source, whatever its manifest states, or validate a pack against its checksums.
+    """Find the corrupt and unusual items of a dataset.
 
-    With a `recipe`, the report says what that would leave out, and covers the second media that it reads. `deep`
-    decodes everything, in child processes; there, `timeout` seconds without progress are a hang. `drop` names oddities
-    whose rows are to stay out of the report's `catalog`. The other arguments are as for `scan`.
+    Every file is opened and validated against the metadata in its manifest. A pack is validated against its
+    checksums. A *bad* item cannot be loaded. An *oddity*, such as a duplicate, loads but may be unwanted.
+
+    Args:
+        source: Anything that [`scan`][avfeed.scan] accepts.
+        recipe: With a recipe, the report also lists the items that the recipe would skip. Sample rates and frame rates
+            are compared with the recipe's, and the other files that its outputs read are checked too.
+        deep: Decode every sample, frame, token and array, in child processes.
+        timeout: With `deep`, the seconds without progress after which a decoder counts as hung.
+        drop: Names of oddities, such as `"duplicate"` or `"silence"`. Items that have one are excluded from the
+            report's `catalog`.
+        kind: The type of the items, as in `scan`. By default it follows from the recipe or the files.
+        root: The folder or URL that relative paths start from, as in [`scan`][avfeed.scan].
+        format: The manifest format or corpus layout, as in `scan`.
+        names: The column names of a manifest that has no header, as in `scan`.
+        labels: How to derive class labels from folder names, as in `scan`.
+        spans: Whether to cut items to their start and end columns, as in `scan`.
+        rename: New names for manifest columns, as in `scan`.
+        ray: Run on a Ray cluster: `True`, or the cluster's address. The report is the same.
+
+    Returns:
+        A report with each problem, and a catalog of the good items.
+
+    Examples:
+        >>> report = avfeed.check("speech/train.tsv", drop=["duplicate"])
+        >>> report.ok
+        True
+        >>> loader = avfeed.Loader(report.catalog, avfeed.recipes.Waveform(), batch_size=4)
     """
     dropped = oddity_names(drop, deep)
     if isinstance(recipe, type | str) or not (recipe is None or hasattr(recipe, "select") or callable(recipe)):
@@ -139,7 +164,7 @@ def _checked_media(
 def _listed(
     source: Any, kind: str | None, reading: Mapping[str, Any], prober: Probe
 ) -> tuple[ItemTable, list[MediaError]]:
-    """The rows as the source states them, and the archives that gave none."""
+    """Return the rows as the source lists them, and an error for each archive that could not be listed."""
     if isinstance(source, str | os.PathLike) and os.fspath(source):
         address = absolute(os.path.expanduser(source))
         address = locate(address, ["pack.json"]) or ""

@@ -25,13 +25,22 @@ _BATCH = 1 << 13
 
 @dataclass(frozen=True, repr=False)
 class Problem:
-    """One thing that is wrong or odd, and all items that have it."""
+    """One kind of problem that [`check`][avfeed.check] found, with all the items that have it.
+
+    Attributes:
+        name: The problem's identifier, such as `"missing"` or `"duplicate"`.
+        bad: Whether the problem fails the check. It is false for oddities and for skipped items.
+        title: A short description.
+        advice: A suggested fix.
+        items: An Arrow table with the columns `row_id`, `path` and `detail`. `row_id` is null for a file that is not
+            an item, such as an archive or a shard. For a pack, `path` is the item's name in the pack's source.
+    """
 
     name: str
-    bad: bool  # whether it fails the check
+    bad: bool
     title: str
     advice: str
-    items: pa.Table  # `row_id`, `path` and `detail`; the id is null for a file that is no item, such as an archive
+    items: pa.Table
 
     def __repr__(self) -> str:
         return f"<Problem {self.name!r} of {counted(len(self.items), 'item')}: {self.title}>"
@@ -54,17 +63,30 @@ class Problem:
 
 @dataclass(frozen=True, repr=False)
 class CheckReport:
-    """What `avfeed.check` found."""
+    """The result of [`check`][avfeed.check]. Print it for the text that `avfeed check` shows.
 
-    ok: bool  # nothing is bad, and something is good
+    Attributes:
+        ok: Whether nothing is bad and at least one item is good.
+        deep: Whether everything was decoded.
+        items: The number of items in the source.
+        good: The number of items that are not bad, not skipped by the recipe and not excluded by `drop`.
+        bad: The number of items that cannot be loaded.
+        odd: The number of items that are not bad but have an oddity.
+        summary: Total hours, durations, rates, sizes and codecs, as `avfeed scan` reports them.
+        problems: Each problem that was found, with the bad ones first.
+        catalog: The good items, with their original row ids and their probed metadata. Pass it to a `Loader`, or
+            save it with `report.catalog.save(path)`.
+    """
+
+    ok: bool
     deep: bool
     items: int
-    good: int  # neither bad, nor left out, nor dropped
+    good: int
     bad: int
-    odd: int  # not bad, but with an oddity
-    summary: Summary  # hours, lengths, rates, sizes and codecs
-    problems: tuple[Problem, ...]  # the bad ones first
-    catalog: Catalog  # the good rows, with their row ids and with what probing found
+    odd: int
+    summary: Summary
+    problems: tuple[Problem, ...]
+    catalog: Catalog
 
     def __repr__(self) -> str:
         found = ", ".join(f"{problem.name} ({len(problem.items):,})" for problem in self.problems)

@@ -1,4 +1,4 @@
-"""`avfeed.preview`: one HTML page of real batches, as the model gets them, under a summary of the corpus."""
+"""`avfeed.preview`: one HTML page with a summary of the dataset and real batches, as the model receives them."""
 
 import dataclasses
 import math
@@ -30,18 +30,36 @@ from avfeed._storage import absolute, exists, is_folder, open_blob, refuse_unwri
 
 @dataclass(frozen=True)
 class Preview:
-    """A page that holds all its pictures and audio. A notebook shows it, and `save` writes it."""
+    """The result of [`preview`][avfeed.preview]: an HTML page with all of its images, video and audio embedded.
+
+    A notebook displays it when it is the last value of a cell.
+
+    Attributes:
+        html: The page.
+        items: The number of items that the recipe uses.
+        left_out: The number of skipped items, by reason.
+        rows: A dict for each row on the page, with the keys `step`, `row`, `source`, `index`, `path`, `position`,
+            `valid` and `error`. `error` is `None` unless the row failed to load.
+        buckets: The number of used items in each bucket, by the bucket's label as text.
+        padding: The fraction of the shown batches that is padding.
+    """
 
     html: str = field(repr=False)
-    items: int  # those that the recipe uses
-    left_out: dict[str, int]  # the others, by reason
-    # Each row on the page: its `step`, `row`, `source`, `index`, `path`, `position`, `valid`, and `error` if it failed.
+    items: int
+    left_out: dict[str, int]
     rows: list[dict[str, Any]] = field(repr=False)
-    buckets: dict[str, int] = field(default_factory=dict)  # the used items in each bucket, by its label as text
-    padding: float = 0.0  # the share of padded positions in the batches shown
+    buckets: dict[str, int] = field(default_factory=dict)
+    padding: float = 0.0
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to a `.html` file. It replaces an earlier preview, but no other file."""
+        """Write the page to a file.
+
+        Args:
+            path: A path or URL that ends in `.html`.
+
+        Raises:
+            ValueError: The file exists, and is neither empty nor an earlier preview.
+        """
         write_bytes(check_destination(path), self.html.encode())
 
     def _repr_html_(self) -> str:
@@ -59,13 +77,24 @@ class Preview:
 
 
 def preview(source: Any, recipe: Any = None, *, batches: int = 2, max_rows: int = 12, **options: Any) -> Preview:
-    """Load a few batches, and show what the model will see and hear.
+    """Load a few batches, and render what the model will see and hear as an HTML page.
 
     Args:
-        source, recipe, options: as for `Loader`; by default a batch has 4 rows, or 12 pictures. Or `source` is a
-            ready `Loader`, whose next batches are shown. Its position does not move.
-        batches: how many to show, up to the end of the epoch.
-        max_rows: how many rows of each to show. Failed rows and one filler row go before the others.
+        source: Anything that [`Loader`][avfeed.Loader] accepts as its source. It can also be a `Loader`, whose next
+            batches are then shown without advancing it.
+        recipe: The recipe or function to load with. Omit it if `source` is a `Loader`.
+        batches: The number of batches to show, up to the end of the epoch.
+        max_rows: The number of rows to show per batch. Failed rows and one filler row are chosen first.
+        **options: Any other arguments of `Loader`. The default batch size is 4, or 12 for images.
+
+    Returns:
+        The page, with a list of the rows on it.
+
+    Examples:
+        >>> page = avfeed.preview("speech/", avfeed.recipes.Waveform(), batches=1)
+        >>> len(page.rows)
+        4
+        >>> page.save("speech.html")
     """
     batches, max_rows = check_count("batches", batches), check_count("max_rows", max_rows)
     if isinstance(source, Loader):
@@ -82,7 +111,7 @@ def preview(source: Any, recipe: Any = None, *, batches: int = 2, max_rows: int 
 
 
 def check_destination(path: str | os.PathLike[str]) -> str:
-    """The address to write a page to, unless that could harm the user's data."""
+    """Return the address to write a page to. Raise if writing there would overwrite the user's data."""
     address = absolute(os.path.expanduser(path))
     if is_folder(address) or not address.lower().endswith((".html", ".htm")):
         raise ValueError(f"{os.fspath(path)}: a preview is one HTML file; give a file name that ends in .html")
