@@ -216,7 +216,7 @@ def test_decoded_pictures_are_still_read_checked_and_converted(corpus, tmp_path)
     grey = np.asarray(Pillow.open(corpus / "cover/0.png").convert("L"))
     np.testing.assert_array_equal(epochs(dest, Images(channels=1), shuffle=False)[0]["image"][0, 0], grey)
     assert avfeed.check(dest, recipe, deep=True).ok
-    with pytest.raises(ValueError, match="holds decoded pictures"):
+    with pytest.raises(ValueError, match="holds decoded images"):
         avfeed.pack(dest, tmp_path / "files", recipe)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import avfeed
-from avfeed._prepare.packers.images import PicturePacker
+from avfeed._prepare.packers.images import ImagePacker
 from avfeed.recipes import Frames, Images
 from tests.support.frame_cases import ROOT, epoch, write_tree
 
@@ -32,7 +32,7 @@ def test_a_pack_holds_the_original_bytes_and_leaves_out_damage(tmp_path):
     root = write_tree(tmp_path / "t", {"a": 3, "b": 3})
     originals = [path.read_bytes() for path in sorted((root / "a").iterdir())]
     (root / "b/002.png").write_bytes(originals[0][:-20])
-    estimate = PicturePacker().estimate(avfeed.scan(root, kind="frames"))
+    estimate = ImagePacker().estimate(avfeed.scan(root, kind="frames"))
     assert estimate == pytest.approx(2 * sum(map(len, originals)), rel=0.1)
     avfeed.pack(root, tmp_path / "frames", Frames(2))
     avfeed.pack(root / "a", tmp_path / "images", Images())

@@ -1,1 +1,1 @@
-"""Work done once, before training: writing packs and tokenising."""
+"""Preparation that runs once, before training: packing and tokenizing."""

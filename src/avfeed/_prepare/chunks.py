@@ -1,4 +1,4 @@
-"""A catalog as a job sees it: the rows that it can use, in pieces small enough to hand to a worker."""
+"""Splits a catalog into chunks that are small enough to send to a worker, and reports the rows that are skipped."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ _LISTED = 20  # skipped items that a report prints
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows, with a catalog of only those: a worker on another machine needs nothing else."""
+    """Some rows, with a catalog of only those rows. A worker on another machine needs nothing else."""
 
     rows: NDArray[np.int64]
     catalog: ItemTable
@@ -27,7 +27,7 @@ class Chunk:
 
 
 class Chunks(Sequence[Chunk]):
-    """Makes each piece when it is asked for."""
+    """A lazy sequence that builds each chunk on access."""
 
     def __init__(self, cuts: Sequence[NDArray[np.int64]], make: Callable[[NDArray[np.int64]], Chunk]) -> None:
         self._cuts, self._make = cuts, make
@@ -52,7 +52,7 @@ def cut(catalog: ItemTable, rows: NDArray[np.int64], step: int, media: Mapping[s
 
 
 def unusable(catalog: ItemTable, recipe: Any) -> dict[int, str]:
-    """Why each row that the recipe would leave out is left out."""
+    """Map each row that is unreadable, or that the recipe would skip, to the reason."""
     error = catalog.reader("error")
     reasons = {row: error(row) for row in np.flatnonzero(catalog.errors()).tolist()}
     for reason, mask in recipe.select(catalog).items():
@@ -67,7 +67,7 @@ def commonest(reasons: Iterable[str]) -> str:
 
 
 def left_out_lines(left_out: Sequence[tuple[str, str]]) -> list[str]:
-    """The lines of a report that list the first items left out."""
+    """Return the lines of a report that list the first skipped items."""
     lines = [f"Left out {len(left_out):,}:"] if left_out else []
     lines += [printable(f"  {path}: {reason}") for path, reason in left_out[:_LISTED]]
     if len(left_out) > _LISTED:

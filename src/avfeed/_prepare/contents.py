@@ -1,4 +1,4 @@
-"""What a pack holds for a recipe: a packer for the rows' own files, and one for each second medium."""
+"""Chooses what a pack stores for a recipe: one packer for the files in `path`, and one for each other `source`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,8 +29,8 @@ from avfeed._pack.format import Parts, medium_column, medium_part
 from avfeed._prepare.packers.arrays import ArrayPacker
 from avfeed._prepare.packers.audio import AudioPacker, SourceAudioPacker
 from avfeed._prepare.packers.clip_encoders import FlacEncoder, PcmEncoder
-from avfeed._prepare.packers.decoded_images import DecodedPicturePacker
-from avfeed._prepare.packers.images import PicturePacker
+from avfeed._prepare.packers.decoded_images import DecodedImagePacker
+from avfeed._prepare.packers.images import ImagePacker
 from avfeed._prepare.packers.original_audio import OriginalAudioPacker
 from avfeed._prepare.packers.packer import EmptyPacker, FramePacker, Packed, Packer, has_square_pixels
 from avfeed._prepare.packers.text import TextPacker
@@ -72,7 +72,7 @@ class Medium:
 
 @dataclass(frozen=True)
 class Contents:
-    """Turns rows into parts. It holds no table, so it is cheap to send to a worker."""
+    """Encodes rows into the parts that are stored. It holds no table, so it is cheap to send to a worker."""
 
     own: Medium
     media: Sequence[Medium]  # in the order of their numbers, from 1
@@ -89,7 +89,7 @@ class Contents:
         return any(m.kind == "audio" and not isinstance(m.packer, EmptyPacker) for m in (self.own, *self.media))
 
     @property
-    def holds_pictures(self) -> bool:
+    def holds_frames(self) -> bool:
         return any(isinstance(medium.packer, FramePacker) for medium in (self.own, *self.media))
 
     @property
@@ -103,7 +103,7 @@ class Contents:
         return {**own, "media": media} if media else own
 
     def pack(self, catalog: ItemTable, tables: Mapping[str, ItemTable]) -> Iterator[Packed]:
-        """Give the parts and columns of all media of each row; or, if one of its files is bad, only an `error`."""
+        """Yield each row's parts and columns, for all media. A row with a bad file has only an `error` column."""
         bound = None if self.selection is None else self.selection.bind(catalog, tables)
         for row in range(len(catalog)):
             yield self._pack_row(catalog[row], tables, bound)
@@ -132,7 +132,7 @@ class Contents:
 def contents_of(
     recipe: Any, catalog: ItemTable, forms: Forms, *, ray: bool | str = False
 ) -> tuple[Contents, dict[str, ItemTable]]:
-    """Choose the packers from a recipe's outputs. Also give the tables of its second media, in the packers' order."""
+    """Choose the packers from a recipe's outputs. Also return the tables of its second media, in the packers' order."""
     if not isinstance(recipe, DeclaredRecipe):
         packer = _packer_without_outputs(recipe, catalog, forms)
         return Contents(Medium("path", catalog.kind, packer), [], _kept_meta(catalog, packer.kept_meta), False), {}
@@ -172,12 +172,12 @@ def contents_of(
 
 
 def plain_contents(catalog: ItemTable, audio: AudioForm) -> Contents:
-    """The rows' own files at their own size and rate, which is what any recipe could load."""
+    """Describe a pack of the files in `path` at their original size and rate, which any recipe could load."""
     return Contents(Medium("path", catalog.kind, _packer(catalog, [], Forms(audio=audio))), [], {}, False)
 
 
 def file_name(second: TableItem, root: str) -> str:
-    """A second medium's address, less the folders that it shares with the catalog's `root`."""
+    """Return a second medium's address without the leading folders that it shares with the catalog's `root`."""
     if second.catalog.store.packed:
         return str(second["source_path"])
     folders = root.split("/")[:-1]
@@ -191,7 +191,7 @@ def _packer(table: ItemTable, outputs: Sequence[Output], forms: Forms) -> Packer
         if len(choices) > 1 and table.has("_pixel_aspect"):
             raise ValueError("a pack holds each video once, so all outputs that read it must agree on square_pixels")
         videos = VideoPacker(outputs, forms.video)
-        return videos if table.kind == "video" else MixedPacker(videos, _picture_packer(table, outputs, forms))
+        return videos if table.kind == "video" else MixedPacker(videos, _image_packer(table, outputs, forms))
     match table.kind:
         case "audio":
             return _audio_packer(table, outputs, forms.audio)
@@ -201,18 +201,18 @@ def _packer(table: ItemTable, outputs: Sequence[Output], forms: Forms) -> Packer
             return TextPacker()
         case "tokens":
             return TokenPacker()
-    return _picture_packer(table, outputs, forms)
+    return _image_packer(table, outputs, forms)
 
 
-def _picture_packer(table: ItemTable, outputs: Sequence[Output], forms: Forms) -> FramePacker:
+def _image_packer(table: ItemTable, outputs: Sequence[Output], forms: Forms) -> FramePacker:
     if forms.video == "decoded":
-        return DecodedPicturePacker(outputs)
+        return DecodedImagePacker(outputs)
     if holds_decoded_pictures(table):
         raise ValueError(
-            f'{table.root}: this pack holds decoded pictures and not their files; pass video="decoded", '
+            f'{table.root}: this pack holds decoded images and not their files; pass video="decoded", '
             "or pack its source"
         )
-    return PicturePacker()
+    return ImagePacker()
 
 
 def _audio_packer(table: ItemTable, outputs: Sequence[Output], form: AudioForm) -> Packer:
@@ -231,7 +231,7 @@ def _audio_packer(table: ItemTable, outputs: Sequence[Output], form: AudioForm) 
 
 
 def _packer_without_outputs(recipe: object, catalog: ItemTable, forms: Forms) -> Packer:
-    """Pictures and tokens are stored in one way for all recipes. Other kinds depend on what is read."""
+    """Choose a packer for a recipe with no declared outputs. Only images and tokens are stored alike for all."""
     if catalog.kind in ("image", "frames", "tokens") and not holds_video_files(catalog):
         return _packer(catalog, [], Forms(video=forms.video))
     what = "video" if holds_video_files(catalog) else catalog.kind

@@ -1,4 +1,4 @@
-"""The folder that a long job writes: where it may be, and the journal that lets the job go on after a kill."""
+"""Validates a long job's output folder, and keeps the journal from which the job resumes after an interruption."""
 
 import contextlib
 import errno
@@ -72,7 +72,7 @@ def files_in(folder: str) -> dict[str, int]:
 
 
 def source_digest(catalog: ItemTable) -> str:
-    """A digest of all that a catalog says of its items, wherever they lie."""
+    """Hash a catalog's rows and metadata. The result does not depend on where the dataset is stored."""
     checksum = hashlib.sha256(repr([catalog.kind, sorted(catalog.constants.items())]).encode())
     for name in sorted(catalog.stored.column_names):
         if name != "error":  # It may hold a full address. What a failed probe leaves empty is in the other columns.
@@ -84,7 +84,7 @@ def source_digest(catalog: ItemTable) -> str:
 
 @contextlib.contextmanager
 def writing_to(dest: str, command: str) -> Iterator[None]:
-    """Keep other runs out of a local folder, and turn a failure to write into an error that says how to go on."""
+    """Lock a local folder against other runs, and turn a write failure into an error that says how to resume."""
     advice = f"fix that and run the same `avfeed {command}` again, which resumes where it stopped"
     if not is_remote(dest) and os.path.lexists(dest) and not os.path.isdir(dest):
         raise ValueError(f"{dest} is a file; the destination must be a new or empty folder")
@@ -108,7 +108,7 @@ def writing_to(dest: str, command: str) -> Iterator[None]:
 
 
 def refuse_other_job(dest: str, stated: dict[str, Any], job: dict[str, Any]) -> None:
-    """Refuse to go on with, or to write over, the work of a run with other options or on another source."""
+    """Raise if the folder's job, `stated`, has other options or another source than `job`."""
     job = json.loads(json.dumps(job))
     changes = [
         "another source, or one that has changed since"
@@ -122,7 +122,7 @@ def refuse_other_job(dest: str, stated: dict[str, Any], job: dict[str, Any]) -> 
 
 
 def read_json(address: str) -> dict[str, Any]:
-    """A JSON object that we may have written, or {} if something else lies there."""
+    """Read a JSON object. Return {} if the file is missing or holds anything else."""
     with contextlib.suppress(MediaError, ValueError, RecursionError):
         if isinstance(stated := json.loads(read_bytes(address)), dict):
             return stated
@@ -130,7 +130,7 @@ def read_json(address: str) -> dict[str, Any]:
 
 
 class Journal:
-    """A folder with `job.json`, which says what is being made, and numbered records of the rows that are done."""
+    """A job's checkpoints: a folder with `job.json`, which describes the job, and numbered records of finished rows."""
 
     def __init__(self, folder: str) -> None:
         self._folder = absolute(folder)
@@ -156,7 +156,7 @@ class Journal:
         return records
 
     def defer(self, job: dict[str, Any]) -> None:
-        """Set the job that `start`, or else the next record, will write in place of any other."""
+        """Set the job description without writing it. `start`, or else the next `append`, writes it."""
         self._deferred = job
 
     def start(self) -> None:
@@ -176,7 +176,7 @@ class Journal:
         return records
 
     def keep(self, count: int) -> None:
-        """Forget all but the first records."""
+        """Delete all but the first `count` records."""
         self._count = count
         for name in sorted(files_in(self._folder), reverse=True):
             if (stem := name.removesuffix(".record")).isdecimal() and int(stem) >= count:

@@ -1,4 +1,4 @@
-"""What a pack would cost in room and in time, told before any of it is written."""
+"""Estimates a pack's size and packing time before anything is written."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from avfeed._catalog.second_media import holds_decoded_pictures
 from avfeed._fill.binding import DeclaredRecipe
 from avfeed._pack.audio import AudioForm
 from avfeed._prepare.contents import Contents, Forms, Medium, contents_of, plain_contents
-from avfeed._prepare.packers.images import PicturePacker
+from avfeed._prepare.packers.images import ImagePacker
 from avfeed._prepare.packers.packer import FramePacker
 
 _COMPRESSED = 1.4  # A source is taken to be compressed if its PCM is this many times as large.
@@ -53,13 +53,13 @@ def expected_size(contents: Contents, catalog: ItemTable, media: Tables, rows: N
 
 
 def source_size(contents: Contents, catalog: ItemTable, media: Tables, rows: NDArray[np.int64]) -> int:
-    """The bytes of what such a pack replaces, or 0 if that is not known."""
+    """Estimate the bytes of the source files behind these rows. Return 0 if that is unknown."""
     total = 0
     for medium, table in _present(contents, catalog, media, rows):
         is_converted = medium.packer.settings.get("held", True) and (table.kind == "audio" or holds_video_files(table))
         # Picture files are counted whole, however they will be stored.
         are_files = isinstance(medium.packer, FramePacker) and not holds_decoded_pictures(table)
-        size = timed_bytes(table) if is_converted else (PicturePacker() if are_files else medium.packer).estimate(table)
+        size = timed_bytes(table) if is_converted else (ImagePacker() if are_files else medium.packer).estimate(table)
         if is_converted and not size:
             return 0
         total += size
@@ -92,7 +92,7 @@ def _contents(recipe: Any, catalog: ItemTable, audio: AudioForm) -> tuple[Conten
 def _present(
     contents: Contents, catalog: ItemTable, media: Tables, rows: NDArray[np.int64]
 ) -> Iterator[tuple[Medium, ItemTable]]:
-    """Each medium, with those of the rows that have a file of it."""
+    """Yield each medium, with the subset of `rows` that have a file for it."""
     for medium, table in zip((contents.own, *contents.media), (catalog, *media.values()), strict=True):
         present = rows[~table.absent()[rows]]
         if len(present):

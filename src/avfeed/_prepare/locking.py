@@ -1,7 +1,7 @@
 """The lock that keeps a second run out of a destination folder, on this machine or on another.
 
-`flock` on the folder keeps out this machine's other threads and processes, but on NFS and GPFS no other machine's. A
-POSIX lock on a file does, and the file also says who holds it. The system releases both when their process dies.
+`flock` on the folder excludes other threads and processes on this machine, but not other machines on NFS or GPFS. A
+POSIX lock on a file excludes those too, and the file names the lock's holder. The OS releases both if the holder dies.
 """
 
 import contextlib

@@ -1,6 +1,6 @@
-"""Mending a pack: it is written again in a folder inside it, from its own bytes and the items that it lacked.
+"""Repairs a pack that lacks items: a new pack is written to a subfolder, from the old bytes and the missing items.
 
-The pack stays whole until the new one is. Its files are then replaced, and never written into.
+The old pack stays usable until the new one is complete. Its files are then replaced, never modified in place.
 """
 
 import os
@@ -25,7 +25,10 @@ _READ_BYTES = 8 << 20
 
 
 class EarlierRows:
-    """The rows that an earlier run dealt with, in a pack that need not be finished."""
+    """The rows that an earlier run processed, in a finished or unfinished pack.
+
+    `tried` marks the rows that it attempted, and `held` marks those that it stored.
+    """
 
     def __init__(self, folder: str, rows: NDArray[np.int64], table: pa.Table, count: int) -> None:
         """`table` has the columns that packing gave for `rows`, of a source of `count` rows."""
@@ -42,7 +45,7 @@ class EarlierRows:
         return self._table["error"].take(self._positions[rows])
 
     def read(self, row: int) -> Packed | None:
-        """A held row as its packers gave it. None if its bytes are damaged, or its columns are not known."""
+        """Read a stored row as its packers returned it. Return None if it is corrupt or its columns are unknown."""
         columns = self._table.slice(self._positions[row], 1).to_pylist()[0]
         if "_crc32" not in columns:
             return None
@@ -73,7 +76,7 @@ class EarlierRows:
 
 
 def install_mended(folder: str) -> None:
-    """If the mended pack is whole, put it in the place of the folder's own. This may be cut off and run again."""
+    """Replace the folder's pack with the repaired one, if that is complete. It is safe to interrupt and rerun."""
     mended, journal = join(folder, MENDING), Journal(join(folder, JOURNAL))
     if FORMAT not in (read_json(join(folder, MANIFEST)).get("format"), journal.job().get("format")):
         return  # Only in a pack is a folder of that name ours.

@@ -127,8 +127,8 @@ def pack(
     catalog = scan_table(source, kind=scan_kind(recipe), rename=rename, ray=ray, **reading)
     forms = Forms("lossless" if lossless else video, audio, all_frames=frames == "all")
     contents, media = contents_of(recipe, catalog, forms, ray=ray)
-    if video is not None and not contents.holds_pictures:
-        raise ValueError(f"video={video!r} is for videos and pictures, and this recipe reads none; leave it out")
+    if video is not None and not contents.holds_frames:
+        raise ValueError(f"video={video!r} is for videos and images, and this recipe reads none; leave it out")
     form = audio if contents.holds_audio_files else None
     if form is None and audio != "pcm":
         raise ValueError(

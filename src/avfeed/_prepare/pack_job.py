@@ -1,4 +1,4 @@
-"""Making a whole pack in a folder: from nothing, from an unfinished pack, or from one that lacks items."""
+"""Runs a packing job: starts a new pack, resumes an unfinished one, or repairs one that lacks items."""
 
 import contextlib
 import hashlib
@@ -46,7 +46,7 @@ class PackJob:
     ray: bool | str
 
     def run(self, folder: str, sources: Sequence[EarlierRows] = ()) -> int:
-        """Make the pack, and return for how many rows earlier work was used. Rows are copied from `sources`."""
+        """Write the pack, copying rows from `sources` where possible. Return the number of rows that were reused."""
         self._limit.enforce(self._lost_at_scan)
         journal = Journal(join(folder, JOURNAL))
         is_finished = exists(join(folder, MANIFEST)) and is_pack(folder)
@@ -83,7 +83,7 @@ class PackJob:
 
     @cached_property
     def _lost_at_scan(self) -> dict[int, str]:
-        """A row that names no file is no loss, and nor is one that a source pack already lacks."""
+        """The rows whose scan error counts as a failure, which excludes rows with no file and rows of a source pack."""
         errors = [table.errors() & ~table.absent() for table in (self.catalog, *self.media.values())]
         lost = np.logical_or.reduce(errors) & ~self._wanted & (not self.catalog.store.packed)
         causes = {row: self.reasons[row] for row in np.flatnonzero(lost).tolist()}
@@ -98,7 +98,11 @@ class PackJob:
         return _digest(only(self.catalog, rows), media, np.flatnonzero(self._wanted & rows))
 
     def _free_rows(self, folder: str, stated: dict[str, Any], job: dict[str, Any]) -> Mask | None:
-        """None if `stated` is this very job; else the lost rows, in which alone it differs. Refuse any other job."""
+        """Compare the folder's job, `stated`, with this one.
+
+        Return None if they are identical. If the sources differ only in lost rows, return a mask of those rows.
+        Otherwise raise.
+        """
         free = None
         if stated.get("source_digest") != job["source_digest"]:
             free = free_rows(stated, len(self.catalog), self._digest_of)
@@ -106,7 +110,7 @@ class PackJob:
         return free
 
     def _finished_rows(self, folder: str) -> tuple[EarlierRows | None, bool]:
-        """What a finished pack holds, unless it lacks nothing; and whether the source is exactly as it was."""
+        """Return a finished pack's rows, or None if it needs no repair, and whether the source is unchanged."""
         pack, stated = Pack(folder), read_json(join(folder, MANIFEST))
         is_same = self._free_rows(folder, stated, self._description) is None
         table = pack.read_table()
@@ -116,7 +120,7 @@ class PackJob:
         return EarlierRows(folder, np.arange(len(table)), table.select(columns), len(table)), is_same
 
     def _unfinished_rows(self, folder: str, journal: Journal) -> tuple[EarlierRows | None, bool]:
-        """The same for the rows in a journal."""
+        """Return the rows in an unfinished pack's journal, or None, and whether the source is unchanged."""
         tables = [table for table, _ in journal.records() if table.num_rows]
         if not tables:
             return None, True
@@ -188,7 +192,7 @@ class PackJob:
             self._limit.enforce(lost)
 
     def _finish(self, folder: str, journal: Journal, writer: ShardWriter, lost: dict[int, str]) -> None:
-        """Write the catalog, and then the manifest, which makes the pack whole."""
+        """Write the catalog, and then the manifest, which marks the pack as complete."""
         source, contents, reasons = self.catalog, self.contents, self.reasons | lost
         if not writer.shards:
             journal.remove()
@@ -215,7 +219,7 @@ def nothing_to_pack(catalog: ItemTable, reasons: dict[int, str]) -> ManifestErro
 
 
 def _digest(catalog: ItemTable, media: Tables, rows: NDArray[np.int64]) -> str:
-    """A digest of what is packed. A medium's addresses follow from the catalog, and would tie it to one place."""
+    """Hash what is packed. Second media's paths are omitted: they follow from the catalog, and vary by location."""
     tables = [catalog, *(medium.with_stored(medium.stored.drop_columns("path")) for medium in media.values())]
     return hashlib.sha256("".join(map(source_digest, tables)).encode() + rows.tobytes()).hexdigest()[:32]
 

@@ -1,4 +1,4 @@
-"""The catalog of a pack: the source's columns for all of its rows, with what packing changed or added."""
+"""Builds a pack's catalog: every row and column of the source, with the columns that packing changed or added."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,7 @@ LEFT_OUT = "left out of the pack: "  # what the `error` of such a row starts wit
 
 
 def with_media_causes(reasons: dict[int, str], catalog: ItemTable, media: Mapping[str, ItemTable]) -> dict[int, str]:
-    """Where a row is left out for a second file that is missing or damaged, give that file and the cause as reason."""
+    """For each row that is skipped because a second file is missing or corrupt, name that file in the reason."""
     causes: dict[int, str] = {}
     for source, medium in media.items():
         for row in np.flatnonzero(medium.errors() & ~catalog.errors()).tolist():

@@ -1,4 +1,4 @@
-"""For a recipe that takes the same frames every epoch: which those are, and roughly what share of a corpus."""
+"""Finds the frames to store for a recipe that reads the same frames every epoch, and estimates their fraction."""
 
 import contextlib
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _SAMPLED = 8  # rows that are drawn for an estimate
 
 
 class Shares(NamedTuple):
-    """The parts of a medium that a pack needs, each from 0 to 1."""
+    """The fractions of a medium that a pack needs, each from 0 to 1."""
 
     frames: float = 1.0  # that are stored
     decoded: float = 1.0  # frames that are decoded to reach those
@@ -28,7 +28,7 @@ class Shares(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """Draws as a loader would. It holds no table, so it is cheap to send to a worker."""
+    """Draws frames as a loader would. It holds no table, so it is cheap to send to a worker."""
 
     recipe: DeclaredRecipe
 

@@ -1,4 +1,4 @@
-"""Writing rows into tar shards, so that a run which was cut off goes on to the very same bytes."""
+"""Writes rows into tar shards, with checkpoints from which an interrupted run resumes to identical bytes."""
 
 import contextlib
 import hashlib
@@ -47,7 +47,7 @@ class ShardWriter:
         self._resume(journal.open(dest, job, notes))
 
     def add(self, row_id: int, parts: Parts, columns: dict[str, Any]) -> None:
-        """Store one row's parts, and keep its columns together with their places."""
+        """Append one row's parts to the open shard, and record their offsets with the row's columns."""
         if self._size and self._size + sum(stored_size(len(data)) for _, data in parts.values()) > self._limit:
             self.seal()
         row, crc = dict(columns), 0
@@ -119,7 +119,7 @@ class ShardWriter:
         self._pending, self._recorded = [], time.monotonic()
 
     def _resume(self, records: list[tuple[pa.Table, dict[str, Any]]]) -> None:
-        """Go back to the last record that the files bear out, and drop whatever was written after it."""
+        """Roll back to the last checkpoint that matches the shards on disk, and delete what was written after it."""
         sizes, kept = files_in(self._dest), 0
         for count, (_, state) in enumerate(records, 1):
             if sealed := state["sealed"]:
@@ -136,7 +136,7 @@ class ShardWriter:
             delete(join(self._dest, name))
 
     def _reopen(self, state: dict[str, Any], sizes: dict[str, int]) -> bool:
-        """Take up the shard that was open, if it still starts with the recorded bytes."""
+        """Reopen the unfinished shard for appending, if it still starts with the checkpointed bytes."""
         if not state["size"]:
             return True
         if self._remote or sizes.get(shard_name(len(self.shards)), 0) < state["size"]:

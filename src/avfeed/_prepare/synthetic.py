@@ -1,4 +1,4 @@
-"""Synthetic media for the demo, tests and benchmarks: speech-like sound, and a face whose mouth follows it."""
+"""Synthetic media for the demo, tests and benchmarks: speech-like audio, and a face whose mouth follows it."""
 
 import json
 from fractions import Fraction

@@ -1,1 +1,1 @@
-"""Check, preview and profile, as data, text and HTML."""
+"""The tools that report on a dataset: `check`, `preview` and `bench`."""

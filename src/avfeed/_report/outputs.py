@@ -1,4 +1,4 @@
-"""What reports learn of a recipe from its declared outputs. No report knows a concrete recipe."""
+"""Helpers that inspect a recipe's declared outputs, so that no report depends on a concrete recipe."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -49,13 +49,13 @@ def is_optional(output: Output) -> bool:
 
 
 def stated_rate(recipe: object, attribute: str) -> float | None:
-    """A plain `Recipe` has no outputs, so the docs let it state a `sample_rate` or an `fps` as an attribute."""
+    """Read the optional `sample_rate` or `fps` attribute of a plain `Recipe`, which declares no outputs."""
     value = None if isinstance(recipe, DeclaredRecipe) else getattr(recipe, attribute, None)
     return float(value) if isinstance(value, Real) and 0 < float(value) < 1e6 else None
 
 
 def ragged_text(rows: Sequence[Any], dtype: object) -> str:
-    """Such as "list of 12 float32 [400 to 1200, 80]"."""
+    """Describe a ragged batch, such as "list of 12 float32 [400 to 1200, 80]"."""
     spans = [(min(sides), max(sides)) for sides in zip(*(row.shape for row in rows), strict=False)]
     shape = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in spans)
     return f"list of {len(rows):,} {dtype} [{shape}]"

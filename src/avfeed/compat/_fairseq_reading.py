@@ -1,4 +1,4 @@
-"""Whole files, for datasets whose items are never cropped."""
+"""Reads whole audio files for the fairseq datasets, which crop only when they collate."""
 
 from typing import Any
 

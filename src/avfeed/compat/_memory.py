@@ -1,4 +1,4 @@
-"""Memory for the drop-ins' batches. Fresh pages cost more to fill than most decoding does."""
+"""Allocates the drop-ins' batches. Page faults on fresh memory can cost more than the decoding."""
 
 import math
 from typing import TYPE_CHECKING, Any

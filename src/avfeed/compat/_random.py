@@ -9,11 +9,11 @@ _torch = require("torch", "torch")
 
 
 def fresh_key() -> int:
-    """Return a new key, whose 64 bits come from one draw from torch's global generator.
+    """Return a new 64-bit key, from one draw from torch's global generator.
 
-    That is the generator that `torch.manual_seed` fixes, and that a `DataLoader` seeds anew for each worker that it
-    starts. So calls differ, within a worker, between workers and between epochs, and a run repeats under its seed.
-    On an `avfeed.Loader` the sample's own key takes its place, which makes a resumed run exact.
+    `torch.manual_seed` seeds that generator, and a `DataLoader` reseeds it for each worker that it starts. So keys
+    differ between calls, workers and epochs, and a run is reproducible from its seed. Inside an `avfeed.Loader`, the
+    key is derived from the sample's key instead, which makes resuming exact.
     """
     key = sample_key.get()
     if key is not None:

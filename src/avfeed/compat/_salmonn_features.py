@@ -1,4 +1,4 @@
-"""Stands in for transformers' `WhisperFeatureExtractor`, as far as SALMONN uses it."""
+"""A minimal replacement for transformers' `WhisperFeatureExtractor`, with only what SALMONN uses."""
 
 import os
 from dataclasses import dataclass

@@ -13,9 +13,9 @@ from avfeed._fill.labels import write_one_hot
 from avfeed._media.image.files import Pixels, decode_as_stored, to_planes
 from avfeed._ops.frame_sampling import FrameSampling, draw_window, subset
 from avfeed._ops.pixels import interleaved_to_planes
-from avfeed.compat._picture_tree import PictureTree
 from avfeed.compat._random import fresh_rng
 from avfeed.compat._stylegan_config import Record, option, plain, sampling_rule
+from avfeed.compat._stylegan_images import ImageTree
 
 if TYPE_CHECKING:
     from torch.utils import data as _data
@@ -167,7 +167,7 @@ class Dataset(_data.Dataset[dict[str, Any]]):
 
 
 class _TreeDataset(Dataset):
-    def __init__(self, tree: PictureTree, **base: Any) -> None:
+    def __init__(self, tree: ImageTree, **base: Any) -> None:
         self._tree = tree
         height, width, channels = tree.read(0).shape
         super().__init__(tree.name, [len(tree.starts), channels, height, width], **base)
@@ -197,7 +197,7 @@ class ImageFolderDataset(_TreeDataset):
     """
 
     def __init__(self, path: str | os.PathLike[str], resolution: int | None = None, **base: Any) -> None:
-        super().__init__(PictureTree(path, videos=False), **base)
+        super().__init__(ImageTree(path, videos=False), **base)
         _, height, width = self.image_shape
         if resolution is not None and (height, width) != (resolution, resolution):
             raise OSError(f"{os.fspath(path)}: its images are {width}x{height}, but resolution is {resolution}")
@@ -252,7 +252,7 @@ class VideoFramesFolderDataset(_TreeDataset):
         self.load_n_consecutive_random_offset = load_n_consecutive_random_offset
         self.subsample_factor = subsample_factor
         self.discard_short_videos = discard_short_videos
-        tree = PictureTree(path, videos=True)
+        tree = ImageTree(path, videos=True)
         if discard_short_videos:
             shortest = self._rule().shortest()
             tree.keep(tree.counts >= (shortest or 0))

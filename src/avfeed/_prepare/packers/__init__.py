@@ -1,1 +1,1 @@
-"""A packer for each kind of medium. It takes what to store from the engine's outputs that read the medium."""
+"""One packer for each kind of medium. The outputs that read a medium decide what its packer stores."""

@@ -1,4 +1,4 @@
-"""Packs pictures and frame folders as raw pixels, at the size that their outputs need."""
+"""Packs images and frame folders as raw pixels, at the size that their outputs need."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ from avfeed._prepare.packers.packer import (
 _DECODED_PIXELS_PER_SECOND = 100e6
 
 
-class DecodedPicturePacker(FramePacker):
+class DecodedImagePacker(FramePacker):
     version = 4
 
     def __init__(self, outputs: Sequence[Output]) -> None:

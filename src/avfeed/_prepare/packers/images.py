@@ -1,4 +1,4 @@
-"""Packs pictures and frame folders as their original bytes, so a pack serves any options of any recipe."""
+"""Packs images and frame folders as their original bytes, so the pack works with any recipe options."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ _SAMPLED = 32  # rows whose size the estimate looks at
 _DECODED_BYTES_PER_SECOND = 25e6
 
 
-class PicturePacker(FramePacker):
+class ImagePacker(FramePacker):
     """Each picture is decoded once on the way, so that a damaged one is left out now and not met in training."""
 
     def __init__(self) -> None:

@@ -34,7 +34,7 @@ _CHUNK = 1 << 21  # samples
 
 
 class OriginalAudioPacker(Packer):
-    """A row that is only a part of its file, or that joins several, is decoded instead, and stored without loss."""
+    """Copies each file. A row that is a span of its file, or joins several files, is decoded and stored losslessly."""
 
     def __init__(self, catalog: ItemTable, readers: Sequence[WaveReader]) -> None:
         exact = FlacEncoder(rounds=False)
@@ -91,6 +91,7 @@ def _own_bytes(item: TableItem, reader: AudioReader) -> bytes | None:
 
 
 def _listing(item: TableItem, file: AudioReader) -> dict[str, Any]:
+    """Return the metadata columns of a copied row, as the source stated them."""
     columns = {name: value for name in _LISTING if (value := item.stated(name)) is not None}
     if "sample_rate" in item.catalog.constants:
         columns[ASSUMED_RATE] = 1
@@ -98,7 +99,7 @@ def _listing(item: TableItem, file: AudioReader) -> dict[str, Any]:
 
 
 def _suffix(address: str, reader: AudioReader) -> str:
-    """For people who list a shard. Readers go by a file's first bytes."""
+    """Choose a file suffix for people who list a shard. Readers detect the format from the first bytes."""
     suffix = os.path.splitext(address)[1].lower()
     if suffix in MEDIA_SUFFIXES:
         return suffix

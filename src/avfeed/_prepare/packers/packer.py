@@ -1,4 +1,4 @@
-"""What all packers have in common."""
+"""The base classes of packers, and their shared helpers."""
 
 import math
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ Packed = tuple[Parts, dict[str, Any]]  # an item's parts, and the columns that d
 
 
 class Packer(ABC):
-    """Turns the items of one medium into bytes. A pack drops the column `offset`, unless the packer gives it again."""
+    """Encodes the items of one medium as bytes. A pack drops the `offset` column unless the packer returns one."""
 
     settings: Mapping[str, Any]  # all options that shape the bytes, as JSON values
     version = 1  # the lowest format version that holds what it writes
@@ -44,16 +44,16 @@ class Packer(ABC):
 
     @abstractmethod
     def pack(self, item: TableItem) -> Packed:
-        """Give the same bytes every time, or raise `MediaError`."""
+        """Encode an item, or raise `MediaError`. The bytes must be the same on every call."""
 
 
 class FramePacker(Packer):
-    """A packer of videos, frame folders or pictures, which can leave out what a recipe never reads."""
+    """A packer of videos, frame folders or images, which can omit the frames that a recipe never reads."""
 
     shares = Shares()
 
     def keep_only(self, rule: str, shares: Shares) -> None:
-        """Say that rows will be packed with what `rule` takes of them."""
+        """Record that only the frames that `rule` selects will be stored."""
         self.version, self.settings, self.shares = 4, {**self.settings, "frames": rule}, shares
 
     def pack(self, item: TableItem) -> Packed:
@@ -61,7 +61,7 @@ class FramePacker(Packer):
 
     @abstractmethod
     def pack_wanted(self, item: TableItem, wanted: Wanted | None) -> Packed:
-        """`pack`, for a part of the item. None stands for all of it."""
+        """Encode the `wanted` frames and audio of an item, or all of it if `wanted` is None."""
 
     @staticmethod
     def frame_numbers(count: int, wanted: Wanted | None) -> NDArray[np.int64]:
@@ -70,7 +70,7 @@ class FramePacker(Packer):
 
 
 class EmptyPacker(Packer):
-    """Stands for a file in `path` that no output reads. Its one empty part gives the row an address."""
+    """Used when no output reads the file in `path`. It stores one empty part, which gives the row an address."""
 
     version = 2
 
@@ -85,7 +85,7 @@ class EmptyPacker(Packer):
 
 
 def common_framing(outputs: Sequence[Output]) -> Framing:
-    """The outputs' framing if they agree on what is stored, and otherwise one that keeps the whole picture."""
+    """Return the outputs' resize and crop if they all need the same stored frames, else one that keeps full frames."""
     framings = [output.framing for output in outputs if isinstance(output, PictureOutput)]
     if framings and all(framing.settings == framings[0].settings for framing in framings):
         return framings[0]

@@ -1,6 +1,6 @@
-"""Items that have the same bytes and the same span as an earlier one.
+"""Finds items that have the same bytes and the same span as an earlier item.
 
-Files are told apart by their facts, then by a few bytes from the middle, and only those still alike are read whole.
+Files are compared by their metadata, then by a few bytes from the middle. Only those that still match are read in full.
 """
 
 import hashlib
@@ -70,7 +70,7 @@ def _firsts(*columns: NDArray[Any], size: int) -> NDArray[np.int64]:
 
 
 def _digest(kind: str, whole: bool, address: str) -> bytes:
-    """16 bytes that stand for a file or a folder of frames, or for a sample of it."""
+    """Return a 16-byte hash of a file or frame folder: of all of it if `whole`, else of a block from the middle."""
     checksum = hashlib.sha256()
     try:
         files = [address]

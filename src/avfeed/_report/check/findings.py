@@ -1,4 +1,4 @@
-"""The problems that a check knows, and the rows found to have each. Rows are held as arrays, however many."""
+"""The kinds of problem that a check reports, and the rows found to have each. Rows are stored in arrays."""
 
 import copy
 from collections import defaultdict
@@ -89,9 +89,9 @@ class Findings:
         return view
 
     def add(self, name: str, rows: NDArray[Any], *texts: Text) -> None:
-        """Note a problem of some rows, given as a mask or by number. The texts, one after the other, say more.
+        """Record a problem for some rows, given as a mask or as row numbers.
 
-        An array among them has a value for each row of the mask, or for each number.
+        `texts` are concatenated into each row's detail. An array among them has one value per element of `rows`.
         """
         chosen = np.flatnonzero(rows & ~self.unusable if rows.dtype == bool else ~self.unusable[rows])
         if len(chosen):
@@ -107,7 +107,7 @@ class Findings:
         self.files[name].append((address, cause))
 
     def add_errors(self, causes: pa.Array, rows: NDArray[Any] | None = None) -> None:
-        """Sort the rows that have a cause, of all or of `rows`, by what it says."""
+        """Classify error messages into problems. `causes` has one entry per catalog row, or per element of `rows`."""
         patterns = {
             "crash": "^the decoder crashed",
             "hang": "^the decoder made no progress",
@@ -125,7 +125,7 @@ class Findings:
             self.add(name, rows[matching], causes.take(from_numbers(matching)))
 
     def tables(self) -> Iterator[tuple[str, pa.Table]]:
-        """Each problem's name, the worst first, with its `row` and `detail`. A bad row is not odd as well."""
+        """Yield each problem's name and its table of `row` and `detail`, worst first. Bad rows have no oddities."""
         for name in (*BAD, *ODD, *OMITTED):
             if not (self._parts.get(name) or self.files.get(name)):
                 continue

@@ -1,4 +1,4 @@
-"""What is odd about items that load, as far as probing shows."""
+"""Finds the oddities that probed metadata reveals, such as unusual rates and audio that is out of sync."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -106,7 +106,7 @@ def _probed_oddities(catalog: ItemTable, found: Findings) -> None:
 
 
 def _captions(catalog: ItemTable, found: Findings, outputs: Sequence[TextOutput]) -> None:
-    """Judge the columns that the recipe reads as text, or else `text`. One that it reads as optional may have gaps."""
+    """Check the columns that the recipe reads as text, or else `text`. An optional one may have null cells."""
     optional_by_name = {written_column(catalog, output.column): output.optional for output in outputs}
     for name, is_optional_text in (optional_by_name or {"text": False}).items():
         if not catalog.has(name):
@@ -134,7 +134,7 @@ def _frame_rates(catalog: ItemTable, found: Findings, wanted: float | None) -> N
 
 
 def _sync(catalog: ItemTable, found: Findings) -> None:
-    """A span is odd only where it lacks audio; a whole file also where it has too much."""
+    """Compare audio and video timing. A span is odd only if it lacks audio; a whole file also if it has extra."""
     offset = catalog.numbers("offset", np.nan)
     whole = np.isnan(offset) & (catalog.seconds() >= catalog.numbers("file_duration", np.nan))
     late = catalog.numbers("audio_start", np.nan) - np.nan_to_num(offset)

@@ -1,6 +1,6 @@
-"""What decoded sound and pictures show: silence, clipping, NaN and a picture that stands still.
+"""Detects silence, clipping, NaN and frozen video in decoded media.
 
-Each meter is fed a piece at a time, and keeps a few numbers.
+Each meter takes its input in chunks, and keeps only a few numbers.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _LONG_FREEZE = 2.0
 
 
 class AudioMeter:
-    """Chunks must be of a whole number of `block` samples, but for the last."""
+    """Detects silence, clipping and NaN. Every chunk but the last must be a multiple of `block` samples long."""
 
     def __init__(self, sample_rate: int, bits: int | None) -> None:
         self.block = max(sample_rate // _BLOCKS_A_SECOND, 1)
@@ -62,7 +62,7 @@ class AudioMeter:
 
 
 class FreezeMeter:
-    """Each thumbnail is held against the first of its run, not the one before, so that a slow drift is motion."""
+    """Detects frozen video. A frame is compared with the first frame of its run, so a slow drift counts as motion."""
 
     def __init__(self) -> None:
         self._anchor: NDArray[np.float64] | None = None

@@ -37,7 +37,7 @@ _SLACK = {"file_duration": TOLERANCE, "num_frames": 1, "fps": 0.05, "width": 0, 
 
 
 def verified(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> ItemTable:
-    """The rows with the facts of their files. Given a `timeout`, files are probed in child processes."""
+    """Probe each row's file, and return the rows with that metadata. With a `timeout`, probe in child processes."""
     if (errors := listed.array("error")) is not None:
         found.add_errors(errors)
     facts = probed_facts(listed.kind, listed.root, listed.array("path"), timeout, ray)
@@ -79,7 +79,7 @@ def verify_shards(catalog: ItemTable, found: Findings, ray: bool | str) -> None:
 
 
 def probe_isolated(timeout: float, kind: str, address: str) -> dict[str, Any]:
-    """`probe`, in a child process."""
+    """Run `probe` in a child process, so that a crash or a hang becomes an error of that file."""
     work = with_known_objects(partial(_probe_in_child, kind))
     (facts,) = children.each(work, [address], timeout_for(timeout, address))
     return {"error": facts.cause} if isinstance(facts, children.Fatal) else facts
@@ -150,13 +150,13 @@ def _compare_audio(listed: ItemTable, catalog: ItemTable, found: Findings) -> No
 
 
 def _probe_expansions(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> None:
-    """A row is as bad as any of the further files that its `expand_wav` names."""
+    """Mark a row as bad if any file in its `expand_wav` list is bad."""
     if (lists := listed.array("expand_wav")) is not None:
         _add_errors_of_lists(lists, "audio", found, timeout, ray)
 
 
 def _probe_listed_files(listed: ItemTable, found: Findings, timeout: float | None, ray: bool | str) -> None:
-    """And as any but the first of a list of files, which is its `path`."""
+    """Mark a row with a list of files as bad if any of them is bad. The first is its `path`, already probed."""
     if listed.has(FILES):
         files_of = column_lister(listed, FILES)
         further = pa.array([files_of(row)[1:] for row in range(len(listed))], pa.list_(pa.string()))
@@ -171,7 +171,7 @@ def _add_errors_of_lists(lists: pa.Array, kind: str, found: Findings, timeout: f
 
 
 def _compare_counts(listed: ItemTable, catalog: ItemTable, found: Findings) -> None:
-    """Tokens and folders of frames load only in the shape that their catalog gives."""
+    """Validate the listed counts of tokens and frame folders, which load only if those counts are exact."""
     exact = np.isnan(catalog.numbers("fps", np.nan))
     for name, unit in ("num_frames", " frames"), ("num_codebooks", " codebooks"):
         stated, real = listed.numbers(name, np.nan), catalog.numbers(name, np.nan)
@@ -179,7 +179,7 @@ def _compare_counts(listed: ItemTable, catalog: ItemTable, found: Findings) -> N
 
 
 def _compare_spans(catalog: ItemTable, found: Findings) -> None:
-    """The rule is that of `Video`: without an offset, a duration can only shorten the item."""
+    """Validate spans by the rule that `Video` uses: without an offset, a duration can only shorten the item."""
     seconds = catalog.numbers("file_duration", np.nan)
     seconds = np.where(np.isnan(seconds), catalog.numbers("num_frames", np.nan) / frame_rates(catalog), seconds)
     offset, duration = catalog.numbers("offset", np.nan), catalog.numbers("duration", np.nan)

@@ -49,7 +49,7 @@ class Row:
     sample: int  # its number among the item's rows
     follows_draw: bool  # False if it may hold something else than the engine drew, though of the same shape
     planned: Origin
-    loaded: Origin  # a stand-in, if the planned item was bad
+    loaded: Origin  # a replacement, if the planned item was bad
 
     @property
     def filler(self) -> bool:
@@ -104,7 +104,7 @@ def split_batch(parts: LoaderParts, traced: TracedBatch) -> SplitBatch:
 
 
 def _candidate_rows(planned: list[int], index: Any) -> list[list[int]]:
-    """For each row, the planned rows that it may be. A transform that drops or reorders rows says so in `index`."""
+    """List the planned rows that each row of the batch may be. `index` reveals rows that were dropped or reordered."""
     given = index.tolist() if isinstance(index, np.ndarray) and index.ndim == 1 else None
     if given is None or given == planned or not set(given) <= set(planned):
         return [[place] for place in range(len(planned))]

@@ -1,4 +1,4 @@
-"""The views of a declared recipe's row. Meaning, rate and position follow from its outputs and from its reads."""
+"""Builds the views of a declared recipe's row. Each value's type, rate and position come from its output and reads."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -47,9 +47,10 @@ _SHOWN_TIMES = 8
 
 
 def declared_views(bound: BoundRecipe, row: Row) -> tuple[RowViews, list[View]]:
-    """Draw the row's reads again, and make views of its outputs.
+    """Repeat the draw of a row's reads, and build a view of each output.
 
-    Users' code may have dropped or reshaped some. Their views come apart, since they still tell the rates of like keys.
+    The second result has the views of outputs that user code dropped or reshaped. They are not shown, but they tell the
+    rates of similar keys.
     """
     part = part_of(bound, row.traced, {}, slice(0, 0))
     try:

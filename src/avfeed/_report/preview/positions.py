@@ -1,4 +1,4 @@
-"""Where in its file a row lies, and when each of its frames is shown."""
+"""Works out a row's position in its file, and the playback time of each of its frames."""
 
 import math
 from collections.abc import Sequence
@@ -99,6 +99,6 @@ def whole_item(item: TableItem) -> Stretch | None:
 
 
 def vague_position(item: TableItem | None) -> str:
-    """The position of a row of which only its item is known."""
+    """Describe the position of a row when only its item is known."""
     stretch = None if item is None else whole_item(item)
     return "" if item is None or stretch is None else f"within {stretch_text(item, stretch)}"

@@ -1,4 +1,4 @@
-"""How to show what an output's steps made: the scale of its pixels, and whether audio is still a waveform."""
+"""Works out how to display the result of an output's transforms: its pixel range, and whether audio is a waveform."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _MAX_CHANNELS = 8  # of a waveform
 
 
 def black_and_white(stacker: Stacker, pictures: NDArray[Any]) -> tuple[Any, Any] | None:
-    """Black and white after an output's steps, with each `Normalize` applied. None if other steps changed the scale."""
+    """Return the values of black and white after each `Normalize`, or None if other transforms changed the scale."""
     chain = stacker.steps and stacker.steps.chain
     steps = [] if chain is None else [chain.normalize, *chain.rest]
     normalizers = [step for step in steps if isinstance(step, Normalize)]

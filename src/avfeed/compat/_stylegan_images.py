@@ -1,4 +1,4 @@
-"""The images of a folder or zip, as StyleGAN-V's datasets see them."""
+"""Lists and reads the images of a folder or zip file for StyleGAN-V's datasets."""
 
 import os
 from typing import Any
@@ -16,7 +16,7 @@ from avfeed._scan.manifests.dataset_json import NAME, read_labels
 from avfeed._storage import absolute, join, list_files, read_bytes
 
 
-class PictureTree:
+class ImageTree:
     """All files that Pillow knows by their suffix, sorted. Names lie in one Arrow array, so forked workers share them.
 
     With `videos`, only images in a folder directly below the root count, and `starts` and `counts` group them.
