@@ -130,7 +130,7 @@ _BATCHING = [
         type=click.IntRange(1),
         metavar="N",
         help="With --shuffle blocks, the number of block sequences that supply batches in turn. "
-        "Use a multiple of the world size times --processes. Default: 8.",
+        "Use a multiple of the world size times the worker processes. Default: 8.",
     ),
 ]
 
