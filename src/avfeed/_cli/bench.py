@@ -44,8 +44,8 @@ from avfeed._cli import options
 def bench(source: str, recipe: str, settings: dict[str, str], as_json: bool, **more: Any) -> None:
     """Measure how fast SOURCE loads, and report where the time goes.
 
-    The batch size is 8 unless you set a batching option. If the simulated training step has to wait for data, bench
-    also tries other worker settings and a pack of a few items, and recommends what was faster.
+    The batch size is 8 unless you set --batch-size, --max-tokens or --max-seconds. If the simulated training step has
+    to wait for data, bench also tries other worker settings and a pack of a few items, and recommends what was faster.
 
     \b
     Examples:
