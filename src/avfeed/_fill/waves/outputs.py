@@ -54,7 +54,7 @@ class WaveOutput(Output):
         return counts
 
     def widths(self, media: Media, rows: NDArray[np.int64]) -> list[int]:
-        """`planned`, for sizing a batch. A long item whose file contradicts the catalog counts as 1, and fails later."""
+        """`planned`, for sizing a batch. A long item that its own file contradicts counts as 1, and fails later."""
         counts, long = self.planned(media, rows), LONG_SECONDS * self.reader.sample_rate
         if self.reader.max_samples <= long or max(counts) <= long or is_probed(media.tables[self.source]):
             return counts
