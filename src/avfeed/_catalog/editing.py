@@ -96,6 +96,10 @@ def _converted(values: Any) -> pa.Array | None:
         if values.dtype != object:
             return flat(pa.array(values))
         return from_python([None if gap else value for value, gap in zip(values, values.isna(), strict=True)])
+    if isinstance(values, Sequence) and _are_vectors_of_one_type(values):
+        # A Python object for each number would take gigabytes for the frame labels of a large corpus.
+        offsets = np.cumsum([0, *map(len, values)])
+        return pa.LargeListArray.from_arrays(offsets, np.concatenate(values))
     if isinstance(values, Sequence):
         return from_python([value.tolist() if hasattr(value, "tolist") else value for value in values])
     if not hasattr(values, "__array__"):
@@ -110,6 +114,14 @@ def _converted(values: Any) -> pa.Array | None:
         offsets = np.arange(np.prod(array.shape[:axis]) + 1) * array.shape[axis]
         column = pa.LargeListArray.from_arrays(offsets, column)
     return flat(column)
+
+
+def _are_vectors_of_one_type(values: Sequence[Any]) -> bool:
+    """Whether the values are all 1-D numeric arrays of the same dtype."""
+    if not all(type(value) is np.ndarray and value.ndim == 1 for value in values):
+        return False
+    dtypes = {value.dtype for value in values}
+    return len(dtypes) == 1 and dtypes.pop().kind in "iuf"
 
 
 def _seconds(name: str, column: pa.Array) -> Any:

@@ -111,7 +111,9 @@ def column_type(sources: Sequence[tuple[Table, str, NDArray[Any] | None]]) -> np
     Each source comes with its name for the column, and the numbers of the rows that are used, or None for all.
     """
     if not any(table.has(name) for table, name, _ in sources):
-        raise ValueError(f"no column {sources[0][1]!r}; there are {sources[0][0].column_names()}")
+        table, name, _ = sources[0]
+        hint = '. For one folder per class, pass labels="folders" or --labels folders' if name == "label" else ""
+        raise ValueError(f"no column {name!r}; there are {table.column_names()}{hint}")
     types: list[Any] = []
     for table, name, rows in sources:
         if not table.has(name):

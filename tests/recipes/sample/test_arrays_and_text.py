@@ -24,6 +24,16 @@ def test_a_window_starts_on_an_arrays_grid(pairs):
             assert not rest and km.tolist() == codes[:, 0].tolist() == list(range(first, first + 20))
 
 
+def test_a_column_of_arrays_keeps_their_dtype_in_the_batch_and_in_a_pack(pairs, tmp_path):
+    units = [np.arange(count, dtype=np.int16) for count in (50, 75, 100, 60)]
+    catalog = avfeed.scan(pairs).with_columns(units=units)
+    recipe = Sample(Window(0.4, start="first"), audio=Audio(RATE), units=Array(source="units", rate=50))
+    assert [item["units"] for item in catalog] == [row.tolist() for row in units]
+    for source in catalog, avfeed.pack(catalog, tmp_path / "pack", recipe).path:
+        batch = load(source, recipe)
+        assert (batch["units"].dtype, batch["units"].tolist()) == (np.int16, [list(range(20))] * 4)
+
+
 def test_arrays_are_padded_or_looped_with_their_audio(pairs):
     outputs = {"audio": Audio(RATE), "km": Array(source="km", rate=50)}
     padded, looped = (
@@ -123,6 +133,7 @@ def test_a_mix_has_one_layout_where_a_source_lacks_a_column(pairs):
         (Text(source="speaker"), ValueError, r"not text; use Column\('speaker'\)"),
         (Text(lambda text: {"input_ids": [1]}), TypeError, "must return a sequence of integers"),
         (Column("age"), ValueError, "no column 'age'"),
+        (Column("label"), ValueError, "no column 'label'.*labels=\"folders\""),
         (Array(source="text"), ValueError, "holds no paths"),
         (Audio(RATE, source="reverberant"), ValueError, "no column 'reverberant'"),
     ],
