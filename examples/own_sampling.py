@@ -1,4 +1,4 @@
-"""A recipe with its own sampling, which packs, previews and trains: predict a clip's last frame at a random pace."""
+"""Predict the last frame of a clip played at a random speed. Shows custom sampling, with packing and previewing."""
 
 import argparse
 from itertools import islice
@@ -13,7 +13,7 @@ from avfeed.outputs import Audio, Video
 
 
 class RandomPace(avfeed.Sample):
-    """Frames from a random start, 25 a second or up to four times as far apart; and the window's audio from there."""
+    """Sample frames 1/25, 2/25 or 4/25 s apart from a random start. The audio starts at the same time."""
 
     def draw(self, item, rng):
         with item.open_video() as video:  # This reads the index, and decodes nothing.
@@ -22,7 +22,7 @@ class RandomPace(avfeed.Sample):
         return {"start": start, "times": start + np.arange(self.window.frames) * pace / 25}
 
 
-# The window is long enough for the fastest pace, so shorter videos are left out.
+# The window is long enough for the fastest pace, so shorter videos are skipped.
 recipe = RandomPace(
     avfeed.Window(frames=4, fps=25 / 4),
     video=Video(T.Resize(64), T.RandomCrop(56), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.5)),
@@ -36,7 +36,7 @@ def train(source, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     with avfeed.Loader(source, recipe, batch_size=4, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             video = batch["video"][valid]  # [B, 4, 3, 56, 56]: sent as uint8, and normalised on the device
@@ -51,11 +51,11 @@ def train(source, steps, device):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", help="videos: a folder, archive, manifest or pack, here or at a URL")
+    parser.add_argument("source", help="videos: a folder, archive, manifest or pack, local or at a URL")
     parser.add_argument(
         "--pack", help="pack into this folder or URL first, such as s3://bucket/pace, and train from it"
     )
-    parser.add_argument("--preview", help="write a page of the first batches to this .html file")
+    parser.add_argument("--preview", help="write a preview of the first batches to this .html file")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     arguments = parser.parse_args()

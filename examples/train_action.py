@@ -26,11 +26,11 @@ EVALUATION = avfeed.Sample(
 
 @torch.no_grad()
 def evaluate(model, catalog, device):
-    """The number of videos whose views' mean probability is highest for the right class, and the number of videos."""
+    """Average the class probabilities over each video's views. Return the number correct and the number of videos."""
     right = count = 0
     with avfeed.Loader(catalog, EVALUATION, batch_size=4, shuffle=False, device=device) as loader:
         for batch in loader:
-            views, valid = batch["video"], batch["valid"]  # Without filler, each video counts once.
+            views, valid = batch["video"], batch["valid"]  # Skipping filler makes each video count once.
             probabilities = model(views.flatten(0, 1)).softmax(1).unflatten(0, views.shape[:2]).mean(1)
             right += int((probabilities.argmax(1) == batch["label"])[valid].sum())
             count += int(valid.sum())
@@ -51,7 +51,7 @@ def train(source, held_out, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 2e-2)
     with avfeed.Loader(catalog, TRAINING, batch_size=9, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             loss = nn.functional.cross_entropy(model(batch["video"][valid]), batch["label"][valid])
@@ -65,8 +65,8 @@ def train(source, held_out, steps, device):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", help="a folder with a folder of videos for each class")
-    parser.add_argument("held_out", help="the same, for evaluation")
+    parser.add_argument("source", help="a folder with one subfolder of videos per class")
+    parser.add_argument("held_out", help="the evaluation videos, in the same layout")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     train(**vars(parser.parse_args()))

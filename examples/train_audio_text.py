@@ -1,4 +1,4 @@
-"""Train a tiny Whisper to transcribe speech, with the bytes of the text for tokens."""
+"""Train a tiny Whisper to transcribe speech, using the UTF-8 bytes of the text as tokens."""
 
 import argparse
 from itertools import islice
@@ -29,7 +29,7 @@ CONFIG = WhisperConfig(
 
 
 def add_labels(batch, rng):
-    """Runs on a worker, so the training step does not wait for it. A real tokenizer goes here too."""
+    """Tokenize the texts. This runs on a worker, so the training step does not wait for it."""
     rows = [[*text.encode(), END][: CONFIG.max_target_positions] for text in batch["text"]]
     labels = np.full((len(rows), max(map(len, rows))), IGNORED, np.int64)
     for line, row in zip(labels, rows, strict=True):
@@ -43,7 +43,7 @@ def train(source, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     with avfeed.Loader(source, AudioText(num_mels=80), batch_size=2, transform=add_labels, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             loss = model(input_features=batch["mel"][valid], labels=batch["labels"][valid]).loss

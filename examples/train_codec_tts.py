@@ -10,7 +10,7 @@ import avfeed
 from avfeed.recipes import CodecTTS
 
 CODES = 1024  # the size of an EnCodec codebook
-START = END = CODES  # one more id: it begins the input and ends the target
+START = END = CODES  # one extra id, which starts the input and ends the target
 IGNORED = -100
 
 
@@ -24,11 +24,11 @@ class Speaker(nn.Module):
         self.head = nn.Linear(width, CODES + 1)
 
     def forward(self, phones, phone_lengths, codes):
-        """Logits [B, T + 1, CODES + 1] for each of the codes [B, T], and for what follows them."""
+        """Return logits [B, T + 1, CODES + 1] that predict each of the codes [B, T], and then END."""
         parts = self.phone(phones), self.code(nn.functional.pad(codes, (1, 0), value=START))
         x = torch.cat([part + self.place.weight[: part.shape[1]] for part in parts], 1)
         at, prefix = torch.arange(x.shape[1], device=x.device), phones.shape[1]
-        unseen = (at > at[:, None]) & (at >= prefix)  # each place sees all the phones, but no later code
+        unseen = (at > at[:, None]) & (at >= prefix)  # each position sees all phones, but no later codes
         padding = (at >= phone_lengths[:, None]) & (at < prefix)
         return self.head(self.layer(x, unseen, padding)[:, prefix:])
 
@@ -40,7 +40,7 @@ def train(source, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 5e-3)
     with avfeed.Loader(catalog, CodecTTS(), max_tokens=1100, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             codes, lengths = batch["tokens"][valid, :, 0], batch["token_lengths"][valid, None]

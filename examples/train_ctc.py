@@ -22,7 +22,7 @@ class Model(nn.Module):
         self.head = nn.Linear(WIDTH, vocabulary)
 
     def forward(self, fbank, lengths):
-        """[B, frames, bins] to log probabilities [frames / STRIDE, B, vocabulary], and their lengths."""
+        """Map [B, frames, bins] to log probabilities [frames / STRIDE, B, vocabulary] and their lengths."""
         x, lengths = self.subsample(self.norm(fbank).mT).mT, lengths // STRIDE
         padding = torch.arange(x.shape[1], device=x.device) >= lengths[:, None]
         return self.head(self.encoder(x, src_key_padding_mask=padding)).log_softmax(2).transpose(0, 1), lengths
@@ -42,7 +42,7 @@ def train(source, rirs, noises, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     with avfeed.Loader(catalog, recipe, max_seconds=40, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             scores, lengths = model(batch["fbank"][valid], batch["fbank_lengths"][valid])

@@ -19,7 +19,7 @@ def train(source, steps, device):
     recipe = Frames(num_frames=4, size=64, channels=3, xflip=True, labels=False)
     with avfeed.Loader(source, recipe, batch_size=4, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             video = batch["video"][valid] / 127.5 - 1  # from uint8 [B, T, 3, H, W]
@@ -32,7 +32,7 @@ def train(source, steps, device):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", help="videos, or a folder of pictures for each: a folder, zip, manifest or pack")
+    parser.add_argument("source", help="video files or folders of frames: a folder, zip, manifest or pack")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     train(**vars(parser.parse_args()))

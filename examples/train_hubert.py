@@ -1,4 +1,4 @@
-"""Pre-train a tiny HuBERT to predict the k-means labels of masked frames. The labels are cut with the audio."""
+"""Pre-train a tiny HuBERT to predict the k-means labels of masked frames. Labels are cropped with the audio."""
 
 import argparse
 from itertools import islice
@@ -12,7 +12,7 @@ import avfeed
 from avfeed.outputs import Array, Audio
 
 CLUSTERS, SPAN = 500, 10
-# The kernels and strides are the real model's, which gives 50 frames a second. Only the widths and depth are small.
+# The kernels and strides are the real model's, for 50 frames per second. Only the widths and depth are reduced.
 CONFIG = HubertConfig(
     conv_dim=[16] * 7,
     hidden_size=32,
@@ -22,18 +22,18 @@ CONFIG = HubertConfig(
     num_conv_pos_embeddings=16,
     layerdrop=0.0,
 )
-# A window starts on a label, so label k belongs to the model's frame k. Shorter clips are left out.
+# A window starts on a label boundary, so label k belongs to the model's frame k. Shorter clips are skipped.
 RECIPE = avfeed.Sample(avfeed.Window(seconds=1.5), audio=Audio(16000), units=Array(source="km", rate=50))
 
 
 def labelled(manifest, labels):
-    """fairseq's `.km` file has a line of numbers for each row of its `.tsv`."""
+    """Scan fairseq's `.tsv`, and add the labels from its `.km` file, which has one line per clip."""
     with open(labels) as lines:
         return avfeed.scan(manifest).with_columns(km=[np.array(line.split(), np.int16) for line in lines])
 
 
 def draw_mask(rows, frames, device):
-    """8% of the frames start a span: [rows, frames]."""
+    """Return a bool mask [rows, frames] in which 8% of the frames start a masked span."""
     starts = torch.rand(rows, 1, frames + SPAN - 1, device=device) < 0.08
     return nn.functional.max_pool1d(starts.float(), SPAN, 1)[:, 0].bool()
 
@@ -44,11 +44,11 @@ def train(source, labels, steps, device):
     optimizer = torch.optim.AdamW([*model.parameters(), *head.parameters()], 5e-3)
     with avfeed.Loader(labelled(source, labels), RECIPE, batch_size=4, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             audio = batch["audio"][valid]
-            frames = (audio.shape[1] - 400) // 320 + 1  # the window's last label has no whole frame
+            frames = (audio.shape[1] - 400) // 320 + 1  # the encoder returns one frame fewer than there are labels
             units, mask = batch["units"][valid, :frames].long(), draw_mask(len(audio), frames, device)
             hidden = model(audio, mask_time_indices=mask).last_hidden_state
             loss = nn.functional.cross_entropy(head(hidden[mask]), units[mask])
@@ -61,7 +61,7 @@ def train(source, labels, steps, device):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="fairseq's train.tsv")
-    parser.add_argument("labels", help="its train.km, at 50 labels a second")
+    parser.add_argument("labels", help="its train.km, with 50 labels per second")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     train(**vars(parser.parse_args()))

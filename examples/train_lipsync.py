@@ -1,4 +1,4 @@
-"""Train a tiny lip-sync model: repaint the hidden half of a face from the sound and a reference frame."""
+"""Train a tiny lip-sync model: repaint the hidden half of a face from the audio and reference frames."""
 
 import argparse
 from itertools import islice
@@ -19,9 +19,9 @@ class Inpainter(nn.Module):
 
     def forward(self, masked, reference, mel):
         """Frames are [B, T, 3, H, W] and the mel is [B, 1, 80, M]."""
-        picture = self.see(torch.cat([masked, reference], 2).flatten(0, 1))
-        sound = nn.functional.adaptive_avg_pool1d(self.hear(mel[:, 0] / 4), masked.shape[1])  # a column a frame
-        return self.paint(picture + sound.transpose(1, 2).flatten(0, 1)[..., None, None]).reshape(masked.shape)
+        image = self.see(torch.cat([masked, reference], 2).flatten(0, 1))
+        audio = nn.functional.adaptive_avg_pool1d(self.hear(mel[:, 0] / 4), masked.shape[1])  # one per frame
+        return self.paint(image + audio.transpose(1, 2).flatten(0, 1)[..., None, None]).reshape(masked.shape)
 
 
 def train(source, steps, device):
@@ -30,7 +30,7 @@ def train(source, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     with avfeed.Loader(source, LipSync(size=64, num_frames=5), batch_size=4, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             painted = model(batch["masked_video"][valid], batch["reference"][valid], batch["mel"][valid])
@@ -44,7 +44,7 @@ def train(source, steps, device):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", help="videos of faces with sound: a folder, manifest or pack")
+    parser.add_argument("source", help="videos of faces with audio: a folder, manifest or pack")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     train(**vars(parser.parse_args()))

@@ -13,7 +13,7 @@ HOP, WIDTH, HEADS, BLANK = 320, 32, 2, 256
 
 
 def concatenate(rows):
-    """Rows of [length, ...] as one tensor, with the arguments that variable-length attention kernels take."""
+    """Concatenate tensors [length, ...]. Also return `cu_seqlens` and `max_seqlen` for variable-length attention."""
     lengths = [len(row) for row in rows]
     cu_seqlens = torch.tensor([0, *lengths], device=rows[0].device).cumsum(0, dtype=torch.int32)
     return torch.cat(rows), cu_seqlens, max(lengths)
@@ -47,14 +47,14 @@ def train(source, steps, device):
     recipe = avfeed.Sample(audio=Audio(16000), text=Text(str.encode))
     with avfeed.Loader(source, recipe, max_seconds=20, ragged=True, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            rows = batch["valid"].nonzero()[:, 0].tolist()  # not filler, and not the stand-in of a bad file
+            rows = batch["valid"].nonzero()[:, 0].tolist()  # skip filler and replacements for corrupt files
             if not rows:
                 continue
             frames, cu_seqlens, max_seqlen = concatenate([batch["audio"][row].unfold(0, HOP, HOP) for row in rows])
             lengths = cu_seqlens.diff().tolist()
             scores = model(frames, cu_seqlens, max_seqlen).split(lengths)
             targets, target_lengths = torch.cat([batch["text"][row] for row in rows]), batch["text_lengths"][rows]
-            padded = nn.utils.rnn.pad_sequence(scores)  # torch's CTC loss alone needs this
+            padded = nn.utils.rnn.pad_sequence(scores)  # only torch's CTC loss needs padding
             loss = nn.functional.ctc_loss(padded, targets, lengths, target_lengths.tolist(), BLANK, zero_infinity=True)
             optimizer.zero_grad()
             loss.backward()

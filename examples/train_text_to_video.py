@@ -1,4 +1,4 @@
-"""Train a tiny text-to-video model by flow matching, on videos and pictures in buckets of length and shape."""
+"""Train a tiny text-to-video model by flow matching, on videos and images bucketed by length and shape."""
 
 import argparse
 from itertools import islice
@@ -11,14 +11,14 @@ from avfeed import transforms as T
 from avfeed.outputs import Text, Video
 
 WIDTH = 16
-# An item takes the most frames that fit, so a picture takes one, and the shape of nearest aspect. A batch holds one
-# such bucket. A real model might take [1, 33, 81] frames at 16 fps, and shapes such as (480, 832).
+# Each item gets the most frames that fit (one for an image) and the shape with the nearest aspect ratio. All items in
+# a batch share both. A real model might use [1, 33, 81] frames at 16 fps, and shapes such as (480, 832).
 RECIPE = avfeed.Sample(
     avfeed.Window(frames=[1, 9, 17], fps=8),
     video=Video(T.Buckets([(24, 40), (32, 32), (40, 24)]), T.Normalize(0.5, 0.5), layout="CTHW"),
     caption=Text(str.encode, source="caption"),
 )
-MAX_PIXELS = 64_000  # T x H x W over a batch's rows, so that shorter clips come in larger batches
+MAX_PIXELS = 64_000  # limits B x T x H x W, so shorter clips come in larger batches
 
 
 class Model(nn.Module):
@@ -38,7 +38,7 @@ def train(source, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     with avfeed.Loader(source, RECIPE, max_tokens=MAX_PIXELS, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             video = batch["video"][valid]  # [B, 3, T, H, W], with no padding
@@ -54,7 +54,7 @@ def train(source, steps, device):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", help="a manifest with the columns path and caption, of videos and pictures")
+    parser.add_argument("source", help="a manifest of videos and images, with the columns path and caption")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     train(**vars(parser.parse_args()))

@@ -1,4 +1,4 @@
-"""Train a tiny video LLM. Each video keeps its aspect and gives frames by its length, so a batch is ragged."""
+"""Train a tiny video LLM. Videos differ in aspect ratio and number of frames, so batches are ragged (lists)."""
 
 import argparse
 from itertools import islice
@@ -11,17 +11,18 @@ from avfeed import transforms as T
 from avfeed.outputs import Column, Video
 
 PATCH, WIDTH, IGNORED = 14, 32, -100
-# A token is two frames of a patch, so both are multiples. A real model might take 100,352 pixels in multiples of 28.
+# A token covers one patch in two frames, so the frame count must be even and the sides must be multiples of PATCH.
+# A real model might use 100,352 pixels per frame, with sides that are multiples of 28.
 RECIPE = avfeed.Sample(
     avfeed.Spread(fps=2, max_frames=32, multiple=2),
     video=Video(T.FitPixels(12 * PATCH**2, multiple=PATCH), T.Normalize(0.5, 0.5), optional=True),
     chat=Column("messages"),
 )
-MAX_VIDEO_TOKENS = 256  # in a batch
+MAX_VIDEO_TOKENS = 256  # per batch
 
 
 def tokenize(chat):
-    """The bytes of a chat, and as labels those of the assistant's turns. A real model has its own template."""
+    """Return a chat's UTF-8 bytes, and labels for the assistant's turns only. A real model has its own template."""
     ids, labels = [], []
     for turn in chat:
         role, content = list(f"{turn['role']}: ".encode()), list(f"{turn['content']}\n".encode())
@@ -38,12 +39,12 @@ class Model(nn.Module):
         self.layer = nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, dropout=0.0)
 
     def video_tokens(self, video, times):
-        """[tokens, WIDTH] for frames [T, 3, H, W] and their true times in seconds."""
+        """Embed frames [T, 3, H, W] and their timestamps in seconds as [tokens, WIDTH]."""
         patches = self.patches(video.transpose(0, 1)).flatten(2).permute(1, 2, 0)
         return (patches + self.clock(times[::2, None, None].float())).flatten(0, 1)
 
     def forward(self, video, times, ids):
-        """The scores of the byte after each of `ids`, which follow the video's tokens."""
+        """Return next-byte logits for each of `ids`. The video's tokens come first in the sequence."""
         tokens = torch.cat([self.video_tokens(video, times), self.text(ids)]) if len(video) else self.text(ids)
         causal = nn.Transformer.generate_square_subsequent_mask(len(tokens), device=tokens.device)
         return self.head(self.layer(tokens, causal)[-len(ids) :])
@@ -60,7 +61,7 @@ def train(source, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     with open_loader(source, device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            rows = batch["valid"].nonzero()[:, 0].tolist()  # not filler, and not the stand-in of a bad file
+            rows = batch["valid"].nonzero()[:, 0].tolist()  # skip filler and replacements for corrupt files
             if not rows:
                 continue
             scores, targets = [], []

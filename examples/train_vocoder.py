@@ -16,7 +16,7 @@ RECIPE = avfeed.Sample(avfeed.Window(seconds=SEGMENT / RATE), audio=Audio(RATE),
 
 
 def generator():
-    """[B, 80, frames] to [B, 1, 256 frames]."""
+    """Build a model that maps a mel [B, 80, frames] to audio [B, 1, 256 * frames]."""
     layers = [nn.Conv1d(80, 64, 7, padding=3)]
     for width, stride in ((64, 8), (32, 8), (16, 4)):
         layers += [nn.LeakyReLU(0.1), nn.ConvTranspose1d(width, width // 2, 2 * stride, stride, stride // 2)]
@@ -34,12 +34,12 @@ def train(source, steps, device):
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     with avfeed.Loader(source, RECIPE, batch_size=4, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
-            made, real = model(batch["mel"][valid].mT)[:, 0], batch["audio"][valid]
+            generated, real = model(batch["mel"][valid].mT)[:, 0], batch["audio"][valid]
             # A real vocoder adds discriminators to this.
-            loss = sum((log_spectrum(made, size) - log_spectrum(real, size)).abs().mean() for size in (256, 1024))
+            loss = sum((log_spectrum(generated, n) - log_spectrum(real, n)).abs().mean() for n in (256, 1024))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -9,7 +9,7 @@ from transformers import Wav2Vec2Config, Wav2Vec2ForPreTraining
 import avfeed
 from avfeed.recipes import Masking, Waveform
 
-# The kernels and strides are the real model's, which `Masking` assumes. Only the widths and the depth are small.
+# The kernels and strides are the real model's, which `Masking` assumes. Only the widths and depth are reduced.
 CONFIG = Wav2Vec2Config(
     conv_dim=[16] * 7,
     hidden_size=32,
@@ -26,7 +26,7 @@ CONFIG = Wav2Vec2Config(
 
 
 def draw_negatives(mask, count):
-    """For each frame, other masked frames of its clip, as positions in the flattened batch: [B, frames, count]."""
+    """For each frame, draw other masked frames of its clip. Return indices [B, frames, count] into the flat batch."""
     rows, frames = mask.shape
     others = mask[:, None, :] & ~torch.eye(frames, dtype=torch.bool, device=mask.device)
     drawn = torch.multinomial(others.flatten(0, 1).float(), count, replacement=True).view(rows, frames, count)
@@ -42,7 +42,7 @@ def train(source, steps, device):
     recipe = Waveform(min_samples=16_000, max_samples=24_000, pad=False, normalize=True, masking=masking)
     with avfeed.Loader(source, recipe, max_tokens=100_000, device=device) as loader:
         for step, batch in enumerate(islice(loader.forever(), steps)):
-            valid = batch["valid"]  # False for filler and for the stand-in of a bad file
+            valid = batch["valid"]  # False for filler, and for samples that replace corrupt files
             if not valid.any():
                 continue
             mask = batch["time_mask"][valid, 0]
