@@ -118,6 +118,7 @@ def test_a_file_is_found_from_another_folder(avfeed_command, speech_folder, monk
     assert json.loads(result.stdout)["items"] == items
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["own_data:Head", "../own_data.py:start"])
 def test_worker_processes_can_load_the_recipe(avfeed_command, speech_folder, monkeypatch, recipe):
     monkeypatch.chdir("elsewhere" if ".py" in recipe else ".")
