@@ -204,6 +204,21 @@ def test_an_index_from_a_changed_shard_is_not_cached(packs, tmp_path):
     assert digests(loader(catalog, recipe)) == digests(loader(old, recipe))
 
 
+def test_the_mean_and_variance_from_a_changed_shard_are_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setattr("avfeed._waves.decoding._CHUNK", 100)  # so that these clips count as long
+    monkeypatch.setattr("avfeed._ops.native.lib", None)
+    recipe, old, new = Waveform(max_samples=500, normalize=True), tmp_path / "old", tmp_path / "new"
+    for folder, seed in (old, 0), (new, 100):
+        avfeed.pack(write_clips(tmp_path / f"clips {seed}", seed), folder, recipe, audio="original")
+    pack = Path(shutil.copytree(old, tmp_path / "pack"))
+    catalog = avfeed.scan(pack)
+    change_all(in_place, new, pack)
+    with pytest.raises(StorageError, match=CHANGED):
+        list(loader(catalog, recipe))
+    change_all(in_place, old, pack)
+    assert digests(loader(avfeed.scan(pack), recipe)) == digests(loader(old, recipe))
+
+
 def test_a_saved_part_of_a_pack_is_refused_once_the_pack_is_another(packs, pack, tmp_path):
     part = avfeed.scan(pack).filter([False, True] * (COUNT // 2))
     part.save(tmp_path / "part.arrow")

@@ -43,6 +43,7 @@ def read_crop(
 
         def measure() -> NDArray[np.float64]:
             chunks = [sums(read(at, min(at + _CHUNK, count))) for at in range(0, count, _CHUNK)]
+            item.catalog.store.refuse_changed(item.catalog, [item.index])  # The result outlives this read.
             return np.array(moments(sum(chunk[0] for chunk in chunks), sum(chunk[1] for chunk in chunks), count))
 
         start, length = crop_range(count, *crop)
