@@ -12,7 +12,6 @@ import pytest
 from tests.test_public_api import called, exported, members
 
 REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
-PUBLIC = exported()
 # Their methods implement another project's interface, which documents the parameters.
 FOREIGN_INTERFACES = "avfeed.compat.", "avfeed.integrations."
 
@@ -50,9 +49,8 @@ def problems(name, value):
             yield from parameter_problems(f"{name}.{key}", docstring or "", getattr(value, key))
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_a_public_name_documents_its_parameters_and_members(name):
-    assert list(problems(name, PUBLIC[name])) == []
+def test_every_public_name_documents_its_parameters_and_members():
+    assert [problem for name, value in exported().items() for problem in problems(name, value)] == []
 
 
 def test_an_undocumented_or_outdated_parameter_is_caught():
@@ -65,4 +63,4 @@ def test_an_undocumented_or_outdated_parameter_is_caught():
 def test_every_public_name_is_in_the_reference_once():
     text = "".join(page.read_text() for page in REFERENCE.glob("*.md"))
     shown = re.findall(r"^::: (\S+)", text, re.MULTILINE)
-    assert [name for name in PUBLIC if shown.count(name) + shown.count(name.rpartition(".")[0]) != 1] == []
+    assert [name for name in exported() if shown.count(name) + shown.count(name.rpartition(".")[0]) != 1] == []
