@@ -232,8 +232,8 @@ def test_a_step_must_return_numbers(result):
         (lambda: chain(stream=True), "stream must be an integer or a string"),
         (lambda: chain(T.Resize(100), T.CenterCrop(101)), "larger than any frame"),
         (lambda: chain(T.RandomResizedCrop(8), T.RandomCrop((4, 9))), "larger than any frame"),
-        (lambda: Chain([FLIP], pixels=False), "RandomHorizontalFlip is a step for pictures"),
-        (lambda: Chain([NORMALIZE], pixels=False), "Normalize is a step for pictures"),
+        (lambda: Chain([FLIP], pixels=False), "RandomHorizontalFlip is a step for video and images"),
+        (lambda: Chain([NORMALIZE], pixels=False), "Normalize is a step for video and images"),
     ],
 )
 def test_a_bad_step_is_refused_when_the_chain_is_made(make, message):

@@ -27,7 +27,7 @@ AUDIO = Audio(16000)
         (lambda: Video(T.Resize), "got the class itself"),
         (lambda: Video(source=""), "source must be"),
         (lambda: Audio(T.Resize(8)), "sample_rate, the first argument"),
-        (lambda: Audio(16000, T.Resize(8)), "a step for pictures"),
+        (lambda: Audio(16000, T.Resize(8)), "a step for video and images"),
         (lambda: Audio(16000, channels="left"), "channels must be"),
         (lambda: Audio(16000, optional="no"), "optional must be True or False"),
         (lambda: Text("caption"), "pass source="),

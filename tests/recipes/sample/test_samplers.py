@@ -251,7 +251,7 @@ def test_seeds_keep_their_draws(videos):
         (lambda: Spread(fps=1, max_frames=2, multiple=4), "less than multiple"),
         (lambda: Spread(4, jitter="no"), "True or False"),
         (lambda: At([1.0]), "name of a column"),
-        (lambda: Window(frames=[]), "must hold a number"),
+        (lambda: Window(frames=[]), "a list of numbers, got an empty list"),
         (lambda: Window(frames=[1, 0]), "at least 1"),
         (lambda: Sample(Spread(4), audio=Audio(8000)), "needs a Video"),
         (lambda: Sample(Window(1, start="keyframe"), audio=Audio(8000)), "needs a Video as the clock"),
