@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 
 import griffe
-import pytest
 
 from tests.test_public_api import called, exported, members
 
