@@ -1,4 +1,4 @@
-"""avfeed feeds audio and video to model training: fast, right, repeatable, resumable."""
+"""avfeed is a fast, reproducible and resumable data loader for training on audio and video."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Tables as Arrow IPC files: the form of catalogs, of packs' tables, of journals and of cached tables."""
+"""Reads and writes Arrow IPC files, the format of catalogs, packs' tables, journals and cached tables."""
 
 from typing import Any
 

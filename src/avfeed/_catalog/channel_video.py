@@ -1,4 +1,4 @@
-"""A video whose row picks one channel of its audio."""
+"""Wraps a video so that its audio is the one channel that the row's `channel` column selects."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -44,7 +44,7 @@ def lacks_one_medium(table: Table) -> NDArray[np.bool_]:
 
 
 def lists_pictures(table: Table) -> NDArray[np.bool_]:
-    """Which rows list several files that are all pictures."""
+    """Which rows list several files that are all images."""
     several, files = lists_several(table), table.array(FILES)
     if several.any():
         is_other = pc.invert(ending_in(pc.list_flatten(files), SUFFIXES["image"]))
@@ -53,7 +53,7 @@ def lists_pictures(table: Table) -> NDArray[np.bool_]:
 
 
 def with_listed_frames(table: T) -> T:
-    """Count a list of pictures as a video of those frames. Probing has seen only the first."""
+    """Count a list of images as a video of those frames. Probing has seen only the first."""
     if table.kind != "frames" or not table.has(FILES) or table.array("num_frames") is None:
         return table
     counts = pc.list_value_length(table.array(FILES)).cast(pa.int64())

@@ -1,4 +1,4 @@
-"""The store of a catalog whose media is in files: local, in archives or in object stores."""
+"""The `Store` of a catalog that is not a pack. It opens local files, archive members and remote objects."""
 
 from __future__ import annotations
 
@@ -98,14 +98,14 @@ def first_frame_time(table: Table, row: int) -> float:
 def open_frame_folder(
     table: Table, row: int, find: Callable[[], FrameFiles], stills: type[ImageSequence] = ImageSequence
 ) -> ImageSequence:
-    """Open a row of pictures. What `find` gives is cached."""
+    """Open a row of images. The result of `find` is cached."""
     files = table.memo("frame files", lambda: LRU(_REMEMBERED_FRAMES, len)).get(row, find)
     fps = _frame_rate(table, row)
     return stills(files, table.reader("path")(row), _size(table, row), fps if fps > 0 else math.nan)
 
 
 def open_second_video(table: Table, row: int, address: str) -> FrameSource:
-    """Open a row's span of another video, frame folder or picture."""
+    """Open a row's span of another video, frame folder or image."""
     from avfeed._media.video.files import VideoFile
 
     picture = is_picture(address)
@@ -128,7 +128,7 @@ def open_second_video(table: Table, row: int, address: str) -> FrameSource:
 
 
 def frame_files(table: Table, row: int) -> FrameFiles:
-    """The encoded frames of a row that is a frame folder or a picture."""
+    """The encoded frames of a row that is a frame folder or an image."""
     stills = table.store.open_frames(table, row)
     assert isinstance(stills, ImageSequence)
     return stills.files

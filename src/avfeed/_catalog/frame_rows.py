@@ -37,7 +37,7 @@ def file_seconds(table: Table) -> NDArray[np.float64]:
 
 
 def is_picture(table: Table) -> NDArray[np.bool_]:
-    """Which rows of frames are a single picture. It has no time, so no span cuts it."""
+    """Which rows of kind "frames" are a single image. An image has no time axis, so spans do not apply to it."""
     return np.asarray((table.numbers("num_frames", 0) == 1) & np.isnan(table.numbers("file_duration", np.nan)))
 
 
@@ -80,7 +80,7 @@ def first_frame_in_file(table: Table, row: int, video: FrameSource) -> int | Non
 
 
 def is_video_file(catalog: Table, row: int) -> bool:
-    """Whether the row is a video file. A catalog of kind "frames" may hold those beside folders and pictures."""
+    """Whether the row is a video file. A catalog of kind "frames" may hold those beside folders and images."""
     return catalog.kind == "video" or (catalog.kind == "frames" and catalog.reader("video_codec")(row) is not None)
 
 

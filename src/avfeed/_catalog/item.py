@@ -233,7 +233,7 @@ class TableItem(Item):
         if not second_media.names_own_file(self.catalog, source):
             return open_second_video(self.catalog, self._index, address)
         if self.catalog.kind == "image" and not second_media.holds_decoded_pictures(self.catalog):
-            # An animated picture has all its frames this way.
+            # This keeps all frames of an animated image.
             return open_video_file(self.catalog, self._index)
         return self.catalog.store.open_frames(self.catalog, self._index)
 

@@ -1,6 +1,6 @@
-"""Columns of Python values, as they were written.
+"""Stores columns of nested or mixed Python values without changing them.
 
-Arrow gives a column one type. So it would add their siblings' keys to objects, and cannot hold a list beside a string.
+An Arrow column has one type. It would give every object the keys of all rows, and cannot hold a list beside a string.
 Such a column is stored as JSON text under the extension type `avfeed.json`, and its cells read back as the same values.
 """
 

@@ -39,7 +39,7 @@ SUFFIXES = {
     "image": IMAGE_SUFFIXES,
 }
 # These are videos where videos are asked for, but do not show that a corpus is one of videos: an animation may be a
-# preview or a picture among pictures, and a number, or a frame folder that is named for a time, may end in ".264".
+# preview or an image among images, and a number, or a frame folder that is named for a time, may end in ".264".
 _AMBIGUOUS_VIDEO_SUFFIXES = (".gif", ".apng", ".264", ".265", ".266")
 _STILL_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in _AMBIGUOUS_VIDEO_SUFFIXES)
 
@@ -60,7 +60,7 @@ def videos_among(names: pa.Array) -> pa.Array:
 
 
 def holds_videos(names: pa.Array) -> bool:
-    """Whether these files are videos rather than frames. Animations count only where there is no still picture."""
+    """Whether these files are videos rather than frames. Animations count only where there is no still image."""
     if ending_in(names, SUFFIXES["video"]).true_count:
         return True
     return bool(videos_among(names).true_count and not ending_in(names, _STILL_SUFFIXES).true_count)

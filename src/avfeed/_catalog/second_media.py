@@ -93,7 +93,7 @@ def holds_some_frames(table: Table) -> bool:
 
 
 def holds_decoded_pictures(table: Table) -> bool:
-    """Whether this is a pack whose frame folders and pictures are raw pixels, and no longer files."""
+    """Whether this is a pack whose frame folders and images are raw pixels, and no longer files."""
     return table.store.settings.get("video") == "decoded"
 
 

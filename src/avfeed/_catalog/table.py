@@ -51,7 +51,7 @@ class Store(Protocol):
         """The options that packing fixed, such as the size and the sample rate. Files have none."""
 
     def open_frames(self, table: Table, row: int) -> FrameSource:
-        """Open a row's video, frame folder or picture."""
+        """Open a row's video, frame folder or image."""
 
     def medium(self, table: Table, source: str) -> Table | None:
         """The table of a second medium that the store holds along with the rows. Only a pack holds any."""

@@ -58,7 +58,7 @@ def _check_cuttable(table: Table) -> None:
 
 
 def _timed_rows(table: Table) -> NDArray[np.bool_]:
-    """The rows that can be cut. Single pictures, and rows with no readable file, stay as they are."""
+    """The rows that can be cut. Single images, and rows with no readable file, stay as they are."""
     is_timed = ~(table.errors() | table.absent() | is_picture(table))
     is_known = ~np.isnan(table.seconds())
     timeless = is_timed & ~is_known & (table.kind == "frames")

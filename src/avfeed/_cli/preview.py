@@ -39,8 +39,8 @@ from avfeed._cli import options
 def preview(source: str, recipe: str, settings: dict[str, str], output: str, as_json: bool, **more: Any) -> None:
     """Write a self-contained HTML page that shows real batches of SOURCE and a summary of the dataset.
 
-    The batch size is 4, or 12 for images, unless you set --batch-size, --max-tokens or --max-seconds. Bad files are
-    marked on the page. The exit status is 1 only if no batch can be loaded.
+    The batch size is 4, or 12 for images, unless you set --batch-size, --max-tokens or --max-seconds. Corrupt files
+    are marked on the page. The exit status is 1 only if no batch can be loaded.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""The output of arrays: `.npy` and `.safetensors` files, or lists in the catalog's rows."""
+"""Fills a batch key with arrays, from `.npy` and `.safetensors` files, or lists in the catalog's rows."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ class FrameRead(NamedTuple):
     """The frames of one row."""
 
     indices: Sequence[int]  # in any order, and with repeats
-    box: Box = WHOLE  # in fractions of the picture
+    box: Box = WHOLE  # in fractions of the frame
     flip: bool = False
     boxes: Sequence[Box] | None = None  # one for each of `indices`, in place of `box`
 

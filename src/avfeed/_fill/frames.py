@@ -29,7 +29,7 @@ class PictureOutput(Output):
     _: KW_ONLY
     framing: Framing
     fps: float | None = None  # the rate of the frames, if the recipe chooses them by time
-    still: bool = False  # a row is one picture, with no time axis
+    still: bool = False  # a row is one image, with no time axis
 
     by_item: ClassVar[bool] = True
 
@@ -107,7 +107,7 @@ class SteppedFrameOutput(PictureOutput):
     channels: int = 3  # after the folded steps
     bfloat16: bool = False  # NumPy has no such type, so its bits are viewed as that, or float32 is cast, in a tensor
     zero_padded: bool = False  # whether some row may end in zeros
-    # Gives a batch's number of frames and its pictures' size, each if it differs between batches; else 0 and None.
+    # Returns a batch's number of frames and frame size. They are 0 and None if they do not differ between batches.
     measure: Callable[[Groups], tuple[int, Size | None]]
 
     @property

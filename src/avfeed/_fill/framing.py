@@ -30,14 +30,14 @@ class Framing(ABC):
     @property
     @abstractmethod
     def settings(self) -> dict[str, Any]:
-        """What `pack.json` records, as JSON values. A `size` of None means that pictures keep theirs."""
+        """What `pack.json` records, as JSON values. A `size` of None means that frames keep theirs."""
 
     @abstractmethod
     def stored_size(self, height: int, width: int) -> Size:
-        """The size at which a pack keeps a picture."""
+        """The size at which a pack keeps a frame."""
 
     def stored_part(self, height: int, width: int) -> Box:
-        """The part of a picture that a pack keeps, in fractions."""
+        """The part of a frame that a pack keeps, in fractions."""
         return WHOLE
 
     def picture_size(self, video: FrameSource) -> Size:
@@ -122,7 +122,7 @@ class Cover(Framing):
         return round(height * scale), round(width * scale)
 
     def box(self, height: int, width: int, down: float, across: float) -> Box:
-        """Map two numbers in [0, 1) to a crop at whole pixels of the resized picture."""
+        """Map two numbers in [0, 1) to a crop at whole pixels of the resized frame."""
         rows, columns = self.stored_size(height, width)
         top, left = int(down * (rows - self.size[0] + 1)), int(across * (columns - self.size[1] + 1))
         return top / rows, left / columns, self.size[0] / rows, self.size[1] / columns

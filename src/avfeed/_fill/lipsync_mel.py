@@ -1,4 +1,4 @@
-"""The output of a video's lip-sync mel, from the cache or from a pack.
+"""Fills a batch key with a video's lip-sync mel spectrogram, from the cache or from a pack.
 
 The mel is always that of the whole file, also for a span: AAC decodes to slightly different samples after a seek.
 """

@@ -1,4 +1,4 @@
-"""`Spans`: the read of a time range, from a video's audio, from audio files or from arrays."""
+"""`Spans`: the time range that each row should read from a video's audio, an audio file or an array."""
 
 import math
 from fractions import Fraction

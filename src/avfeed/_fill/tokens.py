@@ -1,4 +1,4 @@
-"""The output of codec tokens with their phones. A batch's token files are read in one native call."""
+"""Fills a batch with codec tokens and their phones. A batch's token files are read in one native call."""
 
 import os
 from dataclasses import dataclass

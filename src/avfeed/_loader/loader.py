@@ -80,7 +80,7 @@ class Loader:
             epoch, and batches for which the budget allows fewer rows.
         shuffle: True shuffles anew in every epoch. False keeps the catalog's order (longest first with a budget, and
             buckets in the order of their labels), and every pass is identical until you call `set_epoch`. `"blocks"`
-            shuffles blocks of neighbouring items, so that one request to an object store fetches a whole block.
+            shuffles blocks of neighboring items, so that one request to an object store fetches a whole block.
         block_size: With `shuffle="blocks"`, the number of items in a block. The default is 32. With a budget or
             buckets, it is one and a half batches if that is more. Larger blocks mean fewer requests and less padding,
             but more memory.
@@ -114,7 +114,7 @@ class Loader:
         max_failure_share: Raise `MediaError` when more than this fraction of the items tried have failed (5% by
             default). It is measured on each rank, over the last 100,000 items at most, and only once more than 10 items
             have failed.
-        timeout: How long to wait for one batch, in seconds, or None to wait for ever. It has no effect if batches are
+        timeout: How long to wait for one batch, in seconds, or None to wait forever. It has no effect if batches are
             loaded in the calling thread.
         columns: Catalog columns to add to each batch. Numeric columns become arrays (float, with NaN, if values are
             missing), and other columns become lists.

@@ -3,7 +3,7 @@
     version      1
     epoch        the epoch of the next batch
     cursor       how much of that epoch's sequence has been handed out, over all ranks: items, or batches under
-                 a budget or with buckets. Padding counts, so it may exceed the length.
+                 a budget or with buckets. Filler counts, so it may exceed the length.
     fingerprint  a digest of `extra["of"]`
     extra        JSON: `step` (steps taken in this epoch), `draw` (the epoch that keys the order), `length` (of an
                  epoch), and `of`, which holds everything that the order depends on

@@ -1,1 +1,1 @@
-"""Bytes to arrays: video, audio and images; probing and packet indexes."""
+"""Decodes video, audio and images to arrays, probes their metadata, and builds packet indexes."""

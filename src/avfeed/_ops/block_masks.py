@@ -1,8 +1,8 @@
-"""Masks of whole blocks of frames, as data2vec 2.0 trains on.
+"""Draws block masks over encoder frames, as in data2vec 2.0.
 
 A mask is a function of its key alone, and the C kernel and the NumPy twin give the same bits. Each step reads its own
 stream of positions: the 32-bit halves of `derive(step_key, 0)`, `derive(step_key, 1)`, ..., scaled to the row. A
-uniform subset of some frames is those of them that the stream visits first.
+uniform subset of k candidate frames is drawn by taking the first k that the stream visits.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
-"""Grey, and torchvision's four adjustments of colour, on images of one or three channels.
+"""Grayscale conversion and torchvision's four color adjustments, on images of one or three channels.
 
-Levels are adjusted in float32 and rounded once, at the end. The C kernel and its NumPy twin order their arithmetic
-differently, so a rare value that falls on a half may differ by one level. Grey levels are the same in both.
+Pixels are adjusted in float32 and rounded once, at the end. The C kernel and its NumPy twin order their arithmetic
+differently, so a rare value that falls on a half may differ by one level. Gray levels are the same in both.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _GREY_WEIGHTS = 0.2989, 0.587, 0.114
 
 
 def grey_levels(levels: Levels, out: Levels) -> None:
-    """Write the grey of [..., C, H, W] into each channel of `out`, which may be `levels`. Rows are contiguous."""
+    """Write the gray of [..., C, H, W] into each channel of `out`, which may be `levels`. Rows are contiguous."""
     if levels.shape[-3] == 1:
         out[...] = levels
     elif native.lib is not None:
@@ -33,7 +33,7 @@ def grey_levels(levels: Levels, out: Levels) -> None:
 
 
 def grey_floats(values: Floats) -> Floats:
-    """The grey of [..., C, H, W], as [..., 1, H, W]."""
+    """The gray of [..., C, H, W], as [..., 1, H, W]."""
     if values.shape[-3] == 1:
         return values
     red, green, blue = np.split(values, 3, axis=-3)

@@ -1,13 +1,13 @@
-"""Clips in a pack.
+"""The format of audio clips in a pack.
 
 Each is one WAV file with a header of 44 bytes: 16-bit where that holds every sample exactly (`bits` is then 16), and
 otherwise float32. The settings `sample_rate` and `channel` say what it holds. If it is mono, the hidden columns `_mean`
-and `_variance` hold its moments.
+and `_variance` hold its mean and variance.
 
 Version 1 has the channels "mean" and "first". Version 2 adds a channel's number, and "all". With a `sample_rate` of
 null, clips keep their own rates, and a span has a margin for resampling and an `offset` into its clip.
 
-Version 3 adds the setting `audio`. Its clips are ordinary files, which are opened as such, and have no moments:
+Version 3 adds the setting `audio`. Its clips are ordinary files, which are opened as such, without those columns:
 
 - "flac": the same samples as a FLAC file of 16 or 24 bits. `_rounded` is 1 where they were rounded to 16 bits, and
   `_clipped` counts those that lay beyond full scale. A clip that FLAC cannot hold is a WAV file as above.

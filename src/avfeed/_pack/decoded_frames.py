@@ -1,4 +1,4 @@
-"""Frame folders and pictures in the decoded form.
+"""Frame folders and images in the decoded form.
 
 A row's first part is a `.npy` file of uint8 [frames, channels, height, width]. The columns `channels`, `height` and
 `width` give the shape of a frame, so no header is read. With the part `held` (see `frames.py`), only those frames are

@@ -3,10 +3,10 @@
     pack.json          the format version, kind, settings, and each file's size and SHA-256; written last
     catalog.arrow      an Arrow IPC file with one row for each row of the source
     shard-00000.tar    plain tar files that hold each row's parts, as `<row_id>.<part>.<suffix>`
-    unfinished/        only while packing: what is needed to go on after an interruption
+    unfinished/        only while packing: what is needed to resume after an interruption
 
 A row's `path` is `shard:offset:length` of its first part. `_shard`, `_<part>_start` and `_<part>_size` place every
-part, and `_crc32` covers all parts of the row. A row that was left out has an `error` and no parts.
+part, and `_crc32` covers all parts of the row. A row that was skipped has an `error` and no parts.
 
 A pack has the lowest version that holds its content. Version 2 adds:
 
@@ -23,7 +23,7 @@ Version 4 adds:
 
 - The source's keyframes in a video's index (see `video_index.py`).
 - The setting `video`. "compact" videos are MPEG-4 part 2, and "decoded" ones raw (see `planes_writer.py`). So are
-  "decoded" frame folders and pictures (see `decoded_frames.py`).
+  "decoded" frame folders and images (see `decoded_frames.py`).
 - The setting `frames`, which names the recipe's window. Rows may then hold only the frames and the audio that it takes.
 """
 

@@ -86,6 +86,6 @@ class _Attempt(Writer):
             raise _NotGoodEnough
 
     def _as_stored(self, picture: DecodedFrame) -> Yuv420 | None:
-        """The picture's own planes, if they can be kept."""
+        """The frame's own planes, if they can be kept."""
         yuv = picture.planes() if self._pixels == "yuv420p" and picture.plain else None
         return yuv if yuv is not None and yuv.y.shape == self._size else None

@@ -1,9 +1,9 @@
-"""Videos in a pack, which open with no container, no cache and at most one read.
+"""Reads videos from a pack. Opening one takes at most one read, and needs no demuxer and no cache. Its parts are:
 
     video   a QuickTime file: H.264 or, in version 4, MPEG-4 part 2, with short GOPs and no B-frames; or raw I420 or
             RGB; before it, any audio as one run of PCM, the mean of the channels
     index   see `video_index.py`
-    mel     for lip-sync: a .npy file of float32 [columns, 80]
+    mel     for lip-sync: a .npy file of float32 [mel frames, 80]
     audioN  in version 2, from N = 1 on: a WAV file for each further sample rate or choice of channels. In version 4,
             if only some runs of the audio are stored, each form is such a part and the QuickTime file has none
 

@@ -42,7 +42,7 @@ class Job:
     numbers: NDArray[np.int64]  # of the frames, ascending
     keyframes: frozenset[int]  # frames that must be keyframes, if they are stored
     size: tuple[int, int]
-    box: Box  # the part of the picture that fills `size`, in fractions
+    box: Box  # the part of the frame that fills `size`, in fractions
     render: Callable[[DecodedFrame, Levels], None]  # writes that part in RGB, as the recipe would
     audio: NDArray[Any] | None
     sample_rate: int
@@ -73,7 +73,7 @@ class Writer(ABC):
 
     @abstractmethod
     def _choose_colours(self, first: DecodedFrame) -> Colours:
-        """The stream's colours, given its first picture."""
+        """The stream's colours, given its first frame."""
 
     @abstractmethod
     def _encoder(self) -> tuple[str, dict[str, str], Fraction | None]:

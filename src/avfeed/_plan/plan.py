@@ -30,7 +30,7 @@ class Plan:
         batch_multiple: Make the number of items in a batch a multiple of this, except in a short last batch or where
             `max_tokens` allows fewer.
         shuffle: True shuffles anew in every epoch. False keeps the given order (largest first with `max_tokens`),
-            bucket by bucket. `"blocks"` shuffles blocks of neighbouring items, and then the items of 16 blocks at a
+            bucket by bucket. `"blocks"` shuffles blocks of neighboring items, and then the items of 16 blocks at a
             time.
         seed: The seed for the order.
         remainder: `"pad"` gives a batch of repeated items to the ranks that run out at the end of an epoch. `"fill"`

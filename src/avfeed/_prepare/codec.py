@@ -1,4 +1,4 @@
-"""EnCodec, through transformers."""
+"""Encodes audio to tokens with transformers' EnCodec."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Phones from text, through phonemizer on espeak-ng."""
+"""Converts text to phones with phonemizer and espeak-ng."""
 
 import functools
 import logging

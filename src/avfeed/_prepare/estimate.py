@@ -57,7 +57,7 @@ def source_size(contents: Contents, catalog: ItemTable, media: Tables, rows: NDA
     total = 0
     for medium, table in _present(contents, catalog, media, rows):
         is_converted = medium.packer.settings.get("held", True) and (table.kind == "audio" or holds_video_files(table))
-        # Picture files are counted whole, however they will be stored.
+        # Image files are counted whole, however they will be stored.
         are_files = isinstance(medium.packer, FramePacker) and not holds_decoded_pictures(table)
         size = timed_bytes(table) if is_converted else (ImagePacker() if are_files else medium.packer).estimate(table)
         if is_converted and not size:

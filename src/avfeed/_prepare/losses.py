@@ -1,4 +1,4 @@
-"""Items whose files a job could not read: how many it may lose, and how a later run knows its source again."""
+"""Limits how many unreadable items a job may skip, and lets a later run verify that it has the same source."""
 
 import base64
 import re

@@ -129,7 +129,7 @@ def bench(source: Any, recipe: Any, *, seconds: float = 5.0, step_ms: float = 0.
         shapes = _drive(loader, seconds, step_ms)
     stats, parts = loader.stats, parts_of(loader)
     catalog: ItemTable | None = getattr(loader, "catalog", None)
-    if catalog is not None:  # It stands in for the source from here on, and has been read already.
+    if catalog is not None:  # It replaces the source from here on, and has been read already.
         options = {name: value for name, value in options.items() if name not in READING}
     trials: list[Trial] = []
     if stats.wait_share >= WAITING:

@@ -90,7 +90,7 @@ def renamed(table: pa.Table, rename: Mapping[str, str], found: Mapping[str, str]
 def with_synonyms_merged(rows: Rows, found: Mapping[str, str], rename: Mapping[str, str], kind: str | None) -> pa.Table:
     """Fill the gaps of each known column from its other names, as where some rows say `text` and some `transcript`.
 
-    Two keys that stand in one row are two things, and are not merged. Paths are, as a row must have one.
+    Two keys in the same row are not merged, unless they name the path, which every row must have.
     """
     table = rows.table
     for name, target in found.items():

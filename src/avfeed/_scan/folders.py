@@ -111,14 +111,14 @@ def _listing(address: str) -> pa.Table | MediaError:
 def _chosen(names: pa.Array, kind: str) -> pa.Array:
     if kind == "frames":
         return pc.or_(_frames_among(names), ending_in(names, SUFFIXES["video"]))
-    if kind == "video":  # An animation among other videos is one, but not where it is a picture among pictures.
+    if kind == "video":  # An animation counts as a video among other videos, but as an image among still images.
         return videos_among(names) if holds_videos(names) else ending_in(names, SUFFIXES["video"])
     mask = ending_in(names, ARRAY_SUFFIXES if kind == "array" else SUFFIXES[kind])
     return ending_in(names, SUFFIXES["video"]) if kind == "audio" and not mask.true_count else mask
 
 
 def _frames_among(names: pa.Array) -> pa.Array:
-    """Which pictures are frames: all except those beside videos or beside frame folders."""
+    """Which images are frames: all except those beside videos or beside frame folders."""
     pictures = ending_in(names, SUFFIXES["image"])
     folders = _folders(names)
     beside_videos = pc.is_in(folders, folders.filter(ending_in(names, SUFFIXES["video"])))
@@ -142,7 +142,7 @@ def _look_like_frames(names: pa.Array) -> bool:
 
 
 def _grouped(root: str, names: pa.Array, stamps: pa.Array) -> tuple[str, pa.Array, pa.Array]:
-    """One item for each video file and each folder of pictures, ordered as text by its name and a slash."""
+    """One item for each video file and each folder of images, ordered as text by its name and a slash."""
     videos = ending_in(names, SUFFIXES["video"])
     items = pc.if_else(videos, names, _folders(names))
     table = pa.table({"item": items, "name": names, "stamp": stamps}).sort_by("item")

@@ -63,7 +63,7 @@ def kind_of_listed(names: pa.Array) -> str:
     if kind in ("video", "image"):
         pictures = pc.and_not(ending_in(names, SUFFIXES["image"]), videos_among(names))
         if pictures.true_count and ending_in(names, SUFFIXES["video"]).true_count:
-            return "frames"  # of which a picture is a video of one
+            return "frames"  # where an image is a video of one frame
     return kind
 
 

@@ -155,7 +155,7 @@ def _read_text(address: str) -> _TextResult:
 
 
 def _with_spans(medium: ItemTable, offset: second_media.Seconds, duration: second_media.Seconds) -> ItemTable:
-    """Give each row its span, clipped to the file. An array's rate is not known here, and a picture has no time."""
+    """Give each row its span, clipped to the file. An array's rate is not known here, and an image has no time."""
     causes = {}
     if medium.kind != "array":
         if medium.kind == "frames":

@@ -64,7 +64,7 @@ from avfeed._storage import (
     split_range,
 )
 
-_MAX_README_IMAGES = 20  # pictures that a README beside Parquet shards may have
+_MAX_README_IMAGES = 20  # images that a README beside Parquet shards may have
 _INDEXES = (MANIFEST, "wav.scp", *hugging_face.NAMES, "train.json")  # Each stands for its folder.
 _NEVER_TOKENS = (*MEDIA_SUFFIXES, *(suffix for suffix in MANIFEST_SUFFIXES if suffix not in (".json", ".gz")))
 
@@ -248,7 +248,7 @@ class Scanner:
             return catalog
         if len(catalog) and catalog.absent().all() and self.kind != "tokens":
             return catalog.with_kind(str(self.kind))
-        # Where pictures lie among videos, the videos serve a recipe that takes no pictures.
+        # If images and videos are mixed, a recipe that takes no images gets the videos.
         among_videos = catalog.kind == "frames" and holds_video_files(catalog) and not catalog.store.packed
         can_convert = {catalog.kind, self.kind} == {"video", "audio"}
         can_convert |= among_videos and self.kind in ("video", "audio", "image")
@@ -304,7 +304,7 @@ class Scanner:
         if not isinstance(source, str):
             return scanner.files(source, source[0])
         part = scanner.address(source)
-        # One manifest may list pictures and the next videos, as the rows of a single one may.
+        # One manifest may list images and the next videos, as the rows of a single one may.
         if self.kind is None and first_kind in ("image", "video") and LISTED_BY in part.meta and part.errors().any():
             own = self.address(source)
             return own if own.kind in PICTURE_KINDS else part

@@ -1,4 +1,4 @@
-"""Bytes at an address: file, archive member, byte range, object store; the cache folder."""
+"""Reads bytes from files, archive members, byte ranges and object stores, and manages the cache folder."""
 
 from avfeed._storage.address import Address, absolute, is_remote, join, parent, split_range
 from avfeed._storage.blob import Blob

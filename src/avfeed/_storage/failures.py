@@ -1,4 +1,4 @@
-"""Which I/O errors mark a file as bad, and how transient ones are retried."""
+"""Which I/O errors mark an item as failed, and how transient ones are retried."""
 
 import errno
 import os

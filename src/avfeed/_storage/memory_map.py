@@ -1,8 +1,8 @@
-"""Snapshots of files: their bytes as they were, whatever becomes of the files.
+"""Takes snapshots of files, which stay valid if the files are later changed or deleted.
 
 A map of the file itself would show later writes, and end in SIGBUS once the file is truncated, or replaced by another
 NFS client. So a small file is read, and a large one is copied to a file with no name, which is mapped. That is a sealed
-memfd on Linux, and a temporary file elsewhere. It goes with the last process that uses it, after a crash too.
+memfd on Linux, and a temporary file elsewhere. It is freed when its last process ends, even after a crash.
 
 Worker processes inherit its descriptor. Other ranks find it through a small directory of slots, each of which holds the
 `/proc` path of a descriptor. A slot is only a hint: a memfd's own name says what it holds.

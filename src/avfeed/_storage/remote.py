@@ -1,4 +1,4 @@
-"""Blobs in object stores, fetched by range in as few requests as can be."""
+"""Blobs in object stores, fetched by range in as few requests as possible."""
 
 import os
 import re

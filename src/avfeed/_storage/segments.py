@@ -1,7 +1,7 @@
-"""Small cache entries, as records in shared segment files. A corpus has a few such files, however many its items.
+"""Small cache entries, as records in shared segment files. Even a large corpus needs only a few such files.
 
 A record is a header and a payload. The header holds a magic, the key's digest, and the payload's length and CRC-32.
-Nothing is believed until those match, so a race, a torn write or a stale view of NFS is only a miss. Segments are only
+A record is used only if those match, so a race, a torn write or a stale view of NFS is only a miss. Segments are only
 appended to, never mapped, and evicted whole.
 
 A segment's number is a serial number and one of 64 lanes. A machine appends to the newest segment of the lane that its

@@ -2,7 +2,7 @@
 
 The stock Trainer shards its data again, does not save a loader's state, and derives its position from its step count.
 It also computes its speed from its own batch size, and assumes equal batch sizes when it gathers results. This subclass
-replaces each of these behaviours for loaders only. Other datasets work as usual.
+replaces each of these behaviors for loaders only. Other datasets work as usual.
 """
 
 import json

@@ -10,7 +10,7 @@ from avfeed._media.video.reader import FrameSource
 from avfeed._ops.frame_sampling import FRAME_TOLERANCE
 
 _MAX_DRIFT = 0.25  # frames by which a video's own rate may stray from the wanted one before frames are chosen by time
-# Seconds. Audio that starts sooner counts as starting with the picture: many recorders open the microphone that late.
+# Seconds. Audio that starts sooner counts as starting with the video: many recorders open the microphone that late.
 _LATE = 0.199
 
 

@@ -48,7 +48,7 @@ _STEP_DRAWS = -5  # sets the steps' keys apart from all others that derive from 
 class View(NamedTuple):
     """The combined crop, resize and flip of the fused transforms."""
 
-    box: Box  # top, left, height and width, in fractions of the unmirrored picture
+    box: Box  # top, left, height and width, in fractions of the unmirrored image
     size: Size  # the box is resized to this height and width,
     flip: bool  # and then mirrored
 
@@ -81,7 +81,7 @@ class Chain:
         key_parts = _key_parts(checked, stream)
         self._geometry: list[tuple[Geometry, tuple[int, ...]]] = []
         self._colors: list[tuple[Color, tuple[int, ...]]] = []
-        self.channels = 3  # of a picture after the folded steps
+        self.channels = 3  # of an image after the folded steps
         self.normalize: Normalize | None = None
         folded = 0
         for step, parts in zip(checked, key_parts, strict=True):
@@ -106,7 +106,7 @@ class Chain:
         self.crops = 3 if any(isinstance(step, ThreeCrop) for step in geometry) else 1  # views of each window
         self.box_crop = next((step for step in geometry if isinstance(step, BoxCrop)), None)
         first = next(iter(geometry), None)
-        # A later resize folds into one resampling of the source, which a picture that was shrunk first cannot give.
+        # A later resize folds into one resampling of the source, which an image that was shrunk first cannot give.
         only_cut = all(isinstance(step, Crop | RandomHorizontalFlip) for step in geometry[1:])
         self.leading_resize: Scaling | None = first if isinstance(first, Scaling) and only_cut else None
 
@@ -172,7 +172,7 @@ class Chain:
         speeds: Sequence[Fraction] | None = None,
         window: int | None = None,
     ) -> Stepped:
-        """`apply_rest` for the rows of a part, of which pictures have one.
+        """`apply_rest` for the rows of a part, of which images have one.
 
         The rest is for audio. `is_shared` rows may not be written to. A `Speed` that was not folded plays them at
         `speeds`, and cuts them to the `window`'s number of samples.
@@ -249,7 +249,7 @@ def _key_parts(steps: Sequence[Step], stream: int | str | None) -> list[tuple[in
 def _can_fold(step: Step, earlier: Sequence[Geometry], colors: Sequence[Color]) -> TypeGuard[Geometry]:
     if not isinstance(step, Geometry) or type(step).__call__ is not Geometry.__call__:
         return False
-    # Contrast is about the mean of the whole picture, which a crop that came first would change.
+    # Contrast is about the mean of the whole image, which a crop that came first would change.
     if any(isinstance(color, ColorJitter) for color in colors) and not isinstance(step, RandomHorizontalFlip):
         return False
     # Shrinking and then enlarging loses detail on purpose, as for super-resolution. One resize would keep it.

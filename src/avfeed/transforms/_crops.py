@@ -43,8 +43,8 @@ class BoxCrop(Geometry):
 
     Args:
         source: Where the boxes are: a catalog column, or a suffix such as `".npy"` for a file next to each video. The
-            column can hold the numbers, or the path of a `.npy` or `.safetensors` file. An item has one box for all
-            frames, or an array of shape `[frames, 4]`.
+            column can hold the numbers (as text in a CSV file), or the path of a `.npy` or `.safetensors` file. An
+            item has one box for all frames, or an array of shape `[frames, 4]`.
         size: The output's `(height, width)` in pixels, or one number for a square.
     """
 

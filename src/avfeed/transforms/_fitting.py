@@ -106,6 +106,6 @@ class FitPixels(Scaling):
         if rows * columns > patches:
             rows = math.isqrt(self.budget * height // width) // step
             columns = math.isqrt(self.budget * width // height) // step
-            # In a very narrow picture the shorter side is held at one step, which leaves less for the longer.
+            # In a very narrow image the shorter side is held at one step, which leaves less for the longer.
             rows, columns = min(max(rows, 1), patches), min(max(columns, 1), patches)
         return rows * step, columns * step

@@ -132,7 +132,7 @@ class Fbank(_KaldiStep):
             which takes longer than computing the features.
         scale: A factor that multiplies the samples. Use 32768 to match Kaldi's own programs.
         padding_value: The value that pads the shorter rows of a batch. The default is `log(1e-10)`. Pass 0 if a later
-            transform of yours normalises the features.
+            transform of yours normalizes the features.
 
     Examples:
         >>> import numpy as np
@@ -176,7 +176,7 @@ class Mfcc(_KaldiStep):
             which takes longer than computing the features.
         scale: A factor that multiplies the samples. Use 32768 to match Kaldi's own programs.
         padding_value: The value that pads the shorter rows of a batch. The default is `log(1e-10)`. Pass 0 if a later
-            transform of yours normalises the features.
+            transform of yours normalizes the features.
     """
 
     num_ceps: int = 13

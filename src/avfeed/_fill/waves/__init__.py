@@ -1,1 +1,1 @@
-"""The outputs of audio files, and how they reach a device."""
+"""Fills batches from audio files, and copies them to a device."""

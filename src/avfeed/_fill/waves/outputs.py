@@ -1,4 +1,4 @@
-"""The outputs of audio files."""
+"""The `Output` classes that read audio files."""
 
 import math
 from collections.abc import Iterator

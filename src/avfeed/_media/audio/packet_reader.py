@@ -130,7 +130,7 @@ class PacketReader(AudioReader):
         spans = [(a, min(a + step, end)) for a in range(first - first % step, last, step)]
         blocks = {span: _decoded.peek((self._key, span)) for span in spans}
         if any(block is None for block in blocks.values()):
-            # Decoding as far again ahead keeps the cost of reading a file in order linear.
+            # Decoding to twice the needed position keeps the cost of reading a file in order linear.
             ahead = min(last, step * (_DECODED_BYTES // (16 * _BLOCK * self.channels)))
             for span, block in self._blocks(step, min(last + ahead, end), end):
                 _decoded.put((self._key, span), block)

@@ -135,7 +135,7 @@ def _y4m_frame_size(settings: bytes) -> int:
 
 
 def check_gif(blob: Blob) -> Framing:
-    """Extensions ("!") and pictures (","), each a header and blocks of a length byte and data; then a semicolon."""
+    """Extensions ("!") and images (","), each a header and blocks of a length byte and data; then a semicolon."""
     data = blob.read()
     position = frame_end = 13 + _palette_size(data[10:11])
     while (kind := data[position : position + 1]) in (b"!", b","):

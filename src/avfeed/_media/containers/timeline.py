@@ -1,4 +1,4 @@
-"""Turns a container's timestamps into a timeline: jumps, disorder, frame rate. Pure: arrays in, arrays out."""
+"""Removes jumps and disorder from a container's timestamps, and finds its frame rate. It does no I/O."""
 
 from collections.abc import Iterable
 from fractions import Fraction

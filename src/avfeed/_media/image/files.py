@@ -50,7 +50,7 @@ class Halved(NamedTuple):
     """An image that was decoded at half its size."""
 
     pixels: Pixels  # upright [H, W, C]
-    extent: Box  # where the picture lies in them: an odd side leaves half a pixel over, at one end
+    extent: Box  # where the image lies in them: an odd side leaves half a pixel over, at one end
 
 
 def read_image(path: str | os.PathLike[str]) -> Pixels:
@@ -245,7 +245,7 @@ def _exif_orientation(block: bytes) -> int:
         exif.load(block)
         value = exif.get(_ORIENTATION_TAG)
     except _PILLOW_ERRORS:
-        return 1  # viewers show a picture with broken metadata as it is stored
+        return 1  # viewers show an image with broken metadata as it is stored
     return value if isinstance(value, int) and value in _ORIENTATIONS else 1
 
 

@@ -38,7 +38,7 @@ Frames = Generator[tuple[int, av.VideoFrame], None, None]
 
 _SEEK_COST = 3  # in packets: in a container, decoding through a shorter gap is cheaper than seeking
 _B_FRAMES_ARE_LEAVES = ("mpeg1video", "mpeg2video", "mpeg4")  # no frame refers to one
-_RECENT_HEADERS = 3  # packets without a picture that are sent before a run
+_RECENT_HEADERS = 3  # packets without a frame that are sent before a run
 # Decoding evicts the interpreter from the CPU caches, so several frames are decoded before any is converted.
 # Large ones would themselves be evicted while they waited.
 _FRAMES_AHEAD, _PIXELS_AHEAD = 6, 1 << 19

@@ -43,7 +43,7 @@ class StreamInfo:
     soundtrack: dict[str, Any]  # the probe's columns
     oddities: dict[str, Any] = field(default_factory=dict)  # the probe's hidden columns, for `check`
     end: int | None = None  # the bytes that a demuxer is to see
-    headers: tuple[int, ...] = ()  # packets that hold no picture, only such things as parameter sets
+    headers: tuple[int, ...] = ()  # packets that hold no frame, only such things as parameter sets
     misplaced: tuple[int, ...] = ()  # frames that are refused, since a frame was lost among them
     from_headers: bool = False  # no frame was decoded to make the index, so the first one has yet to confirm it
 

@@ -29,7 +29,7 @@ from avfeed._storage import Blob
 SETTINGS: tuple[Literal["new_extradata", "palette"], ...] = ("new_extradata", "palette")
 
 _BLOCK_HEADER = 32  # at most this many bytes lie between a packet's stated position and its data
-MAX_HEADERS = 1024  # bytes of a packet that may hold no picture
+MAX_HEADERS = 1024  # bytes of a packet that may hold no frame
 _MAX_EMPTY = 4  # empty samples in a row; more are taken for a zeroed table
 _MPEG4_HEADERS, _MPEG4_PICTURE = (b"\x00\x00\x01\xb0", b"\x00\x00\x01\x00\x00\x00\x01"), b"\x00\x00\x01\xb6"
 
@@ -47,7 +47,7 @@ class PacketList:
     hidden: NDArray[np.bool_]  # left out by an edit list
     data_start: Ticks | None  # None unless each packet's bytes are contiguous and are all that a decoder needs
     reconfigures: bool = False  # some packets bring the decoder new settings, which seeking would miss
-    headers: tuple[int, ...] = ()  # packets with no picture
+    headers: tuple[int, ...] = ()  # packets with no frame
     empty: int = 0  # samples of no bytes, which are not listed
     ends_corrupt: bool = False  # the demuxer flagged the last packet
     ends_partial: bool = False  # the file stops within the last packet

@@ -42,7 +42,7 @@ void avfeed_scale_row(const uint8_t *levels, char *out, ptrdiff_t step, avfeed_s
 void avfeed_scale_interleaved(const uint8_t *const rgb[3], char *out, const avfeed_scale scales[3], int size,
                               ptrdiff_t width);
 
-/* A picture of levels, with contiguous rows. */
+/* An image of levels, with contiguous rows. */
 typedef struct {
     uint8_t *data;
     int channels;

@@ -5,7 +5,7 @@
 
 #include "pixel.h"
 
-/* An array seen as [pictures, channels, rows, columns]. Axes that it lacks have length 1; None has no data. */
+/* An array seen as [images, channels, rows, columns]. Axes that it lacks have length 1; None has no data. */
 typedef struct {
     Py_buffer buffer;
     char *data, type;
@@ -271,7 +271,7 @@ static int view_colours(PyObject *levels, PyObject *out, array *a) {
            expect((a[0].shape[CHANNELS] | 2) == 3 && (a[1].shape[CHANNELS] | 2) == 3, "expected 1 or 3 channels");
 }
 
-/* Picture `t` of a[0] and of a[1]. Rows that follow each other without a gap in both are one long row. */
+/* Image `t` of a[0] and of a[1]. Rows that follow each other without a gap in both are one long row. */
 static void picture_pair(const array *a, ptrdiff_t t, avfeed_planes pair[2]) {
     ptrdiff_t height = a->shape[ROWS], width = a->shape[COLUMNS];
     if (a[0].strides[ROWS] == width && a[1].strides[ROWS] == width) width *= height, height = 1;

@@ -21,7 +21,7 @@ _DECODED_BYTES_PER_SECOND = 25e6
 
 
 class ImagePacker(FramePacker):
-    """Each picture is decoded once on the way, so that a damaged one is left out now and not met in training."""
+    """Each image is decoded once while packing, so that a corrupt one is skipped now and cannot fail in training."""
 
     def __init__(self) -> None:
         self.settings = {"lossless": True}

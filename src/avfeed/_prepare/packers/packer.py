@@ -65,7 +65,7 @@ class FramePacker(Packer):
 
     @staticmethod
     def frame_numbers(count: int, wanted: Wanted | None) -> NDArray[np.int64]:
-        """The frames to store: at least one, since a row needs a picture."""
+        """The frames to store: at least one, since a video cannot be empty."""
         return np.arange(count) if wanted is None else np.unique(wanted.frames or [0]).astype(np.int64)
 
 

@@ -62,7 +62,7 @@ class VideoPacker(FramePacker):
         is_built_in = any(isinstance(output, FrameOutput) for output in outputs)
         self._framing, self._form = common_framing(outputs), form or ("fine" if is_built_in else "compact")
         self._mel_width = next((output.width for output in outputs if isinstance(output, LipSyncMelOutput)), 0)
-        # A window's audio covers the stride after its last frame too, and so may outlast the picture.
+        # A window's audio covers the stride after its last frame too, and so may outlast the video.
         self._keeps_tail = any(isinstance(output, SteppedFrameOutput) for output in outputs)
         forms = {(output.sample_rate, output.channels) for output in outputs if isinstance(output, SoundtrackOutput)}
         if self._mel_width:
@@ -211,7 +211,7 @@ class VideoPacker(FramePacker):
 
 
 class MixedPacker(FramePacker):
-    """Packs a catalog that has video files among its frame folders and pictures, each row in its own way."""
+    """Packs a catalog that has video files among its frame folders and images, each row in its own way."""
 
     is_slow = True
 

@@ -150,7 +150,7 @@ def _video(item: TableItem, with_audio: bool, pulse: Pulse) -> Iterator[Finding]
                 picture.write_part(thumbnail, (0, 0, 1, 1))
                 meter.add(thumbnail, float(times[number]))
                 pulse()
-        if len(numbers) == len(video) and item.catalog.kind != "image":  # Frames far apart tell nothing of a freeze.
+        if len(numbers) == len(video) and item.catalog.kind != "image":  # Sparse frames cannot show a freeze.
             yield from meter.findings(video.duration if is_timed else len(video) / _FOLDER_FPS)
     if with_audio and item.get("sample_rate") and not item.get(SOME_AUDIO):
         allow_for_size(item.path, pulse)

@@ -1,4 +1,4 @@
-"""The summary of a source: how much of it the recipe uses, histograms of that, and what was left out and why."""
+"""Builds the page's dataset summary: the items that the recipe uses, histograms, and the skipped items by reason."""
 
 import math
 from collections import Counter

@@ -179,7 +179,7 @@ class _Viewer:
         self._views[output.name] = View("remark", remark)
         return True
 
-    # Pictures
+    # Images
 
     def _add_frames(self, output: FrameOutput) -> None:
         indices = self._reads[output.name][self._row.sample].indices

@@ -164,7 +164,7 @@ def _is_sample_type(array: NDArray[Any]) -> bool:
 
 
 def _pixels(array: NDArray[Any]) -> View | None:
-    """Channels may come first or last, and before or after time. A clip of one frame is a picture."""
+    """Channels may come first or last, and before or after time. A clip of one frame is an image."""
     while array.ndim > 3 and len(array) == 1:
         array = array[0]
     if array.ndim > 4:

@@ -1,4 +1,4 @@
-"""Builds HTML in which every string is text unless it was built here, and wraps it into a page that fetches nothing."""
+"""Builds HTML, escaping every string that was not built here, and wraps it in a page that makes no requests."""
 
 import base64
 import hashlib

@@ -39,7 +39,7 @@ def as_picture(planes: NDArray[Any], black: Any, white: Any) -> Image.Image:
 
 
 def picture_url(picture: Image.Image, side: int) -> str:
-    """The picture, no larger than `side`. A small one loses nothing."""
+    """The image, no larger than `side`. A small one loses nothing."""
     picture, file = picture.copy(), io.BytesIO()
     picture.thumbnail((side, side))
     kind = "png" if max(picture.size) <= 48 else "jpeg"

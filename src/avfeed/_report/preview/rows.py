@@ -1,4 +1,4 @@
-"""The card of one row: its file and state, its players, and a track for each of its views."""
+"""Draws one batch row as a card on the page: its file and status, its media players, and a line for each value."""
 
 from collections.abc import Mapping
 from typing import Any

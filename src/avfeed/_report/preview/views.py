@@ -1,4 +1,4 @@
-"""What a card shows: a view of each of a row's values. `declared` and `guessing` make these, and `rows` draws them."""
+"""A view describes how to display one value of a row. `declared` and `guessing` make views, and `rows` draws them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ Form = Literal[
 class View:
     """A value, with its axes in the order in which it is drawn.
 
-    A clip is [T, C, H, W] and a picture [C, H, W]. A wave, curve, mask, spectrum or grid is [lanes, time].
+    A clip is [T, C, H, W] and an image [C, H, W]. A wave, curve, mask, spectrum or grid is [lanes, time].
     """
 
     form: Form
@@ -30,8 +30,8 @@ class View:
     used: int | None = None  # the positions before the padding
     note: str | None = None  # beside the key, in place of the form's usual note
     caption: str | None = None  # a line below the drawing
-    levels: tuple[Any, Any] | None = None  # of pictures: black and white, as numbers or as [C, 1, 1]
-    small: bool = False  # a picture that is only a thumbnail
+    levels: tuple[Any, Any] | None = None  # of images: black and white, as numbers or as [C, 1, 1]
+    small: bool = False  # an image that is only a thumbnail
     numbers: Sequence[int] | None = None  # of a clip's frames in their item
     ticks: Sequence[int] | None = None  # when uneven frames are shown, in steps of 1 / `rate`
     plays: bool = False  # whether a clip or a wave has a player

@@ -1,6 +1,6 @@
 """Public corpora as they are downloaded: one reader for each layout, recognised by its fixed names or header.
 
-A reader offers a `Format`, if a file lists the items, or `Transcripts`, if files among the media say what each holds.
+A reader provides a `Format` if one file lists the items, or `Transcripts` if the text is in files beside the media.
 """
 
 from avfeed._scan.corpora import (

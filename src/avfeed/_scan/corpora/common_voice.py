@@ -24,7 +24,7 @@ from avfeed._scan.number_parsing import numbers
 from avfeed._scan.options import ScanOptions
 from avfeed._storage import exists
 
-# A clip stands in several of these, and the first gives its `split`.
+# A clip can be listed in several of these, and the first sets its `split`.
 _SPLITS = ("train", "dev", "test", "validated", "invalidated", "other")
 _DURATIONS = "clip_durations.tsv"
 

@@ -58,7 +58,7 @@ def _cuts(manifest: Manifest) -> Iterator[Entry]:
     for number, cut in read_json_lines(manifest.address):
         place = f"{manifest.address}, line {number}"
         try:
-            # The member holds the cut as it sounds: its span and its channels, with its transforms applied.
+            # The member holds the cut's final audio: its span and its channels, with its transforms applied.
             source = {"type": "file", "source": member("recording", str(cut["id"]))}
             recording = {**cut["recording"], "sources": [source], "transforms": None}
             custom = {

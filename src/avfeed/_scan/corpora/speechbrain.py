@@ -1,6 +1,6 @@
 """SpeechBrain: a CSV whose header starts `ID,duration`, or a JSON object of entries under their ids.
 
-A path starts with a placeholder such as `{data_root}/` or `$data_root/`, for which `root=` stands. A span is counted in
+A path starts with a placeholder such as `{data_root}/` or `$data_root/`, which `root=` replaces. A span is counted in
 samples: as the columns `start` and `stop`, as `{"file": ..., "start": ..., "stop": ...}` in place of a path, or as
 `start:0 stop:16000` in `wav_opts`. SpeechBrain itself only sorts by `duration`, which is often a dummy.
 """

@@ -1,4 +1,4 @@
-"""StyleGAN's `dataset.json`, beside pictures or folders of frames: `{"labels": [["v0/000.png", 3], ...]}`.
+"""StyleGAN's `dataset.json`, beside images or folders of frames: `{"labels": [["v0/000.png", 3], ...]}`.
 
 `labels` may be null. Paths are relative to the file's folder, or all have one extra leading folder, of any name. For
 frames, the folder in a path names the video, and one pair for each video is enough.
@@ -14,7 +14,7 @@ NAME = "dataset.json"
 
 
 def read_labels(address: str, names: Sequence[str], *, folders: bool) -> list[Any] | None:
-    """The label of each picture, or with `folders` of each video, and None for one that has none.
+    """The label of each image, or with `folders` of each video, and None for one that has none.
 
     `names` are relative to the file's folder. The whole result is None if the file holds no labels.
     """

@@ -59,7 +59,7 @@ def _split_at_spaces(address: str, names: list[str], known: dict[str, str]) -> R
 
 
 def _extracted(lines: pa.Array, names: list[str], patterns: dict[str | None, str]) -> pa.Array:
-    """Each line's fields. One with no pattern of its own is a word, and any may stand in quotes."""
+    """Each line's fields. A field with no pattern of its own is one word, and any field may be quoted."""
     word = r"\S+"
     fields = (f'(?P<f{place}>"[^"]*"|{patterns.get(name, word)})' for place, name in enumerate(names))
     return pc.extract_regex(lines, "^" + r"\s+".join(fields) + "$")

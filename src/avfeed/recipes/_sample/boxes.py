@@ -51,7 +51,7 @@ class BoxSource(Input):
         }
 
     def fractions(self, part: Part, video: FrameSource, size: tuple[int, int], indices: Sequence[int]) -> Boxes:
-        """Top, left, height and width in fractions of a picture of this size: for each frame, or once for all."""
+        """Top, left, height and width in fractions of a frame of this size: for each frame, or once for all."""
         item, count = part.item(0, self._pictures), self._counts(part.media).item(part.rows.item(0))
         numbers = np.zeros(1, np.int64) if count == 1 else np.array(indices)
         if count not in (1, len(video)):

@@ -92,7 +92,7 @@ class PictureTrack(Track):
         stacker = output.stacker
         if self._chain.rest and (not stacker.any_shape or self._steps_unify_sizes):
             sides = sorted(side for axis, side in enumerate(stacker.shape) if axis != stacker.time_axis)
-            pixels = math.prod(sides[-2:])  # the two longest sides are the picture's
+            pixels = math.prod(sides[-2:])  # the two longest sides are the image's
             if stacker.time_axis is None and self.is_timed:
                 frames = np.full(len(frames), stacker.shape[0] if len(sides) == 4 else 1)
             return np.asarray(frames * pixels)

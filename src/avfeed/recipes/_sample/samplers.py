@@ -106,7 +106,7 @@ class _FrameCountChoices(Sampler):
 
     def _window_of(self, part: Part, video: FrameSource) -> FixedWindow:
         window = self.window._replace(frames=self._count_of(part))
-        # One frame fits any item, even a picture, which takes no time.
+        # One frame fits any item, even an image, which has no duration.
         return window._replace(fps=None) if window.frames == 1 and not draws.fits(window, video, 0.0) else window
 
 
