@@ -1,8 +1,8 @@
 """The tables of `python -m benchmarks.scale.object_store --orders`: a full shuffle beside `shuffle="blocks"`.
 
-Rates are timed from a cold start: of a full shuffle for some seconds, and of blocks for a whole epoch. That includes
-filling the look-ahead, so three times as many batches are timed next. Then as many as at first are compared with the
-local ones. Requests and bytes are counted over those, so that what is fetched ahead cancels out.
+Rates are timed from a cold start: for a sixth of an epoch with a full shuffle, and for a whole epoch with blocks. That
+includes filling the look-ahead, so three times as many batches are timed next. Then as many as at first are compared
+with the local ones. Requests and bytes are counted over those, so that what is fetched ahead cancels out.
 Bare reads of 8 MB show roughly what the server can give.
 """
 
@@ -24,7 +24,7 @@ from avfeed.recipes import CodecTTS
 from benchmarks.workloads import codec_tts
 from tests.support.s3 import running_s3
 
-SECONDS = 5  # of a full shuffle, and of bare reads
+SECONDS = 5  # of bare reads
 PART = 8 << 20
 TOKEN_ITEMS = 20_000  # enough for 64 lanes
 # Ranks, worker processes and lanes.
@@ -76,14 +76,9 @@ def own_traffic():
     return traffic().requests, traffic().bytes
 
 
-def timed(batches, seconds=np.inf):
-    """Items a second, and the number of batches."""
-    start, rows = time.perf_counter(), []
-    for batch in batches:
-        rows.append(batch["index"])
-        if (elapsed := time.perf_counter() - start) > seconds:
-            break
-    return sum(map(len, rows)) / elapsed, len(rows)
+def items_per_second(batches):
+    start = time.perf_counter()
+    return sum(len(batch["index"]) for batch in batches) / (time.perf_counter() - start)
 
 
 def server_limit(folder, url):
@@ -98,7 +93,7 @@ def server_limit(folder, url):
 
 
 def checked_traffic(batches, local, count):
-    """Hold the next batches against the local ones. Give their rows, and the requests and bytes meanwhile."""
+    """Compare the next batches with the local ones. Return their rows, and the requests and bytes meanwhile."""
     before, rows = when_settled(own_traffic), []
     for got in islice(batches, count):
         np.testing.assert_equal(got, next(local))
@@ -110,15 +105,17 @@ def measure(name, folder, recipe, batching, url, cores):
     os.sched_setaffinity(0, {cores[1]})
     sizes, lines = item_bytes(folder), []
     limit = server_limit(folder, url) / sizes.mean()
-    for shuffle, seconds in (True, SECONDS), ("blocks", np.inf):
+    for shuffle in True, "blocks":
         options = {"workers": 1, "on_error": "raise", "shuffle": shuffle, **batching}
         with avfeed.Loader(folder, recipe, **options) as near, avfeed.Loader(url, recipe, **options) as far:
-            local = max(timed(near)[0] for _ in range(3))
+            local = max(items_per_second(near) for _ in range(3))
             forget_remote()
             batches = far.forever()
-            rate, steps = timed(islice(batches, len(far)), seconds)
+            # A full shuffle must stay within one epoch, since the next would find small packs in the memory cache.
+            steps = len(far) // 6 if shuffle is True else len(far)
+            rate = items_per_second(islice(batches, steps))
             psutil.cpu_percent(percpu=True)
-            later, _ = timed(islice(batches, 3 * steps))
+            later = items_per_second(islice(batches, 3 * steps))
             busy = " | ".join(f"{share:.0f}%" for share in np.array(psutil.cpu_percent(percpu=True))[cores])
             near.load_state_dict(far.state_dict())
             rows, requests, fetched = checked_traffic(batches, near.forever(), steps)

@@ -79,7 +79,7 @@ def main():
     parser.add_argument("--minutes", type=int, default=60)
     parser.add_argument("--repeats", type=int, default=101)
     arguments = parser.parse_args()
-    print(f"CPU milliseconds; {arguments.minutes} minutes of sound\n")
+    print(f"CPU milliseconds; {arguments.minutes} minutes of audio\n")
     print("| File | Start | End | End / start | First open | Reopen |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AVFEED_CACHE"] = os.path.join(folder, "cache")

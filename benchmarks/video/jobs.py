@@ -84,7 +84,7 @@ def _kinetics(keyframes: bool) -> avfeed.Sample:
 JOBS = [
     Job(
         name="clips",
-        title="2 s clips from 720p, with sound",
+        title="2 s clips from 720p, with audio",
         sources=partial(footage.scenes, kind="720p"),
         files=12,
         form=BatchForm(batch_size=2, num_frames=50, sound="audio"),
