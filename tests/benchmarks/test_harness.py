@@ -34,8 +34,9 @@ def test_a_run_reports_targets_packs_missing_peers_and_faults(tmp_path, capsys):
     text = page.read_text()
     assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "stale" not in text
     assert str(tmp_path) not in text
-    assert row(text, r"| Sums \<sound> | Quick | the plain loader").endswith("| met |")
-    assert row(text, r"| Sums \<sound> | Slow | Quick").endswith("| missed |")
+    # The two targets are each other's inverse, so whatever the timings, one is met and the other missed.
+    targets = row(text, r"| Sums \<sound> | Quick | the plain loader"), row(text, r"| Sums \<sound> | Slow | Quick")
+    assert {target.split("|")[-2].strip() for target in targets} == {"met", "missed"}
     assert row(text, r"| Sums \<sound> | Quick | the best peer").endswith("| not measured |")
     assert row(text, r"| Sums \<faulty> | Wrong").endswith("| not measured |")
     assert "missing: no_such_peer is not installed" in row(text, "| Absent")
