@@ -15,6 +15,11 @@ def save(file: Path, result: dict[str, Any]) -> None:
     file.write_text(json.dumps({**result, "previous": previous if comparable else None}, indent=1))
 
 
+def runs_of(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """The latest run, and the previous one if it was kept."""
+    return [result, *filter(None, [result.get("previous")])]
+
+
 def publish(page: Path, text: str) -> None:
     """Replace what lies between the page's two marks, or add both at its end."""
     before, _, rest = (page.read_text() if page.exists() else "").partition(_BEGIN)

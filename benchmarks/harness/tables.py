@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import Any
 
+from benchmarks.harness.results import runs_of
+
 Figures = dict[str, Any]
 
 _MEASURES = {
@@ -54,11 +56,6 @@ def markdown(results: Sequence[Figures]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _runs(result: Figures) -> list[Figures]:
-    """This run, and the previous one if it was kept."""
-    return [result, *filter(None, [result.get("previous")])]
-
-
 def _measured(result: Figures, target: Figures) -> tuple[float, str] | None:
     """The ratio that a target is about, and the name of the contender on its other side."""
     name, against = target["contender"], target["against"]
@@ -71,6 +68,10 @@ def _measured(result: Figures, target: Figures) -> tuple[float, str] | None:
         label, key, _ = _MEASURES[target["measure"]]
         ours, theirs = best(result, name, label, key), best(result, against, label, key)
     return (theirs[0] / ours[0], theirs[1]) if ours and theirs else None
+
+
+def _ratio_of_each_run(result: Figures, target: Figures) -> list[float]:
+    return [found[0] for run in runs_of(result) if (found := _measured(run, target))]
 
 
 def _target_row(result: Figures, target: Figures) -> list[str]:
@@ -86,7 +87,7 @@ def _target_row(result: Figures, target: Figures) -> list[str]:
     row = [result["title"], target["contender"], *description]
     if not latest:
         return [*row, "", "not measured"]
-    values = [found[0] for run in _runs(result) if (found := _measured(run, target))]
+    values = _ratio_of_each_run(result, target)
     met = [value <= goal if is_size else value >= goal for value in values]
     verdict = "met" if all(met) else "met in one run" if any(met) else "missed"
     absent = [name for name, each in result["contenders"].items() if each["role"] == against and "absent" in each]
@@ -98,7 +99,7 @@ def _repeatability(results: Sequence[Figures]) -> str:
     differences = []
     for result in results:
         for target in result["targets"]:
-            values = [found[0] for run in _runs(result) if (found := _measured(run, target))]
+            values = _ratio_of_each_run(result, target)
             if target["measure"] == "cpu" and len(values) == 2:
                 differences.append(max(values) / min(values) - 1)
     if not differences:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
+from benchmarks.harness.results import runs_of
 from benchmarks.harness.tables import megabytes, milliseconds, ratio, table
 from benchmarks.video.jobs import Job
 from benchmarks.video.race import LATER, OURS, PEERS
@@ -48,7 +49,7 @@ def _summary_row(job: Job, figures: Figures) -> list[str]:
             return ""
         if not _ratios(figures, column, OURS):
             return "not measured"
-        runs = [run for run in (figures, figures.get("previous")) if run and column in run["columns"]]
+        runs = [run for run in runs_of(figures) if column in run["columns"]]
         values = [median(ratios) for run in runs if (ratios := _ratios(run, column, OURS))]
         return _beside(values, job.targets[column], min(values) >= job.targets[column])
 
