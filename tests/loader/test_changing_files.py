@@ -193,14 +193,20 @@ def test_a_shard_is_checked_once_for_each_batch(packs, monkeypatch, form):
     assert len(list(batches)) == len(checks)
 
 
-def test_an_index_from_a_changed_shard_is_not_cached(packs, tmp_path):
-    recipe, old, new = packs["frames"]
-    pack = Path(shutil.copytree(old, tmp_path / "pack"))
+def refuse_changed_copy_and_restore(pack, recipe, old, new):
+    """Copy `old` to `pack`, see a load fail while it holds `new`, and put `old` back. Return its catalog."""
+    shutil.copytree(old, pack)
     catalog = avfeed.scan(pack)
     change_all(in_place, new, pack)
     with pytest.raises(StorageError, match=CHANGED):
         list(loader(catalog, recipe))
     change_all(in_place, old, pack)
+    return catalog
+
+
+def test_an_index_from_a_changed_shard_is_not_cached(packs, tmp_path):
+    recipe, old, new = packs["frames"]
+    catalog = refuse_changed_copy_and_restore(tmp_path / "pack", recipe, old, new)
     assert digests(loader(catalog, recipe)) == digests(loader(old, recipe))
 
 
@@ -210,12 +216,8 @@ def test_the_mean_and_variance_from_a_changed_shard_are_not_cached(tmp_path, mon
     recipe, old, new = Waveform(max_samples=500, normalize=True), tmp_path / "old", tmp_path / "new"
     for folder, seed in (old, 0), (new, 100):
         avfeed.pack(write_clips(tmp_path / f"clips {seed}", seed), folder, recipe, audio="original")
-    pack = Path(shutil.copytree(old, tmp_path / "pack"))
-    catalog = avfeed.scan(pack)
-    change_all(in_place, new, pack)
-    with pytest.raises(StorageError, match=CHANGED):
-        list(loader(catalog, recipe))
-    change_all(in_place, old, pack)
+    pack = tmp_path / "pack"
+    refuse_changed_copy_and_restore(pack, recipe, old, new)
     assert digests(loader(avfeed.scan(pack), recipe)) == digests(loader(old, recipe))
 
 
